@@ -1,0 +1,15 @@
+#pragma once
+
+#include "kernels/check/trial.h"
+
+/* Each kind of case reads the sizes and options in its own way; cases.c says how. */
+typedef struct Case {
+    const char *name;
+    void (*run)(Trial *trial, const struct Case *self);
+    int64_t sizes[3];
+    unsigned options;
+    int32_t lengths[8]; /* of packed sequences, ended by 0 */
+} Case;
+
+extern const Case check_cases[];
+extern const int check_case_count;

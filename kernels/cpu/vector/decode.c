@@ -1,0 +1,32 @@
+/* Attention for a single query, where a tile would leave all lanes but one empty. */
+#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/table.h"
+
+static void decode_head(const void *argument, int64_t head, float *scratch) {
+    const AttentionDecode *op = argument;
+    const int64_t D = op->head_size, C = op->heads * D;
+    const float *qkv = (const float *)op->qkv + head * D, *query = qkv + (op->length - 1) * 3 * C;
+    float *out = (float *)op->out + head * D;
+    float scale = 1 / sqrtf((float)D), max = -INFINITY, sum = 0;
+
+    memset(out, 0, (size_t)D * sizeof(float));
+    for (int64_t first = 0; first < op->length; first += LANES) {
+        const float *keys = qkv + first * 3 * C + C, *values = keys + C;
+        int64_t count = min_i64(LANES, op->length - first);
+        for (int64_t i = 0; i < count; i++)
+            scratch[i] = row_dot(query, keys + i * 3 * C, D) * scale;
+        Vec scores = vec_pad(vec_get(scratch, count), count, -INFINITY);
+        float new_max = fmaxf(max, vec_largest(scores)), shrink = expf(max - new_max);
+        Vec weights = vec_exp(scores - new_max);
+        row_scale(out, shrink, D);
+        for (int64_t i = 0; i < count; i++) row_add(out, weights[i], values + i * 3 * C, D);
+        sum = sum * shrink + vec_sum(weights);
+        max = new_max;
+    }
+    row_scale(out, 1 / sum, D);
+}
+
+void ISA(attention_decode)(Device *device, const AttentionDecode *op) {
+    cpu_run(device, op->heads, decode_head, op);
+}

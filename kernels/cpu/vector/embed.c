@@ -1,0 +1,39 @@
+#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/table.h"
+
+enum { COLUMNS_PER_TASK = 64 };
+
+static void forward_rows(const void *argument, int64_t index, float *scratch) {
+    (void)scratch;
+    const EmbedForward *op = argument;
+    Span rows = span_of(index, rows_per_task(op->width), op->rows);
+    for (int64_t r = rows.first; r < rows.end; r++) {
+        const float *token = op->token_table + op->tokens[r] * op->width;
+        const float *position = op->position_table + op->positions[r] * op->width;
+        float *out = (float *)op->out + r * op->width;
+        for (int64_t c = 0, left = op->width; left > 0; c += LANES, left -= LANES)
+            vec_put(out + c, vec_get(token + c, left) + vec_get(position + c, left), left);
+    }
+}
+
+void ISA(embed_forward)(Device *device, const EmbedForward *op) {
+    cpu_run(device, divide_up(op->rows, rows_per_task(op->width)), forward_rows, op);
+}
+
+/* Rows share tokens, so tasks divide the columns and each adds the rows in order. */
+static void backward_columns(const void *argument, int64_t index, float *scratch) {
+    (void)scratch;
+    const EmbedBackward *op = argument;
+    Span columns = span_of(index, COLUMNS_PER_TASK, op->width);
+    int64_t count = columns.end - columns.first;
+    for (int64_t r = 0; r < op->rows; r++) {
+        const float *d_out = (const float *)op->d_out + r * op->width + columns.first;
+        row_add(op->d_token_table + op->tokens[r] * op->width + columns.first, 1, d_out, count);
+        row_add(op->d_position_table + op->positions[r] * op->width + columns.first, 1, d_out,
+                count);
+    }
+}
+
+void ISA(embed_backward)(Device *device, const EmbedBackward *op) {
+    cpu_run(device, divide_up(op->width, COLUMNS_PER_TASK), backward_columns, op);
+}

@@ -1,0 +1,106 @@
+#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/rows.h"
+#include "kernels/cpu/vector/table.h"
+
+INLINE Noise row_noise(const Dropout *dropout, int64_t row) {
+    return dropout->probability > 0 ? noise_of(dropout, noise_key(dropout, row, 0)) : (Noise){0};
+}
+
+INLINE Vec drop(const Noise *noise, Vec x, int64_t column) {
+    return noise->scale > 0 ? x * noise_factors(noise, vec_lanes() + (int32_t)column) : x;
+}
+
+INLINE void forward_row(const NormForward *op, int64_t r) {
+    const int64_t C = op->width;
+    const float *residual = op->residual, *branch = (const float *)op->branch + r * C;
+    float *sum = (float *)op->sum + r * C, *out = (float *)op->out + r * C;
+    Noise noise = row_noise(&op->dropout, r);
+
+    Vec total = {0}, squares = {0};
+    for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
+        Vec x = drop(&noise, vec_get(branch + c, left), c);
+        if (residual) x += vec_get(residual + r * C + c, left);
+        vec_put(sum + c, x, left);
+        total += x;
+    }
+    float mean = vec_sum(total) / (float)C;
+    for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
+        Vec centred = vec_pad(vec_get(sum + c, left) - mean, left, 0);
+        squares = vec_fma(centred, centred, squares);
+    }
+    float scale = 1 / sqrtf(vec_sum(squares) / (float)C + op->epsilon);
+    for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
+        Vec normal = (vec_get(sum + c, left) - mean) * scale;
+        vec_put(out + c, vec_fma(normal, vec_get(op->gain + c, left), vec_get(op->bias + c, left)),
+                left);
+    }
+    op->statistics[2 * r] = mean;
+    op->statistics[2 * r + 1] = scale;
+}
+
+static void forward_rows(const void *argument, int64_t index, float *scratch) {
+    (void)scratch;
+    const NormForward op = *(const NormForward *)argument;
+    Span rows = span_of(index, rows_per_task(op.width), op.rows);
+    for (int64_t r = rows.first; r < rows.end; r++) forward_row(&op, r);
+}
+
+void ISA(norm_forward)(Device *device, const NormForward *op) {
+    cpu_run(device, divide_up(op->rows, rows_per_task(op->width)), forward_rows, op);
+}
+
+INLINE void backward_row(const NormBackward *op, int64_t r, float *d_gain, float *d_bias) {
+    const int64_t C = op->width;
+    const float *sum = (const float *)op->sum + r * C, *d_out = (const float *)op->d_out + r * C;
+    const float *d_sum = op->d_sum;
+    const float mean = op->statistics[2 * r], scale = op->statistics[2 * r + 1];
+    Noise noise = row_noise(&op->dropout, r);
+
+    Vec totals = {0}, projections = {0};
+    for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
+        Vec normal = (vec_get(sum + c, left) - mean) * scale, d = vec_get(d_out + c, left);
+        vec_put(d_gain + c, vec_fma(d, normal, vec_get(d_gain + c, left)), left);
+        vec_put(d_bias + c, d + vec_get(d_bias + c, left), left);
+        d *= vec_get(op->gain + c, left);
+        totals += d;
+        projections = vec_fma(d, normal, projections);
+    }
+    float average = vec_sum(totals) / (float)C, projection = vec_sum(projections) / (float)C;
+    for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
+        Vec normal = (vec_get(sum + c, left) - mean) * scale;
+        Vec d = vec_get(d_out + c, left) * vec_get(op->gain + c, left);
+        d = (d - average - normal * projection) * scale;
+        if (d_sum) d += vec_get(d_sum + r * C + c, left);
+        vec_put((float *)op->d_residual + r * C + c, d, left);
+        vec_put((float *)op->d_branch + r * C + c, drop(&noise, d, c), left);
+    }
+}
+
+/* Rows go in groups fixed by the shape; each group leaves its own sums for the gain and bias. */
+typedef struct {
+    NormBackward op;
+    int64_t group_rows;
+    float *partials; /* [groups, 2, width] */
+} Groups;
+
+static void backward_group(const void *argument, int64_t index, float *scratch) {
+    const Groups groups = *(const Groups *)argument;
+    const int64_t C = groups.op.width;
+    Span rows = span_of(index, groups.group_rows, groups.op.rows);
+    memset(scratch, 0, 2 * (size_t)C * sizeof(float));
+    for (int64_t r = rows.first; r < rows.end; r++)
+        backward_row(&groups.op, r, scratch, scratch + C);
+    memcpy(groups.partials + index * 2 * C, scratch, 2 * (size_t)C * sizeof(float));
+}
+
+void ISA(norm_backward)(Device *device, const NormBackward *op) {
+    const int64_t C = op->width;
+    int64_t most = min_i64(min_i64(64, CPU_PARTIALS / (2 * C)), divide_up(op->rows, 32));
+    Groups groups = {*op, divide_up(op->rows, most), ((Cpu *)device)->partials};
+    int64_t count = divide_up(op->rows, groups.group_rows);
+    cpu_run(device, count, backward_group, &groups);
+    for (int64_t g = 0; g < count; g++) {
+        row_add(op->d_gain, 1, groups.partials + g * 2 * C, C);
+        row_add(op->d_bias, 1, groups.partials + (g * 2 + 1) * C, C);
+    }
+}

@@ -1,0 +1,23 @@
+/* Small loops over one row of floats. */
+#pragma once
+
+#include "kernels/cpu/vector/simd.h"
+
+/* to += factor x from */
+INLINE void row_add(float *to, float factor, const float *from, int64_t count) {
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_put(to + i, vec_fma(vec_set(factor), vec_get(from + i, left), vec_get(to + i, left)),
+                left);
+}
+
+INLINE void row_scale(float *row, float factor, int64_t count) {
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        vec_put(row + i, vec_get(row + i, left) * factor, left);
+}
+
+INLINE float row_dot(const float *a, const float *b, int64_t count) {
+    Vec sum = {0};
+    for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
+        sum = vec_fma(vec_get(a + i, left), vec_get(b + i, left), sum);
+    return vec_sum(sum);
+}

@@ -1,0 +1,16 @@
+/* Opening a back end by name. */
+#pragma once
+
+#include "kernels/ops.h"
+
+typedef struct {
+    const char *name; /* "auto", "cpu" or "reference" */
+    int threads;      /* 0 for as many as this process may keep busy */
+    const char *isa;  /* CPU vector code; NULL for $MILLRACE_CPU_ISA, or else the best */
+} DeviceRequest;
+
+/* Returns NULL with a static message in `why`. */
+Device *device_open(const DeviceRequest *request, const char **why);
+
+/* Accepts NULL. */
+void device_close(Device *device);

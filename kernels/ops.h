@@ -1,0 +1,208 @@
+/* The operation table: everything that a model, an optimizer or a step asks of a device.
+ *
+ * Memory. Every pointer in an argument struct is device memory from `allocate`, which host code
+ * reaches only through `upload` and `download`. A `void *` tensor holds the device's compute type
+ * (`Device.element_size` bytes each); a `float *` is float32 everywhere. Matrices are dense and
+ * row-major. Outputs never overlap inputs, except where a field says so.
+ *
+ * Order. Operations run in the order of the calls, possibly later than the calls. Host memory
+ * lent to `upload` or `download` belongs to the device until `finish` returns.
+ *
+ * Results. Every reduction has a fixed order, so equal inputs give equal bits at any thread count.
+ * Gradients of parameters are added to (+=); everything else is overwritten.
+ *
+ * Errors. Operations return nothing. A device remembers its first failure for `finish`.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct Device Device;
+
+/* Shapes that every back end must handle, and beyond which none need to. */
+enum { MAX_WIDTH = 65536, MAX_HEAD_SIZE = 1024 };
+
+/* noise.h defines which elements drop. A probability of 0 is no dropout, and needs no keys. */
+typedef struct {
+    float probability;
+    uint32_t site;        /* tells the dropouts of one model apart */
+    const uint64_t *keys; /* [rows] */
+} Dropout;
+
+typedef enum { ACTIVATION_NONE, ACTIVATION_GELU_TANH, ACTIVATION_GELU_EXACT } Activation;
+
+/* GPT-2 stores a weight as [in, out]; torch.nn.Linear and embedding tables as [out, in]. */
+typedef enum { WEIGHT_IN_OUT, WEIGHT_OUT_IN } WeightLayout;
+
+/* out[r] = token_table[tokens[r]] + position_table[positions[r]] */
+typedef struct {
+    int64_t rows, width;
+    const int32_t *tokens, *positions; /* [rows] */
+    const float *token_table, *position_table;
+    void *out; /* [rows, width] */
+} EmbedForward;
+
+typedef struct {
+    int64_t rows, width;
+    const int32_t *tokens, *positions;
+    const void *d_out;
+    float *d_token_table, *d_position_table;
+} EmbedBackward;
+
+/* out = activation(in x weight + bias) */
+typedef struct {
+    int64_t rows, in_width, out_width;
+    WeightLayout layout;
+    Activation activation;
+    const void *in, *weight;
+    const float *bias; /* [out_width], or NULL */
+    void *linear;      /* [rows, out_width] before the activation, or NULL to discard it */
+    void *out;         /* [rows, out_width] */
+} LinearForward;
+
+/* `d_out` is the gradient before this layer's own activation. Where `in` came out of an
+ * activation, naming it here carries `d_in` back through it while it is still in cache. */
+typedef struct {
+    int64_t rows, in_width, out_width;
+    WeightLayout layout;
+    Activation in_activation;
+    const void *in_linear; /* what `in_activation` was applied to */
+    const void *in, *weight, *d_out;
+    void *d_in;
+    float *d_weight;
+    float *d_bias; /* or NULL */
+} LinearBackward;
+
+/* sum = residual + dropout(branch); out = LayerNorm(sum).
+ * A pre-norm model carries `sum` on as its residual stream, and a post-norm model `out`. */
+typedef struct {
+    int64_t rows, width;
+    float epsilon;
+    Dropout dropout;
+    const void *residual; /* or NULL for zero */
+    const void *branch;
+    const float *gain, *bias;
+    void *sum; /* may be `residual` */
+    void *out;
+    float *statistics; /* [rows, 2]: mean, 1 / standard deviation */
+} NormForward;
+
+typedef struct {
+    int64_t rows, width;
+    Dropout dropout;
+    const void *sum;
+    const float *statistics, *gain;
+    const void *d_out;
+    const void *d_sum; /* from later users of `sum`, or NULL for zero */
+    void *d_residual;  /* may be `d_sum` */
+    void *d_branch;
+    float *d_gain, *d_bias;
+} NormBackward;
+
+/* Self-attention within each of the packed sequences. A row of `qkv` is [3, heads, head_size]. */
+typedef struct {
+    int64_t rows, sequences, longest, heads, head_size;
+    const int32_t *offsets; /* [sequences + 1]: the first row of each; none is empty */
+    bool causal;
+    Dropout dropout; /* on the attention weights */
+    const void *qkv;
+    void *out;          /* [rows, heads, head_size] */
+    float *log_sum_exp; /* [heads, rows] */
+} Attention;
+
+typedef struct {
+    Attention forward; /* as it was run, with its outputs intact */
+    const void *d_out;
+    void *d_qkv;
+} AttentionBackward;
+
+/* The last of `length` rows attends to them all: one step of decoding from a key-value cache. */
+typedef struct {
+    int64_t length, heads, head_size;
+    const void *qkv; /* [length, 3, heads, head_size] */
+    void *out;       /* [heads, head_size] */
+} AttentionDecode;
+
+/* What a training step decides, kept on the device so that it never waits for the host. */
+typedef struct {
+    double loss_sum;  /* of the step under way; `step_decide` moves it to `loss` */
+    float loss_scale; /* gradients are computed times this */
+    float loss;
+    float gradient_norm;   /* unscaled, before clipping */
+    float gradient_factor; /* unscales and clips */
+    int32_t skipped;       /* the loss or the gradient was not finite */
+    int64_t updates;       /* steps not skipped: Adam's count */
+} StepState;
+
+/* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
+ * the gradient of weight x loss_scale x the loss, with zeros in the padding. */
+typedef struct {
+    int64_t rows, classes, stride; /* stride >= classes */
+    const int32_t *targets;
+    float weight;
+    const StepState *state;
+    void *logits;
+    float *losses;
+} CrossEntropy;
+
+/* *total += weight x the sum of the values */
+typedef struct {
+    int64_t count;
+    double weight;
+    const float *values;
+    double *total;
+} Sum;
+
+/* Fills in the state from the step's whole gradient. */
+typedef struct {
+    int64_t count;
+    float clip; /* the largest norm, or 0 for any */
+    const float *gradients;
+    StepState *state;
+} StepDecide;
+
+/* One update as torch.optim.AdamW makes it, unless the step is skipped. Either way it leaves the
+ * gradients zero, ready for the next step. */
+typedef struct {
+    int64_t count;
+    double lr, beta1, beta2, epsilon, weight_decay;
+    const StepState *state;
+    float *gradients, *weights, *first_moments, *second_moments;
+} AdamW;
+
+typedef struct {
+    void (*close)(Device *device);
+
+    /* Zeroed and aligned to 256 bytes, or NULL. Not for use inside a step. */
+    void *(*allocate)(Device *device, size_t bytes);
+    void (*release)(Device *device, void *memory, size_t bytes);
+    void (*upload)(Device *device, void *to, const void *host, size_t bytes);
+    void (*download)(Device *device, void *host, const void *from, size_t bytes);
+    /* Waits for every earlier call. Returns NULL, or what went wrong. */
+    const char *(*finish)(Device *device);
+
+    void (*embed_forward)(Device *device, const EmbedForward *op);
+    void (*embed_backward)(Device *device, const EmbedBackward *op);
+    void (*linear_forward)(Device *device, const LinearForward *op);
+    void (*linear_backward)(Device *device, const LinearBackward *op);
+    void (*norm_forward)(Device *device, const NormForward *op);
+    void (*norm_backward)(Device *device, const NormBackward *op);
+    void (*attention_forward)(Device *device, const Attention *op);
+    void (*attention_backward)(Device *device, const AttentionBackward *op);
+    void (*attention_decode)(Device *device, const AttentionDecode *op);
+    void (*cross_entropy)(Device *device, const CrossEntropy *op);
+    void (*sum)(Device *device, const Sum *op);
+    void (*step_decide)(Device *device, const StepDecide *op);
+    void (*adamw)(Device *device, const AdamW *op);
+} Ops;
+
+/* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
+struct Device {
+    const Ops *ops;
+    char name[64];         /* devices of one name give the same bits, e.g. "cpu avx512" */
+    const char *precision; /* of the compute type */
+    size_t element_size;
+    int threads;
+};

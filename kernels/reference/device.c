@@ -1,0 +1,30 @@
+#include "kernels/host.h"
+#include "kernels/reference/reference.h"
+
+static void reference_close(Device *device) {
+    (void)device;
+}
+
+static const Ops ops = {
+    HOST_OPS,
+    .close = reference_close,
+    .embed_forward = reference_embed_forward,
+    .embed_backward = reference_embed_backward,
+    .linear_forward = reference_linear_forward,
+    .linear_backward = reference_linear_backward,
+    .norm_forward = reference_norm_forward,
+    .norm_backward = reference_norm_backward,
+    .attention_forward = reference_attention_forward,
+    .attention_backward = reference_attention_backward,
+    .attention_decode = reference_attention_decode,
+    .cross_entropy = reference_cross_entropy,
+    .step_decide = reference_step_decide,
+    .adamw = reference_adamw,
+};
+
+Device *reference_open(const DeviceRequest *request, const char **why) {
+    (void)request;
+    (void)why;
+    static Device stateless = {&ops, "reference", "fp32", sizeof(float), 1};
+    return &stateless;
+}

@@ -1,0 +1,154 @@
+/* Embeddings, linear layers and LayerNorm. */
+#include "kernels/noise.h"
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+static void add(float *to, double value) {
+    *to = (float)(*to + value);
+}
+
+void reference_embed_forward(Device *device, const EmbedForward *op) {
+    (void)device;
+    float *out = op->out;
+    for (int64_t r = 0; r < op->rows; r++)
+        for (int64_t c = 0; c < op->width; c++)
+            out[r * op->width + c] = op->token_table[op->tokens[r] * op->width + c] +
+                                     op->position_table[op->positions[r] * op->width + c];
+}
+
+void reference_embed_backward(Device *device, const EmbedBackward *op) {
+    (void)device;
+    const float *d_out = op->d_out;
+    for (int64_t r = 0; r < op->rows; r++)
+        for (int64_t c = 0; c < op->width; c++) {
+            op->d_token_table[op->tokens[r] * op->width + c] += d_out[r * op->width + c];
+            op->d_position_table[op->positions[r] * op->width + c] += d_out[r * op->width + c];
+        }
+}
+
+static double gelu_tanh(double x) {
+    return tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x));
+}
+
+static double activate(Activation activation, double x) {
+    switch (activation) {
+    case ACTIVATION_GELU_TANH: return x * (1 + gelu_tanh(x)) / 2;
+    case ACTIVATION_GELU_EXACT: return x * (1 + erf(x / M_SQRT2)) / 2;
+    case ACTIVATION_NONE: break;
+    }
+    return x;
+}
+
+static double slope(Activation activation, double x) {
+    if (activation == ACTIVATION_GELU_EXACT)
+        return (1 + erf(x / M_SQRT2)) / 2 + x * exp(-x * x / 2) / sqrt(2 * M_PI);
+    double t = gelu_tanh(x);
+    return (1 + t) / 2 + x * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x) / 2;
+}
+
+void reference_linear_forward(Device *device, const LinearForward *op) {
+    (void)device;
+    const float *in = op->in, *weight = op->weight;
+    float *linear = op->linear, *out = op->out;
+    int64_t I = op->in_width, O = op->out_width;
+    int64_t i_stride = op->layout == WEIGHT_IN_OUT ? O : 1;
+    int64_t o_stride = op->layout == WEIGHT_IN_OUT ? 1 : I;
+
+    for (int64_t r = 0; r < op->rows; r++)
+        for (int64_t o = 0; o < O; o++) {
+            double sum = op->bias ? op->bias[o] : 0;
+            for (int64_t i = 0; i < I; i++)
+                sum += (double)in[r * I + i] * weight[i * i_stride + o * o_stride];
+            if (linear) linear[r * O + o] = (float)sum;
+            out[r * O + o] = (float)activate(op->activation, sum);
+        }
+}
+
+void reference_linear_backward(Device *device, const LinearBackward *op) {
+    (void)device;
+    const float *in = op->in, *in_linear = op->in_linear, *weight = op->weight, *d_out = op->d_out;
+    float *d_in = op->d_in;
+    int64_t I = op->in_width, O = op->out_width;
+    int64_t i_stride = op->layout == WEIGHT_IN_OUT ? O : 1;
+    int64_t o_stride = op->layout == WEIGHT_IN_OUT ? 1 : I;
+
+    for (int64_t r = 0; r < op->rows; r++)
+        for (int64_t i = 0; i < I; i++) {
+            double sum = 0;
+            for (int64_t o = 0; o < O; o++)
+                sum += (double)d_out[r * O + o] * weight[i * i_stride + o * o_stride];
+            if (op->in_activation != ACTIVATION_NONE)
+                sum *= slope(op->in_activation, in_linear[r * I + i]);
+            d_in[r * I + i] = (float)sum;
+        }
+    for (int64_t o = 0; o < O; o++) {
+        for (int64_t i = 0; i < I; i++) {
+            double sum = 0;
+            for (int64_t r = 0; r < op->rows; r++) sum += (double)in[r * I + i] * d_out[r * O + o];
+            add(&op->d_weight[i * i_stride + o * o_stride], sum);
+        }
+        double sum = 0;
+        for (int64_t r = 0; r < op->rows; r++) sum += d_out[r * O + o];
+        if (op->d_bias) add(&op->d_bias[o], sum);
+    }
+}
+
+void reference_norm_forward(Device *device, const NormForward *op) {
+    (void)device;
+    const float *residual = op->residual, *branch = op->branch;
+    int64_t C = op->width;
+
+    for (int64_t r = 0; r < op->rows; r++) {
+        float *sum = (float *)op->sum + r * C, *out = (float *)op->out + r * C;
+        double mean = 0, variance = 0;
+        for (int64_t c = 0; c < C; c++) {
+            sum[c] = (residual ? residual[r * C + c] : 0) +
+                     branch[r * C + c] * noise_factor(&op->dropout, r, 0, c);
+            mean += sum[c] / (double)C;
+        }
+        for (int64_t c = 0; c < C; c++) variance += (sum[c] - mean) * (sum[c] - mean) / (double)C;
+        double scale = 1 / sqrt(variance + op->epsilon);
+        for (int64_t c = 0; c < C; c++)
+            out[c] = (float)((sum[c] - mean) * scale * op->gain[c] + op->bias[c]);
+        op->statistics[2 * r] = (float)mean;
+        op->statistics[2 * r + 1] = (float)scale;
+    }
+}
+
+static double normalised(const NormBackward *op, int64_t r, int64_t c) {
+    double x = ((const float *)op->sum)[r * op->width + c];
+    return (x - op->statistics[2 * r]) * op->statistics[2 * r + 1];
+}
+
+void reference_norm_backward(Device *device, const NormBackward *op) {
+    (void)device;
+    const float *d_out = op->d_out, *d_sum = op->d_sum;
+    float *d_residual = op->d_residual, *d_branch = op->d_branch;
+    int64_t C = op->width;
+
+    for (int64_t r = 0; r < op->rows; r++) {
+        double mean = 0, projection = 0;
+        for (int64_t c = 0; c < C; c++) {
+            double d = (double)d_out[r * C + c] * op->gain[c];
+            mean += d / (double)C;
+            projection += d * normalised(op, r, c) / (double)C;
+        }
+        for (int64_t c = 0; c < C; c++) {
+            double d = (double)d_out[r * C + c] * op->gain[c];
+            d = (d - mean - normalised(op, r, c) * projection) * op->statistics[2 * r + 1];
+            if (d_sum) d += d_sum[r * C + c];
+            d_residual[r * C + c] = (float)d;
+            d_branch[r * C + c] = (float)(d * noise_factor(&op->dropout, r, 0, c));
+        }
+    }
+    for (int64_t c = 0; c < C; c++) {
+        double d_gain = 0, d_bias = 0;
+        for (int64_t r = 0; r < op->rows; r++) {
+            d_gain += d_out[r * C + c] * normalised(op, r, c);
+            d_bias += d_out[r * C + c];
+        }
+        add(&op->d_gain[c], d_gain);
+        add(&op->d_bias[c], d_bias);
+    }
+}

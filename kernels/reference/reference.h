@@ -1,0 +1,20 @@
+/* The reference back end: each operation as its definition, on one thread, summing in float64.
+ * It exists to be read and to be compared with. */
+#pragma once
+
+#include "kernels/device.h"
+
+Device *reference_open(const DeviceRequest *request, const char **why);
+
+void reference_embed_forward(Device *device, const EmbedForward *op);
+void reference_embed_backward(Device *device, const EmbedBackward *op);
+void reference_linear_forward(Device *device, const LinearForward *op);
+void reference_linear_backward(Device *device, const LinearBackward *op);
+void reference_norm_forward(Device *device, const NormForward *op);
+void reference_norm_backward(Device *device, const NormBackward *op);
+void reference_attention_forward(Device *device, const Attention *op);
+void reference_attention_backward(Device *device, const AttentionBackward *op);
+void reference_attention_decode(Device *device, const AttentionDecode *op);
+void reference_cross_entropy(Device *device, const CrossEntropy *op);
+void reference_step_decide(Device *device, const StepDecide *op);
+void reference_adamw(Device *device, const AdamW *op);

@@ -1,0 +1,48 @@
+/* The loss and the update. */
+#include "kernels/host.h"
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+void reference_cross_entropy(Device *device, const CrossEntropy *op) {
+    (void)device;
+    for (int64_t r = 0; r < op->rows; r++) {
+        float *logits = (float *)op->logits + r * op->stride;
+        double max = -INFINITY, sum = 0;
+        for (int64_t c = 0; c < op->classes; c++) max = fmax(max, logits[c]);
+        for (int64_t c = 0; c < op->classes; c++) sum += exp(logits[c] - max);
+        op->losses[r] = (float)(max + log(sum) - logits[op->targets[r]]);
+        if (!op->state) continue;
+
+        for (int64_t c = 0; c < op->stride; c++) {
+            double d = c < op->classes ? exp(logits[c] - max) / sum - (c == op->targets[r]) : 0;
+            logits[c] = (float)(d * op->weight * op->state->loss_scale);
+        }
+    }
+}
+
+void reference_step_decide(Device *device, const StepDecide *op) {
+    (void)device;
+    double squares = 0;
+    for (int64_t i = 0; i < op->count; i++) squares += (double)op->gradients[i] * op->gradients[i];
+    host_step_decide(op, squares);
+}
+
+void reference_adamw(Device *device, const AdamW *op) {
+    (void)device;
+    double t = (double)op->state->updates;
+    for (int64_t i = 0; i < op->count; i++) {
+        double g = (double)op->gradients[i] * op->state->gradient_factor;
+        op->gradients[i] = 0;
+        if (op->state->skipped) continue;
+
+        double m = op->beta1 * op->first_moments[i] + (1 - op->beta1) * g;
+        double v = op->beta2 * op->second_moments[i] + (1 - op->beta2) * g * g;
+        double update =
+            m / (1 - pow(op->beta1, t)) / (sqrt(v / (1 - pow(op->beta2, t))) + op->epsilon);
+        op->first_moments[i] = (float)m;
+        op->second_moments[i] = (float)v;
+        op->weights[i] =
+            (float)(op->weights[i] * (1 - op->lr * op->weight_decay) - op->lr * update);
+    }
+}

@@ -1,0 +1,71 @@
+# How the product is compiled and linked.
+
+SUBMAKE = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+PKG_CONFIG ?= pkg-config
+
+MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
+PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc
+PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
+LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -lm
+
+# Without contraction, a multiply-add is fused only where the source says so, on any compiler.
+LANGUAGE := -std=c11 -D_GNU_SOURCE -DMILLRACE_VERSION='"$(VERSION)"' -I. $(PACKAGE_FLAGS) \
+            -ffp-contract=off -fno-math-errno
+WARNINGS ?= -Wall -Wextra -Wno-missing-field-initializers
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
+LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
+
+ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
+ISA_FLAGS_avx2 := -mavx2 -mfma
+ISA_FLAGS_avx512 := -mavx512f -mfma
+
+ROLES := loader trainer evaluator logger
+VECTOR_SOURCES := $(wildcard kernels/cpu/vector/*.c)
+PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES),$(shell find kernels common pipelines $(ROLES) -name '*.c'))
+
+# The objects of a folder, without its main.
+objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(filter-out %/main.c,$(filter $1/%,$(PLAIN_SOURCES))))
+VECTOR_OBJECTS := $(foreach isa,$(ISAS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.$(isa).o))
+
+# Archives, so that each program links only what it calls.
+ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
+PROGRAMS := $(foreach name,$(ROLES) plan,$(BUILD)/libexec/millrace/millrace-$(name))
+
+all: $(BUILD)/bin/millrace $(PROGRAMS)
+
+$(BUILD)/bin/millrace: pipelines/millrace Makefile
+	@mkdir -p $(@D)
+	@sed 's/@VERSION@/$(VERSION)/' $< >$@.new && chmod +x $@.new && mv $@.new $@
+
+define program
+$(BUILD)/objects/$2.a: $(call objects,$2)
+$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$2/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
+endef
+$(foreach role,$(ROLES),$(eval $(call program,$(role),$(role))))
+$(eval $(call program,plan,pipelines))
+
+$(PROGRAMS):
+	@echo "link $@" && mkdir -p $(@D)
+	@$(LINK) -o $@ $^ $(LIBRARIES)
+
+$(BUILD)/objects/common.a: $(call objects,common)
+$(BUILD)/objects/kernels.a: $(call objects,kernels) $(VECTOR_OBJECTS)
+$(BUILD)/objects/%.a:
+	@rm -f $@ && $(AR) qcs $@ $^
+
+$(BUILD)/objects/%.o: %.c Makefile make/build.mk | libraries
+	@echo "compile $<" && mkdir -p $(@D)
+	@$(COMPILE) -c -o $@ $<
+
+define vector_rule
+$(BUILD)/objects/%.$1.o: %.c Makefile make/build.mk | libraries
+	@echo "compile $$< ($1)" && mkdir -p $$(@D)
+	@$$(COMPILE) $(ISA_FLAGS_$1) -c -o $$@ $$<
+endef
+$(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
+
+.PHONY: libraries
+libraries:
+	@make/setup --check build
+
+-include $(shell find $(BUILD)/objects -name '*.d' 2>/dev/null)

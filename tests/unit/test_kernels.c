@@ -1,0 +1,117 @@
+#include "kernels/check/check.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/noise.h"
+#include "tests/unit/unit.h"
+
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+static Device *open_cpu(const char *isa, int threads) {
+    const char *why = NULL;
+    Device *device =
+        device_open(&(DeviceRequest){.name = "cpu", .threads = threads, .isa = isa}, &why);
+    assert_non_null(device);
+    return device;
+}
+
+TEST(every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_count) {
+    for (int i = 0; cpu_isa(i); i++) {
+        Device *devices[] = {open_cpu(cpu_isa(i), 1), open_cpu(cpu_isa(i), 3),
+                             open_cpu(cpu_isa(i), 8)};
+        double worst = 0;
+        for (int c = 0; c < check_count(); c++) {
+            CheckResult result = check_run(devices[0], c);
+            if (!result.passed) fail_msg("%s: %s", cpu_isa(i), result.text);
+            for (int d = 1; d < 3; d++)
+                if (check_run(devices[d], c).digest != result.digest)
+                    fail_msg("%s, %d threads: other bits in %s", cpu_isa(i), devices[d]->threads,
+                             result.text);
+            worst = fmax(worst, result.error);
+        }
+        print_message("%s: %d cases, worst error %.1e\n", cpu_isa(i), check_count(), worst);
+        for (int d = 0; d < 3; d++) device_close(devices[d]);
+    }
+}
+
+static const Ops *sound_ops;
+
+static void overrun(Device *device, const EmbedForward *op) {
+    sound_ops->embed_forward(device, op);
+    ((float *)op->out)[op->rows * op->width] = 0;
+}
+
+static void forget_the_last_row(Device *device, const EmbedForward *op) {
+    EmbedForward shorter = *op;
+    shorter.rows--;
+    sound_ops->embed_forward(device, &shorter);
+}
+
+static void slightly_wrong(Device *device, const EmbedForward *op) {
+    sound_ops->embed_forward(device, op);
+    ((float *)op->out)[op->width] += 1e-3F;
+}
+
+TEST(the_harness_catches_planted_faults) {
+    void (*const faults[])(Device *, const EmbedForward *) = {overrun, forget_the_last_row,
+                                                              slightly_wrong};
+    Device *device = open_cpu(NULL, 1);
+    sound_ops = device->ops;
+    assert_true(check_run(device, 1).passed);
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
+        Ops faulty = *sound_ops;
+        faulty.embed_forward = faults[i];
+        device->ops = &faulty;
+        assert_false(check_run(device, 1).passed);
+        device->ops = sound_ops;
+    }
+    device_close(device);
+}
+
+TEST(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads) {
+    enum { N = 600 };
+    static uint64_t keys[N + 1];
+    for (uint64_t i = 0; i <= N; i++) keys[i] = i;
+    Dropout site = {0.25F, 1, keys}, next_site = {0.25F, 2, keys};
+    double dropped = 0, both[4] = {0};
+    for (int r = 0; r < N; r++)
+        for (int c = 0; c < N; c++) {
+            if (noise_factor(&site, r, 0, c) != 0) continue;
+            dropped++;
+            both[0] += noise_factor(&site, r, 0, c + 1) == 0;
+            both[1] += noise_factor(&site, r + 1, 0, c) == 0;
+            both[2] += noise_factor(&site, r, 1, c) == 0;
+            both[3] += noise_factor(&next_site, r, 0, c) == 0;
+        }
+    /* Four standard deviations. */
+    assert_true(fabs(dropped / (N * N) - 0.25) < 0.003);
+    for (int i = 0; i < 4; i++) assert_true(fabs(both[i] / dropped - 0.25) < 0.006);
+}
+
+static void count_visit(const void *argument, int64_t index, float *scratch) {
+    int *const *visits = argument;
+    scratch[0] = 1;
+    (*visits)[index] += (int)scratch[0];
+}
+
+TEST(the_pool_runs_each_task_once_and_has_finished_when_it_returns) {
+    Pool *pool = pool_create(5, 16);
+    assert_non_null(pool);
+    for (int round = 0; round < 20000; round++) {
+        int storage[40] = {0}, *visits = storage, count = round % 40;
+        pool_run(pool, count, count_visit, &visits);
+        for (int i = 0; i < 40; i++) assert_int_equal(visits[i], i < count);
+    }
+    pool_destroy(pool);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(
+            every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_count),
+        cmocka_unit_test(the_harness_catches_planted_faults),
+        cmocka_unit_test(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads),
+        cmocka_unit_test(the_pool_runs_each_task_once_and_has_finished_when_it_returns),
+    };
+    return cmocka_run_group_tests_name("kernels", tests, NULL, NULL);
+}
