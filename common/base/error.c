@@ -1,0 +1,53 @@
+#include "common/base/error.h"
+
+#include "common/base/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static void append_cause(Error *error, const char *cause) {
+    size_t used = strlen(error->message);
+    snprintf(error->message + used, sizeof error->message - used, ": %s", cause);
+}
+
+#define FORMAT_INTO(array, format)                                                                 \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(array, sizeof(array), format, arguments);                                        \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) {
+    error->kind = kind;
+    FORMAT_INTO(error->message, format);
+}
+
+void error_set_errno(Error *error, ErrorKind kind, const char *format, ...) {
+    const char *cause = strerror(errno);
+    error->kind = kind;
+    FORMAT_INTO(error->message, format);
+    append_cause(error, cause);
+}
+
+void error_prefix(Error *error, const char *format, ...) {
+    Error cause = *error;
+    FORMAT_INTO(error->message, format);
+    append_cause(error, cause.message);
+}
+
+int error_report(const Error *error) {
+    if (error->kind != STOPPED) say("millrace: %s", error->message);
+    return (int)error->kind;
+}
+
+void say(const char *format, ...) {
+    char line[2048];
+    FORMAT_INTO(line, format);
+    Buffer shown = {0};
+    text_append_visible(&shown, bytes_of(line), false);
+    fprintf(stderr, "%s\n", buffer_text(&shown));
+    buffer_free(&shown);
+}

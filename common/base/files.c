@@ -1,0 +1,158 @@
+#include "common/base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static void close_keeping_errno(int descriptor) {
+    int cause = errno;
+    if (descriptor >= 0) close(descriptor);
+    errno = cause;
+}
+
+/* Returns a regular file with the stream's content, or -1. Closes the stream. */
+static int spill(int stream) {
+    Path name = path_join(path_temporary(), "millrace-XXXXXX");
+    int copy = mkostemp(name.text, O_CLOEXEC);
+    if (copy >= 0) unlink(name.text);
+    char block[65536];
+    for (ssize_t size; copy >= 0 && (size = read(stream, block, sizeof block)) != 0;) {
+        if (size > 0 ? file_write_all(copy, (Bytes){block, (size_t)size}) : errno == EINTR)
+            continue;
+        close_keeping_errno(copy);
+        copy = -1;
+    }
+    close_keeping_errno(stream);
+    return copy;
+}
+
+bool mapping_open(Mapping *mapping, const char *path, Error *error) {
+    *mapping = (Mapping){.bytes = {"", 0}};
+    struct stat status;
+    int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor >= 0 && fstat(descriptor, &status) == 0 && !S_ISREG(status.st_mode))
+        descriptor = spill(descriptor);
+    bool ok = descriptor >= 0 && fstat(descriptor, &status) == 0;
+    if (ok && status.st_size > 0) {
+        void *address = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+        ok = address != MAP_FAILED;
+        if (ok) *mapping = (Mapping){{address, (size_t)status.st_size}, address};
+    }
+    close_keeping_errno(descriptor);
+    return ok || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
+}
+
+void mapping_close(Mapping *mapping) {
+    if (mapping->address) munmap(mapping->address, mapping->bytes.size);
+    *mapping = (Mapping){0};
+}
+
+void mapping_evict(const Mapping *mapping) {
+    if (mapping->address) (void)madvise(mapping->address, mapping->bytes.size, MADV_DONTNEED);
+}
+
+static Path temporary_name(const char *path) {
+    return path_format("%s/.%s.%d.tmp", path_parent(path).text, path_name(path), getpid());
+}
+
+bool new_file_open(NewFile *file, const char *path, Error *error) {
+    *file = (NewFile){.path = path_format("%s", path), .temporary = temporary_name(path)};
+    file->stream = fopen(file->temporary.text, "we");
+    return file->stream || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(path));
+}
+
+void new_file_write(NewFile *file, const void *data, size_t size) {
+    if (!file->cause && fwrite(data, 1, size, file->stream) != size) file->cause = errno;
+}
+
+bool new_file_commit(NewFile *file, Error *error) {
+    if (!file->cause && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
+        file->cause = errno;
+    errno = file->cause;
+    bool ok = file->cause
+                  ? FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(file->path.text))
+                  : file_rename(file->temporary.text, file->path.text, error);
+    new_file_discard(file);
+    return ok;
+}
+
+void new_file_discard(NewFile *file) {
+    if (!file->stream) return;
+    fclose(file->stream);
+    file->stream = NULL;
+    unlink(file->temporary.text);
+}
+
+bool file_replace(const char *path, Bytes content, Error *error) {
+    NewFile file;
+    if (!new_file_open(&file, path, error)) return false;
+    new_file_write(&file, content.data, content.size);
+    return new_file_commit(&file, error);
+}
+
+bool link_replace(const char *path, const char *target, Error *error) {
+    Path temporary = temporary_name(path);
+    unlink(temporary.text);
+    if (symlink(target, temporary.text) != 0)
+        return FAIL_ERRNO(error, FAILURE, "cannot make the link %s", path_short(path));
+    /* A copy of a run may have turned the link into a folder. */
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        (void)rename(path, path_format("%s.copy-%d", path, getpid()).text);
+    return file_rename(temporary.text, path, error);
+}
+
+bool file_rename(const char *from, const char *to, Error *error) {
+    if (rename(from, to) != 0)
+        return FAIL_ERRNO(error, FAILURE, "cannot move %s to %s", path_short(from), path_short(to));
+    int folder = open(path_parent(to).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some network file systems cannot sync a folder, and need not. */
+    bool ok = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL);
+    close_keeping_errno(folder);
+    return ok || FAIL_ERRNO(error, FAILURE, "cannot sync the folder of %s", path_short(to));
+}
+
+bool file_write_all(int descriptor, Bytes content) {
+    while (content.size > 0) {
+        ssize_t written = write(descriptor, content.data, content.size);
+        if (written < 0 && errno != EINTR) return false;
+        if (written > 0) content = (Bytes){content.data + written, content.size - (size_t)written};
+    }
+    return true;
+}
+
+bool folder_create(const char *path, Error *error) {
+    for (const char *end = path; *end;) {
+        end = strchrnul(end + 1, '/');
+        Path part = path_format("%.*s", (int)(end - path), path);
+        if (mkdir(part.text, 0777) == 0) continue;
+        int cause = errno == EEXIST ? ENOTDIR : errno;
+        if (path_is_folder(part.text)) continue;
+        errno = cause;
+        return FAIL_ERRNO(error, cause == ENOSPC ? FAILURE : BAD_INPUT, "cannot make the folder %s",
+                          path_short(path));
+    }
+    return true;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
+    (void)status, (void)type, (void)walk;
+    (void)remove(path);
+    return 0;
+}
+
+void tree_remove(const char *path) {
+    (void)nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+int file_lock(const char *path) {
+    int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor < 0 || flock(descriptor, LOCK_EX | LOCK_NB) == 0) return descriptor;
+    close_keeping_errno(descriptor);
+    return -1;
+}

@@ -1,0 +1,52 @@
+/* Reading, durably replacing, and locking files. Failures to read are BAD_INPUT. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/path.h"
+
+#include <stdio.h>
+
+/* A read-only view of a whole file. Closing one that is {0} does nothing. */
+typedef struct {
+    Bytes bytes;
+    void *address;
+} Mapping;
+
+/* A pipe, or "-" for standard input, is first copied to an unnamed temporary file. */
+bool mapping_open(Mapping *mapping, const char *path, Error *error);
+void mapping_close(Mapping *mapping);
+
+/* Takes the pages read so far out of this process's resident memory. They stay readable. */
+void mapping_evict(const Mapping *mapping);
+
+/* A file that appears under its name whole and on disk, or not at all. */
+typedef struct {
+    FILE *stream;
+    int cause; /* errno of the first failed write */
+    Path path, temporary;
+} NewFile;
+
+bool new_file_open(NewFile *file, const char *path, Error *error);
+void new_file_write(NewFile *file, const void *data, size_t size);
+/* Either of these ends the file; discarding it afterwards does nothing. */
+bool new_file_commit(NewFile *file, Error *error);
+void new_file_discard(NewFile *file);
+
+bool file_replace(const char *path, Bytes content, Error *error);
+bool link_replace(const char *path, const char *target, Error *error);
+
+/* Renames, then makes the new name durable. */
+bool file_rename(const char *from, const char *to, Error *error);
+
+/* Writes it all, or leaves errno set. */
+bool file_write_all(int descriptor, Bytes content);
+
+/* With its parents; it may exist. */
+bool folder_create(const char *path, Error *error);
+
+/* Removes a file, a link or a folder with all in it, as far as it can. */
+void tree_remove(const char *path);
+
+/* Returns a descriptor that holds the lock until it is closed, or -1; errno is EWOULDBLOCK when
+ * another process holds it. */
+int file_lock(const char *path);

@@ -1,0 +1,67 @@
+#include "common/base/options.h"
+
+#include "common/base/text.h"
+
+#include <getopt.h>
+#include <stdio.h>
+
+enum { MAX_OPTIONS = 24, FIRST_OPTION = 256 };
+
+static void print_help(const Command *command) {
+    printf("Usage: millrace %s %s\n\n%s\n\nOptions:\n", command->name, command->usage,
+           command->description);
+    for (const Option *option = command->options; option->name; option++) {
+        char left[64];
+        snprintf(left, sizeof left, "--%s %s", option->name,
+                 option->flag ? "" : option->placeholder);
+        printf("  %-22s %s\n", left, option->help);
+    }
+    printf("  %-22s %s\n", "--help", "Show this text");
+}
+
+static bool set_option(const Option *option, const char *value, Error *error) {
+    if (option->flag) *option->flag = true;
+    if (option->text) *option->text = value;
+    if (option->flag || option->text) return true;
+
+    bool read = option->integer ? text_to_integer(value, option->integer)
+                                : text_to_real(value, option->real);
+    double number = option->integer ? (double)*option->integer : *option->real;
+    if (read && number >= option->min && number <= option->max) return true;
+    return FAIL(error, BAD_INPUT, "--%s is '%s', but must be a %snumber from %s to %s",
+                option->name, value, option->integer ? "whole " : "", label_real(option->min).text,
+                label_real(option->max).text);
+}
+
+bool command_parse(Command *command, int argc, char **argv, Error *error) {
+    struct option table[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; i < MAX_OPTIONS && command->options[i].name; i++) {
+        const Option *option = &command->options[i];
+        table[i + 1] = (struct option){option->name, option->flag ? no_argument : required_argument,
+                                       NULL, FIRST_OPTION + i};
+    }
+    for (int found; (found = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
+        if (found == 'h') {
+            print_help(command);
+            command->helped = true;
+            return true;
+        }
+        if (found == ':') return FAIL(error, BAD_INPUT, "%s needs a value", argv[optind - 1]);
+        const char letter[] = {'-', (char)optopt, '\0'};
+        if (found < FIRST_OPTION)
+            return FAIL(error, BAD_INPUT, "unknown option %s; see 'millrace %s --help'",
+                        optopt > 0 && optopt < FIRST_OPTION ? letter : argv[optind - 1],
+                        command->name);
+        if (!set_option(&command->options[found - FIRST_OPTION], optarg, error)) return false;
+    }
+    command->operands = argv + optind;
+    command->operand_count = argc - optind;
+    if (command->operand_count >= command->least && command->operand_count <= command->most)
+        return true;
+    return FAIL(error, BAD_INPUT, "usage: millrace %s %s", command->name, command->usage);
+}
+
+bool output_finish(Error *error) {
+    return (fflush(stdout) == 0 && !ferror(stdout)) ||
+           FAIL_ERRNO(error, FAILURE, "standard output");
+}

@@ -1,0 +1,34 @@
+/* Command lines. One table gives a command its parsing, its checks and its --help. */
+#pragma once
+
+#include "common/base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Exactly one of the four destinations is set, and holds the default. */
+typedef struct {
+    const char *name, *placeholder, *help;
+    bool *flag;
+    const char **text;
+    int64_t *integer;
+    double *real;
+    double min, max;
+} Option;
+
+typedef struct {
+    const char *name, *usage, *description;
+    const Option *options; /* ended by {0} */
+    int least, most;       /* how many operands */
+
+    /* Set by command_parse. */
+    char **operands;
+    int operand_count;
+    bool helped; /* --help was given and answered, and nothing else was checked */
+} Command;
+
+/* argv[0] is the command's name. Reorders argv. */
+bool command_parse(Command *command, int argc, char **argv, Error *error);
+
+/* Flushes standard output, so that a full disk or a closed pipe is an error. */
+bool output_finish(Error *error);

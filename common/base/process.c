@@ -1,0 +1,110 @@
+#include "common/base/process.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static double seconds(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+double clock_wall(void) {
+    return seconds(CLOCK_REALTIME);
+}
+
+double clock_now(void) {
+    return seconds(CLOCK_MONOTONIC);
+}
+
+int bell_create(void) {
+    return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+}
+
+void bell_ring(int bell) {
+    (void)eventfd_write(bell, 1);
+}
+
+void bell_hush(int bell) {
+    eventfd_t rings;
+    (void)eventfd_read(bell, &rings);
+}
+
+static atomic_bool stopping;
+static int stopping_bell = -1;
+
+static void request_stop(int number) {
+    (void)number;
+    int cause = errno;
+    stopping = true;
+    bell_ring(stopping_bell);
+    errno = cause;
+}
+
+bool stop_install(Error *error) {
+    stopping_bell = bell_create();
+    if (stopping_bell < 0) return FAIL_ERRNO(error, FAILURE, "cannot watch for signals");
+    struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, old;
+    struct sigaction ignore = {.sa_handler = SIG_IGN};
+    sigaction(SIGTERM, &stop, NULL);
+    /* Under nohup, a hang-up stays ignored. */
+    if (sigaction(SIGHUP, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &stop, NULL);
+    /* A closed terminal or a file size limit is a failed write, not the end of a run. */
+    sigaction(SIGPIPE, &ignore, NULL);
+    sigaction(SIGXFSZ, &ignore, NULL);
+
+    const char *supervisor = getenv("MILLRACE_SUPERVISOR");
+    if (!supervisor) return true;
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != strtol(supervisor, NULL, 10)) request_stop(SIGTERM);
+    return true;
+}
+
+bool stop_requested(void) {
+    return stopping;
+}
+
+int stop_bell(void) {
+    return stopping_bell;
+}
+
+bool stop_check(Error *error) {
+    return !stopping || FAIL(error, STOPPED, "stopped");
+}
+
+/* The number after `prefix` on the first line that starts with it, or 0. */
+static uint64_t read_number(const char *path, const char *prefix) {
+    uint64_t number = 0;
+    char line[256];
+    FILE *file = fopen(path, "re");
+    while (file && number == 0 && fgets(line, sizeof line, file))
+        if (strncmp(line, prefix, strlen(prefix)) == 0)
+            number = strtoull(line + strlen(prefix), NULL, 10);
+    if (file) fclose(file);
+    return number;
+}
+
+uint64_t memory_available(void) {
+    struct rlimit address_space = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_AS, &address_space);
+    const uint64_t limits[] = {
+        read_number("/proc/meminfo", "MemAvailable:") * 1024,
+        read_number("/sys/fs/cgroup/memory.max", ""),
+        read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
+        address_space.rlim_cur,
+    };
+    uint64_t least = UINT64_MAX - 1;
+    for (size_t i = 0; i < LENGTH(limits); i++)
+        if (limits[i] > 0 && limits[i] < least) least = limits[i];
+    return least;
+}

@@ -1,0 +1,87 @@
+#include "common/checkpoint/checkpoint.h"
+
+#include "common/base/text.h"
+#include "common/checkpoint/manifest.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+
+Path checkpoint_name(CheckpointId id) {
+    return path_format("checkpoints/%s-%" PRId64, id.resumable ? "step" : "eval", id.step);
+}
+
+Path checkpoint_path(const char *run, CheckpointId id) {
+    return path_join(run, checkpoint_name(id).text);
+}
+
+static int oldest_first(const void *a, const void *b) {
+    const CheckpointId *x = a, *y = b;
+    return x->step != y->step ? (x->step > y->step) - (x->step < y->step)
+                              : x->resumable - y->resumable;
+}
+
+bool checkpoint_list(const char *run, Buffer *ids, Error *error) {
+    Path path = path_join(run, "checkpoints");
+    DIR *folder = opendir(path.text);
+    if (!folder)
+        return errno == ENOENT || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path.text));
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        const char *dash = strchr(entry->d_name, '-');
+        CheckpointId id = {dash ? strtoll(dash + 1, NULL, 10) : -1, entry->d_name[0] == 's'};
+        /* Only the names that we write: a user's step-500.backup is not ours to prune. */
+        if (id.step >= 0 && strcmp(path_name(checkpoint_name(id).text), entry->d_name) == 0)
+            buffer_append(ids, &id, sizeof id);
+    }
+    closedir(folder);
+    if (ids->size > 0)
+        qsort(ids->data, ids->size / sizeof(CheckpointId), sizeof(CheckpointId), oldest_first);
+    return !ids->failed || FAIL_MEMORY(error);
+}
+
+bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error) {
+    Buffer list = {0};
+    bool ok = checkpoint_list(run, &list, error), damaged = false;
+    const CheckpointId *ids = (const void *)list.data;
+    *step = -1;
+    for (size_t i = list.size / sizeof *ids; ok && *step < 0 && i-- > 0;) {
+        if (!ids[i].resumable) continue;
+        Path folder = checkpoint_path(run, ids[i]);
+        json_t *manifest = manifest_read(folder.text, error);
+        damaged = !manifest || !manifest_verify(manifest, folder.text, NULL, error);
+        json_decref(manifest);
+        if (!damaged)
+            *step = ids[i].step;
+        else if (manifest_is_foreign(folder.text))
+            ok = false;
+        else
+            buffer_printf(notes, "warning: %s; setting that checkpoint aside\n", error->message);
+    }
+    buffer_free(&list);
+    return ok && (!damaged ||
+                  FAIL_WITHIN(
+                      error, "no checkpoint is whole, so restore one or start again with --fresh"));
+}
+
+bool progress_write(const char *folder, const Progress *p, Error *error) {
+    json_t *value = json_pack("{sI sI sI sf ss ss ss}", "step", (json_int_t)p->step, "draws",
+                              (json_int_t)p->draws, "updates", (json_int_t)p->updates, "loss_scale",
+                              p->loss_scale, "data", label_hash(p->origin.data).text, "init",
+                              label_hash(p->origin.init).text, "platform", p->platform);
+    return json_write_new(path_join(folder, "trainer.json").text, value, error);
+}
+
+bool progress_read(const char *folder, Progress *p, Error *error) {
+    Path path = path_join(folder, "trainer.json");
+    json_t *value = json_read_object(path.text, error);
+    if (!value) return false;
+    *p = (Progress){json_get_integer(value, "step"),
+                    json_get_integer(value, "draws"),
+                    json_get_integer(value, "updates"),
+                    json_get_real(value, "loss_scale"),
+                    {json_get_hash(value, "data"), json_get_hash(value, "init")}};
+    snprintf(p->platform, sizeof p->platform, "%s", json_get_text(value, "platform"));
+    json_decref(value);
+    return (p->step >= 0 && p->draws >= 0 && p->updates >= 0 && p->loss_scale > 0) ||
+           FAIL(error, BAD_INPUT, "%s: a value is missing or out of range", path_short(path.text));
+}

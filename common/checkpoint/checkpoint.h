@@ -1,0 +1,41 @@
+/* The folders under a run's checkpoints/: step-N can be resumed, and eval-N holds only a model. */
+#pragma once
+
+#include "common/base/buffer.h"
+#include "common/base/path.h"
+
+#include <stdint.h>
+
+#define OPTIMIZER_FILE "optimizer.safetensors"
+
+typedef struct {
+    int64_t step;
+    bool resumable;
+} CheckpointId;
+
+/* Relative to the run folder, as its links have it. */
+Path checkpoint_name(CheckpointId id);
+Path checkpoint_path(const char *run, CheckpointId id);
+
+/* Appends a CheckpointId for each folder, oldest first. */
+bool checkpoint_list(const char *run, Buffer *ids, Error *error);
+
+/* Finds the newest resumable checkpoint whose checksums hold; `step` is -1 where the run has none
+ * at all. Adds a line to `notes` for each newer one, and fails if every one is damaged. */
+bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error);
+
+/* What a run is made from. Moving a file changes neither number. */
+typedef struct {
+    uint64_t data, init; /* fingerprints; `init` is 0 for a run from scratch */
+} Origin;
+
+/* trainer.json: with the weights and the moments, all that a resume needs. */
+typedef struct {
+    int64_t step, draws, updates;
+    double loss_scale;
+    Origin origin;
+    char platform[128]; /* the build, device and precision, which decide the exact bits */
+} Progress;
+
+bool progress_write(const char *folder, const Progress *progress, Error *error);
+bool progress_read(const char *folder, Progress *progress, Error *error);

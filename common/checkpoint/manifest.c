@@ -1,0 +1,72 @@
+#include "common/checkpoint/manifest.h"
+
+#include "common/base/hash.h"
+#include "common/base/text.h"
+
+#include <dirent.h>
+
+enum { CHECKPOINT_VERSION = 1 };
+
+bool manifest_write(const char *folder, Error *error) {
+    struct dirent **names;
+    int count = scandir(folder, &names, NULL, alphasort);
+    if (count < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(folder));
+    json_t *files = json_object();
+    bool ok = true;
+    for (int i = 0; i < count; i++) {
+        const char *name = names[i]->d_name;
+        uint64_t hash;
+        int64_t size;
+        if (ok && name[0] != '.')
+            ok = hash_file(path_join(folder, name).text, &hash, &size, error) &&
+                 (json_object_set_new(files, name,
+                                      json_pack("{sI ss}", "size", (json_int_t)size, "xxh3",
+                                                label_hash(hash).text)) == 0 ||
+                  FAIL_MEMORY(error));
+        free(names[i]);
+    }
+    free(names);
+    ok = ok &&
+         json_write_new(path_join(folder, MANIFEST_FILE).text,
+                        json_pack("{si sO}", "version", CHECKPOINT_VERSION, "files", files), error);
+    json_decref(files);
+    return ok;
+}
+
+json_t *manifest_read(const char *folder, Error *error) {
+    return json_read_versioned(path_join(folder, MANIFEST_FILE).text, CHECKPOINT_VERSION, error);
+}
+
+ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
+    const json_t *entry = json_object_get(json_object_get(manifest, "files"), name);
+    return (ManifestEntry){entry != NULL, json_get_integer(entry, "size"),
+                           json_get_hash(entry, "xxh3")};
+}
+
+static bool verify_file(const json_t *manifest, const char *folder, const char *name,
+                        Error *error) {
+    Path path = path_join(folder, name);
+    ManifestEntry expected = manifest_entry(manifest, name), found;
+    if (!hash_file(path.text, &found.hash, &found.size, error)) return false;
+    return (expected.listed && found.size == expected.size && found.hash == expected.hash) ||
+           FAIL(error, BAD_INPUT, "%s is damaged: it does not match its checksum in " MANIFEST_FILE,
+                path_short(path.text));
+}
+
+bool manifest_verify(const json_t *manifest, const char *folder, const char *name, Error *error) {
+    if (name) return verify_file(manifest, folder, name, error);
+    json_t *files = json_object_get(manifest, "files");
+    if (json_object_size(files) == 0)
+        return FAIL(error, BAD_INPUT, "%s/" MANIFEST_FILE " lists no files", path_short(folder));
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        if (!verify_file(manifest, folder, json_object_iter_key(at), error)) return false;
+    return true;
+}
+
+bool manifest_is_foreign(const char *folder) {
+    Error ignored;
+    json_t *manifest = json_read_object(path_join(folder, MANIFEST_FILE).text, &ignored);
+    bool foreign = json_get_integer(manifest, "version") > CHECKPOINT_VERSION;
+    json_decref(manifest);
+    return foreign;
+}

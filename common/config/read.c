@@ -1,0 +1,185 @@
+/* Pipeline files and overrides. libyaml's events are read directly: the grammar is two levels
+ * deep, so nothing nests or expands without bound. */
+#include "common/base/files.h"
+#include "common/config/keys.h"
+
+#include <stdlib.h>
+#include <yaml.h>
+
+typedef struct {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    size_t line;
+    bool seen[MAX_KEYS];
+    Config *config;
+    Error *error;
+} Reader;
+
+static bool reader_open(Reader *r, Bytes text, Config *config, Error *error) {
+    *r = (Reader){.config = config, .error = error};
+    if (!yaml_parser_initialize(&r->parser)) return FAIL_MEMORY(error);
+    yaml_parser_set_input_string(&r->parser, (const unsigned char *)text.data, text.size);
+    return true;
+}
+
+static void reader_close(Reader *r) {
+    yaml_event_delete(&r->event);
+    yaml_parser_delete(&r->parser);
+}
+
+static bool advance(Reader *r) {
+    yaml_event_delete(&r->event);
+    bool ok = yaml_parser_parse(&r->parser, &r->event);
+    r->line = 1 + (ok ? r->event.start_mark.line : r->parser.problem_mark.line);
+    if (!ok && r->parser.error == YAML_READER_ERROR)
+        return FAIL(r->error, BAD_INPUT, "not UTF-8 text: %s at byte %zu", r->parser.problem,
+                    r->parser.problem_offset);
+    if (!ok)
+        return FAIL(r->error, BAD_INPUT, "not valid YAML: %s",
+                    r->parser.problem ? r->parser.problem : "out of memory");
+    return r->event.type != YAML_ALIAS_EVENT ||
+           FAIL(r->error, BAD_INPUT, "aliases are not supported; write the value out");
+}
+
+static bool at(const Reader *r, yaml_event_type_t type) {
+    return r->event.type == type;
+}
+
+/* Moves to the first document's top node, or else to the end of the stream. */
+static bool enter_document(Reader *r) {
+    do {
+        if (!advance(r)) return false;
+    } while (at(r, YAML_STREAM_START_EVENT) || at(r, YAML_DOCUMENT_START_EVENT));
+    return true;
+}
+
+static const char *scalar(const Reader *r) {
+    return (const char *)r->event.data.scalar.value;
+}
+
+static bool means_null(const char *text) {
+    return !*text || strcmp(text, "~") == 0 || strcasecmp(text, "null") == 0;
+}
+
+static bool at_null(const Reader *r) {
+    return at(r, YAML_SCALAR_EVENT) && r->event.data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+           means_null(scalar(r));
+}
+
+static bool read_value(Reader *r, const Key *key) {
+    if (at_null(r) || at(r, YAML_STREAM_END_EVENT))
+        return key_set(key, r->config, NULL, NULL, r->error);
+    if (at(r, YAML_SCALAR_EVENT)) return key_set(key, r->config, scalar(r), NULL, r->error);
+    if (!at(r, YAML_SEQUENCE_START_EVENT))
+        return FAIL(r->error, BAD_INPUT,
+                    "%s must be a value, not a mapping; text with a colon needs quotes", key->name);
+
+    Path items[2];
+    size_t count = 0;
+    while (advance(r)) {
+        if (at(r, YAML_SEQUENCE_END_EVENT) && count == 2)
+            return key_set(key, r->config, items[0].text, items[1].text, r->error);
+        if (!at(r, YAML_SCALAR_EVENT) || count == 2)
+            return FAIL(r->error, BAD_INPUT, "%s must be %s", key->name,
+                        key->type == KEY_PAIR ? "a list of two numbers" : "one value, not a list");
+        items[count++] = path_format("%s", scalar(r));
+    }
+    return false;
+}
+
+static bool read_entry(Reader *r, const char *name) {
+    const Key *key = key_find(name, r->error);
+    if (!key) return false;
+    if (r->seen[key - config_keys]) return FAIL(r->error, BAD_INPUT, "%s is given twice", name);
+    r->seen[key - config_keys] = true;
+    return read_value(r, key);
+}
+
+static bool is_section(const char *name) {
+    size_t size = strlen(name);
+    for (size_t i = 0; i < config_key_count; i++)
+        if (strncmp(config_keys[i].name, name, size) == 0 && config_keys[i].name[size] == '.')
+            return true;
+    return false;
+}
+
+/* Reads a mapping's next name and moves to its value. At the mapping's end, `name` is empty. */
+static bool next_name(Reader *r, Path *name) {
+    name->text[0] = '\0';
+    if (!advance(r)) return false;
+    if (at(r, YAML_MAPPING_END_EVENT)) return true;
+    if (!at(r, YAML_SCALAR_EVENT) || !*scalar(r))
+        return FAIL(r->error, BAD_INPUT, "expected a key's name");
+    *name = path_format("%s", scalar(r));
+    return advance(r);
+}
+
+static bool read_section(Reader *r, const char *section) {
+    if (!at(r, YAML_MAPPING_START_EVENT)) {
+        if (!is_section(section)) return read_entry(r, section);
+        return at_null(r) ||
+               FAIL(r->error, BAD_INPUT, "the section '%s' must hold 'key: value' pairs", section);
+    }
+    for (Path name; next_name(r, &name);) {
+        if (!*name.text) return true;
+        if (!read_entry(r, path_format("%s.%s", section, name.text).text)) return false;
+    }
+    return false;
+}
+
+static bool read_pipeline(Reader *r) {
+    if (!enter_document(r)) return false;
+    if (at(r, YAML_STREAM_END_EVENT) || at_null(r)) return true;
+    if (!at(r, YAML_MAPPING_START_EVENT))
+        return FAIL(r->error, BAD_INPUT, "expected sections such as 'data:' and 'train:'");
+    Path name;
+    do {
+        if (!next_name(r, &name) || (*name.text && !read_section(r, name.text))) return false;
+    } while (*name.text);
+    if (!advance(r) || !enter_document(r)) return false;
+    return at(r, YAML_STREAM_END_EVENT) || at_null(r) ||
+           FAIL(r->error, BAD_INPUT, "a pipeline file holds one YAML document");
+}
+
+bool config_load(Config *config, const char *path, Error *error) {
+    *config = (Config){0};
+    for (size_t i = 0; i < config_key_count; i++)
+        if (!key_set(&config_keys[i], config, NULL, NULL, error)) return false;
+    if (!path) return true;
+
+    Mapping file;
+    if (!mapping_open(&file, path, error)) return false;
+    Reader reader;
+    bool ok = reader_open(&reader, file.bytes, config, error) && read_pipeline(&reader);
+    if (!ok) error_prefix(error, "%s:%zu", path_short(path), reader.line);
+    reader_close(&reader);
+    mapping_close(&file);
+    return ok;
+}
+
+void config_free(Config *config) {
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        if (key_holds_text(key)) free(*(char **)((char *)config + key->offset));
+    *config = (Config){0};
+}
+
+bool config_override(Config *config, const char *assignment, Error *error) {
+    const char *value = strchr(assignment, '=');
+    if (!value)
+        return FAIL(error, BAD_INPUT, "'%s' is not of the form section.key=value", assignment);
+    const Key *key =
+        key_find(path_format("%.*s", (int)(value++ - assignment), assignment).text, error);
+    if (!key) return false;
+    /* The shell has taken the quotes off eval.prompt="ROMEO:", which YAML would read as a mapping.
+     */
+    if (key_holds_text(key) && *value != '"' && *value != '\'')
+        return key_set(key, config, means_null(value) ? NULL : value, NULL, error);
+
+    Reader reader;
+    bool ok = reader_open(&reader, bytes_of(value), config, error) && enter_document(&reader) &&
+              read_value(&reader, key);
+    while (ok && !at(&reader, YAML_STREAM_END_EVENT)) ok = advance(&reader);
+    if (!ok && reader.parser.error) error_prefix(error, "%s", assignment);
+    reader_close(&reader);
+    return ok;
+}

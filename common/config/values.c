@@ -1,0 +1,170 @@
+/* Reading and writing the value of one key. */
+#include "common/base/path.h"
+#include "common/base/text.h"
+#include "common/config/keys.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+const Key *key_find(const char *name, Error *error) {
+    const Key *nearest = config_keys;
+    const char *dot = strchr(name, '.');
+    int least = INT_MAX;
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
+        if (strcmp(key->name, name) == 0) return key;
+        /* The right word in the wrong section, and a longer word for the same thing, are near. */
+        int distance = 2 * text_distance(name, key->name);
+        if (strcasecmp(dot ? dot + 1 : name, strchr(key->name, '.') + 1) == 0 && distance > 3)
+            distance = 3;
+        if (strcasestr(name, key->name) && distance > 5) distance = 5;
+        if (distance < least) nearest = key;
+        if (distance < least) least = distance;
+    }
+    error_set(error, BAD_INPUT, "unknown key '%s'; the nearest is %s", name, nearest->name);
+    return NULL;
+}
+
+/* The word of a list that equals `text` but for case, or an empty one. */
+static Bytes find_word(const char *words, const char *text) {
+    for (const char *word = words; word && *word; word += *word == ' ') {
+        size_t size = strcspn(word, " ");
+        if (size == strlen(text) && strncasecmp(word, text, size) == 0) return (Bytes){word, size};
+        word += size;
+    }
+    return (Bytes){0};
+}
+
+static bool in_range(const Key *key, double value) {
+    return value >= key->min && (key->below_max ? value < key->max : value <= key->max);
+}
+
+static bool read_real(const Key *key, const char *text, double *value) {
+    return text && text_to_real(text, value) && in_range(key, *value);
+}
+
+static bool read_number(const Key *key, void *member, const char *first, const char *second) {
+    int64_t *integer = member;
+    double *real = member;
+    if (key->type == KEY_PAIR)
+        return read_real(key, first, &real[0]) && read_real(key, second, &real[1]);
+    if (find_word(key->words, first).size > 0) {
+        if (key->type == KEY_REAL)
+            *real = AUTO;
+        else
+            *integer = AUTO;
+        return true;
+    }
+    if (key->type == KEY_REAL) return read_real(key, first, real);
+    if (key->type == KEY_INTEGER)
+        return text_to_integer(first, integer) && in_range(key, (double)*integer);
+    *integer = find_word("true yes on 1", first).size > 0;
+    return *integer || find_word("false no off 0", first).size > 0;
+}
+
+bool config_set_text(char **member, const char *text, Error *error) {
+    char *copy = strdup(text);
+    if (!copy) return FAIL_MEMORY(error);
+    free(*member);
+    *member = copy;
+    return true;
+}
+
+static bool set_text(const Key *key, char **member, const char *text, Error *error) {
+    Bytes word = find_word(key->words, text);
+    Path other =
+        word.size > 0 ? path_format("%.*s", (int)word.size, word.data) : path_absolute(text);
+    if (word.size > 0 || (key->type == KEY_PATH && *text)) text = other.text;
+    for (Bytes rest = bytes_of(text); rest.size > 0;)
+        if (text_next(&rest) < 0)
+            return FAIL(error, BAD_INPUT, "%s is '%s', which is not valid UTF-8", key->name, text);
+    return config_set_text(member, text, error);
+}
+
+bool key_set(const Key *key, Config *config, const char *first, const char *second, Error *error) {
+    void *member = (char *)config + key->offset;
+    char halves[2][16];
+    if (!first) {
+        first = key->initial;
+        if (key->type == KEY_PAIR && sscanf(first, "%15s %15s", halves[0], halves[1]) == 2) {
+            first = halves[0];
+            second = halves[1];
+        }
+    }
+    if (!second || key->type == KEY_PAIR) {
+        if (!key_holds_text(key) && read_number(key, member, first, second)) return true;
+        if (key->type == KEY_CHOICE ? find_word(key->words, first).size > 0 : key_holds_text(key))
+            return set_text(key, member, first, error);
+    }
+    Buffer range = {0};
+    key_write_range(key, &range);
+    error_set(error, BAD_INPUT, "%s is '%s%s%s', but must be %s", key->name, first,
+              second ? ", " : "", second ? second : "", buffer_text(&range));
+    buffer_free(&range);
+    return false;
+}
+
+static void write_quoted(Bytes text, Buffer *out) {
+    buffer_append(out, "\"", 1);
+    while (text.size > 0) {
+        int32_t code = text_next(&text);
+        /* YAML forbids these, or reads them as line breaks. */
+        bool special = code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x2028 ||
+                       code == 0x2029 || code == 0xfeff || code == 0xfffe || code == 0xffff;
+        if (code == '"' || code == '\\' || code == '\n')
+            buffer_printf(out, "\\%c", code == '\n' ? 'n' : code);
+        else if (special)
+            buffer_printf(out, "\\u%04x", (unsigned)code);
+        else
+            text_append_character(out, code);
+    }
+    buffer_append(out, "\"", 1);
+}
+
+void key_write_value(const Key *key, const Config *config, Buffer *out) {
+    const void *member = (const char *)config + key->offset;
+    const int64_t *integer = member;
+    const double *real = member;
+    char *const *text = member;
+    if (key->type == KEY_CHOICE)
+        buffer_printf(out, "%s", *text);
+    else if (key_holds_text(key) && !**text)
+        buffer_printf(out, "null");
+    else if (key_holds_text(key))
+        write_quoted(bytes_of(*text), out);
+    else if (key->type == KEY_PAIR)
+        buffer_printf(out, "[%s, %s]", label_real(real[0]).text, label_real(real[1]).text);
+    else if (key->type == KEY_REAL)
+        buffer_printf(out, "%s", *real == AUTO ? key->words : label_real(*real).text);
+    else if (*integer == AUTO)
+        buffer_printf(out, "%s", key->words);
+    else if (key->type == KEY_SWITCH)
+        buffer_printf(out, "%s", *integer ? "true" : "false");
+    else
+        buffer_printf(out, "%" PRId64, *integer);
+}
+
+void key_write_range(const Key *key, Buffer *out) {
+    switch (key->type) {
+    case KEY_INTEGER:
+        if (key->min < key->max) buffer_printf(out, "a whole number from %.0f to ", key->min);
+        buffer_printf(out, key->max < 1e8 ? "%.0f" : "%g", key->max);
+        break;
+    case KEY_REAL:
+    case KEY_PAIR:
+        buffer_printf(out, "%s from %g to %s%g",
+                      key->type == KEY_PAIR ? "a list of two numbers" : "a number", key->min,
+                      key->below_max ? "below " : "", key->max);
+        break;
+    case KEY_SWITCH: buffer_printf(out, "true, false"); break;
+    case KEY_TEXT: buffer_printf(out, "text"); break;
+    case KEY_PATH: buffer_printf(out, "a path"); break;
+    case KEY_CHOICE:
+        for (const char *c = key->words; *c; c++) {
+            if (*c == ' ') buffer_printf(out, "%s", strchr(c + 1, ' ') ? "," : " or");
+            buffer_append(out, c, 1);
+        }
+        return;
+    }
+    if (key->words) buffer_printf(out, " or %s", key->words);
+}

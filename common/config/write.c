@@ -1,0 +1,38 @@
+/* A whole configuration as text, and how two differ. */
+#include "common/config/keys.h"
+
+void config_write(const Config *config, Buffer *out) {
+    const char *previous = "";
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
+        size_t section = strcspn(key->name, ".");
+        if (strncmp(previous, key->name, section + 1) != 0)
+            buffer_printf(out, "%.*s:\n", (int)section, key->name);
+        buffer_printf(out, "  %s: ", key->name + section + 1);
+        key_write_value(key, config, out);
+        buffer_printf(out, "\n");
+        previous = key->name;
+    }
+}
+
+bool config_compare(const Config *old, const Config *new, Buffer *notes, Error *error) {
+    Buffer before = {0}, after = {0};
+    bool ok = true;
+    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++) {
+        buffer_clear(&before);
+        buffer_clear(&after);
+        key_write_value(key, old, &before);
+        key_write_value(key, new, &after);
+        const char *was = buffer_text(&before), *is = buffer_text(&after);
+        if (strcmp(was, is) == 0) continue;
+        if (key->change == CHANGE_REFUSED)
+            ok = FAIL(error, BAD_INPUT, "%s is %s there, and %s here", key->name, was, is);
+        else if (key->change == CHANGE_WARNS)
+            buffer_printf(notes, "warning: %s changes from %s to %s, which changes the results\n",
+                          key->name, was, is);
+        else
+            buffer_printf(notes, "%s changes from %s to %s\n", key->name, was, is);
+    }
+    buffer_free(&before);
+    buffer_free(&after);
+    return ok;
+}

@@ -1,0 +1,36 @@
+#include "common/models/arena.h"
+
+#include "common/base/text.h"
+
+#include <assert.h>
+
+enum { ALIGNMENT = 256 };
+
+void *arena_take(Arena *arena, int64_t rows, int64_t columns, size_t element_size) {
+    size_t start = arena->used, bytes;
+    if (__builtin_mul_overflow(rows, columns, &bytes) ||
+        __builtin_mul_overflow(bytes, element_size, &bytes) ||
+        __builtin_add_overflow(bytes, ALIGNMENT - 1, &bytes) ||
+        __builtin_add_overflow(start, bytes / ALIGNMENT * ALIGNMENT, &arena->used))
+        arena->used = SIZE_MAX;
+    assert(!arena->base || arena->used <= arena->size);
+    return arena->base ? arena->base + start : NULL;
+}
+
+bool arena_allocate(Arena *arena, Device *device, Error *error) {
+    size_t size = arena->used;
+    *arena = (Arena){device, size < SIZE_MAX ? device->ops->allocate(device, size) : NULL, size, 0};
+    return arena->base ||
+           FAIL(error, BAD_INPUT, "the model needs %s of memory, which the device (%s) cannot give",
+                label_bytes(size).text, device->name);
+}
+
+void arena_release(Arena *arena) {
+    if (arena->base) arena->device->ops->release(arena->device, arena->base, arena->size);
+    *arena = (Arena){0};
+}
+
+bool device_finish(Device *device, Error *error) {
+    const char *fault = device->ops->finish(device);
+    return !fault || FAIL(error, FAILURE, "%s: %s", device->name, fault);
+}

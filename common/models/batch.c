@@ -1,0 +1,56 @@
+#include "common/models/batch.h"
+
+#include "common/base/hash.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+/* The arrays lie in one block, in the same way on both sides, so that one copy moves them. */
+static size_t block_size(const Batch *batch) {
+    return (size_t)batch->max_rows * (sizeof(uint64_t) + 3 * sizeof(int32_t)) +
+           (size_t)(batch->max_sequences + 1) * sizeof(int32_t);
+}
+
+static BatchArrays arrays_in(uint64_t *block, int64_t rows) {
+    if (!block) return (BatchArrays){0};
+    int32_t *rest = (int32_t *)(block + rows);
+    return (BatchArrays){block, rest, rest + rows, rest + 2 * rows, rest + 3 * rows};
+}
+
+void batch_plan(Batch *batch, Arena *arena, int64_t max_rows, int64_t max_sequences) {
+    *batch = (Batch){.max_rows = max_rows, .max_sequences = max_sequences};
+    batch->device = arrays_in(arena_take(arena, 1, 1, block_size(batch)), max_rows);
+}
+
+bool batch_create(Batch *batch, Error *error) {
+    batch->host = arrays_in(calloc(1, block_size(batch)), batch->max_rows);
+    return batch->host.keys || FAIL_MEMORY(error);
+}
+
+void batch_destroy(Batch *batch) {
+    free(batch->host.keys);
+    batch->host = (BatchArrays){0};
+}
+
+void batch_clear(Batch *batch) {
+    batch->rows = batch->sequences = batch->longest = 0;
+}
+
+void batch_add(Batch *batch, const int32_t *tokens, const int32_t *targets, int64_t length,
+               int64_t first_position, uint64_t key) {
+    assert(batch->rows + length <= batch->max_rows && batch->sequences < batch->max_sequences);
+    const BatchArrays *to = &batch->host;
+    for (int64_t i = 0, row = batch->rows; i < length; i++, row++) {
+        to->tokens[row] = tokens[i];
+        to->targets[row] = targets ? targets[i] : 0;
+        to->positions[row] = (int32_t)(first_position + i);
+        to->keys[row] = key ? random_at(key, (uint64_t)i) : 0;
+    }
+    batch->rows += length;
+    to->offsets[++batch->sequences] = (int32_t)batch->rows;
+    if (length > batch->longest) batch->longest = length;
+}
+
+void batch_upload(const Batch *batch, Device *device) {
+    device->ops->upload(device, batch->device.keys, batch->host.keys, block_size(batch));
+}

@@ -1,0 +1,160 @@
+/* GPT's forward and backward passes. Each sub-layer leaves its output in `branch`, and the next
+ * LayerNorm drops it out and adds it to the residual stream on the way. */
+#include "common/models/gpt.h"
+
+/* Block l's sites are 3 l and up; the final LayerNorm counts as the start of one more block. */
+enum { SITE_BEFORE_NORM_1, SITE_ATTENTION, SITE_BEFORE_NORM_2, SITES };
+
+static Dropout dropout_at(const Gpt *gpt, const GptPass *pass, int64_t l, int site) {
+    const GptShape *s = &gpt->shape;
+    double probability = site == SITE_ATTENTION                 ? s->attention_dropout
+                         : site == SITE_BEFORE_NORM_1 && l == 0 ? s->embedding_dropout
+                                                                : s->residual_dropout;
+    return (Dropout){pass->mode == GPT_TRAIN ? (float)probability : 0, (uint32_t)(SITES * l + site),
+                     pass->batch.device.keys};
+}
+
+static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
+    const Batch *batch = &pass->batch;
+    return (Attention){
+        .rows = batch->rows,
+        .sequences = batch->sequences,
+        .longest = batch->longest,
+        .heads = gpt->shape.heads,
+        .head_size = gpt->shape.width / gpt->shape.heads,
+        .offsets = batch->device.offsets,
+        .causal = true,
+        .dropout = dropout_at(gpt, pass, l, SITE_ATTENTION),
+        .qkv = pass->blocks[l].qkv,
+        .out = pass->blocks[l].attended,
+        .log_sum_exp = pass->blocks[l].log_sum_exp,
+    };
+}
+
+static void block_forward(const Gpt *gpt, GptPass *pass, int64_t l) {
+    const Parameters *p = &gpt->parameters;
+    const GptBlock *w = &gpt->blocks[l];
+    const GptBlockActivations *a = &pass->blocks[l];
+    const int64_t rows = pass->batch.rows, cached = pass->batch.host.positions[0];
+    const void *residual = l > 0 ? pass->blocks[l - 1].norm_2.sum : NULL;
+    Device *device = p->device;
+    Attention attention = attention_at(gpt, pass, l);
+
+    norm_forward(p, &w->norm_1, &a->norm_1,
+                 (NormForward){rows, .dropout = dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
+                               .residual = residual, .branch = pass->branch});
+    linear_forward(p, &w->qkv,
+                   (LinearForward){rows, .in = a->norm_1.out,
+                                   .out = element_at(device, a->qkv, cached * w->qkv.out_width)});
+    if (cached > 0)
+        device->ops->attention_decode(device,
+                                      &(AttentionDecode){cached + 1, attention.heads,
+                                                         attention.head_size, a->qkv, a->attended});
+    else
+        device->ops->attention_forward(device, &attention);
+    linear_forward(p, &w->attention_out,
+                   (LinearForward){rows, .in = a->attended, .out = pass->branch});
+
+    norm_forward(p, &w->norm_2, &a->norm_2,
+                 (NormForward){rows, .dropout = dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2),
+                               .residual = a->norm_1.sum, .branch = pass->branch});
+    linear_forward(p, &w->up,
+                   (LinearForward){rows, .activation = gpt->shape.gelu, .in = a->norm_2.out,
+                                   .linear = a->up_linear, .out = a->up});
+    linear_forward(p, &w->down, (LinearForward){rows, .in = a->up, .out = pass->branch});
+}
+
+/* Takes the gradient of a LayerNorm's output from `d_narrow` into the stream and the branch. */
+static void residual_backward(const Gpt *gpt, GptPass *pass, const Norm *norm, const Normed *saved,
+                              Dropout dropout) {
+    bool last = norm == &gpt->final_norm;
+    norm_backward(&gpt->parameters, norm, saved,
+                  (NormBackward){pass->batch.rows, .dropout = dropout, .d_out = pass->d_narrow,
+                                 .d_sum = last ? NULL : pass->d_residual,
+                                 .d_residual = pass->d_residual, .d_branch = pass->branch});
+}
+
+static void block_backward(const Gpt *gpt, GptPass *pass, int64_t l) {
+    const Parameters *p = &gpt->parameters;
+    const GptBlock *w = &gpt->blocks[l];
+    const GptBlockActivations *a = &pass->blocks[l];
+    const int64_t rows = pass->batch.rows;
+    void *d_branch = pass->branch, *d_narrow = pass->d_narrow, *d_wide = pass->d_wide;
+
+    linear_backward(p, &w->down,
+                    (LinearBackward){rows, .in_activation = gpt->shape.gelu,
+                                     .in_linear = a->up_linear, .in = a->up, .d_out = d_branch,
+                                     .d_in = d_wide});
+    linear_backward(p, &w->up,
+                    (LinearBackward){rows, .in = a->norm_2.out, .d_out = d_wide, .d_in = d_narrow});
+    residual_backward(gpt, pass, &w->norm_2, &a->norm_2,
+                      dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2));
+
+    linear_backward(p, &w->attention_out,
+                    (LinearBackward){rows, .in = a->attended, .d_out = d_branch, .d_in = d_narrow});
+    p->device->ops->attention_backward(
+        p->device, &(AttentionBackward){attention_at(gpt, pass, l), d_narrow, d_wide});
+    linear_backward(p, &w->qkv,
+                    (LinearBackward){rows, .in = a->norm_1.out, .d_out = d_wide, .d_in = d_narrow});
+    residual_backward(gpt, pass, &w->norm_1, &a->norm_1,
+                      dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1));
+}
+
+void gpt_forward(const Gpt *gpt, GptPass *pass) {
+    const Parameters *p = &gpt->parameters;
+    const Batch *batch = &pass->batch;
+    const int64_t L = gpt->shape.layers;
+
+    batch_upload(batch, p->device);
+    p->device->ops->embed_forward(
+        p->device, &(EmbedForward){batch->rows, gpt->shape.width, batch->device.tokens,
+                                   batch->device.positions, weights_of(p, gpt->tokens),
+                                   weights_of(p, gpt->positions), pass->branch});
+    for (int64_t l = 0; l < L; l++) block_forward(gpt, pass, l);
+    norm_forward(p, &gpt->final_norm, &pass->final,
+                 (NormForward){batch->rows, .dropout = dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1),
+                               .residual = pass->blocks[L - 1].norm_2.sum, .branch = pass->branch});
+}
+
+static void head_loss(const Gpt *gpt, GptPass *pass, double weight, const StepState *state) {
+    vocabulary_loss(&gpt->parameters, &gpt->head,
+                    &(VocabularyLoss){
+                        .rows = pass->batch.rows,
+                        .classes = gpt->shape.vocab,
+                        .chunk = pass->chunk,
+                        .targets = pass->batch.device.targets,
+                        .weight = (float)weight,
+                        .state = state,
+                        .in = pass->final.out,
+                        .d_in = pass->d_narrow,
+                        .logits = pass->logits,
+                        .losses = pass->losses,
+                    });
+}
+
+void gpt_score(const Gpt *gpt, GptPass *pass) {
+    head_loss(gpt, pass, 0, NULL);
+}
+
+void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state) {
+    const Parameters *p = &gpt->parameters;
+    const Batch *batch = &pass->batch;
+    const int64_t L = gpt->shape.layers;
+
+    head_loss(gpt, pass, weight, state);
+    p->device->ops->sum(p->device, &(Sum){batch->rows, weight, pass->losses, &state->loss_sum});
+    residual_backward(gpt, pass, &gpt->final_norm, &pass->final,
+                      dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1));
+    for (int64_t l = L - 1; l >= 0; l--) block_backward(gpt, pass, l);
+    p->device->ops->embed_backward(
+        p->device, &(EmbedBackward){batch->rows, gpt->shape.width, batch->device.tokens,
+                                    batch->device.positions, pass->branch,
+                                    gradients_of(p, gpt->tokens), gradients_of(p, gpt->positions)});
+}
+
+void gpt_predict(const Gpt *gpt, GptPass *pass) {
+    const Parameters *p = &gpt->parameters;
+    const void *last =
+        element_at(p->device, pass->final.out, (pass->batch.rows - 1) * gpt->shape.width);
+    linear_forward(p, &gpt->head, (LinearForward){1, .in = last, .out = pass->logits});
+}

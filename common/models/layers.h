@@ -1,0 +1,60 @@
+/* Layers that models share: each binds named parameters to an operation of the table. */
+#pragma once
+
+#include "common/models/parameters.h"
+
+/* The arrays that a Layout describes, on one device. */
+typedef struct {
+    Device *device;
+    float *weights;
+    float *gradients; /* NULL unless training */
+} Parameters;
+
+static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
+    return tensor ? p->weights + tensor->offset : NULL;
+}
+
+static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
+    return tensor ? p->gradients + tensor->offset : NULL;
+}
+
+typedef struct {
+    const Tensor *weight, *bias; /* the bias may be NULL */
+    int64_t in_width, out_width;
+    WeightLayout layout;
+} Linear;
+
+typedef struct {
+    const Tensor *gain, *bias;
+    float epsilon;
+} Norm;
+
+/* What a LayerNorm leaves for the layers after it and for its backward pass. */
+typedef struct {
+    void *sum, *out;
+    float *statistics;
+} Normed;
+
+/* These complete `op` with the layer's shape and parameters, and run it. */
+void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
+void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op);
+void norm_forward(const Parameters *p, const Norm *layer, const Normed *to, NormForward op);
+void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, NormBackward op);
+
+/* Cross-entropy of a projection onto the vocabulary, a chunk of rows at a time, so that the logits
+ * of a whole batch never exist. With a `state`, it runs the backward pass of each chunk too. */
+typedef struct {
+    int64_t rows, classes, chunk;
+    const int32_t *targets;
+    float weight;
+    const StepState *state;
+    void *in, *d_in;
+    void *logits;  /* [chunk, the layer's out_width] */
+    float *losses; /* [rows] */
+} VocabularyLoss;
+
+void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyLoss *loss);
+
+/* The vocabulary rounded up to suit vector units and tensor cores, and the rows in a chunk. */
+int64_t vocabulary_padded(int64_t classes);
+int64_t vocabulary_chunk(int64_t classes, int64_t rows);

@@ -1,0 +1,38 @@
+#include "common/run/plan.h"
+
+#include "common/base/hash.h"
+#include "common/base/json.h"
+
+enum { RUN_VERSION = 1 };
+
+bool plan_write(const Plan *p, const char *run_folder, Error *error) {
+    json_t *value =
+        json_pack("{si ss ss ss ss sI ss ss ss sb sI}", "version", RUN_VERSION, "id", p->id.text,
+                  "train", p->train.text, "val", p->val.text, "sockets", p->sockets.text, "samples",
+                  (json_int_t)p->samples, "fingerprint", label_hash(p->fingerprint).text, "data",
+                  label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text, "async",
+                  p->async, "planned_bytes", (json_int_t)p->planned_bytes);
+    return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
+}
+
+bool plan_read(Plan *p, const char *run_folder, Error *error) {
+    json_t *value = json_read_versioned(path_join(run_folder, PLAN_FILE).text, RUN_VERSION, error);
+    if (!value) return false;
+    p->id = label_hash(json_get_hash(value, "id"));
+    p->train = path_format("%s", json_get_text(value, "train"));
+    p->val = path_format("%s", json_get_text(value, "val"));
+    p->sockets = path_format("%s", json_get_text(value, "sockets"));
+    p->samples = json_get_integer(value, "samples");
+    p->fingerprint = json_get_hash(value, "fingerprint");
+    p->origin = (Origin){json_get_hash(value, "data"), json_get_hash(value, "init")};
+    p->async = json_is_true(json_object_get(value, "async"));
+    p->planned_bytes = json_get_integer(value, "planned_bytes");
+    json_decref(value);
+    return p->samples > 0 ||
+           FAIL(error, BAD_INPUT, "%s/" PLAN_FILE " is damaged; remove it", path_short(run_folder));
+}
+
+uint64_t sampling_fingerprint(uint64_t tokens, const Config *config) {
+    uint64_t settings = random_at((uint64_t)config->run.seed, (uint64_t)config->data.seq_len);
+    return hash_bytes(bytes_of(config->data.order), random_at(tokens, settings));
+}

@@ -1,0 +1,55 @@
+#include "common/run/role.h"
+
+#include "common/base/files.h"
+#include "common/base/process.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+/* Seconds to wait for the logger: briefly when asked to stop, since the spool loses nothing. */
+static const double patience = 60, patience_when_stopping = 5;
+
+static bool take_lock(Role *role, Error *error) {
+    Path path = path_format("%s/pids/%s-%" PRId64 ".pid", role->folder, role->name, role->instance);
+    role->lock = file_lock(path.text);
+    if (role->lock < 0 && errno == EWOULDBLOCK)
+        return FAIL(error, BAD_INPUT, "%s is held by a live %s", path_short(path.text), role->name);
+    /* Padded, and never truncated, so that a reader cannot find it empty. */
+    return (role->lock >= 0 && dprintf(role->lock, "%-10d\n", getpid()) > 0) ||
+           FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
+}
+
+static bool start(Role *role, Error *error) {
+    if (!stop_install(error) || !take_lock(role, error) ||
+        !plan_read(&role->plan, role->folder, error) ||
+        !config_load(&role->config, path_join(role->folder, PIPELINE_FILE).text, error))
+        return false;
+    role->network = (Network){zmq_ctx_new(), role->plan.id.text, role->plan.sockets};
+    if (!role->network.context) return FAIL_ERRNO(error, FAILURE, "cannot start ZeroMQ");
+    if (strcmp(role->name, "logger") == 0) return true;
+    role->metrics = metrics_open(&role->network, role->folder, role->name, role->instance, error);
+    return role->metrics != NULL;
+}
+
+int role_main(const char *name, RoleBody *body, int argc, char **argv) {
+    Role role = {.name = name, .lock = -1};
+    if (argc != 4 || strcmp(argv[1], "serve") != 0 || !text_to_integer(argv[3], &role.instance)) {
+        say("millrace: the %s is started by 'millrace run'", name);
+        return BAD_INPUT;
+    }
+    role.folder = argv[2];
+
+    Error error, later;
+    bool ok = start(&role, &error) && body(&role, &error);
+    if (!metrics_close(role.metrics, ok && !stop_requested() ? patience : patience_when_stopping,
+                       &later) &&
+        ok) {
+        ok = false;
+        error = later;
+    }
+    if (role.network.context) zmq_ctx_term(role.network.context);
+    config_free(&role.config);
+    if (role.lock >= 0) close(role.lock);
+    return ok ? 0 : error_report(&error);
+}

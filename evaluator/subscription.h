@@ -1,0 +1,25 @@
+/* The evaluator's side of the weights channel. Models arrive over the socket, never from the run's
+ * folder, and each request for the next carries the score of the last. */
+#pragma once
+
+#include "common/checkpoint/model.h"
+#include "common/wire/link.h"
+
+typedef struct {
+    int64_t step;
+    uint64_t weights;
+    int64_t skipped; /* evaluations that were passed over to reach this one */
+    Model model;
+    Buffer files[MODEL_FILES]; /* what the model's files point into */
+} Delivery;
+
+typedef struct {
+    int64_t step; /* -1 before the first */
+    uint64_t weights, basis;
+    double value;
+} Score;
+
+/* Reports `last`, and waits for a whole model whose checksums hold. Fails with STOPPED when asked
+ * to stop. Free the delivery either way. */
+bool subscription_next(Link *link, const Score *last, Delivery *delivery, Error *error);
+void delivery_free(Delivery *delivery);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common/run/role.h"
+
+/* Answers the trainer's requests for batches until asked to stop. */
+bool loader_serve(Role *role, Error *error);

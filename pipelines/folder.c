@@ -1,0 +1,137 @@
+#include "pipelines/folder.h"
+
+#include "common/base/hash.h"
+#include "common/base/process.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Seconds that processes of a killed supervisor may take to write their checkpoint and end. */
+static const double orphan_patience = 60;
+
+static bool await_role(const char *pid_file, double deadline, Error *error) {
+    int lock;
+    while ((lock = file_lock(pid_file)) < 0 && errno == EWOULDBLOCK) {
+        if (clock_now() > deadline)
+            return FAIL(error, BAD_INPUT,
+                        "%s is held by a live process of an earlier run; end that first",
+                        path_short(pid_file));
+        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    }
+    if (lock >= 0) close(lock);
+    return true;
+}
+
+static bool await_roles(const char *run, Error *error) {
+    Path pids = path_join(run, "pids");
+    DIR *folder = opendir(pids.text);
+    if (!folder) return true;
+    bool ok = true;
+    double deadline = clock_now() + orphan_patience;
+    for (const struct dirent *entry; ok && (entry = readdir(folder));)
+        if (path_ends_with(entry->d_name, ".pid"))
+            ok = await_role(path_join(pids.text, entry->d_name).text, deadline, error);
+    closedir(folder);
+    return ok;
+}
+
+bool folder_lock(const char *run, bool create, int *lock, Error *error) {
+    Path path = path_join(run, "lock");
+    if (*lock >= 0 || (!create && !path_exists(path.text))) return true;
+    if (!folder_create(run, error)) return false;
+    *lock = file_lock(path.text);
+    if (*lock < 0 && errno == EWOULDBLOCK)
+        return FAIL(error, BAD_INPUT,
+                    "%s holds a live run; stop that first, or choose another run.dir",
+                    path_short(run));
+    return *lock >= 0 ? await_roles(run, error)
+                      : FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path.text));
+}
+
+/* Beside the run folder, or inside it where that is a mount or its parent is closed to us. */
+static bool make_aside(const char *run, Path *aside, Error *error) {
+    struct stat own, parent;
+    Path above = path_parent(run);
+    bool beside = stat(run, &own) == 0 && stat(above.text, &parent) == 0 &&
+                  own.st_dev == parent.st_dev && access(above.text, W_OK) == 0;
+    for (int n = 1;; n++) {
+        *aside = path_format("%s%cold-%d", run, beside ? '.' : '/', n);
+        if (mkdir(aside->text, 0777) == 0) return true;
+        if (errno != EEXIST)
+            return FAIL_ERRNO(error, FAILURE, "cannot make %s", path_short(aside->text));
+    }
+}
+
+/* Moves only what a run writes: the folder may hold the user's data too. */
+static bool set_aside(const Checks *c, Error *error) {
+    static const char *const names[] = {"checkpoints",   "final",       "best",
+                                        "metrics.jsonl", "spool",       "logs",
+                                        SETUP_FOLDER,    PIPELINE_FILE, PLAN_FILE};
+    const char *run = c->config.run.dir;
+    Path aside = {""}, init, inside;
+    if (realpath(c->config.model.init, init.text) &&
+        realpath(path_join(run, "checkpoints").text, inside.text) &&
+        strcmp(path_parent(init.text).text, inside.text) == 0)
+        return FAIL(error, BAD_INPUT,
+                    "model.init lies in the run that --fresh would move; choose another run.dir");
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        struct stat status;
+        Path from = path_join(run, names[i]);
+        if (lstat(from.text, &status) != 0) continue;
+        if ((!*aside.text && !make_aside(run, &aside, error)) ||
+            !file_rename(from.text, path_join(aside.text, names[i]).text, error))
+            return false;
+    }
+    if (*aside.text) say("Moved the earlier run to %s", path_short(aside.text));
+    return true;
+}
+
+/* A socket's path holds about 107 bytes and cannot be on NFS, so it is not in the run folder. The
+ * name is the same for each attempt, so that one that was killed leaves no litter for good. */
+static bool make_sockets(Checks *c, Error *error) {
+    struct stat run, status;
+    if (stat(c->config.run.dir, &run) != 0)
+        return FAIL_ERRNO(error, FAILURE, "%s", c->config.run.dir);
+    const char *base =
+        *path_temporary() == '/' && strlen(path_temporary()) < 64 ? path_temporary() : "/tmp";
+    uint64_t name = hash_bytes(bytes_of(c->plan.id.text), random_at(run.st_dev, run.st_ino));
+    c->plan.sockets = path_format("%s/millrace-%s", base, label_hash(name).text);
+    const char *path = c->plan.sockets.text;
+    if ((mkdir(path, 0700) != 0 && errno != EEXIST) || lstat(path, &status) != 0)
+        return FAIL_ERRNO(error, FAILURE, "cannot make %s", path);
+    return (S_ISDIR(status.st_mode) && status.st_uid == geteuid() && (status.st_mode & 077) == 0) ||
+           FAIL(error, FAILURE, "%s is not a private folder of this user; remove it, or set TMPDIR",
+                path);
+}
+
+static bool write_setup(const Checks *c, Error *error) {
+    Path folder = path_join(c->config.run.dir, SETUP_FOLDER);
+    tree_remove(folder.text);
+    return folder_create(folder.text, error) &&
+           model_copy_files(&c->base, MODEL_TOKENIZER, folder.text, error) &&
+           (!c->tokenizer || c->base.tokenizer ||
+            tokenizer_save(c->tokenizer, folder.text, error)) &&
+           json_write_new(path_join(folder.text, model_file_names[MODEL_CONFIG]).text,
+                          gpt_config_create(&c->shape, c->config.data.seq_len, c->base.config),
+                          error);
+}
+
+bool folder_set_up(Checks *c, Error *error) {
+    static const char *const folders[] = {"logs", "pids", "spool"};
+    const char *run = c->config.run.dir;
+    if ((c->fresh && !set_aside(c, error)) || !prepare_texts(c, error) || !make_sockets(c, error))
+        return false;
+    Buffer pipeline = {0};
+    config_write(&c->config, &pipeline);
+    /* The plan comes first, since it marks the rest as ours. */
+    bool ok = (!pipeline.failed || FAIL_MEMORY(error)) && plan_write(&c->plan, run, error) &&
+              file_replace(path_join(run, PIPELINE_FILE).text, buffer_bytes(&pipeline), error) &&
+              write_setup(c, error);
+    buffer_free(&pipeline);
+    for (size_t i = 0; ok && i < LENGTH(folders); i++)
+        ok = folder_create(path_join(run, folders[i]).text, error);
+    return ok;
+}

@@ -1,0 +1,33 @@
+/* What stands under checkpoints/: which folders await a score, which is best, and which can go.
+ * Shared by the threads that write and publish them. */
+#pragma once
+
+#include "common/checkpoint/checkpoint.h"
+#include "common/config/config.h"
+
+typedef struct Archive Archive;
+
+/* Clears away what a crash left, for a run that goes on after `resumed` (-1 for a new one). */
+Archive *archive_open(const char *run_folder, const Config *config, int64_t resumed, Error *error);
+void archive_close(Archive *archive);
+
+/* Whether the weights of a step go to the evaluator. */
+bool step_is_evaluated(const Config *config, int64_t step);
+
+/* Rings when a folder starts to await a score. */
+int archive_bell(const Archive *archive);
+
+/* Gives a finished folder its name, and only then prunes. */
+bool archive_add(Archive *archive, const char *written, CheckpointId id, bool awaits_score,
+                 Error *error);
+
+/* Chooses what to score next, and keeps it until it is scored or another is claimed. `skipped`
+ * counts the folders that were passed over since the last claim. False if nothing awaits. */
+bool archive_claim(Archive *archive, CheckpointId *id, int64_t *skipped);
+
+/* Scores the claimed folder. Lower is better, and NaN is no score. Values compare only under an
+ * equal `basis`, so a new one starts the contest again. */
+bool archive_score(Archive *archive, double value, uint64_t basis, Error *error);
+
+/* Whether nothing awaits a score. */
+bool archive_settled(Archive *archive);

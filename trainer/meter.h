@@ -1,0 +1,15 @@
+/* The trainer's own records, and the time between them. */
+#pragma once
+
+#include "common/run/role.h"
+#include "kernels/ops.h"
+
+typedef struct {
+    double since;  /* the last record */
+    double waited; /* for data, since then */
+    int64_t steps;
+} Meter;
+
+/* Counts the step that `progress` has just taken in, and logs it if it is due or was skipped. */
+void meter_step(Meter *meter, const Role *role, const Progress *progress, double lr,
+                const StepState *result);

@@ -1,0 +1,17 @@
+/* The trainer's side of the weights channel, on a thread of its own: it offers the archive's
+ * folders to the evaluator, serves them in chunks, and takes the scores. */
+#pragma once
+
+#include "common/run/role.h"
+#include "trainer/archive.h"
+
+typedef struct Publisher Publisher;
+
+Publisher *publisher_open(const Role *role, Archive *archive, Error *error);
+void publisher_close(Publisher *publisher);
+
+/* Fails if the thread has. */
+bool publisher_check(Publisher *publisher, Error *error);
+
+/* Waits until everything is scored or skipped. Fails with STOPPED, or when the time is up. */
+bool publisher_drain(Publisher *publisher, double seconds, Error *error);

@@ -1,0 +1,31 @@
+/* Writing checkpoints, one at a time: from a copy on another thread where the plan has room for
+ * one, and otherwise straight from the device. */
+#pragma once
+
+#include "common/checkpoint/model.h"
+#include "common/models/instance.h"
+#include "common/run/role.h"
+#include "trainer/archive.h"
+
+typedef struct Saver Saver;
+
+typedef struct {
+    Progress progress;
+    bool resumable, evaluated;
+    bool last; /* training has ended, so it needs no copy */
+} Save;
+
+/* Borrows all four. */
+Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
+                  Error *error);
+void saver_close(Saver *saver);
+
+/* Waits for the save before, and fails if that one did. */
+bool saver_save(Saver *saver, const Save *save, Error *error);
+
+/* Fails if a save in the background has. With `wait`, lets one that is under way end first. */
+bool saver_check(Saver *saver, bool wait, Error *error);
+
+/* The arrays of optimizer.safetensors. */
+enum { MOMENTS = 2 };
+void moment_arrays(const Instance *model, TensorArray arrays[MOMENTS]);

@@ -1,0 +1,6 @@
+#pragma once
+
+#include "common/config/config.h"
+
+/* The learning rate of a step, counted from 1, under a resolved configuration. */
+double learning_rate(const Config *config, int64_t step);

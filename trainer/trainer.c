@@ -1,0 +1,123 @@
+#include "trainer/trainer.h"
+
+#include "common/run/compute.h"
+#include "kernels/device.h"
+
+#include <unistd.h>
+
+static bool load_weights(Trainer *t, const char *folder, Error *error) {
+    Model source;
+    bool ok =
+        model_open(&source, folder, error) && model_read_weights(&source, &t->model.gpt, error);
+    model_close(&source);
+    return ok;
+}
+
+static bool resume(Trainer *t, Error *error) {
+    Path folder = checkpoint_path(t->role->folder, (CheckpointId){t->saved, true});
+    Path name = path_join(folder.text, OPTIMIZER_FILE);
+    Mapping file = {0};
+    TensorArray moments[MOMENTS];
+    moment_arrays(&t->model, moments);
+    bool ok = progress_read(folder.text, &t->progress, error) &&
+              load_weights(t, folder.text, error) && mapping_open(&file, name.text, error);
+    for (int i = 0; ok && i < MOMENTS; i++)
+        ok = safetensors_read(&file, name.text, &t->model.gpt.layout, &moments[i], error);
+    mapping_close(&file);
+    return ok;
+}
+
+static bool restore(Trainer *t, Error *error) {
+    const Config *config = &t->role->config;
+    const Gpt *gpt = &t->model.gpt;
+    Buffer notes = {0};
+    t->progress = (Progress){.loss_scale = 1, .origin = t->role->plan.origin};
+    bool ok = checkpoint_find(t->role->folder, &t->saved, &notes, error);
+    for (char *rest = notes.data, *line; ok && (line = strsep(&rest, "\n")) && *line;)
+        metrics_say(t->role->metrics, t->saved, "%s", line);
+    buffer_free(&notes);
+    if (!ok) return false;
+    if (t->saved >= 0)
+        ok = resume(t, error);
+    else if (*config->model.init)
+        ok = load_weights(t, config->model.init, error);
+    else
+        ok = layout_initialise(&gpt->layout, (uint64_t)config->run.seed, t->device,
+                               gpt->parameters.weights, error);
+    if (!ok) return false;
+
+    StepState state = {.loss_scale = (float)t->progress.loss_scale, .updates = t->progress.updates};
+    t->device->ops->upload(t->device, t->model.state, &state, sizeof state);
+    return device_finish(t->device, error);
+}
+
+static void announce(Trainer *t) {
+    const Config *c = &t->role->config;
+    const GptShape *s = &t->model.gpt.shape;
+    Metrics *metrics = t->role->metrics;
+    const int64_t step = t->progress.step, samples = c->train.batch * c->train.accumulate,
+                  parameters = t->model.gpt.layout.parameters;
+
+    Message record = metrics_record(metrics, step);
+    message_put_integer(&record, "plan/parameters", parameters);
+    message_put_integer(&record, "plan/memory_bytes", t->role->plan.planned_bytes);
+    message_put_integer(&record, "plan/steps", c->train.steps);
+    message_put_integer(&record, "plan/effective_batch", samples);
+    metrics_send(metrics, &record);
+
+    metrics_say(metrics, step,
+                "%s: GPT with %s parameters (%s layers, %s heads, width %s, vocabulary %s)",
+                c->log.name, label_count(parameters).text, label_count(s->layers).text,
+                label_count(s->heads).text, label_count(s->width).text, label_count(s->vocab).text);
+    metrics_say(metrics, step, "%s steps, with an effective batch of %s x %s = %s tokens",
+                label_count(c->train.steps).text, label_count(samples).text,
+                label_count(c->data.seq_len).text, label_count(samples * c->data.seq_len).text);
+    metrics_say(metrics, step, "%s, %s, %d thread%s; %s of memory planned", t->device->name,
+                t->device->precision, t->device->threads, t->device->threads == 1 ? "" : "s",
+                label_bytes((uint64_t)t->role->plan.planned_bytes).text);
+    if (t->saved >= 0)
+        metrics_say(metrics, step,
+                    step < c->train.steps
+                        ? "Resuming after step %s"
+                        : "Already trained to step %s; raise train.steps to go on, or use --fresh",
+                    label_count(step).text);
+
+    char platform[sizeof t->progress.platform];
+    snprintf(platform, sizeof platform, "millrace " MILLRACE_VERSION ", %s, %s", t->device->name,
+             t->device->precision);
+    if (t->saved >= 0 && strcmp(platform, t->progress.platform) != 0)
+        metrics_say(metrics, step,
+                    "warning: the checkpoint was made with %s; with %s the weights will differ in "
+                    "their last bits",
+                    t->progress.platform, platform);
+    memcpy(t->progress.platform, platform, sizeof platform);
+}
+
+bool trainer_open(Trainer *t, Role *role, Error *error) {
+    const Config *config = &role->config;
+    const Purpose purpose = trainer_purpose(config);
+    *t = (Trainer){.role = role,
+                   .device = compute_open(config->run.device, config->run.threads, error)};
+    if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
+        !instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
+        !restore(t, error))
+        return false;
+    announce(t);
+    if (t->progress.step < config->train.steps) unlink(path_join(role->folder, "final").text);
+
+    t->archive = archive_open(role->folder, config, t->saved, error);
+    t->saver = t->archive ? saver_open(role, &t->setup, &t->model, t->archive, error) : NULL;
+    t->publisher = t->saver ? publisher_open(role, t->archive, error) : NULL;
+    t->feed = t->publisher ? feed_open(role, &t->progress, error) : NULL;
+    return t->feed != NULL;
+}
+
+void trainer_close(Trainer *t) {
+    feed_close(t->feed);
+    saver_close(t->saver);
+    publisher_close(t->publisher);
+    archive_close(t->archive);
+    instance_destroy(&t->model);
+    model_close(&t->setup);
+    device_close(t->device);
+}
