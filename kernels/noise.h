@@ -37,7 +37,7 @@ static inline uint32_t noise_threshold(float probability) {
 /* What dropout multiplies an element by: 0, or 1 / (1 - probability). */
 static inline float noise_factor(const Dropout *dropout, int64_t row, int64_t head,
                                  int64_t column) {
-    if (dropout->probability == 0) return 1;
+    if (!dropout->keys || dropout->probability == 0) return 1;
     uint32_t bits = noise_bits(noise_key(dropout, row, head), (uint32_t)column);
     return bits >= noise_threshold(dropout->probability) ? 1 / (1 - dropout->probability) : 0;
 }

@@ -65,11 +65,11 @@ static void smooth(double *average, double value, double weight) {
 static void show_training(Console *c, const json_t *row, int64_t step) {
     double loss = json_get_real(row, "train/loss"), rate = json_get_real(row, "train/tokens_per_s");
     bool skipped = json_get_integer(row, "train/skipped") != 0;
-    /* About the last 50 steps, however often they are logged. */
-    double weight = 1 - exp(-fmax(1, (double)(step - c->step)) / 50);
-    smooth(&c->loss, loss,
-           fmax(weight, fmin(1, 4 * (double)(step - c->step) / (double)(step + 1))));
-    smooth(&c->rate, rate, 0.15);
+    /* Over about 50 steps however often they are logged, and fewer while the run is young. */
+    double steps = fmax(1, (double)(step - c->step));
+    double weight = fmax(1 - exp(-steps / 50), fmin(1, 4 * steps / (double)(step + 1)));
+    smooth(&c->loss, loss, weight);
+    smooth(&c->rate, rate, fmax(weight / 4, fmin(1, 2 * steps / (double)(step + 1))));
     c->step = step;
     buffer_printf(&c->line,
                   "step %s/%s  loss %.4f  lr %.2e  grad norm %.3f  %s tokens/s  %s left%s",

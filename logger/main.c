@@ -7,6 +7,7 @@
 #include <math.h>
 
 static const Sink *const sinks[] = {&console_sink};
+enum { SINKS = sizeof sinks / sizeof(const Sink *) };
 
 /* Asked to stop, it outlasts senders that were asked at the same moment, by up to this long. */
 static const double linger = 8;
@@ -14,7 +15,7 @@ static const double linger = 8;
 typedef struct {
     Link link;
     Journal journal;
-    void *states[LENGTH(sinks)];
+    void *states[SINKS];
     json_t *senders; /* the names of those that have not sent their last parcel */
 } Logger;
 
@@ -44,7 +45,7 @@ static bool take_parcel(Logger *logger, Error *error) {
         message_put_integer(&reply, "parcel", field_count(link->fields, "parcel"));
         link_send(link, &link->sender, &reply);
         for (size_t i = 0; i < json_array_size(rows); i++)
-            for (size_t s = 0; s < LENGTH(sinks); s++)
+            for (size_t s = 0; s < SINKS; s++)
                 sinks[s]->write(logger->states[s], json_array_get(rows, i));
     }
     json_decref(rows);
@@ -77,14 +78,14 @@ static bool collect(Logger *logger, Error *error) {
 static bool log_run(Role *role, Error *error) {
     Logger logger = {.senders = json_object()};
     bool ok = journal_open(&logger.journal, role->folder, error);
-    for (size_t s = 0; ok && s < LENGTH(sinks); s++) {
+    for (size_t s = 0; ok && s < SINKS; s++) {
         logger.states[s] = sinks[s]->open(role, error);
         ok = logger.states[s] != NULL;
     }
     ok = ok && link_listen(&logger.link, &role->network, "metrics", error) &&
          collect(&logger, error);
     link_close(&logger.link);
-    for (size_t s = 0; s < LENGTH(sinks); s++)
+    for (size_t s = 0; s < SINKS; s++)
         if (logger.states[s]) sinks[s]->close(logger.states[s]);
     journal_close(&logger.journal);
     json_decref(logger.senders);

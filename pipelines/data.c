@@ -4,7 +4,9 @@
 #include "common/base/hash.h"
 #include "common/store/tokens.h"
 
+#include <dirent.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 static const char *const data_keys[] = {"data.train", "data.val"};
 
@@ -124,7 +126,22 @@ bool check_data(Checks *c, Error *error) {
     return true;
 }
 
+static void remove_outdated(const Checks *c) {
+    Path prepared = path_join(c->config.run.dir, "prepared");
+    DIR *folder = opendir(prepared.text);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        Path path = path_join(prepared.text, entry->d_name);
+        bool ours = strspn(entry->d_name, "0123456789abcdef") == 16 &&
+                    strcmp(entry->d_name + 16, ".bin") == 0;
+        if (ours && strcmp(path.text, c->plan.train.text) != 0 &&
+            strcmp(path.text, c->plan.val.text) != 0)
+            unlink(path.text);
+    }
+    if (folder) closedir(folder);
+}
+
 bool prepare_texts(Checks *c, Error *error) {
+    if (c->texts.count > 0) remove_outdated(c);
     for (size_t split = 0; split < 2; split++) {
         const char *tokens = token_file(c, split)->text;
         if (!is_text(data_path(c, split)) || path_exists(tokens)) continue;

@@ -39,7 +39,7 @@ static bool take_step(Trainer *t, Meter *meter, StepState *result, Error *error)
     return true;
 }
 
-static bool take_steps(Trainer *t, int *skipped, Error *error) {
+static bool take_steps(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
     if (t->saved < 0 && !save(t, false, step_is_evaluated(config, 0), false, error)) return false;
     Meter meter = {.since = clock_now()};
@@ -49,8 +49,8 @@ static bool take_steps(Trainer *t, int *skipped, Error *error) {
             !take_step(t, &meter, &result, error))
             return false;
         int64_t step = t->progress.step;
-        *skipped = result.skipped ? *skipped + 1 : 0;
-        if (*skipped == MAX_SKIPPED)
+        t->skipped = result.skipped ? t->skipped + 1 : 0;
+        if (t->skipped == MAX_SKIPPED)
             return FAIL(error, FAILURE,
                         "steps %s to %s had a loss or gradient that is not finite, and changed "
                         "nothing; try a lower train.lr",
@@ -66,7 +66,7 @@ static bool take_steps(Trainer *t, int *skipped, Error *error) {
     return true;
 }
 
-/* Keeps the steps since the last checkpoint when the run is stopped, or its data is bad. */
+/* Keeps the steps since the last checkpoint when the run is stopped, or fails. */
 static bool rescue(Trainer *t, Error *error) {
     Error later;
     bool unsaved = t->progress.step > t->saved;
@@ -93,10 +93,10 @@ static bool finish(Trainer *t, Error *error) {
 
 static bool train(Role *role, Error *error) {
     Trainer trainer;
-    int skipped = 0;
+
     bool ok = trainer_open(&trainer, role, error);
-    if (ok && !take_steps(&trainer, &skipped, error))
-        ok = error->kind != FAILURE && skipped == 0 && rescue(&trainer, error);
+    if (ok && !take_steps(&trainer, error))
+        ok = trainer.skipped < MAX_SKIPPED && rescue(&trainer, error);
     ok = ok && finish(&trainer, error);
     trainer_close(&trainer);
     return ok;

@@ -12,6 +12,7 @@ typedef struct {
     Instance model;
     Progress progress;
     int64_t saved; /* the step of the newest resumable checkpoint, or -1 */
+    int skipped;   /* steps in a row */
     Archive *archive;
     Saver *saver;
     Publisher *publisher;

@@ -52,7 +52,8 @@ static void *run_courier(void *argument) {
         if (!out) {
             spool_peek(&m->spool, &records);
             last = isfinite(deadline) && m->spool.head + (int64_t)records.size == m->spool.end;
-            out = records.size > 0 || last;
+            /* The first goes out even if empty, so that a stopping logger waits for the last. */
+            out = records.size > 0 || last || parcel == 0;
             parcel += out;
             sent = -INFINITY;
         }

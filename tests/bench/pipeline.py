@@ -35,7 +35,9 @@ def measure(command, log):
                 if tick < 5:
                     family = [child, *child.children(recursive=True)]
                 for process in family:
-                    peaks[process.pid] = max(peaks.get(process.pid, 0), process.memory_full_info().pss)
+                    peaks[process.pid] = max(
+                        peaks.get(process.pid, 0), process.memory_full_info().pss
+                    )
     seconds = time.perf_counter() - start
     if child.returncode != 0:
         sys.exit(log.read_text())
@@ -91,7 +93,9 @@ def main():
     print(f"The whole of `millrace run` on {arguments.threads} threads, start-up included, against")
     labels = ("PyTorch training and evaluating alike", "PyTorch's training steps alone")
     for label, ratios in zip(labels, zip(*rounds, strict=True), strict=True):
-        print(f"  {label}: {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})")
+        print(
+            f"  {label}: {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
 
 
 if __name__ == "__main__":

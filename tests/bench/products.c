@@ -1,6 +1,7 @@
-/* The CPU back end's matrix products beside oneDNN's and OpenBLAS's, on one thread, in turns.
- * One thread, because a threaded library call gives different bits at different thread counts. */
-#include "kernels/device.h"
+/* The CPU back end's matrix products beside oneDNN's and OpenBLAS's, in turns. A threaded library
+ * call gives different bits at different thread counts, so the libraries run as a back end would
+ * have to run them: single-threaded, on tiles cut by the shape alone. */
+#include "kernels/cpu/cpu.h"
 
 #include <cblas.h>
 #include <dnnl.h>
@@ -16,29 +17,52 @@ typedef struct {
     float *in, *weight, *out, *d_in, *d_weight;
 } Layer;
 
-typedef void Sgemm(bool a_transposed, bool b_transposed, int m, int n, int k, const float *a,
-                   const float *b, float beta, float *c);
+typedef struct Call {
+    void (*library)(const struct Call *call);
+    bool at, bt; /* transposed */
+    int m, n, k;
+    const float *a, *b;
+    float beta, *c;
+    int lda, ldb, ldc;
+} Call;
 
-static void onednn(bool at, bool bt, int m, int n, int k, const float *a, const float *b,
-                   float beta, float *c) {
-    dnnl_sgemm(at ? 'T' : 'N', bt ? 'T' : 'N', m, n, k, 1, a, at ? m : k, b, bt ? k : n, beta, c,
-               n);
+typedef void Sgemm(const Call *call);
+
+static void onednn(const Call *c) {
+    dnnl_sgemm(c->at ? 'T' : 'N', c->bt ? 'T' : 'N', c->m, c->n, c->k, 1, c->a, c->lda, c->b,
+               c->ldb, c->beta, c->c, c->ldc);
 }
 
-static void openblas(bool at, bool bt, int m, int n, int k, const float *a, const float *b,
-                     float beta, float *c) {
-    cblas_sgemm(CblasRowMajor, at ? CblasTrans : CblasNoTrans, bt ? CblasTrans : CblasNoTrans, m, n,
-                k, 1, a, at ? m : k, b, bt ? k : n, beta, c, n);
+static void openblas(const Call *c) {
+    cblas_sgemm(CblasRowMajor, c->at ? CblasTrans : CblasNoTrans, c->bt ? CblasTrans : CblasNoTrans,
+                c->m, c->n, c->k, 1, c->a, c->lda, c->b, c->ldb, c->beta, c->c, c->ldc);
+}
+
+/* Four tiles, the fewest that suit 1, 2 and 4 threads. */
+static void run_quarter(const void *argument, int64_t index, float *scratch) {
+    (void)scratch;
+    Call c = *(const Call *)argument;
+    c.lda = c.at ? c.m : c.k;
+    c.ldb = c.bt ? c.k : c.n;
+    c.ldc = c.n;
+    c.m /= 2;
+    c.n /= 2;
+    int64_t i = index / 2 * c.m, j = index % 2 * c.n;
+    c.a += i * (c.at ? 1 : c.lda);
+    c.b += j * (c.bt ? c.ldb : 1);
+    c.c += i * c.ldc + j;
+    c.library(&c);
 }
 
 /* The three products of a linear layer's forward and backward pass. */
 static void run_layer(const Layer *l, Sgemm *sgemm) {
-    if (sgemm) {
-        sgemm(false, false, l->rows, l->out_width, l->in_width, l->in, l->weight, 0, l->out);
-        sgemm(true, false, l->in_width, l->out_width, l->rows, l->in, l->out, 1, l->d_weight);
-        sgemm(false, true, l->rows, l->in_width, l->out_width, l->out, l->weight, 0, l->d_in);
-        return;
-    }
+    const Call calls[] = {
+        {sgemm, false, false, l->rows, l->out_width, l->in_width, l->in, l->weight, 0, l->out},
+        {sgemm, true, false, l->in_width, l->out_width, l->rows, l->in, l->out, 1, l->d_weight},
+        {sgemm, false, true, l->rows, l->in_width, l->out_width, l->out, l->weight, 0, l->d_in},
+    };
+    for (int i = 0; sgemm && i < 3; i++) cpu_run(l->device, 4, run_quarter, &calls[i]);
+    if (sgemm) return;
     l->device->ops->linear_forward(l->device,
                                    &(LinearForward){l->rows, l->in_width, l->out_width, .in = l->in,
                                                     .weight = l->weight, .out = l->out});
@@ -96,13 +120,13 @@ int main(void) {
     static const int shapes[][3] = {{768, 128, 384},   {768, 128, 128},  {768, 512, 128},
                                     {2048, 384, 1536}, {256, 768, 3072}, {1024, 3072, 768}};
     const char *why = NULL;
-    Device *device = device_open(&(DeviceRequest){.name = "cpu", .threads = 1}, &why);
+    Device *device = device_open(&(DeviceRequest){.name = "cpu"}, &why);
     if (!device) {
         fprintf(stderr, "%s\n", why);
         return 1;
     }
-    printf("Median GFLOP/s, %s; OpenBLAS runs its %s kernels\n", device->name,
-           openblas_get_corename());
+    printf("Median GFLOP/s, %s, %d threads; OpenBLAS runs its %s kernels\n", device->name,
+           device->threads, openblas_get_corename());
     printf(" rows     in    out  Millrace    oneDNN  OpenBLAS\n");
     for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++)
         measure(device, shapes[i][0], shapes[i][1], shapes[i][2]);

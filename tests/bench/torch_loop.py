@@ -67,7 +67,9 @@ def learning_rate(train, step):
     if step <= train["warmup"]:
         return train["lr"] * step / train["warmup"]
     progress = (step - 1 - train["warmup"]) / (train["steps"] - train["warmup"])
-    return train["min_lr"] + (train["lr"] - train["min_lr"]) * (1 + math.cos(math.pi * progress)) / 2
+    return (
+        train["min_lr"] + (train["lr"] - train["min_lr"]) * (1 + math.cos(math.pi * progress)) / 2
+    )
 
 
 def main():

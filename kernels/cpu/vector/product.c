@@ -40,10 +40,9 @@ INLINE void pack(float *panels, int64_t panel, const float *matrix, int64_t stri
 static void pack_transposed(float *panels, const float *matrix, int64_t stride, Span slab,
                             Span across) {
     const int64_t depth = slab.end - slab.first;
-    for (int64_t j = across.first; j < across.end; j += TILE_COLUMNS)
-        ISA(tile_transpose)
-        (panels + (j - across.first) * depth, TILE_COLUMNS, matrix + j * stride + slab.first,
-         stride, min_i64(TILE_COLUMNS, across.end - j), depth);
+    for (int64_t j = across.first; j < across.end; j += TILE_COLUMNS) ISA(tile_transpose)
+    (panels + (j - across.first) * depth, TILE_COLUMNS, matrix + j * stride + slab.first, stride,
+     min_i64(TILE_COLUMNS, across.end - j), depth);
 }
 
 static void multiply_slab(const Product *p, Span rows, Span columns, Span slab, float *scratch) {

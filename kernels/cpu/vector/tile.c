@@ -2,8 +2,8 @@
 
 #include <stdbool.h>
 
-#define EACH(index, count)                                                                         \
-    _Pragma("GCC unroll 16") for (int64_t index = 0; index < (count); index++)
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
 
 /* One register block at (i, j). `rows`, `vectors` and `ragged` are constants in every caller, so
  * the loops unroll and the sums never touch memory. */

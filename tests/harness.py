@@ -1,0 +1,157 @@
+"""Runs the built `millrace` as a user would, in a folder of its own."""
+
+import array
+import contextlib
+import json
+import os
+import random
+import signal
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+MILLRACE = os.environ.get("MILLRACE", str(ROOT / "build/bin/millrace"))
+PROGRAMS = Path(MILLRACE).parents[1] / "libexec/millrace"
+PATIENCE = int(os.environ.get("MILLRACE_TEST_PATIENCE", "120"))
+
+# No size here is a power of two, or a multiple of a vector's width.
+PIPELINE = """
+run:   {dir: run, threads: 2}
+data:  {train: data/train.bin, val: data/val.bin, seq_len: 19}
+model: {layers: 2, heads: 3, width: 21}
+train: {steps: 12, batch: 5, lr: 3e-3, warmup: 3}
+checkpoint: {every: 5, keep: 2}
+eval:  {every: 4, batches: 3, prompt: "the ", tokens: 30}
+log:   {every: 1}
+"""
+ENDLESS = ("train.steps=100000000", "eval.every=0", "checkpoint.every=0")
+
+
+def sentences(count=400):
+    choose = random.Random(7).choice
+    nouns = ["mill", "river", "wheel", "grain", "café", "水車"]
+    verbs = ["turns", "feeds", "follows"]
+    return "".join(
+        f"the {choose(nouns)} {choose(verbs)} the {choose(nouns)}.\n" for _ in range(count)
+    )
+
+
+def read_tokens(path):
+    return array.array("H", Path(path).read_bytes()).tolist()
+
+
+def write_tokens(path, tokens):
+    Path(path).write_bytes(array.array("H", tokens).tobytes())
+
+
+def read_tensors(path):
+    raw = Path(path).read_bytes()
+    start = 8 + struct.unpack_from("<Q", raw)[0]
+    spans = {name: e.get("data_offsets") for name, e in json.loads(raw[8:start]).items()}
+    return {n: array.array("f", raw[start + s[0] : start + s[1]]) for n, s in spans.items() if s}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+def alive(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def reject_constant(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+class Workspace:
+    def __init__(self, path):
+        self.path = path
+        self.started = []
+        (path / "pipeline.yaml").write_text(PIPELINE)
+        (path / "text.txt").write_text(sentences(), encoding="utf-8")
+        self.call("prepare", "--tokenizer", "char", "--out", "data", "text.txt")
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def spawn(self, *command, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        process = subprocess.Popen(
+            [str(part) for part in command],
+            cwd=self.path,
+            env={**os.environ, **(env or {})},
+            start_new_session=True,
+            **options,
+        )
+        self.started.append(process)
+        return process
+
+    def call(self, *arguments, status=0, feed=b"", **options):
+        process = self.spawn(MILLRACE, *arguments, stdin=subprocess.PIPE, **options)
+        out, err = (text.decode() for text in process.communicate(feed, timeout=PATIENCE))
+        assert process.returncode == status, err
+        return subprocess.CompletedProcess(arguments, status, out, err)
+
+    def run(self, *overrides, **options):
+        return self.call("run", "pipeline.yaml", *overrides, **options)
+
+    def start(self, *overrides, **options):
+        """Starts a run in the background, with what it prints in the file `console`."""
+        with (self / "console").open("wb") as console:
+            options = {"stdout": console, "stderr": console, **options}
+            return self.spawn(MILLRACE, "run", "pipeline.yaml", *overrides, **options)
+
+    def refused(self, *arguments, **options):
+        """Returns the one line with which a command exits 2, having changed no file."""
+        before = self.snapshot()
+        result = self.call(*arguments, status=2, **options)
+        assert self.snapshot() == before
+        assert result.stdout == ""
+        assert result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+    def snapshot(self):
+        return {p: p.is_file() and p.read_bytes() for p in self.path.rglob("*")}
+
+    def rows(self, key=None, run="run"):
+        path = self / run / "metrics.jsonl"
+        lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+        rows = [json.loads(line, parse_constant=reject_constant) for line in lines]
+        return [row for row in rows if key is None or key in row]
+
+    def series(self, key, run="run"):
+        rows = sorted(self.rows(key, run), key=lambda row: row["attempt"])
+        return dict(sorted({row["step"]: row[key] for row in rows}.items()))
+
+    def await_step(self, step, run="run"):
+        return wait_for(
+            lambda: (last := max(self.series("train/loss", run), default=0)) >= step and last
+        )
+
+    def weights(self, run="run"):
+        return (self / run / "final/model.safetensors").read_bytes()
+
+    def checkpoints(self, run="run"):
+        folders = (self / run / "checkpoints").glob("step-*[0-9]")
+        return sorted(int(p.name[5:]) for p in folders if p.name[5:].isdigit())
+
+    def pid(self, role, run="run"):
+        path = self / run / "pids" / f"{role}.pid"
+        return int(wait_for(lambda: path.exists() and path.read_text()))
+
+    def survivors(self, run="run"):
+        return [p.stem for p in (self / run / "pids").iterdir() if alive(self.pid(p.stem, run))]
+
+    def end_processes(self):
+        for process in self.started:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.communicate()

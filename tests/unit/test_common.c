@@ -1,0 +1,106 @@
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "common/config/keys.h"
+#include "common/metrics/spool.h"
+#include "common/wire/message.h"
+#include "tests/unit/unit.h"
+
+#include <unistd.h>
+
+TEST(a_permutation_visits_every_index_once) {
+    for (uint64_t count = 1; count < 300; count++) {
+        int visits[300] = {0};
+        for (uint64_t i = 0; i < count; i++) visits[random_permute(count, i, count)]++;
+        for (uint64_t i = 0; i < count; i++) assert_int_equal(visits[i], 1);
+    }
+    assert_true(random_permute(1, 5, UINT64_C(5) << 40) < UINT64_C(5) << 40);
+}
+
+TEST(a_permutation_sends_an_index_anywhere_alike) {
+    int landings[7] = {0};
+    for (uint64_t key = 0; key < 70000; key++) landings[random_permute(key, 2, 7)]++;
+    for (int i = 0; i < 7; i++) assert_in_range(landings[i], 9600, 10400);
+}
+
+TEST(numbers_read_as_people_write_them) {
+    static const char *const same[] = {"2000", "2_000", "2e3", "+2000", "2.0E3"};
+    static const char *const refused[] = {
+        "", "2,000", "2.000", "_2", "2k", "0x10", "1e-1", "nan", "99999999999999999999"};
+    int64_t value;
+    for (size_t i = 0; i < LENGTH(same); i++)
+        assert_true(text_to_integer(same[i], &value) && value == 2000);
+    for (size_t i = 0; i < LENGTH(refused); i++) assert_false(text_to_integer(refused[i], &value));
+}
+
+TEST(labels) {
+    assert_string_equal(label_count(-100000).text, "-100,000");
+    assert_string_equal(label_count(999).text, "999");
+    assert_string_equal(label_bytes(999700).text, "1.0 MB");
+    assert_string_equal(label_duration(3725).text, "1:02:05");
+    assert_string_equal(label_real(1e-8).text, "1.0e-08");
+    assert_string_equal(label_real(0.1 + 0.2).text, "0.30000000000000004");
+}
+
+TEST(overrides_are_yaml_but_text_needs_no_quotes) {
+    Config c;
+    Error error;
+    assert_true(config_key_count <= MAX_KEYS);
+    assert_true(config_load(&c, NULL, &error));
+    assert_true(config_override(&c, "eval.prompt=ROMEO: # 1", &error));
+    assert_string_equal(c.eval.prompt, "ROMEO: # 1");
+    assert_true(config_override(&c, "eval.prompt=\"a\\n\"", &error));
+    assert_string_equal(c.eval.prompt, "a\n");
+    assert_true(config_override(&c, "train.betas=[0.5, 95e-2]", &error) &&
+                c.train.betas[1] == 0.95);
+    assert_true(config_override(&c, "train.betas=", &error) && c.train.betas[1] == 0.99);
+    assert_true(config_override(&c, "checkpoint.async=No", &error) && c.checkpoint.async == 0);
+    assert_true(config_override(&c, "eval.batches=ALL", &error) && c.eval.batches == AUTO);
+    assert_true(config_override(&c, "data.order=Shuffle", &error));
+    assert_string_equal(c.data.order, "shuffle");
+    assert_false(config_override(&c, "eval.batches=-1", &error));
+    assert_false(config_override(&c, "eval.prompt='unclosed", &error));
+    config_free(&c);
+}
+
+TEST(a_spool_keeps_whole_unacknowledged_records_across_a_crash) {
+    char path[] = "/tmp/millrace-spool-XXXXXX";
+    close(mkstemp(path));
+    Spool spool;
+    Error error;
+    Message record = {0};
+    Buffer peeked = {0};
+    message_put_integer(&record, "step", 1234567);
+    assert_true(spool_open(&spool, path, &error) && spool.attempt == 0 &&
+                spool_set_attempt(&spool, 1, &error));
+    for (int i = 0; i < 50000; i++) assert_true(spool_append(&spool, buffer_bytes(&record.bytes)));
+    assert_true(spool_append(&spool, (Bytes){record.bytes.data, 5}));
+    spool_close(&spool);
+
+    assert_true(spool_open(&spool, path, &error) && spool.attempt == 2);
+    assert_true(spool_append(&spool, buffer_bytes(&record.bytes)));
+    size_t total = 0;
+    do {
+        spool_peek(&spool, &peeked);
+        assert_int_equal(peeked.size % record.bytes.size, 0);
+        spool_pop(&spool, peeked.size);
+        total += peeked.size;
+    } while (peeked.size > 0);
+    assert_int_equal(total, 50001 * record.bytes.size);
+    assert_int_equal(lseek(spool.descriptor, 0, SEEK_END), 16);
+    spool_close(&spool);
+    buffer_free(&peeked);
+    buffer_free(&record.bytes);
+    unlink(path);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_permutation_visits_every_index_once),
+        cmocka_unit_test(a_permutation_sends_an_index_anywhere_alike),
+        cmocka_unit_test(numbers_read_as_people_write_them),
+        cmocka_unit_test(labels),
+        cmocka_unit_test(overrides_are_yaml_but_text_needs_no_quotes),
+        cmocka_unit_test(a_spool_keeps_whole_unacknowledged_records_across_a_crash),
+    };
+    return cmocka_run_group_tests_name("common", tests, NULL, NULL);
+}
