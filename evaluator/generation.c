@@ -1,7 +1,7 @@
 #include "evaluator/generation.h"
 
-#include "common/base/hash.h"
 #include "common/base/process.h"
+#include "common/base/random.h"
 #include "common/base/text.h"
 
 #include <math.h>

@@ -2,6 +2,7 @@
  */
 #include "common/base/hash.h"
 #include "common/base/process.h"
+#include "common/base/random.h"
 #include "common/run/compute.h"
 #include "common/run/role.h"
 #include "evaluator/commands.h"

@@ -1,7 +1,7 @@
 #include "loader/prepare.h"
 
+#include "common/base/number.h"
 #include "common/base/options.h"
-#include "common/base/text.h"
 #include "common/store/corpus.h"
 
 #include <math.h>

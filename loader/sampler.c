@@ -1,6 +1,8 @@
 #include "loader/sampler.h"
 
-#include "common/base/hash.h"
+#include "common/base/random.h"
+
+#include <string.h>
 
 Order order_named(const char *name) {
     return strcmp(name, "random") == 0    ? ORDER_RANDOM

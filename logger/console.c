@@ -3,6 +3,7 @@
 #include "logger/sink.h"
 
 #include "common/base/process.h"
+#include "common/base/text.h"
 
 #include <math.h>
 #include <sys/ioctl.h>

@@ -48,7 +48,9 @@ bool check_tokenizer(Checks *c, Error *error) {
     if (!*c->config.data.train)
         return FAIL(error, BAD_INPUT,
                     "data.train is not set; name a .bin token file or a text file");
-    if (*named && strcmp(named, "char") != 0) {
+    /* A checkpoint carries its own copy. */
+    bool outlived = c->progress.step >= 0 && c->base.tokenizer && !path_exists(named);
+    if (*named && strcmp(named, "char") != 0 && !outlived) {
         Tokenizer *found = tokenizer_load(named, error);
         if (!found) return FAIL_WITHIN(error, "data.tokenizer");
         if (!adopt(c, found, named, &first_name, error)) return false;

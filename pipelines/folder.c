@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/process.h"
+#include "common/base/random.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -72,6 +73,9 @@ static bool set_aside(const Checks *c, Error *error) {
                                         SETUP_FOLDER,    PIPELINE_FILE, PLAN_FILE};
     const char *run = c->config.run.dir;
     Path aside = {""}, init, inside;
+    if (!path_exists(path_join(run, PLAN_FILE).text) &&
+        !path_exists(path_join(run, "checkpoints").text))
+        return true;
     if (realpath(c->config.model.init, init.text) &&
         realpath(path_join(run, "checkpoints").text, inside.text) &&
         strcmp(path_parent(init.text).text, inside.text) == 0)

@@ -3,6 +3,8 @@
 
 #include "common/base/hash.h"
 #include "common/base/process.h"
+#include "common/base/random.h"
+#include "common/checkpoint/manifest.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -12,6 +14,26 @@ static bool refuse(const Checks *c, const char *what, Error *error) {
     return FAIL(error, BAD_INPUT,
                 "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
                 path_short(c->config.run.dir), what, cause.message);
+}
+
+/* Neither a run nor --fresh may take over files that merely have our names. */
+static bool check_ownership(const char *run, Error *error) {
+    Buffer checkpoints = {0};
+    bool ok = checkpoint_list(run, &checkpoints, error);
+    const CheckpointId *ids = (const void *)checkpoints.data;
+    bool ours =
+        path_exists(path_join(run, PLAN_FILE).text) ||
+        (ids && path_exists(path_join(checkpoint_path(run, ids[0]).text, MANIFEST_FILE).text));
+    buffer_free(&checkpoints);
+    if (!ok || ours) return ok;
+    static const char *const taken[] = {PIPELINE_FILE, "metrics.jsonl", "checkpoints",      "final",
+                                        "best",        SETUP_FOLDER,    "model.safetensors"};
+    for (size_t i = 0; i < LENGTH(taken); i++)
+        if (path_exists(path_join(run, taken[i]).text))
+            return FAIL(error, BAD_INPUT,
+                        "%s holds a '%s' that is not from a Millrace run; choose another run.dir",
+                        path_short(run), taken[i]);
+    return true;
 }
 
 static bool read_earlier(Checks *c, Error *error) {
@@ -35,13 +57,6 @@ static bool read_earlier(Checks *c, Error *error) {
         c->has_earlier = path_exists(pipeline.text);
         return !c->has_earlier || config_load(&c->earlier, pipeline.text, error);
     }
-    static const char *const taken[] = {PIPELINE_FILE, "metrics.jsonl", "checkpoints",      "final",
-                                        "best",        SETUP_FOLDER,    "model.safetensors"};
-    for (size_t i = 0; i < LENGTH(taken); i++)
-        if (path_exists(path_join(run, taken[i]).text))
-            return FAIL(error, BAD_INPUT,
-                        "%s holds a '%s' that is not from a Millrace run; choose another run.dir",
-                        path_short(run), taken[i]);
     return true;
 }
 
@@ -69,7 +84,8 @@ bool check_history(Checks *c, Error *error) {
     c->plan.id = label_hash(random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()));
     if (path_exists(c->config.run.dir) && !path_is_folder(c->config.run.dir))
         return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(c->config.run.dir));
-    return (c->fresh || read_earlier(c, error)) && read_init(c, error);
+    return check_ownership(c->config.run.dir, error) && (c->fresh || read_earlier(c, error)) &&
+           read_init(c, error);
 }
 
 bool check_resume(Checks *c, Error *error) {
@@ -83,6 +99,15 @@ bool check_resume(Checks *c, Error *error) {
             &c->notes,
             "warning: train.min_lr=%g is above train.lr=%g, so the learning rate will rise\n",
             config->train.min_lr, config->train.lr);
+
+    if (config->train.decay_steps <= config->train.warmup &&
+        config->train.steps > config->train.warmup &&
+        strcmp(config->train.schedule, "constant") != 0)
+        buffer_printf(&c->notes,
+                      "warning: train.decay_steps=%" PRId64
+                      " ends within the warm-up, after which the learning rate will drop straight "
+                      "to train.min_lr\n",
+                      config->train.decay_steps);
 
     Buffer changes = {0};
     bool ok = !c->has_earlier ||

@@ -2,8 +2,9 @@
 
 #include "common/base/files.h"
 #include "common/base/json.h"
+#include "common/base/number.h"
 #include "common/base/process.h"
-#include "common/base/text.h"
+#include "common/checkpoint/manifest.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -66,6 +67,10 @@ static void discard(Archive *a, size_t index) {
     memmove(entry, entry + 1, (entry_count(a) - index) * sizeof *entry);
 }
 
+static Path keep_mark(const Archive *a, CheckpointId id) {
+    return path_join(checkpoint_path(a->run, id).text, "keep");
+}
+
 static void prune(Archive *a) {
     Entry *all = entries(a);
     int64_t newer = 0;
@@ -79,7 +84,7 @@ static void prune(Archive *a) {
         }
         newer += entry->id.resumable;
         if (entry->awaiting || same(entry->id, a->best) ||
-            (entry->id.resumable && newer <= a->keep))
+            (entry->id.resumable && newer <= a->keep) || path_exists(keep_mark(a, entry->id).text))
             continue;
         discard(a, i);
     }
@@ -88,7 +93,7 @@ static void prune(Archive *a) {
 static bool link_best(const Archive *a, Error *error) {
     Path link = path_join(a->run, "best");
     if (a->best.step >= 0) return link_replace(link.text, checkpoint_name(a->best).text, error);
-    unlink(link.text);
+    link_remove(link.text);
     return true;
 }
 
@@ -114,6 +119,16 @@ static bool read_scores(Archive *a, Error *error) {
     return true;
 }
 
+static bool is_whole(const Archive *a, CheckpointId id) {
+    Path folder = checkpoint_path(a->run, id);
+    Error cause;
+    json_t *manifest = manifest_read(folder.text, &cause);
+    bool whole = manifest && manifest_verify(manifest, folder.text, NULL, &cause);
+    json_decref(manifest);
+    if (!whole) say("warning: %s; it will not be scored", cause.message);
+    return whole;
+}
+
 static bool take_stock(Archive *a, const Config *config, int64_t resumed, Error *error) {
     Buffer list = {0};
     bool ok = checkpoint_list(a->run, &list, error);
@@ -130,12 +145,13 @@ static bool take_stock(Archive *a, const Config *config, int64_t resumed, Error 
         bool twin = i > 0 && ids[i - 1].step == id.step;
         Entry entry = {id,
                        id.step > a->scored && id.step <= resumed && !twin &&
-                           step_is_evaluated(config, id.step),
+                           step_is_evaluated(config, id.step) && is_whole(a, id),
                        clock_now()};
         buffer_append(&a->entries, &entry, sizeof entry);
     }
     buffer_free(&list);
-    if (!path_exists(checkpoint_path(a->run, a->best).text)) a->best = none;
+    /* With nothing to resume, the earlier attempt may have been another run altogether. */
+    if (resumed < 0 || !path_exists(checkpoint_path(a->run, a->best).text)) a->best = none;
     return ok && (!a->entries.failed || FAIL_MEMORY(error));
 }
 
@@ -221,6 +237,13 @@ bool archive_score(Archive *a, double value, uint64_t basis, Error *error) {
     a->scored = a->claimed.step;
     bool better = isfinite(value) && (a->best.step < 0 || basis != a->basis ||
                                       value < a->best_value || same(a->best, a->claimed));
+    /* A best under other settings cannot be compared, so it is not ours to delete. */
+    if (better && a->best.step >= 0 && basis != a->basis &&
+        !file_replace(keep_mark(a, a->best).text,
+                      bytes_of("The best before the evaluation changed.\n"), error)) {
+        pthread_mutex_unlock(&a->mutex);
+        return false;
+    }
     if (better) {
         a->best = a->claimed;
         a->best_value = value;

@@ -69,7 +69,8 @@ static bool take_steps(Trainer *t, Error *error) {
 /* Keeps the steps since the last checkpoint when the run is stopped, or fails. */
 static bool rescue(Trainer *t, Error *error) {
     Error later;
-    bool unsaved = t->progress.step > t->saved;
+    /* One skipped step may be chance; more suggest weights that nobody would resume from. */
+    bool unsaved = t->progress.step > t->saved && (t->skipped < 2 || t->saved < 0);
     if (!saver_check(t->saver, true, &later) || !save(t, unsaved, false, true, &later))
         *error = later;
     if (error->kind == STOPPED)
@@ -82,8 +83,11 @@ static bool rescue(Trainer *t, Error *error) {
 static bool finish(Trainer *t, Error *error) {
     const Role *role = t->role;
     bool scored = publisher_drain(t->publisher, role->config.eval.timeout, error);
-    if (!scored && error->kind == STOPPED) return rescue(t, error);
     Path final = path_join(role->folder, "final");
+    if (!scored && error->kind == STOPPED) {
+        link_remove(final.text);
+        return rescue(t, error);
+    }
     if (!link_replace(final.text, checkpoint_name((CheckpointId){t->saved, true}).text, error))
         return false;
     if (scored)

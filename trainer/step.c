@@ -1,6 +1,6 @@
 #include "trainer/step.h"
 
-#include "common/base/hash.h"
+#include "common/base/random.h"
 
 bool step_accumulate(Instance *model, const Config *config, const int32_t *tokens,
                      int64_t first_draw, Error *error) {

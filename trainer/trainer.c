@@ -1,14 +1,16 @@
 #include "trainer/trainer.h"
 
+#include "common/base/hash.h"
 #include "common/run/compute.h"
 #include "kernels/device.h"
 
-#include <unistd.h>
-
-static bool load_weights(Trainer *t, const char *folder, Error *error) {
+/* `expected` is their fingerprint, or 0 for any. */
+static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
     Model source;
     bool ok =
         model_open(&source, folder, error) && model_read_weights(&source, &t->model.gpt, error);
+    if (ok && expected && hash_fingerprint(&source.files[MODEL_WEIGHTS]) != expected)
+        ok = FAIL(error, BAD_INPUT, "%s has changed since the run began", path_short(folder));
     model_close(&source);
     return ok;
 }
@@ -20,7 +22,7 @@ static bool resume(Trainer *t, Error *error) {
     TensorArray moments[MOMENTS];
     moment_arrays(&t->model, moments);
     bool ok = progress_read(folder.text, &t->progress, error) &&
-              load_weights(t, folder.text, error) && mapping_open(&file, name.text, error);
+              load_weights(t, folder.text, 0, error) && mapping_open(&file, name.text, error);
     for (int i = 0; ok && i < MOMENTS; i++)
         ok = safetensors_read(&file, name.text, &t->model.gpt.layout, &moments[i], error);
     mapping_close(&file);
@@ -40,7 +42,7 @@ static bool restore(Trainer *t, Error *error) {
     if (t->saved >= 0)
         ok = resume(t, error);
     else if (*config->model.init)
-        ok = load_weights(t, config->model.init, error);
+        ok = load_weights(t, config->model.init, t->progress.origin.init, error);
     else
         ok = layout_initialise(&gpt->layout, (uint64_t)config->run.seed, t->device,
                                gpt->parameters.weights, error);
@@ -103,7 +105,7 @@ bool trainer_open(Trainer *t, Role *role, Error *error) {
         !restore(t, error))
         return false;
     announce(t);
-    if (t->progress.step < config->train.steps) unlink(path_join(role->folder, "final").text);
+    if (t->progress.step < config->train.steps) link_remove(path_join(role->folder, "final").text);
 
     t->archive = archive_open(role->folder, config, t->saved, error);
     t->saver = t->archive ? saver_open(role, &t->setup, &t->model, t->archive, error) : NULL;

@@ -1,7 +1,5 @@
 #include "common/base/error.h"
 
-#include "common/base/text.h"
-
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -36,18 +34,4 @@ void error_prefix(Error *error, const char *format, ...) {
     Error cause = *error;
     FORMAT_INTO(error->message, format);
     append_cause(error, cause.message);
-}
-
-int error_report(const Error *error) {
-    if (error->kind != STOPPED) say("millrace: %s", error->message);
-    return (int)error->kind;
-}
-
-void say(const char *format, ...) {
-    char line[2048];
-    FORMAT_INTO(line, format);
-    Buffer shown = {0};
-    text_append_visible(&shown, bytes_of(line), false);
-    fprintf(stderr, "%s\n", buffer_text(&shown));
-    buffer_free(&shown);
 }

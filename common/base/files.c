@@ -95,15 +95,24 @@ bool file_replace(const char *path, Bytes content, Error *error) {
     return new_file_commit(&file, error);
 }
 
+/* A copy of a run may have turned a link into a folder. */
+static void set_folder_aside(const char *path) {
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        (void)rename(path, path_format("%s.copy-%d", path, getpid()).text);
+}
+
+void link_remove(const char *path) {
+    set_folder_aside(path);
+    unlink(path);
+}
+
 bool link_replace(const char *path, const char *target, Error *error) {
     Path temporary = temporary_name(path);
     unlink(temporary.text);
     if (symlink(target, temporary.text) != 0)
         return FAIL_ERRNO(error, FAILURE, "cannot make the link %s", path_short(path));
-    /* A copy of a run may have turned the link into a folder. */
-    struct stat status;
-    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        (void)rename(path, path_format("%s.copy-%d", path, getpid()).text);
+    set_folder_aside(path);
     return file_rename(temporary.text, path, error);
 }
 

@@ -34,6 +34,7 @@ void new_file_discard(NewFile *file);
 
 bool file_replace(const char *path, Bytes content, Error *error);
 bool link_replace(const char *path, const char *target, Error *error);
+void link_remove(const char *path);
 
 /* Renames, then makes the new name durable. */
 bool file_rename(const char *from, const char *to, Error *error);

@@ -1,4 +1,4 @@
-/* Checksums, and randomness with no state. Stored runs depend on every value here. */
+/* Checksums. Stored runs depend on every value here. */
 #pragma once
 
 #include "common/base/files.h"
@@ -13,22 +13,3 @@ bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error);
 
 /* Tells files apart at once: of the size and the content, or of 16 MiB of it spread evenly. */
 uint64_t hash_fingerprint(const Mapping *file);
-
-/* Separate uses of one seed. */
-typedef enum {
-    STREAM_INIT = 1,
-    STREAM_OFFSET,
-    STREAM_SHUFFLE,
-    STREAM_DROPOUT,
-    STREAM_SAMPLE
-} Stream;
-
-/* The index-th random number under a key, which serves in turn as a key. */
-uint64_t random_at(uint64_t key, uint64_t index);
-
-/* From random bits: a number in [0, 1), and one in [0, limit). */
-double random_unit(uint64_t bits);
-uint64_t random_below(uint64_t bits, uint64_t limit);
-
-/* Where a keyed permutation of [0, count) sends `index`. Takes no memory. */
-uint64_t random_permute(uint64_t key, uint64_t index, uint64_t count);

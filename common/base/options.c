@@ -1,6 +1,6 @@
 #include "common/base/options.h"
 
-#include "common/base/text.h"
+#include "common/base/number.h"
 
 #include <getopt.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* UTF-8, and numbers as people write and read them. */
+/* UTF-8 text. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -21,18 +21,3 @@ void text_append_visible(Buffer *out, Bytes text, bool keep_newlines);
 
 /* The edit distance, ignoring case, for suggestions. */
 int text_distance(const char *a, const char *b);
-
-/* Decimal only; 2_000 and 1e3 are numbers, and "nan" and "inf" are not. */
-bool text_to_real(const char *text, double *value);
-bool text_to_integer(const char *text, int64_t *value);
-
-/* Short strings, returned by value so that they can go straight into a printf. */
-typedef struct {
-    char text[48];
-} Label;
-
-Label label_count(int64_t count);     /* 1,003,854 */
-Label label_bytes(uint64_t bytes);    /* 41 MB */
-Label label_duration(double seconds); /* 1:05, 2:00:31 */
-Label label_real(double value);       /* the fewest digits that read back exactly */
-Label label_hash(uint64_t hash);      /* 16 hexadecimal digits */

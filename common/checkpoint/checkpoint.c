@@ -1,6 +1,6 @@
 #include "common/checkpoint/checkpoint.h"
 
-#include "common/base/text.h"
+#include "common/base/number.h"
 #include "common/checkpoint/manifest.h"
 
 #include <dirent.h>

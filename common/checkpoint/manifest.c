@@ -1,7 +1,7 @@
 #include "common/checkpoint/manifest.h"
 
 #include "common/base/hash.h"
-#include "common/base/text.h"
+#include "common/base/number.h"
 
 #include <dirent.h>
 

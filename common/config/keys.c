@@ -13,7 +13,7 @@ const Key config_keys[] = {
     {KEY(run.loaders, INTEGER, FREE), "1", "Loader processes", 1, 256},
     {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes; with 0 nothing is scored", 0, 1},
     {KEY(run.ranks, INTEGER, WARNS), "1", "Trainer processes", 1, 1},
-    {KEY(run.max_restarts, INTEGER, FREE), "3", "Restarts of crashed processes in a row, without a new checkpoint", 0, 1e6},
+    {KEY(run.max_restarts, INTEGER, FREE), "3", "Restarts of a crashed process in a row, without progress", 0, 1e6},
 
     {KEY(data.train, PATH, FREE), "", "Training data: a .bin token file, or UTF-8 text. It may move, but not change"},
     {KEY(data.val, PATH, FREE), "", "Validation data, likewise; optional"},

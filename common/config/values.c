@@ -1,4 +1,5 @@
 /* Reading and writing the value of one key. */
+#include "common/base/number.h"
 #include "common/base/path.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"

@@ -39,9 +39,18 @@ bool spool_open(Spool *spool, const char *path, Error *error) {
         (Spool){open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666), 0, sizeof(Header), sizeof(Header)};
     if (spool->descriptor < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path));
     Header header;
-    if (pread(spool->descriptor, &header, sizeof header, 0) == sizeof header &&
-        memcmp(header.magic, blank.magic, sizeof blank.magic) == 0 && header.attempt > 0 &&
-        header.attempt < INT32_MAX) {
+    const size_t last = sizeof blank.magic - 1;
+    bool ours = pread(spool->descriptor, &header, sizeof header, 0) == sizeof header &&
+                memcmp(header.magic, blank.magic, last) == 0;
+    if (ours && header.magic[last] != blank.magic[last]) {
+        close(spool->descriptor);
+        spool->descriptor = -1;
+        return FAIL(error, BAD_INPUT,
+                    "%s has format version %c, and this Millrace reads version %c; use the release "
+                    "that wrote it",
+                    path_short(path), header.magic[last], blank.magic[last]);
+    }
+    if (ours && header.attempt > 0 && header.attempt < INT32_MAX) {
         spool->attempt = header.attempt + 1;
         spool->end = lseek(spool->descriptor, 0, SEEK_END);
     }

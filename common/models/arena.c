@@ -1,6 +1,6 @@
 #include "common/models/arena.h"
 
-#include "common/base/text.h"
+#include "common/base/number.h"
 
 #include <assert.h>
 

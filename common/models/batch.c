@@ -1,6 +1,6 @@
 #include "common/models/batch.h"
 
-#include "common/base/hash.h"
+#include "common/base/random.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "common/models/parameters.h"
 
-#include "common/base/hash.h"
+#include "common/base/random.h"
 #include "common/models/arena.h"
 
 #include <math.h>
@@ -49,7 +49,8 @@ bool layout_initialise(const Layout *layout, uint64_t seed, Device *device, floa
     enum { BLOCK = 16384 };
     float block[BLOCK];
     for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
-        uint64_t key = hash_bytes(bytes_of(t->name), random_at(seed, STREAM_INIT));
+        uint64_t key = random_at(seed, STREAM_INIT);
+        for (const char *c = t->name; *c; c++) key = random_at(key, (unsigned char)*c);
         for (int64_t first = 0; first < t->count; first += BLOCK) {
             int64_t count = t->count - first < BLOCK ? t->count - first : BLOCK;
             /* Box and Muller's method gives two normal numbers at a time. */

@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/json.h"
+#include "common/base/random.h"
 
 enum { RUN_VERSION = 1 };
 

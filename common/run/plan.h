@@ -1,7 +1,7 @@
 /* run.json: what the checks before a run found out, so that its processes need not. */
 #pragma once
 
-#include "common/base/text.h"
+#include "common/base/number.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/config/config.h"
 

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <unistd.h>
 
 /* Seconds to wait for the logger: briefly when asked to stop, since the spool loses nothing. */
@@ -39,6 +40,11 @@ int role_main(const char *name, RoleBody *body, int argc, char **argv) {
         return BAD_INPUT;
     }
     role.folder = argv[2];
+#ifdef M_MMAP_THRESHOLD
+    /* Otherwise glibc raises this after the first large free, and then keeps such blocks for good.
+     */
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+#endif
 
     Error error, later;
     bool ok = start(&role, &error) && body(&role, &error);

@@ -1,5 +1,6 @@
 #include "common/store/corpus.h"
 
+#include "common/base/number.h"
 #include "common/base/text.h"
 
 #include <stdlib.h>

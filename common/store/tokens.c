@@ -1,7 +1,5 @@
 #include "common/store/tokens.h"
 
-#include "common/base/text.h"
-
 #include <assert.h>
 #include <inttypes.h>
 

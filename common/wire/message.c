@@ -1,6 +1,6 @@
 #include "common/wire/message.h"
 
-#include "common/base/text.h"
+#include "common/base/number.h"
 
 #include <math.h>
 

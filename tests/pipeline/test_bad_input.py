@@ -65,13 +65,14 @@ def test_a_bad_token_deep_in_a_huge_file_stops_the_run_when_it_is_drawn(work):
         ("model.init=data", "holds no config.json"),
         ("run.dir=text.txt", "not a folder"),
         ("run.dir=.", "holds a 'pipeline.yaml' that is not from a Millrace run"),
+        ("run.dir=. --fresh", "not from a Millrace run"),
         ("data.train=null", "data.train is not set"),
         ("model.layers=4096 model.width=65536 model.heads=64", "too large for memory"),
         ("train.batch=1048576 model.layers=4096 model.ffn=1048576", "too large for memory"),
     ],
 )
 def test_settings(work, setting, cause):
-    assert cause in work.refused(*RUN, *(setting.split() if setting.count("=") > 1 else [setting]))
+    assert cause in work.refused(*RUN, *(setting.split() if "[" not in setting else [setting]))
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,18 @@ def test_a_copied_checkpoint_alone_resumes_in_a_moved_project(work):
         "data.val=moved/val.bin",
     )
     assert work.weights("elsewhere") == work.weights("quiet")
+
+
+def test_a_best_under_other_settings_is_never_pruned(work):
+    work.run("checkpoint.keep=1")
+    work.run("checkpoint.keep=1", "train.steps=20", "eval.batches=1")
+    assert work.checkpoints()[0] == 12
+    assert os.readlink(work / "run/best") != "checkpoints/step-12"
+
+
+def test_damaged_weights_that_await_a_score_do_not_block_a_resume(work):
+    work.run("eval.tokens=2000", "eval.timeout=0", status=1)
+    flip_a_bit(work / "run/checkpoints/eval-8/model.safetensors")
+    work.run()
+    assert 12 in work.series("val/loss")
+    assert 8 not in work.series("val/loss")

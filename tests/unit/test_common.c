@@ -1,5 +1,5 @@
-#include "common/base/hash.h"
-#include "common/base/text.h"
+#include "common/base/number.h"
+#include "common/base/random.h"
 #include "common/config/keys.h"
 #include "common/metrics/spool.h"
 #include "common/wire/message.h"

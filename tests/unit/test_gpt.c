@@ -1,10 +1,11 @@
 /* The model's passes against each other: backward against forward, cached against whole. */
-#include "common/base/hash.h"
+#include "common/base/random.h"
 #include "common/models/instance.h"
 #include "kernels/device.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { LONGEST = 23, VOCAB = 13 };
 static const int32_t tokens[LONGEST + 1] = {3, 1, 4, 1, 5, 9, 2, 6, 5, 3,  5, 8,

@@ -1,0 +1,23 @@
+/* The part of error.h that shows users' text, and so needs the Unicode library. */
+#include "common/base/error.h"
+#include "common/base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+int error_report(const Error *error) {
+    if (error->kind != STOPPED) say("millrace: %s", error->message);
+    return (int)error->kind;
+}
+
+void say(const char *format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    Buffer shown = {0};
+    text_append_visible(&shown, bytes_of(line), false);
+    fprintf(stderr, "%s\n", buffer_text(&shown));
+    buffer_free(&shown);
+}
