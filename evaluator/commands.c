@@ -7,27 +7,30 @@
 #include "common/store/corpus.h"
 #include "evaluator/generation.h"
 #include "evaluator/validation.h"
-#include "kernels/device.h"
 
 #include <math.h>
 #include <unistd.h>
 
 typedef struct {
-    const char *device_name;
-    int64_t threads;
+    Compute compute;
     Model model;
     Device *device;
     Instance instance;
 } Loaded;
 
-#define DEVICE_OPTIONS(loaded)                                                                     \
-    {"device", "NAME", "Where to compute (auto)", .text = &(loaded).device_name}, {                \
-        "threads", "N", "CPU threads (one per core)", .integer = &(loaded).threads, .min = 1,      \
-                                                      .max = 1024                                  \
-    }
+/* fp32 unless asked, so that a model scores the same on any device. */
+static const Compute default_compute = {"auto", "fp32", AUTO};
+
+// clang-format off
+#define DEVICE_OPTIONS(c) \
+    {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &(c).device}, \
+    {"precision", "NAME", "fp32, or on a GPU tf32, bf16 or fp16 (fp32)", .text = &(c).precision}, \
+    {"threads", "N", "CPU threads (one per core)", .integer = &(c).threads, .min = 1, .max = 1024}
+// clang-format on
 
 static bool load(Loaded *l, const Purpose *purpose, Error *error) {
-    l->device = compute_open(l->device_name, l->threads, error);
+    l->device = compute_open(l->compute, error);
+    if (l->device && *l->device->warning) say("warning: %s", l->device->warning);
     return l->device && instance_create(&l->instance, l->device, &l->model.shape, purpose, error) &&
            model_read_weights(&l->model, &l->instance.gpt, error);
 }
@@ -115,8 +118,7 @@ static bool evaluate(Loaded *l, const char *folder, const char *given, int64_t s
     TokenStore store = {0};
     Validation result;
     bool ok = open_data(&store, &l->model, data.text, seq_len, error) &&
-              load(l, &(Purpose){.score_sequences = score_sequences(seq_len), .seq_len = seq_len},
-                   error) &&
+              load(l, &(Purpose){.score = true, .seq_len = seq_len}, error) &&
               validate(&l->instance, &store, seq_len, INT64_MAX, &result, error) &&
               print_scores(&result, error);
     store_close(&store);
@@ -124,14 +126,14 @@ static bool evaluate(Loaded *l, const char *folder, const char *given, int64_t s
 }
 
 bool eval_command(int argc, char **argv, Error *error) {
-    Loaded loaded = {"auto", AUTO};
+    Loaded loaded = {default_compute};
     const char *data = NULL;
     int64_t seq_len = AUTO;
     const Option options[] = {
         {"data", "PATH", "A .bin token file or UTF-8 text (the run's data.val)", .text = &data},
         {"seq-len", "N", "Targets per window (the trained length)", .integer = &seq_len, .min = 1,
          .max = 1 << 20},
-        DEVICE_OPTIONS(loaded),
+        DEVICE_OPTIONS(loaded.compute),
         {0},
     };
     Command command = {"eval",
@@ -157,7 +159,7 @@ static bool sample(Loaded *l, const char *folder, const Generation *settings, Er
 }
 
 bool sample_command(int argc, char **argv, Error *error) {
-    Loaded loaded = {"auto", AUTO};
+    Loaded loaded = {default_compute};
     Generation settings = {.tokens = 200, .stream = stdout};
     const char *prompt = "";
     int64_t seed = 1337;
@@ -169,7 +171,7 @@ bool sample_command(int argc, char **argv, Error *error) {
         {"top-k", "K", "Draw among the K likeliest tokens only", .integer = &settings.top_k,
          .min = 1, .max = 1e9},
         {"seed", "N", "Decides the draws (1337)", .integer = &seed, .min = 0, .max = 1e15},
-        DEVICE_OPTIONS(loaded),
+        DEVICE_OPTIONS(loaded.compute),
         {0},
     };
     Command command = {"sample",

@@ -56,7 +56,7 @@ static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, int32
 }
 
 /* Positions are absolute, so once the window slides the cache is void and all of it runs again. */
-static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cached, float *logits,
+static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cached, void *logits,
                     Error *error) {
     Device *device = model->gpt.parameters.device;
     GptPass *pass = &model->generate;
@@ -68,8 +68,8 @@ static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cac
         batch_add(&pass->batch, ids + count - length, NULL, length, 0, 0);
     gpt_forward(&model->gpt, pass);
     gpt_predict(&model->gpt, pass);
-    device->ops->download(device, logits, pass->logits,
-                          (size_t)model->gpt.shape.vocab * sizeof *logits);
+    device->ops->download(device, QUEUE_COMPUTE, logits, pass->logits,
+                          (size_t)model->gpt.shape.vocab * device->element_size);
     return device_finish(device, error) && stop_check(error);
 }
 
@@ -92,7 +92,7 @@ bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, 
               Error *error) {
     const size_t vocab = (size_t)model->gpt.shape.vocab;
     int32_t *ids = calloc(g->prompt.size + 1 + (size_t)g->tokens, sizeof *ids);
-    float *logits = calloc(vocab, sizeof *logits);
+    float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
     int64_t count = 0;
     bool ok = ids && logits && candidates ? encode_prompt(tokenizer, g, ids, &count, error)
@@ -104,8 +104,9 @@ bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, 
         count = 1;
     }
     for (int64_t i = 0; ok && i < g->tokens; i++) {
-        ok = predict(model, ids, count, i > 0, logits, error);
+        ok = predict(model, ids, count, i > 0, logits + vocab, error);
         if (!ok) break;
+        precision_widen(model->gpt.parameters.device->precision, logits, logits + vocab, vocab);
         ids[count] = choose(g, logits, candidates, (int32_t)tokenizer_size(tokenizer),
                             random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
         emit(tokenizer, g, ids[count++], text);

@@ -9,7 +9,6 @@
 #include "evaluator/generation.h"
 #include "evaluator/subscription.h"
 #include "evaluator/validation.h"
-#include "kernels/device.h"
 
 #include <math.h>
 
@@ -77,8 +76,7 @@ static bool evaluate_next(Evaluator *e, Link *link, Error *error) {
 
 static bool serve(Role *role, Error *error) {
     const Config *config = &role->config;
-    Evaluator e = {role, compute_open(config->eval.device, config->run.threads, error),
-                   .score.step = -1};
+    Evaluator e = {role, compute_open(evaluator_compute(config), error), .score.step = -1};
     Link link = {0};
     bool ok =
         e.device &&
@@ -91,6 +89,8 @@ static bool serve(Role *role, Error *error) {
             e.windows = config->eval.batches * config->train.batch;
         e.score.basis = random_at(hash_fingerprint(&e.store.file), (uint64_t)e.windows);
     }
+    if (ok && *e.device->warning)
+        metrics_say(role->metrics, 0, "warning: in the evaluator, %s", e.device->warning);
     while (ok) ok = evaluate_next(&e, &link, error);
     link_close(&link);
     store_close(&e.store);

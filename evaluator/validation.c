@@ -9,7 +9,8 @@ static bool add_losses(Instance *model, float *losses, double *sum, Error *error
     GptPass *pass = &model->score;
     gpt_forward(&model->gpt, pass);
     gpt_score(&model->gpt, pass);
-    device->ops->download(device, losses, pass->losses, (size_t)pass->batch.rows * sizeof *losses);
+    device->ops->download(device, QUEUE_COMPUTE, losses, pass->losses,
+                          (size_t)pass->batch.rows * sizeof *losses);
     if (!device_finish(device, error)) return false;
     for (int64_t i = 0; i < pass->batch.rows; i++) *sum += losses[i];
     batch_clear(&pass->batch);

@@ -4,9 +4,11 @@
 #include "kernels/ops.h"
 
 typedef struct {
-    const char *name; /* "auto", "cpu" or "reference" */
-    int threads;      /* 0 for as many as this process may keep busy */
-    const char *isa;  /* CPU vector code; NULL for $MILLRACE_CPU_ISA, or else the best */
+    const char *name;    /* "auto", "cpu", "cuda", "cuda:N" or "reference" */
+    int threads;         /* 0 for as many as this process may keep busy */
+    const char *isa;     /* CPU vector code; NULL for $MILLRACE_CPU_ISA, or else the best */
+    Precision precision; /* a CPU has fp32 only, whatever this asks */
+    bool unchecked;      /* skip the start-up check of a GPU's fast kernels */
 } DeviceRequest;
 
 /* Returns NULL with a static message in `why`. */

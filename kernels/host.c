@@ -1,6 +1,5 @@
 #include "kernels/host.h"
 
-#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -18,8 +17,8 @@ void host_release(Device *device, void *memory, size_t bytes) {
     if (memory) munmap(memory, bytes);
 }
 
-void host_copy(Device *device, void *to, const void *from, size_t bytes) {
-    (void)device;
+void host_copy(Device *device, Queue queue, void *to, const void *from, size_t bytes) {
+    (void)device, (void)queue;
     memcpy(to, from, bytes);
 }
 
@@ -35,16 +34,24 @@ void host_sum(Device *device, const Sum *op) {
     *op->total += op->weight * sum;
 }
 
-void host_step_decide(const StepDecide *op, double squares) {
-    StepState *state = op->state;
-    double norm = sqrt(squares) / state->loss_scale;
-    /* The 1e-6 is torch.nn.utils.clip_grad_norm_'s. */
-    double clipping = op->clip > 0 ? fmin(1, op->clip / (norm + 1e-6)) : 1;
+void host_narrow(Device *device, const Narrow *op) {
+    precision_narrow(device->precision, op->to, op->from, (size_t)op->count);
+}
 
-    state->loss = (float)state->loss_sum;
-    state->loss_sum = 0;
-    state->gradient_norm = (float)norm;
-    state->skipped = !isfinite(state->loss) || !isfinite(state->gradient_norm);
-    state->gradient_factor = state->skipped ? 0 : (float)(clipping / state->loss_scale);
-    state->updates += !state->skipped;
+Fence *host_fence_create(Device *device) {
+    (void)device;
+    return NULL;
+}
+
+void host_fence_destroy(Device *device, Fence *fence) {
+    (void)device, (void)fence;
+}
+
+void host_fence_order(Device *device, Queue queue, Fence *fence) {
+    (void)device, (void)queue, (void)fence;
+}
+
+const char *host_fence_wait(Device *device, Fence *fence) {
+    (void)device, (void)fence;
+    return NULL;
 }

@@ -1,17 +1,26 @@
-/* The part of the operation table that is the same for every back end in host memory. */
+/* The part of the operation table that is the same for every back end in host memory. They run
+ * each call before it returns, so their fences have nothing to do. */
 #pragma once
 
 #include "kernels/ops.h"
 
 void *host_allocate(Device *device, size_t bytes);
 void host_release(Device *device, void *memory, size_t bytes);
-void host_copy(Device *device, void *to, const void *from, size_t bytes);
+void host_copy(Device *device, Queue queue, void *to, const void *from, size_t bytes);
 const char *host_finish(Device *device);
+Fence *host_fence_create(Device *device);
+void host_fence_destroy(Device *device, Fence *fence);
+void host_fence_order(Device *device, Queue queue, Fence *fence);
+const char *host_fence_wait(Device *device, Fence *fence);
 void host_sum(Device *device, const Sum *op);
-
-/* Finishes `step_decide`, given the sum of the gradients' squares. */
-void host_step_decide(const StepDecide *op, double squares);
+void host_narrow(Device *device, const Narrow *op);
 
 #define HOST_OPS                                                                                   \
-    .allocate = host_allocate, .release = host_release, .upload = host_copy,                       \
-    .download = host_copy, .finish = host_finish, .sum = host_sum
+    .allocate = host_allocate, .release = host_release, .allocate_pinned = host_allocate,          \
+    .release_pinned = host_release, .upload = host_copy, .download = host_copy,                    \
+    .finish = host_finish, .fence_create = host_fence_create, .fence_destroy = host_fence_destroy, \
+    .fence_place = host_fence_order, .fence_follow = host_fence_order,                             \
+    .fence_wait = host_fence_wait, .sum = host_sum, .narrow = host_narrow
+
+#define HOST_PRECISION                                                                             \
+    .precision = PRECISION_FP32, .precisions = 1U << PRECISION_FP32, .element_size = sizeof(float)

@@ -2,11 +2,12 @@
  *
  * Memory. Every pointer in an argument struct is device memory from `allocate`, which host code
  * reaches only through `upload` and `download`. A `void *` tensor holds the device's compute type
- * (`Device.element_size` bytes each); a `float *` is float32 everywhere. Matrices are dense and
+ * (see precision.h); a `float *` is float32 everywhere. Matrices are dense and
  * row-major. Outputs never overlap inputs, except where a field says so.
  *
- * Order. Operations run in the order of the calls, possibly later than the calls. Host memory
- * lent to `upload` or `download` belongs to the device until `finish` returns.
+ * Order. Calls join one of three queues, and may run long after they return. Each queue runs in
+ * order, and only fences order one queue against another or against the host. Host memory lent to a
+ * copy belongs to the device until the host has waited for that copy.
  *
  * Results. Every reduction has a fixed order, so equal inputs give equal bits at any thread count.
  * Gradients of parameters are added to (+=); everything else is overwritten.
@@ -15,11 +16,26 @@
  */
 #pragma once
 
+#include "kernels/precision.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+/* For the few formulas that every back end shares. */
+#ifdef __CUDACC__
+#define EVERYWHERE static inline __host__ __device__
+#else
+#define EVERYWHERE static inline
+#endif
+
 typedef struct Device Device;
+
+/* A place in a queue. One that was never placed has been passed. */
+typedef struct Fence Fence;
+
+/* Operations run in the first. A copy in one of the others, of pinned memory, overlaps them. */
+typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUES } Queue;
 
 /* Shapes that every back end must handle, and beyond which none need to. */
 enum { MAX_WIDTH = 65536, MAX_HEAD_SIZE = 1024 };
@@ -57,9 +73,9 @@ typedef struct {
     WeightLayout layout;
     Activation activation;
     const void *in, *weight;
-    const float *bias; /* [out_width], or NULL */
-    void *linear;      /* [rows, out_width] before the activation, or NULL to discard it */
-    void *out;         /* [rows, out_width] */
+    const void *bias; /* [out_width], or NULL */
+    void *linear;     /* [rows, out_width] before the activation, or NULL to discard it */
+    void *out;        /* [rows, out_width] */
 } LinearForward;
 
 /* `d_out` is the gradient before this layer's own activation. Where `in` came out of an
@@ -116,6 +132,7 @@ typedef struct {
     Attention forward; /* as it was run, with its outputs intact */
     const void *d_out;
     void *d_qkv;
+    float *scratch; /* [heads, rows] */
 } AttentionBackward;
 
 /* The last of `length` rows attends to them all: one step of decoding from a key-value cache. */
@@ -133,7 +150,9 @@ typedef struct {
     float gradient_norm;   /* unscaled, before clipping */
     float gradient_factor; /* unscales and clips */
     int32_t skipped;       /* the loss or the gradient was not finite */
+    int32_t overflowed;    /* skipped, but a lower loss scale may cure it */
     int64_t updates;       /* steps not skipped: Adam's count */
+    int64_t quiet_steps;   /* since the loss scale last changed */
 } StepState;
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
@@ -161,6 +180,7 @@ typedef struct {
     float clip; /* the largest norm, or 0 for any */
     const float *gradients;
     StepState *state;
+    bool dynamic_scale; /* adjust the loss scale, as fp16 needs */
 } StepDecide;
 
 /* One update as torch.optim.AdamW makes it, unless the step is skipped. Either way it leaves the
@@ -170,7 +190,15 @@ typedef struct {
     double lr, beta1, beta2, epsilon, weight_decay;
     const StepState *state;
     float *gradients, *weights, *first_moments, *second_moments;
+    void *narrow; /* gets the new weights in the compute type; or NULL */
 } AdamW;
+
+/* Rounds float32 to the compute type. */
+typedef struct {
+    int64_t count;
+    const float *from;
+    void *to;
+} Narrow;
 
 typedef struct {
     void (*close)(Device *device);
@@ -178,10 +206,24 @@ typedef struct {
     /* Zeroed and aligned to 256 bytes, or NULL. Not for use inside a step. */
     void *(*allocate)(Device *device, size_t bytes);
     void (*release)(Device *device, void *memory, size_t bytes);
-    void (*upload)(Device *device, void *to, const void *host, size_t bytes);
-    void (*download)(Device *device, void *host, const void *from, size_t bytes);
-    /* Waits for every earlier call. Returns NULL, or what went wrong. */
+    /* Host memory that copies can overlap; not zeroed. Releasing it waits for the device. */
+    void *(*allocate_pinned)(Device *device, size_t bytes);
+    void (*release_pinned)(Device *device, void *memory, size_t bytes);
+    /* Of a discrete device. */
+    size_t (*free_memory)(Device *device);
+    void (*upload)(Device *device, Queue queue, void *to, const void *host, size_t bytes);
+    void (*download)(Device *device, Queue queue, void *host, const void *from, size_t bytes);
+    /* Waits for every earlier call. Returns NULL, or what went wrong. Not for use inside a step. */
     const char *(*finish)(Device *device);
+
+    Fence *(*fence_create)(Device *device);
+    void (*fence_destroy)(Device *device, Fence *fence);
+    /* Moves the fence to the present end of the queue. */
+    void (*fence_place)(Device *device, Queue queue, Fence *fence);
+    /* What joins the queue from now on runs after the fence's present place. */
+    void (*fence_follow)(Device *device, Queue queue, Fence *fence);
+    /* The host waits for it, from any thread. Returns as `finish` does. */
+    const char *(*fence_wait)(Device *device, Fence *fence);
 
     void (*embed_forward)(Device *device, const EmbedForward *op);
     void (*embed_backward)(Device *device, const EmbedBackward *op);
@@ -196,13 +238,21 @@ typedef struct {
     void (*sum)(Device *device, const Sum *op);
     void (*step_decide)(Device *device, const StepDecide *op);
     void (*adamw)(Device *device, const AdamW *op);
+    void (*narrow)(Device *device, const Narrow *op);
 } Ops;
+
+/* Fast kernels that a back end may be told to replace by its plain ones. */
+enum { PLAIN_ATTENTION = 1 << 0, PLAIN_PRODUCTS = 1 << 1 };
 
 /* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
 struct Device {
     const Ops *ops;
-    char name[64];         /* devices of one name give the same bits, e.g. "cpu avx512" */
-    const char *precision; /* of the compute type */
+    char name[64]; /* e.g. "cpu avx512"; with the precision and `plain`, it decides the bits */
+    Precision precision;
+    unsigned precisions; /* a bit for each that it could be opened in */
     size_t element_size;
-    int threads;
+    int threads;   /* on a CPU */
+    bool discrete; /* it has memory of its own, and runs behind the host */
+    unsigned plain;
+    char warning[384]; /* for the user, or empty */
 };

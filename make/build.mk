@@ -6,7 +6,7 @@ PKG_CONFIG ?= pkg-config
 MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
-LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -lm
+LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -ldl -lm
 
 # Without contraction, a multiply-add is fused only where the source says so, on any compiler.
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DMILLRACE_VERSION='"$(VERSION)"' -I. $(PACKAGE_FLAGS) \
@@ -26,6 +26,10 @@ PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES),$(shell find kernels common pipe
 # The objects of a folder, without its main.
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(filter-out %/main.c,$(filter $1/%,$(PLAIN_SOURCES))))
 VECTOR_OBJECTS := $(foreach isa,$(ISAS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.$(isa).o))
+
+# What selftest links, besides the kernels. None of it needs a library.
+BARE_OBJECTS := $(call objects,common/models) $(call objects,trainer/selftest) \
+    $(patsubst %,$(BUILD)/objects/%.o,trainer/step $(addprefix common/base/,error number options process random))
 
 # Archives, so that each program links only what it calls.
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
@@ -53,17 +57,19 @@ $(BUILD)/objects/kernels.a: $(call objects,kernels) $(VECTOR_OBJECTS)
 $(BUILD)/objects/%.a:
 	@rm -f $@ && $(AR) qcs $@ $^
 
-$(BUILD)/objects/%.o: %.c Makefile make/build.mk | libraries
+$(BUILD)/objects/%.o: %.c Makefile make/build.mk
 	@echo "compile $<" && mkdir -p $(@D)
 	@$(COMPILE) -c -o $@ $<
 
 define vector_rule
-$(BUILD)/objects/%.$1.o: %.c Makefile make/build.mk | libraries
+$(BUILD)/objects/%.$1.o: %.c Makefile make/build.mk
 	@echo "compile $$< ($1)" && mkdir -p $$(@D)
 	@$$(COMPILE) $(ISA_FLAGS_$1) -c -o $$@ $$<
 endef
 $(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
 
+$(filter-out $(BARE_OBJECTS),$(foreach folder,common pipelines $(ROLES),$(call objects,$(folder)))): | libraries
+$(foreach folder,pipelines $(ROLES),$(BUILD)/objects/$(folder)/main.o): | libraries
 .PHONY: libraries
 libraries:
 	@make/setup --check build

@@ -3,7 +3,8 @@
 .PHONY: test test-programs test-run test-peers bench bench-products lint format
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no \
+    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
 export MILLRACE = $(abspath $(BUILD))/bin/millrace
 export PYTHONDONTWRITEBYTECODE = 1
 
@@ -14,7 +15,8 @@ $(BUILD)/tests/unit/%: $(BUILD)/objects/tests/unit/%.o $(ROLES:%=$(BUILD)/object
 test:
 	@make/setup build test
 	@$(SUBMAKE) test-run
-	@$(SUBMAKE) test-run BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+	@$(SUBMAKE) test-run $(SANITIZED)
+	@$(if $(filter yes,$(CUDA)),$(MAKE) test-cuda)
 
 test-programs: all $(UNIT_TESTS)
 
@@ -31,8 +33,9 @@ test-peers:
 
 bench:
 	@make/setup build peers demo
-	@$(SUBMAKE) all
-	@python=$(PEER_PYTHON) && "$$python" tests/bench/pipeline.py $(if $(TEXT),--text "$$TEXT")
+	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
+	@python=$(PEER_PYTHON) && "$$python" tests/bench/pipeline.py \
+	    --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu)) $(if $(TEXT),--text "$$TEXT")
 
 bench-products:
 	@make/setup build blas
@@ -41,12 +44,13 @@ bench-products:
 
 $(BUILD)/tests/bench/products: $(BUILD)/objects/tests/bench/products.o $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D)
-	@$(LINK) -o $@ $^ -ldnnl -lopenblas -lm
+	@$(LINK) -o $@ $^ -ldnnl -lopenblas -ldl -lm
 
 STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wconversion -Wshadow \
           -Wstrict-prototypes -Wmissing-prototypes -Wcast-qual -Wformat=2 -Wundef -Wvla \
           -Wwrite-strings -Wimplicit-fallthrough
-C_FILES = $(shell find kernels common pipelines tests $(ROLES) -name '*.[ch]')
+STRICT_CUDA := $(filter-out %-prototypes,$(STRICT))
+C_FILES = $(shell find kernels common pipelines tests $(ROLES) | grep -E '\.(c|h|cc|cu|cuh)$$')
 SCRIPTS := pipelines/millrace pipelines/demo make/setup tests/environment .ci/run
 RUFF = $$(tests/environment tests/lint-requirements.txt)/bin/ruff
 
@@ -55,12 +59,17 @@ lint:
 	@clang-format --dry-run --Werror $(C_FILES)
 	@shellcheck $(SCRIPTS)
 	@ruff=$(RUFF) && "$$ruff" check --no-cache tests && "$$ruff" format --no-cache --check tests
-	@$(SUBMAKE) all BUILD=$(BUILD)/strict WARNINGS='$(STRICT)' >/dev/null
-	@$(SUBMAKE) $(addprefix tidy/,$(filter %.c,$(C_FILES)))
+	@$(SUBMAKE) all BUILD=$(BUILD)/strict CUDA=no WARNINGS='$(STRICT)' >/dev/null
+	@$(SUBMAKE) $(addprefix tidy/,$(filter %.c $(if $(NVCC),%.cc %.cu),$(C_FILES))) \
+	    $(if $(NVCC),$(addprefix strict/,$(CUDA_SOURCES)))
 
-tidy/kernels/cpu/vector/%: TIDY_FLAGS = $(ISA_FLAGS_$(lastword $(ISAS)))
+strict/%:
+	@$(CXX) $(EMULATED_LANGUAGE) $(STRICT_CUDA) -fsyntax-only $*
+
+tidy/%: TIDY_FLAGS = $(if $(filter %.c,$*),$(LANGUAGE),$(EMULATED_LANGUAGE)) \
+    $(if $(filter kernels/cpu/vector/%,$*),$(ISA_FLAGS_$(lastword $(ISAS))))
 tidy/%:
-	@output=$$(clang-tidy --quiet $* -- $(LANGUAGE) $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }
+	@output=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }
 
 format:
 	@clang-format -i $(C_FILES)

@@ -3,7 +3,6 @@
 
 #include "common/base/process.h"
 #include "common/run/compute.h"
-#include "kernels/device.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -83,13 +82,40 @@ bool check_model(Checks *c, Error *error) {
     return true;
 }
 
-static bool measure(const Checks *c, const char *device_name, Purpose purpose, double *bytes,
-                    double *weights, Error *error) {
-    Device *device = compute_open(device_name, 1, error);
+/* In bytes. Two roles on one GPU share its memory. */
+typedef struct {
+    double host, weights;
+    double gpu, all_gpus;
+    char gpu_name[16];
+} Needs;
+
+static bool too_large(const char *where, double needed, double available, Error *error) {
+    return FAIL(error, BAD_INPUT,
+                "the model is too large for %s: the run needs %s, and %s is available; shrink the "
+                "model, set train.recompute, or lower train.batch and raise train.accumulate",
+                where, label_bytes((uint64_t)fmin(needed, 1e19)).text,
+                label_bytes((uint64_t)available).text);
+}
+
+static bool measure(const Checks *c, Compute compute, Purpose purpose, Needs *needs, Error *error) {
+    compute.threads = 1;
+    compute.unchecked = true;
+    Device *device = compute_open(compute, error);
     Instance model = {0};
     bool ok = device && instance_measure(&model, device, &c->shape, &purpose, error);
-    *bytes += (double)model.arena.used;
-    *weights = (double)model.gpt.layout.length * sizeof(float);
+    double bytes = (double)model.arena.used;
+    needs->weights = (double)model.gpt.layout.length * sizeof(float);
+    if (ok && device->discrete) {
+        /* What is free here already lacks one process's context; a second process needs its own. */
+        const double context = 6e8, available = (double)device->ops->free_memory(device);
+        const char *name = strchr(compute.device, ':') ? compute.device : "cuda:0";
+        needs->gpu = bytes + (strcmp(name, needs->gpu_name) == 0 ? needs->gpu + context : 0);
+        needs->all_gpus += bytes;
+        snprintf(needs->gpu_name, sizeof needs->gpu_name, "%s", name);
+        ok = needs->gpu <= available || too_large("the GPU's memory", needs->gpu, available, error);
+    } else {
+        needs->host += bytes;
+    }
     instance_destroy(&model);
     device_close(device);
     return ok;
@@ -98,27 +124,21 @@ static bool measure(const Checks *c, const char *device_name, Purpose purpose, d
 bool check_memory(Checks *c, Error *error) {
     const Config *config = &c->config;
     const int64_t batch_tokens = config->train.batch * config->data.seq_len;
-    double weights, needed = (double)feed_window(config) *
-                             (double)(batch_tokens + config->train.batch) * sizeof(int32_t);
-    if (!measure(c, config->run.device, trainer_purpose(config), &needed, &weights, error))
-        return false;
+    Needs needs = {(double)feed_window(config) * (double)(batch_tokens + config->train.batch) *
+                   sizeof(int32_t)};
+    if (!measure(c, trainer_compute(config), trainer_purpose(config), &needs, error)) return false;
     if (config->run.evaluators > 0) {
-        if (!measure(c, config->eval.device, evaluator_purpose(config), &needed, &weights, error))
+        if (!measure(c, evaluator_compute(config), evaluator_purpose(config), &needs, error))
             return false;
-        needed += weights; /* in transit */
+        needs.host += needs.weights; /* in transit */
     }
 
-    const double available = (double)memory_available(), copy = 3 * weights;
-    c->plan.async = config->checkpoint.async == AUTO ? needed + copy < 0.8 * available
+    const double available = (double)memory_available(), copy = 3 * needs.weights;
+    c->plan.async = config->checkpoint.async == AUTO ? needs.host + copy < 0.8 * available
                                                      : config->checkpoint.async != 0;
-    if (c->plan.async) needed += copy;
-    if (needed > available)
-        return FAIL(error, BAD_INPUT,
-                    "the model is too large for memory: the run needs %s, and %s is available; "
-                    "shrink the model, or lower train.batch and raise train.accumulate",
-                    label_bytes((uint64_t)fmin(needed, 1e19)).text,
-                    label_bytes((uint64_t)available).text);
-    c->plan.planned_bytes = (int64_t)needed;
+    if (c->plan.async) needs.host += copy;
+    if (needs.host > available) return too_large("memory", needs.host, available, error);
+    c->plan.planned_bytes = (int64_t)(needs.host + needs.all_gpus);
     if (batch_tokens > MAX_BATCH_TOKENS)
         return FAIL(
             error, BAD_INPUT,

@@ -18,12 +18,12 @@ PATIENCE = int(os.environ.get("MILLRACE_TEST_PATIENCE", "120"))
 
 # No size here is a power of two, or a multiple of a vector's width.
 PIPELINE = """
-run:   {dir: run, threads: 2}
+run:   {dir: run, threads: 2, device: cpu}
 data:  {train: data/train.bin, val: data/val.bin, seq_len: 19}
 model: {layers: 2, heads: 3, width: 21}
 train: {steps: 12, batch: 5, lr: 3e-3, warmup: 3}
 checkpoint: {every: 5, keep: 2}
-eval:  {every: 4, batches: 3, prompt: "the ", tokens: 30}
+eval:  {every: 4, batches: 3, prompt: "the ", tokens: 30, device: cpu}
 log:   {every: 1}
 """
 ENDLESS = ("train.steps=100000000", "eval.every=0", "checkpoint.every=0")

@@ -10,6 +10,6 @@ typedef struct {
     int64_t steps;
 } Meter;
 
-/* Counts the step that `progress` has just taken in, and logs it if it is due or was skipped. */
-void meter_step(Meter *meter, const Role *role, const Progress *progress, double lr,
+/* Counts a step that began at this draw, and logs it if it is due or was skipped. */
+void meter_step(Meter *meter, const Role *role, int64_t step, int64_t first_draw,
                 const StepState *result);

@@ -11,7 +11,11 @@ struct Saver {
     const Model *setup;
     const Instance *model;
     Archive *archive;
-    float *copy; /* room for the weights and the moments, or NULL */
+    Device *device;
+    float *copy;      /* pinned room for the weights and the moments, or NULL */
+    StepState *state; /* pinned */
+    Fence *updated, *copied;
+    int64_t newest;
 
     Save save;
     TensorArray arrays[1 + MOMENTS];
@@ -45,20 +49,33 @@ static bool write_files(const Saver *s, const char *folder, Error *error) {
     return ok && manifest_write(folder, error);
 }
 
+static bool write_folder(Saver *s, const char *folder, Error *error) {
+    if (!device_wait(s->device, s->copied, error)) return false;
+    Save *save = &s->save;
+    save->progress.updates = s->state->updates;
+    save->progress.loss_scale = s->state->loss_scale;
+    save->progress.quiet_steps = s->state->quiet_steps;
+    if (s->state->skipped && !save->last) save->resumable = false;
+    if (!save->resumable && !save->evaluated) return true;
+    tree_remove(folder);
+    return write_files(s, folder, error) &&
+           archive_add(s->archive, folder, (CheckpointId){save->progress.step, save->resumable},
+                       save->evaluated, error);
+}
+
 static void *write_checkpoint(void *argument) {
     Saver *s = argument;
     double start = clock_now();
-    CheckpointId id = {s->save.progress.step, s->save.resumable};
     Path folder = path_join(s->role->folder, "checkpoints/.writing");
-    tree_remove(folder.text);
-    s->ok = write_files(s, folder.text, &s->error) &&
-            archive_add(s->archive, folder.text, id, s->save.evaluated, &s->error);
+    s->ok = write_folder(s, folder.text, &s->error);
+    CheckpointId id = {s->save.progress.step, s->save.resumable};
     if (!s->ok) {
         tree_remove(folder.text);
         error_prefix(&s->error, "step %s was not saved, and earlier checkpoints are intact",
                      label_count(id.step).text);
         s->error.kind = FAILURE;
     } else if (id.resumable) {
+        s->newest = id.step;
         double seconds = clock_now() - start;
         Message record = metrics_record(s->role->metrics, id.step);
         message_put_real(&record, "checkpoint/write_s", seconds);
@@ -70,28 +87,45 @@ static void *write_checkpoint(void *argument) {
     return NULL;
 }
 
+static size_t copy_bytes(const Saver *s) {
+    return (size_t)s->model->gpt.layout.length * (1 + MOMENTS) * sizeof *s->copy;
+}
+
 Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
                   Error *error) {
     Saver *s = malloc(sizeof *s);
-    float *copy = role->plan.async
-                      ? calloc((size_t)model->gpt.layout.length, (1 + MOMENTS) * sizeof *copy)
-                      : NULL;
-    if (!s || (role->plan.async && !copy)) {
-        free(s);
-        free(copy);
-        error_set(error, FAILURE,
-                  "no memory for a copy of the checkpoint; set checkpoint.async=false");
+    if (!s) {
+        (void)FAIL_MEMORY(error);
         return NULL;
     }
-    *s = (Saver){role, setup, model, archive, copy, .ok = true};
-    return s;
+    Device *device = model->gpt.parameters.device;
+    *s = (Saver){role, setup, model, archive, device, .newest = -1, .ok = true};
+    s->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(s)) : NULL;
+    s->state = device->ops->allocate_pinned(device, sizeof *s->state);
+    s->updated = device->ops->fence_create(device);
+    s->copied = device->ops->fence_create(device);
+    if (s->state && (s->copy || !role->plan.async)) return s;
+    error_set(error, FAILURE, "no memory for a copy of the checkpoint; set checkpoint.async=false");
+    saver_close(s);
+    return NULL;
 }
 
 void saver_close(Saver *s) {
     if (!s) return;
     if (s->running) pthread_join(s->thread, NULL);
-    free(s->copy);
+    s->device->ops->release_pinned(s->device, s->copy, copy_bytes(s));
+    s->device->ops->release_pinned(s->device, s->state, sizeof *s->state);
+    s->device->ops->fence_destroy(s->device, s->updated);
+    s->device->ops->fence_destroy(s->device, s->copied);
     free(s);
+}
+
+void saver_guard(Saver *s) {
+    s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->copied);
+}
+
+int64_t saver_newest(const Saver *s) {
+    return s->newest;
 }
 
 bool saver_check(Saver *s, bool wait, Error *error) {
@@ -105,18 +139,21 @@ bool saver_check(Saver *s, bool wait, Error *error) {
 bool saver_save(Saver *s, const Save *save, Error *error) {
     double start = clock_now();
     if (!saver_check(s, true, error)) return false;
-    Device *device = s->model->gpt.parameters.device;
+    Device *device = s->device;
     size_t length = (size_t)s->model->gpt.layout.length;
     bool background = s->copy && !save->last;
     s->save = *save;
     s->arrays[0] = (TensorArray){"", s->model->gpt.parameters.weights, device};
     moment_arrays(s->model, s->arrays + 1);
+    device->ops->download(device, QUEUE_COMPUTE, s->state, s->model->state, sizeof *s->state);
+    device->ops->fence_place(device, QUEUE_COMPUTE, s->updated);
+    device->ops->fence_follow(device, QUEUE_DOWNLOAD, s->updated);
     for (size_t i = 0; background && i < (save->resumable ? LENGTH(s->arrays) : 1); i++) {
-        device->ops->download(device, s->copy + i * length, s->arrays[i].values,
+        device->ops->download(device, QUEUE_DOWNLOAD, s->copy + i * length, s->arrays[i].values,
                               length * sizeof(float));
         s->arrays[i] = (TensorArray){s->arrays[i].prefix, s->copy + i * length, NULL};
     }
-    if (!device_finish(device, error)) return false;
+    device->ops->fence_place(device, QUEUE_DOWNLOAD, s->copied);
 
     s->stalled = clock_now() - start;
     s->done = false;

@@ -10,9 +10,11 @@
 typedef struct Saver Saver;
 
 typedef struct {
-    Progress progress;
+    Progress progress; /* what the device decides is filled in from there */
     bool resumable, evaluated;
-    bool last; /* training has ended, so it needs no copy */
+    /* Training has ended, so it needs no copy. Any other save of a skipped step is not made
+     * resumable, since weights that give NaN must not push the good checkpoints out. */
+    bool last;
 } Save;
 
 /* Borrows all four. */
@@ -22,6 +24,13 @@ void saver_close(Saver *saver);
 
 /* Waits for the save before, and fails if that one did. */
 bool saver_save(Saver *saver, const Save *save, Error *error);
+
+/* Holds back what the device is asked from now on until the last save has its copy. Forward and
+ * backward passes leave the weights alone, so only an update need follow this. */
+void saver_guard(Saver *saver);
+
+/* The step of the newest resumable checkpoint that it has written, or -1. Wait for it first. */
+int64_t saver_newest(const Saver *saver);
 
 /* Fails if a save in the background has. With `wait`, lets one that is under way end first. */
 bool saver_check(Saver *saver, bool wait, Error *error);

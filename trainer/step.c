@@ -1,13 +1,40 @@
 #include "trainer/step.h"
 
 #include "common/base/random.h"
+#include "kernels/decide.h"
 
-bool step_accumulate(Instance *model, const Config *config, const int32_t *tokens,
-                     int64_t first_draw, Error *error) {
+static Device *device_of(const Stepper *s) {
+    return s->model->gpt.parameters.device;
+}
+
+bool stepper_open(Stepper *s, Instance *model, const Config *config, StepState start,
+                  Error *error) {
+    *s = (Stepper){model, config};
+    Device *device = device_of(s);
+    s->results = device->ops->allocate_pinned(device, STEPS_IN_FLIGHT * sizeof *s->results);
+    for (int i = 0; i < STEPS_IN_FLIGHT; i++) s->arrived[i] = device->ops->fence_create(device);
+    if (!s->results) return FAIL_MEMORY(error);
+
+    if (device->precision != PRECISION_FP16) start.loss_scale = 1;
+    if (start.loss_scale == 0) start.loss_scale = INITIAL_LOSS_SCALE;
+    device->ops->upload(device, QUEUE_COMPUTE, model->state, &start, sizeof start);
+    parameters_narrow(&model->gpt.parameters, &model->gpt.layout);
+    return device_finish(device, error);
+}
+
+void stepper_close(Stepper *s) {
+    if (!s->model) return;
+    Device *device = device_of(s);
+    device->ops->release_pinned(device, s->results, STEPS_IN_FLIGHT * sizeof *s->results);
+    for (int i = 0; i < STEPS_IN_FLIGHT; i++) device->ops->fence_destroy(device, s->arrived[i]);
+    *s = (Stepper){0};
+}
+
+void stepper_accumulate(Stepper *s, const int32_t *tokens, int64_t first_draw) {
+    const Config *config = s->config;
     const int64_t T = config->data.seq_len;
     const uint64_t noise = random_at((uint64_t)config->run.seed, STREAM_DROPOUT);
-    GptPass *pass = &model->train;
-    if (!device_finish(model->gpt.parameters.device, error)) return false;
+    GptPass *pass = &s->model->train;
 
     batch_clear(&pass->batch);
     for (int64_t i = 0; i < config->train.batch; i++, tokens += T + 1)
@@ -15,9 +42,8 @@ bool step_accumulate(Instance *model, const Config *config, const int32_t *token
                   random_at(noise, (uint64_t)(first_draw + i)));
     /* Each target weighs the same in the step, however the step is split. */
     double targets = (double)pass->batch.rows * (double)config->train.accumulate;
-    gpt_forward(&model->gpt, pass);
-    gpt_backward(&model->gpt, pass, 1 / targets, model->state);
-    return true;
+    gpt_forward(&s->model->gpt, pass);
+    gpt_backward(&s->model->gpt, pass, 1 / targets, s->model->state);
 }
 
 static void update_range(const Instance *model, AdamW op, int64_t first, int64_t end) {
@@ -28,23 +54,33 @@ static void update_range(const Instance *model, AdamW op, int64_t first, int64_t
     op.weights = p->weights + first;
     op.first_moments = model->first_moments + first;
     op.second_moments = model->second_moments + first;
+    op.narrow = p->narrow ? element_at(p->device, p->narrow, first) : NULL;
     p->device->ops->adamw(p->device, &op);
 }
 
-bool step_update(Instance *model, const Config *config, double lr, StepState *result,
-                 Error *error) {
+void stepper_update(Stepper *s, int64_t step, double lr) {
+    const Instance *model = s->model;
+    const Config *config = s->config;
     const Layout *layout = &model->gpt.layout;
-    Device *device = model->gpt.parameters.device;
+    Device *device = device_of(s);
     AdamW adamw = {.lr = lr,
                    .beta1 = config->train.betas[0],
                    .beta2 = config->train.betas[1],
                    .epsilon = config->train.eps};
 
     device->ops->step_decide(device, &(StepDecide){layout->length, (float)config->train.clip,
-                                                   model->gpt.parameters.gradients, model->state});
+                                                   model->gpt.parameters.gradients, model->state,
+                                                   device->precision == PRECISION_FP16});
     update_range(model, adamw, layout->matrices, layout->length);
     adamw.weight_decay = config->train.weight_decay;
     update_range(model, adamw, 0, layout->matrices);
-    device->ops->download(device, result, model->state, sizeof *result);
-    return device_finish(device, error);
+    device->ops->download(device, QUEUE_COMPUTE, &s->results[step % STEPS_IN_FLIGHT], model->state,
+                          sizeof *model->state);
+    device->ops->fence_place(device, QUEUE_COMPUTE, s->arrived[step % STEPS_IN_FLIGHT]);
+}
+
+bool stepper_result(Stepper *s, int64_t step, StepState *result, Error *error) {
+    if (!device_wait(device_of(s), s->arrived[step % STEPS_IN_FLIGHT], error)) return false;
+    *result = s->results[step % STEPS_IN_FLIGHT];
+    return true;
 }

@@ -1,12 +1,31 @@
-/* One optimizer step: micro-batches that add up a gradient, then the update. */
+/* Optimizer steps: micro-batches that add up a gradient, then the update. Nothing here waits for
+ * the device except stepper_result, so the host can run a step ahead of it. */
 #pragma once
 
 #include "common/config/config.h"
 #include "common/models/instance.h"
 
-/* Adds one micro-batch, [batch, seq_len + 1] tokens that begin with this draw. */
-bool step_accumulate(Instance *model, const Config *config, const int32_t *tokens,
-                     int64_t first_draw, Error *error);
+/* The steps whose results may be outstanding. */
+enum { STEPS_IN_FLIGHT = 2 };
 
-/* Clips and updates, or skips a step that is not finite. `result` says which. */
-bool step_update(Instance *model, const Config *config, double lr, StepState *result, Error *error);
+typedef struct {
+    Instance *model;
+    const Config *config;
+    StepState *results; /* pinned, one for each step in flight */
+    Fence *arrived[STEPS_IN_FLIGHT];
+} Stepper;
+
+/* For a model whose weights are in place. Of `start`, it takes Adam's count and, in fp16, the loss
+ * scale unless that is 0. Closing is safe after a failure, and on {0}. */
+bool stepper_open(Stepper *stepper, Instance *model, const Config *config, StepState start,
+                  Error *error);
+void stepper_close(Stepper *stepper);
+
+/* Adds one micro-batch, [batch, seq_len + 1] tokens that begin with this draw. */
+void stepper_accumulate(Stepper *stepper, const int32_t *tokens, int64_t first_draw);
+
+/* Clips and updates, or skips a step that is not finite. */
+void stepper_update(Stepper *stepper, int64_t step, double lr);
+
+/* Waits for what one of the last STEPS_IN_FLIGHT updates decided. */
+bool stepper_result(Stepper *stepper, int64_t step, StepState *result, Error *error);

@@ -2,7 +2,6 @@
 
 #include "common/base/hash.h"
 #include "common/run/compute.h"
-#include "kernels/device.h"
 
 /* `expected` is their fingerprint, or 0 for any. */
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
@@ -16,7 +15,7 @@ static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Erro
 }
 
 static bool resume(Trainer *t, Error *error) {
-    Path folder = checkpoint_path(t->role->folder, (CheckpointId){t->saved, true});
+    Path folder = checkpoint_path(t->role->folder, (CheckpointId){t->resumed, true});
     Path name = path_join(folder.text, OPTIMIZER_FILE);
     Mapping file = {0};
     TensorArray moments[MOMENTS];
@@ -33,13 +32,13 @@ static bool restore(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
     const Gpt *gpt = &t->model.gpt;
     Buffer notes = {0};
-    t->progress = (Progress){.loss_scale = 1, .origin = t->role->plan.origin};
-    bool ok = checkpoint_find(t->role->folder, &t->saved, &notes, error);
+    t->progress = (Progress){.origin = t->role->plan.origin};
+    bool ok = checkpoint_find(t->role->folder, &t->resumed, &notes, error);
     for (char *rest = notes.data, *line; ok && (line = strsep(&rest, "\n")) && *line;)
-        metrics_say(t->role->metrics, t->saved, "%s", line);
+        metrics_say(t->role->metrics, t->resumed, "%s", line);
     buffer_free(&notes);
     if (!ok) return false;
-    if (t->saved >= 0)
+    if (t->resumed >= 0)
         ok = resume(t, error);
     else if (*config->model.init)
         ok = load_weights(t, config->model.init, t->progress.origin.init, error);
@@ -48,9 +47,14 @@ static bool restore(Trainer *t, Error *error) {
                                gpt->parameters.weights, error);
     if (!ok) return false;
 
-    StepState state = {.loss_scale = (float)t->progress.loss_scale, .updates = t->progress.updates};
-    t->device->ops->upload(t->device, t->model.state, &state, sizeof state);
-    return device_finish(t->device, error);
+    t->settled = t->progress.step;
+    /* A checkpoint from another precision has a scale of 1, which would lose fp16's small
+     * gradients. */
+    bool scaled = strstr(t->progress.platform, precision_name(PRECISION_FP16)) != NULL;
+    StepState start = {.loss_scale = scaled ? (float)t->progress.loss_scale : 0,
+                       .updates = t->progress.updates,
+                       .quiet_steps = t->progress.quiet_steps};
+    return stepper_open(&t->stepper, &t->model, config, start, error);
 }
 
 static void announce(Trainer *t) {
@@ -65,6 +69,8 @@ static void announce(Trainer *t) {
     message_put_integer(&record, "plan/memory_bytes", t->role->plan.planned_bytes);
     message_put_integer(&record, "plan/steps", c->train.steps);
     message_put_integer(&record, "plan/effective_batch", samples);
+    message_put_text(&record, "plan/device", bytes_of(t->device->name));
+    message_put_text(&record, "plan/precision", bytes_of(precision_name(t->device->precision)));
     metrics_send(metrics, &record);
 
     metrics_say(metrics, step,
@@ -74,10 +80,16 @@ static void announce(Trainer *t) {
     metrics_say(metrics, step, "%s steps, with an effective batch of %s x %s = %s tokens",
                 label_count(c->train.steps).text, label_count(samples).text,
                 label_count(c->data.seq_len).text, label_count(samples * c->data.seq_len).text);
-    metrics_say(metrics, step, "%s, %s, %d thread%s; %s of memory planned", t->device->name,
-                t->device->precision, t->device->threads, t->device->threads == 1 ? "" : "s",
+    const Device *device = t->device;
+    char threads[32] = "";
+    if (!device->discrete)
+        snprintf(threads, sizeof threads, ", %d thread%s", device->threads,
+                 device->threads == 1 ? "" : "s");
+    metrics_say(metrics, step, "%s, %s%s; %s of memory planned", device->name,
+                precision_name(device->precision), threads,
                 label_bytes((uint64_t)t->role->plan.planned_bytes).text);
-    if (t->saved >= 0)
+    if (*device->warning) metrics_say(metrics, step, "warning: %s", device->warning);
+    if (t->resumed >= 0)
         metrics_say(metrics, step,
                     step < c->train.steps
                         ? "Resuming after step %s"
@@ -85,9 +97,11 @@ static void announce(Trainer *t) {
                     label_count(step).text);
 
     char platform[sizeof t->progress.platform];
-    snprintf(platform, sizeof platform, "millrace " MILLRACE_VERSION ", %s, %s", t->device->name,
-             t->device->precision);
-    if (t->saved >= 0 && strcmp(platform, t->progress.platform) != 0)
+    snprintf(platform, sizeof platform, "millrace " MILLRACE_VERSION ", %s, %s%s%s", device->name,
+             precision_name(device->precision),
+             device->plain & PLAIN_ATTENTION ? ", plain attention" : "",
+             device->plain & PLAIN_PRODUCTS ? ", plain products" : "");
+    if (t->resumed >= 0 && strcmp(platform, t->progress.platform) != 0)
         metrics_say(metrics, step,
                     "warning: the checkpoint was made with %s; with %s the weights will differ in "
                     "their last bits",
@@ -98,8 +112,7 @@ static void announce(Trainer *t) {
 bool trainer_open(Trainer *t, Role *role, Error *error) {
     const Config *config = &role->config;
     const Purpose purpose = trainer_purpose(config);
-    *t = (Trainer){.role = role,
-                   .device = compute_open(config->run.device, config->run.threads, error)};
+    *t = (Trainer){.role = role, .device = compute_open(trainer_compute(config), error)};
     if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
         !instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
         !restore(t, error))
@@ -107,7 +120,7 @@ bool trainer_open(Trainer *t, Role *role, Error *error) {
     announce(t);
     if (t->progress.step < config->train.steps) link_remove(path_join(role->folder, "final").text);
 
-    t->archive = archive_open(role->folder, config, t->saved, error);
+    t->archive = archive_open(role->folder, config, t->resumed, error);
     t->saver = t->archive ? saver_open(role, &t->setup, &t->model, t->archive, error) : NULL;
     t->publisher = t->saver ? publisher_open(role, t->archive, error) : NULL;
     t->feed = t->publisher ? feed_open(role, &t->progress, error) : NULL;
@@ -119,6 +132,7 @@ void trainer_close(Trainer *t) {
     saver_close(t->saver);
     publisher_close(t->publisher);
     archive_close(t->archive);
+    stepper_close(&t->stepper);
     instance_destroy(&t->model);
     model_close(&t->setup);
     device_close(t->device);

@@ -4,15 +4,20 @@
 #include "trainer/feed.h"
 #include "trainer/publisher.h"
 #include "trainer/saver.h"
+#include "trainer/step.h"
 
 typedef struct {
     Role *role;
     Device *device;
     Model setup;
     Instance model;
-    Progress progress;
-    int64_t saved; /* the step of the newest resumable checkpoint, or -1 */
-    int skipped;   /* steps in a row */
+    Stepper stepper;
+    Progress progress; /* of the steps that the device has been given */
+    int64_t resumed;   /* the step that this attempt started from, or -1 */
+    int64_t settled;   /* the last step whose result has been read */
+    int skipped;       /* steps in a row, up to that one */
+    int64_t last_due;  /* the last step for which a checkpoint was asked */
+    bool owed;         /* it was skipped, so a later step must stand in */
     Archive *archive;
     Saver *saver;
     Publisher *publisher;

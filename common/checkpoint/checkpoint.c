@@ -64,9 +64,10 @@ bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error
 }
 
 bool progress_write(const char *folder, const Progress *p, Error *error) {
-    json_t *value = json_pack("{sI sI sI sf ss ss ss}", "step", (json_int_t)p->step, "draws",
+    json_t *value = json_pack("{sI sI sI sf sI ss ss ss}", "step", (json_int_t)p->step, "draws",
                               (json_int_t)p->draws, "updates", (json_int_t)p->updates, "loss_scale",
-                              p->loss_scale, "data", label_hash(p->origin.data).text, "init",
+                              p->loss_scale, "quiet_steps", (json_int_t)p->quiet_steps, "data",
+                              label_hash(p->origin.data).text, "init",
                               label_hash(p->origin.init).text, "platform", p->platform);
     return json_write_new(path_join(folder, "trainer.json").text, value, error);
 }
@@ -79,6 +80,7 @@ bool progress_read(const char *folder, Progress *p, Error *error) {
                     json_get_integer(value, "draws"),
                     json_get_integer(value, "updates"),
                     json_get_real(value, "loss_scale"),
+                    json_get_integer(value, "quiet_steps"),
                     {json_get_hash(value, "data"), json_get_hash(value, "init")}};
     snprintf(p->platform, sizeof p->platform, "%s", json_get_text(value, "platform"));
     json_decref(value);

@@ -33,8 +33,9 @@ typedef struct {
 typedef struct {
     int64_t step, draws, updates;
     double loss_scale;
+    int64_t quiet_steps; /* since the loss scale last changed */
     Origin origin;
-    char platform[128]; /* the build, device and precision, which decide the exact bits */
+    char platform[160]; /* the build, device and precision, which decide the exact bits */
 } Progress;
 
 bool progress_write(const char *folder, const Progress *progress, Error *error);

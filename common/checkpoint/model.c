@@ -80,8 +80,11 @@ bool model_read_weights(const Model *model, const Gpt *gpt, Error *error) {
                     "%s holds no model.safetensors; transformers' save_pretrained writes one",
                     model->name.text);
     TensorArray weights = {"", gpt->parameters.weights, gpt->parameters.device};
-    return safetensors_read(&model->files[MODEL_WEIGHTS], file_name(model, MODEL_WEIGHTS).text,
-                            &gpt->layout, &weights, error);
+    if (!safetensors_read(&model->files[MODEL_WEIGHTS], file_name(model, MODEL_WEIGHTS).text,
+                          &gpt->layout, &weights, error))
+        return false;
+    parameters_narrow(&gpt->parameters, &gpt->layout);
+    return true;
 }
 
 bool model_copy_files(const Model *model, int first, const char *folder, Error *error) {

@@ -41,7 +41,8 @@ static bool write_tensor(NewFile *file, const TensorArray *array, const Tensor *
     float block[65536];
     for (size_t left = (size_t)t->count; left > 0;) {
         size_t count = left < LENGTH(block) ? left : LENGTH(block);
-        array->device->ops->download(array->device, block, values, count * sizeof *block);
+        array->device->ops->download(array->device, QUEUE_COMPUTE, block, values,
+                                     count * sizeof *block);
         if (!device_finish(array->device, error)) return false;
         new_file_write(file, block, count * sizeof *block);
         values += count;
@@ -113,7 +114,7 @@ bool safetensors_read(const Mapping *file, const char *name, const Layout *layou
         const char *values = locate(header, data, array->prefix, t, error);
         ok = values || FAIL_WITHIN(error, "%s", path_short(name));
         if (!ok || !array->values) continue;
-        array->device->ops->upload(array->device, array->values + t->offset, values,
+        array->device->ops->upload(array->device, QUEUE_COMPUTE, array->values + t->offset, values,
                                    (size_t)t->count * sizeof(float));
         ok = device_finish(array->device, error);
         mapping_evict(file);

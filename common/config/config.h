@@ -25,7 +25,7 @@ typedef struct Config {
     } model;
     struct {
         char *optimizer, *schedule;
-        int64_t steps, batch, accumulate, warmup, decay_steps;
+        int64_t steps, batch, accumulate, warmup, decay_steps, recompute;
         double lr, min_lr, betas[2], eps, weight_decay, clip;
     } train;
     struct {

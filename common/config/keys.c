@@ -7,8 +7,8 @@
 const Key config_keys[] = {
     {KEY(run.dir, PATH, FREE), "", "The run folder; by default runs/ and the pipeline file's name"},
     {KEY(run.seed, INTEGER, REFUSED), "1337", "Decides the initial weights, the data order and dropout", 0, 1e15},
-    {KEY(run.device, CHOICE, FREE), "auto", "Where the trainer computes", .words = "auto cpu"},
-    {KEY(run.precision, CHOICE, FREE), "auto", "The type of activations and matrix products", .words = "auto fp32"},
+    {KEY(run.device, TEXT, FREE), "auto", "Where the trainer computes: cpu, cuda or cuda:N; auto takes a GPU where there is one", .words = "auto"},
+    {KEY(run.precision, CHOICE, FREE), "auto", "The type of activations and matrix products. A CPU has fp32; on a GPU auto is bf16, or fp16 on sm_75", .words = "auto fp32 tf32 bf16 fp16"},
     {KEY(run.threads, INTEGER, FREE), "auto", "CPU threads; auto is one per physical core", 1, 1024, .words = "auto"},
     {KEY(run.loaders, INTEGER, FREE), "1", "Loader processes", 1, 256},
     {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes; with 0 nothing is scored", 0, 1},
@@ -36,6 +36,7 @@ const Key config_keys[] = {
     {KEY(train.steps, INTEGER, FREE), "2000", "Optimizer updates in the whole run", 1, 1e10},
     {KEY(train.batch, INTEGER, WARNS), "12", "Samples per micro-batch", 1, 1 << 20},
     {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step", 1, 65536},
+    {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
     {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule", .words = "adamw"},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},
     {KEY(train.betas, PAIR, WARNS), "0.9 0.99", "Adam's decay rates", FRACTION},
@@ -55,7 +56,7 @@ const Key config_keys[] = {
     {KEY(eval.batches, INTEGER, FREE), "100", "Fixed batches of data.val to score; all is every whole window", 1, 1e9, .words = "all"},
     {KEY(eval.prompt, TEXT, FREE), "", "What samples continue; by default a new line"},
     {KEY(eval.tokens, INTEGER, FREE), "100", "Tokens per sample; 0 is no samples", 0, 100000},
-    {KEY(eval.device, CHOICE, FREE), "auto", "Where the evaluator computes", .words = "auto cpu"},
+    {KEY(eval.device, TEXT, FREE), "auto", "Where the evaluator computes, likewise", .words = "auto"},
     {KEY(eval.timeout, REAL, FREE), "3600", "Seconds to wait for the last score", 0, 1e9},
 
     {KEY(log.every, INTEGER, FREE), "10", "Steps between training records", 1, 1e10},

@@ -157,7 +157,7 @@ void key_write_range(const Key *key, Buffer *out) {
                       key->type == KEY_PAIR ? "a list of two numbers" : "a number", key->min,
                       key->below_max ? "below " : "", key->max);
         break;
-    case KEY_SWITCH: buffer_printf(out, "true, false"); break;
+    case KEY_SWITCH: buffer_printf(out, "true%s false", key->words ? "," : " or"); break;
     case KEY_TEXT: buffer_printf(out, "text"); break;
     case KEY_PATH: buffer_printf(out, "a path"); break;
     case KEY_CHOICE:

@@ -30,7 +30,14 @@ void arena_release(Arena *arena) {
     *arena = (Arena){0};
 }
 
-bool device_finish(Device *device, Error *error) {
-    const char *fault = device->ops->finish(device);
+static bool sound(const Device *device, const char *fault, Error *error) {
     return !fault || FAIL(error, FAILURE, "%s: %s", device->name, fault);
+}
+
+bool device_finish(Device *device, Error *error) {
+    return sound(device, device->ops->finish(device), error);
+}
+
+bool device_wait(Device *device, Fence *fence, Error *error) {
+    return sound(device, device->ops->fence_wait(device, fence), error);
 }

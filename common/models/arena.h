@@ -20,6 +20,7 @@ void arena_release(Arena *arena);
 
 /* Waits for the device, and turns its failure into ours. */
 bool device_finish(Device *device, Error *error);
+bool device_wait(Device *device, Fence *fence, Error *error);
 
 /* The index-th element of a tensor of the compute type. */
 static inline void *element_at(const Device *device, void *tensor, int64_t index) {

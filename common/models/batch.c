@@ -3,7 +3,6 @@
 #include "common/base/random.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 /* The arrays lie in one block, in the same way on both sides, so that one copy moves them. */
 static size_t block_size(const Batch *batch) {
@@ -19,21 +18,42 @@ static BatchArrays arrays_in(uint64_t *block, int64_t rows) {
 
 void batch_plan(Batch *batch, Arena *arena, int64_t max_rows, int64_t max_sequences) {
     *batch = (Batch){.max_rows = max_rows, .max_sequences = max_sequences};
-    batch->device = arrays_in(arena_take(arena, 1, 1, block_size(batch)), max_rows);
+    for (int i = 0; i < 2; i++)
+        batch->buffers[i].device = arrays_in(arena_take(arena, 1, 1, block_size(batch)), max_rows);
 }
 
-bool batch_create(Batch *batch, Error *error) {
-    batch->host = arrays_in(calloc(1, block_size(batch)), batch->max_rows);
-    return batch->host.keys || FAIL_MEMORY(error);
+bool batch_create(Batch *batch, Device *device, Error *error) {
+    batch->owner = device;
+    for (BatchBuffer *b = batch->buffers; b < batch->buffers + 2; b++) {
+        b->host =
+            arrays_in(device->ops->allocate_pinned(device, block_size(batch)), batch->max_rows);
+        b->uploaded = device->ops->fence_create(device);
+        b->used = device->ops->fence_create(device);
+        if (!b->host.keys) return FAIL_MEMORY(error);
+    }
+    return device_finish(device, error);
 }
 
 void batch_destroy(Batch *batch) {
-    free(batch->host.keys);
-    batch->host = (BatchArrays){0};
+    Device *device = batch->owner;
+    for (BatchBuffer *b = batch->buffers; device && b < batch->buffers + 2; b++) {
+        device->ops->release_pinned(device, b->host.keys, block_size(batch));
+        device->ops->fence_destroy(device, b->uploaded);
+        device->ops->fence_destroy(device, b->used);
+    }
+    *batch = (Batch){0};
 }
 
 void batch_clear(Batch *batch) {
-    batch->rows = batch->sequences = batch->longest = 0;
+    Device *device = batch->owner;
+    device->ops->fence_place(device, QUEUE_COMPUTE, batch->buffers[batch->turn].used);
+    batch->turn ^= 1;
+    const BatchBuffer *buffer = &batch->buffers[batch->turn];
+    /* A failure stays with the device, for whoever next asks for a result. */
+    (void)device->ops->fence_wait(device, buffer->uploaded);
+    batch->host = buffer->host;
+    batch->device = buffer->device;
+    batch->rows = batch->sequences = batch->longest = batch->host.offsets[0] = 0;
 }
 
 void batch_add(Batch *batch, const int32_t *tokens, const int32_t *targets, int64_t length,
@@ -51,6 +71,12 @@ void batch_add(Batch *batch, const int32_t *tokens, const int32_t *targets, int6
     if (length > batch->longest) batch->longest = length;
 }
 
-void batch_upload(const Batch *batch, Device *device) {
-    device->ops->upload(device, batch->device.keys, batch->host.keys, block_size(batch));
+void batch_upload(const Batch *batch) {
+    Device *device = batch->owner;
+    const BatchBuffer *buffer = &batch->buffers[batch->turn];
+    device->ops->fence_follow(device, QUEUE_UPLOAD, buffer->used);
+    device->ops->upload(device, QUEUE_UPLOAD, buffer->device.keys, buffer->host.keys,
+                        block_size(batch));
+    device->ops->fence_place(device, QUEUE_UPLOAD, buffer->uploaded);
+    device->ops->fence_follow(device, QUEUE_COMPUTE, buffer->uploaded);
 }

@@ -10,7 +10,7 @@ static Dropout dropout_at(const Gpt *gpt, const GptPass *pass, int64_t l, int si
     double probability = site == SITE_ATTENTION                 ? s->attention_dropout
                          : site == SITE_BEFORE_NORM_1 && l == 0 ? s->embedding_dropout
                                                                 : s->residual_dropout;
-    return (Dropout){pass->mode == GPT_TRAIN ? (float)probability : 0, (uint32_t)(SITES * l + site),
+    return (Dropout){gpt_trains(pass->mode) ? (float)probability : 0, (uint32_t)(SITES * l + site),
                      pass->batch.device.keys};
 }
 
@@ -31,18 +31,15 @@ static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
     };
 }
 
-static void block_forward(const Gpt *gpt, GptPass *pass, int64_t l) {
+/* From the first LayerNorm's output to the last activation, with `branch` as a buffer. */
+static void block_middle(const Gpt *gpt, GptPass *pass, int64_t l, void *branch) {
     const Parameters *p = &gpt->parameters;
     const GptBlock *w = &gpt->blocks[l];
     const GptBlockActivations *a = &pass->blocks[l];
     const int64_t rows = pass->batch.rows, cached = pass->batch.host.positions[0];
-    const void *residual = l > 0 ? pass->blocks[l - 1].norm_2.sum : NULL;
     Device *device = p->device;
     Attention attention = attention_at(gpt, pass, l);
 
-    norm_forward(p, &w->norm_1, &a->norm_1,
-                 (NormForward){rows, .dropout = dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
-                               .residual = residual, .branch = pass->branch});
     linear_forward(p, &w->qkv,
                    (LinearForward){rows, .in = a->norm_1.out,
                                    .out = element_at(device, a->qkv, cached * w->qkv.out_width)});
@@ -52,16 +49,38 @@ static void block_forward(const Gpt *gpt, GptPass *pass, int64_t l) {
                                                          attention.head_size, a->qkv, a->attended});
     else
         device->ops->attention_forward(device, &attention);
-    linear_forward(p, &w->attention_out,
-                   (LinearForward){rows, .in = a->attended, .out = pass->branch});
+    linear_forward(p, &w->attention_out, (LinearForward){rows, .in = a->attended, .out = branch});
 
     norm_forward(p, &w->norm_2, &a->norm_2,
                  (NormForward){rows, .dropout = dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2),
-                               .residual = a->norm_1.sum, .branch = pass->branch});
+                               .residual = a->norm_1.sum, .branch = branch});
     linear_forward(p, &w->up,
                    (LinearForward){rows, .activation = gpt->shape.gelu, .in = a->norm_2.out,
                                    .linear = a->up_linear, .out = a->up});
+}
+
+static void block_forward(const Gpt *gpt, GptPass *pass, int64_t l) {
+    const Parameters *p = &gpt->parameters;
+    const GptBlock *w = &gpt->blocks[l];
+    const GptBlockActivations *a = &pass->blocks[l];
+    const int64_t rows = pass->batch.rows;
+    const void *residual = l > 0 ? pass->blocks[l - 1].norm_2.sum : NULL;
+
+    norm_forward(p, &w->norm_1, &a->norm_1,
+                 (NormForward){rows, .dropout = dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
+                               .residual = residual, .branch = pass->branch});
+    block_middle(gpt, pass, l, pass->branch);
     linear_forward(p, &w->down, (LinearForward){rows, .in = a->up, .out = pass->branch});
+}
+
+/* Rebuilds a block's activations from its input, in buffers that its backward pass has yet to fill.
+ */
+static void block_recompute(const Gpt *gpt, GptPass *pass, int64_t l) {
+    const Normed *saved = &pass->blocks[l].norm_1;
+    norm_forward(&gpt->parameters, &gpt->blocks[l].norm_1,
+                 &(Normed){pass->d_narrow, saved->out, saved->statistics},
+                 (NormForward){pass->batch.rows, .branch = saved->sum});
+    block_middle(gpt, pass, l, pass->d_narrow);
 }
 
 /* Takes the gradient of a LayerNorm's output from `d_narrow` into the stream and the branch. */
@@ -92,8 +111,9 @@ static void block_backward(const Gpt *gpt, GptPass *pass, int64_t l) {
 
     linear_backward(p, &w->attention_out,
                     (LinearBackward){rows, .in = a->attended, .d_out = d_branch, .d_in = d_narrow});
-    p->device->ops->attention_backward(
-        p->device, &(AttentionBackward){attention_at(gpt, pass, l), d_narrow, d_wide});
+    p->device->ops->attention_backward(p->device,
+                                       &(AttentionBackward){attention_at(gpt, pass, l), d_narrow,
+                                                            d_wide, pass->attention_scratch});
     linear_backward(p, &w->qkv,
                     (LinearBackward){rows, .in = a->norm_1.out, .d_out = d_wide, .d_in = d_narrow});
     residual_backward(gpt, pass, &w->norm_1, &a->norm_1,
@@ -105,7 +125,7 @@ void gpt_forward(const Gpt *gpt, GptPass *pass) {
     const Batch *batch = &pass->batch;
     const int64_t L = gpt->shape.layers;
 
-    batch_upload(batch, p->device);
+    batch_upload(batch);
     p->device->ops->embed_forward(
         p->device, &(EmbedForward){batch->rows, gpt->shape.width, batch->device.tokens,
                                    batch->device.positions, weights_of(p, gpt->tokens),
@@ -145,7 +165,10 @@ void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state
     p->device->ops->sum(p->device, &(Sum){batch->rows, weight, pass->losses, &state->loss_sum});
     residual_backward(gpt, pass, &gpt->final_norm, &pass->final,
                       dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1));
-    for (int64_t l = L - 1; l >= 0; l--) block_backward(gpt, pass, l);
+    for (int64_t l = L - 1; l >= 0; l--) {
+        if (pass->mode == GPT_RECOMPUTE && l < L - 1) block_recompute(gpt, pass, l);
+        block_backward(gpt, pass, l);
+    }
     p->device->ops->embed_backward(
         p->device, &(EmbedBackward){batch->rows, gpt->shape.width, batch->device.tokens,
                                     batch->device.positions, pass->branch,

@@ -14,9 +14,10 @@ typedef struct {
 bool gpt_shape_check(const GptShape *shape, Error *error);
 
 typedef enum {
-    GPT_TRAIN,    /* keeps every block's activations, and applies dropout */
-    GPT_SCORE,    /* blocks share their activations */
-    GPT_GENERATE, /* the same, but each block keeps its keys and values; one sequence */
+    GPT_TRAIN,     /* keeps every block's activations, and applies dropout */
+    GPT_RECOMPUTE, /* the same, but keeps only each block's input, and runs the block again */
+    GPT_SCORE,     /* blocks share their activations */
+    GPT_GENERATE,  /* the same, but each block keeps its keys and values; one sequence */
 } GptMode;
 
 typedef struct {
@@ -57,7 +58,12 @@ typedef struct {
     float *losses; /* [rows] */
     int64_t chunk;
     void *d_residual, *d_narrow, *d_wide;
+    float *attention_scratch;
 } GptPass;
+
+static inline bool gpt_trains(GptMode mode) {
+    return mode == GPT_TRAIN || mode == GPT_RECOMPUTE;
+}
 
 /* Lays a pass out in the arena. Its host memory comes with the arena's own, on the second run. */
 bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, int64_t sequences,

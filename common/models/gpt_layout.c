@@ -100,30 +100,35 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
     const GptShape *s = &gpt->shape;
     const int64_t rows = sequences * length;
     const size_t element = gpt->parameters.device->element_size;
-    const bool training = mode == GPT_TRAIN;
+    const bool training = gpt_trains(mode);
     gpt_pass_destroy(pass);
     *pass = (GptPass){.mode = mode, .blocks = calloc((size_t)s->layers, sizeof *pass->blocks)};
     if (!pass->blocks) return FAIL_MEMORY(error);
 
     batch_plan(&pass->batch, arena, rows, sequences);
     for (int64_t l = 0; l < s->layers; l++) {
-        pass->blocks[l] =
-            l == 0 || training ? take_block(arena, s, rows, element, training) : pass->blocks[0];
+        pass->blocks[l] = l == 0 || mode == GPT_TRAIN
+                              ? take_block(arena, s, rows, element, training)
+                              : pass->blocks[0];
+        if (l > 0 && mode == GPT_RECOMPUTE)
+            pass->blocks[l].norm_1.sum = arena_take(arena, rows, s->width, element);
         if (l > 0 && mode == GPT_GENERATE)
             pass->blocks[l].qkv = arena_take(arena, rows, 3 * s->width, element);
     }
     pass->final = training ? take_normed(arena, rows, s->width, element) : pass->blocks[0].norm_1;
     pass->branch = arena_take(arena, rows, s->width, element);
-    pass->chunk = mode == GPT_GENERATE ? 1 : vocabulary_chunk(s->vocab, rows);
+    pass->chunk =
+        mode == GPT_GENERATE ? 1 : vocabulary_chunk(gpt->parameters.device, s->vocab, rows);
     pass->logits = arena_take(arena, pass->chunk, gpt->head.out_width, element);
     pass->losses = arena_take(arena, rows, 1, sizeof(float));
     if (training) {
+        pass->attention_scratch = arena_take(arena, rows, s->heads, sizeof(float));
         pass->d_residual = arena_take(arena, rows, s->width, element);
         pass->d_narrow = arena_take(arena, rows, s->width, element);
         pass->d_wide =
             arena_take(arena, rows, s->ffn > 3 * s->width ? s->ffn : 3 * s->width, element);
     }
-    return !arena->base || batch_create(&pass->batch, error);
+    return !arena->base || batch_create(&pass->batch, arena->device, error);
 }
 
 void gpt_pass_destroy(GptPass *pass) {

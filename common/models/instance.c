@@ -4,18 +4,23 @@ static bool plan(Instance *m, const Purpose *purpose, Error *error) {
     Gpt *gpt = &m->gpt;
     Arena *arena = &m->arena;
     gpt->parameters.weights = arena_take(arena, 1, gpt->layout.length, sizeof(float));
+    const Device *device = gpt->parameters.device;
+    if (device->element_size < sizeof(float))
+        gpt->parameters.narrow = arena_take(arena, 1, gpt->layout.length, device->element_size);
     if (purpose->train_sequences > 0) {
         gpt->parameters.gradients = arena_take(arena, 1, gpt->layout.length, sizeof(float));
         m->first_moments = arena_take(arena, 1, gpt->layout.length, sizeof(float));
         m->second_moments = arena_take(arena, 1, gpt->layout.length, sizeof(float));
         m->state = arena_take(arena, 1, 1, sizeof *m->state);
-        if (!gpt_pass_plan(&m->train, gpt, arena, GPT_TRAIN, purpose->train_sequences,
-                           purpose->seq_len, error))
+        if (!gpt_pass_plan(&m->train, gpt, arena, purpose->recompute ? GPT_RECOMPUTE : GPT_TRAIN,
+                           purpose->train_sequences, purpose->seq_len, error))
             return false;
     }
-    if (purpose->score_sequences > 0 &&
-        !gpt_pass_plan(&m->score, gpt, arena, GPT_SCORE, purpose->score_sequences, purpose->seq_len,
-                       error))
+    /* Enough rows for fast products, and no more. */
+    const int64_t rows = device->discrete ? 8192 : 768;
+    if (purpose->score && !gpt_pass_plan(&m->score, gpt, arena, GPT_SCORE,
+                                         purpose->seq_len < rows ? rows / purpose->seq_len : 1,
+                                         purpose->seq_len, error))
         return false;
     return !purpose->generate ||
            gpt_pass_plan(&m->generate, gpt, arena, GPT_GENERATE, 1, gpt->shape.context, error);

@@ -4,9 +4,9 @@
 #include "common/models/gpt.h"
 
 typedef struct {
-    /* What it is for. A count of 0 leaves that part out. */
-    int64_t train_sequences, score_sequences, seq_len;
-    bool generate;
+    /* What it is for.  With no training sequences, it does not train. */
+    int64_t train_sequences, seq_len;
+    bool recompute, score, generate;
 } Purpose;
 
 typedef struct {
@@ -26,8 +26,3 @@ bool instance_measure(Instance *instance, Device *device, const GptShape *shape,
 bool instance_create(Instance *instance, Device *device, const GptShape *shape,
                      const Purpose *purpose, Error *error);
 void instance_destroy(Instance *instance);
-
-/* How many windows an evaluator scores at once: enough rows for fast products, and no more. */
-static inline int64_t score_sequences(int64_t seq_len) {
-    return seq_len < 768 ? 768 / seq_len : 1;
-}

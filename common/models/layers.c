@@ -2,12 +2,22 @@
 
 #include "common/models/arena.h"
 
+void parameters_narrow(const Parameters *p, const Layout *layout) {
+    if (p->narrow)
+        p->device->ops->narrow(p->device, &(Narrow){layout->length, p->weights, p->narrow});
+}
+
+static const void *operand_of(const Parameters *p, const Tensor *tensor) {
+    return p->narrow && tensor ? element_at(p->device, p->narrow, tensor->offset)
+                               : weights_of(p, tensor);
+}
+
 void linear_forward(const Parameters *p, const Linear *layer, LinearForward op) {
     op.in_width = layer->in_width;
     op.out_width = layer->out_width;
     op.layout = layer->layout;
-    op.weight = weights_of(p, layer->weight);
-    op.bias = weights_of(p, layer->bias);
+    op.weight = operand_of(p, layer->weight);
+    op.bias = operand_of(p, layer->bias);
     p->device->ops->linear_forward(p->device, &op);
 }
 
@@ -15,7 +25,7 @@ void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op
     op.in_width = layer->in_width;
     op.out_width = layer->out_width;
     op.layout = layer->layout;
-    op.weight = weights_of(p, layer->weight);
+    op.weight = operand_of(p, layer->weight);
     op.d_weight = gradients_of(p, layer->weight);
     op.d_bias = gradients_of(p, layer->bias);
     p->device->ops->linear_backward(p->device, &op);
@@ -63,9 +73,9 @@ int64_t vocabulary_padded(int64_t classes) {
     return (classes + unit - 1) / unit * unit;
 }
 
-int64_t vocabulary_chunk(int64_t classes, int64_t rows) {
+int64_t vocabulary_chunk(const Device *device, int64_t classes, int64_t rows) {
     /* Each chunk reads the whole embedding table, so it must have rows enough to pay for that. */
-    int64_t most = (4 << 20) / classes;
+    int64_t most = (device->discrete ? 1 << 29 : 1 << 22) / classes;
     if (most < 384) most = 384;
     int64_t chunks = (rows + most - 1) / most;
     return (rows + chunks - 1) / chunks;

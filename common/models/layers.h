@@ -7,12 +7,16 @@
 typedef struct {
     Device *device;
     float *weights;
+    void *narrow;     /* the weights in the compute type, where that is not float32; else NULL */
     float *gradients; /* NULL unless training */
 } Parameters;
 
 static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
     return tensor ? p->weights + tensor->offset : NULL;
 }
+
+/* Brings `narrow` up to date, after weights were loaded. The optimizer keeps it so. */
+void parameters_narrow(const Parameters *p, const Layout *layout);
 
 static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
     return tensor ? p->gradients + tensor->offset : NULL;
@@ -57,4 +61,4 @@ void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyL
 
 /* The vocabulary rounded up to suit vector units and tensor cores, and the rows in a chunk. */
 int64_t vocabulary_padded(int64_t classes);
-int64_t vocabulary_chunk(int64_t classes, int64_t rows);
+int64_t vocabulary_chunk(const Device *device, int64_t classes, int64_t rows);

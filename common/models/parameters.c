@@ -46,7 +46,7 @@ void layout_finish(Layout *layout) {
 
 bool layout_initialise(const Layout *layout, uint64_t seed, Device *device, float *weights,
                        Error *error) {
-    enum { BLOCK = 16384 };
+    enum { BLOCK = 65536 };
     float block[BLOCK];
     for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
         uint64_t key = random_at(seed, STREAM_INIT);
@@ -62,7 +62,7 @@ bool layout_initialise(const Layout *layout, uint64_t seed, Device *device, floa
                 block[i] = (float)(t->mean + radius * cos(angle));
                 block[i + 1] = (float)(t->mean + radius * sin(angle));
             }
-            device->ops->upload(device, weights + t->offset + first, block,
+            device->ops->upload(device, QUEUE_COMPUTE, weights + t->offset + first, block,
                                 (size_t)count * sizeof *block);
             if (!device_finish(device, error)) return false;
         }

@@ -1,22 +1,35 @@
 #include "common/run/compute.h"
 
-#include "kernels/device.h"
+Device *compute_open(Compute c, Error *error) {
+    DeviceRequest request = {c.device, c.threads == AUTO ? 0 : (int)c.threads, NULL,
+                             precision_named(c.precision), c.unchecked};
+    const char *why = "the precisions are auto, fp32, tf32, bf16 and fp16";
+    Device *device = request.precision < PRECISIONS ? device_open(&request, &why) : NULL;
+    if (device && (c.any_precision || request.precision == PRECISION_AUTO ||
+                   request.precision == device->precision))
+        return device;
+    if (device) why = *device->warning ? device->warning : "a CPU computes in fp32 only";
+    error_set(error, BAD_INPUT, "device %s, precision %s: %s", c.device, c.precision, why);
+    device_close(device);
+    return NULL;
+}
 
-Device *compute_open(const char *name, int64_t threads, Error *error) {
-    const char *why = "";
-    Device *device = device_open(
-        &(DeviceRequest){.name = name, .threads = threads == AUTO ? 0 : (int)threads}, &why);
-    if (!device) error_set(error, BAD_INPUT, "device '%s': %s", name, why);
-    return device;
+Compute trainer_compute(const Config *config) {
+    return (Compute){config->run.device, config->run.precision, config->run.threads};
+}
+
+Compute evaluator_compute(const Config *config) {
+    return (Compute){config->eval.device, config->run.precision, config->run.threads,
+                     .any_precision = true};
 }
 
 Purpose trainer_purpose(const Config *config) {
-    return (Purpose){.train_sequences = config->train.batch, .seq_len = config->data.seq_len};
+    return (Purpose){config->train.batch, config->data.seq_len,
+                     .recompute = config->train.recompute != 0};
 }
 
 Purpose evaluator_purpose(const Config *config) {
-    int64_t seq_len = config->data.seq_len;
-    return (Purpose){.score_sequences = *config->data.val ? score_sequences(seq_len) : 0,
-                     .seq_len = seq_len,
+    return (Purpose){.seq_len = config->data.seq_len,
+                     .score = *config->data.val != '\0',
                      .generate = config->eval.tokens > 0};
 }

@@ -3,9 +3,19 @@
 
 #include "common/config/config.h"
 #include "common/models/instance.h"
+#include "kernels/device.h"
 
-/* `threads` may be AUTO. Close it with device_close. */
-Device *compute_open(const char *name, int64_t threads, Error *error);
+/* Fails where the device lacks the precision, unless `any_precision`. `threads` may be AUTO. */
+typedef struct {
+    const char *device, *precision;
+    int64_t threads;
+    bool any_precision, unchecked;
+} Compute;
 
+/* Close it with device_close. Its `warning` is the caller's to show. */
+Device *compute_open(Compute compute, Error *error);
+
+Compute trainer_compute(const Config *config);
+Compute evaluator_compute(const Config *config);
 Purpose trainer_purpose(const Config *config);
 Purpose evaluator_purpose(const Config *config);

@@ -1,6 +1,8 @@
 /* What is compared: every operation, on sizes at and around the edges of vectors and tiles. */
 #include "kernels/check/cases.h"
 
+#include "kernels/decide.h"
+
 #include <math.h>
 
 enum {
@@ -13,6 +15,7 @@ enum {
     STEEP = 1U << 6, /* inputs large enough to saturate an exponential */
     BAD_GRADIENT = 1U << 7,
     BAD_LOSS = 1U << 8,
+    SCALED = 1U << 9, /* with a dynamic loss scale, one step short of growing */
 };
 
 static void *input(Trial *t, int64_t count, float spread) {
@@ -35,6 +38,7 @@ static float *gradient(Trial *t, const char *name, int64_t count) {
 /* rows, width, vocabulary */
 static void embed(Trial *t, const Case *c) {
     int64_t R = c->sizes[0], C = c->sizes[1], V = c->sizes[2], P = 19;
+    t->exact = true;
     int32_t *tokens = trial_ids(t, R, V), *positions = trial_ids(t, R, P);
     float *token_table = parameter(t, V * C), *position_table = parameter(t, P * C);
     void *out = output(t, "out", R * C), *d_out = input(t, R * C, 1);
@@ -56,7 +60,7 @@ static void linear(Trial *t, const Case *c) {
                                                  : ACTIVATION_NONE;
     float spread = c->options & STEEP ? 40 : 4;
     void *in = input(t, R * I, spread), *weight = input(t, I * O, 1 / sqrtf((float)I));
-    float *bias = full ? parameter(t, O) : NULL;
+    void *bias = full ? input(t, O, 1) : NULL;
     void *before = full && activation != ACTIVATION_NONE ? output(t, "linear", R * O) : NULL;
     void *out = output(t, "out", R * O);
     TRIAL_CALL(t, linear_forward, LinearForward, R, I, O, layout, activation, in, weight, bias,
@@ -108,8 +112,9 @@ static void attention(Trial *t, const Case *c) {
     op.out = output(t, "out", count);
     op.log_sum_exp = trial_output(t, "log_sum_exp", ELEMENT_FLOAT, op.heads * op.rows);
     void *d_out = input(t, count, 1), *d_qkv = output(t, "d_qkv", 3 * count);
+    float *scratch = trial_output(t, NULL, ELEMENT_FLOAT, op.heads * op.rows);
     if (!t->fault) t->device->ops->attention_forward(t->device, &op);
-    TRIAL_CALL(t, attention_backward, AttentionBackward, op, d_out, d_qkv);
+    TRIAL_CALL(t, attention_backward, AttentionBackward, op, d_out, d_qkv, scratch);
 }
 
 /* heads, head size, length */
@@ -122,7 +127,7 @@ static void decode(Trial *t, const Case *c) {
 static StepState read_state(Trial *t, const StepState *state) {
     StepState host = {0};
     if (t->fault) return host;
-    t->device->ops->download(t->device, &host, state, sizeof host);
+    t->device->ops->download(t->device, QUEUE_COMPUTE, &host, state, sizeof host);
     t->fault = t->device->ops->finish(t->device);
     return host;
 }
@@ -130,6 +135,7 @@ static StepState read_state(Trial *t, const StepState *state) {
 /* rows, classes, stride */
 static void loss(Trial *t, const Case *c) {
     int64_t R = c->sizes[0], V = c->sizes[1], stride = c->sizes[2];
+    t->exact = true;
     StepState *state = trial_bytes(t, &(StepState){.loss_sum = 1, .loss_scale = 8}, sizeof *state);
     int32_t *targets = trial_ids(t, R, V);
     void *logits =
@@ -144,21 +150,31 @@ static void loss(Trial *t, const Case *c) {
 /* count, earlier updates, clip */
 static void update(Trial *t, const Case *c) {
     int64_t N = c->sizes[0];
-    StepState start = {
-        .loss_sum = c->options & BAD_LOSS ? NAN : 2.5, .loss_scale = 4, .updates = c->sizes[1]};
+    t->exact = true;
+    StepState start = {.loss_sum = c->options & BAD_LOSS ? NAN : 2.5,
+                       .loss_scale = 4,
+                       .updates = c->sizes[1],
+                       .quiet_steps = GROWTH_INTERVAL - 1};
     StepState *state = trial_bytes(t, &start, sizeof start);
     float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
     float *first = trial_random(t, "first_moments", ELEMENT_FLOAT, N, 0, 0.1F);
     float *second = trial_random(t, "second_moments", ELEMENT_FLOAT, N, 0.011F, 0.01F);
+    void *narrow = trial_random(t, "narrow", ELEMENT_COMPUTE, N, 0, 1),
+         *whole = output(t, "narrowed", N);
     static const float infinite = INFINITY;
     if (c->options & BAD_GRADIENT && !t->fault)
-        t->device->ops->upload(t->device, gradients + N - 1, &infinite, sizeof infinite);
-    TRIAL_CALL(t, step_decide, StepDecide, N, (float)c->sizes[2], gradients, state);
+        t->device->ops->upload(t->device, QUEUE_COMPUTE, gradients + N - 1, &infinite,
+                               sizeof infinite);
+    TRIAL_CALL(t, step_decide, StepDecide, N, (float)c->sizes[2], gradients, state,
+               c->options & SCALED);
     TRIAL_CALL(t, adamw, AdamW, N, 0.05, 0.9, 0.99, 1e-3, 0.1, state, gradients, weights, first,
-               second);
+               second, narrow);
+    TRIAL_CALL(t, narrow, Narrow, N, weights, whole);
 
     StepState end = read_state(t, state);
     trial_report(t, "gradient_factor", &end.gradient_factor, 1);
+    trial_report(t, "the loss scale's state",
+                 (float[]){end.loss_scale, (float)end.overflowed, (float)end.quiet_steps}, 3);
     trial_report(t, "updates", &(float){(float)end.updates}, 1);
     trial_report(t, "skipped and loss_sum", (float[]){(float)end.skipped, (float)end.loss_sum}, 2);
     if (!(c->options & BAD_GRADIENT)) trial_report(t, "gradient_norm", &end.gradient_norm, 1);
@@ -184,6 +200,8 @@ const Case check_cases[] = {
     CASE(embed, 67, 33, 11, 0),
     CASE(embed, 130, 136, 1, 0),
     CASE(embed, 300, 200, 500, 0),
+    CASE(embed, 4200, 8, 40, 0),
+    CASE(embed, 9, 264, 5, 0),
 
     CASE(linear, 1, 1, 1, 0),
     CASE(linear, 1, 70, 300, TANH | BARE),
@@ -192,6 +210,9 @@ const Case check_cases[] = {
     CASE(linear, 7, 33, 49, TANH | STEEP),
     CASE(linear, 13, 31, 113, EXACT | STEEP),
     CASE(linear, 64, 64, 64, 0),
+    CASE(linear, 37, 24, 56, TANH | OUT_IN),
+    CASE(linear, 19, 26, 38, TANH),
+    CASE(linear, 19, 26, 38, OUT_IN),
     CASE(linear, 65, 129, 257, TANH),
     CASE(linear, 391, 45, 83, OUT_IN),
     CASE(linear, 531, 40, 24, EXACT | BARE),
@@ -216,6 +237,7 @@ const Case check_cases[] = {
     PACKED(1, 128, 0, 5, 70),
     PACKED(2, 23, CAUSAL | DROP, 211, 96),
     PACKED(1, 200, 0, 31),
+    PACKED(1, 64, CAUSAL | DROP, 200),
 
     CASE(decode, 1, 1, 1, 0),
     CASE(decode, 3, 21, 17, 0),
@@ -232,7 +254,29 @@ const Case check_cases[] = {
     CASE(update, 1031, 5000, 1000, 0),
     CASE(update, 70001, 3, 1, 0),
     CASE(update, 20003, 3, 1, BAD_GRADIENT),
-    CASE(update, 333, 3, 0, BAD_LOSS),
+    CASE(update, 333, 3, 0, BAD_LOSS | SCALED),
+    CASE(update, 4104, 3, 1, SCALED),
+    CASE(update, 4104, 3, 1, BAD_GRADIENT | SCALED),
 };
 
 const int check_case_count = sizeof check_cases / sizeof *check_cases;
+
+/* Each flash kernel with both masks, on the lengths around a tile's edge. */
+const Case attention_cases[] = {
+    PACKED(1, 32, CAUSAL, 1, 63, 64, 65),
+    PACKED(1, 32, DROP, 1, 63, 64, 65),
+    PACKED(1, 64, CAUSAL | DROP, 1, 63, 64, 65),
+    PACKED(1, 64, 0, 1, 63, 64, 65),
+    PACKED(1, 128, CAUSAL, 1, 63, 64, 65),
+    PACKED(1, 128, DROP, 1, 63, 64, 65),
+    {0},
+};
+
+/* Each transposition and result type, with and without the bias epilogue. */
+const Case product_cases[] = {
+    CASE(linear, 40, 32, 48, 0),
+    CASE(linear, 40, 32, 48, BARE),
+    CASE(linear, 40, 32, 48, OUT_IN),
+    CASE(linear, 40, 32, 48, OUT_IN | BARE),
+    {0},
+};

@@ -24,22 +24,30 @@ static void finish(Trial *trial) {
     if (!trial->fault) trial->fault = fault;
 }
 
+static Precision precision_of(const Trial *trial, Element element) {
+    return element == ELEMENT_COMPUTE ? trial->device->precision : PRECISION_FP32;
+}
+
 /* `values` are floats unless the element is a byte; NULL leaves the poison in place. */
 static void *add_tensor(Trial *trial, const char *name, Element element, size_t count,
                         const void *values) {
     Device *device = trial->device;
-    size_t size = count * (element == ELEMENT_BYTE ? 1 : sizeof(float));
+    size_t size =
+        count * (element == ELEMENT_BYTE ? 1 : precision_size(precision_of(trial, element)));
     size_t bytes = GUARD + size + GUARD;
     char *image = host_buffer(trial, bytes);
     if (!image) return NULL;
     memset(image, POISON, bytes);
-    if (values) memcpy(image + GUARD, values, size);
+    if (values && element == ELEMENT_BYTE)
+        memcpy(image + GUARD, values, size);
+    else if (values)
+        precision_narrow(precision_of(trial, element), image + GUARD, values, count);
 
     char *memory = device->ops->allocate(device, bytes);
     if (memory) {
         assert(trial->count < (int)(sizeof trial->tensors / sizeof *trial->tensors));
         trial->tensors[trial->count++] = (TrialTensor){name, element, count, bytes, memory};
-        device->ops->upload(device, memory, image, bytes);
+        device->ops->upload(device, QUEUE_COMPUTE, memory, image, bytes);
         finish(trial);
     } else {
         trial->fault = "out of device memory";
@@ -52,8 +60,14 @@ void *trial_random(Trial *trial, const char *name, Element element, int64_t coun
                    float spread) {
     float *values = host_buffer(trial, (size_t)count * sizeof *values);
     if (!values) return NULL;
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         values[i] = centre + spread * ((float)(next_random(trial) >> 40) * 0x1p-23F - 1);
+        if (element != ELEMENT_COMPUTE || precision_size(trial->rounding) == sizeof(float))
+            continue;
+        uint16_t narrow;
+        precision_narrow(trial->rounding, &narrow, &values[i], 1);
+        precision_widen(trial->rounding, &values[i], &narrow, 1);
+    }
     void *tensor = add_tensor(trial, name, element, (size_t)count, values);
     free(values);
     return tensor;
@@ -90,7 +104,8 @@ void trial_report(Trial *trial, const char *name, const float *values, int64_t c
 float *trial_read(Trial *trial, const TrialTensor *tensor) {
     unsigned char *image = host_buffer(trial, tensor->bytes);
     if (!image) return NULL;
-    trial->device->ops->download(trial->device, image, tensor->memory, tensor->bytes);
+    trial->device->ops->download(trial->device, QUEUE_COMPUTE, image, tensor->memory,
+                                 tensor->bytes);
     finish(trial);
     for (size_t i = 0; i < GUARD && !trial->fault; i++)
         if (image[i] != POISON || image[tensor->bytes - 1 - i] != POISON)
@@ -98,7 +113,7 @@ float *trial_read(Trial *trial, const TrialTensor *tensor) {
 
     float *values = host_buffer(trial, tensor->count * sizeof *values);
     if (values && tensor->element != ELEMENT_BYTE)
-        memcpy(values, image + GUARD, tensor->count * sizeof *values);
+        precision_widen(precision_of(trial, tensor->element), values, image + GUARD, tensor->count);
     free(image);
     return values;
 }

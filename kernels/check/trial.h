@@ -16,6 +16,8 @@ typedef struct {
 
 typedef struct {
     Device *device;
+    Precision rounding; /* of compute-type inputs, so that the reference gets the same ones */
+    bool exact;         /* set by a case whose float32 results owe nothing to the compute type */
     uint64_t random;
     const char *fault; /* once set, tensors are NULL and operations do nothing */
     int count;

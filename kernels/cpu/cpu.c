@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/cores.h"
+#include "kernels/host.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,7 +46,7 @@ Device *cpu_open(const DeviceRequest *request, const char **why) {
     Cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return NULL;
     int threads = request->threads > 0 ? request->threads : cores_available();
-    cpu->device = (Device){isas[chosen].ops, "", "fp32", sizeof(float), threads};
+    cpu->device = (Device){isas[chosen].ops, HOST_PRECISION, .threads = threads};
     snprintf(cpu->device.name, sizeof cpu->device.name, "cpu %s", isas[chosen].name);
     cpu->pool = pool_create(threads, CPU_SCRATCH);
     cpu->partials = aligned_alloc(64, CPU_PARTIALS * sizeof(float));

@@ -25,6 +25,6 @@ static const Ops ops = {
 Device *reference_open(const DeviceRequest *request, const char **why) {
     (void)request;
     (void)why;
-    static Device stateless = {&ops, "reference", "fp32", sizeof(float), 1};
+    static Device stateless = {&ops, "reference", HOST_PRECISION, .threads = 1};
     return &stateless;
 }

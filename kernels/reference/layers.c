@@ -49,7 +49,7 @@ static double slope(Activation activation, double x) {
 
 void reference_linear_forward(Device *device, const LinearForward *op) {
     (void)device;
-    const float *in = op->in, *weight = op->weight;
+    const float *in = op->in, *weight = op->weight, *bias = op->bias;
     float *linear = op->linear, *out = op->out;
     int64_t I = op->in_width, O = op->out_width;
     int64_t i_stride = op->layout == WEIGHT_IN_OUT ? O : 1;
@@ -57,7 +57,7 @@ void reference_linear_forward(Device *device, const LinearForward *op) {
 
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t o = 0; o < O; o++) {
-            double sum = op->bias ? op->bias[o] : 0;
+            double sum = bias ? bias[o] : 0;
             for (int64_t i = 0; i < I; i++)
                 sum += (double)in[r * I + i] * weight[i * i_stride + o * o_stride];
             if (linear) linear[r * O + o] = (float)sum;

@@ -1,5 +1,5 @@
 /* The loss and the update. */
-#include "kernels/host.h"
+#include "kernels/decide.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>
@@ -25,7 +25,7 @@ void reference_step_decide(Device *device, const StepDecide *op) {
     (void)device;
     double squares = 0;
     for (int64_t i = 0; i < op->count; i++) squares += (double)op->gradients[i] * op->gradients[i];
-    host_step_decide(op, squares);
+    decide_step(op, squares);
 }
 
 void reference_adamw(Device *device, const AdamW *op) {
@@ -44,5 +44,6 @@ void reference_adamw(Device *device, const AdamW *op) {
         op->second_moments[i] = (float)v;
         op->weights[i] =
             (float)(op->weights[i] * (1 - op->lr * op->weight_decay) - op->lr * update);
+        if (op->narrow) ((float *)op->narrow)[i] = op->weights[i];
     }
 }

@@ -1,4 +1,7 @@
-"""Times pipelines/shakespeare.yaml through the whole pipeline, in turns with PyTorch."""
+"""Times a recipe through the whole pipeline, in turns with PyTorch on the same device.
+
+On a CPU that is pipelines/shakespeare.yaml; on a GPU, the same with GPT-2 124M's shape.
+"""
 
 import argparse
 import contextlib
@@ -20,6 +23,20 @@ MILLRACE = os.environ["MILLRACE"]
 SHAKESPEARE_BYTES = 1_115_394
 
 
+GPT2 = (
+    "model.layers=12 model.heads=12 model.width=768 model.vocab=50304 data.seq_len=1024 "
+    "train.batch=16 train.steps=500 train.lr=6e-4 eval.every=500 eval.tokens=0"
+)
+
+
+def device_settings(device):
+    if device == "cpu":
+        return ["run.device=cpu", "eval.device=cpu", "run.precision=fp32"]
+    query = "import torch; print(torch.cuda.get_device_capability()[0])"
+    ampere = int(subprocess.check_output([sys.executable, "-c", query])) >= 8
+    return ["run.device=cuda", f"run.precision={'bf16' if ampere else 'fp16'}", *GPT2.split()]
+
+
 def measure(command, log):
     """Returns the wall time, the sum of each process's peak PSS in MB, and standard output."""
     peaks = {}
@@ -29,10 +46,10 @@ def measure(command, log):
         family = []
         for tick in range(sys.maxsize):
             with contextlib.suppress(subprocess.TimeoutExpired):
-                output, _ = child.communicate(timeout=0.2)
+                output, _ = child.communicate(timeout=0.1)
                 break
             with contextlib.suppress(psutil.Error):
-                if tick < 5:
+                if tick < 10:
                     family = [child, *child.children(recursive=True)]
                 for process in family:
                     peaks[process.pid] = max(
@@ -54,7 +71,12 @@ def stand_in_text():
 
 def one_round(folder, arguments):
     run = folder / "run"
-    overrides = [f"run.dir={run}", f"run.threads={arguments.threads}", *arguments.overrides]
+    overrides = [
+        f"run.dir={run}",
+        f"run.threads={arguments.threads}",
+        *device_settings(arguments.device),
+        *arguments.overrides,
+    ]
     overrides += [f"data.{split}={folder}/{split}.bin" for split in ("train", "val")]
     seconds, memory, _ = measure([MILLRACE, "run", RECIPE, "--fresh", *overrides], folder / "log")
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
@@ -79,6 +101,7 @@ def one_round(folder, arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, help="Tiny Shakespeare; by default, a stand-in")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("overrides", nargs="*", metavar="section.key=value")
@@ -90,7 +113,7 @@ def main():
         subprocess.run(prepare, input=text, check=True)
         rounds = [one_round(Path(name), arguments) for _ in range(arguments.rounds)]
 
-    print(f"The whole of `millrace run` on {arguments.threads} threads, start-up included, against")
+    print(f"The whole of `millrace run` ({arguments.device}), start-up included, against")
     labels = ("PyTorch training and evaluating alike", "PyTorch's training steps alone")
     for label, ratios in zip(labels, zip(*rounds, strict=True), strict=True):
         print(

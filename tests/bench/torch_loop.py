@@ -52,15 +52,16 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
 
 
-def windows_at(tokens, offsets, seq_len):
-    return torch.from_numpy(tokens[offsets[:, None] + np.arange(seq_len + 1)].astype(np.int64))
+def windows_at(tokens, offsets, seq_len, device):
+    windows = torch.from_numpy(tokens[offsets[:, None] + np.arange(seq_len + 1)].astype(np.int64))
+    return windows if device == "cpu" else windows.pin_memory().to(device, non_blocking=True)
 
 
 @torch.no_grad()
-def validate(model, tokens, seq_len, batch):
+def validate(loss_at, tokens, seq_len, batch):
     starts = np.arange((len(tokens) - 1) // seq_len) * seq_len
     parts = np.array_split(starts, math.ceil(len(starts) / batch))
-    return sum(model(windows_at(tokens, p, seq_len)).item() * len(p) for p in parts) / len(starts)
+    return sum(loss_at(tokens, part) * len(part) for part in parts).item() / len(starts)
 
 
 def learning_rate(train, step):
@@ -82,29 +83,43 @@ def main():
     random = np.random.default_rng(config["run"]["seed"])
     tokens, val = (np.memmap(config["data"][name], np.uint16, "r") for name in ("train", "val"))
 
-    model = Gpt(**config["model"])
+    device = config["run"]["device"]
+    half = torch.bfloat16 if config["run"]["precision"] == "bf16" else torch.float16
+    model = Gpt(**config["model"]).to(device)
     groups = [
         {"params": [p for p in model.parameters() if p.dim() == dim], "weight_decay": decay}
         for dim, decay in ((2, train["weight_decay"]), (1, 0))
     ]
     optimizer = torch.optim.AdamW(groups, betas=train["betas"], eps=train["eps"], fused=True)
+    scaler = torch.amp.GradScaler(enabled=config["run"]["precision"] == "fp16")
 
-    result = {"training": 0, "evaluating": 0, "version": torch.__version__}
+    def loss_at(source, offsets):
+        with torch.autocast(device, half, enabled=device != "cpu"):
+            return model(windows_at(source, offsets, seq_len, device))
+
+    def now():
+        if device != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    result = {"evaluating": 0, "version": torch.__version__}
+    start = now()
     for step in range(train["steps"] + 1):
-        start = time.perf_counter()
         if step > 0:
             for group in optimizer.param_groups:
                 group["lr"] = learning_rate(train, step)
             offsets = random.integers(len(tokens) - seq_len, size=train["batch"])
-            model(windows_at(tokens, offsets, seq_len)).backward()
+            scaler.scale(loss_at(tokens, offsets)).backward()
+            scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(model.parameters(), train["clip"])
-            optimizer.step()
+            scaler.step(optimizer)
+            scaler.update()
             optimizer.zero_grad()
-        trained = time.perf_counter()
         if step % config["eval"]["every"] == 0 or step == train["steps"]:
-            result["loss"] = validate(model, val, seq_len, train["batch"])
-        result["training"] += trained - start
-        result["evaluating"] += time.perf_counter() - trained
+            trained = now()
+            result["loss"] = validate(loss_at, val, seq_len, train["batch"])
+            result["evaluating"] += now() - trained
+    result["training"] = now() - start - result["evaluating"]
     print(json.dumps(result))
 
 

@@ -66,6 +66,8 @@ def test_a_bad_token_deep_in_a_huge_file_stops_the_run_when_it_is_drawn(work):
         ("run.dir=text.txt", "not a folder"),
         ("run.dir=.", "holds a 'pipeline.yaml' that is not from a Millrace run"),
         ("run.dir=. --fresh", "not from a Millrace run"),
+        ("run.precision=bf16", "a CPU computes in fp32 only"),
+        ("eval.device=tpu", "the devices are auto, cpu, cuda and cuda:N"),
         ("data.train=null", "data.train is not set"),
         ("model.layers=4096 model.width=65536 model.heads=64", "too large for memory"),
         ("train.batch=1048576 model.layers=4096 model.ffn=1048576", "too large for memory"),

@@ -14,6 +14,13 @@ def test_every_command_has_help(work, command):
     assert "usage" in work.refused(command)
 
 
+def test_selftest_checks_the_cpu_against_the_reference(work):
+    report = work.call("selftest", "--device", "cpu", "--no-speed").stdout
+    assert re.search(r"(\d+) of \1 cases match the reference.*\n  Ten training steps", report)
+    assert work.call("selftest", "--help").stdout.startswith("Usage: millrace selftest ")
+    assert "has no bf16" in work.refused("selftest", "--device", "cpu", "--precision", "bf16")
+
+
 def test_version_and_unknown_commands(work):
     assert re.fullmatch(r"millrace \d+\.\d+\.\d+\n", work.call("--version").stdout)
     assert "unknown command 'trian'" in work.refused("trian")

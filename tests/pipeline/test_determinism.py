@@ -36,6 +36,13 @@ def test_the_seed_and_each_dropout_do_change_the_weights(work):
     assert len({work.weights(str(name)) for name in range(len(variants))}) == len(variants)
 
 
+def test_recomputation_saves_memory_and_changes_nothing(work):
+    work.run(*NOISY, *WIDE, "model.layers=3", "run.dir=kept")
+    work.run(*NOISY, *WIDE, "model.layers=3", "train.recompute=true")
+    assert work.weights() == work.weights("kept")
+    assert work.series("plan/memory_bytes")[0] < work.series("plan/memory_bytes", "kept")[0]
+
+
 def test_accumulation_gives_the_gradient_and_noise_of_one_batch(work):
     shared = ("model.dropout=0.2", "train.steps=1", "run.evaluators=0")
     work.run(*shared, "train.batch=6", "run.dir=whole")

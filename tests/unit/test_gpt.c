@@ -15,7 +15,7 @@ static void open_model(Instance *model, const char *name) {
     const GptShape shape = {2,    2,   10,  17, VOCAB, LONGEST, ACTIVATION_GELU_TANH,
                             1e-5, 0.1, 0.2, 0.3};
     const Purpose purpose = {
-        .train_sequences = 2, .score_sequences = 1, .seq_len = LONGEST, .generate = true};
+        .train_sequences = 2, .score = true, .seq_len = LONGEST, .generate = true};
     const char *why = NULL;
     Error error;
     Device *device = device_open(&(DeviceRequest){.name = name, .threads = 2}, &why);

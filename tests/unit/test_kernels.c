@@ -1,5 +1,6 @@
 #include "kernels/check/check.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/decide.h"
 #include "kernels/noise.h"
 #include "tests/unit/unit.h"
 
@@ -88,6 +89,27 @@ TEST(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads) 
     for (int i = 0; i < 4; i++) assert_true(fabs(both[i] / dropped - 0.25) < 0.006);
 }
 
+static StepState decide(StepState state, double loss, double squares) {
+    state.loss_sum = loss;
+    decide_step(&(StepDecide){.clip = 1, .state = &state, .dynamic_scale = true}, squares);
+    return state;
+}
+
+TEST(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch) {
+    StepState s = decide((StepState){.loss_scale = 8, .quiet_steps = 7}, 1, INFINITY);
+    assert_true(s.skipped && s.overflowed && s.loss_scale == 4 && s.updates == 0);
+    for (int i = 1; i < GROWTH_INTERVAL; i++) s = decide(s, 1, 64);
+    /* A scaled norm of 8 is 2 unscaled, which clipping halves. */
+    assert_true(s.loss_scale == 4 && s.gradient_norm == 2 &&
+                fabsf(s.gradient_factor - 0.125F) < 1e-6F);
+    s = decide(s, 1, 64);
+    assert_true(s.loss_scale == 8 && s.gradient_norm == 2 && s.updates == GROWTH_INTERVAL);
+    s = decide(s, NAN, NAN);
+    assert_true(s.skipped && !s.overflowed && s.loss_scale == 8);
+    s = decide((StepState){.loss_scale = 1}, 1, INFINITY);
+    assert_true(s.skipped && !s.overflowed && s.loss_scale == 1);
+}
+
 static void count_visit(const void *argument, int64_t index, float *scratch) {
     int *const *visits = argument;
     scratch[0] = 1;
@@ -109,6 +131,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
             every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_count),
+        cmocka_unit_test(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch),
         cmocka_unit_test(the_harness_catches_planted_faults),
         cmocka_unit_test(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads),
         cmocka_unit_test(the_pool_runs_each_task_once_and_has_finished_when_it_returns),

@@ -1,6 +1,6 @@
 #include "kernels/cpu/vector/rows.h"
 #include "kernels/cpu/vector/table.h"
-#include "kernels/host.h"
+#include "kernels/decide.h"
 
 /* In elements: the longest float32 sum, and the least work for a task. */
 enum { RUN = 1024, CHUNK = 16 * RUN };
@@ -29,7 +29,7 @@ void ISA(step_decide)(Device *device, const StepDecide *op) {
     cpu_run(device, count, sum_squares, &squares);
     double sum = 0;
     for (int64_t i = 0; i < count; i++) sum += squares.partials[i];
-    host_step_decide(op, sum);
+    decide_step(op, sum);
 }
 
 static void update_chunk(const void *argument, int64_t index, float *scratch) {
@@ -58,6 +58,9 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
         vec_put(op.second_moments + i, v, left);
         vec_put(op.gradients + i, vec_set(0), left);
     }
+    if (op.narrow)
+        memcpy((float *)op.narrow + span.first, op.weights + span.first,
+               (size_t)(span.end - span.first) * sizeof(float));
 }
 
 void ISA(adamw)(Device *device, const AdamW *op) {

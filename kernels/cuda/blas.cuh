@@ -1,0 +1,25 @@
+/* Matrix products through cuBLASLt. */
+#pragma once
+
+#include "kernels/cuda/gpu.cuh"
+
+/* A dense row-major matrix of the compute type, used as it is or transposed. */
+struct Operand {
+    const void *data;
+    bool transposed;
+};
+
+/* C [rows, columns] = A [rows, depth] B [depth, columns], summed in float32. */
+struct Product {
+    int64_t rows, columns, depth;
+    Operand a, b;
+    void *c;
+    bool gradient;    /* C is float32, and is added to; otherwise it has the compute type */
+    const void *bias; /* [columns] of the compute type, or NULL; not for a gradient */
+};
+
+void blas_open(Gpu &gpu);
+void blas_close(Gpu &gpu);
+
+/* False, having done nothing, where the library offers no algorithm for this product. */
+bool blas_multiply(Gpu &gpu, const Product &product);

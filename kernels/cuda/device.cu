@@ -1,0 +1,209 @@
+/* Opening a GPU, its memory, and its queues. */
+#include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/library.h"
+
+#include <cstdio>
+#include <cstring>
+#include <new>
+
+void Gpu::fail(const char *what, const char *why) {
+    std::lock_guard<std::mutex> lock(failing);
+    if (!failed) snprintf(fault, sizeof fault, "%s: %s", what, why);
+    failed = true;
+}
+
+namespace {
+
+const char *fault_of(const Gpu &gpu) {
+    return gpu.failed ? gpu.fault : nullptr;
+}
+
+const char *finish(Device *device) {
+    Gpu &gpu = gpu_of(device);
+    for (cudaStream_t stream : gpu.streams)
+        gpu.check(cudaStreamSynchronize(stream), "waiting for the GPU");
+    return fault_of(gpu);
+}
+
+/* Running out is the caller's to report, and must not be blamed on the next launch. */
+bool allocated(cudaError_t status) {
+    if (status != cudaSuccess) cudaGetLastError();
+    return status == cudaSuccess;
+}
+
+void *allocate(Device *device, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    void *memory = nullptr;
+    if (!allocated(cudaMalloc(&memory, bytes))) return nullptr;
+    /* Finished here, since the other queues would not wait for it. */
+    gpu.check(cudaMemsetAsync(memory, 0, bytes, gpu.compute()), "clearing memory");
+    gpu.check(cudaStreamSynchronize(gpu.compute()), "clearing memory");
+    return memory;
+}
+
+void release(Device *device, void *memory, size_t /*bytes*/) {
+    gpu_of(device).check(cudaFree(memory), "freeing memory");
+}
+
+void *allocate_pinned(Device * /*device*/, size_t bytes) {
+    void *memory = nullptr;
+    return allocated(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault)) ? memory : nullptr;
+}
+
+void release_pinned(Device *device, void *memory, size_t /*bytes*/) {
+    finish(device);
+    if (memory) gpu_of(device).check(cudaFreeHost(memory), "freeing pinned memory");
+}
+
+size_t free_memory(Device *device) {
+    size_t free = 0, total = 0;
+    gpu_of(device).check(cudaMemGetInfo(&free, &total), "measuring memory");
+    return free;
+}
+
+void upload(Device *device, Queue queue, void *to, const void *host, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    gpu.check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, gpu.streams[queue]),
+              "upload");
+}
+
+void download(Device *device, Queue queue, void *host, const void *from, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    gpu.check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, gpu.streams[queue]),
+              "download");
+}
+
+cudaEvent_t event_of(Fence *fence) {
+    return reinterpret_cast<cudaEvent_t>(fence);
+}
+
+Fence *fence_create(Device *device) {
+    cudaEvent_t event = nullptr;
+    /* Blocking, so that a waiting thread sleeps and leaves its core to the loaders. */
+    gpu_of(device).check(
+        cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+        "making a fence");
+    return reinterpret_cast<Fence *>(event);
+}
+
+void fence_destroy(Device *device, Fence *fence) {
+    if (fence) gpu_of(device).check(cudaEventDestroy(event_of(fence)), "freeing a fence");
+}
+
+void fence_place(Device *device, Queue queue, Fence *fence) {
+    Gpu &gpu = gpu_of(device);
+    gpu.check(cudaEventRecord(event_of(fence), gpu.streams[queue]), "placing a fence");
+}
+
+void fence_follow(Device *device, Queue queue, Fence *fence) {
+    Gpu &gpu = gpu_of(device);
+    gpu.check(cudaStreamWaitEvent(gpu.streams[queue], event_of(fence), 0), "following a fence");
+}
+
+const char *fence_wait(Device *device, Fence *fence) {
+    Gpu &gpu = gpu_of(device);
+    /* A new thread starts on GPU 0, and would make a context there. */
+    gpu.check(cudaSetDevice(gpu.ordinal), "choosing the GPU");
+    gpu.check(cudaEventSynchronize(event_of(fence)), "waiting for the GPU");
+    return fault_of(gpu);
+}
+
+void close_gpu(Device *device) {
+    Gpu *gpu = &gpu_of(device);
+    finish(gpu);
+    blas_close(*gpu);
+    cudaFree(gpu->scratch);
+    for (cudaStream_t stream : gpu->streams)
+        if (stream) cudaStreamDestroy(stream);
+    delete gpu;
+}
+
+constexpr Ops make_table() {
+    Ops ops = {};
+    ops.close = close_gpu;
+    ops.allocate = allocate;
+    ops.release = release;
+    ops.allocate_pinned = allocate_pinned;
+    ops.release_pinned = release_pinned;
+    ops.free_memory = free_memory;
+    ops.upload = upload;
+    ops.download = download;
+    ops.finish = finish;
+    ops.fence_create = fence_create;
+    ops.fence_destroy = fence_destroy;
+    ops.fence_place = fence_place;
+    ops.fence_follow = fence_follow;
+    ops.fence_wait = fence_wait;
+    ops.embed_forward = cuda_embed_forward;
+    ops.embed_backward = cuda_embed_backward;
+    ops.linear_forward = cuda_linear_forward;
+    ops.linear_backward = cuda_linear_backward;
+    ops.norm_forward = cuda_norm_forward;
+    ops.norm_backward = cuda_norm_backward;
+    ops.attention_forward = cuda_attention_forward;
+    ops.attention_backward = cuda_attention_backward;
+    ops.attention_decode = cuda_attention_decode;
+    ops.cross_entropy = cuda_cross_entropy;
+    ops.sum = cuda_sum;
+    ops.step_decide = cuda_step_decide;
+    ops.adamw = cuda_adamw;
+    ops.narrow = cuda_narrow;
+    return ops;
+}
+
+constexpr Ops table = make_table();
+
+void start(Gpu &gpu, int ordinal, Precision precision) {
+    int count = 0; /* left unwritten where there is no driver */
+    cudaDeviceProp card;
+    if (!gpu.check(cudaGetDeviceCount(&count), "no GPU can be used")) return;
+    if (ordinal >= count)
+        return gpu.fail("there is no such GPU",
+                        "they count from cuda:0, within CUDA_VISIBLE_DEVICES");
+    if (!gpu.check(cudaSetDevice(ordinal), "choosing the GPU") ||
+        !gpu.check(cudaGetDeviceProperties(&card, ordinal), "asking the GPU"))
+        return;
+    gpu.ordinal = ordinal;
+    gpu.capability = 10 * card.major + card.minor;
+    snprintf(gpu.name, sizeof gpu.name, "%.*s", static_cast<int>(sizeof gpu.name) - 1, card.name);
+
+    bool ampere = gpu.capability >= 80;
+    gpu.precisions = 1U << PRECISION_FP32 | 1U << PRECISION_FP16 |
+                     (ampere ? 1U << PRECISION_TF32 | 1U << PRECISION_BF16 : 0);
+    gpu.precision = precision != PRECISION_AUTO ? precision
+                    : ampere                    ? PRECISION_BF16
+                                                : PRECISION_FP16;
+    gpu.element_size = precision_size(gpu.precision);
+    if (gpu.capability < 75) return gpu.fail(gpu.name, "it is older than sm_75");
+    if (!(gpu.precisions & 1U << gpu.precision))
+        return gpu.fail(gpu.name, "bf16 and tf32 need sm_80 or later; use fp16 or fp32");
+
+    for (cudaStream_t &stream : gpu.streams)
+        gpu.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+    if (!gpu.check(cudaMalloc(&gpu.scratch, SCRATCH_BYTES), "allocating scratch memory")) return;
+    blas_open(gpu);
+    /* Finds out now if this build has no code for the card. */
+    gpu.check(cudaMemsetAsync(gpu.scratch, 0, 256, gpu.compute()), "clearing memory");
+    const Sum nothing = {0, 0, nullptr, static_cast<double *>(gpu.scratch)};
+    cuda_sum(&gpu, &nothing);
+    finish(&gpu);
+}
+
+} // namespace
+
+Device *millrace_cuda_open(const char *build, int ordinal, Precision precision, const char **why) {
+    static char fault[sizeof Gpu::fault];
+    *why = "the CUDA library is from another release of Millrace; build it again";
+    if (strcmp(build, MILLRACE_VERSION) != 0) return nullptr;
+    *why = "out of memory";
+    Gpu *gpu = new (std::nothrow) Gpu();
+    if (!gpu) return nullptr;
+    gpu->ops = &table;
+    gpu->discrete = true;
+    start(*gpu, ordinal, precision);
+    if (!gpu->failed) return gpu;
+    memcpy(fault, gpu->fault, sizeof fault);
+    *why = fault;
+    close_gpu(gpu);
+    return nullptr;
+}

@@ -1,0 +1,110 @@
+/* The CUDA back end's state, and how its operations launch kernels. */
+#pragma once
+
+#include "kernels/cuda/hardware.cuh"
+#include "kernels/ops.h"
+
+#include <atomic>
+#include <initializer_list>
+#include <mutex>
+
+struct Blas;
+
+/* Room for one operation at a time to carry results from one kernel to the next. */
+constexpr int64_t SCRATCH_BYTES = 16 << 20;
+
+struct Gpu : Device {
+    int ordinal = 0, capability = 0; /* 80 for sm_80 */
+    cudaStream_t streams[QUEUES] = {};
+    void *scratch = nullptr;
+    Blas *blas = nullptr;
+
+    std::atomic<bool> failed{false};
+    std::mutex failing;
+    char fault[256] = "";
+
+    cudaStream_t compute() const {
+        return streams[QUEUE_COMPUTE];
+    }
+
+    /* Remembers the first failure. */
+    void fail(const char *what, const char *why);
+
+    bool check(cudaError_t status, const char *what) {
+        if (status != cudaSuccess) fail(what, cudaGetErrorString(status));
+        return status == cudaSuccess;
+    }
+};
+
+inline Gpu &gpu_of(Device *device) {
+    return *static_cast<Gpu *>(device);
+}
+
+struct Launch {
+    int64_t blocks;
+    int threads;
+    size_t shared = 0;
+    int64_t blocks_y = 1;
+};
+
+template <typename... Parameters, typename... Arguments>
+void launch(Gpu &gpu, const char *name, void (*kernel)(Parameters...), Launch shape,
+            Arguments... arguments) {
+    if (shape.blocks > INT32_MAX || shape.blocks_y > UINT16_MAX)
+        gpu.fail(name, "the batch is too large for one launch");
+    if (shape.shared > 48 << 10)
+        gpu.check(cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                                       cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       static_cast<int>(shape.shared)),
+                  name);
+    if (gpu.failed) return;
+    dim3 grid(static_cast<unsigned>(shape.blocks), static_cast<unsigned>(shape.blocks_y));
+    gpu.check(launch_kernel(kernel, grid, static_cast<unsigned>(shape.threads), shape.shared,
+                            gpu.compute(), arguments...),
+              name);
+}
+
+/* Calls body(T{}) with the device's compute type. */
+template <typename Body> void with_element(const Gpu &gpu, Body body) {
+    if (gpu.precision == PRECISION_BF16)
+        body(__nv_bfloat16{});
+    else if (gpu.precision == PRECISION_FP16)
+        body(__half{});
+    else
+        body(float{});
+}
+
+inline bool aligned(std::initializer_list<const void *> tensors) {
+    uintptr_t bits = 0;
+    for (const void *tensor : tensors) bits |= reinterpret_cast<uintptr_t>(tensor);
+    return bits % 16 == 0;
+}
+
+/* Calls body(T{}, V), where V elements make a 16-byte access if the tensors and their rows of
+ * `width` allow it, and V is otherwise 1. */
+template <typename Body>
+void with_vector(const Gpu &gpu, int64_t width, std::initializer_list<const void *> tensors,
+                 Body body) {
+    with_element(gpu, [&](auto element) {
+        constexpr int full = 16 / sizeof element;
+        if (width % full == 0 && aligned(tensors))
+            body(element, std::integral_constant<int, full>{});
+        else
+            body(element, std::integral_constant<int, 1>{});
+    });
+}
+
+void cuda_embed_forward(Device *device, const EmbedForward *op);
+void cuda_embed_backward(Device *device, const EmbedBackward *op);
+void cuda_linear_forward(Device *device, const LinearForward *op);
+void cuda_linear_backward(Device *device, const LinearBackward *op);
+void cuda_norm_forward(Device *device, const NormForward *op);
+void cuda_norm_backward(Device *device, const NormBackward *op);
+void cuda_attention_forward(Device *device, const Attention *op);
+void cuda_attention_backward(Device *device, const AttentionBackward *op);
+void cuda_attention_decode(Device *device, const AttentionDecode *op);
+void cuda_cross_entropy(Device *device, const CrossEntropy *op);
+void cuda_sum(Device *device, const Sum *op);
+void cuda_step_decide(Device *device, const StepDecide *op);
+void cuda_adamw(Device *device, const AdamW *op);
+void cuda_narrow(Device *device, const Narrow *op);

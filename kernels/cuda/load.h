@@ -1,0 +1,12 @@
+/* Finding a GPU and loading the CUDA back end. Merely linking cuBLASLt costs a process 150 MB, so
+ * the back end is a library beside the programs, loaded only when a GPU is to be used. */
+#pragma once
+
+#include "kernels/ops.h"
+
+/* Asks the driver alone. */
+bool cuda_present(void);
+
+/* `library` is a path, or NULL for the one beside this program. Returns NULL with a static message
+ * in `why`. */
+Device *cuda_load(const char *library, int ordinal, Precision precision, const char **why);

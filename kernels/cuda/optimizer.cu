@@ -1,0 +1,102 @@
+/* One pass over the gradient for its norm, and one that unscales, clips, updates, refreshes the
+ * narrow copy of the weights and zeroes the gradient. The host takes no part in the decision. */
+#include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/values.cuh"
+#include "kernels/decide.h"
+
+namespace {
+
+constexpr int THREADS = 256, MAX_BLOCKS = 2048;
+
+template <int V>
+__global__ void __launch_bounds__(THREADS) sum_squares(StepDecide op, float *partials) {
+    Values<V> sums = {};
+    for (int64_t at = global_thread() * V; at < op.count; at += int64_t{gridDim.x} * THREADS * V) {
+        const Values<V> g = load<V>(op.gradients + at);
+        UNROLL for (int i = 0; i < V; i++) sums[i] += g[i] * g[i];
+    }
+    UNROLL for (int i = 1; i < V; i++) sums[0] += sums[i];
+    const float total = block_sum(sums[0], shared_memory<float>());
+    if (thread_index() == 0) partials[block_index()] = total;
+}
+
+__global__ void __launch_bounds__(THREADS)
+    decide(StepDecide op, const float *partials, int64_t count) {
+    double squares = 0;
+    for (int64_t i = thread_index(); i < count; i += THREADS) squares += partials[i];
+    squares = block_sum(squares, shared_memory<double>());
+    if (thread_index() == 0) decide_step(&op, squares);
+}
+
+/* In float32, since most cards are slow at float64. */
+struct Rates {
+    float lr, beta1, rest1, log_beta1, beta2, rest2, log_beta2, epsilon, decay;
+};
+
+template <typename T, int V>
+__global__ void __launch_bounds__(THREADS) adamw(AdamW op, Rates rates) {
+    const int64_t at = global_thread() * V;
+    if (at >= op.count) return;
+    const Values<V> gradients = load<V>(op.gradients + at);
+    store(op.gradients + at, Values<V>{});
+    if (op.state->skipped) return;
+
+    /* 1 - beta^t, without the cancellation. */
+    const auto t = static_cast<float>(op.state->updates);
+    const float step = rates.lr / -expm1f(t * rates.log_beta1),
+                unbias = 1 / sqrtf(-expm1f(t * rates.log_beta2));
+    Values<V> w = load<V>(op.weights + at), m = load<V>(op.first_moments + at),
+              v = load<V>(op.second_moments + at);
+    UNROLL for (int i = 0; i < V; i++) {
+        const float g = gradients[i] * op.state->gradient_factor;
+        m[i] = m[i] * rates.beta1 + g * rates.rest1;
+        v[i] = v[i] * rates.beta2 + g * g * rates.rest2;
+        w[i] = w[i] * rates.decay - step * m[i] / (sqrtf(v[i]) * unbias + rates.epsilon);
+    }
+    store(op.weights + at, w);
+    store(op.first_moments + at, m);
+    store(op.second_moments + at, v);
+    if (op.narrow) store(as<T>(op.narrow) + at, w);
+}
+
+template <typename T, int V> __global__ void __launch_bounds__(THREADS) narrow(Narrow op) {
+    const int64_t at = global_thread() * V;
+    if (at < op.count) store(as<T>(op.to) + at, load<V>(op.from + at));
+}
+
+} // namespace
+
+void cuda_step_decide(Device *device, const StepDecide *op) {
+    Gpu &gpu = gpu_of(device);
+    auto *partials = static_cast<float *>(gpu.scratch);
+    const int64_t blocks =
+        smaller<int64_t>(divide_up(op->count, int64_t{16} * THREADS), MAX_BLOCKS);
+    const bool wide = op->count % 4 == 0 && aligned({op->gradients});
+    launch(gpu, "gradient norm", wide ? sum_squares<4> : sum_squares<1>,
+           {blocks, THREADS, sizeof(float[WARP])}, *op, partials);
+    launch(gpu, "step decision", decide, {1, THREADS, sizeof(double[WARP])}, *op, partials, blocks);
+}
+
+void cuda_adamw(Device *device, const AdamW *op) {
+    Gpu &gpu = gpu_of(device);
+    const auto f = [](double x) { return static_cast<float>(x); };
+    const Rates rates = {f(op->lr),         f(op->beta1),   f(1 - op->beta1),
+                         f(log(op->beta1)), f(op->beta2),   f(1 - op->beta2),
+                         f(log(op->beta2)), f(op->epsilon), f(1 - op->lr * op->weight_decay)};
+    with_vector(gpu, op->count,
+                {op->gradients, op->weights, op->first_moments, op->second_moments, op->narrow},
+                [&](auto element, auto vector) {
+                    constexpr int V = decltype(vector)::value;
+                    launch(gpu, "AdamW", adamw<decltype(element), V>,
+                           {divide_up(op->count, int64_t{THREADS} * V), THREADS}, *op, rates);
+                });
+}
+
+void cuda_narrow(Device *device, const Narrow *op) {
+    Gpu &gpu = gpu_of(device);
+    with_vector(gpu, op->count, {op->from, op->to}, [&](auto element, auto vector) {
+        constexpr int V = decltype(vector)::value;
+        launch(gpu, "narrowing", narrow<decltype(element), V>,
+               {divide_up(op->count, int64_t{THREADS} * V), THREADS}, *op);
+    });
+}

@@ -1,0 +1,80 @@
+# The CUDA back end, its emulator, and selftest.
+
+NVCC ?= $(shell command -v nvcc || command -v /usr/local/cuda/bin/nvcc)
+GPU_ARCHS := $(sort $(subst .,,$(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^[0-9.]+$$')))
+ALL_ARCHS := 75 80 90 100 120
+
+# This machine's GPUs, or else all that this nvcc knows. CUDA=no leaves the back end out.
+CUDA ?= $(if $(NVCC),yes,no)
+CUDA_ARCHS ?= $(or $(GPU_ARCHS),$(filter $(subst compute_,,$(shell $(NVCC) --list-gpu-arch)),$(ALL_ARCHS)))
+CUDA_HOME ?= $(abspath $(dir $(NVCC))..)
+
+CUDA_SOURCES := $(wildcard kernels/cuda/*.cu)
+CUDA_LIBRARY := $(BUILD)/libexec/millrace/libmillrace-cuda.so
+SELFTEST := $(BUILD)/libexec/millrace/millrace-selftest
+BUILT_LIBRARY := $(if $(filter yes,$(CUDA)),$(CUDA_LIBRARY))
+
+.PHONY: selftest test-cuda emulator-programs FORCE
+all: $(SELFTEST) $(BUILT_LIBRARY)
+
+# Needs none of the product's libraries: the two files that it leaves can go to another machine.
+selftest: $(SELFTEST) $(BUILT_LIBRARY)
+	@$(SELFTEST)
+
+$(SELFTEST): $(BARE_OBJECTS) $(BUILD)/objects/trainer/selftest/main.o $(BUILD)/objects/kernels.a
+	@echo "link $@" && mkdir -p $(@D)
+	@$(LINK) -o $@ $^ -ldl -lm
+
+# The newest architecture also leaves PTX, which the driver compiles for later cards.
+NEWEST_ARCH = $(lastword $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n))
+GENCODE = $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$a,code=sm_$a) \
+          -gencode arch=compute_$(NEWEST_ARCH),code=compute_$(NEWEST_ARCH)
+NVCC_FLAGS = -std=c++17 -O3 -lineinfo --threads 0 -I. -DMILLRACE_VERSION='"$(VERSION)"' $(GENCODE) \
+             -Xcompiler -fPIC,-fvisibility=hidden -Xptxas -v
+
+$(BUILD)/objects/archs: FORCE
+	@mkdir -p $(@D) && echo '$(CUDA_ARCHS)' | cmp -s - $@ || echo '$(CUDA_ARCHS)' >$@
+
+# ptxas reports registers and spills, which a test reads.
+$(BUILD)/objects/%.cu.o: %.cu $(BUILD)/objects/archs Makefile make/cuda.mk
+	@echo "compile $< (sm $(CUDA_ARCHS))" && mkdir -p $(@D)
+	@$(NVCC) $(NVCC_FLAGS) -MMD -MP -c -o $@ $< 2>$@.log || { cat $@.log >&2 && false; }
+
+$(CUDA_LIBRARY): $(CUDA_SOURCES:%=$(BUILD)/objects/%.o)
+	@echo "link $@" && mkdir -p $(@D)
+	@$(NVCC) -shared $(GENCODE) -o $@ $^ -lcublasLt -Xlinker -rpath=$(CUDA_HOME)/lib64
+
+# The same sources under g++. The emulator's hardware.cuh comes first on the include path.
+EMULATOR := $(BUILD)/tests/libmillrace-emulator.so
+EMULATED_LANGUAGE = -x c++ -std=c++17 -Itests/cuda/emulator -I. -isystem $(CUDA_HOME)/include \
+                    -DMILLRACE_VERSION='"$(VERSION)"' -fno-strict-aliasing -fno-math-errno
+EMULATED_WARNINGS ?= -Wall -Wextra -Wno-missing-field-initializers
+emulated = $(patsubst %,$(BUILD)/objects/emulated/%.o,$1)
+EMULATOR_CORE := $(call emulated,$(wildcard tests/cuda/emulator/*.cc) kernels/precision.c)
+
+$(BUILD)/objects/emulated/%.c.o: %.c Makefile make/cuda.mk
+	@mkdir -p $(@D) && $(COMPILE) -fPIC -c -o $@ $<
+
+$(BUILD)/objects/emulated/%.o: % Makefile make/cuda.mk
+	@echo "compile $< (emulated)" && mkdir -p $(@D)
+	@$(CXX) $(EMULATED_LANGUAGE) $(EMULATED_WARNINGS) $(filter-out -g,$(CFLAGS)) -g1 -fPIC \
+	    -fvisibility=hidden -MMD -MP -c -o $@ $<
+
+$(EMULATOR): $(call emulated,$(CUDA_SOURCES)) $(EMULATOR_CORE)
+	@echo "link $@" && mkdir -p $(@D)
+	@$(CXX) $(CFLAGS) -pthread -shared -Wl,-Bsymbolic,-z,defs -o $@ $^
+
+$(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
+	@mkdir -p $(@D) && $(CXX) $(CFLAGS) -pthread -o $@ $^
+
+$(BUILD)/tests/large: $(BUILD)/objects/tests/cuda/large.o $(BUILD)/objects/kernels.a
+	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
+
+emulator-programs: $(EMULATOR) $(SELFTEST) $(BUILD)/tests/planted $(BUILD)/tests/large
+
+test-cuda:
+	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }
+	@make/setup build test
+	@$(SUBMAKE) all emulator-programs CUDA=yes
+	@$(SUBMAKE) emulator-programs $(SANITIZED)
+	@$$(make/setup --python) -m pytest tests/cuda

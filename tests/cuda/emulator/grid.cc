@@ -1,0 +1,171 @@
+/* Runs a kernel: blocks one at a time, and each warp alone as far as the next barrier, all in
+ * shuffled order. A thread that needs another's write without a barrier finds NaN or stale data. */
+#include "tests/cuda/emulator/emulator.h"
+#include "tests/cuda/emulator/fiber.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace emulator {
+
+uint3 threadIdx, blockIdx;
+dim3 blockDim, gridDim;
+
+namespace {
+
+constexpr unsigned MAX_THREADS = 1024;
+constexpr size_t DEFAULT_SHARED = 48 << 10;
+
+struct Copy {
+    void *to;
+    const void *from; /* NULL for zeros */
+};
+
+struct Thread {
+    Fiber fiber;
+    const Part *waiting = nullptr;
+    std::vector<Copy> copies;
+};
+
+Thread threads[MAX_THREADS];
+Fiber scheduler;
+const Kernel *running;
+char *shared;
+bool ampere;
+std::mt19937 shuffler;
+std::map<const void *, size_t> shared_limits;
+
+/* A fiber serves the same thread of every block. */
+void thread_main() {
+    for (;;) {
+        running->body();
+        if (!threads[threadIdx.x].copies.empty())
+            fail("a thread ended without waiting for its asynchronous copies");
+        meet({EXIT});
+    }
+}
+
+/* Returns what the warp stopped at: a block barrier, or the end. */
+Meeting run_warp(unsigned warp) {
+    Thread *lanes = threads + size_t{warp} * LANES;
+    for (;;) {
+        const Part *parts[LANES];
+        const auto flip = static_cast<unsigned>(shuffler() % LANES);
+        for (unsigned i = 0; i < LANES; i++) {
+            Thread &thread = lanes[i ^ flip];
+            threadIdx.x = warp * LANES + (i ^ flip);
+            if (!thread.fiber.stack_pointer) thread.fiber.start(thread_main);
+            scheduler.switch_to(thread.fiber);
+            parts[i ^ flip] = thread.waiting;
+        }
+        for (const Part *part : parts)
+            if (part->meeting != parts[0]->meeting || part->variant != parts[0]->variant)
+                fail("the lanes of a warp diverged at a barrier or a warp-wide instruction");
+        if (parts[0]->meeting == BLOCK_BARRIER || parts[0]->meeting == EXIT)
+            return parts[0]->meeting;
+        perform(parts);
+    }
+}
+
+void run_block() {
+    std::vector<unsigned> warps(running->threads / LANES);
+    std::iota(warps.begin(), warps.end(), 0);
+    memset(shared, 0xff, running->shared);
+    for (size_t ended = 0; ended < warps.size();) {
+        std::shuffle(warps.begin(), warps.end(), shuffler);
+        for (unsigned warp : warps) ended += run_warp(warp) == EXIT;
+        if (ended > 0 && ended < warps.size())
+            fail("some warps ended while others wait at a barrier");
+    }
+}
+
+void run_grid(const Kernel &kernel) {
+    running = &kernel;
+    ampere = setting("SM", 80) >= 80;
+    gridDim = kernel.grid;
+    blockDim = dim3(kernel.threads);
+    /* From the heap, where ASan sees an overrun. */
+    std::vector<char> memory(std::max<size_t>(kernel.shared, 1));
+    shared = memory.data();
+    shuffler.seed(static_cast<uint32_t>(setting("SEED", 1)) * 2654435761U +
+                  static_cast<uint32_t>(shuffler()));
+
+    const uint64_t all = uint64_t{gridDim.x} * gridDim.y;
+    std::vector<uint64_t> blocks(
+        std::min(all, static_cast<uint64_t>(setting("LAST_BLOCKS", INT64_MAX))));
+    std::iota(blocks.begin(), blocks.end(), all - blocks.size());
+    std::shuffle(blocks.begin(), blocks.end(), shuffler);
+    for (uint64_t block : blocks) {
+        blockIdx = {static_cast<unsigned>(block % gridDim.x),
+                    static_cast<unsigned>(block / gridDim.x), 0};
+        run_block();
+    }
+    running = nullptr;
+}
+
+} // namespace
+
+cudaError_t launch(Kernel kernel, cudaStream_t stream) {
+    Lock lock(mutex);
+    counts.launches++;
+    const dim3 grid = kernel.grid;
+    const auto raised = shared_limits.find(kernel.function);
+    if (grid.x < 1 || grid.x > INT32_MAX || grid.y < 1 || grid.y > UINT16_MAX || grid.z != 1 ||
+        kernel.threads < 1 || kernel.threads > MAX_THREADS || kernel.threads % LANES != 0)
+        fail("a launch of %u x %u x %u blocks of %u threads is outside the limits", grid.x, grid.y,
+             grid.z, kernel.threads);
+    if (kernel.shared > (raised == shared_limits.end() ? DEFAULT_SHARED : raised->second))
+        fail("a launch asks for %zu bytes of shared memory, which is over its limit",
+             kernel.shared);
+    enqueue(stream, [kernel = std::move(kernel)] { run_grid(kernel); });
+    return cudaSuccess;
+}
+
+void meet(const Part &part) {
+    Thread &self = threads[threadIdx.x];
+    self.waiting = &part;
+    self.fiber.switch_to(scheduler);
+}
+
+void *shared_memory() {
+    return shared;
+}
+
+void check_shared(const void *pointer, size_t bytes, const char *what) {
+    const char *start = static_cast<const char *>(pointer);
+    if (!ampere) fail("%s needs sm_80", what);
+    if (start < shared || start + bytes > shared + running->shared || (start - shared) % 16 != 0)
+        fail("%s is misaligned, or outside shared memory", what);
+}
+
+void copy_async(void *to, const void *from, bool valid) {
+    check_shared(to, 16, "cp.async");
+    if (reinterpret_cast<uintptr_t>(from) % 16 != 0 || !on_device(from, 16))
+        fail("cp.async reads misaligned, or outside device memory");
+    /* From now until the wait, the destination may hold anything. */
+    memset(to, 0xff, 16);
+    threads[threadIdx.x].copies.push_back({to, valid ? from : nullptr});
+}
+
+void copy_wait() {
+    std::vector<Copy> &copies = threads[threadIdx.x].copies;
+    for (const Copy &copy : copies)
+        copy.from ? memcpy(copy.to, copy.from, 16) : memset(copy.to, 0, 16);
+    copies.clear();
+}
+
+} // namespace emulator
+
+cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value) {
+    emulator::Lock lock(emulator::mutex);
+    /* The least that any card of its generation offers: sm_75, and then sm_86, 89 and 120. */
+    const int most = (emulator::setting("SM", 80) < 80 ? 64 : 99) << 10;
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most)
+        return cudaErrorInvalidValue;
+    emulator::shared_limits[func] = static_cast<size_t>(value);
+    return cudaSuccess;
+}

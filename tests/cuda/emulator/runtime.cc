@@ -1,0 +1,74 @@
+/* The emulated card, its settings, and how the emulator fails. */
+#include "tests/cuda/emulator/emulator.h"
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <unistd.h>
+
+namespace emulator {
+
+std::recursive_mutex mutex;
+Counts counts;
+
+void fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("emulator: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    _exit(70);
+}
+
+long setting(const char *name, long fallback) {
+    char variable[64];
+    snprintf(variable, sizeof variable, "MILLRACE_EMULATOR_%s", name);
+    const char *value = getenv(variable);
+    return value ? strtol(value, nullptr, 10) : fallback;
+}
+
+__attribute__((destructor)) static void write_counts() {
+    const char *prefix = getenv("MILLRACE_EMULATOR_COUNTS");
+    FILE *file =
+        prefix ? fopen((std::string(prefix) + "." + program_invocation_short_name).c_str(), "we")
+               : nullptr;
+    if (!file) return;
+    fprintf(
+        file,
+        R"({"allocations": %ld, "synchronisations": %ld, "pageable_copies": %ld, "launches": %ld, "library_products": %ld})",
+        counts.allocations, counts.synchronisations, counts.pageable_copies, counts.launches,
+        counts.library_products);
+    fclose(file);
+}
+
+} // namespace emulator
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    *count = 1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
+    const auto capability = static_cast<int>(emulator::setting("SM", 80));
+    *prop = {};
+    prop->major = capability / 10;
+    prop->minor = capability % 10;
+    snprintf(prop->name, sizeof prop->name, "emulated sm_%d", capability);
+    return cudaSetDevice(device);
+}
+
+cudaError_t cudaGetLastError() {
+    return cudaSuccess;
+}
+
+const char *cudaGetErrorString(cudaError_t error) {
+    return error == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
+}

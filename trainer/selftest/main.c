@@ -1,0 +1,113 @@
+/* `millrace selftest`. It needs only libc and the CUDA toolkit, so that it can go to a bare GPU
+ * machine: see `make selftest`. */
+#include "common/base/options.h"
+#include "common/base/process.h"
+#include "kernels/check/check.h"
+#include "kernels/device.h"
+#include "trainer/selftest/rehearsal.h"
+#include "trainer/selftest/speed.h"
+
+#include <math.h>
+#include <stdio.h>
+
+static Device *open_device(const char *name, Precision precision, bool unchecked, Error *error) {
+    const char *why = "";
+    Device *device = device_open(
+        &(DeviceRequest){.name = name, .precision = precision, .unchecked = unchecked}, &why);
+    if (!device) error_set(error, BAD_INPUT, "device %s: %s", name, why);
+    return device;
+}
+
+/* Each case twice, since a race between blocks would show as other bits. */
+static int check_operations(Device *device) {
+    int failed = 0;
+    CheckResult worst = {0};
+    for (int i = 0; i < check_count(); i++) {
+        CheckResult result = check_run(device, i);
+        bool repeats = check_run(device, i).digest == result.digest;
+        if (!result.passed || !repeats)
+            printf("  FAILED %s%s\n", result.text, repeats ? "" : ", and not the same twice");
+        failed += !result.passed || !repeats;
+        if (result.share >= worst.share) worst = result;
+    }
+    printf("  %d of %d cases match the reference; the worst, at %.0f%% of its tolerance, is %s\n",
+           check_count() - failed, check_count(), 100 * worst.share, worst.text);
+    return failed;
+}
+
+static bool check_training(Device *device, int *failed, Error *error) {
+    const Rehearsal small = {
+        {2, 2, 64, 104, 101, 67, ACTIVATION_GELU_TANH, 1e-5, 0.1, 0.1, 0.1}, 2, 10, 2};
+    const double tolerance = device->precision == PRECISION_FP32 ? 1e-4 : 2e-2;
+    Device *standard =
+        open_device(device->discrete ? "cpu" : "reference", PRECISION_FP32, true, error);
+    Outcome ours, theirs;
+    bool ok = standard && rehearse(standard, &small, &theirs, error) &&
+              rehearse(device, &small, &ours, error);
+    if (ok) {
+        double worst = 0;
+        for (int i = 0; i < small.steps; i++) {
+            double difference = fabs((double)ours.losses[i] / theirs.losses[i] - 1);
+            worst = isnan(difference) ? INFINITY : fmax(worst, difference);
+        }
+        *failed += worst > tolerance;
+        printf("  %sTen training steps are within %.1e of those on %s\n",
+               worst > tolerance ? "FAILED: " : "", worst, standard->name);
+    }
+    device_close(standard);
+    return ok;
+}
+
+static bool check_precision(const char *name, Precision precision, int *failed, Error *error) {
+    Device *device = open_device(name, precision, true, error);
+    if (!device) return false;
+    printf("%s, %s\n", device->name, precision_name(precision));
+    *failed += check_operations(device);
+    bool ok = check_training(device, failed, error);
+    device_close(device);
+    return ok;
+}
+
+static bool selftest(const char *name, Precision only, bool timed, Error *error) {
+    double start = clock_now();
+    Device *device = open_device(name, only, false, error);
+    if (!device) return false;
+    if (device->discrete)
+        printf("Opening the GPU, with its start-up check, took %.2f s\n", clock_now() - start);
+    int failed = *device->warning != '\0';
+    if (failed) printf("FAILED: %s\n", device->warning);
+
+    bool ok = only == PRECISION_AUTO || only == device->precision ||
+              FAIL(error, BAD_INPUT, "%s has no %s", device->name, precision_name(only));
+    for (Precision p = PRECISION_FP32; ok && p < PRECISIONS; p++)
+        if (device->precisions & 1U << p && (only == PRECISION_AUTO || only == p))
+            ok = check_precision(name, p, &failed, error);
+    ok = ok && (failed == 0 || FAIL(error, FAILURE, "%d checks failed", failed)) &&
+         (!timed || report_speed(device, error));
+    if (ok) printf("Passed, in %.0f s\n", clock_now() - start);
+    device_close(device);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    const char *device = "auto", *precision = "auto";
+    bool untimed = false;
+    const Option options[] = {
+        {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &device},
+        {"precision", "NAME", "Check only fp32, tf32, bf16 or fp16", .text = &precision},
+        {"no-speed", .help = "Leave out the timing of GPT-2 124M", .flag = &untimed},
+        {0},
+    };
+    Command command = {"selftest", "[OPTION...]",
+                       "Checks every operation and precision against the reference, and a short "
+                       "training run\nagainst the CPU. Then times GPT-2 124M.",
+                       options};
+    Error error;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    bool ok = command_parse(&command, argc, argv, &error) &&
+              (precision_named(precision) < PRECISIONS ||
+               FAIL(&error, BAD_INPUT, "--precision must be fp32, tf32, bf16 or fp16")) &&
+              (command.helped || selftest(device, precision_named(precision), !untimed, &error));
+    if (!ok) fprintf(stderr, "millrace: %s\n", error.message);
+    return ok ? 0 : (int)error.kind;
+}
