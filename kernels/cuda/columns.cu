@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(THREADS) sum_group(ColumnSums op, float *parti
         UNROLL for (int i = 0; i < V; i++) gain[i] += d[i] * ((x[i] - mean) * scale);
     }
     bias = sum_of_warps(bias, shared_memory<float>());
-    if (op.d_gain) gain = sum_of_warps(gain, shared_memory<float>() + V * THREADS);
+    if (op.d_gain) gain = sum_of_warps(gain, shared_memory<float>() + int64_t{V} * THREADS);
     if (warp_index() > 0 || column >= op.width) return;
     store(partials + 2 * group * op.width + column, bias);
     if (op.d_gain) store(partials + (2 * group + 1) * op.width + column, gain);

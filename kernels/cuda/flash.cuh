@@ -8,12 +8,13 @@
 
 constexpr int FLASH_THREADS = 128, WARP_ROWS = 16, BLOCK_ROWS = FLASH_THREADS / WARP * WARP_ROWS;
 
-/* A warp's [16, N] floats. A lane holds at[j][2 half + i] = element (row(half), column(j, i)). */
+/* A warp's [16, N] floats. A lane holds two rows: at[j][2 part + i] is at (row(part), column(j,
+ * i)). */
 template <int N> struct Sums {
     float at[N / 8][4];
 
-    DEVICE static int row(int half) {
-        return warp_index() * WARP_ROWS + lane_index() / 4 + 8 * half;
+    DEVICE static int row(int part) {
+        return warp_index() * WARP_ROWS + lane_index() / 4 + 8 * part;
     }
     DEVICE static int column(int j, int i) {
         return 8 * j + 2 * (lane_index() % 4) + i;
@@ -103,10 +104,10 @@ template <typename T, int ROWS, int D> struct alignas(16) Tile {
         constexpr int pieces = D / 8;
         __syncwarp();
         UNROLL for (int j = 0; j < D / 8; j++) {
-            UNROLL for (int half = 0; half < 2; half++)
-                store(&at[sums.row(half)][sums.column(j, 0)],
-                      Values<2>{{sums.at[j][2 * half] * factors[half],
-                                 sums.at[j][2 * half + 1] * factors[half]}});
+            UNROLL for (int part = 0; part < 2; part++)
+                store(&at[sums.row(part)][sums.column(j, 0)],
+                      Values<2>{{sums.at[j][2 * part] * factors[part],
+                                 sums.at[j][2 * part + 1] * factors[part]}});
         }
         __syncwarp();
         UNROLL for (int n = 0; n < WARP_ROWS * pieces / WARP; n++) {
@@ -120,7 +121,7 @@ template <typename T, int ROWS, int D> struct alignas(16) Tile {
     }
 };
 
-/* Calls body(j, e, half, column) for each at[j][e] of a Sums<N>. */
+/* Calls body(j, e, part, column) for each at[j][e] of a Sums<N>. */
 template <int N, typename Body> DEVICE void each_element(Body body) {
     UNROLL for (int j = 0; j < N / 8; j++) {
         UNROLL for (int e = 0; e < 4; e++) body(j, e, e / 2, Sums<N>::column(j, e % 2));
@@ -131,9 +132,9 @@ template <int N, typename Body> DEVICE void each_element(Body body) {
 template <int N>
 DEVICE void mask_keys(Sums<N> &scores, bool causal, int first_query, int first_key, int length) {
     if (first_key + N <= length && (!causal || first_key + N <= first_query + 1)) return;
-    each_element<N>([&](int j, int e, int half, int column) {
+    each_element<N>([&](int j, int e, int part, int column) {
         const int key = first_key + column;
-        if (key >= length || (causal && key > first_query + scores.row(half)))
+        if (key >= length || (causal && key > first_query + scores.row(part)))
             scores.at[j][e] = -INFINITY;
     });
 }

@@ -42,14 +42,14 @@ __global__ void __launch_bounds__(FLASH_THREADS) flash_queries_kernel(AttentionB
     s.values[0].fetch(h.v, h.qkv_row, 0, h.length);
     uint64_t row_keys[2];
     float log_sum[2], expected[2];
-    UNROLL for (int half = 0; half < 2; half++) {
+    UNROLL for (int part = 0; part < 2; part++) {
         /* Rows past the end borrow the last one's numbers, and are never written. */
-        const int own = h.first + Sums<D>::row(half), query = smaller(own, h.length - 1);
-        row_keys[half] = noise.key(f.dropout, h.row + query, h.index);
-        log_sum[half] = f.log_sum_exp[h.statistics_at + query] * LOG2_E;
-        expected[half] = expected_gradient<T, D>(op, h.out_at + query * h.out_row);
+        const int own = h.first + Sums<D>::row(part), query = smaller(own, h.length - 1);
+        row_keys[part] = noise.key(f.dropout, h.row + query, h.index);
+        log_sum[part] = f.log_sum_exp[h.statistics_at + query] * LOG2_E;
+        expected[part] = expected_gradient<T, D>(op, h.out_at + query * h.out_row);
         if (own == query && lane_index() % 4 == 0)
-            op.scratch[h.statistics_at + query] = expected[half];
+            op.scratch[h.statistics_at + query] = expected[part];
     }
 
     Sums<D> d_queries = {};
@@ -64,12 +64,12 @@ __global__ void __launch_bounds__(FLASH_THREADS) flash_queries_kernel(AttentionB
         Sums<N> d = s.values[now].dot_rows(s.d_out.fragments());
         mask_keys(scores, f.causal, h.first, first, h.length);
         if (noise.on)
-            each_element<N>([&](int j, int e, int half, int column) {
-                d.at[j][e] *= noise.factor(row_keys[half], first + column);
+            each_element<N>([&](int j, int e, int part, int column) {
+                d.at[j][e] *= noise.factor(row_keys[part], first + column);
             });
-        each_element<N>([&](int j, int e, int half, int) {
-            d.at[j][e] = fast_exp2(scores.at[j][e] * to_base_2 - log_sum[half]) *
-                         (d.at[j][e] - expected[half]);
+        each_element<N>([&](int j, int e, int part, int) {
+            d.at[j][e] = fast_exp2(scores.at[j][e] * to_base_2 - log_sum[part]) *
+                         (d.at[j][e] - expected[part]);
         });
         s.keys[now].add_rows(d_queries, d);
     }
@@ -128,13 +128,13 @@ __global__ void __launch_bounds__(FLASH_THREADS) flash_keys_kernel(AttentionBack
         Sums<N> weights = tile.queries.dot_rows(s.keys.fragments());
         Sums<N> d = tile.d_out.dot_rows(s.values.fragments());
         if (f.causal && first < h.first + BLOCK_ROWS)
-            each_element<N>([&](int j, int e, int half, int column) {
-                if (h.first + weights.row(half) > first + column) weights.at[j][e] = -INFINITY;
+            each_element<N>([&](int j, int e, int part, int column) {
+                if (h.first + weights.row(part) > first + column) weights.at[j][e] = -INFINITY;
             });
-        each_element<N>([&](int j, int e, int half, int column) {
+        each_element<N>([&](int j, int e, int part, int column) {
             const float weight = fast_exp2(weights.at[j][e] * to_base_2 - tile.log_sum[column]);
             const bool kept =
-                !noise.on || noise.keeps(tile.row_keys[column], h.first + weights.row(half));
+                !noise.on || noise.keeps(tile.row_keys[column], h.first + weights.row(part));
             d.at[j][e] = weight * ((kept ? d.at[j][e] * noise.scale : 0) - tile.expected[column]);
             weights.at[j][e] = kept ? weight : 0;
         });

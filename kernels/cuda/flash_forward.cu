@@ -22,8 +22,8 @@ __global__ void __launch_bounds__(FLASH_THREADS) flash_forward_kernel(Attention 
     s.keys[0].fetch(h.k, h.qkv_row, 0, h.length);
     s.values[0].fetch(h.v, h.qkv_row, 0, h.length);
     uint64_t row_keys[2];
-    UNROLL for (int half = 0; half < 2; half++) row_keys[half] =
-        noise.key(op.dropout, h.row + smaller(h.first + Sums<D>::row(half), h.length - 1), h.index);
+    UNROLL for (int part = 0; part < 2; part++) row_keys[part] =
+        noise.key(op.dropout, h.row + smaller(h.first + Sums<D>::row(part), h.length - 1), h.index);
 
     /* A row's four lanes share its maximum, but keep their own parts of its sum until the end. */
     Sums<D> out = {};
@@ -40,35 +40,35 @@ __global__ void __launch_bounds__(FLASH_THREADS) flash_forward_kernel(Attention 
         mask_keys(weights, op.causal, h.first, first, h.length);
 
         float largest[2] = {-FLT_MAX, -FLT_MAX}, shrink[2];
-        each_element<KEYS>([&](int j, int e, int half, int) {
-            largest[half] = fmaxf(largest[half], weights.at[j][e]);
+        each_element<KEYS>([&](int j, int e, int part, int) {
+            largest[part] = fmaxf(largest[part], weights.at[j][e]);
         });
-        UNROLL for (int half = 0; half < 2; half++) {
-            const float new_max = fmaxf(max[half], warp_max<4>(largest[half]) * to_base_2);
-            shrink[half] = fast_exp2(max[half] - new_max);
-            sum[half] *= shrink[half];
-            max[half] = new_max;
+        UNROLL for (int part = 0; part < 2; part++) {
+            const float new_max = fmaxf(max[part], warp_max<4>(largest[part]) * to_base_2);
+            shrink[part] = fast_exp2(max[part] - new_max);
+            sum[part] *= shrink[part];
+            max[part] = new_max;
         }
-        each_element<KEYS>([&](int j, int e, int half, int) {
-            weights.at[j][e] = fast_exp2(weights.at[j][e] * to_base_2 - max[half]);
-            sum[half] += weights.at[j][e];
+        each_element<KEYS>([&](int j, int e, int part, int) {
+            weights.at[j][e] = fast_exp2(weights.at[j][e] * to_base_2 - max[part]);
+            sum[part] += weights.at[j][e];
         });
         if (noise.on)
-            each_element<KEYS>([&](int j, int e, int half, int column) {
-                if (!noise.keeps(row_keys[half], first + column)) weights.at[j][e] = 0;
+            each_element<KEYS>([&](int j, int e, int part, int column) {
+                if (!noise.keeps(row_keys[part], first + column)) weights.at[j][e] = 0;
             });
-        each_element<D>([&](int j, int e, int half, int) { out.at[j][e] *= shrink[half]; });
+        each_element<D>([&](int j, int e, int part, int) { out.at[j][e] *= shrink[part]; });
         s.values[now].add_rows(out, weights);
     }
 
     float factors[2];
-    UNROLL for (int half = 0; half < 2; half++) {
-        const float total = warp_sum<4>(sum[half]);
-        const int query = h.first + out.row(half);
+    UNROLL for (int part = 0; part < 2; part++) {
+        const float total = warp_sum<4>(sum[part]);
+        const int query = h.first + out.row(part);
         /* Dropout's scale goes in here, where it is not rounded to 16 bits. */
-        factors[half] = noise.scale / total;
+        factors[part] = noise.scale / total;
         if (query < h.length && lane_index() % 4 == 0)
-            op.log_sum_exp[h.statistics_at + query] = max[half] / LOG2_E + logf(total);
+            op.log_sum_exp[h.statistics_at + query] = max[part] / LOG2_E + logf(total);
     }
     s.queries.write(out, factors, as<T>(op.out) + h.out_at, h.out_row, h.first, h.length);
 }

@@ -7,9 +7,10 @@ from cuda_harness import HAS_GPU, PRECISIONS, emulated
 
 from harness import ENDLESS, PATIENCE
 
-# A head size that flash attention takes, and a length just past its tile.
+# A head size that flash attention takes, a length just past its tile, and more micro-batches than
+# there are buffers for them.
 SMALL = ("model.width=64", "model.heads=2", "model.ffn=104", "data.seq_len=67", "model.dropout=0.1")
-SMALL += ("train.batch=1", "train.accumulate=2", "train.steps=10", "train.decay_steps=10")
+SMALL += ("train.batch=1", "train.accumulate=3", "train.steps=10", "train.decay_steps=10")
 CUDA = (*SMALL, "run.device=cuda")
 ALONE = (*CUDA, "run.evaluators=0")
 
@@ -48,7 +49,7 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
 
 
 def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, card):
-    # With two targets in a step, the first scales overflow.
+    # With three targets in a step, the first scales overflow.
     settings = (
         *ALONE,
         "run.precision=fp16",
@@ -108,8 +109,8 @@ def test_steps_and_checkpoints_neither_allocate_nor_synchronise(work):
         counts.append(json.loads((work / "counts.millrace-trainer").read_text()))
     for key in ("allocations", "synchronisations", "pageable_copies"):
         assert counts[0][key] == counts[1][key]
-    # Three products for each of 2 x 4 layers and the head, in 4 x 2 more micro-batches.
-    assert counts[1]["library_products"] - counts[0]["library_products"] == 3 * 9 * 8
+    # Three products for each of 2 x 4 layers and the head, in 4 x 3 more micro-batches.
+    assert counts[1]["library_products"] - counts[0]["library_products"] == 3 * 9 * 12
 
 
 @pytest.mark.parametrize(
