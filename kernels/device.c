@@ -29,7 +29,7 @@ static Device *open_best(const DeviceRequest *request, const char **why) {
     device = cpu_open(request, why);
     if (device)
         snprintf(device->warning, sizeof device->warning,
-                 "there is a GPU, but the CPU is used instead: %s", trouble);
+                 "the CPU is used, since the GPU cannot be: %s", trouble);
     return device;
 }
 

@@ -254,5 +254,5 @@ struct Device {
     int threads;   /* on a CPU */
     bool discrete; /* it has memory of its own, and runs behind the host */
     unsigned plain;
-    char warning[384]; /* for the user, or empty */
+    char warning[384]; /* for the user, or empty; an operation may be the first to set it */
 };

@@ -45,11 +45,7 @@ static bool write_files(const Settings *s, const Corpus *corpus, const Tokenizer
     say("%s: %s tokens, with a vocabulary of %s", train.text, label_count(split).text,
         label_count(tokenizer_size(tokenizer)).text);
     if (split < count) say("%s: %s tokens", val.text, label_count(count - split).text);
-    for (size_t i = 0; i < corpus->count; i++)
-        if (memchr(corpus->texts[i].data, '\r', corpus->texts[i].size))
-            say("note: %s has carriage returns (Windows line ends), and each is kept as a token; "
-                "'tr -d' removes them",
-                corpus->paths[i]);
+    corpus_remark(corpus);
     return true;
 }
 

@@ -6,7 +6,8 @@ ALL_ARCHS := 75 80 90 100 120
 
 # This machine's GPUs, or else all that this nvcc knows. CUDA=no leaves the back end out.
 CUDA ?= $(if $(NVCC),yes,no)
-CUDA_ARCHS ?= $(or $(GPU_ARCHS),$(filter $(subst compute_,,$(shell $(NVCC) --list-gpu-arch)),$(ALL_ARCHS)))
+KNOWN_ARCHS := $(subst compute_,,$(if $(NVCC),$(shell $(NVCC) --list-gpu-arch)))
+CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(GPU_ARCHS)),$(filter $(KNOWN_ARCHS),$(ALL_ARCHS)))
 CUDA_HOME ?= $(abspath $(dir $(NVCC))..)
 
 CUDA_SOURCES := $(wildcard kernels/cuda/*.cu)
@@ -70,7 +71,7 @@ $(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
 $(BUILD)/tests/large: $(BUILD)/objects/tests/cuda/large.o $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
 
-emulator-programs: $(EMULATOR) $(SELFTEST) $(BUILD)/tests/planted $(BUILD)/tests/large
+emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/planted $(BUILD)/tests/large
 
 test-cuda:
 	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }

@@ -148,6 +148,7 @@ bool prepare_texts(Checks *c, Error *error) {
         const char *tokens = token_file(c, split)->text;
         if (!is_text(data_path(c, split)) || path_exists(tokens)) continue;
         Corpus text = text_of(c, split);
+        corpus_remark(&text);
         if (!folder_create(path_parent(tokens).text, error) ||
             !corpus_write(&text, c->tokenizer, INT64_MAX, tokens, NULL, error))
             return false;

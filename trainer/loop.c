@@ -35,6 +35,7 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
     progress->draws += config->train.batch * config->train.accumulate;
     saver_guard(t->saver);
     stepper_update(&t->stepper, progress->step, learning_rate(config, progress->step));
+    trainer_relay_warning(t);
     return true;
 }
 

@@ -57,6 +57,13 @@ static bool restore(Trainer *t, Error *error) {
     return stepper_open(&t->stepper, &t->model, config, start, error);
 }
 
+void trainer_relay_warning(Trainer *t) {
+    char *warning = t->device->warning;
+    if (*warning && !t->warned)
+        metrics_say(t->role->metrics, t->progress.step, "warning: %s", warning);
+    t->warned |= *warning != '\0';
+}
+
 static void announce(Trainer *t) {
     const Config *c = &t->role->config;
     const GptShape *s = &t->model.gpt.shape;
@@ -88,7 +95,7 @@ static void announce(Trainer *t) {
     metrics_say(metrics, step, "%s, %s%s; %s of memory planned", device->name,
                 precision_name(device->precision), threads,
                 label_bytes((uint64_t)t->role->plan.planned_bytes).text);
-    if (*device->warning) metrics_say(metrics, step, "warning: %s", device->warning);
+    trainer_relay_warning(t);
     if (t->resumed >= 0)
         metrics_say(metrics, step,
                     step < c->train.steps
@@ -113,6 +120,9 @@ bool trainer_open(Trainer *t, Role *role, Error *error) {
     const Config *config = &role->config;
     const Purpose purpose = trainer_purpose(config);
     *t = (Trainer){.role = role, .device = compute_open(trainer_compute(config), error)};
+    if (t->device && role->plan.on_gpu && !t->device->discrete)
+        return FAIL(error, FAILURE, "the GPU that the run was planned for cannot be used now. %s",
+                    t->device->warning);
     if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
         !instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
         !restore(t, error))

@@ -18,6 +18,7 @@ typedef struct {
     int skipped;       /* steps in a row, up to that one */
     int64_t last_due;  /* the last step for which a checkpoint was asked */
     bool owed;         /* it was skipped, so a later step must stand in */
+    bool warned;
     Archive *archive;
     Saver *saver;
     Publisher *publisher;
@@ -28,3 +29,6 @@ typedef struct {
  * Closing is safe after a failure. */
 bool trainer_open(Trainer *trainer, Role *role, Error *error);
 void trainer_close(Trainer *trainer);
+
+/* Shows the device's warning once, whenever it appears. */
+void trainer_relay_warning(Trainer *trainer);

@@ -34,6 +34,8 @@ static bool advance(Reader *r) {
     if (!ok && r->parser.error == YAML_READER_ERROR)
         return FAIL(r->error, BAD_INPUT, "not UTF-8 text: %s at byte %zu", r->parser.problem,
                     r->parser.problem_offset);
+    if (!ok && r->parser.buffer.pointer && *r->parser.buffer.pointer == '\t')
+        return FAIL(r->error, BAD_INPUT, "not valid YAML: indent with spaces, not tabs");
     if (!ok)
         return FAIL(r->error, BAD_INPUT, "not valid YAML: %s",
                     r->parser.problem ? r->parser.problem : "out of memory");

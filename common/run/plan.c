@@ -7,12 +7,12 @@
 enum { RUN_VERSION = 1 };
 
 bool plan_write(const Plan *p, const char *run_folder, Error *error) {
-    json_t *value =
-        json_pack("{si ss ss ss ss sI ss ss ss sb sI}", "version", RUN_VERSION, "id", p->id.text,
-                  "train", p->train.text, "val", p->val.text, "sockets", p->sockets.text, "samples",
-                  (json_int_t)p->samples, "fingerprint", label_hash(p->fingerprint).text, "data",
-                  label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text, "async",
-                  p->async, "planned_bytes", (json_int_t)p->planned_bytes);
+    json_t *value = json_pack(
+        "{si ss ss ss ss sI ss ss ss sb sb sI}", "version", RUN_VERSION, "id", p->id.text, "train",
+        p->train.text, "val", p->val.text, "sockets", p->sockets.text, "samples",
+        (json_int_t)p->samples, "fingerprint", label_hash(p->fingerprint).text, "data",
+        label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text, "on_gpu",
+        p->on_gpu, "async", p->async, "planned_bytes", (json_int_t)p->planned_bytes);
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
 }
 
@@ -26,6 +26,7 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
     p->origin = (Origin){json_get_hash(value, "data"), json_get_hash(value, "init")};
+    p->on_gpu = json_is_true(json_object_get(value, "on_gpu"));
     p->async = json_is_true(json_object_get(value, "async"));
     p->planned_bytes = json_get_integer(value, "planned_bytes");
     json_decref(value);

@@ -17,6 +17,7 @@ typedef struct {
     int64_t samples;      /* in an epoch */
     uint64_t fingerprint; /* of the training tokens, as a loader must find it */
     Origin origin;
+    bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
     int64_t planned_bytes; /* by the trainer and the evaluator together */
 } Plan;

@@ -117,3 +117,11 @@ bool corpus_write(const Corpus *corpus, const Tokenizer *tokenizer, int64_t spli
     new_file_discard(&out.files[1]);
     return ok;
 }
+
+void corpus_remark(const Corpus *corpus) {
+    for (size_t i = 0; i < corpus->count; i++)
+        if (memchr(corpus->texts[i].data, '\r', corpus->texts[i].size))
+            say("note: %s has carriage returns (Windows line ends), and each is kept as a token; "
+                "'tr -d' removes them",
+                path_short(corpus->paths[i]));
+}

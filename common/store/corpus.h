@@ -26,3 +26,6 @@ bool corpus_count(const Corpus *corpus, const Tokenizer *tokenizer, int64_t *cou
 /* Writes the first `split` tokens to `head`, and the rest to `tail` unless that is NULL. */
 bool corpus_write(const Corpus *corpus, const Tokenizer *tokenizer, int64_t split, const char *head,
                   const char *tail, Error *error);
+
+/* Tells the user of anything in the text that is kept, but may not be meant. */
+void corpus_remark(const Corpus *corpus);

@@ -5,6 +5,8 @@
 #include <cublasLt.h>
 
 #include <array>
+#include <cinttypes>
+#include <cstdio>
 #include <map>
 #include <new>
 
@@ -81,12 +83,24 @@ bool describe(Gpu &gpu, const Product &p, Plan &plan) {
            describe(gpu, &plan.result, p.gradient ? CUDA_R_32F : type, p.rows, p.columns, false);
 }
 
+/* The library may well refuse an odd shape. For any other reason, the user must hear of it. */
+void refused(Gpu &gpu, const Product &p, cublasStatus_t status) {
+    const int64_t widths =
+        p.columns | (p.a.transposed ? p.rows : p.depth) | (p.b.transposed ? p.depth : p.columns);
+    const bool odd = widths * static_cast<int64_t>(gpu.element_size) % 16 != 0 ||
+                     !aligned({p.a.data, p.b.data, p.c});
+    if (*gpu.warning || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || p.bias))) return;
+    snprintf(gpu.warning, sizeof gpu.warning,
+             "cuBLASLt refuses a product of %" PRId64 " x %" PRId64 " x %" PRId64
+             " (%s), so a much slower plain kernel is used",
+             p.rows, p.depth, p.columns, cublasLtGetStatusString(status));
+}
+
 /* The heuristic's first choice, never a timed one, so that every run makes the same. A split sum
  * must be joined in float32, in a pass of its own. */
 void choose(Gpu &gpu, const Product &p, Plan &plan) {
     cublasLtMatmulPreference_t wishes = nullptr;
-    int count = 0;
-    plan.found =
+    const bool asked =
         check(gpu, cublasLtMatmulPreferenceCreate(&wishes)) &&
         set<uint64_t>(gpu, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES) &&
         set<uint32_t>(gpu, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
@@ -94,12 +108,18 @@ void choose(Gpu &gpu, const Product &p, Plan &plan) {
         set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(p.b.data)) &&
         set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(p.a.data)) &&
         set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(p.c)) &&
-        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(p.c)) &&
-        cublasLtMatmulAlgoGetHeuristic(gpu.blas->handle, plan.operation, plan.first, plan.second,
-                                       plan.result, plan.result, wishes, 1, &plan.choice,
-                                       &count) == CUBLAS_STATUS_SUCCESS &&
-        count > 0 && plan.choice.state == CUBLAS_STATUS_SUCCESS;
-    if (wishes) cublasLtMatmulPreferenceDestroy(wishes);
+        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(p.c));
+    if (asked) {
+        int count = 0;
+        cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+            gpu.blas->handle, plan.operation, plan.first, plan.second, plan.result, plan.result,
+            wishes, 1, &plan.choice, &count);
+        if (status == CUBLAS_STATUS_SUCCESS)
+            status = count > 0 ? plan.choice.state : CUBLAS_STATUS_NOT_SUPPORTED;
+        plan.found = status == CUBLAS_STATUS_SUCCESS;
+        if (!plan.found) refused(gpu, p, status);
+    }
+    if (wishes) check(gpu, cublasLtMatmulPreferenceDestroy(wishes));
 }
 
 } // namespace
@@ -116,12 +136,12 @@ void blas_close(Gpu &gpu) {
     if (!gpu.blas) return;
     for (auto &entry : gpu.blas->plans) {
         const Plan &plan = entry.second;
-        if (plan.operation) cublasLtMatmulDescDestroy(plan.operation);
+        if (plan.operation) check(gpu, cublasLtMatmulDescDestroy(plan.operation));
         for (cublasLtMatrixLayout_t layout : {plan.first, plan.second, plan.result})
-            if (layout) cublasLtMatrixLayoutDestroy(layout);
+            if (layout) check(gpu, cublasLtMatrixLayoutDestroy(layout));
     }
-    if (gpu.blas->handle) cublasLtDestroy(gpu.blas->handle);
-    cudaFree(gpu.blas->workspace);
+    if (gpu.blas->handle) check(gpu, cublasLtDestroy(gpu.blas->handle));
+    gpu.check(cudaFree(gpu.blas->workspace), "closing");
     delete gpu.blas;
 }
 
@@ -135,9 +155,15 @@ bool blas_multiply(Gpu &gpu, const Product &p) {
 
     const float alpha = 1, beta = p.gradient ? 1 : 0;
     if (p.bias) set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
-    check(gpu,
-          cublasLtMatmul(gpu.blas->handle, plan.operation, &alpha, p.b.data, plan.first, p.a.data,
-                         plan.second, &beta, p.c, plan.result, p.c, plan.result, &plan.choice.algo,
-                         gpu.blas->workspace, WORKSPACE_BYTES, gpu.compute()));
-    return true;
+    const cublasStatus_t status =
+        cublasLtMatmul(gpu.blas->handle, plan.operation, &alpha, p.b.data, plan.first, p.a.data,
+                       plan.second, &beta, p.c, plan.result, p.c, plan.result, &plan.choice.algo,
+                       gpu.blas->workspace, WORKSPACE_BYTES, gpu.compute());
+    /* The library can refuse at this point what its heuristic offered. */
+    plan.found = status != CUBLAS_STATUS_NOT_SUPPORTED;
+    if (plan.found)
+        check(gpu, status);
+    else
+        refused(gpu, p, status);
+    return plan.found;
 }

@@ -112,9 +112,9 @@ void close_gpu(Device *device) {
     Gpu *gpu = &gpu_of(device);
     finish(gpu);
     blas_close(*gpu);
-    cudaFree(gpu->scratch);
+    gpu->check(cudaFree(gpu->scratch), "closing");
     for (cudaStream_t stream : gpu->streams)
-        if (stream) cudaStreamDestroy(stream);
+        if (stream) gpu->check(cudaStreamDestroy(stream), "closing");
     delete gpu;
 }
 
@@ -153,6 +153,22 @@ constexpr Ops make_table() {
 
 constexpr Ops table = make_table();
 
+__global__ void probe() {
+}
+
+/* Finds out now whether this build has code for the card, and whether that code is new enough. */
+void check_build(Gpu &gpu) {
+    cudaFuncAttributes code = {};
+    if (!gpu.check(cudaFuncGetAttributes(&code, reinterpret_cast<const void *>(probe)),
+                   "this build has no code for the GPU; set CUDA_ARCHS"))
+        return;
+    if (gpu.capability < 80 || code.ptxVersion >= 80) return;
+    gpu.plain |= PLAIN_ATTENTION;
+    snprintf(gpu.warning, sizeof gpu.warning,
+             "this build is for sm_%d, so attention is much slower; build it with CUDA_ARCHS=%d",
+             code.ptxVersion, gpu.capability);
+}
+
 void start(Gpu &gpu, int ordinal, Precision precision) {
     int count = 0; /* left unwritten where there is no driver */
     cudaDeviceProp card;
@@ -182,11 +198,7 @@ void start(Gpu &gpu, int ordinal, Precision precision) {
         gpu.check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
     if (!gpu.check(cudaMalloc(&gpu.scratch, SCRATCH_BYTES), "allocating scratch memory")) return;
     blas_open(gpu);
-    /* Finds out now if this build has no code for the card. */
-    gpu.check(cudaMemsetAsync(gpu.scratch, 0, 256, gpu.compute()), "clearing memory");
-    const Sum nothing = {0, 0, nullptr, static_cast<double *>(gpu.scratch)};
-    cuda_sum(&gpu, &nothing);
-    finish(&gpu);
+    check_build(gpu);
 }
 
 } // namespace

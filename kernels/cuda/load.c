@@ -15,20 +15,36 @@ static bool find_function(void *library, const char *name, void *function) {
     return symbol != NULL;
 }
 
-bool cuda_present(void) {
+/* The last two are the driver's own codes. */
+enum { NO_DRIVER = -1, READY = 0, NO_GPU = 100 };
+
+static int driver_status(void) {
     int (*initialise)(unsigned flags), (*count_devices)(int *count), count = 0;
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-    return find_function(driver, "cuInit", &initialise) &&
-           find_function(driver, "cuDeviceGetCount", &count_devices) && initialise(0) == 0 &&
-           count_devices(&count) == 0 && count > 0;
+    if (!find_function(driver, "cuInit", &initialise) ||
+        !find_function(driver, "cuDeviceGetCount", &count_devices))
+        return NO_DRIVER;
+    int status = initialise(0);
+    if (status == READY) status = count_devices(&count);
+    return status == READY && count == 0 ? NO_GPU : status;
+}
+
+bool cuda_present(void) {
+    int status = driver_status();
+    return status != NO_DRIVER && status != NO_GPU;
 }
 
 Device *cuda_load(const char *library, int ordinal, Precision precision, const char **why) {
     static char message[512];
     char program[PATH_MAX] = "", beside[PATH_MAX + 32];
     if (!library) {
-        *why = "no GPU was found; see what nvidia-smi says";
-        if (!cuda_present()) return NULL;
+        int status = driver_status();
+        snprintf(message, sizeof message,
+                 "the NVIDIA driver fails with error %d; see what nvidia-smi says", status);
+        *why = status == NO_DRIVER ? "this machine has no NVIDIA driver (libcuda.so.1)"
+               : status == NO_GPU  ? "the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES"
+                                   : message;
+        if (status != READY) return NULL;
         const char *slash = readlink("/proc/self/exe", program, sizeof program - 1) > 0
                                 ? strrchr(program, '/')
                                 : NULL;

@@ -4,7 +4,8 @@
 
 #include "kernels/ops.h"
 
-/* Asks the driver alone. */
+/* Asks the driver alone. False where there is no driver or no GPU, and true where the driver is
+ * there but fails, which the user should hear of. */
 bool cuda_present(void);
 
 /* `library` is a path, or NULL for the one beside this program. Returns NULL with a static message

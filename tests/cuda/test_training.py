@@ -1,9 +1,11 @@
 """The whole pipeline on the CUDA back end."""
 
 import json
+import re
+import subprocess
 
 import pytest
-from cuda_harness import HAS_GPU, PRECISIONS, emulated
+from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, emulated, execute
 
 from harness import ENDLESS, PATIENCE
 
@@ -49,11 +51,12 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
 
 
 def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, card):
-    # With three targets in a step, the first scales overflow.
+    # With one target in a step, the first scales overflow.
     settings = (
         *ALONE,
         "run.precision=fp16",
         "data.seq_len=1",
+        "train.accumulate=1",
         "train.steps=12",
         "checkpoint.every=1",
     )
@@ -114,12 +117,18 @@ def test_steps_and_checkpoints_neither_allocate_nor_synchronise(work):
 
 
 @pytest.mark.parametrize(
-    ("fault", "name"), [("break_mma", "flash attention"), ("break_blas", "cuBLASLt")]
+    ("fault", "warning"),
+    [
+        ({"break_mma": 1}, "flash attention gave wrong results"),
+        ({"break_blas": 1}, "cuBLASLt gave wrong results"),
+        ({"refuse_blas": 1}, "cuBLASLt refuses a product"),
+        ({"ptx": 75}, "this build is for sm_75"),
+    ],
 )
-def test_wrong_fast_kernels_are_replaced_loudly(work, fault, name):
+def test_fast_kernels_that_fail_are_replaced_loudly(work, fault, warning):
     work.run(*SMALL, "train.steps=2", "run.dir=cpu")
-    result = work.run(*ALONE, "train.steps=2", env=emulated(**{fault: 1}))
-    assert f"warning: {name} gave wrong results" in result.stderr
+    result = work.run(*ALONE, "train.steps=2", env=emulated(**fault))
+    assert result.stderr.count(f"warning: {warning}") == 1
     assert work.series("train/grad_norm") == pytest.approx(
         work.series("train/grad_norm", "cpu"), rel=2e-2
     )
@@ -150,11 +159,34 @@ def test_auto_never_takes_the_emulator(work):
     assert "emulated" not in work.series("plan/device")[0]
 
 
-def test_refusals(work):
-    run = ("run", "pipeline.yaml", *CUDA)
-    assert "too large for the GPU's memory" in work.refused(
-        *run, "train.batch=2000", env=emulated(megabytes=100)
+def test_a_model_too_large_for_the_card_is_told_the_batch_that_fits(work):
+    run, small_card = ("run", "pipeline.yaml", *ALONE), emulated(megabytes=312)
+    message = work.refused(*run, "train.batch=2000", env=small_card)
+    assert re.search(r"too large for the GPU's memory: the run needs \d+ MB", message)
+    fits = int(re.search(r"train.batch=(\d+) would fit", message)[1])
+    assert f"train.batch={fits} would fit" in work.refused(
+        *run, f"train.batch={fits + 1}", env=small_card
     )
+    work.run(*ALONE, f"train.batch={fits}", "train.accumulate=1", "train.steps=1", env=small_card)
     assert "no such GPU" in work.refused(*run, "run.device=cuda:1", env=emulated())
-    if not HAS_GPU:
-        assert "no GPU was found" in work.refused(*run)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_a_missing_driver_gpu_or_build_is_named(work):
+    run = ("run", "pipeline.yaml", *CUDA)
+    assert "no NVIDIA driver" in work.refused(*run)
+
+    def driver(status):
+        source = f"int cuInit(unsigned f) {{ return {status}; }}"
+        source += "int cuDeviceGetCount(int *n) { *n = 1; return 0; }"
+        compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", work / "libcuda.so.1"]
+        subprocess.run(compile_it, input=source.encode(), check=True)
+        return {"LD_LIBRARY_PATH": str(work.path)}
+
+    assert "finds no GPU" in work.refused(*run, env=driver(100))
+    assert "warning" not in work.run("run.device=auto", env=driver(100)).stderr
+    assert "driver fails with error 803" in work.run("run.device=auto", env=driver(803)).stderr
+    without_cuda = execute(
+        SANITIZED / "bin/millrace", "selftest", "--device", "cuda", env=driver(0)
+    )
+    assert "built without CUDA" in without_cuda.stderr

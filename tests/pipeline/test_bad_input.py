@@ -83,12 +83,13 @@ def test_settings(work, setting, cause):
         ("train:\n  steps: 5\n  lrr: 1\n", "bad.yaml:3: unknown key 'train.lrr'"),
         ("train: {steps: 5}\ntrain: {steps: 6}", "bad.yaml:2: train.steps is given twice"),
         ("train: {steps: 5", "not valid YAML"),
+        ("train:\n\tsteps: 5", "bad.yaml:2: not valid YAML: indent with spaces"),
         ("train: 5", "must hold 'key: value' pairs"),
         ("- train", "expected sections"),
         ("train: {steps: " + "[" * 100000, "one value"),
         ("log: {every: 1}\n---\nlog: {every: 2}", "one YAML document"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_pipeline_files(work, content, cause):
     (work / "bad.yaml").write_text(content)

@@ -262,6 +262,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
         workspaceSizeInBytes < promised.workspace || !on_device(workspace, workspaceSizeInBytes))
         fail("cuBLASLt: the workspace is misaligned, or smaller than the heuristic was told");
 
+    if (setting("REFUSE_BLAS", 0)) return CUBLAS_STATUS_NOT_SUPPORTED;
     counts.library_products++;
     /* A broken library, for the test of the start-up check. */
     const float a = *static_cast<const float *>(alpha) * (setting("BREAK_BLAS", 0) ? 2.0F : 1.0F),

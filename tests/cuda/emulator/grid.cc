@@ -85,7 +85,7 @@ void run_block() {
 
 void run_grid(const Kernel &kernel) {
     running = &kernel;
-    ampere = setting("SM", 80) >= 80;
+    ampere = setting("PTX", setting("SM", 80)) >= 80;
     gridDim = kernel.grid;
     blockDim = dim3(kernel.threads);
     /* From the heap, where ASan sees an overrun. */

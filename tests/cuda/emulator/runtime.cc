@@ -72,3 +72,8 @@ cudaError_t cudaGetLastError() {
 const char *cudaGetErrorString(cudaError_t error) {
     return error == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
 }
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void * /*func*/) {
+    attr->ptxVersion = static_cast<int>(emulator::setting("PTX", emulator::setting("SM", 80)));
+    return cudaSuccess;
+}

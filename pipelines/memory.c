@@ -1,0 +1,136 @@
+/* Whether the run fits in memory, and if not, what would. */
+#include "pipelines/checks.h"
+
+#include "common/base/process.h"
+#include "common/run/compute.h"
+
+#include <math.h>
+
+/* Keeps a micro-batch within one message. */
+enum { MAX_BATCH_TOKENS = 1 << 22 };
+
+/* Allowances on a GPU: for kernels that are loaded at first use, and for a second process. */
+static const double kernel_bytes = 256e6, context_bytes = 600e6;
+
+/* Where a role computes, and how much is free there; in bytes. */
+typedef struct {
+    Device *device;
+    double free;
+} Place;
+
+typedef struct {
+    const Checks *checks;
+    Place trainer, evaluator; /* the evaluator's device is NULL without one */
+    double host_free;
+} Machine;
+
+typedef struct {
+    double planned, host, copy; /* `copy` is what a background checkpoint would add */
+    const char *short_of;       /* NULL if it fits */
+    double needed, available;   /* of that */
+} Needs;
+
+static bool open_place(Place *place, Compute compute, Error *error) {
+    compute.threads = 1;
+    compute.unchecked = true;
+    place->device = compute_open(compute, error);
+    if (place->device && place->device->discrete)
+        place->free = (double)place->device->ops->free_memory(place->device);
+    return place->device != NULL;
+}
+
+static double arena_bytes(const Checks *c, Device *device, Purpose purpose, double *weights) {
+    Instance model;
+    Error ignored;
+    double bytes = instance_measure(&model, device, &c->shape, &purpose, &ignored)
+                       ? (double)model.arena.used
+                       : INFINITY;
+    *weights = (double)model.gpt.layout.length * sizeof(float);
+    instance_destroy(&model);
+    return bytes;
+}
+
+static void require(Needs *needs, const char *what, double needed, double available) {
+    if (needs->short_of || needed <= available) return;
+    needs->short_of = what;
+    needs->needed = needed;
+    needs->available = available;
+}
+
+static const char *gpu_number(const char *device) {
+    return strchr(device, ':') ? strchr(device, ':') + 1 : "0";
+}
+
+static Needs needs_at(const Machine *m, int64_t batch) {
+    const Config *config = &m->checks->config;
+    Device *trains = m->trainer.device, *scores = m->evaluator.device;
+    Purpose purpose = trainer_purpose(config);
+    purpose.train_sequences = batch;
+    double weights, trainer = arena_bytes(m->checks, trains, purpose, &weights);
+    double evaluator =
+        scores ? arena_bytes(m->checks, scores, evaluator_purpose(config), &weights) : 0;
+    /* Batches that wait, and weights on their way to the evaluator. */
+    double buffers = (double)feed_window(config) * (double)(batch * (config->data.seq_len + 1)) *
+                         sizeof(int32_t) +
+                     (scores ? weights : 0);
+
+    const bool scores_on_gpu = scores && scores->discrete;
+    const bool shared =
+        trains->discrete && scores_on_gpu &&
+        strcmp(gpu_number(config->run.device), gpu_number(config->eval.device)) == 0;
+    Needs needs = {trainer + evaluator + buffers,
+                   buffers + (trains->discrete ? 0 : trainer) + (scores_on_gpu ? 0 : evaluator),
+                   3 * weights};
+    if (trains->discrete)
+        require(&needs, "the GPU's memory",
+                trainer + kernel_bytes + (shared ? evaluator + context_bytes : 0), m->trainer.free);
+    if (scores_on_gpu && !shared)
+        require(&needs, "the evaluator's GPU", evaluator + kernel_bytes, m->evaluator.free);
+    require(&needs, "memory", needs.host + (config->checkpoint.async == true ? needs.copy : 0),
+            m->host_free);
+    return needs;
+}
+
+static bool refuse(const Machine *m, const Needs *needs, Error *error) {
+    int64_t fits = 0;
+    for (int64_t too_many = m->checks->config.train.batch; too_many - fits > 1;) {
+        int64_t middle = (fits + too_many) / 2;
+        *(needs_at(m, middle).short_of ? &too_many : &fits) = middle;
+    }
+    Path advice =
+        fits > 0
+            ? path_format("train.batch=%lld would fit, and train.accumulate can make up the rest",
+                          (long long)fits)
+            : path_format("no batch size would fit, so shrink the model or data.seq_len");
+    return FAIL(error, BAD_INPUT,
+                "the model is too large for %s: the run needs %s, and %s is available; %s%s",
+                needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
+                label_bytes((uint64_t)needs->available).text, advice.text,
+                m->checks->config.train.recompute ? "" : "; train.recompute=true needs less");
+}
+
+bool check_memory(Checks *c, Error *error) {
+    const Config *config = &c->config;
+    Machine m = {c, .host_free = (double)memory_available()};
+    bool ok =
+        open_place(&m.trainer, trainer_compute(config), error) &&
+        (config->run.evaluators == 0 || open_place(&m.evaluator, evaluator_compute(config), error));
+    if (ok) {
+        Needs needs = needs_at(&m, config->train.batch);
+        ok = !needs.short_of || refuse(&m, &needs, error);
+        c->plan.on_gpu = m.trainer.device->discrete;
+        c->plan.async = config->checkpoint.async == AUTO
+                            ? needs.host + needs.copy < 0.8 * m.host_free
+                            : config->checkpoint.async != 0;
+        if (ok) c->plan.planned_bytes = (int64_t)(needs.planned + (c->plan.async ? needs.copy : 0));
+    }
+    device_close(m.evaluator.device);
+    device_close(m.trainer.device);
+
+    const int64_t batch_tokens = config->train.batch * config->data.seq_len;
+    return ok && (batch_tokens <= MAX_BATCH_TOKENS ||
+                  FAIL(error, BAD_INPUT,
+                       "train.batch x data.seq_len is %s tokens, and may be at most %s; use "
+                       "train.accumulate",
+                       label_count(batch_tokens).text, label_count(MAX_BATCH_TOKENS).text));
+}
