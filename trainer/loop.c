@@ -70,20 +70,15 @@ static bool take_steps(Trainer *t, Meter *meter, Error *error) {
         if (!saver_check(t->saver, false, error) || !publisher_check(t->publisher, error) ||
             !issue_step(t, meter, error))
             return false;
-        /* A GPU's results are read a step late, so that it always has work in hand. */
-        const int64_t step = t->progress.step;
-        const bool last = step == config->train.steps;
-        const bool due =
-            t->owed || (config->checkpoint.every > 0 && step % config->checkpoint.every == 0);
-        const int64_t until = t->device->discrete && !last ? step - 1 : step;
+        const int64_t step = t->progress.step, every = config->checkpoint.every;
         if (!settle(t, meter, step - 1, error)) return false;
-        if (due) {
-            t->last_due = step;
-            t->owed = false;
-        }
-        if (!settle(t, meter, until, error) ||
-            !save(t, due || last, step_is_evaluated(config, step), last, error))
-            return false;
+        const bool last = step == config->train.steps,
+                   due = t->owed || (every > 0 && step % every == 0);
+        if (due) t->last_due = step;
+        t->owed = false;
+        /* A GPU's results are read a step late, so that it always has work in hand. */
+        if ((last || !t->device->discrete) && !settle(t, meter, step, error)) return false;
+        if (!save(t, due || last, step_is_evaluated(config, step), last, error)) return false;
     }
     return true;
 }

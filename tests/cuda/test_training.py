@@ -74,6 +74,11 @@ def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, car
     assert (progress["loss_scale"], progress["updates"]) == (scales[12], 12 - len(skipped))
     assert progress["quiet_steps"] == 12 - max(skipped)
 
+    # A checkpoint that falls on a skipped step is made once that is known, a step later.
+    due = max(skipped)
+    work.run(*settings, f"checkpoint.every={due}", "checkpoint.keep=9", "run.dir=owed", env=card())
+    assert work.checkpoints("owed")[0] in (due + 1, due + 2)
+
     for steps in (1, 7, 12):
         work.run(*settings, f"train.steps={steps}", env=card())
     assert work.weights() == work.weights("whole")

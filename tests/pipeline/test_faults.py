@@ -40,8 +40,9 @@ def test_a_crash_beyond_the_limit_ends_the_run_with_a_checkpoint(work):
 
 
 def test_a_drain_that_timed_out_is_completed_by_running_again(work):
-    settings = ("eval.every=0", "eval.tokens=1000")
-    assert "eval.timeout" in work.run(*settings, "eval.timeout=0", status=1).stderr
+    settings = ("eval.every=0",)
+    impatient = ("eval.tokens=100000", "eval.timeout=0")
+    assert "eval.timeout" in work.run(*settings, *impatient, status=1).stderr
     weights = work.weights()
     work.run(*settings)
     assert 12 in work.series("val/loss")
@@ -133,8 +134,9 @@ def test_a_best_under_other_settings_is_never_pruned(work):
 
 
 def test_damaged_weights_that_await_a_score_do_not_block_a_resume(work):
-    work.run("eval.tokens=2000", "eval.timeout=0", status=1)
-    flip_a_bit(work / "run/checkpoints/eval-8/model.safetensors")
-    work.run()
+    settings = ("checkpoint.every=4", "checkpoint.keep=3")
+    work.run(*settings, "run.evaluators=0")
+    flip_a_bit(work / "run/checkpoints/step-8/model.safetensors")
+    work.run(*settings)
     assert 12 in work.series("val/loss")
     assert 8 not in work.series("val/loss")
