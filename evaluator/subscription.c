@@ -33,8 +33,7 @@ static json_t *await_offer(Link *link, const Score *last, Delivery *d) {
             if (!link_received(link, "offer")) continue;
             d->step = field_count(link->fields, "step");
             d->weights = field_hash(link->fields, "weights");
-            if (field_count(link->fields, "skipped") > 0)
-                d->skipped += field_count(link->fields, "skipped");
+            d->skipped = field_count(link->fields, "skipped");
             /* The next request scores this one again, for a trainer that did not get it. */
             if (d->step == last->step && d->weights == last->weights) continue;
             Error ignored;

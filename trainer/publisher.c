@@ -23,7 +23,8 @@ struct Publisher {
     Error error;
 
     Peer evaluator;
-    bool waiting; /* it has asked, and there was nothing to offer */
+    bool waiting;    /* it has asked, and there was nothing to offer */
+    int64_t skipped; /* since the last score; every offer repeats it, as any may go unread */
 
     /* The claimed folder; `step` is -1 for none. */
     int64_t step;
@@ -41,6 +42,7 @@ static bool offer(Publisher *p, Error *error) {
     int64_t skipped;
     release(p);
     p->waiting = !archive_claim(p->archive, &id, &skipped);
+    p->skipped += skipped;
     if (p->waiting) return true;
 
     Path folder = checkpoint_path(p->role->folder, id);
@@ -54,7 +56,7 @@ static bool offer(Publisher *p, Error *error) {
         Message message = link_message(&p->link, "offer");
         message_put_integer(&message, "step", id.step);
         message_put_hash(&message, "weights", p->weights);
-        message_put_integer(&message, "skipped", skipped);
+        message_put_integer(&message, "skipped", p->skipped);
         message_put_text(&message, "manifest", buffer_bytes(&text));
         link_send(&p->link, &p->evaluator, &message);
         buffer_free(&text);
@@ -73,6 +75,7 @@ static bool take_next(Publisher *p, Error *error) {
     if (about_claimed(p) &&
         !archive_score(p->archive, field_real(fields, "score"), field_hash(fields, "basis"), error))
         return false;
+    if (about_claimed(p)) p->skipped = 0;
     p->evaluator = p->link.sender;
     bool ok = offer(p, error);
     bell_ring(p->progress_bell);
