@@ -128,13 +128,11 @@ bool folder_set_up(Checks *c, Error *error) {
     const char *run = c->config.run.dir;
     if ((c->fresh && !set_aside(c, error)) || !prepare_texts(c, error) || !make_sockets(c, error))
         return false;
-    Buffer pipeline = {0};
-    config_write(&c->config, &pipeline);
+
     /* The plan comes first, since it marks the rest as ours. */
-    bool ok = (!pipeline.failed || FAIL_MEMORY(error)) && plan_write(&c->plan, run, error) &&
-              file_replace(path_join(run, PIPELINE_FILE).text, buffer_bytes(&pipeline), error) &&
+    bool ok = plan_write(&c->plan, run, error) &&
+              config_save(&c->config, path_join(run, PIPELINE_FILE).text, error) &&
               write_setup(c, error);
-    buffer_free(&pipeline);
     for (size_t i = 0; ok && i < LENGTH(folders); i++)
         ok = folder_create(path_join(run, folders[i]).text, error);
     return ok;

@@ -120,11 +120,8 @@ static bool read_scores(Archive *a, Error *error) {
 }
 
 static bool is_whole(const Archive *a, CheckpointId id) {
-    Path folder = checkpoint_path(a->run, id);
     Error cause;
-    json_t *manifest = manifest_read(folder.text, &cause);
-    bool whole = manifest && manifest_verify(manifest, folder.text, NULL, &cause);
-    json_decref(manifest);
+    bool whole = manifest_verify(checkpoint_path(a->run, id).text, NULL, &cause);
     if (!whole) say("warning: %s; it will not be scored", cause.message);
     return whole;
 }

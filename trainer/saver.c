@@ -34,14 +34,12 @@ void moment_arrays(const Instance *model, TensorArray arrays[MOMENTS]) {
 
 static bool write_files(const Saver *s, const char *folder, Error *error) {
     const Layout *layout = &s->model->gpt.layout;
-    Buffer pipeline = {0};
-    config_write(&s->role->config, &pipeline);
-    bool ok = (!pipeline.failed || FAIL_MEMORY(error)) && folder_create(folder, error) &&
-              file_replace(path_join(folder, PIPELINE_FILE).text, buffer_bytes(&pipeline), error) &&
+
+    bool ok = folder_create(folder, error) &&
+              config_save(&s->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
               model_copy_files(s->setup, MODEL_CONFIG, folder, error) &&
               safetensors_write(path_join(folder, model_file_names[MODEL_WEIGHTS]).text, layout,
                                 s->arrays, 1, error);
-    buffer_free(&pipeline);
     if (ok && s->save.resumable)
         ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, s->arrays + 1,
                                MOMENTS, error) &&

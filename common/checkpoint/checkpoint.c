@@ -47,9 +47,7 @@ bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error
     for (size_t i = list.size / sizeof *ids; ok && *step < 0 && i-- > 0;) {
         if (!ids[i].resumable) continue;
         Path folder = checkpoint_path(run, ids[i]);
-        json_t *manifest = manifest_read(folder.text, error);
-        damaged = !manifest || !manifest_verify(manifest, folder.text, NULL, error);
-        json_decref(manifest);
+        damaged = !manifest_verify(folder.text, NULL, error);
         if (!damaged)
             *step = ids[i].step;
         else if (manifest_is_foreign(folder.text))

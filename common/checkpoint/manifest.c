@@ -53,14 +53,21 @@ static bool verify_file(const json_t *manifest, const char *folder, const char *
                 path_short(path.text));
 }
 
-bool manifest_verify(const json_t *manifest, const char *folder, const char *name, Error *error) {
-    if (name) return verify_file(manifest, folder, name, error);
+static bool verify_all(const json_t *manifest, const char *folder, Error *error) {
     json_t *files = json_object_get(manifest, "files");
     if (json_object_size(files) == 0)
         return FAIL(error, BAD_INPUT, "%s/" MANIFEST_FILE " lists no files", path_short(folder));
     for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
         if (!verify_file(manifest, folder, json_object_iter_key(at), error)) return false;
     return true;
+}
+
+bool manifest_verify(const char *folder, const char *name, Error *error) {
+    json_t *manifest = manifest_read(folder, error);
+    bool ok = manifest && (name ? verify_file(manifest, folder, name, error)
+                                : verify_all(manifest, folder, error));
+    json_decref(manifest);
+    return ok;
 }
 
 bool manifest_is_foreign(const char *folder) {

@@ -19,7 +19,7 @@ typedef struct {
 ManifestEntry manifest_entry(const json_t *manifest, const char *name);
 
 /* Compares the folder's file of this name with the manifest, or for NULL, every listed file. */
-bool manifest_verify(const json_t *manifest, const char *folder, const char *name, Error *error);
+bool manifest_verify(const char *folder, const char *name, Error *error);
 
 /* Whether the folder was written in a format that this build does not know, rather than damaged. */
 bool manifest_is_foreign(const char *folder);

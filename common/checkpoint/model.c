@@ -61,10 +61,7 @@ bool model_open_checked(Model *model, const char *folder, Error *error) {
     bool ok = gpt_create(&gpt, &model->shape, error) && model_read_weights(model, &gpt, error);
     gpt_destroy(&gpt);
     if (!ok || !path_exists(path_join(folder, MANIFEST_FILE).text)) return ok;
-    json_t *manifest = manifest_read(folder, error);
-    ok = manifest && manifest_verify(manifest, folder, model_file_names[MODEL_WEIGHTS], error);
-    json_decref(manifest);
-    return ok;
+    return manifest_verify(folder, model_file_names[MODEL_WEIGHTS], error);
 }
 
 void model_close(Model *model) {

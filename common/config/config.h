@@ -53,7 +53,7 @@ bool config_override(Config *config, const char *assignment, Error *error);
 bool config_set_text(char **member, const char *text, Error *error);
 
 /* Every key, as a pipeline file that reads back to the same values. */
-void config_write(const Config *config, Buffer *out);
+bool config_save(const Config *config, const char *path, Error *error);
 
 /* Adds a line to `notes` for each key that differs, and fails on one that a resume cannot change.
  */

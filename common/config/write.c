@@ -1,7 +1,8 @@
 /* A whole configuration as text, and how two differ. */
+#include "common/base/files.h"
 #include "common/config/keys.h"
 
-void config_write(const Config *config, Buffer *out) {
+static void write_keys(const Config *config, Buffer *out) {
     const char *previous = "";
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
         size_t section = strcspn(key->name, ".");
@@ -12,6 +13,14 @@ void config_write(const Config *config, Buffer *out) {
         buffer_printf(out, "\n");
         previous = key->name;
     }
+}
+
+bool config_save(const Config *config, const char *path, Error *error) {
+    Buffer text = {0};
+    write_keys(config, &text);
+    bool ok = text.failed ? FAIL_MEMORY(error) : file_replace(path, buffer_bytes(&text), error);
+    buffer_free(&text);
+    return ok;
 }
 
 bool config_compare(const Config *old, const Config *new, Buffer *notes, Error *error) {
