@@ -15,6 +15,7 @@ all:
 include make/build.mk
 include make/cuda.mk
 include make/checks.mk
+include make/logger.mk
 
 help:
 	@echo "make              build $(BUILD)/bin/millrace"

@@ -40,8 +40,7 @@ static bool read_pipeline(Config *config, const Command *command, Error *error) 
     const char *name = path_name(file), *dot = strrchr(name, '.');
     Path dir = path_format("runs/%.*s",
                            (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
-    return (*config->run.dir ||
-            key_set(key_find("run.dir", error), config, dir.text, NULL, error)) &&
+    return (*config->run.dir || key_set(key_find("run.dir", error), config, dir.text, error)) &&
            (*config->log.name ||
             config_set_text(&config->log.name, path_name(config->run.dir), error));
 }

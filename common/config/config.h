@@ -8,7 +8,8 @@
 /* The value of a number whose key was given its word: `auto`, or `all`. */
 enum { AUTO = -1, MAX_KEYS = 128 };
 
-/* Text is never NULL, and is empty when not set. Paths are absolute. */
+/* Text is never NULL, and is empty when not set. Paths are absolute, and lists are as
+ * common/base/list.h has them. */
 typedef struct Config {
     struct {
         char *dir, *device, *precision;
@@ -37,8 +38,8 @@ typedef struct Config {
         double timeout;
     } eval;
     struct {
-        char *name;
-        int64_t every;
+        char *name, *wandb, *wandb_project, *wandb_entity, *wandb_group, *wandb_tags;
+        int64_t every, tensorboard;
     } log;
 } Config;
 

@@ -39,7 +39,7 @@ const Key config_keys[] = {
     {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
     {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule", .words = "adamw"},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},
-    {KEY(train.betas, PAIR, WARNS), "0.9 0.99", "Adam's decay rates", FRACTION},
+    {KEY(train.betas, PAIR, WARNS), "0.9, 0.99", "Adam's decay rates", FRACTION},
     {KEY(train.eps, REAL, WARNS), "1e-8", "Adam's epsilon", 1e-30, 1},
     {KEY(train.weight_decay, REAL, WARNS), "0.1", "On tensors of two or more dimensions", 0, 1000},
     {KEY(train.clip, REAL, WARNS), "1", "The largest global gradient norm; 0 is no clipping", 0, 1e38},
@@ -61,6 +61,12 @@ const Key config_keys[] = {
 
     {KEY(log.every, INTEGER, FREE), "10", "Steps between training records", 1, 1e10},
     {KEY(log.name, TEXT, FREE), "", "The run's name on screen; by default its folder's"},
+    {KEY(log.tensorboard, SWITCH, FREE), "false", "Write TensorBoard event files"},
+    {KEY(log.wandb, CHOICE, FREE), "false", "Send the run to Weights & Biases: true is online unless WANDB_MODE says otherwise, and offline writes a file for wandb sync", .words = "false true online offline"},
+    {KEY(log.wandb_project, TEXT, FREE), "", "By default WANDB_PROJECT, or else millrace"},
+    {KEY(log.wandb_entity, TEXT, FREE), "", "By default WANDB_ENTITY, or else the key's own"},
+    {KEY(log.wandb_group, TEXT, FREE), "", "By default WANDB_RUN_GROUP"},
+    {KEY(log.wandb_tags, WORDS, FREE), "", "By default WANDB_TAGS"},
 };
 // clang-format on
 

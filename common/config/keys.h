@@ -10,7 +10,9 @@ typedef enum {
     KEY_SWITCH,
     KEY_CHOICE,
     KEY_TEXT,
-    KEY_PATH
+    KEY_PATH,
+    KEY_WORDS, /* lists, held as text with a line for each item */
+    KEY_PATHS
 } KeyType;
 
 /* What a resume makes of a changed value. */
@@ -24,6 +26,7 @@ typedef struct {
     const char *initial, *help;
     double min, max;
     bool below_max;
+    bool shared; /* one number may stand for both of a pair */
     const char
         *words; /* a choice's values, between spaces; or one to accept besides numbers or paths */
 } Key;
@@ -34,8 +37,14 @@ extern const size_t config_key_count;
 /* NULL with an error that suggests the nearest name. */
 const Key *key_find(const char *name, Error *error);
 
-/* From one scalar, or two for a pair. NULL is YAML's null, and means the default. */
-bool key_set(const Key *key, Config *config, const char *first, const char *second, Error *error);
+/* From a scalar. NULL is YAML's null, and means the default. */
+bool key_set(const Key *key, Config *config, const char *value, Error *error);
+
+/* From a sequence, with a line for each item. */
+bool key_set_list(const Key *key, Config *config, const char *items, Error *error);
+
+/* Says what a sequence for this key should have been. Returns false. */
+bool key_refuse_list(const Key *key, Error *error);
 
 /* As YAML. */
 void key_write_value(const Key *key, const Config *config, Buffer *out);
@@ -43,6 +52,11 @@ void key_write_value(const Key *key, const Config *config, Buffer *out);
 /* What it accepts, in words. */
 void key_write_range(const Key *key, Buffer *out);
 
+static inline bool key_holds_list(const Key *key) {
+    return key->type == KEY_WORDS || key->type == KEY_PATHS;
+}
+
 static inline bool key_holds_text(const Key *key) {
-    return key->type == KEY_CHOICE || key->type == KEY_TEXT || key->type == KEY_PATH;
+    return key->type == KEY_CHOICE || key->type == KEY_TEXT || key->type == KEY_PATH ||
+           key_holds_list(key);
 }

@@ -69,24 +69,21 @@ static bool at_null(const Reader *r) {
 }
 
 static bool read_value(Reader *r, const Key *key) {
-    if (at_null(r) || at(r, YAML_STREAM_END_EVENT))
-        return key_set(key, r->config, NULL, NULL, r->error);
-    if (at(r, YAML_SCALAR_EVENT)) return key_set(key, r->config, scalar(r), NULL, r->error);
+    if (at_null(r) || at(r, YAML_STREAM_END_EVENT)) return key_set(key, r->config, NULL, r->error);
+    if (at(r, YAML_SCALAR_EVENT)) return key_set(key, r->config, scalar(r), r->error);
     if (!at(r, YAML_SEQUENCE_START_EVENT))
         return FAIL(r->error, BAD_INPUT,
                     "%s must be a value, not a mapping; text with a colon needs quotes", key->name);
 
-    Path items[2];
-    size_t count = 0;
-    while (advance(r)) {
-        if (at(r, YAML_SEQUENCE_END_EVENT) && count == 2)
-            return key_set(key, r->config, items[0].text, items[1].text, r->error);
-        if (!at(r, YAML_SCALAR_EVENT) || count == 2)
-            return FAIL(r->error, BAD_INPUT, "%s must be %s", key->name,
-                        key->type == KEY_PAIR ? "a list of two numbers" : "one value, not a list");
-        items[count++] = path_format("%s", scalar(r));
-    }
-    return false;
+    Buffer items = {0};
+    bool ok;
+    while ((ok = advance(r)) && at(r, YAML_SCALAR_EVENT) && *scalar(r) && !strchr(scalar(r), '\n'))
+        buffer_printf(&items, "%s\n", scalar(r));
+    if (ok && !at(r, YAML_SEQUENCE_END_EVENT)) ok = key_refuse_list(key, r->error);
+    ok = ok && (items.failed ? FAIL_MEMORY(r->error)
+                             : key_set_list(key, r->config, buffer_text(&items), r->error));
+    buffer_free(&items);
+    return ok;
 }
 
 static bool read_entry(Reader *r, const char *name) {
@@ -146,7 +143,7 @@ static bool read_pipeline(Reader *r) {
 bool config_load(Config *config, const char *path, Error *error) {
     *config = (Config){0};
     for (size_t i = 0; i < config_key_count; i++)
-        if (!key_set(&config_keys[i], config, NULL, NULL, error)) return false;
+        if (!key_set(&config_keys[i], config, NULL, error)) return false;
     if (!path) return true;
 
     Mapping file;
@@ -174,8 +171,9 @@ bool config_override(Config *config, const char *assignment, Error *error) {
     if (!key) return false;
     /* The shell has taken the quotes off eval.prompt="ROMEO:", which YAML would read as a mapping.
      */
-    if (key_holds_text(key) && *value != '"' && *value != '\'')
-        return key_set(key, config, means_null(value) ? NULL : value, NULL, error);
+    const bool list = key_holds_list(key) && *value == '[' && !path_exists(value);
+    if (key_holds_text(key) && *value != '"' && *value != '\'' && !list)
+        return key_set(key, config, means_null(value) ? NULL : value, error);
 
     Reader reader;
     bool ok = reader_open(&reader, bytes_of(value), config, error) && enter_document(&reader) &&

@@ -1,4 +1,5 @@
 /* Reading and writing the value of one key. */
+#include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/base/path.h"
 #include "common/base/text.h"
@@ -44,11 +45,11 @@ static bool read_real(const Key *key, const char *text, double *value) {
     return text && text_to_real(text, value) && in_range(key, *value);
 }
 
-static bool read_number(const Key *key, void *member, const char *first, const char *second) {
+static bool read_number(const Key *key, void *member, const char *first) {
     int64_t *integer = member;
     double *real = member;
     if (key->type == KEY_PAIR)
-        return read_real(key, first, &real[0]) && read_real(key, second, &real[1]);
+        return key->shared && read_real(key, first, &real[0]) && read_real(key, first, &real[1]);
     if (find_word(key->words, first).size > 0) {
         if (key->type == KEY_REAL)
             *real = AUTO;
@@ -71,38 +72,73 @@ bool config_set_text(char **member, const char *text, Error *error) {
     return true;
 }
 
-static bool set_text(const Key *key, char **member, const char *text, Error *error) {
+/* One of the key's words as the table spells it, a path made absolute, or else the text itself. */
+static bool append_item(const Key *key, const char *text, Buffer *out, Error *error) {
     Bytes word = find_word(key->words, text);
+    const bool path = key->type == KEY_PATH || key->type == KEY_PATHS;
     Path other =
         word.size > 0 ? path_format("%.*s", (int)word.size, word.data) : path_absolute(text);
-    if (word.size > 0 || (key->type == KEY_PATH && *text)) text = other.text;
+    if (word.size > 0 || (path && *text)) text = other.text;
     for (Bytes rest = bytes_of(text); rest.size > 0;)
         if (text_next(&rest) < 0)
             return FAIL(error, BAD_INPUT, "%s is '%s', which is not valid UTF-8", key->name, text);
-    return config_set_text(member, text, error);
+    buffer_printf(out, "%s%s", out->size > 0 ? "\n" : "", text);
+    return !out->failed || FAIL_MEMORY(error);
 }
 
-bool key_set(const Key *key, Config *config, const char *first, const char *second, Error *error) {
-    void *member = (char *)config + key->offset;
-    char halves[2][16];
-    if (!first) {
-        first = key->initial;
-        if (key->type == KEY_PAIR && sscanf(first, "%15s %15s", halves[0], halves[1]) == 2) {
-            first = halves[0];
-            second = halves[1];
-        }
-    }
-    if (!second || key->type == KEY_PAIR) {
-        if (!key_holds_text(key) && read_number(key, member, first, second)) return true;
-        if (key->type == KEY_CHOICE ? find_word(key->words, first).size > 0 : key_holds_text(key))
-            return set_text(key, member, first, error);
-    }
+static bool set_text(const Key *key, char **member, const char *text, Error *error) {
+    Buffer value = {0};
+    bool ok = key_holds_list(key) || append_item(key, text, &value, error);
+    for (Path item; ok && key_holds_list(key) && list_next(&text, &item);)
+        ok = append_item(key, item.text, &value, error);
+    ok = ok && config_set_text(member, buffer_text(&value), error);
+    buffer_free(&value);
+    return ok;
+}
+
+static bool refuse(const Key *key, const char *value, Error *error) {
     Buffer range = {0};
     key_write_range(key, &range);
-    error_set(error, BAD_INPUT, "%s is '%s%s%s', but must be %s", key->name, first,
-              second ? ", " : "", second ? second : "", buffer_text(&range));
+    error_set(error, BAD_INPUT, "%s is '%s', but must be %s", key->name, value,
+              buffer_text(&range));
     buffer_free(&range);
     return false;
+}
+
+bool key_refuse_list(const Key *key, Error *error) {
+    return FAIL(error, BAD_INPUT, "%s must be %s", key->name,
+                key_holds_list(key)     ? "a list of plain values"
+                : key->type == KEY_PAIR ? "a list of two numbers"
+                                        : "one value, not a list");
+}
+
+bool key_set_list(const Key *key, Config *config, const char *items, Error *error) {
+    void *member = (char *)config + key->offset;
+    if (key_holds_list(key)) return set_text(key, member, items, error);
+    Path first, second;
+    if (!list_next(&items, &first) || !list_next(&items, &second) || *items)
+        return key_refuse_list(key, error);
+    double *pair = member;
+    return (key->type == KEY_PAIR && read_real(key, first.text, &pair[0]) &&
+            read_real(key, second.text, &pair[1])) ||
+           refuse(key, path_format("%s, %s", first.text, second.text).text, error);
+}
+
+bool key_set(const Key *key, Config *config, const char *value, Error *error) {
+    void *member = (char *)config + key->offset;
+    if (key->type == KEY_WORDS || (key->type == KEY_PAIR && !value)) {
+        Buffer items = {0};
+        list_from_commas(value ? value : key->initial, &items);
+        bool ok = items.failed ? FAIL_MEMORY(error)
+                               : key_set_list(key, config, buffer_text(&items), error);
+        buffer_free(&items);
+        return ok;
+    }
+    if (!value) value = key->initial;
+    if (!key_holds_text(key) && read_number(key, member, value)) return true;
+    if (key->type == KEY_CHOICE ? find_word(key->words, value).size > 0 : key_holds_text(key))
+        return set_text(key, member, value, error);
+    return refuse(key, value, error);
 }
 
 static void write_quoted(Bytes text, Buffer *out) {
@@ -122,6 +158,14 @@ static void write_quoted(Bytes text, Buffer *out) {
     buffer_append(out, "\"", 1);
 }
 
+static void write_list(const char *items, Buffer *out) {
+    buffer_printf(out, "[");
+    for (Path item; list_next(&items, &item);) {
+        write_quoted(bytes_of(item.text), out);
+        buffer_printf(out, *items ? ", " : "]");
+    }
+}
+
 void key_write_value(const Key *key, const Config *config, Buffer *out) {
     const void *member = (const char *)config + key->offset;
     const int64_t *integer = member;
@@ -131,6 +175,8 @@ void key_write_value(const Key *key, const Config *config, Buffer *out) {
         buffer_printf(out, "%s", *text);
     else if (key_holds_text(key) && !**text)
         buffer_printf(out, "null");
+    else if (key_holds_list(key) && list_count(*text) > (key->type == KEY_PATHS))
+        write_list(*text, out);
     else if (key_holds_text(key))
         write_quoted(bytes_of(*text), out);
     else if (key->type == KEY_PAIR)
@@ -156,10 +202,13 @@ void key_write_range(const Key *key, Buffer *out) {
         buffer_printf(out, "%s from %g to %s%g",
                       key->type == KEY_PAIR ? "a list of two numbers" : "a number", key->min,
                       key->below_max ? "below " : "", key->max);
+        if (key->shared) buffer_printf(out, ", or one for both");
         break;
     case KEY_SWITCH: buffer_printf(out, "true%s false", key->words ? "," : " or"); break;
     case KEY_TEXT: buffer_printf(out, "text"); break;
     case KEY_PATH: buffer_printf(out, "a path"); break;
+    case KEY_WORDS: buffer_printf(out, "a list"); break;
+    case KEY_PATHS: buffer_printf(out, "a path or a list of them"); break;
     case KEY_CHOICE:
         for (const char *c = key->words; *c; c++) {
             if (*c == ' ') buffer_printf(out, "%s", strchr(c + 1, ' ') ? "," : " or");

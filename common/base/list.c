@@ -1,0 +1,35 @@
+#include "common/base/list.h"
+
+bool list_next(const char **list, Path *item) {
+    if (!**list) return false;
+    size_t size = strcspn(*list, "\n");
+    *item = path_format("%.*s", (int)(size < sizeof item->text ? size : sizeof item->text), *list);
+    *list += size + ((*list)[size] == '\n');
+    return true;
+}
+
+size_t list_count(const char *list) {
+    size_t count = 0;
+    for (Path item; list_next(&list, &item);) count++;
+    return count;
+}
+
+bool list_has(const char *list, const char *item) {
+    for (Path each; list_next(&list, &each);)
+        if (strcmp(each.text, item) == 0) return true;
+    return false;
+}
+
+void list_append(Buffer *list, const char *item) {
+    buffer_printf(list, "%s%s", list->size > 0 ? "\n" : "", item);
+}
+
+void list_from_commas(const char *text, Buffer *list) {
+    while (*(text += strspn(text, ", \t\n"))) {
+        size_t end = strcspn(text, ",\n"), size = end;
+        while (text[size - 1] == ' ' || text[size - 1] == '\t') size--;
+        if (list->size > 0) buffer_append(list, "\n", 1);
+        buffer_append(list, text, size);
+        text += end;
+    }
+}

@@ -1,0 +1,1 @@
+# What the logger's sinks add to the build and the checks.
