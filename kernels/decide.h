@@ -20,6 +20,10 @@ EVERYWHERE void decide_step(const StepDecide *op, double squares) {
 
     state->loss = (float)state->loss_sum;
     state->loss_sum = 0;
+    for (int i = 0; i < LOSS_TERMS; i++) {
+        state->terms[i] = (float)state->term_sums[i];
+        state->term_sums[i] = 0;
+    }
     state->gradient_norm = (float)norm;
     state->gradient_factor = skipped ? 0 : (float)(clipping / state->loss_scale);
     state->skipped = skipped;

@@ -52,12 +52,13 @@ typedef enum { ACTIVATION_NONE, ACTIVATION_GELU_TANH, ACTIVATION_GELU_EXACT } Ac
 /* GPT-2 stores a weight as [in, out]; torch.nn.Linear and embedding tables as [out, in]. */
 typedef enum { WEIGHT_IN_OUT, WEIGHT_OUT_IN } WeightLayout;
 
-/* out[r] = token_table[tokens[r]] + position_table[positions[r]] */
+/* out[r] = token_table[tokens[r]] + position_table[positions[r]] + type */
 typedef struct {
     int64_t rows, width;
     const int32_t *tokens, *positions; /* [rows] */
     const float *token_table, *position_table;
-    void *out; /* [rows, width] */
+    void *out;         /* [rows, width] */
+    const float *type; /* [width], or NULL */
 } EmbedForward;
 
 typedef struct {
@@ -65,6 +66,7 @@ typedef struct {
     const int32_t *tokens, *positions;
     const void *d_out;
     float *d_token_table, *d_position_table;
+    float *d_type; /* or NULL */
 } EmbedBackward;
 
 /* out = activation(in x weight + bias) */
@@ -117,6 +119,29 @@ typedef struct {
     float *d_gain, *d_bias;
 } NormBackward;
 
+/* out[r] = base[r] + dropout(in[from[r]]): gathers, adds and drops out rows. Where no row is taken
+ * twice, the backward pass is the same operation with the inverse map. */
+typedef struct {
+    int64_t rows, width; /* of `out` */
+    Dropout dropout;
+    const int32_t *from; /* [rows], in which -1 is a row of zeros; or NULL for r itself */
+    const void *in;      /* may be `out` if there is no `from` */
+    const void *base;    /* or NULL for zero; may be `out` */
+    void *out;
+} Mix;
+
+/* values = tanh(values) */
+typedef struct {
+    int64_t count;
+    void *values;
+} TanhForward;
+
+typedef struct {
+    int64_t count;
+    const void *values; /* as the forward pass left them */
+    void *d_values;     /* replaced */
+} TanhBackward;
+
 /* Self-attention within each of the packed sequences. A row of `qkv` is [3, heads, head_size]. */
 typedef struct {
     int64_t rows, sequences, longest, heads, head_size;
@@ -142,6 +167,8 @@ typedef struct {
     void *out;       /* [heads, head_size] */
 } AttentionDecode;
 
+enum { LOSS_TERMS = 4 };
+
 /* What a training step decides, kept on the device so that it never waits for the host. */
 typedef struct {
     double loss_sum;  /* of the step under way; `step_decide` moves it to `loss` */
@@ -153,6 +180,9 @@ typedef struct {
     int32_t overflowed;    /* skipped, but a lower loss scale may cure it */
     int64_t updates;       /* steps not skipped: Adam's count */
     int64_t quiet_steps;   /* since the loss scale last changed */
+    /* The parts of the loss, for a model that reports them. They move as the whole does. */
+    double term_sums[LOSS_TERMS];
+    float terms[LOSS_TERMS];
 } StepState;
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
@@ -165,6 +195,31 @@ typedef struct {
     void *logits;
     float *losses;
 } CrossEntropy;
+
+/* Two losses on the embeddings of sentence pairs, both computed in float32.
+ *
+ * alignment[i] is the mean squared difference between the sides of pair i.
+ * spread[i] is KoLeo's -log(|x - y + 1e-8| + 1e-8), where x is embedding i at unit length and y is
+ * the nearest other one of its side, the first on a tie. It is 0 for a lone pair.
+ *
+ * Given a `state`, it also writes the gradient of loss_scale x the weighted sums of both. None
+ * flows through the choice of y, nor where x equals y: a repeated sentence cannot be moved away
+ * from itself, and the formula would give 1e8. */
+typedef struct {
+    int64_t pairs, width;
+    float alignment_weight, spread_weight;
+    const StepState *state;
+    const void *embeddings; /* [2, pairs, width]: the sources, then the targets */
+    void *d_embeddings;
+    float *alignment; /* [pairs] */
+    float *spread;    /* [2, pairs] */
+    /* Scratch. */
+    float *units;     /* [2, pairs, width] */
+    float *factors;   /* [2, pairs, 2] */
+    int32_t *nearest; /* [2, pairs] */
+} SentenceLoss;
+
+#define KOLEO_EPSILON 1e-8F
 
 /* *total += weight x the sum of the values */
 typedef struct {
@@ -231,10 +286,14 @@ typedef struct {
     void (*linear_backward)(Device *device, const LinearBackward *op);
     void (*norm_forward)(Device *device, const NormForward *op);
     void (*norm_backward)(Device *device, const NormBackward *op);
+    void (*mix)(Device *device, const Mix *op);
+    void (*tanh_forward)(Device *device, const TanhForward *op);
+    void (*tanh_backward)(Device *device, const TanhBackward *op);
     void (*attention_forward)(Device *device, const Attention *op);
     void (*attention_backward)(Device *device, const AttentionBackward *op);
     void (*attention_decode)(Device *device, const AttentionDecode *op);
     void (*cross_entropy)(Device *device, const CrossEntropy *op);
+    void (*sentence_loss)(Device *device, const SentenceLoss *op);
     void (*sum)(Device *device, const Sum *op);
     void (*step_decide)(Device *device, const StepDecide *op);
     void (*adamw)(Device *device, const AdamW *op);

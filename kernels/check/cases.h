@@ -2,7 +2,7 @@
 
 #include "kernels/check/trial.h"
 
-/* Each kind of case reads the sizes and options in its own way; cases.c says how. */
+/* Each kind of case reads the sizes and options in its own way; kinds.h says how. */
 typedef struct Case {
     const char *name;
     void (*run)(Trial *trial, const struct Case *self);

@@ -13,6 +13,8 @@
 namespace {
 
 constexpr size_t WORKSPACE_BYTES = 32 << 20; /* what NVIDIA recommends for Hopper */
+/* Batches of sentences have ever new numbers of rows. */
+constexpr size_t MAX_PLANS = 1 << 15;
 
 /* The descriptors and the algorithm of one kind of product, found once. */
 struct Plan {
@@ -122,6 +124,16 @@ void choose(Gpu &gpu, const Product &p, Plan &plan) {
     if (wishes) check(gpu, cublasLtMatmulPreferenceDestroy(wishes));
 }
 
+void forget_plans(Gpu &gpu) {
+    for (auto &entry : gpu.blas->plans) {
+        const Plan &plan = entry.second;
+        if (plan.operation) check(gpu, cublasLtMatmulDescDestroy(plan.operation));
+        for (cublasLtMatrixLayout_t layout : {plan.first, plan.second, plan.result})
+            if (layout) check(gpu, cublasLtMatrixLayoutDestroy(layout));
+    }
+    gpu.blas->plans.clear();
+}
+
 } // namespace
 
 void blas_open(Gpu &gpu) {
@@ -134,18 +146,14 @@ void blas_open(Gpu &gpu) {
 
 void blas_close(Gpu &gpu) {
     if (!gpu.blas) return;
-    for (auto &entry : gpu.blas->plans) {
-        const Plan &plan = entry.second;
-        if (plan.operation) check(gpu, cublasLtMatmulDescDestroy(plan.operation));
-        for (cublasLtMatrixLayout_t layout : {plan.first, plan.second, plan.result})
-            if (layout) check(gpu, cublasLtMatrixLayoutDestroy(layout));
-    }
+    forget_plans(gpu);
     if (gpu.blas->handle) check(gpu, cublasLtDestroy(gpu.blas->handle));
     gpu.check(cudaFree(gpu.blas->workspace), "closing");
     delete gpu.blas;
 }
 
 bool blas_multiply(Gpu &gpu, const Product &p) {
+    if (gpu.blas->plans.size() >= MAX_PLANS) forget_plans(gpu);
     auto [entry, fresh] = gpu.blas->plans.try_emplace(
         {p.rows, p.columns, p.depth, p.a.transposed, p.b.transposed, p.gradient, p.bias != nullptr,
          alignment(p.a.data), alignment(p.b.data), alignment(p.c), alignment(p.bias)});

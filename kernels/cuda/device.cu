@@ -140,11 +140,15 @@ constexpr Ops make_table() {
     ops.linear_backward = cuda_linear_backward;
     ops.norm_forward = cuda_norm_forward;
     ops.norm_backward = cuda_norm_backward;
+    ops.mix = cuda_mix;
+    ops.tanh_forward = cuda_tanh_forward;
+    ops.tanh_backward = cuda_tanh_backward;
     ops.attention_forward = cuda_attention_forward;
     ops.attention_backward = cuda_attention_backward;
     ops.attention_decode = cuda_attention_decode;
     ops.cross_entropy = cuda_cross_entropy;
     ops.sum = cuda_sum;
+    ops.sentence_loss = cuda_sentence_loss;
     ops.step_decide = cuda_step_decide;
     ops.adamw = cuda_adamw;
     ops.narrow = cuda_narrow;

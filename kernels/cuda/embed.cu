@@ -1,7 +1,6 @@
 /* Embeddings. Atomic adds would make the gradient differ from run to run, so each segment of rows
  * is sorted by id, and one block adds up all the rows of an id in a fixed order. */
-#include "kernels/cuda/gpu.cuh"
-#include "kernels/cuda/values.cuh"
+#include "kernels/cuda/columns.cuh"
 
 namespace {
 
@@ -13,6 +12,10 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
     Values<V> x = load<V>(op.token_table + op.tokens[r] * op.width + column);
     const Values<V> position = load<V>(op.position_table + op.positions[r] * op.width + column);
     UNROLL for (int i = 0; i < V; i++) x[i] += position[i];
+    if (op.type) {
+        const Values<V> type = load<V>(op.type + column);
+        UNROLL for (int i = 0; i < V; i++) x[i] += type[i];
+    }
     store(as<T>(op.out) + at, x);
 }
 
@@ -92,7 +95,7 @@ void add_to_table(Gpu &gpu, const EmbedBackward &op, const int32_t *ids, float *
 
 void cuda_embed_forward(Device *device, const EmbedForward *op) {
     Gpu &gpu = gpu_of(device);
-    with_vector(gpu, op->width, {op->token_table, op->position_table, op->out},
+    with_vector(gpu, op->width, {op->token_table, op->position_table, op->type, op->out},
                 [&](auto element, auto vector) {
                     constexpr int V = decltype(vector)::value;
                     launch(gpu, "embedding", forward<decltype(element), V>,
@@ -103,4 +106,5 @@ void cuda_embed_forward(Device *device, const EmbedForward *op) {
 void cuda_embed_backward(Device *device, const EmbedBackward *op) {
     add_to_table(gpu_of(device), *op, op->tokens, op->d_token_table);
     add_to_table(gpu_of(device), *op, op->positions, op->d_position_table);
+    if (op->d_type) column_sums(gpu_of(device), {op->rows, op->width, op->d_out, op->d_type});
 }

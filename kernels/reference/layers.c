@@ -14,7 +14,8 @@ void reference_embed_forward(Device *device, const EmbedForward *op) {
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0; c < op->width; c++)
             out[r * op->width + c] = op->token_table[op->tokens[r] * op->width + c] +
-                                     op->position_table[op->positions[r] * op->width + c];
+                                     op->position_table[op->positions[r] * op->width + c] +
+                                     (op->type ? op->type[c] : 0);
 }
 
 void reference_embed_backward(Device *device, const EmbedBackward *op) {
@@ -24,6 +25,7 @@ void reference_embed_backward(Device *device, const EmbedBackward *op) {
         for (int64_t c = 0; c < op->width; c++) {
             op->d_token_table[op->tokens[r] * op->width + c] += d_out[r * op->width + c];
             op->d_position_table[op->positions[r] * op->width + c] += d_out[r * op->width + c];
+            if (op->d_type) op->d_type[c] += d_out[r * op->width + c];
         }
 }
 

@@ -13,6 +13,7 @@ static void forward_rows(const void *argument, int64_t index, float *scratch) {
         float *out = (float *)op->out + r * op->width;
         for (int64_t c = 0, left = op->width; left > 0; c += LANES, left -= LANES)
             vec_put(out + c, vec_get(token + c, left) + vec_get(position + c, left), left);
+        if (op->type) row_add(out, 1, op->type, op->width);
     }
 }
 
@@ -31,6 +32,7 @@ static void backward_columns(const void *argument, int64_t index, float *scratch
         row_add(op->d_token_table + op->tokens[r] * op->width + columns.first, 1, d_out, count);
         row_add(op->d_position_table + op->positions[r] * op->width + columns.first, 1, d_out,
                 count);
+        if (op->d_type) row_add(op->d_type + columns.first, 1, d_out, count);
     }
 }
 

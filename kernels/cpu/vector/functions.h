@@ -65,3 +65,11 @@ INLINE Vec noise_factors(const Noise *noise, VecInt columns) {
     x = (x ^ (x >> 15)) * NOISE_MULTIPLIER_2;
     return vec_select((x ^ (x >> 16)) >= noise->threshold, vec_set(noise->scale), vec_set(0));
 }
+
+INLINE Noise row_noise(const Dropout *dropout, int64_t row) {
+    return dropout->probability > 0 ? noise_of(dropout, noise_key(dropout, row, 0)) : (Noise){0};
+}
+
+INLINE Vec drop(const Noise *noise, Vec x, int64_t column) {
+    return noise->scale > 0 ? x * noise_factors(noise, vec_lanes() + (int32_t)column) : x;
+}

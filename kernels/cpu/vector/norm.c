@@ -2,14 +2,6 @@
 #include "kernels/cpu/vector/rows.h"
 #include "kernels/cpu/vector/table.h"
 
-INLINE Noise row_noise(const Dropout *dropout, int64_t row) {
-    return dropout->probability > 0 ? noise_of(dropout, noise_key(dropout, row, 0)) : (Noise){0};
-}
-
-INLINE Vec drop(const Noise *noise, Vec x, int64_t column) {
-    return noise->scale > 0 ? x * noise_factors(noise, vec_lanes() + (int32_t)column) : x;
-}
-
 INLINE void forward_row(const NormForward *op, int64_t r) {
     const int64_t C = op->width;
     const float *residual = op->residual, *branch = (const float *)op->branch + r * C;

@@ -1,0 +1,68 @@
+/* Operations that take each element alone. */
+#include "kernels/cuda/gpu.cuh"
+#include "kernels/cuda/values.cuh"
+
+namespace {
+
+constexpr int THREADS = 256;
+
+template <typename T, int V> __global__ void __launch_bounds__(THREADS) mix(Mix op) {
+    const int64_t at = global_thread() * V, r = at / op.width;
+    if (r >= op.rows) return;
+    const int column = static_cast<int>(at % op.width);
+    const int64_t from = op.from ? op.from[r] : r;
+    Values<V> x = {};
+    if (from >= 0) {
+        const Noise noise(op.dropout);
+        const uint64_t key = noise.key(op.dropout, r, 0);
+        x = load<V>(as<T>(op.in) + from * op.width + column);
+        UNROLL for (int i = 0; i < V; i++) x[i] *= noise.factor(key, column + i);
+    }
+    if (op.base) {
+        const Values<V> base = load<V>(as<T>(op.base) + at);
+        UNROLL for (int i = 0; i < V; i++) x[i] += base[i];
+    }
+    store(as<T>(op.out) + at, x);
+}
+
+template <typename T> __global__ void __launch_bounds__(THREADS) tanh_forward(TanhForward op) {
+    const int64_t at = global_thread();
+    if (at >= op.count) return;
+    T *value = as<T>(op.values) + at;
+    *value = static_cast<T>(tanhf(static_cast<float>(*value)));
+}
+
+template <typename T> __global__ void __launch_bounds__(THREADS) tanh_backward(TanhBackward op) {
+    const int64_t at = global_thread();
+    if (at >= op.count) return;
+    const auto y = static_cast<float>(as<T>(op.values)[at]);
+    T *d = as<T>(op.d_values) + at;
+    *d = static_cast<T>(static_cast<float>(*d) * (1 - y * y));
+}
+
+} // namespace
+
+void cuda_mix(Device *device, const Mix *op) {
+    Gpu &gpu = gpu_of(device);
+    with_vector(gpu, op->width, {op->in, op->base, op->out}, [&](auto element, auto vector) {
+        constexpr int V = decltype(vector)::value;
+        launch(gpu, "mixing rows", mix<decltype(element), V>,
+               {divide_up(op->rows * op->width, int64_t{THREADS} * V), THREADS}, *op);
+    });
+}
+
+void cuda_tanh_forward(Device *device, const TanhForward *op) {
+    Gpu &gpu = gpu_of(device);
+    with_element(gpu, [&](auto element) {
+        launch(gpu, "tanh", tanh_forward<decltype(element)>,
+               {divide_up(op->count, THREADS), THREADS}, *op);
+    });
+}
+
+void cuda_tanh_backward(Device *device, const TanhBackward *op) {
+    Gpu &gpu = gpu_of(device);
+    with_element(gpu, [&](auto element) {
+        launch(gpu, "tanh backward", tanh_backward<decltype(element)>,
+               {divide_up(op->count, THREADS), THREADS}, *op);
+    });
+}

@@ -1,0 +1,113 @@
+/* What sentence encoders add: moving rows, the pooler's tanh, and the losses on embeddings. */
+#include "kernels/noise.h"
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+void reference_mix(Device *device, const Mix *op) {
+    (void)device;
+    const float *in = op->in, *base = op->base;
+    float *out = op->out;
+    const int64_t C = op->width;
+    for (int64_t r = 0; r < op->rows; r++)
+        for (int64_t c = 0, from = op->from ? op->from[r] : r; c < C; c++)
+            out[r * C + c] =
+                (base ? base[r * C + c] : 0) +
+                (from < 0 ? 0 : in[from * C + c] * noise_factor(&op->dropout, r, 0, c));
+}
+
+void reference_tanh_forward(Device *device, const TanhForward *op) {
+    (void)device;
+    float *values = op->values;
+    for (int64_t i = 0; i < op->count; i++) values[i] = (float)tanh((double)values[i]);
+}
+
+void reference_tanh_backward(Device *device, const TanhBackward *op) {
+    (void)device;
+    const float *values = op->values;
+    float *d = op->d_values;
+    for (int64_t i = 0; i < op->count; i++)
+        d[i] = (float)(d[i] * (1 - (double)values[i] * values[i]));
+}
+
+static double element(const SentenceLoss *op, int64_t i, int64_t c) {
+    return ((const float *)op->embeddings)[i * op->width + c];
+}
+
+static double length(const SentenceLoss *op, int64_t i) {
+    double squares = 0;
+    for (int64_t c = 0; c < op->width; c++) squares += element(op, i, c) * element(op, i, c);
+    return fmax(sqrt(squares), KOLEO_EPSILON);
+}
+
+static double unit(const SentenceLoss *op, int64_t i, int64_t c) {
+    return op->units[i * op->width + c];
+}
+
+static int32_t find_nearest(const SentenceLoss *op, int64_t i) {
+    int64_t first = i / op->pairs * op->pairs, nearest = i;
+    double best = -INFINITY;
+    for (int64_t j = first; j < first + op->pairs; j++) {
+        double product = 0;
+        for (int64_t c = 0; c < op->width; c++) product += unit(op, i, c) * unit(op, j, c);
+        if (j == i || !(product > best)) continue;
+        best = product;
+        nearest = j;
+    }
+    return (int32_t)nearest;
+}
+
+static double gap(const SentenceLoss *op, int64_t i, int64_t c) {
+    return unit(op, i, c) - unit(op, op->nearest[i], c) + KOLEO_EPSILON;
+}
+
+/* Leaves in `factors` what the gap is multiplied by to give the gradient of the spread. */
+static void measure_spread(const SentenceLoss *op, int64_t i) {
+    double squares = 0;
+    bool apart = false;
+    for (int64_t c = 0; c < op->width; c++) {
+        squares += gap(op, i, c) * gap(op, i, c);
+        apart |= unit(op, i, c) != unit(op, op->nearest[i], c);
+    }
+    double distance = sqrt(squares);
+    op->spread[i] = op->pairs > 1 ? (float)-log(distance + KOLEO_EPSILON) : 0;
+    op->factors[i] = apart ? (float)(-1 / (distance * (distance + KOLEO_EPSILON))) : 0;
+}
+
+/* Of the sum of the spreads, by unit vector i: its own, and those that it is nearest to. */
+static double d_unit(const SentenceLoss *op, int64_t i, int64_t c) {
+    double d = op->factors[i] * gap(op, i, c);
+    for (int64_t j = 0; j < 2 * op->pairs; j++)
+        if (op->nearest[j] == i) d -= op->factors[j] * gap(op, j, c);
+    return d;
+}
+
+void reference_sentence_loss(Device *device, const SentenceLoss *op) {
+    (void)device;
+    const int64_t N = op->pairs, C = op->width;
+    for (int64_t i = 0; i < N; i++) {
+        double squares = 0;
+        for (int64_t c = 0; c < C; c++)
+            squares += pow(element(op, i, c) - element(op, N + i, c), 2);
+        op->alignment[i] = (float)(squares / (double)C);
+    }
+    for (int64_t i = 0; i < 2 * N; i++)
+        for (int64_t c = 0; c < C; c++)
+            op->units[i * C + c] = (float)(element(op, i, c) / length(op, i));
+    for (int64_t i = 0; i < 2 * N; i++) {
+        op->nearest[i] = find_nearest(op, i);
+        measure_spread(op, i);
+    }
+    for (int64_t i = 0; op->state && i < 2 * N; i++) {
+        double along = 0;
+        for (int64_t c = 0; c < C; c++) along += d_unit(op, i, c) * unit(op, i, c);
+        for (int64_t c = 0; c < C; c++) {
+            double spread = (d_unit(op, i, c) - along * unit(op, i, c)) / length(op, i);
+            double alignment =
+                2 * (element(op, i, c) - element(op, (i + N) % (2 * N), c)) / (double)C;
+            ((float *)op->d_embeddings)[i * C + c] =
+                (float)(op->state->loss_scale *
+                        (op->alignment_weight * alignment + op->spread_weight * spread));
+        }
+    }
+}
