@@ -1,7 +1,9 @@
-/* The evaluator's commands for a model on disk. argv[0] is the command's name. */
+/* The evaluator's commands, a file each. argv[0] is the command's name. */
 #pragma once
 
 #include "common/base/error.h"
 
 bool eval_command(int argc, char **argv, Error *error);
 bool sample_command(int argc, char **argv, Error *error);
+bool embed_command(int argc, char **argv, Error *error);
+bool xsim_command(int argc, char **argv, Error *error);

@@ -41,17 +41,14 @@ static int32_t choose(const Generation *g, const float *logits, Candidate *candi
     return best;
 }
 
-/* `ids` has room for one more than the prompt's bytes. */
-static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, int32_t *ids,
-                          int64_t *count, Error *error) {
-    size_t used = 0;
-    for (Bytes rest = g->prompt; rest.size > 0;) {
-        used += tokenizer_encode(tokenizer, &rest, ids + used, rest.size);
-        if (rest.size > 0 && !g->lenient && !tokenizer_reject(rest, error))
-            return FAIL_WITHIN(error, "the prompt");
-        if (rest.size > 0) text_next(&rest);
-    }
-    *count = (int64_t)used;
+static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, Buffer *ids,
+                          Error *error) {
+    const size_t valid = text_valid_size(g->prompt);
+    if (valid < g->prompt.size)
+        return FAIL(error, BAD_INPUT, "the prompt: the byte 0x%02x is not valid UTF-8",
+                    (unsigned char)g->prompt.data[valid]);
+    for (Bytes rest = g->prompt; !tokenizer_encode(tokenizer, &rest, ids, error); text_next(&rest))
+        if (!g->lenient || error->kind != BAD_INPUT) return FAIL_WITHIN(error, "the prompt");
     return true;
 }
 
@@ -73,11 +70,23 @@ static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cac
     return device_finish(device, error) && stop_check(error);
 }
 
-static void emit(const Tokenizer *tokenizer, const Generation *g, int32_t id, Buffer *text) {
-    size_t start = text->size;
-    tokenizer_decode(tokenizer, id, text);
+/* How much of the start can be shown. A token may end within a character, which then waits. */
+static size_t whole_characters(Bytes bytes) {
+    for (size_t back = 1; back <= 3 && back <= bytes.size; back++) {
+        const unsigned char byte = (unsigned char)bytes.data[bytes.size - back];
+        const size_t length = byte >= 0xf0 ? 4 : byte >= 0xe0 ? 3 : byte >= 0xc0 ? 2 : 1;
+        if ((byte & 0xc0) != 0x80) return length > back ? bytes.size - back : bytes.size;
+    }
+    return bytes.size;
+}
+
+/* Moves the first bytes that are waiting to the text and the stream. */
+static void emit(const Generation *g, Buffer *waiting, size_t size, Buffer *text) {
+    const size_t start = text->size;
+    text_append_valid(text, (Bytes){buffer_text(waiting), size});
+    if (size > 0) memmove(waiting->data, waiting->data + size, waiting->size -= size);
     if (!g->stream) return;
-    Bytes piece = {buffer_text(text) + start, text->size - start};
+    Bytes piece = bytes_after(buffer_bytes(text), start);
     Buffer visible = {0};
     if (isatty(fileno(g->stream))) {
         text_append_visible(&visible, piece, true);
@@ -88,31 +97,39 @@ static void emit(const Tokenizer *tokenizer, const Generation *g, int32_t id, Bu
     buffer_free(&visible);
 }
 
+/* With nothing to continue, start a line; failing that, from id 0. */
+static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
+    Error ignored;
+    if (!tokenizer_encode(tokenizer, &(Bytes){"\n", 1}, ids, &ignored)) ids_append(ids, 0);
+}
+
 bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, Buffer *text,
               Error *error) {
     const size_t vocab = (size_t)model->gpt.shape.vocab;
-    int32_t *ids = calloc(g->prompt.size + 1 + (size_t)g->tokens, sizeof *ids);
     float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
-    int64_t count = 0;
-    bool ok = ids && logits && candidates ? encode_prompt(tokenizer, g, ids, &count, error)
-                                          : FAIL_MEMORY(error);
-    for (int64_t i = 0; ok && i < count; i++) emit(tokenizer, g, ids[i], text);
-    if (ok && count == 0) {
-        /* With nothing to continue, start a line; failing that, from id 0. */
-        tokenizer_encode(tokenizer, &(Bytes){"\n", 1}, ids, 1);
-        count = 1;
-    }
-    for (int64_t i = 0; ok && i < g->tokens; i++) {
-        ok = predict(model, ids, count, i > 0, logits + vocab, error);
+    Buffer ids = {0}, waiting = {0};
+    bool ok = logits && candidates ? encode_prompt(tokenizer, g, &ids, error) : FAIL_MEMORY(error);
+    for (int64_t i = 0; ok && i < id_count(buffer_bytes(&ids)); i++)
+        tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], &waiting);
+    emit(g, &waiting, waiting.size, text);
+    if (ids.size == 0) start_line(tokenizer, &ids);
+    for (int64_t i = 0; ok && !ids.failed && i < g->tokens; i++) {
+        ok = predict(model, ids_of(buffer_bytes(&ids)), id_count(buffer_bytes(&ids)), i > 0,
+                     logits + vocab, error);
         if (!ok) break;
         precision_widen(model->gpt.parameters.device->precision, logits, logits + vocab, vocab);
-        ids[count] = choose(g, logits, candidates, (int32_t)tokenizer_size(tokenizer),
-                            random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
-        emit(tokenizer, g, ids[count++], text);
+        const int32_t id = choose(g, logits, candidates, (int32_t)tokenizer->size,
+                                  random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
+        ids_append(&ids, id);
+        tokenizer_decode(tokenizer, id, &waiting);
+        emit(g, &waiting,
+             i + 1 < g->tokens ? whole_characters(buffer_bytes(&waiting)) : waiting.size, text);
     }
-    free(ids);
+    ok = ok && (!(text->failed || ids.failed || waiting.failed) || FAIL_MEMORY(error));
+    buffer_free(&ids);
+    buffer_free(&waiting);
     free(logits);
     free(candidates);
-    return ok && (!text->failed || FAIL_MEMORY(error));
+    return ok;
 }

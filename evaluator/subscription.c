@@ -34,6 +34,7 @@ static json_t *await_offer(Link *link, const Score *last, Delivery *d) {
             d->step = field_count(link->fields, "step");
             d->weights = field_hash(link->fields, "weights");
             d->skipped = field_count(link->fields, "skipped");
+            d->written = clock_now() - field_real(link->fields, "age");
             /* The next request scores this one again, for a trainer that did not get it. */
             if (d->step == last->step && d->weights == last->weights) continue;
             Error ignored;

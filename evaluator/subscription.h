@@ -9,6 +9,7 @@ typedef struct {
     int64_t step;
     uint64_t weights;
     int64_t skipped; /* evaluations that were passed over to reach this one */
+    double written;  /* when the trainer saved it, on this process's clock */
     Model model;
     Buffer files[MODEL_FILES]; /* what the model's files point into */
 } Delivery;

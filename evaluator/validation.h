@@ -1,15 +1,10 @@
-/* The mean loss of a model over the windows of a token file. */
+/* The mean loss of a GPT over some windows of its data. */
 #pragma once
 
 #include "common/models/instance.h"
-#include "common/store/tokens.h"
+#include "common/run/dataset.h"
+#include "evaluator/pacer.h"
 
-typedef struct {
-    double loss;
-    int64_t tokens;
-} Validation;
-
-/* Scores every whole window, or `most` of them spread evenly where there are more. Needs the
- * instance's scoring pass. Fails with STOPPED when asked to stop. */
-bool validate(Instance *model, TokenStore *store, int64_t seq_len, int64_t most, Validation *result,
+/* Needs the instance's scoring pass. */
+bool validate(Instance *model, Dataset *data, const Selection *windows, Pacer *pacer, double *loss,
               Error *error);

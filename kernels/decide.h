@@ -28,6 +28,7 @@ EVERYWHERE void decide_step(const StepDecide *op, double squares) {
     state->gradient_factor = skipped ? 0 : (float)(clipping / state->loss_scale);
     state->skipped = skipped;
     state->updates += !skipped;
+    if (!skipped) state->loss_total += state->loss;
     state->overflowed = op->dynamic_scale && skipped && finite_loss && state->loss_scale > 1;
     if (!op->dynamic_scale) return;
 

@@ -1,5 +1,7 @@
 #include "kernels/host.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -32,6 +34,20 @@ void host_sum(Device *device, const Sum *op) {
     double sum = 0;
     for (int64_t i = 0; i < op->count; i++) sum += op->values[i];
     *op->total += op->weight * sum;
+}
+
+void host_histogram(Device *device, const Histogram *op) {
+    (void)device;
+    Distribution d = {FLT_MAX, -FLT_MAX};
+    const float *end = op->values + op->count;
+    for (const float *value = op->values; value < end; value++) {
+        d.squares += (double)*value * *value;
+        if (isfinite(*value) && *value < d.least) d.least = *value;
+        if (isfinite(*value) && *value > d.greatest) d.greatest = *value;
+    }
+    for (const float *value = op->values; value < end; value++)
+        if (isfinite(*value)) d.counts[histogram_bin(*value, d.least, d.greatest)]++;
+    *op->result = d;
 }
 
 void host_narrow(Device *device, const Narrow *op) {

@@ -13,6 +13,7 @@ void host_fence_destroy(Device *device, Fence *fence);
 void host_fence_order(Device *device, Queue queue, Fence *fence);
 const char *host_fence_wait(Device *device, Fence *fence);
 void host_sum(Device *device, const Sum *op);
+void host_histogram(Device *device, const Histogram *op);
 void host_narrow(Device *device, const Narrow *op);
 
 #define HOST_OPS                                                                                   \
@@ -20,7 +21,8 @@ void host_narrow(Device *device, const Narrow *op);
     .release_pinned = host_release, .upload = host_copy, .download = host_copy,                    \
     .finish = host_finish, .fence_create = host_fence_create, .fence_destroy = host_fence_destroy, \
     .fence_place = host_fence_order, .fence_follow = host_fence_order,                             \
-    .fence_wait = host_fence_wait, .sum = host_sum, .narrow = host_narrow
+    .fence_wait = host_fence_wait, .sum = host_sum, .histogram = host_histogram,                   \
+    .narrow = host_narrow
 
 #define HOST_PRECISION                                                                             \
     .precision = PRECISION_FP32, .precisions = 1U << PRECISION_FP32, .element_size = sizeof(float)

@@ -116,7 +116,8 @@ typedef struct {
     const void *d_sum; /* from later users of `sum`, or NULL for zero */
     void *d_residual;  /* may be `d_sum` */
     void *d_branch;
-    float *d_gain, *d_bias;
+    float *d_gain;
+    float *d_bias; /* or NULL */
 } NormBackward;
 
 /* out[r] = base[r] + dropout(in[from[r]]): gathers, adds and drops out rows. Where no row is taken
@@ -183,6 +184,7 @@ typedef struct {
     /* The parts of the loss, for a model that reports them. They move as the whole does. */
     double term_sums[LOSS_TERMS];
     float terms[LOSS_TERMS];
+    double loss_total; /* of every step not skipped */
 } StepState;
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
@@ -248,6 +250,28 @@ typedef struct {
     void *narrow; /* gets the new weights in the compute type; or NULL */
 } AdamW;
 
+enum { HISTOGRAM_BINS = 64 };
+
+/* Equal bins from the least value to the greatest, as torch.histc has them. Values that are not
+ * finite count in `squares` only; with nothing else, `least` is above `greatest`. */
+typedef struct {
+    float least, greatest;
+    double squares;
+    uint64_t counts[HISTOGRAM_BINS];
+} Distribution;
+
+typedef struct {
+    int64_t count;
+    const float *values;
+    Distribution *result;
+} Histogram;
+
+EVERYWHERE int histogram_bin(float value, float least, float greatest) {
+    if (least == greatest) return HISTOGRAM_BINS / 2;
+    const int bin = (int)(((double)value - least) * HISTOGRAM_BINS / ((double)greatest - least));
+    return bin < HISTOGRAM_BINS ? bin : HISTOGRAM_BINS - 1;
+}
+
 /* Rounds float32 to the compute type. */
 typedef struct {
     int64_t count;
@@ -297,6 +321,7 @@ typedef struct {
     void (*sum)(Device *device, const Sum *op);
     void (*step_decide)(Device *device, const StepDecide *op);
     void (*adamw)(Device *device, const AdamW *op);
+    void (*histogram)(Device *device, const Histogram *op);
     void (*narrow)(Device *device, const Narrow *op);
 } Ops;
 

@@ -1,8 +1,7 @@
 #include "loader/server.h"
 
-#include "common/base/hash.h"
 #include "common/base/process.h"
-#include "common/store/tokens.h"
+
 #include "loader/sampler.h"
 
 #include <inttypes.h>
@@ -12,10 +11,10 @@ static const double report_every = 10;
 typedef struct {
     Role *role;
     Link link;
-    TokenStore store;
+    Dataset data;
     Sampler sampler;
     uint64_t fingerprint;
-    Buffer lengths, tokens;
+    SampleBuffers samples;
 
     int64_t step, batches; /* the latest step asked for, and the batches served */
     int64_t recent_tokens;
@@ -30,28 +29,12 @@ static void say_hello(Server *s) {
     link_send(&s->link, NULL, &hello);
 }
 
-static bool sample(Server *s, int64_t first, int64_t count, Error *error) {
-    const int64_t length = s->sampler.seq_len + 1;
-    buffer_clear(&s->lengths);
-    buffer_clear(&s->tokens);
-    int32_t *lengths = buffer_extend(&s->lengths, (size_t)count * sizeof *lengths);
-    int32_t *tokens = buffer_extend(&s->tokens, (size_t)(count * length) * sizeof *tokens);
-    if (!lengths || !tokens) return FAIL_MEMORY(error);
-    for (int64_t i = 0; i < count; i++) {
-        lengths[i] = (int32_t)length;
-        if (!store_read(&s->store, sampler_offset(&s->sampler, first + i), length,
-                        tokens + i * length, error))
-            return false;
-    }
-    s->recent_tokens += count * s->sampler.seq_len;
-    return true;
-}
-
 static void answer_request(Server *s) {
     Fields *request = s->link.fields;
     int64_t first = field_count(request, "first"), count = field_count(request, "count");
-    if (first < 0 || count < 1 ||
-        count > MAX_MESSAGE / (int64_t)sizeof(int32_t) / (s->sampler.seq_len + 2)) {
+    const int64_t largest =
+        MAX_MESSAGE / (int64_t)sizeof(int32_t) / (s->role->config.data.seq_len + 2);
+    if (first < 0 || count < 1 || count > largest) {
         link_drop(&s->link, "a request is out of range");
         return;
     }
@@ -59,12 +42,15 @@ static void answer_request(Server *s) {
 
     /* The trainer may stop before it needs this batch, so a fault is its to report. */
     Error fault;
-    bool ok = sample(s, first, count, &fault);
+    bool ok = sampler_fill(&s->sampler, &s->data, first, count, &s->samples, &fault);
     Message reply = link_message(&s->link, ok ? "batch" : "fault");
     message_put_integer(&reply, "first", first);
     if (ok) {
-        message_put_data(&reply, "lengths", buffer_bytes(&s->lengths));
-        message_put_data(&reply, "tokens", buffer_bytes(&s->tokens));
+        const Buffer *arrays = s->samples.arrays;
+        for (int i = 0; i < SAMPLE_ARRAYS && arrays[i].size > 0; i++)
+            message_put_data(&reply, sample_array_names[i], buffer_bytes(&arrays[i]));
+        s->recent_tokens +=
+            id_count(buffer_bytes(&arrays[ARRAY_TOKENS])) - (s->data.of_pairs ? 0 : count);
     } else {
         message_put_text(&reply, "reason", bytes_of(fault.message));
     }
@@ -77,6 +63,7 @@ static void report(Server *s) {
     message_put_integer(&record, "loader/batches", s->batches);
     message_put_real(&record, "loader/tokens_per_s",
                      (double)s->recent_tokens / (now - s->reported));
+    message_put_integer(&record, "memory/rss_bytes", memory_resident());
     metrics_send(s->role->metrics, &record);
     s->recent_tokens = 0;
     s->reported = now;
@@ -111,17 +98,16 @@ static bool serve(Server *s, Error *error) {
 bool loader_serve(Role *role, Error *error) {
     const Config *config = &role->config;
     Server s = {.role = role, .reported = clock_now()};
-    bool ok = store_open(&s.store, role->plan.train.text, config->data.seq_len, config->model.vocab,
-                         error);
+    bool ok = dataset_open(&s.data, buffer_text(&role->plan.train), config, true, error);
+    if (ok && s.data.holdout.held == s.data.holdout.samples)
+        ok = FAIL(error, BAD_INPUT, "data.train has shrunk since the run began");
     if (ok) {
-        s.sampler = (Sampler){order_named(config->data.order), (uint64_t)config->run.seed,
-                              s.store.count, config->data.seq_len};
-        s.fingerprint = sampling_fingerprint(hash_fingerprint(&s.store.file), config);
+        s.sampler = (Sampler){order_named(config->data.order), (uint64_t)config->run.seed};
+        s.fingerprint = sampling_fingerprint(s.data.fingerprint, s.data.stamp, config);
         ok = link_connect(&s.link, &role->network, "batches", 64, error) && serve(&s, error);
     }
     link_close(&s.link);
-    store_close(&s.store);
-    buffer_free(&s.lengths);
-    buffer_free(&s.tokens);
+    dataset_close(&s.data);
+    samples_free(&s.samples);
     return ok;
 }

@@ -7,7 +7,7 @@ MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-
 PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib lmdb sentencepiece \
             libcurl libpcre2-8 libprotobuf-c
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
-LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -ldl -lm
+LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -lstdc++ -ldl -lm
 
 # Without contraction, a multiply-add is fused only where the source says so, on any compiler.
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DMILLRACE_VERSION='"$(VERSION)"' -I. $(PACKAGE_FLAGS) \
@@ -15,6 +15,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -DMILLRACE_VERSION='"$(VERSION)"' -I. $(PACKA
 WARNINGS ?= -Wall -Wextra -Wno-missing-field-initializers
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -MMD -MP
 LINK = $(CC) $(CFLAGS) $(LDFLAGS) -pthread -Wl,--as-needed
+LANGUAGE_CXX := -std=c++17 -I. $(PACKAGE_FLAGS)
 
 ISAS := baseline $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
 ISA_FLAGS_avx2 := -mavx2 -mfma
@@ -53,7 +54,13 @@ $(PROGRAMS):
 	@echo "link $@" && mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 
-$(BUILD)/objects/common.a: $(call objects,common)
+# SentencePiece has no C interface, so one file gives it one.
+PIECES := $(BUILD)/objects/common/tokenizer/sentencepiece.o
+$(PIECES): common/tokenizer/sentencepiece.cc Makefile make/build.mk | libraries
+	@echo "compile $<" && mkdir -p $(@D)
+	@$(CXX) $(LANGUAGE_CXX) $(filter-out %-prototypes -Wpedantic,$(WARNINGS)) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/objects/common.a: $(call objects,common) $(PIECES)
 $(BUILD)/objects/kernels.a: $(call objects,kernels) $(VECTOR_OBJECTS)
 $(BUILD)/objects/%.a:
 	@rm -f $@ && $(AR) qcs $@ $^

@@ -66,7 +66,8 @@ lint:
 strict/%:
 	@$(CXX) $(EMULATED_LANGUAGE) $(STRICT_CUDA) -fsyntax-only $*
 
-tidy/%: TIDY_FLAGS = $(if $(filter %.c,$*),$(LANGUAGE),$(EMULATED_LANGUAGE)) \
+tidy/%: TIDY_FLAGS = $(if $(filter %.c,$*),$(LANGUAGE), \
+    $(if $(filter common/%,$*),$(LANGUAGE_CXX),$(EMULATED_LANGUAGE))) \
     $(if $(filter kernels/cpu/vector/%,$*),$(ISA_FLAGS_$(lastword $(ISAS))))
 tidy/%:
 	@output=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }

@@ -1,36 +1,55 @@
 /* Everything that `millrace run` finds out before it writes anything. */
 #pragma once
 
-#include "common/checkpoint/model.h"
+#include "common/checkpoint/locate.h"
 #include "common/run/plan.h"
-#include "common/store/corpus.h"
+#include "common/run/raw_data.h"
+
+enum { TRAIN, VAL, SPLITS };
+
+typedef struct {
+    bool raw; /* it is text or pairs, and not yet a store */
+    RawData source;
+    PairSummary pairs;
+} Split;
 
 typedef struct {
     Config config; /* resolved, as the checks go */
     Plan plan;
-    bool fresh;
+    bool fresh;   /* the folder's earlier run is to be set aside */
     Buffer notes; /* lines for the user, shown only if the run goes ahead */
 
-    bool has_earlier; /* the folder holds a run that goes on, with these settings */
+    bool has_earlier; /* a run goes on, which had these settings */
     Config earlier;
     Progress progress; /* `step` is -1 without a checkpoint */
+    Path imported;     /* the checkpoint, where checkpoint.resume brings it in; else empty */
 
     Model base; /* the checkpoint, or else model.init; its `config` is NULL with neither */
-    GptShape shape;
+    Shape shape;
 
-    const char *text_paths[2]; /* those of data.train and data.val that are text */
-    Corpus texts;
+    Split splits[SPLITS];
     Tokenizer *own_tokenizer;
     const Tokenizer *tokenizer; /* that one, the base's, or NULL */
 } Checks;
 
+static inline bool is_resume(const Checks *checks) {
+    return checks->progress.step >= 0;
+}
+
+static inline const char *data_list(const Checks *checks, int split) {
+    return split == TRAIN ? checks->config.data.train : checks->config.data.val;
+}
+
 /* In this order. Each relies on those before it. */
 bool check_history(Checks *checks, Error *error);
+bool check_family(Checks *checks, Error *error);
 bool check_tokenizer(Checks *checks, Error *error);
 bool check_model(Checks *checks, Error *error);
 bool check_data(Checks *checks, Error *error);
+bool check_schedule(Checks *checks, Error *error);
+bool check_evaluation(Checks *checks, Error *error);
 bool check_resume(Checks *checks, Error *error);
 bool check_memory(Checks *checks, Error *error);
 
-/* Writes the token files for data that is text, unless they are there, and fingerprints them. */
-bool prepare_texts(Checks *checks, Error *error);
+/* Writes the stores for data that is raw, unless they are there, and fingerprints them. */
+bool prepare_stores(Checks *checks, Error *error);

@@ -1,130 +1,124 @@
-/* The run's tokenizer and token files. */
+/* The run's stores: checking those that are given, and making them from text or pairs. */
 #include "pipelines/checks.h"
 
-#include "common/base/hash.h"
-#include "common/store/tokens.h"
+#include "common/run/dataset.h"
 
 #include <dirent.h>
 #include <inttypes.h>
 #include <unistd.h>
 
-static const char *const data_keys[] = {"data.train", "data.val"};
-
-static const char *data_path(const Checks *c, size_t split) {
-    return split == 0 ? c->config.data.train : c->config.data.val;
+static Buffer *store_list(Checks *c, int split) {
+    return split == TRAIN ? &c->plan.train : &c->plan.val;
 }
 
-static Path *token_file(Checks *c, size_t split) {
-    return split == 0 ? &c->plan.train : &c->plan.val;
-}
-
-static bool is_text(const char *path) {
-    return *path && !store_is_tokens(path);
-}
-
-/* The split's place among the texts. */
-static Corpus text_of(const Checks *c, size_t split) {
-    return corpus_part(&c->texts, split == 0 ? 0 : c->texts.count - 1);
-}
-
-/* Takes `found` as the run's tokenizer, which every other one in sight must equal. */
-static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **first_name,
-                  Error *error) {
-    bool ok = model_check_tokenizer(&c->base, found, name, error);
-    if (ok && found && !c->own_tokenizer) {
-        c->own_tokenizer = found;
-        *first_name = name;
+/* Releases before JSON Lines read such a file as plain text, and their runs go on so. */
+static bool hash_source(Checks *c, int split, uint64_t *hash, Error *error) {
+    RawData *raw = &c->splits[split].source;
+    if (!raw_hash(raw, c->tokenizer, hash, error)) return false;
+    if (split != TRAIN || raw->of_pairs || !is_resume(c) || *hash == c->progress.origin.data)
         return true;
+    const char *field = raw->documents.field;
+    uint64_t plain;
+    raw->documents.field = "";
+    if (!raw_hash(raw, c->tokenizer, &plain, error)) return false;
+    if (plain == c->progress.origin.data) {
+        *hash = plain;
+        c->splits[VAL].source.documents.field = "";
+    } else {
+        raw->documents.field = field;
     }
-    if (ok && found && tokenizer_fingerprint(found) != tokenizer_fingerprint(c->own_tokenizer))
-        ok = FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
-                  path_short(*first_name), path_short(name));
-    tokenizer_destroy(found);
+    return true;
+}
+
+/* What a split turns out to hold. */
+typedef struct {
+    Holdout holdout;
+    uint64_t fingerprint;
+} Finding;
+
+static bool check_store(Checks *c, int split, Finding *found, Error *error) {
+    const char *list = buffer_text(store_list(c, split));
+    const char *owner = c->base.tokenizer           ? c->base.name.text
+                        : *c->config.data.tokenizer ? c->config.data.tokenizer
+                                                    : "the tokenizer beside data.train";
+    Dataset data;
+    const bool ok =
+        dataset_open(&data, list, &c->config, split == TRAIN, error) &&
+        (data.of_pairs ? pair_store_check_tokenizer(&data.pairs, c->tokenizer, owner, error)
+                       : store_check(&data.tokens, error));
+    *found = (Finding){data.holdout, data.fingerprint};
+    c->splits[split].pairs = data.pairs.summary;
+    if (data.tokens.guessed_wide)
+        buffer_printf(&c->notes,
+                      "note: %s holds 32-bit ids by the look of it; data.dtype can say otherwise\n",
+                      path_short(list));
+    if (ok && split == TRAIN && is_resume(c) && c->plan.stamp && data.stamp &&
+        data.stamp != c->plan.stamp)
+        buffer_printf(&c->notes,
+                      "warning: %s has been written to or copied since the run began; the parts "
+                      "that were compared "
+                      "are the same\n",
+                      path_short(list));
+    dataset_close(&data);
     return ok;
 }
 
-bool check_tokenizer(Checks *c, Error *error) {
-    const char *named = c->config.data.tokenizer, *first_name = "";
-    if (!*c->config.data.train)
-        return FAIL(error, BAD_INPUT,
-                    "data.train is not set; name a .bin token file or a text file");
-    /* A checkpoint carries its own copy. */
-    bool outlived = c->progress.step >= 0 && c->base.tokenizer && !path_exists(named);
-    if (*named && strcmp(named, "char") != 0 && !outlived) {
-        Tokenizer *found = tokenizer_load(named, error);
-        if (!found) return FAIL_WITHIN(error, "data.tokenizer");
-        if (!adopt(c, found, named, &first_name, error)) return false;
-    }
-    size_t texts = 0;
-    for (size_t split = 0; split < 2; split++) {
-        const char *path = data_path(c, split);
-        Tokenizer *found = NULL;
-        if (*path && !path_exists(path))
-            return FAIL_ERRNO(error, BAD_INPUT, "%s: %s", data_keys[split], path_short(path));
-        if (is_text(path))
-            c->text_paths[texts++] = path;
-        else if (*path && (!tokenizer_beside(&found, path, error) ||
-                           !adopt(c, found, path, &first_name, error)))
-            return false;
-    }
-    c->tokenizer = c->base.tokenizer ? c->base.tokenizer : c->own_tokenizer;
-    if (texts == 0) return true;
-    if (!corpus_open(&c->texts, c->text_paths, texts, error)) return false;
-    if (c->tokenizer) return true;
+static bool check_raw(Checks *c, int split, Finding *found, Error *error) {
+    const Config *config = &c->config;
+    RawData *raw = &c->splits[split].source;
+    uint64_t hash;
+    if (!hash_source(c, split, &hash, error)) return false;
+    const Path store =
+        path_format("%s/prepared/%s%s", config->run.dir, label_hash(hash).text, raw_extension(raw));
+    buffer_printf(store_list(c, split), "%s", store.text);
 
-    /* Ids that we made up would not be those of a bare token file, or of a trained model. */
-    bool all_text = texts == (*c->config.data.val ? 2U : 1U);
-    if (!all_text || c->base.foreign_tokenizer || (c->base.config && !*named))
-        return FAIL(error, BAD_INPUT,
-                    "%s is text, and there is no character tokenizer for it; set data.tokenizer, "
-                    "or give a .bin file",
-                    path_short(c->text_paths[0]));
-    c->tokenizer = c->own_tokenizer = tokenizer_build(c->texts.texts, texts, error);
-    return c->tokenizer && (tokenizer_size(c->tokenizer) > 0 ||
-                            FAIL(error, BAD_INPUT, "%s is empty", path_short(c->text_paths[0])));
+    Error outdated;
+    if (!path_exists(store.text) || !check_store(c, split, found, &outdated)) {
+        const double amount = split == TRAIN ? config->data.holdout : 0;
+        if (!raw_read(raw, c->tokenizer, config, config->run.dir, error)) return false;
+        c->splits[split].pairs = raw->pairs.summary;
+        found->fingerprint = raw->pairs.summary.content;
+        found->holdout = raw->of_pairs
+                             ? holdout_of(raw->pairs.summary.count, amount, 0)
+                             : windows_of(raw->text.count, config->data.seq_len, amount, 0).holdout;
+    }
+    if (!raw->of_pairs) found->fingerprint = hash;
+    return true;
 }
 
-static bool check_split(Checks *c, size_t split, int64_t *count, uint64_t *fingerprint,
-                        Error *error) {
-    const char *path = data_path(c, split);
-    const int64_t seq_len = c->config.data.seq_len;
-    if (is_text(path)) {
-        Corpus text = text_of(c, split);
-        *fingerprint = hash_bytes(text.texts[0], tokenizer_fingerprint(c->tokenizer));
-        *token_file(c, split) =
-            path_format("%s/prepared/%s.bin", c->config.run.dir, label_hash(*fingerprint).text);
-        return corpus_count(&text, c->tokenizer, count, error) &&
-               store_check_length(path, *count, seq_len, error);
-    }
-    TokenStore store;
-    bool ok =
-        store_open(&store, path, seq_len, c->shape.vocab, error) && store_check(&store, error);
-    *token_file(c, split) = path_format("%s", path);
-    *count = store.count;
-    *fingerprint = hash_fingerprint(&store.file);
-    store_close(&store);
-    return ok;
+static bool check_split(Checks *c, int split, Finding *found, Error *error) {
+    buffer_clear(store_list(c, split));
+    if (c->splits[split].raw) return check_raw(c, split, found, error);
+    buffer_printf(store_list(c, split), "%s", data_list(c, split));
+    return !*data_list(c, split) || check_store(c, split, found, error);
+}
+
+static bool check_holdout(const Checks *c, const Holdout *holdout, Error *error) {
+    const double amount = c->config.data.holdout;
+    if (amount > 1 && amount != (double)(int64_t)amount)
+        return FAIL(error, BAD_INPUT,
+                    "data.holdout is %g, but must be a fraction below 1 or a whole count", amount);
+    return holdout->held < holdout->samples ||
+           FAIL(error, BAD_INPUT, "data.holdout=%g leaves none of the %s samples of %s to train on",
+                amount, label_count(holdout->samples).text, path_short(c->config.data.train));
 }
 
 bool check_data(Checks *c, Error *error) {
-    int64_t count;
-    uint64_t val_fingerprint;
-    if (!check_split(c, 0, &count, &c->plan.origin.data, error)) return false;
-    c->plan.samples = (count - 1) / c->config.data.seq_len;
-    c->plan.val.text[0] = '\0';
-    if (*c->config.data.val && !check_split(c, 1, &count, &val_fingerprint, error)) return false;
-
-    if (!c->tokenizer) return true;
-    if (tokenizer_size(c->tokenizer) > c->shape.vocab)
+    Config *config = &c->config;
+    if (c->tokenizer && c->tokenizer->size > config->model.vocab)
         return FAIL(error, BAD_INPUT,
                     "model.vocab=%" PRId64 " is smaller than the tokenizer's %" PRId64 " ids",
-                    c->shape.vocab, tokenizer_size(c->tokenizer));
-    int32_t id;
-    Bytes rest = bytes_of(c->config.eval.prompt);
-    while (tokenizer_encode(c->tokenizer, &rest, &id, 1) > 0) continue;
-    if (rest.size > 0 && !tokenizer_reject(rest, error))
-        buffer_printf(&c->notes, "warning: eval.prompt: %s, so samples leave out such characters\n",
-                      error->message);
+                    config->model.vocab, c->tokenizer->size);
+    if (*config->data.val) config->data.holdout = 0;
+    Finding train = {0}, val = {0};
+    if (!check_split(c, TRAIN, &train, error) || !check_holdout(c, &train.holdout, error) ||
+        !check_split(c, VAL, &val, error))
+        return false;
+    c->plan.origin.data = train.fingerprint;
+    c->plan.samples = train.holdout.samples - train.holdout.held;
+    if (config_is_mexma(config))
+        c->plan.pairs =
+            pair_load(&c->splits[TRAIN].pairs, config->train.batch, config->data.seq_len);
     return true;
 }
 
@@ -133,29 +127,27 @@ static void remove_outdated(const Checks *c) {
     DIR *folder = opendir(prepared.text);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         Path path = path_join(prepared.text, entry->d_name);
-        bool ours = strspn(entry->d_name, "0123456789abcdef") == 16 &&
-                    strcmp(entry->d_name + 16, ".bin") == 0;
-        if (ours && strcmp(path.text, c->plan.train.text) != 0 &&
-            strcmp(path.text, c->plan.val.text) != 0)
-            unlink(path.text);
+        bool ours =
+            strspn(entry->d_name, "0123456789abcdef") == 16 && path_is_tokens(entry->d_name + 16);
+        if (ours && !strstr(buffer_text(&c->plan.train), entry->d_name) &&
+            !strstr(buffer_text(&c->plan.val), entry->d_name))
+            tree_remove(path.text);
     }
     if (folder) closedir(folder);
 }
 
-bool prepare_texts(Checks *c, Error *error) {
-    if (c->texts.count > 0) remove_outdated(c);
-    for (size_t split = 0; split < 2; split++) {
-        const char *tokens = token_file(c, split)->text;
-        if (!is_text(data_path(c, split)) || path_exists(tokens)) continue;
-        Corpus text = text_of(c, split);
-        corpus_remark(&text);
-        if (!folder_create(path_parent(tokens).text, error) ||
-            !corpus_write(&text, c->tokenizer, INT64_MAX, tokens, NULL, error))
-            return false;
+bool prepare_stores(Checks *c, Error *error) {
+    if (c->splits[TRAIN].raw || c->splits[VAL].raw) remove_outdated(c);
+    for (int i = 0; i < SPLITS; i++) {
+        RawData *raw = &c->splits[i].source;
+        if (!raw_was_read(raw)) continue;
+        raw_remark(raw);
+        if (!raw_write(raw, buffer_text(store_list(c, i)), error)) return false;
     }
-    Mapping train;
-    if (!mapping_open(&train, c->plan.train.text, error)) return false;
-    c->plan.fingerprint = hash_fingerprint(&train);
-    mapping_close(&train);
-    return true;
+    Dataset train;
+    const bool ok = dataset_open(&train, buffer_text(&c->plan.train), &c->config, true, error);
+    c->plan.fingerprint = train.fingerprint;
+    c->plan.stamp = train.stamp;
+    dataset_close(&train);
+    return ok;
 }

@@ -3,6 +3,9 @@
 #include "common/base/hash.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
+#include "common/checkpoint/encoder_config.h"
+#include "common/checkpoint/gpt_config.h"
+#include "common/checkpoint/pooling.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -68,19 +71,15 @@ static bool make_aside(const char *run, Path *aside, Error *error) {
 
 /* Moves only what a run writes: the folder may hold the user's data too. */
 static bool set_aside(const Checks *c, Error *error) {
-    static const char *const names[] = {"checkpoints",   "final",       "best",
-                                        "metrics.jsonl", "spool",       "logs",
-                                        SETUP_FOLDER,    PIPELINE_FILE, PLAN_FILE};
+    static const char *const names[] = {
+        "checkpoints", "final",         "best",       "metrics.jsonl", "spool",
+        "logs",        SNAPSHOT_FOLDER, SETUP_FOLDER, "report.html",   "loss.svg",
+        "metrics.csv", "tensorboard",   "wandb",      PIPELINE_FILE,   PLAN_FILE};
     const char *run = c->config.run.dir;
-    Path aside = {""}, init, inside;
+    Path aside = {""};
     if (!path_exists(path_join(run, PLAN_FILE).text) &&
         !path_exists(path_join(run, "checkpoints").text))
         return true;
-    if (realpath(c->config.model.init, init.text) &&
-        realpath(path_join(run, "checkpoints").text, inside.text) &&
-        strcmp(path_parent(init.text).text, inside.text) == 0)
-        return FAIL(error, BAD_INPUT,
-                    "model.init lies in the run that --fresh would move; choose another run.dir");
     for (size_t i = 0; i < LENGTH(names); i++) {
         struct stat status;
         Path from = path_join(run, names[i]);
@@ -111,22 +110,45 @@ static bool make_sockets(Checks *c, Error *error) {
                 path);
 }
 
+static json_t *model_config(const Checks *c) {
+    if (c->shape.family == FAMILY_MEXMA)
+        return encoder_config_create(&c->shape.mexma, c->base.config);
+    return gpt_config_create(&c->shape.gpt, c->config.data.seq_len,
+                             c->tokenizer ? c->tokenizer->specials.end : -1, c->base.config);
+}
+
 static bool write_setup(const Checks *c, Error *error) {
-    Path folder = path_join(c->config.run.dir, SETUP_FOLDER);
-    tree_remove(folder.text);
-    return folder_create(folder.text, error) &&
-           model_copy_files(&c->base, MODEL_TOKENIZER, folder.text, error) &&
-           (!c->tokenizer || c->base.tokenizer ||
-            tokenizer_save(c->tokenizer, folder.text, error)) &&
-           json_write_new(path_join(folder.text, model_file_names[MODEL_CONFIG]).text,
-                          gpt_config_create(&c->shape, c->config.data.seq_len, c->base.config),
+    const Path path = path_join(c->config.run.dir, SETUP_FOLDER);
+    const char *folder = path.text;
+    tree_remove(folder);
+    return folder_create(folder, error) &&
+           (c->tokenizer
+                ? tokenizer_save(c->tokenizer, folder, error)
+                : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
+           (c->shape.family == FAMILY_MEXMA
+                ? pooling_write(&c->shape.mexma.encoder, folder, error)
+                : model_copy_files(&c->base, MODEL_GENERATION, MODEL_GENERATION + 1, folder,
+                                   error)) &&
+           json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text, model_config(c),
                           error);
+}
+
+/* The checkpoint may lie in the run that is set aside, so it is cloned first. */
+static bool start_afresh(const Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    if (!*c->imported.text) return set_aside(c, error);
+    const Path staged = path_join(run, ".resumed"),
+               place = checkpoint_path(run, (CheckpointId){c->progress.step, true});
+    return checkpoint_clone(c->imported.text, staged.text, true, error) && set_aside(c, error) &&
+           folder_create(path_parent(place.text).text, error) &&
+           file_rename(staged.text, place.text, error);
 }
 
 bool folder_set_up(Checks *c, Error *error) {
     static const char *const folders[] = {"logs", "pids", "spool"};
     const char *run = c->config.run.dir;
-    if ((c->fresh && !set_aside(c, error)) || !prepare_texts(c, error) || !make_sockets(c, error))
+    if (!prepare_stores(c, error) || (c->fresh && !start_afresh(c, error)) ||
+        !make_sockets(c, error))
         return false;
 
     /* The plan comes first, since it marks the rest as ours. */

@@ -1,16 +1,19 @@
 /* What the run folder already holds, and whether these settings may continue it. */
 #include "pipelines/checks.h"
 
-#include "common/base/hash.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/checkpoint/manifest.h"
+#include "common/hub/id.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
 static bool refuse(const Checks *c, const char *what, Error *error) {
     Error cause = *error;
+    if (*c->imported.text)
+        return FAIL(error, BAD_INPUT, "checkpoint.resume: %s holds %s: %s",
+                    path_short(c->imported.text), what, cause.message);
     return FAIL(error, BAD_INPUT,
                 "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
                 path_short(c->config.run.dir), what, cause.message);
@@ -36,6 +39,13 @@ static bool check_ownership(const char *run, Error *error) {
     return true;
 }
 
+static bool read_checkpoint(Checks *c, const char *folder, Error *error) {
+    c->has_earlier = true;
+    return progress_read(folder, &c->progress, error) &&
+           config_load(&c->earlier, path_join(folder, PIPELINE_FILE).text, error) &&
+           model_open_whole(&c->base, folder, error);
+}
+
 static bool read_earlier(Checks *c, Error *error) {
     const char *run = c->config.run.dir;
     bool ours = path_exists(path_join(run, PLAN_FILE).text);
@@ -45,13 +55,9 @@ static bool read_earlier(Checks *c, Error *error) {
     buffer_free(&repeated_by_trainer);
     if (!ok) return false;
 
-    if (c->progress.step >= 0) {
-        Path folder = checkpoint_path(run, (CheckpointId){c->progress.step, true});
-        c->has_earlier = true;
-        return progress_read(folder.text, &c->progress, error) &&
-               config_load(&c->earlier, path_join(folder.text, PIPELINE_FILE).text, error) &&
-               model_open(&c->base, folder.text, error);
-    }
+    if (is_resume(c))
+        return read_checkpoint(c, checkpoint_path(run, (CheckpointId){c->progress.step, true}).text,
+                               error);
     if (ours) {
         Path pipeline = path_join(run, PIPELINE_FILE);
         c->has_earlier = path_exists(pipeline.text);
@@ -60,16 +66,70 @@ static bool read_earlier(Checks *c, Error *error) {
     return true;
 }
 
+/* checkpoint.resume acts once: the run that it began goes on from its own checkpoints. */
+static bool resumed_before(const Checks *c) {
+    Config earlier;
+    Error ignored;
+    Buffer checkpoints = {0};
+    const char *run = c->config.run.dir;
+    const bool before = config_load(&earlier, path_join(run, PIPELINE_FILE).text, &ignored) &&
+                        strcmp(earlier.checkpoint.resume, c->config.checkpoint.resume) == 0 &&
+                        checkpoint_list(run, &checkpoints, &ignored) && checkpoints.size > 0;
+    buffer_free(&checkpoints);
+    config_free(&earlier);
+    return before;
+}
+
+static bool read_named(Checks *c, Error *error) {
+    const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
+    const bool bare = !strchr(path_short(named), '/');
+    const Path places[] = {path_format("%s", named),
+                           path_format("%s/checkpoints/%s", run, path_name(named)),
+                           path_format("%s/" SNAPSHOT_FOLDER "/%s", run, path_name(named))};
+    for (size_t i = 0; !*c->imported.text && i < (bare ? LENGTH(places) : 1); i++)
+        if (path_is_folder(places[i].text)) c->imported = places[i];
+    const char *folder = c->imported.text;
+    if (!*folder)
+        return FAIL(error, BAD_INPUT, "checkpoint.resume: %s: no such checkpoint",
+                    path_short(named));
+    if (!path_exists(path_join(folder, PROGRESS_FILE).text))
+        return FAIL(error, BAD_INPUT,
+                    "checkpoint.resume: %s holds no optimizer state; to start from its weights, "
+                    "set model.init",
+                    path_short(folder));
+    c->fresh = true;
+    return (manifest_verify(folder, NULL, error) && read_checkpoint(c, folder, error)) ||
+           FAIL_WITHIN(error, "checkpoint.resume");
+}
+
+/* Whether setting the earlier run aside would take a model along. */
+static bool lies_in_run(const char *folder, const char *run) {
+    Path model, root;
+    if (!realpath(folder, model.text) || !realpath(run, root.text)) return false;
+    const Path parent = path_parent(model.text);
+    return strcmp(parent.text, path_join(root.text, "checkpoints").text) == 0 ||
+           strcmp(parent.text, path_join(root.text, SNAPSHOT_FOLDER).text) == 0;
+}
+
 /* A run with a checkpoint no longer needs its model.init, but must not be given another. */
 static bool read_init(Checks *c, Error *error) {
     const char *init = c->config.model.init;
-    const bool resuming = c->progress.step >= 0;
+    const bool resuming = is_resume(c);
     c->plan.origin.init = resuming ? c->progress.origin.init : 0;
-    if (!*init || (c->plan.origin.init != 0 && !path_exists(init))) return true;
+    c->plan.init.text[0] = '\0';
+    /* Nor is a model on the hub asked for again, since it may have moved on there. */
+    const bool other_id =
+        names_hub_model(init) && (!resuming || strcmp(init, c->earlier.model.init) != 0);
+    if (!*init || (c->plan.origin.init != 0 && !path_exists(init) && !other_id)) return true;
+    if (c->fresh && !resuming && lies_in_run(init, c->config.run.dir))
+        return FAIL(error, BAD_INPUT,
+                    "model.init lies in the run that --fresh would move; choose another run.dir");
 
     Model model;
-    bool ok = model_open_checked(&model, init, error) || FAIL_WITHIN(error, "model.init");
-    if (ok) c->plan.origin.init = hash_fingerprint(&model.files[MODEL_WEIGHTS]);
+    bool ok = (model_open_named(&model, init, error) &&
+               model_fingerprint(&model, &c->plan.origin.init, error)) ||
+              FAIL_WITHIN(error, "model.init");
+    c->plan.init = model.folder;
     if (ok && !resuming)
         c->base = model;
     else
@@ -84,31 +144,15 @@ bool check_history(Checks *c, Error *error) {
     c->plan.id = label_hash(random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()));
     if (path_exists(c->config.run.dir) && !path_is_folder(c->config.run.dir))
         return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(c->config.run.dir));
-    return check_ownership(c->config.run.dir, error) && (c->fresh || read_earlier(c, error)) &&
+    if (!check_ownership(c->config.run.dir, error)) return false;
+    const bool named = *c->config.checkpoint.resume && (c->fresh || !resumed_before(c));
+    return (named ? read_named(c, error) : c->fresh || read_earlier(c, error)) &&
            read_init(c, error);
 }
 
 bool check_resume(Checks *c, Error *error) {
-    Config *config = &c->config;
-    const bool resuming = c->progress.step >= 0;
-    if (config->train.decay_steps == AUTO)
-        config->train.decay_steps = resuming ? c->earlier.train.decay_steps : config->train.steps;
-    if (config->train.min_lr == AUTO) config->train.min_lr = config->train.lr / 10;
-    if (config->train.min_lr > config->train.lr && strcmp(config->train.schedule, "constant") != 0)
-        buffer_printf(
-            &c->notes,
-            "warning: train.min_lr=%g is above train.lr=%g, so the learning rate will rise\n",
-            config->train.min_lr, config->train.lr);
-
-    if (config->train.decay_steps <= config->train.warmup &&
-        config->train.steps > config->train.warmup &&
-        strcmp(config->train.schedule, "constant") != 0)
-        buffer_printf(&c->notes,
-                      "warning: train.decay_steps=%" PRId64
-                      " ends within the warm-up, after which the learning rate will drop straight "
-                      "to train.min_lr\n",
-                      config->train.decay_steps);
-
+    const Config *config = &c->config;
+    const bool resuming = is_resume(c);
     Buffer changes = {0};
     bool ok = !c->has_earlier ||
               config_compare(&c->earlier, config, resuming ? &c->notes : &changes, error) ||

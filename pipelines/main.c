@@ -33,14 +33,14 @@ static bool print_keys(Error *error) {
 
 static bool read_pipeline(Config *config, const Command *command, Error *error) {
     const char *file = command->operands[0];
-    if (!config_load(config, file, error)) return false;
-    for (int i = 1; i < command->operand_count; i++)
-        if (!config_override(config, command->operands[i], error)) return false;
+    if (!config_load(config, file, error) ||
+        !config_override(config, command->operands + 1, command->operand_count - 1, error))
+        return false;
 
     const char *name = path_name(file), *dot = strrchr(name, '.');
     Path dir = path_format("runs/%.*s",
                            (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
-    return (*config->run.dir || key_set(key_find("run.dir", error), config, dir.text, error)) &&
+    return (*config->run.dir || config_set(config, "run.dir", dir.text, error)) &&
            (*config->log.name ||
             config_set_text(&config->log.name, path_name(config->run.dir), error));
 }
@@ -48,7 +48,8 @@ static bool read_pipeline(Config *config, const Command *command, Error *error) 
 static bool set_up(Checks *c, int *lock, Error *error) {
     const char *run = c->config.run.dir;
     if (!folder_lock(run, false, lock, error) || !check_history(c, error) ||
-        !check_tokenizer(c, error) || !check_model(c, error) || !check_data(c, error) ||
+        !check_family(c, error) || !check_tokenizer(c, error) || !check_model(c, error) ||
+        !check_data(c, error) || !check_schedule(c, error) || !check_evaluation(c, error) ||
         !check_resume(c, error) || !check_memory(c, error) ||
         !folder_lock(run, true, lock, error) || !folder_set_up(c, error))
         return false;
@@ -97,7 +98,8 @@ int main(int argc, char **argv) {
              read_pipeline(&checks.config, &command, &error) && set_up(&checks, &lock, &error) &&
              become_supervisor(argv[1], &checks, lock, &error);
 
-    corpus_close(&checks.texts);
+    for (int i = 0; i < SPLITS; i++) raw_close(&checks.splits[i].source);
+    plan_free(&checks.plan);
     tokenizer_destroy(checks.own_tokenizer);
     model_close(&checks.base);
     config_free(&checks.earlier);

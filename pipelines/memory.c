@@ -3,6 +3,7 @@
 
 #include "common/base/process.h"
 #include "common/run/compute.h"
+#include "common/run/dataset.h"
 
 #include <math.h>
 
@@ -45,7 +46,7 @@ static double arena_bytes(const Checks *c, Device *device, Purpose purpose, doub
     double bytes = instance_measure(&model, device, &c->shape, &purpose, &ignored)
                        ? (double)model.arena.used
                        : INFINITY;
-    *weights = (double)model.gpt.layout.length * sizeof(float);
+    *weights = (double)model.layout->length * sizeof(float);
     instance_destroy(&model);
     return bytes;
 }
@@ -61,18 +62,31 @@ static const char *gpu_number(const char *device) {
     return strchr(device, ':') ? strchr(device, ':') + 1 : "0";
 }
 
+/* Validation with no store of its own is taken to be like the training data. */
+static PairLoad load_of(const Checks *c, int split, int64_t batch) {
+    const PairSummary *pairs = &c->splits[c->splits[split].pairs.count > 0 ? split : TRAIN].pairs;
+    if (pairs->count == 0) return (PairLoad){0};
+    PairLoad load = pair_load(pairs, batch, c->config.data.seq_len);
+    if (split == VAL) load.most_tokens = load.usual_tokens;
+    return load;
+}
+
 static Needs needs_at(const Machine *m, int64_t batch) {
     const Config *config = &m->checks->config;
     Device *trains = m->trainer.device, *scores = m->evaluator.device;
-    Purpose purpose = trainer_purpose(config);
+    const PairLoad pairs = load_of(m->checks, TRAIN, batch);
+    Purpose purpose = trainer_purpose(config, pairs);
     purpose.train_sequences = batch;
     double weights, trainer = arena_bytes(m->checks, trains, purpose, &weights);
     double evaluator =
-        scores ? arena_bytes(m->checks, scores, evaluator_purpose(config), &weights) : 0;
+        scores ? arena_bytes(m->checks, scores,
+                             evaluator_purpose(config, load_of(m->checks, VAL, batch)), &weights)
+               : 0;
+    const int64_t ids =
+        config_is_mexma(config) ? 3 * pairs.usual_tokens : batch * (config->data.seq_len + 1);
     /* Batches that wait, and weights on their way to the evaluator. */
-    double buffers = (double)feed_window(config) * (double)(batch * (config->data.seq_len + 1)) *
-                         sizeof(int32_t) +
-                     (scores ? weights : 0);
+    double buffers =
+        (double)feed_window(config) * (double)ids * sizeof(int32_t) + (scores ? weights : 0);
 
     const bool scores_on_gpu = scores && scores->discrete;
     const bool shared =
@@ -127,7 +141,8 @@ bool check_memory(Checks *c, Error *error) {
     device_close(m.evaluator.device);
     device_close(m.trainer.device);
 
-    const int64_t batch_tokens = config->train.batch * config->data.seq_len;
+    const int64_t batch_tokens =
+        config->train.batch * config->data.seq_len * (config_is_mexma(config) ? SIDES : 1);
     return ok && (batch_tokens <= MAX_BATCH_TOKENS ||
                   FAIL(error, BAD_INPUT,
                        "train.batch x data.seq_len is %s tokens, and may be at most %s; use "

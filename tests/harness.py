@@ -26,6 +26,8 @@ checkpoint: {every: 5, keep: 2}
 eval:  {every: 4, batches: 3, prompt: "the ", tokens: 30, device: cpu}
 log:   {every: 1}
 """
+# A name that is no file may be a hub id, and only the peer tests may ask the hub.
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
 ENDLESS = ("train.steps=100000000", "eval.every=0", "checkpoint.every=0")
 
 
@@ -87,7 +89,7 @@ class Workspace:
         process = subprocess.Popen(
             [str(part) for part in command],
             cwd=self.path,
-            env={**os.environ, **(env or {})},
+            env={**os.environ, **OFFLINE, **(env or {})},
             start_new_session=True,
             **options,
         )

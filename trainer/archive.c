@@ -1,10 +1,10 @@
 #include "trainer/archive.h"
 
 #include "common/base/files.h"
-#include "common/base/json.h"
-#include "common/base/number.h"
+
 #include "common/base/process.h"
 #include "common/checkpoint/manifest.h"
+#include "trainer/scores.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -12,8 +12,6 @@
 
 /* An evaluator within this many seconds of the trainer is not slow, and misses nothing. */
 static const double grace = 3;
-
-enum { SCORES_VERSION = 1 };
 
 typedef struct {
     CheckpointId id;
@@ -23,18 +21,14 @@ typedef struct {
 
 struct Archive {
     const char *run;
-    int64_t keep;
+    const Cadence *cadence;
     int bell;
     pthread_mutex_t mutex;
     Buffer entries; /* oldest first */
     CheckpointId claimed;
     int64_t skipped;
 
-    /* checkpoints/scores.json */
-    int64_t scored; /* the last step */
-    CheckpointId best;
-    double best_value;
-    uint64_t basis;
+    Scores scores;
 };
 
 static const CheckpointId none = {-1, false};
@@ -49,12 +43,6 @@ static Entry *entries(const Archive *a) {
 
 static size_t entry_count(const Archive *a) {
     return a->entries.size / sizeof(Entry);
-}
-
-bool step_is_evaluated(const Config *config, int64_t step) {
-    return config->run.evaluators > 0 &&
-           (step == 0 || step == config->train.steps ||
-            (config->eval.every > 0 && step % config->eval.every == 0));
 }
 
 /* Renamed first, so that a crash cannot leave half a folder under a real name. */
@@ -72,19 +60,22 @@ static Path keep_mark(const Archive *a, CheckpointId id) {
 }
 
 static void prune(Archive *a) {
+    const Config *config = a->cadence->config;
     Entry *all = entries(a);
     int64_t newer = 0;
     double superseded = INFINITY, now = clock_now();
     for (size_t i = entry_count(a); i-- > 0;) {
         Entry *entry = &all[i];
         if (entry->awaiting) {
-            entry->awaiting = now < superseded + grace || same(entry->id, a->claimed);
+            entry->awaiting = config->eval.patience > 0 || now < superseded + grace ||
+                              same(entry->id, a->claimed);
             a->skipped += !entry->awaiting;
             superseded = entry->added;
         }
         newer += entry->id.resumable;
-        if (entry->awaiting || same(entry->id, a->best) ||
-            (entry->id.resumable && newer <= a->keep) || path_exists(keep_mark(a, entry->id).text))
+        if (entry->awaiting || same(entry->id, a->scores.best) ||
+            (entry->id.resumable && newer <= config->checkpoint.keep) ||
+            path_exists(keep_mark(a, entry->id).text))
             continue;
         discard(a, i);
     }
@@ -92,30 +83,9 @@ static void prune(Archive *a) {
 
 static bool link_best(const Archive *a, Error *error) {
     Path link = path_join(a->run, "best");
-    if (a->best.step >= 0) return link_replace(link.text, checkpoint_name(a->best).text, error);
+    if (a->scores.best.step >= 0)
+        return link_replace(link.text, checkpoint_name(a->scores.best).text, error);
     link_remove(link.text);
-    return true;
-}
-
-static bool write_scores(const Archive *a, Error *error) {
-    json_t *scores =
-        json_pack("{si sI sI sb sf ss}", "version", SCORES_VERSION, "scored", (json_int_t)a->scored,
-                  "best_step", (json_int_t)a->best.step, "best_resumable", a->best.resumable,
-                  "best_value", a->best_value, "basis", label_hash(a->basis).text);
-    return json_write_new(path_join(a->run, "checkpoints/scores.json").text, scores, error);
-}
-
-static bool read_scores(Archive *a, Error *error) {
-    Path path = path_join(a->run, "checkpoints/scores.json");
-    if (!path_exists(path.text)) return true;
-    json_t *scores = json_read_versioned(path.text, SCORES_VERSION, error);
-    if (!scores) return false;
-    a->scored = json_get_integer(scores, "scored");
-    a->best = (CheckpointId){json_get_integer(scores, "best_step"),
-                             json_is_true(json_object_get(scores, "best_resumable"))};
-    a->best_value = json_get_real(scores, "best_value");
-    a->basis = json_get_hash(scores, "basis");
-    json_decref(scores);
     return true;
 }
 
@@ -126,7 +96,7 @@ static bool is_whole(const Archive *a, CheckpointId id) {
     return whole;
 }
 
-static bool take_stock(Archive *a, const Config *config, int64_t resumed, Error *error) {
+static bool take_stock(Archive *a, int64_t resumed, Error *error) {
     Buffer list = {0};
     bool ok = checkpoint_list(a->run, &list, error);
     const CheckpointId *ids = (const void *)list.data;
@@ -141,33 +111,35 @@ static bool take_stock(Archive *a, const Config *config, int64_t resumed, Error 
         }
         bool twin = i > 0 && ids[i - 1].step == id.step;
         Entry entry = {id,
-                       id.step > a->scored && id.step <= resumed && !twin &&
-                           step_is_evaluated(config, id.step) && is_whole(a, id),
+                       id.step > a->scores.scored && id.step <= resumed && !twin &&
+                           step_is_evaluated(a->cadence, id.step) && is_whole(a, id),
                        clock_now()};
         buffer_append(&a->entries, &entry, sizeof entry);
     }
     buffer_free(&list);
     /* With nothing to resume, the earlier attempt may have been another run altogether. */
-    if (resumed < 0 || !path_exists(checkpoint_path(a->run, a->best).text)) a->best = none;
+    if (resumed < 0 || !path_exists(checkpoint_path(a->run, a->scores.best).text))
+        a->scores.best = none;
     return ok && (!a->entries.failed || FAIL_MEMORY(error));
 }
 
-Archive *archive_open(const char *run_folder, const Config *config, int64_t resumed, Error *error) {
+Archive *archive_open(const char *run_folder, const Cadence *cadence, int64_t resumed,
+                      Error *error) {
     Archive *a = malloc(sizeof *a);
     if (!a) {
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    *a = (Archive){run_folder,    config->checkpoint.keep,
-                   bell_create(), .claimed = none,
-                   .scored = -1,  .best = none};
+    *a = (Archive){run_folder, cadence, bell_create(), .claimed = none};
     pthread_mutex_init(&a->mutex, NULL);
     bool ok = (a->bell >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) &&
               folder_create(path_join(run_folder, "checkpoints").text, error) &&
-              read_scores(a, error) && take_stock(a, config, resumed, error) && link_best(a, error);
-    if (ok && a->scored > resumed) {
-        a->scored = resumed;
-        ok = write_scores(a, error);
+              scores_read(&a->scores, run_folder, error) && take_stock(a, resumed, error) &&
+              link_best(a, error);
+    if (ok && a->scores.scored > resumed) {
+        a->scores.scored = resumed;
+        scores_rewind(&a->scores, resumed);
+        ok = scores_write(&a->scores, a->run, error);
     }
     if (!ok) {
         archive_close(a);
@@ -182,6 +154,7 @@ void archive_close(Archive *a) {
     if (a->bell >= 0) close(a->bell);
     pthread_mutex_destroy(&a->mutex);
     buffer_free(&a->entries);
+    buffer_free(&a->scores.history);
     free(a);
 }
 
@@ -206,7 +179,7 @@ bool archive_add(Archive *a, const char *written, CheckpointId id, bool awaits_s
     return ok;
 }
 
-bool archive_claim(Archive *a, CheckpointId *id, int64_t *skipped) {
+bool archive_claim(Archive *a, Claim *claim) {
     pthread_mutex_lock(&a->mutex);
     a->claimed = none;
     prune(a);
@@ -222,8 +195,7 @@ bool archive_claim(Archive *a, CheckpointId *id, int64_t *skipped) {
         chosen = entry;
     }
     if (chosen) a->claimed = chosen->id;
-    *id = a->claimed;
-    *skipped = a->skipped;
+    *claim = (Claim){a->claimed, a->skipped, chosen ? clock_now() - chosen->added : 0};
     a->skipped = 0;
     pthread_mutex_unlock(&a->mutex);
     return chosen != NULL;
@@ -231,22 +203,27 @@ bool archive_claim(Archive *a, CheckpointId *id, int64_t *skipped) {
 
 bool archive_score(Archive *a, double value, uint64_t basis, Error *error) {
     pthread_mutex_lock(&a->mutex);
-    a->scored = a->claimed.step;
-    bool better = isfinite(value) && (a->best.step < 0 || basis != a->basis ||
-                                      value < a->best_value || same(a->best, a->claimed));
+    a->scores.scored = a->claimed.step;
+    scores_rewind(&a->scores,
+                  isfinite(value) && basis != a->scores.basis ? -1 : a->claimed.step - 1);
+    if (a->cadence->config->eval.patience > 0)
+        buffer_append(&a->scores.history, &(PastScore){a->claimed.step, value}, sizeof(PastScore));
+    bool better =
+        isfinite(value) && (a->scores.best.step < 0 || basis != a->scores.basis ||
+                            value < a->scores.best_value || same(a->scores.best, a->claimed));
     /* A best under other settings cannot be compared, so it is not ours to delete. */
-    if (better && a->best.step >= 0 && basis != a->basis &&
-        !file_replace(keep_mark(a, a->best).text,
+    if (better && a->scores.best.step >= 0 && basis != a->scores.basis &&
+        !file_replace(keep_mark(a, a->scores.best).text,
                       bytes_of("The best before the evaluation changed.\n"), error)) {
         pthread_mutex_unlock(&a->mutex);
         return false;
     }
     if (better) {
-        a->best = a->claimed;
-        a->best_value = value;
-        a->basis = basis;
+        a->scores.best = a->claimed;
+        a->scores.best_value = value;
+        a->scores.basis = basis;
     }
-    bool ok = write_scores(a, error) && (!better || link_best(a, error));
+    bool ok = scores_write(&a->scores, a->run, error) && (!better || link_best(a, error));
     for (size_t i = 0; ok && i < entry_count(a); i++)
         if (same(entries(a)[i].id, a->claimed)) entries(a)[i].awaiting = false;
     if (ok) prune(a);
@@ -254,10 +231,28 @@ bool archive_score(Archive *a, double value, uint64_t basis, Error *error) {
     return ok;
 }
 
-bool archive_settled(Archive *a) {
+bool archive_settled(Archive *a, int64_t step) {
     bool settled = true;
     pthread_mutex_lock(&a->mutex);
-    for (size_t i = 0; i < entry_count(a); i++) settled &= !entries(a)[i].awaiting;
+    for (size_t i = 0; i < entry_count(a); i++)
+        settled &= !entries(a)[i].awaiting || entries(a)[i].id.step > step;
     pthread_mutex_unlock(&a->mutex);
     return settled;
+}
+
+int64_t archive_stalled(Archive *a, int64_t step) {
+    pthread_mutex_lock(&a->mutex);
+    const int64_t stalled = scores_stalled(&a->scores, a->cadence, step);
+    pthread_mutex_unlock(&a->mutex);
+    return stalled;
+}
+
+void archive_demand_score(Archive *a, int64_t step) {
+    Entry *first = NULL;
+    pthread_mutex_lock(&a->mutex);
+    for (size_t i = entry_count(a); i-- > 0;)
+        if (entries(a)[i].id.step == step && (!first || !first->awaiting)) first = &entries(a)[i];
+    if (first && a->scores.scored < step) first->awaiting = true;
+    pthread_mutex_unlock(&a->mutex);
+    bell_ring(a->bell);
 }

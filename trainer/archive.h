@@ -3,16 +3,14 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
-#include "common/config/config.h"
+#include "trainer/cadence.h"
 
 typedef struct Archive Archive;
 
 /* Clears away what a crash left, for a run that goes on after `resumed` (-1 for a new one). */
-Archive *archive_open(const char *run_folder, const Config *config, int64_t resumed, Error *error);
+Archive *archive_open(const char *run_folder, const Cadence *cadence, int64_t resumed,
+                      Error *error);
 void archive_close(Archive *archive);
-
-/* Whether the weights of a step go to the evaluator. */
-bool step_is_evaluated(const Config *config, int64_t step);
 
 /* Rings when a folder starts to await a score. */
 int archive_bell(const Archive *archive);
@@ -21,13 +19,25 @@ int archive_bell(const Archive *archive);
 bool archive_add(Archive *archive, const char *written, CheckpointId id, bool awaits_score,
                  Error *error);
 
-/* Chooses what to score next, and keeps it until it is scored or another is claimed. `skipped`
- * counts the folders that were passed over since the last claim. False if nothing awaits. */
-bool archive_claim(Archive *archive, CheckpointId *id, int64_t *skipped);
+typedef struct {
+    CheckpointId id;
+    int64_t skipped; /* the folders that were passed over since the last claim */
+    double age;      /* seconds since it was written */
+} Claim;
+
+/* Chooses what to score next, and keeps it until it is scored or another is claimed. False if
+ * nothing awaits. Under early stopping, nothing is passed over. */
+bool archive_claim(Archive *archive, Claim *claim);
 
 /* Scores the claimed folder. Lower is better, and NaN is no score. Values compare only under an
  * equal `basis`, so a new one starts the contest again. */
 bool archive_score(Archive *archive, double value, uint64_t basis, Error *error);
 
-/* Whether nothing awaits a score. */
-bool archive_settled(Archive *archive);
+/* Whether nothing up to a step awaits a score. */
+bool archive_settled(Archive *archive, int64_t step);
+
+/* As scores_stalled. */
+int64_t archive_stalled(Archive *archive, int64_t step);
+
+/* Has a step's folder scored, unless it has been. */
+void archive_demand_score(Archive *archive, int64_t step);

@@ -1,6 +1,7 @@
 #include "trainer/feed.h"
 
 #include "common/base/process.h"
+#include "trainer/intake.h"
 
 enum { MAX_LOADERS = 1024, MAX_OPEN = 32 };
 
@@ -27,10 +28,10 @@ struct Feed {
     Link link;
     uint64_t fingerprint;
     int64_t first_step, first_draw;
-    int64_t batch, accumulate, batch_tokens;
+    int64_t batch, accumulate;
     int64_t head, end, window; /* the next micro-batch to use, and one past the last of the run */
     Slot *slots;
-    int32_t *tokens;
+    SampleBuffers *samples; /* for each slot */
     Loader loaders[MAX_LOADERS];
     int loader_count;
 };
@@ -40,19 +41,19 @@ Feed *feed_open(const Role *role, const Progress *progress, Error *error) {
     Feed *f = calloc(1, sizeof *f);
     if (f) {
         f->role = role;
-        f->fingerprint = sampling_fingerprint(role->plan.fingerprint, c);
+        f->fingerprint = sampling_fingerprint(role->plan.fingerprint, role->plan.stamp, c);
         f->first_step = progress->step + 1;
         f->first_draw = progress->draws;
         f->batch = c->train.batch;
         f->accumulate = c->train.accumulate;
-        f->batch_tokens = c->train.batch * (c->data.seq_len + 1);
+
         f->end = (c->train.steps - progress->step) * f->accumulate;
         f->window = feed_window(c);
         f->slots = calloc((size_t)f->window, sizeof *f->slots);
-        f->tokens = calloc((size_t)(f->window * f->batch_tokens), sizeof *f->tokens);
+        f->samples = calloc((size_t)f->window, sizeof *f->samples);
     }
-    if (f && f->slots && f->tokens ? link_listen(&f->link, &role->network, "batches", error)
-                                   : FAIL_MEMORY(error))
+    if (f && f->slots && f->samples ? link_listen(&f->link, &role->network, "batches", error)
+                                    : FAIL_MEMORY(error))
         return f;
     feed_close(f);
     return NULL;
@@ -62,8 +63,9 @@ void feed_close(Feed *f) {
     if (!f) return;
     link_close(&f->link);
     for (int64_t i = 0; f->slots && i < f->window; i++) free(f->slots[i].fault);
+    for (int64_t i = 0; f->samples && i < f->window; i++) samples_free(&f->samples[i]);
     free(f->slots);
-    free(f->tokens);
+    free(f->samples);
     free(f);
 }
 
@@ -103,23 +105,6 @@ static void take_hello(Feed *f, Loader *known) {
     }
 }
 
-/* Whatever is accepted here indexes the embedding table. */
-static bool copy_batch(const Feed *f, int32_t *to) {
-    const Config *c = &f->role->config;
-    Bytes lengths = field_data(f->link.fields, "lengths"),
-          tokens = field_data(f->link.fields, "tokens");
-    if (lengths.size != (size_t)f->batch * sizeof(int32_t) ||
-        tokens.size != (size_t)f->batch_tokens * sizeof *to)
-        return false;
-    memcpy(to, lengths.data, lengths.size);
-    for (int64_t i = 0; i < f->batch; i++)
-        if (to[i] != c->data.seq_len + 1) return false;
-    memcpy(to, tokens.data, tokens.size);
-    for (int64_t i = 0; i < f->batch_tokens; i++)
-        if (to[i] < 0 || to[i] >= c->model.vocab) return false;
-    return true;
-}
-
 static void take_reply(Feed *f) {
     int64_t draws = field_count(f->link.fields, "first") - f->first_draw, n = draws / f->batch;
     /* A second answer to a request that was repeated is expected, and is no fault. */
@@ -131,7 +116,7 @@ static void take_reply(Feed *f) {
         slot->fault = strndup(reason.data, reason.size);
         slot->ready = slot->fault != NULL;
     } else {
-        slot->ready = copy_batch(f, f->tokens + n % f->window * f->batch_tokens);
+        slot->ready = intake_batch(f->role, f->link.fields, &f->samples[n % f->window]);
     }
     if (slot->ready)
         unassign(slot);
@@ -214,8 +199,8 @@ bool feed_await(Feed *f, Error *error) {
     return true;
 }
 
-const int32_t *feed_batch(const Feed *f, int64_t index) {
-    return f->tokens + (f->head + index) % f->window * f->batch_tokens;
+Samples feed_batch(const Feed *f, int64_t index) {
+    return samples_of(&f->samples[(f->head + index) % f->window], f->batch);
 }
 
 void feed_advance(Feed *f) {

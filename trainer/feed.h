@@ -14,8 +14,8 @@ void feed_close(Feed *feed);
  * where a loader could not make one. */
 bool feed_await(Feed *feed, Error *error);
 
-/* The step's index-th micro-batch, as [batch, seq_len + 1] tokens. */
-const int32_t *feed_batch(const Feed *feed, int64_t index);
+/* The step's index-th micro-batch. */
+Samples feed_batch(const Feed *feed, int64_t index);
 
 /* Done with that step. */
 void feed_advance(Feed *feed);

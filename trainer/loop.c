@@ -3,12 +3,14 @@
 #include "common/base/process.h"
 #include "trainer/meter.h"
 #include "trainer/schedule.h"
+#include "trainer/watch.h"
 
 enum { MAX_SKIPPED = 10 };
 
-static bool save(Trainer *t, bool resumable, bool evaluated, bool last, Error *error) {
-    return (!resumable && !evaluated) ||
-           saver_save(t->saver, &(Save){t->progress, resumable, evaluated, last}, error);
+static bool save(Trainer *t, Save what, Error *error) {
+    what.progress = t->progress;
+    return !(what.resumable || what.evaluated || what.snapshot) ||
+           saver_save(t->saver, &what, error);
 }
 
 static int64_t newest_checkpoint(const Trainer *t) {
@@ -24,15 +26,26 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
     if (!feed_await(t->feed, error)) return false;
     meter->waited += clock_now() - start;
 
+    PairCounts counts = {0};
+    for (int64_t i = 0; config_is_mexma(config) && i < config->train.accumulate; i++) {
+        const Samples samples = feed_batch(t->feed, i);
+        count_pairs(&samples, &counts);
+    }
     for (int64_t i = 0; i < config->train.accumulate; i++) {
         if (i > 0) feed_pump(t->feed);
         if (!stop_check(error)) return false;
-        stepper_accumulate(&t->stepper, feed_batch(t->feed, i),
-                           progress->draws + i * config->train.batch);
+        const Samples samples = feed_batch(t->feed, i);
+        stepper_accumulate(&t->stepper, &samples, progress->draws + i * config->train.batch,
+                           &counts);
     }
+    const int64_t step = progress->step + 1, watch = config->log.watch;
+    if (watch > 0 && step % watch == 0 && !watch_tensors(&t->model, t->role->metrics, step, error))
+        return false;
     feed_advance(t->feed);
-    progress->step++;
-    progress->draws += config->train.batch * config->train.accumulate;
+    progress->step = step;
+    progress->draws += draws_per_step(config);
+    meter->tokens[step % STEPS_IN_FLIGHT] =
+        config_is_mexma(config) ? counts.tokens : draws_per_step(config) * config->data.seq_len;
     saver_guard(t->saver);
     stepper_update(&t->stepper, progress->step, learning_rate(config, progress->step));
     trainer_relay_warning(t);
@@ -41,15 +54,12 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
 
 /* Reads and logs the results up to a step. */
 static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
-    const Config *config = &t->role->config;
     while (t->settled < until) {
         StepState result;
-        const int64_t step = t->settled + 1, unsettled = t->progress.step - t->settled;
+        const int64_t step = t->settled + 1;
         if (!stepper_result(&t->stepper, step, &result, error)) return false;
         t->settled = step;
-        meter_step(meter, t->role, step,
-                   t->progress.draws - unsettled * config->train.batch * config->train.accumulate,
-                   &result);
+        meter_step(meter, step, &result, &t->progress.epoch);
         t->owed |= result.skipped && step == t->last_due;
         /* An overflow is fp16 finding its scale, and no sign of trouble. */
         t->skipped = result.skipped ? t->skipped + !result.overflowed : 0;
@@ -62,24 +72,57 @@ static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
     return true;
 }
 
+/* Early stopping acts on each score a fixed number of steps later, and waits for it if it must. So
+ * where a run stops does not depend on how fast the evaluator is. */
+static bool stop_early(Trainer *t, Meter *meter, bool *stopped, Error *error) {
+    const int64_t step = t->progress.step, judged = step_judged_at(&t->cadence, step);
+    const int64_t patience = t->role->config.eval.patience;
+    if (judged < 0) return true;
+    if (!saver_check(t->saver, true, error) || !publisher_drain(t->publisher, judged, error))
+        return false;
+    *stopped = archive_stalled(t->archive, judged) >= patience;
+    if (!*stopped) return true;
+
+    if (!settle(t, meter, step, error) ||
+        !save(t, (Save){.resumable = newest_checkpoint(t) < step, .last = true}, error))
+        return false;
+    archive_demand_score(t->archive, step);
+    metrics_say(t->role->metrics, step,
+                "Stopping early at step %s: no better score in the %s evaluation%s up to step %s",
+                label_count(step).text, label_count(patience).text, patience == 1 ? "" : "s",
+                label_count(judged).text);
+    return true;
+}
+
+static bool take_step(Trainer *t, Meter *meter, Error *error) {
+    const Cadence *cadence = &t->cadence;
+    if (!saver_check(t->saver, false, error) || !publisher_check(t->publisher, error) ||
+        !issue_step(t, meter, error))
+        return false;
+    const int64_t step = t->progress.step;
+    if (!settle(t, meter, step - 1, error)) return false;
+    const bool last = step == t->role->config.train.steps,
+               due = t->owed || step_is_checkpoint(cadence, step);
+    if (due) t->last_due = step;
+    t->owed = false;
+    /* A GPU's results are read a step late, so that it always has work in hand. */
+    const bool wanted_now = last || !t->device->discrete || step_ends_epoch(cadence, step);
+    return (!wanted_now || settle(t, meter, step, error)) &&
+           save(t,
+                (Save){.resumable = due || last,
+                       step_is_evaluated(cadence, step),
+                       step_is_snapshot(cadence, step),
+                       last},
+                error);
+}
+
 static bool take_steps(Trainer *t, Meter *meter, Error *error) {
-    const Config *config = &t->role->config;
-    if (t->resumed < 0 && !save(t, false, step_is_evaluated(config, 0), false, error)) return false;
-    meter->since = clock_now();
-    while (t->progress.step < config->train.steps) {
-        if (!saver_check(t->saver, false, error) || !publisher_check(t->publisher, error) ||
-            !issue_step(t, meter, error))
+    if (t->resumed < 0 && !save(t, (Save){.evaluated = step_is_evaluated(&t->cadence, 0)}, error))
+        return false;
+    meter_start(meter);
+    for (bool stopped = false; !stopped && t->progress.step < t->role->config.train.steps;)
+        if (!stop_early(t, meter, &stopped, error) || (!stopped && !take_step(t, meter, error)))
             return false;
-        const int64_t step = t->progress.step, every = config->checkpoint.every;
-        if (!settle(t, meter, step - 1, error)) return false;
-        const bool last = step == config->train.steps,
-                   due = t->owed || (every > 0 && step % every == 0);
-        if (due) t->last_due = step;
-        t->owed = false;
-        /* A GPU's results are read a step late, so that it always has work in hand. */
-        if ((last || !t->device->discrete) && !settle(t, meter, step, error)) return false;
-        if (!save(t, due || last, step_is_evaluated(config, step), last, error)) return false;
-    }
     return true;
 }
 
@@ -91,7 +134,7 @@ void trainer_say_stopped(const Trainer *t) {
 }
 
 bool trainer_loop(Trainer *t, Error *error) {
-    Meter meter = {0};
+    Meter meter = {t->role, &t->cadence};
     if (take_steps(t, &meter, error)) return true;
     if (t->skipped == MAX_SKIPPED) return false;
 
@@ -100,7 +143,7 @@ bool trainer_loop(Trainer *t, Error *error) {
     /* One skipped step may be chance; more suggest weights that nobody would resume from. */
     if (ok && t->progress.step > newest_checkpoint(t) &&
         (t->skipped < 2 || newest_checkpoint(t) < 0))
-        ok = save(t, true, false, true, &later);
+        ok = save(t, (Save){.resumable = true, .last = true}, &later);
     if (!ok) *error = later;
     if (error->kind == STOPPED) trainer_say_stopped(t);
     return false;

@@ -3,8 +3,8 @@
 
 #include "trainer/trainer.h"
 
-/* Runs to train.steps, and leaves a checkpoint there. If it is stopped or fails on the way, it
- * saves what is worth saving, and returns false. */
+/* Runs to train.steps or to an early stop, and leaves a checkpoint there. If it is stopped or fails
+ * on the way, it saves what is worth saving, and returns false. */
 bool trainer_loop(Trainer *trainer, Error *error);
 
 /* Tells the user where a stopped run will go on from. */

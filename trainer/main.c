@@ -5,7 +5,7 @@ static bool finish(Trainer *t, Error *error) {
     const Role *role = t->role;
     const int64_t step = t->progress.step;
     Path final = path_join(role->folder, "final");
-    bool scored = publisher_drain(t->publisher, role->config.eval.timeout, error);
+    bool scored = publisher_drain(t->publisher, INT64_MAX, error);
     if (!scored && error->kind == STOPPED) {
         link_remove(final.text);
         trainer_say_stopped(t);

@@ -2,14 +2,25 @@
 #pragma once
 
 #include "common/run/role.h"
-#include "kernels/ops.h"
+#include "trainer/cadence.h"
+#include "trainer/step.h"
+
+/* Steps since some moment. */
+typedef struct {
+    double since;
+    int64_t steps, tokens;
+} Stretch;
 
 typedef struct {
-    double since;  /* the last record */
-    double waited; /* for data, since then */
-    int64_t steps;
+    const Role *role;
+    const Cadence *cadence;
+    Stretch record, epoch;
+    double waited;                   /* for data, since the last record */
+    int64_t tokens[STEPS_IN_FLIGHT]; /* of the steps whose results are still to come */
 } Meter;
 
-/* Counts a step that began at this draw, and logs it if it is due or was skipped. */
-void meter_step(Meter *meter, const Role *role, int64_t step, int64_t first_draw,
-                const StepState *result);
+void meter_start(Meter *meter);
+
+/* Counts a step, and logs it if it is due or was skipped. At an epoch's end it logs that too, and
+ * moves `epoch` on. */
+void meter_step(Meter *meter, int64_t step, const StepState *result, EpochStart *epoch);

@@ -38,23 +38,23 @@ static void release(Publisher *p) {
 }
 
 static bool offer(Publisher *p, Error *error) {
-    CheckpointId id;
-    int64_t skipped;
+    Claim claim;
     release(p);
-    p->waiting = !archive_claim(p->archive, &id, &skipped);
-    p->skipped += skipped;
+    p->waiting = !archive_claim(p->archive, &claim);
+    p->skipped += claim.skipped;
     if (p->waiting) return true;
 
-    Path folder = checkpoint_path(p->role->folder, id);
+    Path folder = checkpoint_path(p->role->folder, claim.id);
     json_t *manifest = manifest_read(folder.text, error);
     bool ok = manifest && model_open(&p->model, folder.text, error);
     if (ok) {
-        p->step = id.step;
+        p->step = claim.id.step;
         p->weights = manifest_entry(manifest, model_file_names[MODEL_WEIGHTS]).hash;
         Buffer text = {0};
         json_append(&text, manifest, JSON_COMPACT);
         Message message = link_message(&p->link, "offer");
-        message_put_integer(&message, "step", id.step);
+        message_put_integer(&message, "step", claim.id.step);
+        message_put_real(&message, "age", claim.age);
         message_put_hash(&message, "weights", p->weights);
         message_put_integer(&message, "skipped", p->skipped);
         message_put_text(&message, "manifest", buffer_bytes(&text));
@@ -156,11 +156,12 @@ bool publisher_check(Publisher *p, Error *error) {
     return !p->failed || FAIL(error, FAILURE, "%s", p->error.message);
 }
 
-bool publisher_drain(Publisher *p, double seconds, Error *error) {
+bool publisher_drain(Publisher *p, int64_t step, Error *error) {
+    const double seconds = p->role->config.eval.timeout;
     for (double deadline = clock_now() + seconds;;) {
         bell_hush(p->progress_bell);
         if (!publisher_check(p, error)) return false;
-        if (archive_settled(p->archive)) return true;
+        if (archive_settled(p->archive, step)) return true;
         if (!stop_check(error)) return false;
         double left = deadline - clock_now();
         if (left <= 0)

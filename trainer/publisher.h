@@ -13,5 +13,6 @@ void publisher_close(Publisher *publisher);
 /* Fails if the thread has. */
 bool publisher_check(Publisher *publisher, Error *error);
 
-/* Waits until everything is scored or skipped. Fails with STOPPED, or when the time is up. */
-bool publisher_drain(Publisher *publisher, double seconds, Error *error);
+/* Waits until everything up to a step is scored or skipped. Fails with STOPPED, or after
+ * eval.timeout. */
+bool publisher_drain(Publisher *publisher, int64_t step, Error *error);

@@ -3,6 +3,7 @@
 #include "common/base/process.h"
 #include "common/checkpoint/manifest.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -27,24 +28,42 @@ struct Saver {
 };
 
 void moment_arrays(const Instance *model, TensorArray arrays[MOMENTS]) {
-    Device *device = model->gpt.parameters.device;
+    Device *device = model->parameters->device;
     arrays[0] = (TensorArray){"exp_avg.", model->first_moments, device};
     arrays[1] = (TensorArray){"exp_avg_sq.", model->second_moments, device};
 }
 
+static bool holds_moments(const Saver *s) {
+    return s->save.resumable || (s->save.snapshot && s->role->config.checkpoint.snapshot_resumable);
+}
+
 static bool write_files(const Saver *s, const char *folder, Error *error) {
-    const Layout *layout = &s->model->gpt.layout;
+    const Layout *layout = s->model->layout;
 
     bool ok = folder_create(folder, error) &&
               config_save(&s->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
-              model_copy_files(s->setup, MODEL_CONFIG, folder, error) &&
-              safetensors_write(path_join(folder, model_file_names[MODEL_WEIGHTS]).text, layout,
-                                s->arrays, 1, error);
-    if (ok && s->save.resumable)
-        ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, s->arrays + 1,
+              model_copy_files(s->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
+    for (Part part = 0; ok && part < PARTS; part++)
+        ok = !layout_has(layout, part) ||
+             safetensors_write(path_join(folder, model_file_names[part]).text, layout, part,
+                               s->arrays, 1, error);
+    if (ok && holds_moments(s))
+        ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, PARTS, s->arrays + 1,
                                MOMENTS, error) &&
              progress_write(folder, &s->save.progress, error);
     return ok && manifest_write(folder, error);
+}
+
+/* Before the checkpoint has its name, so that a crash between the two loses neither. */
+static bool keep_snapshot(const Saver *s, const char *written, Error *error) {
+    const Path folder = path_join(s->role->folder, SNAPSHOT_FOLDER),
+               staged = path_join(folder.text, ".writing");
+    const Path name = path_format("%s/step-%" PRId64, folder.text, s->save.progress.step);
+    if (!checkpoint_clone(written, staged.text, s->role->config.checkpoint.snapshot_resumable,
+                          error))
+        return false;
+    tree_remove(name.text);
+    return file_rename(staged.text, name.text, error);
 }
 
 static bool write_folder(Saver *s, const char *folder, Error *error) {
@@ -53,11 +72,18 @@ static bool write_folder(Saver *s, const char *folder, Error *error) {
     save->progress.updates = s->state->updates;
     save->progress.loss_scale = s->state->loss_scale;
     save->progress.quiet_steps = s->state->quiet_steps;
+    save->progress.loss_total = s->state->loss_total;
     if (s->state->skipped && !save->last) save->resumable = false;
-    if (!save->resumable && !save->evaluated) return true;
+    const bool archived = save->resumable || save->evaluated;
+    if (!archived && !save->snapshot) return true;
     tree_remove(folder);
-    return write_files(s, folder, error) &&
-           archive_add(s->archive, folder, (CheckpointId){save->progress.step, save->resumable},
+    if (!write_files(s, folder, error) || (save->snapshot && !keep_snapshot(s, folder, error)))
+        return false;
+    if (!archived) {
+        tree_remove(folder);
+        return true;
+    }
+    return archive_add(s->archive, folder, (CheckpointId){save->progress.step, save->resumable},
                        save->evaluated, error);
 }
 
@@ -86,7 +112,7 @@ static void *write_checkpoint(void *argument) {
 }
 
 static size_t copy_bytes(const Saver *s) {
-    return (size_t)s->model->gpt.layout.length * (1 + MOMENTS) * sizeof *s->copy;
+    return (size_t)s->model->layout->length * (1 + MOMENTS) * sizeof *s->copy;
 }
 
 Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
@@ -96,7 +122,7 @@ Saver *saver_open(const Role *role, const Model *setup, const Instance *model, A
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    Device *device = model->gpt.parameters.device;
+    Device *device = model->parameters->device;
     *s = (Saver){role, setup, model, archive, device, .newest = -1, .ok = true};
     s->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(s)) : NULL;
     s->state = device->ops->allocate_pinned(device, sizeof *s->state);
@@ -138,15 +164,15 @@ bool saver_save(Saver *s, const Save *save, Error *error) {
     double start = clock_now();
     if (!saver_check(s, true, error)) return false;
     Device *device = s->device;
-    size_t length = (size_t)s->model->gpt.layout.length;
+    size_t length = (size_t)s->model->layout->length;
     bool background = s->copy && !save->last;
     s->save = *save;
-    s->arrays[0] = (TensorArray){"", s->model->gpt.parameters.weights, device};
+    s->arrays[0] = (TensorArray){"", s->model->parameters->weights, device};
     moment_arrays(s->model, s->arrays + 1);
     device->ops->download(device, QUEUE_COMPUTE, s->state, s->model->state, sizeof *s->state);
     device->ops->fence_place(device, QUEUE_COMPUTE, s->updated);
     device->ops->fence_follow(device, QUEUE_DOWNLOAD, s->updated);
-    for (size_t i = 0; background && i < (save->resumable ? LENGTH(s->arrays) : 1); i++) {
+    for (size_t i = 0; background && i < (holds_moments(s) ? LENGTH(s->arrays) : 1); i++) {
         device->ops->download(device, QUEUE_DOWNLOAD, s->copy + i * length, s->arrays[i].values,
                               length * sizeof(float));
         s->arrays[i] = (TensorArray){s->arrays[i].prefix, s->copy + i * length, NULL};

@@ -11,7 +11,7 @@ typedef struct Saver Saver;
 
 typedef struct {
     Progress progress; /* what the device decides is filled in from there */
-    bool resumable, evaluated;
+    bool resumable, evaluated, snapshot;
     /* Training has ended, so it needs no copy. Any other save of a skipped step is not made
      * resumable, since weights that give NaN must not push the good checkpoints out. */
     bool last;

@@ -1,10 +1,11 @@
 #include "trainer/step.h"
 
 #include "common/base/random.h"
+#include "common/run/compute.h"
 #include "kernels/decide.h"
 
 static Device *device_of(const Stepper *s) {
-    return s->model->gpt.parameters.device;
+    return s->model->parameters->device;
 }
 
 bool stepper_open(Stepper *s, Instance *model, const Config *config, StepState start,
@@ -18,7 +19,7 @@ bool stepper_open(Stepper *s, Instance *model, const Config *config, StepState s
     if (device->precision != PRECISION_FP16) start.loss_scale = 1;
     if (start.loss_scale == 0) start.loss_scale = INITIAL_LOSS_SCALE;
     device->ops->upload(device, QUEUE_COMPUTE, model->state, &start, sizeof start);
-    parameters_narrow(&model->gpt.parameters, &model->gpt.layout);
+    parameters_narrow(model->parameters, model->layout);
     return device_finish(device, error);
 }
 
@@ -30,24 +31,36 @@ void stepper_close(Stepper *s) {
     *s = (Stepper){0};
 }
 
-void stepper_accumulate(Stepper *s, const int32_t *tokens, int64_t first_draw) {
-    const Config *config = s->config;
+static void accumulate_text(Instance *model, const Config *config, const Samples *samples,
+                            uint64_t noise, int64_t first_draw) {
     const int64_t T = config->data.seq_len;
-    const uint64_t noise = random_at((uint64_t)config->run.seed, STREAM_DROPOUT);
-    GptPass *pass = &s->model->train;
-
+    const int32_t *tokens = samples->tokens;
+    GptPass *pass = &model->train;
     batch_clear(&pass->batch);
-    for (int64_t i = 0; i < config->train.batch; i++, tokens += T + 1)
+    for (int64_t i = 0; i < samples->count; i++, tokens += T + 1)
         batch_add(&pass->batch, tokens, tokens + 1, T, 0,
                   random_at(noise, (uint64_t)(first_draw + i)));
     /* Each target weighs the same in the step, however the step is split. */
     double targets = (double)pass->batch.rows * (double)config->train.accumulate;
-    gpt_forward(&s->model->gpt, pass);
-    gpt_backward(&s->model->gpt, pass, 1 / targets, s->model->state);
+    gpt_forward(&model->gpt, pass);
+    gpt_backward(&model->gpt, pass, 1 / targets, model->state);
+}
+
+void stepper_accumulate(Stepper *s, const Samples *samples, int64_t first_draw,
+                        const PairCounts *step) {
+    Instance *model = s->model;
+    const uint64_t noise = random_at((uint64_t)s->config->run.seed, STREAM_DROPOUT);
+    if (model->family == FAMILY_GPT) {
+        accumulate_text(model, s->config, samples, noise, first_draw);
+        return;
+    }
+    const LossWeights weights = loss_weights(s->config);
+    mexma_pass_load(&model->pairs, &model->mexma, samples, noise, first_draw);
+    mexma_run(&model->mexma, &model->pairs, &weights, step, model->state);
 }
 
 static void update_range(const Instance *model, AdamW op, int64_t first, int64_t end) {
-    const Parameters *p = &model->gpt.parameters;
+    const Parameters *p = model->parameters;
     op.count = end - first;
     op.state = model->state;
     op.gradients = p->gradients + first;
@@ -61,7 +74,7 @@ static void update_range(const Instance *model, AdamW op, int64_t first, int64_t
 void stepper_update(Stepper *s, int64_t step, double lr) {
     const Instance *model = s->model;
     const Config *config = s->config;
-    const Layout *layout = &model->gpt.layout;
+    const Layout *layout = model->layout;
     Device *device = device_of(s);
     AdamW adamw = {.lr = lr,
                    .beta1 = config->train.betas[0],
@@ -69,7 +82,7 @@ void stepper_update(Stepper *s, int64_t step, double lr) {
                    .epsilon = config->train.eps};
 
     device->ops->step_decide(device, &(StepDecide){layout->length, (float)config->train.clip,
-                                                   model->gpt.parameters.gradients, model->state,
+                                                   model->parameters->gradients, model->state,
                                                    device->precision == PRECISION_FP16});
     update_range(model, adamw, layout->matrices, layout->length);
     adamw.weight_decay = config->train.weight_decay;

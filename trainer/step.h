@@ -15,14 +15,15 @@ typedef struct {
     Fence *arrived[STEPS_IN_FLIGHT];
 } Stepper;
 
-/* For a model whose weights are in place. Of `start`, it takes Adam's count and, in fp16, the loss
- * scale unless that is 0. Closing is safe after a failure, and on {0}. */
+/* For a model whose weights are in place. Of `start`, it takes the totals, Adam's count and, in
+ * fp16, the loss scale unless that is 0. Closing is safe after a failure, and on {0}. */
 bool stepper_open(Stepper *stepper, Instance *model, const Config *config, StepState start,
                   Error *error);
 void stepper_close(Stepper *stepper);
 
-/* Adds one micro-batch, [batch, seq_len + 1] tokens that begin with this draw. */
-void stepper_accumulate(Stepper *stepper, const int32_t *tokens, int64_t first_draw);
+/* Adds one micro-batch, which begins with this draw. For pairs, `step` counts all the step's. */
+void stepper_accumulate(Stepper *stepper, const Samples *samples, int64_t first_draw,
+                        const PairCounts *step);
 
 /* Clips and updates, or skips a step that is not finite. */
 void stepper_update(Stepper *stepper, int64_t step, double lr);

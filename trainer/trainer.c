@@ -1,14 +1,14 @@
 #include "trainer/trainer.h"
 
-#include "common/base/hash.h"
 #include "common/run/compute.h"
 
 /* `expected` is their fingerprint, or 0 for any. */
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
     Model source;
-    bool ok =
-        model_open(&source, folder, error) && model_read_weights(&source, &t->model.gpt, error);
-    if (ok && expected && hash_fingerprint(&source.files[MODEL_WEIGHTS]) != expected)
+    uint64_t found = 0;
+    bool ok = model_open(&source, folder, error) && model_read_weights(&source, &t->model, error) &&
+              (!expected || model_fingerprint(&source, &found, error));
+    if (ok && found != expected)
         ok = FAIL(error, BAD_INPUT, "%s has changed since the run began", path_short(folder));
     model_close(&source);
     return ok;
@@ -16,44 +16,48 @@ static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Erro
 
 static bool resume(Trainer *t, Error *error) {
     Path folder = checkpoint_path(t->role->folder, (CheckpointId){t->resumed, true});
-    Path name = path_join(folder.text, OPTIMIZER_FILE);
-    Mapping file = {0};
+    TensorSet file = {0};
     TensorArray moments[MOMENTS];
     moment_arrays(&t->model, moments);
     bool ok = progress_read(folder.text, &t->progress, error) &&
-              load_weights(t, folder.text, 0, error) && mapping_open(&file, name.text, error);
+              load_weights(t, folder.text, 0, error) &&
+              tensor_set_open(&file, path_join(folder.text, OPTIMIZER_FILE).text, error);
     for (int i = 0; ok && i < MOMENTS; i++)
-        ok = safetensors_read(&file, name.text, &t->model.gpt.layout, &moments[i], error);
-    mapping_close(&file);
+        ok = safetensors_read(&file, t->model.layout, PARTS, &moments[i], error);
+    tensor_set_free(&file);
     return ok;
+}
+
+/* model.init then replaces the parts that it has. */
+static bool begin(Trainer *t, Error *error) {
+    const char *init = t->role->plan.init.text;
+    for (Part part = *init ? PART_HEAD : PART_MODEL; part < PARTS; part++)
+        if (!layout_initialise(t->model.layout, part, (uint64_t)t->role->config.run.seed, t->device,
+                               t->model.parameters->weights, error))
+            return false;
+    return !*init || load_weights(t, init, t->progress.origin.init, error);
 }
 
 static bool restore(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
-    const Gpt *gpt = &t->model.gpt;
+
     Buffer notes = {0};
     t->progress = (Progress){.origin = t->role->plan.origin};
     bool ok = checkpoint_find(t->role->folder, &t->resumed, &notes, error);
     for (char *rest = notes.data, *line; ok && (line = strsep(&rest, "\n")) && *line;)
         metrics_say(t->role->metrics, t->resumed, "%s", line);
     buffer_free(&notes);
-    if (!ok) return false;
-    if (t->resumed >= 0)
-        ok = resume(t, error);
-    else if (*config->model.init)
-        ok = load_weights(t, config->model.init, t->progress.origin.init, error);
-    else
-        ok = layout_initialise(&gpt->layout, (uint64_t)config->run.seed, t->device,
-                               gpt->parameters.weights, error);
-    if (!ok) return false;
+    if (!ok || !(t->resumed >= 0 ? resume : begin)(t, error)) return false;
 
+    t->cadence = (Cadence){config, t->role->plan.samples, t->progress.step, t->progress.draws};
     t->settled = t->progress.step;
     /* A checkpoint from another precision has a scale of 1, which would lose fp16's small
      * gradients. */
     bool scaled = strstr(t->progress.platform, precision_name(PRECISION_FP16)) != NULL;
     StepState start = {.loss_scale = scaled ? (float)t->progress.loss_scale : 0,
                        .updates = t->progress.updates,
-                       .quiet_steps = t->progress.quiet_steps};
+                       .quiet_steps = t->progress.quiet_steps,
+                       .loss_total = t->progress.loss_total};
     return stepper_open(&t->stepper, &t->model, config, start, error);
 }
 
@@ -66,10 +70,10 @@ void trainer_relay_warning(Trainer *t) {
 
 static void announce(Trainer *t) {
     const Config *c = &t->role->config;
-    const GptShape *s = &t->model.gpt.shape;
+    const bool mexma = config_is_mexma(c);
     Metrics *metrics = t->role->metrics;
     const int64_t step = t->progress.step, samples = c->train.batch * c->train.accumulate,
-                  parameters = t->model.gpt.layout.parameters;
+                  parameters = t->model.layout->parameters;
 
     Message record = metrics_record(metrics, step);
     message_put_integer(&record, "plan/parameters", parameters);
@@ -81,12 +85,18 @@ static void announce(Trainer *t) {
     metrics_send(metrics, &record);
 
     metrics_say(metrics, step,
-                "%s: GPT with %s parameters (%s layers, %s heads, width %s, vocabulary %s)",
-                c->log.name, label_count(parameters).text, label_count(s->layers).text,
-                label_count(s->heads).text, label_count(s->width).text, label_count(s->vocab).text);
-    metrics_say(metrics, step, "%s steps, with an effective batch of %s x %s = %s tokens",
-                label_count(c->train.steps).text, label_count(samples).text,
-                label_count(c->data.seq_len).text, label_count(samples * c->data.seq_len).text);
+                "%s: %s with %s parameters (%s layers, %s heads, width %s, vocabulary %s)",
+                c->log.name, mexma ? "MEXMA" : "GPT", label_count(parameters).text,
+                label_count(c->model.layers).text, label_count(c->model.heads).text,
+                label_count(c->model.width).text, label_count(c->model.vocab).text);
+    if (mexma)
+        metrics_say(metrics, step, "%s steps, with an effective batch of %s of the %s pairs",
+                    label_count(c->train.steps).text, label_count(samples).text,
+                    label_count(t->role->plan.samples).text);
+    else
+        metrics_say(metrics, step, "%s steps, with an effective batch of %s x %s = %s tokens",
+                    label_count(c->train.steps).text, label_count(samples).text,
+                    label_count(c->data.seq_len).text, label_count(samples * c->data.seq_len).text);
     const Device *device = t->device;
     char threads[32] = "";
     if (!device->discrete)
@@ -118,19 +128,22 @@ static void announce(Trainer *t) {
 
 bool trainer_open(Trainer *t, Role *role, Error *error) {
     const Config *config = &role->config;
-    const Purpose purpose = trainer_purpose(config);
+    const Purpose purpose = trainer_purpose(config, role->plan.pairs);
     *t = (Trainer){.role = role, .device = compute_open(trainer_compute(config), error)};
     if (t->device && role->plan.on_gpu && !t->device->discrete)
         return FAIL(error, FAILURE, "the GPU that the run was planned for cannot be used now. %s",
                     t->device->warning);
-    if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
-        !instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
+    if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error))
+        return false;
+    if (t->setup.shape.family == FAMILY_MEXMA)
+        t->setup.shape.mexma.head.init = init_named(config->model.head_init);
+    if (!instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
         !restore(t, error))
         return false;
     announce(t);
     if (t->progress.step < config->train.steps) link_remove(path_join(role->folder, "final").text);
 
-    t->archive = archive_open(role->folder, config, t->resumed, error);
+    t->archive = archive_open(role->folder, &t->cadence, t->resumed, error);
     t->saver = t->archive ? saver_open(role, &t->setup, &t->model, t->archive, error) : NULL;
     t->publisher = t->saver ? publisher_open(role, t->archive, error) : NULL;
     t->feed = t->publisher ? feed_open(role, &t->progress, error) : NULL;

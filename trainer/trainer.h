@@ -13,11 +13,12 @@ typedef struct {
     Instance model;
     Stepper stepper;
     Progress progress; /* of the steps that the device has been given */
-    int64_t resumed;   /* the step that this attempt started from, or -1 */
-    int64_t settled;   /* the last step whose result has been read */
-    int skipped;       /* steps in a row, up to that one */
-    int64_t last_due;  /* the last step for which a checkpoint was asked */
-    bool owed;         /* it was skipped, so a later step must stand in */
+    Cadence cadence;
+    int64_t resumed;  /* the step that this attempt started from, or -1 */
+    int64_t settled;  /* the last step whose result has been read */
+    int skipped;      /* steps in a row, up to that one */
+    int64_t last_due; /* the last step for which a checkpoint was asked */
+    bool owed;        /* it was skipped, so a later step must stand in */
     bool warned;
     Archive *archive;
     Saver *saver;

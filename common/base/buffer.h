@@ -19,6 +19,18 @@ static inline bool bytes_equal(Bytes bytes, const char *text) {
     return bytes.size == strlen(text) && (bytes.size == 0 || !memcmp(bytes.data, text, bytes.size));
 }
 
+static inline bool bytes_same(Bytes a, Bytes b) {
+    return a.size == b.size && (a.size == 0 || !memcmp(a.data, b.data, a.size));
+}
+
+static inline bool bytes_start_with(Bytes bytes, const char *text) {
+    return bytes.size >= strlen(text) && bytes_equal((Bytes){bytes.data, strlen(text)}, text);
+}
+
+static inline Bytes bytes_after(Bytes bytes, size_t size) {
+    return (Bytes){bytes.data + size, bytes.size - size};
+}
+
 /* Starts as {0}. Running out of memory is remembered, so one check after many appends is enough. */
 typedef struct {
     char *data; /* followed by a NUL */

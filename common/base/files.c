@@ -15,11 +15,19 @@ static void close_keeping_errno(int descriptor) {
     errno = cause;
 }
 
+int file_unnamed(const char *near) {
+    Path folder = path_format("%s", near);
+    while (!path_is_folder(folder.text) && strcmp(folder.text, ".") != 0)
+        folder = path_parent(folder.text);
+    Path name = path_join(folder.text, ".millrace-XXXXXX");
+    int descriptor = mkostemp(name.text, O_CLOEXEC);
+    if (descriptor >= 0) unlink(name.text);
+    return descriptor;
+}
+
 /* Returns a regular file with the stream's content, or -1. Closes the stream. */
 static int spill(int stream) {
-    Path name = path_join(path_temporary(), "millrace-XXXXXX");
-    int copy = mkostemp(name.text, O_CLOEXEC);
-    if (copy >= 0) unlink(name.text);
+    int copy = file_unnamed(path_temporary());
     char block[65536];
     for (ssize_t size; copy >= 0 && (size = read(stream, block, sizeof block)) != 0;) {
         if (size > 0 ? file_write_all(copy, (Bytes){block, (size_t)size}) : errno == EINTR)
@@ -31,12 +39,17 @@ static int spill(int stream) {
     return copy;
 }
 
+int file_open_whole(const char *path) {
+    struct stat status;
+    int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    bool stream = descriptor >= 0 && fstat(descriptor, &status) == 0 && !S_ISREG(status.st_mode);
+    return stream ? spill(descriptor) : descriptor;
+}
+
 bool mapping_open(Mapping *mapping, const char *path, Error *error) {
     *mapping = (Mapping){.bytes = {"", 0}};
     struct stat status;
-    int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor >= 0 && fstat(descriptor, &status) == 0 && !S_ISREG(status.st_mode))
-        descriptor = spill(descriptor);
+    int descriptor = file_open_whole(path);
     bool ok = descriptor >= 0 && fstat(descriptor, &status) == 0;
     if (ok && status.st_size > 0) {
         void *address = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
@@ -54,6 +67,19 @@ void mapping_close(Mapping *mapping) {
 
 void mapping_evict(const Mapping *mapping) {
     if (mapping->address) (void)madvise(mapping->address, mapping->bytes.size, MADV_DONTNEED);
+}
+
+FileStamp file_stamp(int descriptor) {
+    struct stat status;
+    if (fstat(descriptor, &status) != 0) return (FileStamp){-1};
+    return (FileStamp){status.st_size, status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec};
+}
+
+bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *error) {
+    const FileStamp now = file_stamp(descriptor);
+    return (now.size == stamp.size && now.modified == stamp.modified) ||
+           FAIL(error, BAD_INPUT, "%s has changed while it was in use; restore it, and run again",
+                path_short(path));
 }
 
 static Path temporary_name(const char *path) {

@@ -4,6 +4,7 @@
 #include "common/base/buffer.h"
 #include "common/base/path.h"
 
+#include <stdint.h>
 #include <stdio.h>
 
 /* A read-only view of a whole file. Closing one that is {0} does nothing. */
@@ -12,12 +13,27 @@ typedef struct {
     void *address;
 } Mapping;
 
-/* A pipe, or "-" for standard input, is first copied to an unnamed temporary file. */
+/* A temporary file that is gone once closed, in the nearest folder at or above a path; or -1. */
+int file_unnamed(const char *near);
+
+/* Opens for reading, or returns -1. A pipe, or "-" for standard input, is first copied to an
+ * unnamed file. So it is for a mapping. */
+int file_open_whole(const char *path);
 bool mapping_open(Mapping *mapping, const char *path, Error *error);
 void mapping_close(Mapping *mapping);
 
 /* Takes the pages read so far out of this process's resident memory. They stay readable. */
 void mapping_evict(const Mapping *mapping);
+
+/* What every write to a file changes. */
+typedef struct {
+    int64_t size, modified;
+} FileStamp;
+
+FileStamp file_stamp(int descriptor);
+
+/* For data that a run is reading. */
+bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *error);
 
 /* A file that appears under its name whole and on disk, or not at all. */
 typedef struct {

@@ -23,7 +23,11 @@ bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error) {
 }
 
 uint64_t hash_fingerprint(const Mapping *file) {
-    const size_t blocks = 256, block = 64 << 10, size = file->bytes.size;
+    return hash_blocks(file, FINGERPRINT_BLOCKS);
+}
+
+uint64_t hash_blocks(const Mapping *file, size_t blocks) {
+    const size_t block = FINGERPRINT_BLOCK, size = file->bytes.size;
     if (size <= blocks * block) return hash_bytes(file->bytes, size);
     uint64_t hash = size;
     for (size_t i = 0; i < blocks; i++) {

@@ -13,3 +13,7 @@ bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error);
 
 /* Tells files apart at once: of the size and the content, or of 16 MiB of it spread evenly. */
 uint64_t hash_fingerprint(const Mapping *file);
+
+/* The same from fewer blocks, for one file of many. At least two. */
+enum { FINGERPRINT_BLOCKS = 256, FINGERPRINT_BLOCK = 64 << 10 };
+uint64_t hash_blocks(const Mapping *file, size_t blocks);

@@ -27,14 +27,18 @@ json_t *json_read_object(const char *path, Error *error) {
     return value;
 }
 
+bool json_check_version(const json_t *object, int version, const char *name, Error *error) {
+    const int64_t found = json_get_integer(object, "version");
+    return found == version ||
+           FAIL(error, BAD_INPUT,
+                "%s has format version %lld, and this Millrace reads version %d; use the release "
+                "that wrote it, or a later one",
+                path_short(name), (long long)found, version);
+}
+
 json_t *json_read_versioned(const char *path, int version, Error *error) {
     json_t *value = json_read_object(path, error);
-    int64_t found = json_get_integer(value, "version");
-    if (!value || found == version) return value;
-    error_set(error, BAD_INPUT,
-              "%s has format version %lld, and this Millrace reads version %d; use the release "
-              "that wrote it, or a later one",
-              path_short(path), (long long)found, version);
+    if (!value || json_check_version(value, version, path, error)) return value;
     json_decref(value);
     return NULL;
 }

@@ -12,6 +12,7 @@ json_t *json_read_object(const char *path, Error *error);
 
 /* The same, for a file of ours whose "version" must be this one. */
 json_t *json_read_versioned(const char *path, int version, Error *error);
+bool json_check_version(const json_t *object, int version, const char *name, Error *error);
 
 /* Appends the value and a newline. NULL, which is how Jansson runs out of memory, fails `out`. */
 void json_append(Buffer *out, const json_t *value, size_t flags);

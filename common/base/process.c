@@ -108,3 +108,11 @@ uint64_t memory_available(void) {
         if (limits[i] > 0 && limits[i] < least) least = limits[i];
     return least;
 }
+
+int64_t memory_resident(void) {
+    char line[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    const char *pages = file && fgets(line, sizeof line, file) ? strchr(line, ' ') : NULL;
+    if (file) fclose(file);
+    return pages ? strtoll(pages, NULL, 10) * sysconf(_SC_PAGESIZE) : 0;
+}

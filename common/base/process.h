@@ -25,3 +25,6 @@ bool stop_check(Error *error);
 
 /* What could be allocated without swapping, within any container or ulimit. */
 uint64_t memory_available(void);
+
+/* What this process holds now. */
+int64_t memory_resident(void);

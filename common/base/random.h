@@ -9,7 +9,9 @@ typedef enum {
     STREAM_OFFSET,
     STREAM_SHUFFLE,
     STREAM_DROPOUT,
-    STREAM_SAMPLE
+    STREAM_SAMPLE,
+    STREAM_MASK,
+    STREAM_HOLDOUT
 } Stream;
 
 /* The index-th random number under a key, which serves in turn as a key. */

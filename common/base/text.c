@@ -27,6 +27,45 @@ Bytes text_skip_bom(Bytes text) {
     return marked ? (Bytes){text.data + 3, text.size - 3} : text;
 }
 
+Bytes text_trim(Bytes text) {
+    while (text.size > 0 && isspace((unsigned char)text.data[0])) text = bytes_after(text, 1);
+    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1])) text.size--;
+    return text;
+}
+
+bool text_next_line(Bytes *text, Bytes *line) {
+    if (text->size == 0) return false;
+    const char *end = memchr(text->data, '\n', text->size);
+    *line = (Bytes){text->data, end ? (size_t)(end - text->data) : text->size};
+    *text = bytes_after(*text, line->size + (end != NULL));
+    if (line->size > 0 && line->data[line->size - 1] == '\r') line->size--;
+    return true;
+}
+
+int64_t text_count(Bytes text, char byte) {
+    int64_t count = 0;
+    for (const char *at; text.size > 0 && (at = memchr(text.data, byte, text.size)); count++)
+        text = bytes_after(text, (size_t)(at - text.data) + 1);
+    return count;
+}
+
+size_t text_valid_size(Bytes text) {
+    const uint64_t ones = UINT64_MAX / 255;
+    Bytes rest = text;
+    for (uint64_t eight; rest.size > 0;) {
+        /* Eight ASCII characters at a time: none has its top bit set, or borrows. */
+        if (rest.size >= sizeof eight) memcpy(&eight, rest.data, sizeof eight);
+        if (rest.size >= sizeof eight && ((eight | (eight - ones)) & ones << 7) == 0) {
+            rest = bytes_after(rest, sizeof eight);
+            continue;
+        }
+        Bytes after = rest;
+        if (text_next(&after) <= 0) break;
+        rest = after;
+    }
+    return text.size - rest.size;
+}
+
 void text_append_valid(Buffer *out, Bytes text) {
     while (text.size > 0) text_append_character(out, text_next(&text));
 }

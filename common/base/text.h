@@ -13,6 +13,17 @@ void text_append_character(Buffer *out, int32_t code);
 /* Without a leading byte-order mark. */
 Bytes text_skip_bom(Bytes text);
 
+/* Without ASCII white space at either end. */
+Bytes text_trim(Bytes text);
+
+/* Takes a line off the front, without its end. False once the text is empty. */
+bool text_next_line(Bytes *text, Bytes *line);
+
+int64_t text_count(Bytes text, char byte);
+
+/* How much of the start is valid UTF-8 with no NUL. */
+size_t text_valid_size(Bytes text);
+
 /* Copies text, with U+FFFD in place of invalid bytes. */
 void text_append_valid(Buffer *out, Bytes text);
 

@@ -1,11 +1,14 @@
 #include "common/checkpoint/checkpoint.h"
 
+#include "common/base/files.h"
 #include "common/base/number.h"
 #include "common/checkpoint/manifest.h"
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 Path checkpoint_name(CheckpointId id) {
     return path_format("checkpoints/%s-%" PRId64, id.resumable ? "step" : "eval", id.step);
@@ -62,16 +65,17 @@ bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error
 }
 
 bool progress_write(const char *folder, const Progress *p, Error *error) {
-    json_t *value = json_pack("{sI sI sI sf sI ss ss ss}", "step", (json_int_t)p->step, "draws",
-                              (json_int_t)p->draws, "updates", (json_int_t)p->updates, "loss_scale",
-                              p->loss_scale, "quiet_steps", (json_int_t)p->quiet_steps, "data",
-                              label_hash(p->origin.data).text, "init",
-                              label_hash(p->origin.init).text, "platform", p->platform);
-    return json_write_new(path_join(folder, "trainer.json").text, value, error);
+    json_t *value = json_pack(
+        "{sI sI sI sf sI ss ss ss sf sf sI}", "step", (json_int_t)p->step, "draws",
+        (json_int_t)p->draws, "updates", (json_int_t)p->updates, "loss_scale", p->loss_scale,
+        "quiet_steps", (json_int_t)p->quiet_steps, "data", label_hash(p->origin.data).text, "init",
+        label_hash(p->origin.init).text, "platform", p->platform, "loss_total", p->loss_total,
+        "epoch_loss_total", p->epoch.loss_total, "epoch_updates", (json_int_t)p->epoch.updates);
+    return json_write_new(path_join(folder, PROGRESS_FILE).text, value, error);
 }
 
 bool progress_read(const char *folder, Progress *p, Error *error) {
-    Path path = path_join(folder, "trainer.json");
+    Path path = path_join(folder, PROGRESS_FILE);
     json_t *value = json_read_object(path.text, error);
     if (!value) return false;
     *p = (Progress){json_get_integer(value, "step"),
@@ -80,8 +84,43 @@ bool progress_read(const char *folder, Progress *p, Error *error) {
                     json_get_real(value, "loss_scale"),
                     json_get_integer(value, "quiet_steps"),
                     {json_get_hash(value, "data"), json_get_hash(value, "init")}};
+    /* Where the totals were not kept, the epoch's mean covers the steps from here on. */
+    const bool totalled = json_object_get(value, "loss_total") != NULL;
+    p->loss_total = totalled ? json_get_real(value, "loss_total") : 0;
+    p->epoch = totalled ? (EpochStart){json_get_real(value, "epoch_loss_total"),
+                                       json_get_integer(value, "epoch_updates")}
+                        : (EpochStart){0, p->updates};
     snprintf(p->platform, sizeof p->platform, "%s", json_get_text(value, "platform"));
     json_decref(value);
     return (p->step >= 0 && p->draws >= 0 && p->updates >= 0 && p->loss_scale > 0) ||
            FAIL(error, BAD_INPUT, "%s: a value is missing or out of range", path_short(path.text));
+}
+
+/* A hard link where the file system allows one. */
+static bool clone_file(const char *from, const char *to, Error *error) {
+    if (!folder_create(path_parent(to).text, error)) return false;
+    if (linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0) return true;
+    Mapping file;
+    const bool ok = mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
+    mapping_close(&file);
+    return ok;
+}
+
+bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error) {
+    json_t *manifest = manifest_read(from, error), *files = json_object_get(manifest, "files");
+    if (!resumable) {
+        json_object_del(files, OPTIMIZER_FILE);
+        json_object_del(files, PROGRESS_FILE);
+    }
+    tree_remove(to);
+    bool ok = manifest != NULL;
+    for (void *at = json_object_iter(files); ok && at; at = json_object_iter_next(files, at)) {
+        const char *name = json_object_iter_key(at);
+        ok = strstr(name, "..")
+                 ? FAIL(error, BAD_INPUT, "%s lists a file outside itself", path_short(from))
+                 : clone_file(path_join(from, name).text, path_join(to, name).text, error);
+    }
+    ok = ok && json_write_new(path_join(to, MANIFEST_FILE).text, json_incref(manifest), error);
+    json_decref(manifest);
+    return ok;
 }

@@ -7,6 +7,8 @@
 #include <stdint.h>
 
 #define OPTIMIZER_FILE "optimizer.safetensors"
+#define PROGRESS_FILE "trainer.json"
+#define SNAPSHOT_FOLDER "snapshots"
 
 typedef struct {
     int64_t step;
@@ -24,10 +26,19 @@ bool checkpoint_list(const char *run, Buffer *ids, Error *error);
  * at all. Adds a line to `notes` for each newer one, and fails if every one is damaged. */
 bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error);
 
+/* Makes another folder with the same files, less those of a resume unless `resumable`. */
+bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error);
+
 /* What a run is made from. Moving a file changes neither number. */
 typedef struct {
     uint64_t data, init; /* fingerprints; `init` is 0 for a run from scratch */
 } Origin;
+
+/* The totals as they were when the epoch under way began. */
+typedef struct {
+    double loss_total;
+    int64_t updates;
+} EpochStart;
 
 /* trainer.json: with the weights and the moments, all that a resume needs. */
 typedef struct {
@@ -36,6 +47,8 @@ typedef struct {
     int64_t quiet_steps; /* since the loss scale last changed */
     Origin origin;
     char platform[160]; /* the build, device and precision, which decide the exact bits */
+    double loss_total;  /* of the steps that made an update */
+    EpochStart epoch;
 } Progress;
 
 bool progress_write(const char *folder, const Progress *progress, Error *error);

@@ -2,30 +2,25 @@
 
 #include "common/base/hash.h"
 #include "common/base/number.h"
-
-#include <dirent.h>
+#include "common/input/inputs.h"
 
 enum { CHECKPOINT_VERSION = 1 };
 
 bool manifest_write(const char *folder, Error *error) {
-    struct dirent **names;
-    int count = scandir(folder, &names, NULL, alphasort);
-    if (count < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(folder));
+    Inputs found = {0};
     json_t *files = json_object();
-    bool ok = true;
-    for (int i = 0; i < count; i++) {
-        const char *name = names[i]->d_name;
+    bool ok = inputs_add(&found, folder, error);
+    for (size_t i = 0; ok && i < inputs_count(&found); i++) {
+        const char *path = inputs_at(&found, i)->path;
         uint64_t hash;
         int64_t size;
-        if (ok && name[0] != '.')
-            ok = hash_file(path_join(folder, name).text, &hash, &size, error) &&
-                 (json_object_set_new(files, name,
-                                      json_pack("{sI ss}", "size", (json_int_t)size, "xxh3",
-                                                label_hash(hash).text)) == 0 ||
-                  FAIL_MEMORY(error));
-        free(names[i]);
+        ok = hash_file(path, &hash, &size, error) &&
+             (json_object_set_new(files, path + strlen(folder) + 1,
+                                  json_pack("{sI ss}", "size", (json_int_t)size, "xxh3",
+                                            label_hash(hash).text)) == 0 ||
+              FAIL_MEMORY(error));
     }
-    free(names);
+    inputs_free(&found);
     ok = ok &&
          json_write_new(path_join(folder, MANIFEST_FILE).text,
                         json_pack("{si sO}", "version", CHECKPOINT_VERSION, "files", files), error);

@@ -1,20 +1,32 @@
 #include "common/checkpoint/model.h"
 
-#include "common/checkpoint/manifest.h"
+#include "common/base/hash.h"
+#include "common/base/list.h"
+#include "common/base/random.h"
+#include "common/checkpoint/encoder_config.h"
+#include "common/checkpoint/gpt_config.h"
 
 const char *const model_file_names[MODEL_FILES] = {
-    "model.safetensors",
-    "config.json",
-    TOKENIZER_FILE,
-    "vocab.json",
-    "merges.txt",
-    TOKENIZER_CONFIG_FILE,
-    "special_tokens_map.json",
-    "generation_config.json",
+    "model.safetensors",      "head.safetensors",    "config.json",
+    "generation_config.json", "modules.json",        "sentence_bert_config.json",
+    "1_Pooling/config.json",  "2_Dense/config.json", "2_Dense/model.safetensors",
+    TOKENIZER_FILE_NAMES,
 };
 
 static Path file_name(const Model *model, int file) {
     return path_join(model->name.text, model_file_names[file]);
+}
+
+/* Where config.json does not describe the head, its file must. */
+static bool infer_head(Model *model, Error *error) {
+    TensorSet set = {0};
+    const Path name = file_name(model, MODEL_HEAD);
+    const bool ok = tensor_set_add(&set, &model->files[MODEL_HEAD], name.text, error) &&
+                    (head_from_tensors(&set, &model->shape.mexma, error) ||
+                     FAIL_WITHIN(error, "%s", name.text));
+    tensor_set_free(&set);
+    model->head_guessed = true;
+    return ok;
 }
 
 bool model_parse(Model *model, Error *error) {
@@ -26,23 +38,24 @@ bool model_parse(Model *model, Error *error) {
     Path name = file_name(model, MODEL_CONFIG);
     model->config = json_parse_object(model->files[MODEL_CONFIG].bytes, name.text, error);
     if (!model->config) return false;
-    if (!gpt_config_read(model->config, &model->shape, error))
-        return FAIL_WITHIN(error, "%s", name.text);
 
-    Bytes tokenizer = model->files[MODEL_TOKENIZER].bytes;
-    if (tokenizer.data && !tokenizer_parse(&model->tokenizer, tokenizer,
-                                           file_name(model, MODEL_TOKENIZER).text, error))
-        return false;
-    model->foreign_tokenizer =
-        !model->tokenizer && (tokenizer.data || model->files[MODEL_VOCABULARY].bytes.data);
-    if (model->tokenizer && tokenizer_size(model->tokenizer) > model->shape.vocab)
-        return FAIL(error, BAD_INPUT, "%s: the tokenizer has more ids than vocab_size",
-                    model->name.text);
-    return true;
+    Shape *shape = &model->shape;
+    const char *type = json_get_text(model->config, "model_type");
+    shape->family = is_encoder_type(type) ? FAMILY_MEXMA : FAMILY_GPT;
+    if (shape->family == FAMILY_GPT && strcmp(type, "gpt2") != 0)
+        return FAIL(error, BAD_INPUT,
+                    "%s: model_type is '%s', and only gpt2 is supported, with xlm-roberta and bert "
+                    "for sentence encoders",
+                    name.text, type);
+    if (!(shape->family == FAMILY_GPT ? gpt_config_read(model->config, &shape->gpt, error)
+                                      : encoder_config_read(model->config, &shape->mexma, error)))
+        return FAIL_WITHIN(error, "%s", name.text);
+    return shape->family == FAMILY_GPT || shape->mexma.head.stack.layers > 0 ||
+           !model_has_head(model) || infer_head(model, error);
 }
 
 bool model_open(Model *model, const char *folder, Error *error) {
-    *model = (Model){.name = path_format("%s", path_short(folder))};
+    *model = (Model){path_format("%s", path_short(folder)), path_format("%s", folder)};
     if (!path_is_folder(folder))
         return FAIL(error, BAD_INPUT,
                     "%s: %s; a model is a folder with config.json and model.safetensors",
@@ -55,15 +68,6 @@ bool model_open(Model *model, const char *folder, Error *error) {
     return model_parse(model, error);
 }
 
-bool model_open_checked(Model *model, const char *folder, Error *error) {
-    if (!model_open(model, folder, error)) return false;
-    Gpt gpt;
-    bool ok = gpt_create(&gpt, &model->shape, error) && model_read_weights(model, &gpt, error);
-    gpt_destroy(&gpt);
-    if (!ok || !path_exists(path_join(folder, MANIFEST_FILE).text)) return ok;
-    return manifest_verify(folder, model_file_names[MODEL_WEIGHTS], error);
-}
-
 void model_close(Model *model) {
     for (int i = 0; i < MODEL_FILES; i++) mapping_close(&model->files[i]);
     json_decref(model->config);
@@ -71,46 +75,82 @@ void model_close(Model *model) {
     *model = (Model){0};
 }
 
-bool model_read_weights(const Model *model, const Gpt *gpt, Error *error) {
-    if (!model->files[MODEL_WEIGHTS].bytes.data)
-        return FAIL(error, BAD_INPUT,
-                    "%s holds no model.safetensors; transformers' save_pretrained writes one",
-                    model->name.text);
-    TensorArray weights = {"", gpt->parameters.weights, gpt->parameters.device};
-    if (!safetensors_read(&model->files[MODEL_WEIGHTS], file_name(model, MODEL_WEIGHTS).text,
-                          &gpt->layout, &weights, error))
-        return false;
-    parameters_narrow(&gpt->parameters, &gpt->layout);
-    return true;
+bool model_refuse_weightless(const char *name, bool pickled, Error *error) {
+    return FAIL(error, BAD_INPUT,
+                "%s holds no model.safetensors%s; transformers' save_pretrained writes one", name,
+                pickled ? ", only a pickle, which is a program and is never opened here" : "");
 }
 
-bool model_copy_files(const Model *model, int first, const char *folder, Error *error) {
-    for (int i = first; i < MODEL_FILES; i++) {
-        Bytes content = model->files[i].bytes;
-        if (content.data &&
-            !file_replace(path_join(folder, model_file_names[i]).text, content, error))
-            return false;
+bool model_shard_names(const char *folder, Buffer *names, Error *error) {
+    const Path path = path_join(folder, SHARD_INDEX_FILE);
+    json_t *index = json_read_object(path.text, error), *map = json_object_get(index, "weight_map");
+    bool ok = index && (json_object_size(map) > 0 ||
+                        FAIL(error, BAD_INPUT, "%s has no weight_map", path_short(path.text)));
+    for (void *at = json_object_iter(map); ok && at; at = json_object_iter_next(map, at)) {
+        const char *name = json_get_text(map, json_object_iter_key(at));
+        ok = (path_ends_with(name, ".safetensors") && !strpbrk(name, "/\n?#%")) ||
+             FAIL(error, BAD_INPUT, "%s names '%s', which is not a safetensors file beside it",
+                  path_short(path.text), name);
+        if (ok && !list_has(buffer_text(names), name)) list_append(names, name);
     }
-    return true;
+    json_decref(index);
+    return ok && (!names->failed || FAIL_MEMORY(error));
 }
 
-bool tokenizer_beside(Tokenizer **tokenizer, const char *path, Error *error) {
-    Path name = path_join(path_parent(path).text, TOKENIZER_FILE);
-    Mapping file = {0};
-    *tokenizer = NULL;
-    bool ok = !path_exists(name.text) || (mapping_open(&file, name.text, error) &&
-                                          tokenizer_parse(tokenizer, file.bytes, name.text, error));
-    mapping_close(&file);
+static bool open_part(const Model *model, Part part, TensorSet *set, Error *error) {
+    const char *folder = model->folder.text;
+    if (model->files[part].bytes.data)
+        return tensor_set_add(set, &model->files[part], file_name(model, (int)part).text, error);
+    if (part == PART_HEAD) return true;
+    if (!path_exists(path_join(folder, SHARD_INDEX_FILE).text))
+        return model_refuse_weightless(
+            model->name.text,
+            path_exists(path_join(folder, PICKLED_WEIGHTS_FILE).text) ||
+                path_exists(path_join(folder, PICKLED_WEIGHTS_FILE ".index.json").text),
+            error);
+    Buffer names = {0};
+    bool ok = model_shard_names(folder, &names, error);
+    Path name;
+    for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
+        ok = tensor_set_open(set, path_join(folder, name.text).text, error);
+    buffer_free(&names);
     return ok;
 }
 
-bool model_check_tokenizer(const Model *model, const Tokenizer *other, const char *other_name,
-                           Error *error) {
-    if (!other || (!model->tokenizer && !model->foreign_tokenizer) ||
-        tokenizer_fingerprint(other) == tokenizer_fingerprint(model->tokenizer))
-        return true;
-    return FAIL(
-        error, BAD_INPUT,
-        "the tokenizer of %s differs from that of %s; prepare the data with '--tokenizer %s'",
-        path_short(other_name), model->name.text, model->name.text);
+bool model_read_weights(const Model *model, const Instance *instance, Error *error) {
+    const Parameters *p = instance->parameters;
+    const TensorArray weights = {"", p->weights, p->device};
+    bool ok = true;
+    for (Part part = 0; ok && part < PARTS; part++) {
+        TensorSet set = {0};
+        ok = open_part(model, part, &set, error) &&
+             (tensor_set_count(&set) == 0 ||
+              safetensors_read(&set, instance->layout, part, &weights, error));
+        tensor_set_free(&set);
+    }
+    if (ok) parameters_narrow(p, instance->layout);
+    return ok;
+}
+
+bool model_fingerprint(const Model *model, uint64_t *fingerprint, Error *error) {
+    TensorSet set = {0};
+    const bool ok =
+        open_part(model, PART_MODEL, &set, error) && open_part(model, PART_HEAD, &set, error);
+    for (size_t i = 0; ok && i < tensor_set_count(&set); i++) {
+        const uint64_t own = hash_fingerprint(&tensor_set_at(&set, i)->file);
+        *fingerprint = i == 0 ? own : random_at(*fingerprint, own);
+    }
+    tensor_set_free(&set);
+    return ok;
+}
+
+bool model_copy_files(const Model *model, int first, int end, const char *folder, Error *error) {
+    for (int i = first; i < end; i++) {
+        const Bytes content = model->files[i].bytes;
+        const Path path = path_join(folder, model_file_names[i]);
+        if (content.data && !(folder_create(path_parent(path.text).text, error) &&
+                              file_replace(path.text, content, error)))
+            return false;
+    }
+    return true;
 }

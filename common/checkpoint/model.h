@@ -1,43 +1,63 @@
 /* A Hugging Face model folder, whether it lies on disk or arrived over a socket. */
 #pragma once
 
-#include "common/checkpoint/gpt_config.h"
 #include "common/checkpoint/safetensors.h"
+#include "common/models/instance.h"
 #include "common/tokenizer/tokenizer.h"
 
-/* The files that we read come first. The rest only travel with a model. */
-enum { MODEL_WEIGHTS, MODEL_CONFIG, MODEL_TOKENIZER, MODEL_VOCABULARY, MODEL_FILES = 8 };
+#define SHARD_INDEX_FILE "model.safetensors.index.json"
+#define PICKLED_WEIGHTS_FILE "pytorch_model.bin"
+
+/* The files that travel with a model. The first are those of each Part. */
+enum {
+    MODEL_WEIGHTS = PART_MODEL,
+    MODEL_HEAD = PART_HEAD,
+    MODEL_CONFIG,
+    MODEL_GENERATION,
+    MODEL_MODULES, /* this and the next four are sentence-transformers' */
+    MODEL_SENTENCE_CONFIG,
+    MODEL_POOLING,
+    MODEL_DENSE_CONFIG,
+    MODEL_DENSE_WEIGHTS,
+    MODEL_TOKENIZER,
+    MODEL_FILES = MODEL_TOKENIZER + TOKENIZER_FILES
+};
 extern const char *const model_file_names[MODEL_FILES];
 
 typedef struct {
-    Path name;
+    Path name, folder;          /* the name is for messages */
     Mapping files[MODEL_FILES]; /* `bytes.data` is NULL for one that is absent */
     json_t *config;
-    GptShape shape;
-    Tokenizer *tokenizer;   /* or NULL */
+    Shape shape;
+    bool head_guessed; /* head.safetensors came with no word of its attention heads */
+
+    Tokenizer *tokenizer;   /* NULL until it has been parsed, and where there is none */
     bool foreign_tokenizer; /* it has one, of a kind that we do not read */
 } Model;
 
-/* Closing is safe after a failure, and on {0}. */
+/* Maps the files and reads the configuration. Closing is safe after a failure, and on {0}. */
 bool model_open(Model *model, const char *folder, Error *error);
 void model_close(Model *model);
 
-/* model_open for a folder that a user named: it must hold weights, and they are checked against
- * its manifest where it has one. */
-bool model_open_checked(Model *model, const char *folder, Error *error);
-
-/* Reads the configuration and tokenizer, once the caller has set `name` and `files`. */
+/* Reads the configuration, once the caller has set the names and `files`. */
 bool model_parse(Model *model, Error *error);
 
-/* Into the GPT's weights; if it has none yet, only checks. */
-bool model_read_weights(const Model *model, const Gpt *gpt, Error *error);
+static inline bool model_has_head(const Model *model) {
+    return model->files[MODEL_HEAD].bytes.data != NULL;
+}
 
-/* Copies the files from this index on. */
-bool model_copy_files(const Model *model, int first, const char *folder, Error *error);
+/* Into the instance; if it has no weights yet, only checks. A head that the model lacks is left as
+ * it is. */
+bool model_read_weights(const Model *model, const Instance *instance, Error *error);
 
-/* The character tokenizer in a token file's folder, or NULL where there is none. */
-bool tokenizer_beside(Tokenizer **tokenizer, const char *path, Error *error);
+/* Tells models apart by their weights. Stored runs depend on it. */
+bool model_fingerprint(const Model *model, uint64_t *fingerprint, Error *error);
 
-/* Fails if the model has a tokenizer, and `other` is a different one. NULL always fits. */
-bool model_check_tokenizer(const Model *model, const Tokenizer *other, const char *other_name,
-                           Error *error);
+/* Copies the files from `first` to before `end`. */
+bool model_copy_files(const Model *model, int first, int end, const char *folder, Error *error);
+
+/* Appends the list of files that a folder's index names. */
+bool model_shard_names(const char *folder, Buffer *names, Error *error);
+
+/* Says that a model has no safetensors. Returns false. */
+bool model_refuse_weightless(const char *name, bool pickled, Error *error);

@@ -1,7 +1,8 @@
-/* Flat parameter arrays to and from safetensors files, in float32. */
+/* Flat parameter arrays to and from safetensors files. */
 #pragma once
 
 #include "common/base/files.h"
+#include "common/base/json.h"
 #include "common/models/parameters.h"
 
 /* One array in a Layout's order. A tensor's name in the file is the prefix and its own. */
@@ -11,11 +12,49 @@ typedef struct {
     Device *device; /* NULL when `values` is host memory */
 } TensorArray;
 
-/* The file holds nothing but the names, the shapes and the values. */
-bool safetensors_write(const char *path, const Layout *layout, const TensorArray *arrays,
+/* A part's tensors, or with PARTS all of them, in float32. The file holds nothing but the names,
+ * the shapes and the values. */
+bool safetensors_write(const char *path, const Layout *layout, Part part, const TensorArray *arrays,
                        size_t count, Error *error);
 
-/* Uploads each tensor to the array's device, or with no values only checks that it could. A name
- * may lack its first part, as the hub's GPT-2 lacks "transformer.". Other tensors are ignored. */
-bool safetensors_read(const Mapping *file, const char *name, const Layout *layout,
+typedef struct {
+    Mapping file;
+    bool owned;
+    char *name;
+    json_t *header;
+    Bytes data;
+} TensorFile;
+
+/* The files among which a model's tensors are divided. Starts as {0}. */
+typedef struct {
+    Buffer files;
+} TensorSet;
+
+/* Borrows a file, or maps one. Fails unless its tensors lie within it, and do not overlap. */
+bool tensor_set_add(TensorSet *set, const Mapping *file, const char *name, Error *error);
+bool tensor_set_open(TensorSet *set, const char *path, Error *error);
+void tensor_set_free(TensorSet *set);
+
+static inline size_t tensor_set_count(const TensorSet *set) {
+    return set->files.size / sizeof(TensorFile);
+}
+
+static inline TensorFile *tensor_set_at(const TensorSet *set, size_t index) {
+    return (TensorFile *)(void *)set->files.data + index;
+}
+
+/* A tensor's first dimension, or 0 if there is none of that name. */
+int64_t tensor_set_rows(const TensorSet *set, const char *name);
+
+/* Reads float32, float16 or bfloat16 into the array, or with no values only checks that it could.
+ * Names may be as the hub has them: without "transformer.", or under "roberta." or "bert.". Other
+ * tensors are ignored. */
+bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error);
+
+/* As a header has it. */
+json_t *tensor_shape_json(const Tensor *tensor);
+
+static inline bool in_part(const Tensor *tensor, Part part) {
+    return part == PARTS || tensor->part == part;
+}

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* The value of a number whose key was given its word: `auto`, or `all`. */
-enum { AUTO = -1, MAX_KEYS = 128 };
+enum { AUTO = -1, MAX_KEYS = 192 };
 
 /* Text is never NULL, and is empty when not set. Paths are absolute, and lists are as
  * common/base/list.h has them. */
@@ -16,39 +16,55 @@ typedef struct Config {
         int64_t seed, threads, loaders, evaluators, ranks, max_restarts;
     } run;
     struct {
-        char *train, *val, *tokenizer, *order;
+        char *train, *val, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
         int64_t seq_len;
+        double holdout, mask_probability[2];
     } data;
     struct {
-        char *kind, *init, *gelu;
-        int64_t layers, heads, width, ffn, vocab, context;
-        double dropout, attention_dropout;
+        char *kind, *init, *preset, *gelu, *head_init;
+        int64_t layers, heads, width, ffn, vocab, context, bias;
+        int64_t head_layers, head_heads, head_ffn, head_dense, pooler;
+        double dropout, attention_dropout, head_dropout;
     } model;
     struct {
-        char *optimizer, *schedule;
-        int64_t steps, batch, accumulate, warmup, decay_steps, recompute;
-        double lr, min_lr, betas[2], eps, weight_decay, clip;
+        double mlm, cls, koleo;
+    } loss;
+    struct {
+        char *optimizer, *schedule, *warmup_kind, *milestones;
+        int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute;
+        double epochs, lr, min_lr, betas[2], eps, weight_decay, clip;
+        double warmup_share, warmup_start, decay_share, gamma;
     } train;
     struct {
-        int64_t every, keep, async;
+        char *resume;
+        int64_t every, keep, async, snapshot_every, snapshot_resumable;
     } checkpoint;
     struct {
         char *prompt, *device;
-        int64_t every, batches, tokens;
-        double timeout;
+        char *flores, *languages, *split, *margin, *direction, *compare, *augmented;
+        int64_t every, batches, train_batches, tokens, top_k, k, patience, lag;
+        double temperature, timeout, min_delta;
     } eval;
     struct {
         char *name, *wandb, *wandb_project, *wandb_entity, *wandb_group, *wandb_tags;
-        int64_t every, tensorboard;
+        int64_t every, tensorboard, watch;
     } log;
 } Config;
+
+static inline bool config_is_mexma(const Config *config) {
+    return strcmp(config->model.kind, "mexma") == 0;
+}
 
 /* The defaults, then the file if there is one. Call config_free even after a failure. */
 bool config_load(Config *config, const char *path, Error *error);
 void config_free(Config *config);
 
-/* Applies "section.key=value". */
-bool config_override(Config *config, const char *assignment, Error *error);
+/* Applies each "section.key=value". One that a file says in another way, as train.epochs says
+ * train.steps, replaces that too. */
+bool config_override(Config *config, char *const *assignments, int count, Error *error);
+
+/* Sets a key from a scalar, as a pipeline file would. */
+bool config_set(Config *config, const char *name, const char *value, Error *error);
 
 /* Sets one of the text members. */
 bool config_set_text(char **member, const char *text, Error *error);

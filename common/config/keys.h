@@ -26,7 +26,9 @@ typedef struct {
     const char *initial, *help;
     double min, max;
     bool below_max;
-    bool shared; /* one number may stand for both of a pair */
+    bool shared;       /* one number may stand for both of a pair */
+    bool hub;          /* a path may be a hub id, or a way to make a tokenizer */
+    const char *rival; /* a key that says the same in another way */
     const char
         *words; /* a choice's values, between spaces; or one to accept besides numbers or paths */
 } Key;

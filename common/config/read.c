@@ -162,13 +162,16 @@ void config_free(Config *config) {
     *config = (Config){0};
 }
 
-bool config_override(Config *config, const char *assignment, Error *error) {
-    const char *value = strchr(assignment, '=');
-    if (!value)
-        return FAIL(error, BAD_INPUT, "'%s' is not of the form section.key=value", assignment);
-    const Key *key =
-        key_find(path_format("%.*s", (int)(value++ - assignment), assignment).text, error);
-    if (!key) return false;
+static const Key *key_of(const char *assignment, Error *error) {
+    const char *equals = strchr(assignment, '=');
+    if (equals)
+        return key_find(path_format("%.*s", (int)(equals - assignment), assignment).text, error);
+    error_set(error, BAD_INPUT, "'%s' is not of the form section.key=value", assignment);
+    return NULL;
+}
+
+static bool override(Config *config, const Key *key, const char *assignment, Error *error) {
+    const char *value = strchr(assignment, '=') + 1;
     /* The shell has taken the quotes off eval.prompt="ROMEO:", which YAML would read as a mapping.
      */
     const bool list = key_holds_list(key) && *value == '[' && !path_exists(value);
@@ -182,4 +185,14 @@ bool config_override(Config *config, const char *assignment, Error *error) {
     if (!ok && reader.parser.error) error_prefix(error, "%s", assignment);
     reader_close(&reader);
     return ok;
+}
+
+bool config_override(Config *config, char *const *assignments, int count, Error *error) {
+    for (int i = 0; i < count; i++) {
+        const Key *key = key_of(assignments[i], error);
+        if (!key || (key->rival && !config_set(config, key->rival, NULL, error))) return false;
+    }
+    for (int i = 0; i < count; i++)
+        if (!override(config, key_of(assignments[i], error), assignments[i], error)) return false;
+    return true;
 }

@@ -4,6 +4,7 @@
 #include "common/base/path.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"
+#include "common/hub/id.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -75,7 +76,8 @@ bool config_set_text(char **member, const char *text, Error *error) {
 /* One of the key's words as the table spells it, a path made absolute, or else the text itself. */
 static bool append_item(const Key *key, const char *text, Buffer *out, Error *error) {
     Bytes word = find_word(key->words, text);
-    const bool path = key->type == KEY_PATH || key->type == KEY_PATHS;
+    const bool named = key->hub && (names_hub_model(text) || strncasecmp(text, "unigram:", 8) == 0);
+    const bool path = !named && (key->type == KEY_PATH || key->type == KEY_PATHS);
     Path other =
         word.size > 0 ? path_format("%.*s", (int)word.size, word.data) : path_absolute(text);
     if (word.size > 0 || (path && *text)) text = other.text;
@@ -141,6 +143,11 @@ bool key_set(const Key *key, Config *config, const char *value, Error *error) {
     return refuse(key, value, error);
 }
 
+bool config_set(Config *config, const char *name, const char *value, Error *error) {
+    const Key *key = key_find(name, error);
+    return key && key_set(key, config, value, error);
+}
+
 static void write_quoted(Bytes text, Buffer *out) {
     buffer_append(out, "\"", 1);
     while (text.size > 0) {
@@ -174,7 +181,7 @@ void key_write_value(const Key *key, const Config *config, Buffer *out) {
     if (key->type == KEY_CHOICE)
         buffer_printf(out, "%s", *text);
     else if (key_holds_text(key) && !**text)
-        buffer_printf(out, "null");
+        buffer_printf(out, !*key->initial ? "null" : key_holds_list(key) ? "[]" : "\"\"");
     else if (key_holds_list(key) && list_count(*text) > (key->type == KEY_PATHS))
         write_list(*text, out);
     else if (key_holds_text(key))
@@ -206,7 +213,7 @@ void key_write_range(const Key *key, Buffer *out) {
         break;
     case KEY_SWITCH: buffer_printf(out, "true%s false", key->words ? "," : " or"); break;
     case KEY_TEXT: buffer_printf(out, "text"); break;
-    case KEY_PATH: buffer_printf(out, "a path"); break;
+    case KEY_PATH: buffer_printf(out, key->hub ? "a path or a hub id" : "a path"); break;
     case KEY_WORDS: buffer_printf(out, "a list"); break;
     case KEY_PATHS: buffer_printf(out, "a path or a list of them"); break;
     case KEY_CHOICE:

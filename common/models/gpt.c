@@ -11,7 +11,7 @@ static Dropout dropout_at(const Gpt *gpt, const GptPass *pass, int64_t l, int si
                          : site == SITE_BEFORE_NORM_1 && l == 0 ? s->embedding_dropout
                                                                 : s->residual_dropout;
     return (Dropout){gpt_trains(pass->mode) ? (float)probability : 0, (uint32_t)(SITES * l + site),
-                     pass->batch.device.keys};
+                     on_device(&pass->batch, pass->batch.keys)};
 }
 
 static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
@@ -22,7 +22,7 @@ static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
         .longest = batch->longest,
         .heads = gpt->shape.heads,
         .head_size = gpt->shape.width / gpt->shape.heads,
-        .offsets = batch->device.offsets,
+        .offsets = on_device(batch, batch->offsets),
         .causal = true,
         .dropout = dropout_at(gpt, pass, l, SITE_ATTENTION),
         .qkv = pass->blocks[l].qkv,
@@ -36,7 +36,7 @@ static void block_middle(const Gpt *gpt, GptPass *pass, int64_t l, void *branch)
     const Parameters *p = &gpt->parameters;
     const GptBlock *w = &gpt->blocks[l];
     const GptBlockActivations *a = &pass->blocks[l];
-    const int64_t rows = pass->batch.rows, cached = pass->batch.host.positions[0];
+    const int64_t rows = pass->batch.rows, cached = pass->batch.positions[0];
     Device *device = p->device;
     Attention attention = attention_at(gpt, pass, l);
 
@@ -125,10 +125,10 @@ void gpt_forward(const Gpt *gpt, GptPass *pass) {
     const Batch *batch = &pass->batch;
     const int64_t L = gpt->shape.layers;
 
-    batch_upload(batch);
+    staging_send(&batch->staging);
     p->device->ops->embed_forward(
-        p->device, &(EmbedForward){batch->rows, gpt->shape.width, batch->device.tokens,
-                                   batch->device.positions, weights_of(p, gpt->tokens),
+        p->device, &(EmbedForward){batch->rows, gpt->shape.width, on_device(batch, batch->tokens),
+                                   on_device(batch, batch->positions), weights_of(p, gpt->tokens),
                                    weights_of(p, gpt->positions), pass->branch});
     for (int64_t l = 0; l < L; l++) block_forward(gpt, pass, l);
     norm_forward(p, &gpt->final_norm, &pass->final,
@@ -142,8 +142,9 @@ static void head_loss(const Gpt *gpt, GptPass *pass, double weight, const StepSt
                         .rows = pass->batch.rows,
                         .classes = gpt->shape.vocab,
                         .chunk = pass->chunk,
-                        .targets = pass->batch.device.targets,
-                        .weight = (float)weight,
+                        .targets = on_device(&pass->batch, pass->batch.targets),
+                        .split = pass->batch.rows,
+                        .weights = {(float)weight},
                         .state = state,
                         .in = pass->final.out,
                         .d_in = pass->d_narrow,
@@ -170,8 +171,8 @@ void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state
         block_backward(gpt, pass, l);
     }
     p->device->ops->embed_backward(
-        p->device, &(EmbedBackward){batch->rows, gpt->shape.width, batch->device.tokens,
-                                    batch->device.positions, pass->branch,
+        p->device, &(EmbedBackward){batch->rows, gpt->shape.width, on_device(batch, batch->tokens),
+                                    on_device(batch, batch->positions), pass->branch,
                                     gradients_of(p, gpt->tokens), gradients_of(p, gpt->positions)});
 }
 

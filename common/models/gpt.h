@@ -8,6 +8,7 @@ typedef struct {
     int64_t layers, heads, width, ffn, vocab, context;
     Activation gelu;
     double norm_epsilon, embedding_dropout, residual_dropout, attention_dropout;
+    bool unbiased; /* the biases stay zero, and are stored only for transformers' sake */
 } GptShape;
 
 /* Fails on a shape that cannot be built. */

@@ -1,4 +1,5 @@
 /* Where GPT's parameters and activations lie. gpt.c has the computation. */
+#include "common/models/builder.h"
 #include "common/models/gpt.h"
 
 #include <inttypes.h>
@@ -9,23 +10,14 @@
 static const float deviation = 0.02F;
 
 bool gpt_shape_check(const GptShape *s, Error *error) {
-    if (s->width % s->heads != 0)
-        return FAIL(error, BAD_INPUT,
-                    "model.width=%" PRId64 " is not divisible by model.heads=%" PRId64, s->width,
-                    s->heads);
-    if (s->width / s->heads > MAX_HEAD_SIZE)
-        return FAIL(error, BAD_INPUT,
-                    "model.width / model.heads is %" PRId64
-                    ", and a head may be at most %d wide; raise model.heads",
-                    s->width / s->heads, MAX_HEAD_SIZE);
-    return true;
+    return heads_check(s->width, s->heads, "model.heads", error);
 }
 
 static Norm add_norm(Gpt *gpt, const char *prefix, const char *name) {
-    Tensor ones = {.columns = gpt->shape.width, .mean = 1}, zeros = {.columns = gpt->shape.width};
-    Norm norm = {.epsilon = (float)gpt->shape.norm_epsilon};
-    norm.gain = layout_add(&gpt->layout, ones, 0, "%s.%s.weight", prefix, name);
-    norm.bias = layout_add(&gpt->layout, zeros, 0, "%s.%s.bias", prefix, name);
+    Norm norm = build_norm(&(Builder){&gpt->layout}, prefix, name, gpt->shape.width,
+                           gpt->shape.norm_epsilon);
+    norm.fixed_bias = gpt->shape.unbiased;
+    if (norm.fixed_bias) gpt->layout.parameters -= gpt->shape.width;
     return norm;
 }
 
@@ -35,6 +27,10 @@ static Linear add_linear(Gpt *gpt, const char *prefix, const char *name, int64_t
     Linear linear = {.in_width = in, .out_width = out, .layout = WEIGHT_IN_OUT};
     linear.weight = layout_add(&gpt->layout, weight, 0, "%s.%s.weight", prefix, name);
     linear.bias = layout_add(&gpt->layout, (Tensor){.columns = out}, 0, "%s.%s.bias", prefix, name);
+    if (gpt->shape.unbiased) {
+        linear.bias = NULL;
+        gpt->layout.parameters -= out;
+    }
     return linear;
 }
 
@@ -46,7 +42,7 @@ bool gpt_create(Gpt *gpt, const GptShape *shape, Error *error) {
         return false;
 
     Tensor table = {.rows = shape->vocab, .columns = C, .deviation = deviation};
-    gpt->tokens = layout_add(&gpt->layout, table, padded, "transformer.wte.weight");
+    gpt->tokens = layout_add(&gpt->layout, table, padded * C, "transformer.wte.weight");
     table.rows = shape->context;
     gpt->positions = layout_add(&gpt->layout, table, 0, "transformer.wpe.weight");
     /* The 2 L branches into the residual stream start small, so that their sum does not grow. */
@@ -74,19 +70,11 @@ void gpt_destroy(Gpt *gpt) {
     *gpt = (Gpt){0};
 }
 
-static Normed take_normed(Arena *arena, int64_t rows, int64_t width, size_t element) {
-    Normed normed;
-    normed.sum = arena_take(arena, rows, width, element);
-    normed.out = arena_take(arena, rows, width, element);
-    normed.statistics = arena_take(arena, rows, 2, sizeof(float));
-    return normed;
-}
-
 static GptBlockActivations take_block(Arena *arena, const GptShape *s, int64_t rows, size_t element,
                                       bool training) {
     GptBlockActivations block;
-    block.norm_1 = take_normed(arena, rows, s->width, element);
-    block.norm_2 = training ? take_normed(arena, rows, s->width, element) : block.norm_1;
+    block.norm_1 = normed_take(arena, rows, s->width, element);
+    block.norm_2 = training ? normed_take(arena, rows, s->width, element) : block.norm_1;
     block.qkv = arena_take(arena, rows, 3 * s->width, element);
     block.attended = arena_take(arena, rows, s->width, element);
     block.log_sum_exp = arena_take(arena, rows, s->heads, sizeof(float));
@@ -105,7 +93,7 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
     *pass = (GptPass){.mode = mode, .blocks = calloc((size_t)s->layers, sizeof *pass->blocks)};
     if (!pass->blocks) return FAIL_MEMORY(error);
 
-    batch_plan(&pass->batch, arena, rows, sequences);
+    if (!batch_plan(&pass->batch, arena, rows, sequences, 0, error)) return false;
     for (int64_t l = 0; l < s->layers; l++) {
         pass->blocks[l] = l == 0 || mode == GPT_TRAIN
                               ? take_block(arena, s, rows, element, training)
@@ -115,7 +103,7 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
         if (l > 0 && mode == GPT_GENERATE)
             pass->blocks[l].qkv = arena_take(arena, rows, 3 * s->width, element);
     }
-    pass->final = training ? take_normed(arena, rows, s->width, element) : pass->blocks[0].norm_1;
+    pass->final = training ? normed_take(arena, rows, s->width, element) : pass->blocks[0].norm_1;
     pass->branch = arena_take(arena, rows, s->width, element);
     pass->chunk =
         mode == GPT_GENERATE ? 1 : vocabulary_chunk(gpt->parameters.device, s->vocab, rows);
@@ -128,7 +116,7 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
         pass->d_wide =
             arena_take(arena, rows, s->ffn > 3 * s->width ? s->ffn : 3 * s->width, element);
     }
-    return !arena->base || batch_create(&pass->batch, arena->device, error);
+    return true;
 }
 
 void gpt_pass_destroy(GptPass *pass) {

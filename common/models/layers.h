@@ -1,6 +1,7 @@
 /* Layers that models share: each binds named parameters to an operation of the table. */
 #pragma once
 
+#include "common/models/arena.h"
 #include "common/models/parameters.h"
 
 /* The arrays that a Layout describes, on one device. */
@@ -31,6 +32,7 @@ typedef struct {
 typedef struct {
     const Tensor *gain, *bias;
     float epsilon;
+    bool fixed_bias;
 } Norm;
 
 /* What a LayerNorm leaves for the layers after it and for its backward pass. */
@@ -38,6 +40,15 @@ typedef struct {
     void *sum, *out;
     float *statistics;
 } Normed;
+
+Normed normed_take(Arena *arena, int64_t rows, int64_t width, size_t element_size);
+
+/* Fails unless this many heads divide the width into a size that attention takes. */
+bool heads_check(int64_t width, int64_t heads, const char *key, Error *error);
+
+static inline void mix(const Parameters *p, Mix op) {
+    p->device->ops->mix(p->device, &op);
+}
 
 /* These complete `op` with the layer's shape and parameters, and run it. */
 void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
@@ -50,11 +61,13 @@ void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, 
 typedef struct {
     int64_t rows, classes, chunk;
     const int32_t *targets;
-    float weight;
+    int64_t split; /* the rows before this take the first weight, and the rest the second */
+    float weights[2];
     const StepState *state;
     void *in, *d_in;
-    void *logits;  /* [chunk, the layer's out_width] */
-    float *losses; /* [rows] */
+    void *in_linear; /* where `in` came out of the exact GELU, what went in; else NULL */
+    void *logits;    /* [chunk, the layer's out_width] */
+    float *losses;   /* [rows] */
 } VocabularyLoss;
 
 void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyLoss *loss);

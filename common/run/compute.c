@@ -23,13 +23,15 @@ Compute evaluator_compute(const Config *config) {
                      .any_precision = true};
 }
 
-Purpose trainer_purpose(const Config *config) {
+Purpose trainer_purpose(const Config *config, PairLoad pairs) {
     return (Purpose){config->train.batch, config->data.seq_len,
-                     .recompute = config->train.recompute != 0};
+                     .recompute = config->train.recompute != 0, .pairs = pairs};
 }
 
-Purpose evaluator_purpose(const Config *config) {
+Purpose evaluator_purpose(const Config *config, PairLoad pairs) {
     return (Purpose){.seq_len = config->data.seq_len,
-                     .score = *config->data.val != '\0',
-                     .generate = config->eval.tokens > 0};
+                     .score = has_score(config) || config->eval.train_batches > 0,
+                     .generate = config->eval.tokens > 0,
+                     .embed = true,
+                     .pairs = pairs};
 }

@@ -17,5 +17,14 @@ Device *compute_open(Compute compute, Error *error);
 
 Compute trainer_compute(const Config *config);
 Compute evaluator_compute(const Config *config);
-Purpose trainer_purpose(const Config *config);
-Purpose evaluator_purpose(const Config *config);
+Purpose trainer_purpose(const Config *config, PairLoad pairs);
+Purpose evaluator_purpose(const Config *config, PairLoad pairs);
+
+static inline LossWeights loss_weights(const Config *config) {
+    return (LossWeights){config->loss.mlm, config->loss.cls, config->loss.koleo};
+}
+
+/* Whether evaluations have anything to rank the weights by. */
+static inline bool has_score(const Config *config) {
+    return *config->data.val || config->data.holdout > 0 || *config->eval.flores;
+}

@@ -8,11 +8,14 @@ enum { RUN_VERSION = 1 };
 
 bool plan_write(const Plan *p, const char *run_folder, Error *error) {
     json_t *value = json_pack(
-        "{si ss ss ss ss sI ss ss ss sb sb sI}", "version", RUN_VERSION, "id", p->id.text, "train",
-        p->train.text, "val", p->val.text, "sockets", p->sockets.text, "samples",
-        (json_int_t)p->samples, "fingerprint", label_hash(p->fingerprint).text, "data",
-        label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text, "on_gpu",
-        p->on_gpu, "async", p->async, "planned_bytes", (json_int_t)p->planned_bytes);
+        "{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI}", "version", RUN_VERSION, "id",
+        p->id.text, "train", buffer_text(&p->train), "val", buffer_text(&p->val), "sockets",
+        p->sockets.text, "samples", (json_int_t)p->samples, "fingerprint",
+        label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
+        label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async, "planned_bytes",
+        (json_int_t)p->planned_bytes, "init_folder", p->init.text, "stamp",
+        label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs, "usual_tokens",
+        (json_int_t)p->pairs.usual_tokens, "most_tokens", (json_int_t)p->pairs.most_tokens);
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
 }
 
@@ -20,8 +23,12 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     json_t *value = json_read_versioned(path_join(run_folder, PLAN_FILE).text, RUN_VERSION, error);
     if (!value) return false;
     p->id = label_hash(json_get_hash(value, "id"));
-    p->train = path_format("%s", json_get_text(value, "train"));
-    p->val = path_format("%s", json_get_text(value, "val"));
+    buffer_printf(&p->train, "%s", json_get_text(value, "train"));
+    buffer_printf(&p->val, "%s", json_get_text(value, "val"));
+    p->init = path_format("%s", json_get_text(value, "init_folder"));
+    p->stamp = json_get_hash(value, "stamp");
+    p->pairs = (PairLoad){json_get_integer(value, "pairs"), json_get_integer(value, "usual_tokens"),
+                          json_get_integer(value, "most_tokens")};
     p->sockets = path_format("%s", json_get_text(value, "sockets"));
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
@@ -34,7 +41,17 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
            FAIL(error, BAD_INPUT, "%s/" PLAN_FILE " is damaged; remove it", path_short(run_folder));
 }
 
-uint64_t sampling_fingerprint(uint64_t tokens, const Config *config) {
+void plan_free(Plan *p) {
+    buffer_free(&p->train);
+    buffer_free(&p->val);
+}
+
+uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config) {
     uint64_t settings = random_at((uint64_t)config->run.seed, (uint64_t)config->data.seq_len);
+    if (stamp) settings = random_at(settings, stamp);
+    const double more[] = {config->data.holdout, config->data.mask_probability[0],
+                           config->data.mask_probability[1]};
+    if (config->data.holdout > 0 || config_is_mexma(config))
+        settings = hash_bytes((Bytes){(const char *)more, sizeof more}, settings);
     return hash_bytes(bytes_of(config->data.order), random_at(tokens, settings));
 }

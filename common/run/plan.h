@@ -4,6 +4,7 @@
 #include "common/base/number.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/config/config.h"
+#include "common/models/mexma.h"
 
 #define PLAN_FILE "run.json"
 #define PIPELINE_FILE "pipeline.yaml"
@@ -11,11 +12,14 @@
 #define SETUP_FOLDER "setup"
 
 typedef struct {
-    Label id;        /* random, and kept for the run's whole life */
-    Path train, val; /* token files; `val` may be empty */
+    Label id;          /* random, and kept for the run's whole life */
+    Buffer train, val; /* lists of stores and patterns; `val` may be empty */
+    Path init;         /* the folder of model.init */
     Path sockets;
     int64_t samples;      /* in an epoch */
     uint64_t fingerprint; /* of the training tokens, as a loader must find it */
+    uint64_t stamp;       /* of the files that it only samples */
+    PairLoad pairs;       /* for MEXMA */
     Origin origin;
     bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
@@ -24,9 +28,10 @@ typedef struct {
 
 bool plan_write(const Plan *plan, const char *run_folder, Error *error);
 bool plan_read(Plan *plan, const char *run_folder, Error *error);
+void plan_free(Plan *plan);
 
 /* Covers everything that decides which tokens a draw yields. */
-uint64_t sampling_fingerprint(uint64_t tokens, const Config *config);
+uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config);
 
 /* The micro-batches that a trainer holds or has asked for: this step, the next, and enough more to
  * keep every loader busy. */

@@ -56,6 +56,7 @@ int role_main(const char *name, RoleBody *body, int argc, char **argv) {
     }
     if (role.network.context) zmq_ctx_term(role.network.context);
     config_free(&role.config);
+    plan_free(&role.plan);
     if (role.lock >= 0) close(role.lock);
     return ok ? 0 : error_report(&error);
 }

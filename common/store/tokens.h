@@ -1,35 +1,33 @@
-/* A token file: little-endian uint16 with no header, memory-mapped. */
+/* Running text as tokens: one or more shards, read as if they were joined end to end. */
 #pragma once
 
-#include "common/base/files.h"
-
-#include <stdint.h>
+#include "common/store/shard.h"
 
 typedef struct {
-    Mapping file;
-    Path name; /* for messages */
-    int64_t count;
+    int64_t seq_len;    /* there must be a whole window */
     int64_t vocabulary; /* reads refuse an id from this on */
-    size_t touched;     /* bytes that reads may have made resident */
+    int width;          /* as shard_open takes it */
+} TokenNeeds;
+
+typedef struct {
+    Buffer shards, ends;
+    int64_t count, vocabulary;
+    uint64_t fingerprint;
+    uint64_t stamp;    /* of the sizes and times of files that the fingerprint only samples; or 0 */
+    bool guessed_wide; /* of any shard */
 } TokenStore;
 
-/* Whether a path names tokens, rather than text. */
-bool store_is_tokens(const char *path);
+/* From "auto", "uint16" or "uint32". */
+int token_width(const char *dtype);
 
 /* Fails unless this many tokens make a whole window. */
 bool store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error);
 
-/* Checks the length. Closing is safe after a failure, and on {0}. */
-bool store_open(TokenStore *store, const char *path, int64_t seq_len, int64_t vocabulary,
-                Error *error);
+/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
+bool store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error);
 void store_close(TokenStore *store);
 
-/* Window i is tokens i T to i T + T inclusive. */
-static inline int64_t store_windows(const TokenStore *store, int64_t seq_len) {
-    return (store->count - 1) / seq_len;
-}
-
-/* Fails on an id outside the vocabulary. Resident memory stays bounded however much is read. */
+/* Fails on an id outside the vocabulary, and on a file that has changed. */
 bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens, Error *error);
 
 /* Reads as much of the start as takes no noticeable time, to find a bad id before training. */

@@ -1,41 +1,82 @@
-/* The character tokenizer: one id per code point. It is stored as a Hugging Face tokenizer.json,
- * a BPE model with no merges, so that transformers opens it too. */
+/* Text to ids and back. Every kind is stored as Hugging Face stores it, so transformers opens it
+ * too. A tokenizer never changes, and any number of threads may use it. */
 #pragma once
 
-#include "common/base/buffer.h"
+#include "common/base/files.h"
+#include "common/base/rows.h"
 
 #include <stdint.h>
 
-typedef struct Tokenizer Tokenizer;
+enum {
+    TOKENIZER_JSON,
+    TOKENIZER_SENTENCEPIECE,
+    TOKENIZER_VOCABULARY,
+    TOKENIZER_MERGES,
+    TOKENIZER_WORDS,
+    TOKENIZER_CONFIG,
+    TOKENIZER_SPECIALS,
+    TOKENIZER_FILES
+};
+#define TOKENIZER_FILE_NAMES                                                                       \
+    "tokenizer.json", "sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt",          \
+        "tokenizer_config.json", "special_tokens_map.json"
+extern const char *const tokenizer_file_names[TOKENIZER_FILES];
 
-#define TOKENIZER_FILE "tokenizer.json"
-#define TOKENIZER_CONFIG_FILE "tokenizer_config.json"
+/* The ids that stand for no text; -1 for those that a tokenizer lacks. One for sentences has all
+ * five. One for running text has at most `end`, which goes between documents. */
+typedef struct {
+    int32_t start, end, padding, unknown, mask;
+} Specials;
 
-/* Ids for every character of these texts, in code-point order. Invalid bytes are passed over. */
-Tokenizer *tokenizer_build(const Bytes *texts, size_t count, Error *error);
+static inline bool is_special(const Specials *s, int32_t id) {
+    return id == s->start || id == s->end || id == s->padding || id == s->unknown || id == s->mask;
+}
 
-/* Reads a tokenizer.json. A valid file of another kind, such as GPT-2's own, succeeds with NULL. */
-bool tokenizer_parse(Tokenizer **tokenizer, Bytes json, const char *name, Error *error);
+/* A kind's own state follows this in a larger struct. */
+typedef struct {
+    const struct TokenizerKind *kind;
+    int64_t size;
+    uint64_t fingerprint; /* equal for tokenizers that give the same ids */
+    Specials specials;
+    Buffer files[TOKENIZER_FILES]; /* empty for those that it does without */
+} Tokenizer;
 
-/* The same from a file, or a folder that holds it. Here another kind is an error. */
-Tokenizer *tokenizer_load(const char *path, Error *error);
+static inline bool tokenizer_is_for_sentences(const Tokenizer *tokenizer) {
+    return tokenizer->specials.mask >= 0;
+}
 
+/* 0 for NULL. */
+static inline uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) {
+    return tokenizer ? tokenizer->fingerprint : 0;
+}
+
+/* Accepts NULL. */
 void tokenizer_destroy(Tokenizer *tokenizer);
-
-/* Writes both files into the folder. */
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
 
-int64_t tokenizer_size(const Tokenizer *tokenizer);
+/* Appends the ids of valid UTF-8, as int32. Only a table of characters can lack an id: then it
+ * fails, having taken what came before that character off `text`. */
+bool tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error);
 
-/* Equal for tokenizers that give the same ids; 0 for NULL. */
-uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
+/* The same between the start and end ids, and cut to `longest` with those. */
+bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t longest, Buffer *ids,
+                               Error *error);
 
-/* Takes tokens off the front of `text` until it is empty, `ids` is full, or the next character
- * has no id. Returns how many. */
-size_t tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, int32_t *ids, size_t capacity);
+/* The last place at which running text can be divided without changing its ids, or 0. */
+size_t tokenizer_last_break(const Tokenizer *tokenizer, Bytes text);
 
-/* Says which character tokenizer_encode stopped at. Returns false. */
-bool tokenizer_reject(Bytes rest, Error *error);
-
-/* An id that the tokenizer lacks, as in a padded vocabulary, becomes U+FFFD. */
+/* Appends the bytes of an id of running text, which need not be whole characters. One that the
+ * tokenizer lacks, as in a padded vocabulary, becomes U+FFFD. */
 void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, Buffer *out);
+
+static inline const int32_t *ids_of(Bytes ids) {
+    return (const void *)ids.data;
+}
+
+static inline int64_t id_count(Bytes ids) {
+    return (int64_t)(ids.size / sizeof(int32_t));
+}
+
+static inline void ids_append(Buffer *ids, int32_t id) {
+    buffer_append(ids, &id, sizeof id);
+}

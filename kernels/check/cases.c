@@ -94,6 +94,10 @@ const Case check_cases[] = {
     CASE(update, 333, 3, 0, BAD_LOSS | SCALED),
     CASE(update, 4104, 3, 1, SCALED),
     CASE(update, 4104, 3, 1, BAD_GRADIENT | SCALED),
+
+    CASE(histogram, 1, 0, 0, 0),
+    CASE(histogram, 333, 0, 0, BAD_GRADIENT),
+    CASE(histogram, 70001, 0, 0, 0),
 };
 
 const int check_case_count = sizeof check_cases / sizeof *check_cases;

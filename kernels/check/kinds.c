@@ -76,7 +76,7 @@ void case_norm(Trial *t, const Case *c) {
     void *d_out = input(t, R * C, 1), *d_branch = output(t, "d_branch", R * C);
     void *d_residual = full ? trial_random(t, "d_residual", ELEMENT_COMPUTE, R * C, 0, 1)
                             : output(t, "d_residual", R * C);
-    float *d_gain = gradient(t, "d_gain", C), *d_bias = gradient(t, "d_bias", C);
+    float *d_gain = gradient(t, "d_gain", C), *d_bias = full ? gradient(t, "d_bias", C) : NULL;
     TRIAL_CALL(t, norm_backward, NormBackward, R, C, dropout, sum, statistics, gain, d_out,
                full ? d_residual : NULL, d_residual, d_branch, d_gain, d_bias);
 }
@@ -126,11 +126,15 @@ void case_decode(Trial *t, const Case *c) {
     TRIAL_CALL(t, attention_decode, AttentionDecode, T, H, D, qkv, out);
 }
 
+static void read_back(Trial *t, void *host, const void *from, size_t bytes) {
+    if (t->fault) return;
+    t->device->ops->download(t->device, QUEUE_COMPUTE, host, from, bytes);
+    t->fault = t->device->ops->finish(t->device);
+}
+
 static StepState read_state(Trial *t, const StepState *state) {
     StepState host = {0};
-    if (t->fault) return host;
-    t->device->ops->download(t->device, QUEUE_COMPUTE, &host, state, sizeof host);
-    t->fault = t->device->ops->finish(t->device);
+    read_back(t, &host, state, sizeof host);
     return host;
 }
 
@@ -201,4 +205,21 @@ void case_update(Trial *t, const Case *c) {
     trial_report(t, "skipped and loss_sum", (float[]){(float)end.skipped, (float)end.loss_sum}, 2);
     if (!(c->options & BAD_GRADIENT)) trial_report(t, "gradient_norm", &end.gradient_norm, 1);
     if (!(c->options & BAD_LOSS)) trial_report(t, "loss", &end.loss, 1);
+}
+
+void case_histogram(Trial *t, const Case *c) {
+    t->exact = true;
+    float *values = parameter(t, c->sizes[0]);
+    static const float infinite = INFINITY;
+    if (c->options & BAD_GRADIENT && !t->fault)
+        t->device->ops->upload(t->device, QUEUE_COMPUTE, values + 1, &infinite, sizeof infinite);
+    Distribution host = {0}, *result = trial_bytes(t, &host, sizeof host);
+    TRIAL_CALL(t, histogram, Histogram, c->sizes[0], values, result);
+    read_back(t, &host, result, sizeof host);
+
+    float counts[HISTOGRAM_BINS];
+    for (int i = 0; i < HISTOGRAM_BINS; i++) counts[i] = (float)host.counts[i];
+    trial_report(t, "counts", counts, HISTOGRAM_BINS);
+    trial_report(t, "range", (float[]){host.least, host.greatest}, 2);
+    trial_report(t, "squares", &(float){(float)host.squares}, 1);
 }

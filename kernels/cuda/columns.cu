@@ -32,8 +32,8 @@ __global__ void __launch_bounds__(THREADS)
     for (int64_t g = warp_index(); column < op.width && g < groups; g += WARPS)
         total[0] += partials[(2 * g + which) * op.width + column];
     total = sum_of_warps(total, shared_memory<float>());
-    if (warp_index() == 0 && column < op.width)
-        (which == 0 ? op.d_bias : op.d_gain)[column] += total[0];
+    float *sums = which == 0 ? op.d_bias : op.d_gain;
+    if (sums && warp_index() == 0 && column < op.width) sums[column] += total[0];
 }
 
 } // namespace

@@ -8,7 +8,7 @@
 struct ColumnSums {
     int64_t rows, width;
     const void *d_out;
-    float *d_bias; /* += d_out */
+    float *d_bias; /* += d_out; or NULL */
     /* For a LayerNorm, and otherwise NULL. */
     float *d_gain; /* += d_out x the normalised `sum` */
     const void *sum;

@@ -151,6 +151,7 @@ constexpr Ops make_table() {
     ops.sentence_loss = cuda_sentence_loss;
     ops.step_decide = cuda_step_decide;
     ops.adamw = cuda_adamw;
+    ops.histogram = cuda_histogram;
     ops.narrow = cuda_narrow;
     return ops;
 }

@@ -151,6 +151,6 @@ void reference_norm_backward(Device *device, const NormBackward *op) {
             d_bias += d_out[r * C + c];
         }
         add(&op->d_gain[c], d_gain);
-        add(&op->d_bias[c], d_bias);
+        if (op->d_bias) add(&op->d_bias[c], d_bias);
     }
 }

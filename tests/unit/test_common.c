@@ -1,4 +1,5 @@
 #include "common/base/number.h"
+#include "common/base/path.h"
 #include "common/base/random.h"
 #include "common/config/keys.h"
 #include "common/metrics/spool.h"
@@ -41,24 +42,28 @@ TEST(labels) {
     assert_string_equal(label_real(0.1 + 0.2).text, "0.30000000000000004");
 }
 
+static bool override(Config *config, const char *assignment, Error *error) {
+    Path copy = path_format("%s", assignment);
+    return config_override(config, &(char *){copy.text}, 1, error);
+}
+
 TEST(overrides_are_yaml_but_text_needs_no_quotes) {
     Config c;
     Error error;
     assert_true(config_key_count <= MAX_KEYS);
     assert_true(config_load(&c, NULL, &error));
-    assert_true(config_override(&c, "eval.prompt=ROMEO: # 1", &error));
+    assert_true(override(&c, "eval.prompt=ROMEO: # 1", &error));
     assert_string_equal(c.eval.prompt, "ROMEO: # 1");
-    assert_true(config_override(&c, "eval.prompt=\"a\\n\"", &error));
+    assert_true(override(&c, "eval.prompt=\"a\\n\"", &error));
     assert_string_equal(c.eval.prompt, "a\n");
-    assert_true(config_override(&c, "train.betas=[0.5, 95e-2]", &error) &&
-                c.train.betas[1] == 0.95);
-    assert_true(config_override(&c, "train.betas=", &error) && c.train.betas[1] == 0.99);
-    assert_true(config_override(&c, "checkpoint.async=No", &error) && c.checkpoint.async == 0);
-    assert_true(config_override(&c, "eval.batches=ALL", &error) && c.eval.batches == AUTO);
-    assert_true(config_override(&c, "data.order=Shuffle", &error));
+    assert_true(override(&c, "train.betas=[0.5, 95e-2]", &error) && c.train.betas[1] == 0.95);
+    assert_true(override(&c, "train.betas=", &error) && c.train.betas[1] == 0.99);
+    assert_true(override(&c, "checkpoint.async=No", &error) && c.checkpoint.async == 0);
+    assert_true(override(&c, "eval.batches=ALL", &error) && c.eval.batches == AUTO);
+    assert_true(override(&c, "data.order=Shuffle", &error));
     assert_string_equal(c.data.order, "shuffle");
-    assert_false(config_override(&c, "eval.batches=-1", &error));
-    assert_false(config_override(&c, "eval.prompt='unclosed", &error));
+    assert_false(override(&c, "eval.batches=-1", &error));
+    assert_false(override(&c, "eval.prompt='unclosed", &error));
     config_free(&c);
 }
 

@@ -19,7 +19,8 @@ static void open_model(Instance *model, const char *name) {
     const char *why = NULL;
     Error error;
     Device *device = device_open(&(DeviceRequest){.name = name, .threads = 2}, &why);
-    assert_true(instance_create(model, device, &shape, &purpose, &error));
+    assert_true(
+        instance_create(model, device, &(Shape){FAMILY_GPT, .gpt = shape}, &purpose, &error));
     const Layout *layout = &model->gpt.layout;
     for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
         for (int64_t i = t->offset; i < t->offset + t->count; i++)

@@ -19,7 +19,8 @@ static bool take_steps(Stepper *stepper, const Rehearsal *r, int32_t *tokens, Ou
     for (int64_t step = 1; step <= r->steps + 1; step++) {
         if (step <= r->steps) {
             invent_tokens(tokens, r->batch * (r->shape.context + 1), r->shape.vocab, step);
-            stepper_accumulate(stepper, tokens, (step - 1) * r->batch);
+            stepper_accumulate(stepper, &(Samples){r->batch, .tokens = tokens},
+                               (step - 1) * r->batch, NULL);
             stepper_update(stepper, step, 1e-3);
         }
         if (step == 1) continue;
@@ -27,8 +28,7 @@ static bool take_steps(Stepper *stepper, const Rehearsal *r, int32_t *tokens, Ou
         if (!stepper_result(stepper, step - 1, &result, error)) return false;
         if (step - 2 < (int64_t)LENGTH(outcome->losses)) outcome->losses[step - 2] = result.loss;
         /* A CPU has by now finished this step too, while a GPU has only the one before. */
-        if (step - stepper->model->gpt.parameters.device->discrete == r->untimed)
-            start = clock_now();
+        if (step - stepper->model->parameters->device->discrete == r->untimed) start = clock_now();
     }
     outcome->tokens_per_s =
         (double)((r->steps - r->untimed) * r->batch * r->shape.context) / (clock_now() - start);
@@ -38,7 +38,7 @@ static bool take_steps(Stepper *stepper, const Rehearsal *r, int32_t *tokens, Ou
 size_t rehearsal_bytes(Device *device, const Rehearsal *r) {
     Instance model;
     Error ignored;
-    size_t bytes = instance_measure(&model, device, &r->shape,
+    size_t bytes = instance_measure(&model, device, &(Shape){FAMILY_GPT, .gpt = r->shape},
                                     &(Purpose){r->batch, r->shape.context}, &ignored)
                        ? model.arena.used
                        : SIZE_MAX;
@@ -63,12 +63,13 @@ bool rehearse(Device *device, const Rehearsal *r, Outcome *outcome, Error *error
     /* A scale that these small batches do not overflow, so that fp16 skips no step. */
     bool ok =
         (tokens || FAIL_MEMORY(error)) &&
-        instance_create(&model, device, &r->shape, &(Purpose){r->batch, r->shape.context}, error) &&
-        layout_initialise(&model.gpt.layout, 1, device, model.gpt.parameters.weights, error) &&
+        instance_create(&model, device, &(Shape){FAMILY_GPT, .gpt = r->shape},
+                        &(Purpose){r->batch, r->shape.context}, error) &&
+        layout_initialise(model.layout, PART_MODEL, 1, device, model.parameters->weights, error) &&
         stepper_open(&stepper, &model, &config, (StepState){.loss_scale = 1024}, error) &&
         take_steps(&stepper, r, tokens, outcome, error);
     outcome->bytes = model.arena.size;
-    outcome->parameters = model.gpt.layout.parameters;
+    outcome->parameters = ok ? model.layout->parameters : 0;
     stepper_close(&stepper);
     instance_destroy(&model);
     free(tokens);

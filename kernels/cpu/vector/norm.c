@@ -93,6 +93,6 @@ void ISA(norm_backward)(Device *device, const NormBackward *op) {
     cpu_run(device, count, backward_group, &groups);
     for (int64_t g = 0; g < count; g++) {
         row_add(op->d_gain, 1, groups.partials + g * 2 * C, C);
-        row_add(op->d_bias, 1, groups.partials + (g * 2 + 1) * C, C);
+        if (op->d_bias) row_add(op->d_bias, 1, groups.partials + (g * 2 + 1) * C, C);
     }
 }

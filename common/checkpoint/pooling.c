@@ -1,0 +1,153 @@
+#include "common/checkpoint/pooling.h"
+
+#include "common/base/text.h"
+#include "common/checkpoint/config_fields.h"
+
+#define MODULE(name) "sentence_transformers.models." name
+
+static Path name_of(const Model *model, int file) {
+    return path_join(model->name.text, model_file_names[file]);
+}
+
+static json_t *parse_file(const Model *model, int file, Error *error) {
+    if (model->files[file].bytes.data)
+        return json_parse_object(model->files[file].bytes, name_of(model, file).text, error);
+    error_set(error, BAD_INPUT, "%s is missing, and modules.json needs it",
+              name_of(model, file).text);
+    return NULL;
+}
+
+/* Older files have a switch for each mode, and newer ones name it. */
+static bool read_mode(Pooling *p, const Model *model, Error *error) {
+    static const struct {
+        const char *name, *key;
+    } modes[] = {[POOL_FIRST] = {"cls", "pooling_mode_cls_token"},
+                 [POOL_MEAN] = {"mean", "pooling_mode_mean_tokens"},
+                 [POOL_MAX] = {"max", "pooling_mode_max_tokens"}};
+    json_t *config = parse_file(model, MODEL_POOLING, error);
+    if (!config) return false;
+    int switches = 0, found = 0;
+    for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at))
+        switches += bytes_start_with(bytes_of(json_object_iter_key(at)), "pooling_mode_") &&
+                    json_is_true(json_object_iter_value(at));
+    for (unsigned i = 0; i < LENGTH(modes); i++) {
+        if (strcmp(json_get_text(config, "pooling_mode"), modes[i].name) != 0 &&
+            !json_is_true(json_object_get(config, modes[i].key)))
+            continue;
+        p->mode = i;
+        found++;
+    }
+    json_decref(config);
+    return (found == 1 && switches <= 1) ||
+           FAIL(error, BAD_INPUT,
+                "%s: the pooling must be one of the first token, the mean and the maximum",
+                name_of(model, MODEL_POOLING).text);
+}
+
+static bool read_dense_weights(Pooling *p, const Model *model, bool biased, Error *error) {
+    Layout layout;
+    TensorSet set = {0};
+    if (!layout_create(&layout, 2, error)) return false;
+    layout_add(&layout,
+               (Tensor){.rows = p->width, .columns = model->shape.mexma.encoder.stack.width}, 0,
+               "linear.weight");
+    if (biased) layout_add(&layout, (Tensor){.columns = p->width}, 0, "linear.bias");
+    layout_finish(&layout);
+    p->weight = calloc((size_t)(layout.length + p->width), sizeof *p->weight);
+    if (p->weight) p->bias = p->weight + layout.matrices;
+    const bool ok = (p->weight || FAIL_MEMORY(error)) &&
+                    tensor_set_add(&set, &model->files[MODEL_DENSE_WEIGHTS],
+                                   name_of(model, MODEL_DENSE_WEIGHTS).text, error) &&
+                    safetensors_read(&set, &layout, PARTS, &(TensorArray){"", p->weight}, error);
+    tensor_set_free(&set);
+    layout_destroy(&layout);
+    return ok;
+}
+
+static bool read_dense(Pooling *p, const Model *model, Error *error) {
+    json_t *config = parse_file(model, MODEL_DENSE_CONFIG, error);
+    if (!config) return false;
+    const char *activation = json_get_text(config, "activation_function");
+    p->tanh = path_ends_with(activation, ".Tanh");
+    bool ok = (p->tanh || path_ends_with(activation, ".Identity") ||
+               FAIL(error, BAD_INPUT, "the activation must be Tanh or Identity")) &&
+              read_size(config, "out_features", 0, MAX_WIDTH, &p->width, error);
+    if (!ok) error_prefix(error, "%s", name_of(model, MODEL_DENSE_CONFIG).text);
+    ok = ok && read_dense_weights(p, model, !json_is_false(json_object_get(config, "bias")), error);
+    json_decref(config);
+    return ok;
+}
+
+static bool is_module(const json_t *module, const char *ending, const char *path) {
+    return path_ends_with(json_get_text(module, "type"), ending) &&
+           (!path || strcmp(json_get_text(module, "path"), path) == 0);
+}
+
+static bool read_modules(Pooling *p, const Model *model, Error *error) {
+    const Bytes text = text_skip_bom(model->files[MODEL_MODULES].bytes);
+    json_t *modules = json_loadb(text.data, text.size, 0, NULL);
+    const bool dense = is_module(json_array_get(modules, 2), ".Dense", "2_Dense");
+    p->normalise = is_module(json_array_get(modules, 2 + (size_t)dense), ".Normalize", NULL);
+    const bool known = is_module(json_array_get(modules, 0), ".Transformer", "") &&
+                       is_module(json_array_get(modules, 1), ".Pooling", "1_Pooling") &&
+                       json_array_size(modules) == 2 + (size_t)dense + p->normalise;
+    json_decref(modules);
+    if (!known)
+        return FAIL(error, BAD_INPUT,
+                    "%s: the modules must be a Transformer and a Pooling, then at most a Dense and "
+                    "a Normalize",
+                    name_of(model, MODEL_MODULES).text);
+    return read_mode(p, model, error) && (!dense || read_dense(p, model, error));
+}
+
+/* Each file that states a limit lowers it. */
+static bool read_limit(Pooling *p, const Model *model, int file, const char *key, Error *error) {
+    if (!model->files[file].bytes.data) return true;
+    const Bytes text = text_skip_bom(model->files[file].bytes);
+    /* transformers writes "no limit" as a whole number of 31 digits. */
+    json_t *config = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, NULL);
+    if (!config) return FAIL(error, BAD_INPUT, "%s: not valid JSON", name_of(model, file).text);
+    const double limit = json_get_real(config, key);
+    if (limit >= 3 && limit < (double)p->longest) p->longest = (int64_t)limit;
+    if (file == MODEL_SENTENCE_CONFIG)
+        p->lower = json_is_true(json_object_get(config, "do_lower_case"));
+    json_decref(config);
+    return true;
+}
+
+bool pooling_read(Pooling *p, const Model *model, Error *error) {
+    const EncoderShape *shape = &model->shape.mexma.encoder;
+    *p = (Pooling){POOL_FIRST, shape->context, .width = shape->stack.width};
+    if (!model->files[MODEL_MODULES].bytes.data) return true;
+    const Bytes own = model->files[MODEL_SENTENCE_CONFIG].bytes;
+    const bool stated =
+        own.data && memmem(own.data, own.size, "max_seq_length", strlen("max_seq_length"));
+    return read_modules(p, model, error) &&
+           read_limit(p, model, MODEL_SENTENCE_CONFIG, "max_seq_length", error) &&
+           (stated ||
+            read_limit(p, model, MODEL_TOKENIZER + TOKENIZER_CONFIG, "model_max_length", error));
+}
+
+void pooling_free(Pooling *p) {
+    free(p->weight);
+    *p = (Pooling){0};
+}
+
+bool pooling_write(const EncoderShape *shape, const char *folder, Error *error) {
+    const Path mode = path_join(folder, model_file_names[MODEL_POOLING]);
+    return folder_create(path_parent(mode.text).text, error) &&
+           json_write_new(mode.text,
+                          json_pack("{sI sb sb}", "word_embedding_dimension",
+                                    (json_int_t)shape->stack.width, "pooling_mode_cls_token", true,
+                                    "pooling_mode_mean_tokens", false),
+                          error) &&
+           json_write_new(path_join(folder, model_file_names[MODEL_SENTENCE_CONFIG]).text,
+                          json_pack("{sI sb}", "max_seq_length", (json_int_t)shape->context,
+                                    "do_lower_case", false),
+                          error) &&
+           json_write_new(path_join(folder, model_file_names[MODEL_MODULES]).text,
+                          json_pack("[{si ss ss ss} {si ss ss ss}]", "idx", 0, "name", "0", "path",
+                                    "", "type", MODULE("Transformer"), "idx", 1, "name", "1",
+                                    "path", "1_Pooling", "type", MODULE("Pooling")),
+                          error);
+}

@@ -1,0 +1,185 @@
+#include "common/checkpoint/safetensors.h"
+
+#include "common/models/arena.h"
+
+enum { MAX_HEADER = 100000000 }; /* the format's own limit */
+
+typedef struct {
+    uint64_t first, end;
+    const char *name;
+} Extent;
+
+static Extent extent_of(const json_t *entry, const char *name) {
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    return (Extent){(uint64_t)json_integer_value(json_array_get(offsets, 0)),
+                    (uint64_t)json_integer_value(json_array_get(offsets, 1)), name};
+}
+
+static int by_place(const void *a, const void *b) {
+    const Extent *x = a, *y = b;
+    return x->first != y->first ? (x->first > y->first) - (x->first < y->first)
+                                : (x->end > y->end) - (x->end < y->end);
+}
+
+static bool check_extents(const TensorFile *f, Error *error) {
+    Extent *all = calloc(json_object_size(f->header) + 1, sizeof *all);
+    if (!all) return FAIL_MEMORY(error);
+    size_t count = 0;
+    for (void *at = json_object_iter(f->header); at; at = json_object_iter_next(f->header, at))
+        all[count++] = extent_of(json_object_iter_value(at), json_object_iter_key(at));
+    qsort(all, count, sizeof *all, by_place);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        if (all[i].first > all[i].end || all[i].end > f->data.size)
+            ok = FAIL(error, BAD_INPUT,
+                      "%s: %s lies outside the file, which is cut short or damaged; fetch it again",
+                      f->name, all[i].name);
+        else if (i > 0 && all[i].first < all[i - 1].end)
+            ok =
+                FAIL(error, BAD_INPUT, "%s: %s overlaps %s, so the file is damaged; fetch it again",
+                     f->name, all[i].name, all[i - 1].name);
+    }
+    free(all);
+    return ok;
+}
+
+static bool add_file(TensorSet *set, Mapping file, bool owned, const char *name, Error *error) {
+    TensorFile *f = buffer_extend(&set->files, sizeof *f);
+    if (!f && owned) mapping_close(&file);
+    if (f) *f = (TensorFile){file, owned, strdup(path_short(name))};
+    if (!f || !f->name) return FAIL_MEMORY(error);
+
+    uint64_t size = UINT64_MAX;
+    if (file.bytes.size >= sizeof size) memcpy(&size, file.bytes.data, sizeof size);
+    if (size > MAX_HEADER || size > file.bytes.size - sizeof size)
+        return FAIL(error, BAD_INPUT, "%s is not a safetensors file, or is cut short%s", f->name,
+                    bytes_start_with(file.bytes, "version https:")
+                        ? "; it is a pointer, so run 'git lfs pull'"
+                        : "");
+    f->header = json_parse_object((Bytes){file.bytes.data + sizeof size, size}, name, error);
+    f->data = bytes_after(file.bytes, sizeof size + size);
+    return f->header && check_extents(f, error);
+}
+
+bool tensor_set_add(TensorSet *set, const Mapping *file, const char *name, Error *error) {
+    return add_file(set, *file, false, name, error);
+}
+
+bool tensor_set_open(TensorSet *set, const char *path, Error *error) {
+    Mapping file;
+    return mapping_open(&file, path, error) && add_file(set, file, true, path, error);
+}
+
+void tensor_set_free(TensorSet *set) {
+    for (size_t i = 0; i < tensor_set_count(set); i++) {
+        TensorFile *f = tensor_set_at(set, i);
+        if (f->owned) mapping_close(&f->file);
+        free(f->name);
+        json_decref(f->header);
+    }
+    buffer_free(&set->files);
+}
+
+static const json_t *find_exactly(const TensorSet *set, const char *name, const TensorFile **file) {
+    for (size_t i = 0; i < tensor_set_count(set); i++) {
+        const json_t *entry = json_object_get(tensor_set_at(set, i)->header, name);
+        if (entry) *file = tensor_set_at(set, i);
+        if (entry) return entry;
+    }
+    return NULL;
+}
+
+static const json_t *find(const TensorSet *set, const char *name, const TensorFile **file) {
+    static const char *const roots[] = {"", "transformer.", "roberta.", "bert."};
+    if (bytes_start_with(bytes_of(name), roots[1])) name += strlen(roots[1]);
+    /* The first BERT checkpoints have TensorFlow's names for a LayerNorm's parameters. */
+    const char *norm = strstr(name, "LayerNorm.");
+    const Path older = norm ? path_format("%.*sLayerNorm.%s", (int)(norm - name), name,
+                                          path_ends_with(name, "bias") ? "beta" : "gamma")
+                            : (Path){""};
+    const json_t *entry = NULL;
+    for (size_t i = 0; !entry && i < LENGTH(roots); i++) {
+        entry = find_exactly(set, path_format("%s%s", roots[i], name).text, file);
+        if (!entry && norm)
+            entry = find_exactly(set, path_format("%s%s", roots[i], older.text).text, file);
+    }
+    return entry;
+}
+
+int64_t tensor_set_rows(const TensorSet *set, const char *name) {
+    const TensorFile *file;
+    return json_integer_value(json_array_get(json_object_get(find(set, name, &file), "shape"), 0));
+}
+
+/* A tensor's values as a file has them. */
+typedef struct {
+    const TensorFile *file;
+    const char *values;
+    Precision type;
+} Stored;
+
+static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, Stored *s,
+                   Error *error) {
+    s->file = tensor_set_at(set, 0);
+    const json_t *entry = find(set, path_format("%s%s", prefix, t->name).text, &s->file);
+    const char *type = json_get_text(entry, "dtype");
+    const Extent extent = extent_of(entry, t->name);
+    json_t *shape = tensor_shape_json(t);
+    const bool fits = json_equal(shape, json_object_get(entry, "shape"));
+    json_decref(shape);
+    s->values = s->file->data.data + extent.first;
+    s->type = strcmp(type, "F32") == 0    ? PRECISION_FP32
+              : strcmp(type, "F16") == 0  ? PRECISION_FP16
+              : strcmp(type, "BF16") == 0 ? PRECISION_BF16
+                                          : PRECISIONS;
+    if (!entry)
+        error_set(error, BAD_INPUT, "has no tensor %s%s", prefix, t->name);
+    else if (s->type == PRECISIONS)
+        error_set(error, BAD_INPUT,
+                  "%s is %s, and only F32, F16 and BF16 are read; save the model in float32",
+                  t->name, type);
+    else if (!fits)
+        error_set(error, BAD_INPUT, "%s does not have the shape that config.json implies", t->name);
+    else if (extent.end - extent.first != (uint64_t)t->count * precision_size(s->type))
+        error_set(error, BAD_INPUT,
+                  "%s has too few or too many bytes for its shape, so the file is damaged",
+                  t->name);
+    else
+        return true;
+    return FAIL_WITHIN(error, "%s", s->file->name);
+}
+
+/* A block at a time, so that the file's pages never add up. */
+static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *array, Error *error) {
+    enum { BLOCK = 1 << 20 };
+    const size_t size = precision_size(s->type);
+    float *wide = malloc(BLOCK * (sizeof *wide + size));
+    bool ok = wide || FAIL_MEMORY(error);
+    for (size_t first = 0, count; ok && first < (size_t)t->count; first += count) {
+        count = (size_t)t->count - first < BLOCK ? (size_t)t->count - first : BLOCK;
+        float *to = array->values + t->offset + first;
+        /* The format does not promise alignment. */
+        memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
+        if (size < sizeof *wide) precision_widen(s->type, wide, wide + BLOCK, count);
+        if (array->device)
+            array->device->ops->upload(array->device, QUEUE_COMPUTE, to, wide,
+                                       count * sizeof *wide);
+        else
+            memcpy(to, wide, count * sizeof *wide);
+        ok = !array->device || device_finish(array->device, error);
+        mapping_evict(&s->file->file);
+    }
+    free(wide);
+    return ok;
+}
+
+bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
+                      const TensorArray *array, Error *error) {
+    for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
+        Stored stored;
+        if (in_part(t, part) && (!locate(set, array->prefix, t, &stored, error) ||
+                                 (array->values && !read_tensor(&stored, t, array, error))))
+            return false;
+    }
+    return true;
+}

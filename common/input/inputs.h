@@ -1,0 +1,43 @@
+/* The files that a user names as input, in the order in which they are read. */
+#pragma once
+
+#include "common/base/files.h"
+
+#include <stdint.h>
+
+typedef struct {
+    char *path;
+    int copy;     /* a pipe's content, kept so that it can be read again; or -1 */
+    int64_t size; /* -1 for a pipe */
+} Input;
+
+/* Starts as {0}. */
+typedef struct {
+    Buffer items;
+    int64_t size; /* of them all, or -1 */
+} Inputs;
+
+static inline size_t inputs_count(const Inputs *inputs) {
+    return inputs->items.size / sizeof(Input);
+}
+
+static inline Input *inputs_at(const Inputs *inputs, size_t index) {
+    return (Input *)(void *)inputs->items.data + index;
+}
+
+/* "-" is standard input. A folder stands for the files under it that are not hidden, by name. */
+bool inputs_add(Inputs *inputs, const char *path, Error *error);
+
+/* Each of a list of paths and patterns. */
+bool inputs_add_list(Inputs *inputs, const char *list, Error *error);
+void inputs_free(Inputs *inputs);
+
+/* Lets pipes be read more than once. */
+bool inputs_hold(Inputs *inputs, Error *error);
+
+/* Of all their bytes. */
+bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error);
+
+/* Appends the paths that a list stands for: a pattern's matches by name, where it is not itself a
+ * file's name. Fails on one that matches nothing. */
+bool paths_expand(const char *list, Buffer *paths, Error *error);

@@ -1,0 +1,34 @@
+#include "common/input/json_lines.h"
+
+#include "common/base/path.h"
+#include "common/base/text.h"
+
+json_t *json_line_parse(Bytes line, Error *error) {
+    json_error_t detail;
+    line = text_skip_bom(line);
+    json_t *value =
+        json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &detail);
+    if (json_is_object(value)) return value;
+    error_set(error, BAD_INPUT, "not a JSON object on one line%s%s", value ? "" : ": ",
+              value ? "" : detail.text);
+    json_decref(value);
+    return NULL;
+}
+
+static json_t *member(json_t *object, const char *name) {
+    json_t *value = json_object_get(object, name);
+    for (void *at = json_object_iter(object); !value && at; at = json_object_iter_next(object, at))
+        if (strcasecmp(json_object_iter_key(at), name) == 0) value = json_object_iter_value(at);
+    return value;
+}
+
+bool json_line_text(json_t *object, const char *name, Bytes *text, Error *error) {
+    const json_t *value = member(object, name);
+    const char *dot = strchr(name, '.');
+    if (!value && dot)
+        value = member(member(object, path_format("%.*s", (int)(dot - name), name).text), dot + 1);
+    *text = json_is_string(value) ? (Bytes){json_string_value(value), json_string_length(value)}
+                                  : (Bytes){"", 0};
+    return json_is_string(value) || json_is_null(value) ||
+           FAIL(error, BAD_INPUT, value ? "'%s' is not a string" : "the object has no '%s'", name);
+}

@@ -1,0 +1,11 @@
+/* JSON Lines: an object on each line. */
+#pragma once
+
+#include "common/base/json.h"
+
+/* NULL with an error that the caller puts the file and line before. */
+json_t *json_line_parse(Bytes line, Error *error);
+
+/* A member's text, which lives as long as the object; null is empty. "a.b" is also member b of
+ * member a, and letter case does not matter. */
+bool json_line_text(json_t *object, const char *name, Bytes *text, Error *error);

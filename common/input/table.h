@@ -1,0 +1,23 @@
+/* CSV and TSV, as programs and spreadsheets write them: two columns of a table, row by row. */
+#pragma once
+
+#include "common/base/rows.h"
+#include "common/input/source.h"
+
+typedef struct {
+    Source *source;
+    const char *const *names;
+    char delimiter;
+    size_t columns[2], width; /* `width` is 0 without a header */
+    int64_t line;             /* where the last row began */
+    Rows fields;              /* of that row */
+} Table;
+
+/* Finds the header, and with it the delimiter. Names that are both numbers count columns from 1, in
+ * a table with no header. Closing is safe after a failure, and on {0}. */
+bool table_open(Table *table, Source *source, const char *const names[2], Error *error);
+void table_close(Table *table);
+
+/* The next row that is not blank; its fields last until the one after. At the end, `fields[0].data`
+ * is NULL. */
+bool table_next(Table *table, Bytes fields[2], Error *error);

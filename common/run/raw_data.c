@@ -1,0 +1,64 @@
+#include "common/run/raw_data.h"
+
+#include "common/base/hash.h"
+#include "common/base/list.h"
+#include "common/store/tokens.h"
+
+bool data_is_raw(const char *list, bool *raw, Error *error) {
+    Buffer paths = {0};
+    bool ok = paths_expand(list, &paths, error);
+    const char *rest = buffer_text(&paths);
+    Path first, other;
+    *raw = ok && list_next(&rest, &first) && !path_is_tokens(first.text);
+    while (ok && list_next(&rest, &other))
+        if (path_is_tokens(other.text) == *raw)
+            ok = FAIL(error, BAD_INPUT,
+                      "one of %s and %s is prepared and the other is not; prepare both",
+                      path_short(first.text), path_short(other.text));
+    buffer_free(&paths);
+    return ok;
+}
+
+bool raw_open(RawData *raw, const char *list, const Config *config, Error *error) {
+    *raw = (RawData){config_is_mexma(config)};
+    raw->documents = (Documents){&raw->inputs, config->data.field};
+    raw->files = (PairFiles){&raw->inputs, {config->data.src_column, config->data.trg_column}};
+    return inputs_add_list(&raw->inputs, list, error) && inputs_hold(&raw->inputs, error) &&
+           (inputs_count(&raw->inputs) > 0 ||
+            FAIL(error, BAD_INPUT, "%s holds no files", path_short(list)));
+}
+
+void raw_close(RawData *raw) {
+    corpus_close(&raw->text);
+    pair_corpus_close(&raw->pairs);
+    inputs_free(&raw->inputs);
+}
+
+bool raw_hash(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
+    if (!raw->of_pairs) return documents_hash(&raw->documents, tokenizer->fingerprint, hash, error);
+    if (!inputs_hash(&raw->inputs, hash, error)) return false;
+    for (int side = 0; side < SIDES; side++)
+        *hash = hash_bytes(bytes_of(raw->files.columns[side]), *hash + tokenizer->fingerprint);
+    return true;
+}
+
+bool raw_read(RawData *raw, const Tokenizer *tokenizer, const Config *config, const char *near,
+              Error *error) {
+    const int threads = config->run.threads == AUTO ? 0 : (int)config->run.threads;
+    if (raw->of_pairs)
+        return pair_corpus_read(&raw->pairs, &raw->files, tokenizer, config->data.seq_len, threads,
+                                near, error);
+    return corpus_read(&raw->text, &raw->documents, tokenizer, threads, near, error) &&
+           store_check_length(raw_name(raw), raw->text.count, config->data.seq_len, error);
+}
+
+bool raw_write(RawData *raw, const char *path, Error *error) {
+    return folder_create(path_parent(path).text, error) &&
+           (raw->of_pairs ? pair_corpus_write(&raw->pairs, &(Holdout){0}, path, NULL, error)
+                          : corpus_write(&raw->text, raw->text.count, path, NULL, error));
+}
+
+void raw_remark(const RawData *raw) {
+    corpus_remark(&raw->text);
+    pair_corpus_remark(&raw->pairs, raw_name(raw));
+}

@@ -1,0 +1,40 @@
+/* Samples that are kept from training: one at random from each of as many equal stretches. That
+ * needs no table, and stored runs depend on every value here. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    int64_t samples, held; /* held <= samples */
+    uint64_t key;
+} Holdout;
+
+/* `amount` is a fraction below 1, which holds out at least one, or else a count. */
+Holdout holdout_of(int64_t samples, double amount, int64_t seed);
+
+/* The index-th sample that is held out, and the index-th that is not, both in rising order. */
+int64_t holdout_held(const Holdout *holdout, int64_t index);
+int64_t holdout_kept(const Holdout *holdout, int64_t index);
+
+bool holdout_has(const Holdout *holdout, int64_t sample);
+
+/* The windows of seq_len + 1 tokens in a run of tokens. Neighbours share a token, except where some
+ * are held out. */
+typedef struct {
+    int64_t tokens, seq_len, stride;
+    Holdout holdout;
+} Windows;
+
+Windows windows_of(int64_t tokens, int64_t seq_len, double holdout, int64_t seed);
+
+/* Some of a data set's samples, spread evenly over those that are held out or those that are not.
+ */
+typedef struct {
+    Holdout holdout;
+    bool held;
+    int64_t count;
+} Selection;
+
+Selection selection_of(Holdout holdout, bool held, int64_t most);
+int64_t selection_at(const Selection *selection, int64_t index);

@@ -1,0 +1,152 @@
+#include "common/tokenizer/load.h"
+
+#include "common/base/list.h"
+#include "common/tokenizer/kind.h"
+
+#define PICKLE_FILE "meta.pkl"
+
+static const TokenizerKind *const kinds[] = {&characters_kind, &bpe_kind, &unigram_kind,
+                                             &wordpiece_kind};
+
+static Tokenizer *create_with(const TokenizerKind *kind, const Mapping *files, Error *error) {
+    Tokenizer *tokenizer = tokenizer_create(kind, error);
+    for (int i = 0; tokenizer && i < TOKENIZER_FILES; i++) {
+        buffer_append(&tokenizer->files[i], files[i].bytes.data, files[i].bytes.size);
+        if (!tokenizer->files[i].failed) continue;
+        tokenizer_destroy(tokenizer);
+        (void)FAIL_MEMORY(error);
+        return NULL;
+    }
+    return tokenizer;
+}
+
+static bool discard(Tokenizer **tokenizer, const char *name, Error *error) {
+    tokenizer_destroy(*tokenizer);
+    *tokenizer = NULL;
+    return FAIL_WITHIN(error, "%s", path_short(name));
+}
+
+/* Takes `root`. */
+static bool from_json(Tokenizer **tokenizer, json_t *root, const Mapping *files, const char *name,
+                      Error *error) {
+    bool ok = true;
+    error_set(error, BAD_INPUT,
+              "%s is not a tokenizer that Millrace reads: characters, GPT-2's byte-level BPE, "
+              "XLM-R's SentencePiece or BERT's WordPiece",
+              path_short(name));
+    for (size_t i = 0; ok && !*tokenizer && i < LENGTH(kinds); i++) {
+        if (!kinds[i]->accepts(root)) continue;
+        *tokenizer = create_with(kinds[i], files, error);
+        ok = *tokenizer && kinds[i]->read(*tokenizer, root, error) &&
+             (files[TOKENIZER_JSON].bytes.data ||
+              tokenizer_keep_json(*tokenizer, json_incref(root), error));
+    }
+    json_decref(root);
+    return ok || discard(tokenizer, name, error);
+}
+
+/* `json_name` is for messages. */
+static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folder,
+                  const char *json_name, Error *error) {
+    const Bytes json = files[TOKENIZER_JSON].bytes, words = files[TOKENIZER_WORDS].bytes;
+    const Bytes vocabulary = files[TOKENIZER_VOCABULARY].bytes,
+                merges = files[TOKENIZER_MERGES].bytes;
+    *tokenizer = NULL;
+    /* tokenizer.json has the last word. XLM-R's is large, and says what its model file does. */
+    if (files[TOKENIZER_SENTENCEPIECE].bytes.data &&
+        (!json.data || memmem(json.data, json.size, "\"unk_id\"", strlen("\"unk_id\"")))) {
+        *tokenizer = create_with(&unigram_kind, files, error);
+        return (*tokenizer && unigram_open(*tokenizer, error)) || discard(tokenizer, folder, error);
+    }
+    if (json.data) {
+        json_t *root = json_parse_object(json, json_name, error);
+        return root && from_json(tokenizer, root, files, json_name, error);
+    }
+    if (!(vocabulary.data && merges.data) && !words.data) {
+        error_set(error, BAD_INPUT,
+                  "%s holds no tokenizer: neither tokenizer.json, sentencepiece.bpe.model, "
+                  "vocab.json with merges.txt, nor vocab.txt",
+                  path_short(folder));
+        return true;
+    }
+    json_t *root = vocabulary.data && merges.data
+                       ? bpe_json(vocabulary, merges, error)
+                       : wordpiece_json(words, files[TOKENIZER_CONFIG].bytes, error);
+    return root ? from_json(tokenizer, root, files, folder, error)
+                : discard(tokenizer, folder, error);
+}
+
+bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES],
+                     const char *folder, Error *error) {
+    return parse(tokenizer, files, folder,
+                 path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text, error);
+}
+
+static bool read_pickle(Tokenizer **tokenizer, const char *path, Error *error) {
+    Mapping file, none[TOKENIZER_FILES] = {0};
+    *tokenizer = NULL;
+    if (!mapping_open(&file, path, error)) return false;
+    json_t *root = pickled_characters_json(file.bytes, error);
+    mapping_close(&file);
+    if (!root) error_prefix(error, "%s", path_short(path));
+    return !root || from_json(tokenizer, root, none, path, error);
+}
+
+static bool map_if_there(Mapping *file, const char *folder, const char *name, Error *error) {
+    Path path = path_join(folder, name);
+    return file->bytes.data || !path_exists(path.text) || mapping_open(file, path.text, error);
+}
+
+/* Leaves out the files before `first`. */
+static bool read_folder(Tokenizer **tokenizer, const char *folder, int first, Error *error) {
+    Mapping files[TOKENIZER_FILES] = {0};
+    bool ok = true;
+    for (int i = first; ok && i < TOKENIZER_FILES; i++)
+        ok = map_if_there(&files[i], folder, tokenizer_file_names[i], error);
+    /* OpenAI's own names. */
+    ok = ok && map_if_there(&files[TOKENIZER_VOCABULARY], folder, "encoder.json", error) &&
+         map_if_there(&files[TOKENIZER_MERGES], folder, "vocab.bpe", error) &&
+         tokenizer_parse(tokenizer, files, folder, error);
+    for (int i = 0; i < TOKENIZER_FILES; i++) mapping_close(&files[i]);
+    return ok;
+}
+
+static bool read_file(Tokenizer **tokenizer, const char *path, Error *error) {
+    static const char *const halves[] = {"vocab.json", "encoder.json", "merges.txt", "vocab.bpe",
+                                         "vocab.txt"};
+    if (path_ends_with(path, ".pkl")) return read_pickle(tokenizer, path, error);
+    for (size_t i = 0; path_exists(path) && i < LENGTH(halves); i++)
+        if (strcmp(path_name(path), halves[i]) == 0)
+            return read_folder(tokenizer, path_parent(path).text, TOKENIZER_VOCABULARY, error);
+
+    Mapping files[TOKENIZER_FILES] = {0};
+    Mapping *file =
+        &files[path_ends_with(path, ".model") ? TOKENIZER_SENTENCEPIECE : TOKENIZER_JSON];
+    bool ok = mapping_open(file, path, error) && parse(tokenizer, files, path, path, error);
+    mapping_close(file);
+    return ok;
+}
+
+Tokenizer *tokenizer_load(const char *path, Error *error) {
+    Tokenizer *tokenizer = NULL;
+    const Path pickle = path_join(path, PICKLE_FILE);
+    if (!path_is_folder(path))
+        read_file(&tokenizer, path, error);
+    else if (read_folder(&tokenizer, path, 0, error) && !tokenizer && path_exists(pickle.text))
+        read_pickle(&tokenizer, pickle.text, error);
+    return tokenizer;
+}
+
+bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
+    Buffer paths = {0};
+    Path first;
+    const bool ok = paths_expand(list, &paths, error);
+    const bool found = ok && list_next(&(const char *){buffer_text(&paths)}, &first);
+    buffer_free(&paths);
+    *tokenizer = NULL;
+    if (!found) return ok;
+    const Path folder = path_parent(first.text), pickle = path_join(folder.text, PICKLE_FILE);
+    if (path_exists(path_join(folder.text, tokenizer_file_names[TOKENIZER_JSON]).text))
+        return read_folder(tokenizer, folder.text, 0, error);
+    return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
+}

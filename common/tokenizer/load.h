@@ -1,0 +1,28 @@
+/* Where tokenizers come from: files, or the text that they are to be used on. */
+#pragma once
+
+#include "common/input/pair_reader.h"
+#include "common/tokenizer/tokenizer.h"
+
+/* From a model's files, in the order of their names. It succeeds with NULL where there is none, or
+ * one of a kind that we do not read; `error` then says so. */
+bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES],
+                     const char *folder, Error *error);
+
+/* From a folder, or one of a tokenizer's files. Here another kind is an error. */
+Tokenizer *tokenizer_load(const char *path, Error *error);
+
+/* The one that `prepare` or nanoGPT left beside the first of a list of token files, or NULL. */
+bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error);
+
+enum { CODE_POINTS = 0x110000 };
+
+/* One id for each code point that is marked, in their order. */
+Tokenizer *tokenizer_of_characters(const bool present[CODE_POINTS], Error *error);
+
+/* Whether a name is "unigram:N". If so, `pieces` is N, or 0 where that is no fit number. */
+bool names_unigram(const char *name, int64_t *pieces);
+
+/* Trains a SentencePiece model on a fixed sample of both sides. A small text may yield fewer
+ * pieces. */
+Tokenizer *tokenizer_train_unigram(const PairFiles *files, int64_t pieces, Error *error);

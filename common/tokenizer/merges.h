@@ -1,0 +1,25 @@
+/* Byte-pair encoding of one word (Sennrich et al., 2016), in O(n log n). */
+#pragma once
+
+#include "common/base/buffer.h"
+
+#include <stdint.h>
+
+typedef struct {
+    int32_t left, right;
+    int32_t rank, merged; /* ranks count from 1; 0 is an empty slot */
+} Merge;
+
+typedef struct {
+    int32_t byte_ids[256];
+    Merge *slots;
+    size_t mask;
+} Merges;
+
+/* Destroying is safe after a failure, and on {0}. */
+bool merges_create(Merges *merges, size_t count, Error *error);
+void merges_destroy(Merges *merges);
+void merges_add(Merges *merges, Merge merge);
+
+/* Appends the word's ids. Running out of memory fails `ids`. */
+void merges_apply(const Merges *merges, Bytes word, Buffer *scratch, Buffer *ids);

@@ -1,0 +1,95 @@
+#include <sentencepiece_processor.h>
+#include <sentencepiece_trainer.h>
+
+#include <exception>
+#include <memory>
+
+#include "common/tokenizer/sentencepiece.h"
+
+struct Pieces : sentencepiece::SentencePieceProcessor {};
+
+namespace {
+
+class Sentences : public sentencepiece::SentenceIterator {
+  public:
+    Sentences(char *const *sentences, size_t count) : next(sentences), end(sentences + count) {
+        if (next != end) current = *next;
+    }
+    bool done() const override {
+        return next == end;
+    }
+    void Next() override {
+        if (++next != end) current = *next;
+    }
+    const std::string &value() const override {
+        return current;
+    }
+    sentencepiece::util::Status status() const override {
+        return {};
+    }
+
+  private:
+    char *const *next, *const *end;
+    std::string current;
+};
+
+/* No exception may reach C. */
+template <typename Body> bool attempt(const char *what, Error *error, Body body) {
+    try {
+        const sentencepiece::util::Status status = body();
+        return status.ok() || FAIL(error, BAD_INPUT, "%s: %s", what, status.ToString().c_str());
+    } catch (const std::exception &cause) {
+        return FAIL(error, FAILURE, "%s: %s", what, cause.what());
+    }
+}
+
+} // namespace
+
+Pieces *pieces_load(Bytes model, Error *error) {
+    std::unique_ptr<Pieces> pieces;
+    const bool ok = attempt("not a SentencePiece model", error, [&] {
+        pieces = std::make_unique<Pieces>();
+        return pieces->LoadFromSerializedProto({model.data, model.size});
+    });
+    return ok ? pieces.release() : nullptr;
+}
+
+void pieces_destroy(Pieces *pieces) {
+    delete pieces;
+}
+
+int32_t pieces_count(const Pieces *pieces) {
+    return pieces->GetPieceSize();
+}
+
+Bytes pieces_text(const Pieces *pieces, int32_t id) {
+    const auto &text = pieces->IdToPiece(id);
+    return {text.data(), text.size()};
+}
+
+float pieces_score(const Pieces *pieces, int32_t id) {
+    return pieces->GetScore(id);
+}
+
+bool pieces_encode(const Pieces *pieces, Bytes text, Buffer *ids, Error *error) {
+    return attempt("SentencePiece", error, [&] {
+        std::vector<int> found;
+        auto status = pieces->Encode({text.data, text.size}, &found);
+        buffer_append(ids, found.data(), found.size() * sizeof(int));
+        return status;
+    });
+}
+
+bool pieces_train(char *const *sentences, size_t count, int64_t size, Buffer *model, Error *error) {
+    return attempt("SentencePiece cannot train on this text", error, [&] {
+        /* The threads divide its sums, so their number is fixed for the same model everywhere. */
+        const std::string options = "--model_type=unigram --hard_vocab_limit=false --minloglevel=2 "
+                                    "--num_threads=16 --vocab_size=" +
+                                    std::to_string(size);
+        Sentences iterator(sentences, count);
+        std::string content;
+        auto status = sentencepiece::SentencePieceTrainer::Train(options, &iterator, &content);
+        buffer_append(model, content.data(), content.size());
+        return status;
+    });
+}

@@ -1,0 +1,149 @@
+/* XLM-R's tokenizer: a SentencePiece model whose ids are moved to where fairseq had them. */
+#include "common/base/hash.h"
+#include "common/base/number.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/tokenizer/kind.h"
+#include "common/tokenizer/load.h"
+#include "common/tokenizer/unigram_forms.h"
+
+enum { START, PADDING, END, UNKNOWN };
+
+typedef struct {
+    Tokenizer base;
+    Pieces *pieces;
+} Unigram;
+
+static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
+    const size_t first = ids->size / sizeof(int32_t);
+    if (!pieces_encode(((const Unigram *)tokenizer)->pieces, *text, ids, error)) return false;
+    int32_t *id = (void *)ids->data;
+    for (size_t i = first; i < ids->size / sizeof *id; i++)
+        id[i] = id[i] == 0 ? UNKNOWN : id[i] + 1;
+    *text = bytes_after(*text, text->size);
+    return true;
+}
+
+/* The pieces, their scores, and what the rules make of a few odd characters. */
+static bool take_fingerprint(Unigram *u, Error *error) {
+    Bytes probe =
+        bytes_of("A \xef\xac\x81  \xef\xbc\xa1\xe2\x91\xa0 e\xcc\x81\xc2\xa0\xe2\x80\xa6");
+    Buffer ids = {0};
+    const bool ok = tokenizer_encode(&u->base, &probe, &ids, error);
+    uint64_t hash = hash_bytes(buffer_bytes(&ids), 0);
+    buffer_free(&ids);
+    for (int32_t id = UNKNOWN; id < pieces_count(u->pieces); id++) {
+        const float score = pieces_score(u->pieces, id);
+        hash = hash_bytes((Bytes){(const char *)&score, sizeof score},
+                          hash_bytes(pieces_text(u->pieces, id), hash));
+    }
+    u->base.fingerprint = hash;
+    return ok;
+}
+
+static bool open_model(Tokenizer *t, Error *error) {
+    Unigram *u = (Unigram *)t;
+    u->pieces = pieces_load(buffer_bytes(&t->files[TOKENIZER_SENTENCEPIECE]), error);
+    if (!u->pieces) return false;
+    const int32_t count = pieces_count(u->pieces);
+    if (count <= UNKNOWN || !bytes_equal(pieces_text(u->pieces, 0), "<unk>") ||
+        !bytes_equal(pieces_text(u->pieces, 1), "<s>") ||
+        !bytes_equal(pieces_text(u->pieces, 2), "</s>"))
+        return FAIL(error, BAD_INPUT,
+                    "the SentencePiece model must begin with <unk>, <s> and </s>, as XLM-R's does");
+    t->size = count + 2;
+    t->specials = (Specials){START, END, PADDING, UNKNOWN, count + 1};
+    return take_fingerprint(u, error);
+}
+
+bool unigram_open(Tokenizer *t, Error *error) {
+    const Bytes model = buffer_bytes(&t->files[TOKENIZER_SENTENCEPIECE]);
+    if (!is_unigram_model(model))
+        return FAIL(error, BAD_INPUT,
+                    "the SentencePiece model must be a unigram one, as XLM-R's is");
+    return open_model(t, error) &&
+           (t->files[TOKENIZER_JSON].size > 0 ||
+            tokenizer_keep_json(t, unigram_json_from_model(((Unigram *)t)->pieces, model), error));
+}
+
+static bool read_json(Tokenizer *t, json_t *root, Error *error) {
+    buffer_clear(&t->files[TOKENIZER_SENTENCEPIECE]);
+    return unigram_model_from_json(root, &t->files[TOKENIZER_SENTENCEPIECE], error) &&
+           open_model(t, error);
+}
+
+static void release(Tokenizer *tokenizer) {
+    pieces_destroy(((Unigram *)tokenizer)->pieces);
+}
+
+const TokenizerKind unigram_kind = {
+    sizeof(Unigram), "{\n  \"tokenizer_class\": \"XLMRobertaTokenizer\"\n}\n",
+    is_unigram_json, read_json,
+    release,         encode,
+};
+
+bool names_unigram(const char *name, int64_t *pieces) {
+    static const char prefix[] = "unigram:";
+    if (strncasecmp(name, prefix, strlen(prefix)) != 0) return false;
+    if (!text_to_integer(name + strlen(prefix), pieces) || *pieces < 8 || *pieces > 1 << 22)
+        *pieces = 0;
+    return true;
+}
+
+/* Vitter's algorithm R: every sentence is equally likely to be among those kept. */
+typedef struct {
+    char **sentences;
+    size_t capacity;
+    uint64_t seen;
+} Reservoir;
+
+static bool consider(Reservoir *r, Bytes sentence, Error *error) {
+    enum { LONGEST = 1024 };
+    if (text_trim(sentence).size == 0) return true;
+    const uint64_t slot =
+        r->seen < r->capacity ? r->seen : random_below(random_at(0, r->seen), r->seen + 1);
+    r->seen++;
+    if (slot >= r->capacity) return true;
+    if (sentence.size > LONGEST) sentence.size = text_valid_size((Bytes){sentence.data, LONGEST});
+    free(r->sentences[slot]);
+    r->sentences[slot] = strndup(sentence.data, sentence.size);
+    return r->sentences[slot] || FAIL_MEMORY(error);
+}
+
+static bool fill(Reservoir *r, const PairFiles *files, Error *error) {
+    PairReader reader = {files};
+    bool ok = r->sentences || FAIL_MEMORY(error);
+    for (Bytes sides[2]; ok && (ok = pair_reader_next(&reader, sides, error)) && sides[0].data;)
+        if (text_trim(sides[0]).size > 0 && text_trim(sides[1]).size > 0)
+            ok = consider(r, sides[0], error) && consider(r, sides[1], error);
+    pair_reader_close(&reader);
+    return ok && (r->seen > 0 || FAIL(error, BAD_INPUT, "%s holds no pairs to train a tokenizer on",
+                                      path_short(inputs_at(files->inputs, 0)->path)));
+}
+
+Tokenizer *tokenizer_train_unigram(const PairFiles *files, int64_t pieces, Error *error) {
+    if (pieces == 0) {
+        error_set(error, BAD_INPUT,
+                  "in unigram:N, N must be a number of pieces from 8 to 4,194,304");
+        return NULL;
+    }
+    /* Training takes many times its sample's size in memory. */
+    Reservoir r = {.capacity = pieces < 25000 ? 500000 : 20 * (size_t)pieces};
+    r.sentences = calloc(r.capacity, sizeof *r.sentences);
+    Tokenizer *t = fill(&r, files, error) ? tokenizer_create(&unigram_kind, error) : NULL;
+    const size_t count = r.seen < r.capacity ? r.seen : r.capacity;
+    if (t && count >= 100000)
+        say("Training a tokenizer of %s pieces on %s sentences", label_count(pieces).text,
+            label_count((int64_t)count).text);
+    const bool ok =
+        t && pieces_train(r.sentences, count, pieces, &t->files[TOKENIZER_SENTENCEPIECE], error) &&
+        unigram_open(t, error);
+    if (t && !ok && strstr(error->message, "required_chars"))
+        error_set(error, BAD_INPUT,
+                  "unigram:%lld has fewer pieces than the text has characters; ask for more",
+                  (long long)pieces);
+    for (size_t i = 0; i < count; i++) free(r.sentences[i]);
+    free(r.sentences);
+    if (!ok) tokenizer_destroy(t);
+    return ok ? t : NULL;
+}

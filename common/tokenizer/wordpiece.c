@@ -1,0 +1,163 @@
+/* BERT's WordPiece (Devlin et al., 2019), so that such encoders can be scored beside ours. */
+#include "common/base/hash.h"
+#include "common/base/text.h"
+#include "common/tokenizer/kind.h"
+
+#include <ctype.h>
+#include <utf8proc.h>
+
+enum { LONGEST_WORD = 100 }; /* characters; a longer one is unknown */
+
+typedef struct {
+    Tokenizer base;
+    json_t *vocabulary;
+    bool lower, strip_accents, split_han;
+} WordPiece;
+
+static bool accepts(json_t *root) {
+    const json_t *model = json_object_get(root, "model");
+    return part_is(root, "normalizer", "BertNormalizer") &&
+           part_is(root, "pre_tokenizer", "BertPreTokenizer") &&
+           strcmp(json_get_text(model, "continuing_subword_prefix"), "##") == 0 &&
+           !json_object_get(model, "merges");
+}
+
+static int32_t id_of(const WordPiece *w, const char *piece) {
+    const json_t *id = json_object_get(w->vocabulary, piece);
+    return id ? (int32_t)json_integer_value(id) : -1;
+}
+
+static bool read_model(Tokenizer *t, json_t *root, Error *error) {
+    WordPiece *w = (WordPiece *)t;
+    const json_t *rules = json_object_get(root, "normalizer"),
+                 *strip = json_object_get(rules, "strip_accents");
+    w->vocabulary = json_incref(json_object_get(json_object_get(root, "model"), "vocab"));
+    w->lower = is_set(json_object_get(rules, "lowercase"));
+    w->strip_accents = json_is_boolean(strip) ? json_is_true(strip) : w->lower;
+    w->split_han = is_set(json_object_get(rules, "handle_chinese_chars"));
+    t->fingerprint = (uint64_t)(w->lower | w->strip_accents << 1 | w->split_han << 2);
+    for (void *at = json_object_iter(w->vocabulary); at;
+         at = json_object_iter_next(w->vocabulary, at)) {
+        const json_int_t id = json_integer_value(json_object_iter_value(at));
+        if (id < 0 || id >= 1 << 24)
+            return FAIL(error, BAD_INPUT, "the token '%s' has no valid id",
+                        json_object_iter_key(at));
+        if (id >= t->size) t->size = id + 1;
+        t->fingerprint += hash_bytes(bytes_of(json_object_iter_key(at)), (uint64_t)id);
+    }
+    t->specials = (Specials){id_of(w, "[CLS]"), id_of(w, "[SEP]"), id_of(w, "[PAD]"),
+                             id_of(w, "[UNK]"), id_of(w, "[MASK]")};
+    return !is_special(&t->specials, -1) ||
+           FAIL(error, BAD_INPUT, "one of [CLS], [SEP], [PAD], [UNK] and [MASK] has no id");
+}
+
+static void release(Tokenizer *tokenizer) {
+    json_decref(((WordPiece *)tokenizer)->vocabulary);
+}
+
+json_t *wordpiece_json(Bytes words, Bytes config_text, Error *error) {
+    json_t *config = config_text.data
+                         ? json_parse_object(config_text, "tokenizer_config.json", error)
+                         : json_object();
+    if (!config) return NULL;
+    json_t *vocabulary = json_object();
+    json_int_t id = 0;
+    words = text_skip_bom(words);
+    for (Bytes line; text_next_line(&words, &line); id++)
+        json_object_set_new(vocabulary, path_format("%.*s", (int)line.size, line.data).text,
+                            json_integer(id));
+    json_t *framing = framing_json("BertProcessing", "[CLS]", json_get_integer(vocabulary, "[CLS]"),
+                                   "[SEP]", json_get_integer(vocabulary, "[SEP]"));
+    json_t *root = json_pack(
+        "{ss s[] s{ss sb sb sO? sb} s{ss} so sn s{ss ss ss si so}}", "version", "1.0",
+        "added_tokens", "normalizer", "type", "BertNormalizer", "clean_text", true,
+        "handle_chinese_chars", !json_is_false(json_object_get(config, "tokenize_chinese_chars")),
+        "strip_accents", json_object_get(config, "strip_accents"), "lowercase",
+        !json_is_false(json_object_get(config, "do_lower_case")), "pre_tokenizer", "type",
+        "BertPreTokenizer", "post_processor", framing, "decoder", "model", "type", "WordPiece",
+        "unk_token", "[UNK]", "continuing_subword_prefix", "##", "max_input_chars_per_word",
+        LONGEST_WORD, "vocab", vocabulary);
+    json_decref(config);
+    if (!root) (void)FAIL_MEMORY(error);
+    return root;
+}
+
+/* The blocks of CJK ideographs, as BERT lists them. */
+static bool is_han(int32_t c) {
+    return (c >= 0x4e00 && c <= 0x9fff) || (c >= 0x3400 && c <= 0x4dbf) ||
+           (c >= 0xf900 && c <= 0xfaff) || (c >= 0x20000 && c <= 0x2a6df) ||
+           (c >= 0x2a700 && c <= 0x2b81f) || (c >= 0x2b920 && c <= 0x2ceaf) ||
+           (c >= 0x2f800 && c <= 0x2fa1f);
+}
+
+/* Punctuation and ideographs are words of their own. */
+static void append_spaced(const WordPiece *w, int32_t code, Buffer *out) {
+    const utf8proc_category_t category = utf8proc_category(code);
+    if (w->strip_accents && category == UTF8PROC_CATEGORY_MN) return;
+    const bool alone = (code < 0x80 && ispunct(code)) || (w->split_han && is_han(code)) ||
+                       (category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO);
+    if (alone) buffer_append(out, " ", 1);
+    text_append_character(out, w->lower ? utf8proc_tolower(code) : code);
+    if (alone) buffer_append(out, " ", 1);
+}
+
+/* Leaves words between plain spaces. */
+static void normalise(const WordPiece *w, Bytes text, Buffer *out) {
+    while (text.size > 0) {
+        int32_t parts[8] = {text_next(&text)};
+        const int32_t code = parts[0];
+        const utf8proc_category_t category = utf8proc_category(code);
+        if (code == '\t' || code == '\n' || code == '\r' ||
+            (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP))
+            buffer_append(out, " ", 1);
+        if (code < 0 || code == 0xfffd || category >= UTF8PROC_CATEGORY_ZS) continue;
+        const utf8proc_ssize_t count =
+            w->strip_accents
+                ? utf8proc_decompose_char(code, parts, LENGTH(parts), UTF8PROC_DECOMPOSE, NULL)
+                : 1;
+        for (utf8proc_ssize_t i = 0; i < count; i++) append_spaced(w, parts[i], out);
+    }
+}
+
+/* The longest piece first, from left to right. False if there is none at some place. */
+static bool encode_word(const WordPiece *w, Bytes word, Buffer *ids) {
+    char piece[2 + 4 * LONGEST_WORD + 1] = "##";
+    size_t characters = 0;
+    for (size_t i = 0; i < word.size; i++) characters += (word.data[i] & 0xc0) != 0x80;
+    if (characters > LONGEST_WORD) return false;
+    for (const char *name = piece + 2; word.size > 0; name = piece) {
+        size_t size = word.size;
+        int32_t id = -1;
+        memcpy(piece + 2, word.data, size);
+        for (; size > 0; size--) {
+            piece[2 + size] = '\0';
+            if ((id = id_of(w, name)) >= 0) break;
+        }
+        if (id < 0) return false;
+        ids_append(ids, id);
+        word = bytes_after(word, size);
+    }
+    return true;
+}
+
+static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
+    const WordPiece *w = (const WordPiece *)tokenizer;
+    Buffer words = {0};
+    normalise(w, *text, &words);
+    for (const char *at = buffer_text(&words); *(at += strspn(at, " ")); at += strcspn(at, " ")) {
+        const size_t before = ids->size;
+        if (encode_word(w, (Bytes){at, strcspn(at, " ")}, ids)) continue;
+        ids->size = before;
+        ids_append(ids, tokenizer->specials.unknown);
+    }
+    const bool ok = !words.failed || FAIL_MEMORY(error);
+    buffer_free(&words);
+    *text = bytes_after(*text, text->size);
+    return ok;
+}
+
+const TokenizerKind wordpiece_kind = {
+    sizeof(WordPiece), "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\"\n}\n",
+    accepts,           read_model,
+    release,           encode,
+};

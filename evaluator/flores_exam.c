@@ -1,0 +1,117 @@
+#include "evaluator/flores_exam.h"
+
+#include "common/base/list.h"
+#include "common/input/flores.h"
+#include "common/store/holdout.h"
+#include "common/store/pairs.h"
+#include "evaluator/results.h"
+#include "evaluator/xsim.h"
+
+bool flores_exam_open(FloresExam *f, const Config *c, Error *error) {
+    *f = (FloresExam){c};
+    if (!flores_languages(c->eval.flores, c->eval.split, c->eval.languages, &f->languages, error) ||
+        !flores_read(c->eval.flores, c->eval.split, FLORES_PIVOT, &f->english, error))
+        return false;
+    f->lines = (int64_t)rows_count(&f->english);
+    if (!*c->eval.augmented) return true;
+    if (!(f->alterations = alterations_read(c->eval.augmented, c->eval.direction, error)))
+        return false;
+    for (void *at = json_object_iter(f->alterations); at;
+         at = json_object_iter_next(f->alterations, at))
+        rows_add(&f->english, bytes_of(json_object_iter_key(at)));
+    return rows_check(&f->english, error);
+}
+
+void flores_exam_close(FloresExam *f) {
+    buffer_free(&f->languages);
+    rows_free(&f->english);
+    json_decref(f->alterations);
+}
+
+static int64_t language_count(const FloresExam *f) {
+    return (int64_t)list_count(buffer_text(&f->languages));
+}
+
+int64_t flores_exam_size(const FloresExam *f) {
+    return (int64_t)rows_count(&f->english) + f->lines * language_count(f);
+}
+
+static bool add_lines(const FloresExam *f, const char *language, const Tokenizer *tokenizer,
+                      int64_t most, Rows *ids, Error *error) {
+    Rows lines = {0};
+    bool ok = flores_read(f->config->eval.flores, "dev", language, &lines, error);
+    const Selection chosen = selection_of((Holdout){(int64_t)rows_count(&lines)}, false, most);
+    for (int64_t i = 0; ok && i < chosen.count; i++) {
+        ok = tokenizer_encode_sentence(tokenizer, rows_at(&lines, (size_t)selection_at(&chosen, i)),
+                                       LONGEST_SENTENCE, &ids->data, error);
+        rows_end(ids);
+    }
+    rows_free(&lines);
+    return ok && rows_check(ids, error);
+}
+
+bool flores_exam_pairs(const FloresExam *f, const Tokenizer *tokenizer, int64_t most, PairSet *set,
+                       Error *error) {
+    const char *rest = buffer_text(&f->languages);
+    const int64_t batches = most / language_count(f) / set->batch,
+                  each = (batches > 0 ? batches : 1) * set->batch;
+    Buffer checked = {0};
+    bool ok = flores_languages(f->config->eval.flores, "dev", rest, &checked, error);
+    buffer_free(&checked);
+    for (Path language; ok && list_next(&rest, &language);)
+        ok = add_lines(f, language.text, tokenizer, each, &set->sides[0], error) &&
+             add_lines(f, FLORES_PIVOT, tokenizer, each, &set->sides[1], error);
+    set->group = pair_set_count(set) / language_count(f);
+    return ok;
+}
+
+static bool score_language(const FloresExam *f, const Embedding *embedding, const Vectors *english,
+                           const char *language, Xsim *xsim, Error *error) {
+    const Config *c = f->config;
+    const Search search = search_of(c);
+    const bool by_text = compares_text(c) || f->alterations;
+    Rows lines = {0};
+    Vectors own = {0};
+    const bool ok =
+        flores_read(c->eval.flores, c->eval.split, language, &lines, error) &&
+        ((int64_t)rows_count(&lines) == f->lines ||
+         FAIL(error, BAD_INPUT, "FLORES's %s has changed while it was in use", language)) &&
+        embed_texts(embedding, &lines, &own, error) &&
+        (searches_backward(c)
+             ? xsim_count(&search, english, &own, by_text ? &lines : NULL, NULL, xsim, error)
+             : xsim_count(&search, &own, english, by_text ? &f->english : NULL, f->alterations,
+                          xsim, error));
+    vectors_free(&own);
+    rows_free(&lines);
+    return ok;
+}
+
+bool flores_exam_take(const FloresExam *f, const Embedding *embedding, json_t *results,
+                      Error *error) {
+    const Config *c = f->config;
+    Vectors english = {0};
+    bool ok = embed_texts(embedding, &f->english, &english, error);
+    double sum = 0;
+    const char *rest = buffer_text(&f->languages);
+    for (Path language; ok && list_next(&rest, &language);) {
+        Xsim xsim = {0};
+        ok = score_language(f, embedding, &english, language.text, &xsim, error);
+        sum += xsim_rate(&xsim);
+        result_put(results, xsim_rate(&xsim), "xsim/%s", language.text);
+        for (void *at = json_object_iter(xsim.types); at;
+             at = json_object_iter_next(xsim.types, at))
+            json_object_set(
+                results,
+                path_format("xsim_errors/%s/%s", language.text, json_object_iter_key(at)).text,
+                json_object_iter_value(at));
+        json_decref(xsim.types);
+    }
+    result_put(results, sum / (double)language_count(f), "xsim/average");
+    json_object_set_new(
+        results, "xsim/protocol",
+        json_sprintf("FLORES-200 %s, %s " FLORES_PIVOT ", %s margin, k=%d, by %s%s", c->eval.split,
+                     searches_backward(c) ? "from" : "into", c->eval.margin, (int)c->eval.k,
+                     f->alterations ? "text" : c->eval.compare, f->alterations ? ", xSIM++" : ""));
+    vectors_free(&english);
+    return ok;
+}

@@ -1,0 +1,50 @@
+#include "evaluator/xsim.h"
+
+#include "common/base/text.h"
+
+Search search_of(const Config *c) {
+    return (Search){margin_named(c->eval.margin), c->eval.k,
+                    c->run.threads == AUTO ? 0 : (int)c->run.threads};
+}
+
+static bool count_type(json_t *types, const json_t *alterations, Bytes picked, Bytes right,
+                       Error *error) {
+    char *key = strndup(picked.data, picked.size);
+    const json_t *entry = key ? json_object_get(alterations, key) : NULL;
+    const bool altered =
+        entry && bytes_same(text_trim(bytes_of(json_get_text(entry, "src"))), right);
+    const char *type = altered ? json_get_text(entry, "errtype") : "Misaligned";
+    free(key);
+    return json_object_set_new(types, type, json_integer(json_get_integer(types, type) + 1)) == 0 ||
+           FAIL_MEMORY(error);
+}
+
+/* Every kind is listed, so that scores have the same names each time. */
+static json_t *list_types(json_t *alterations) {
+    json_t *types = json_pack("{si}", "Misaligned", 0);
+    for (void *at = json_object_iter(alterations); at; at = json_object_iter_next(alterations, at))
+        json_object_set_new(types, json_get_text(json_object_iter_value(at), "errtype"),
+                            json_integer(0));
+    return types;
+}
+
+bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
+                const Rows *texts, json_t *alterations, Xsim *result, Error *error) {
+    *result = (Xsim){0, queries->rows, alterations ? list_types(alterations) : NULL};
+    int64_t *picks = calloc((size_t)queries->rows, sizeof *picks);
+    vectors_normalise(queries);
+    vectors_normalise(candidates);
+    bool ok = picks ? search_best(search, queries, candidates, picks, error) : FAIL_MEMORY(error);
+    for (int64_t i = 0; ok && i < queries->rows; i++) {
+        const Bytes picked =
+            texts && picks[i] >= 0 ? rows_at(texts, (size_t)picks[i]) : bytes_of("");
+        if (picks[i] == i ||
+            (texts && picks[i] >= 0 && bytes_same(picked, rows_at(texts, (size_t)i))))
+            continue;
+        result->errors++;
+        if (texts && alterations)
+            ok = count_type(result->types, alterations, picked, rows_at(texts, (size_t)i), error);
+    }
+    free(picks);
+    return ok;
+}

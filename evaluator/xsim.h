@@ -1,0 +1,33 @@
+/* xSIM: how often a sentence's best match in the other language is not its translation. */
+#pragma once
+
+#include "common/base/json.h"
+#include "common/base/rows.h"
+#include "common/config/config.h"
+#include "evaluator/search.h"
+
+typedef struct {
+    int64_t errors, total;
+    json_t *types; /* under xSIM++, the errors of each kind; the caller's to release */
+} Xsim;
+
+/* Query i's translation is candidate i, and there may be more candidates. Given the candidates'
+ * `texts`, a pick with the same text is no error. Given `alterations` too, errors are told apart as
+ * xSIM++ does. It normalises the vectors. */
+bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
+                const Rows *texts, json_t *alterations, Xsim *result, Error *error);
+
+/* In percent. */
+static inline double xsim_rate(const Xsim *x) {
+    return 100 * (double)x->errors / (double)x->total;
+}
+
+Search search_of(const Config *config);
+
+static inline bool searches_backward(const Config *config) {
+    return strcmp(config->eval.direction, "trg_to_src") == 0;
+}
+
+static inline bool compares_text(const Config *config) {
+    return strcmp(config->eval.compare, "text") == 0;
+}

@@ -1,0 +1,115 @@
+/* The run's length, its learning rate and its evaluations. */
+#include "pipelines/checks.h"
+
+#include "common/base/list.h"
+#include "common/input/flores.h"
+#include "common/run/compute.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* The step that takes the last sample of the last epoch. A resume may have changed the batch. */
+static double steps_for_epochs(const Checks *c) {
+    const Config *config = &c->config;
+    const double draws =
+        round(config->train.epochs * (double)c->plan.samples) - (double)c->progress.draws;
+    return fmax(1, fmax(0, (double)c->progress.step) +
+                       ceil(draws / (double)(config->train.batch * config->train.accumulate)));
+}
+
+static bool settle_length(Checks *c, Error *error) {
+    Config *config = &c->config;
+    if (config->train.epochs > 0 &&
+        (config->train.steps == AUTO || steps_for_epochs(c) < (double)config->train.steps)) {
+        if (steps_for_epochs(c) > 1e10)
+            return FAIL(error, BAD_INPUT, "train.epochs=%g takes over 1e10 steps",
+                        config->train.epochs);
+        config->train.steps = (int64_t)steps_for_epochs(c);
+    }
+    if (config->train.steps == AUTO) config->train.steps = 2000;
+    if (config->train.decay_steps == AUTO)
+        config->train.decay_steps =
+            is_resume(c) ? c->earlier.train.decay_steps : config->train.steps;
+    if (config->train.warmup_share > 0)
+        config->train.warmup =
+            llround(config->train.warmup_share * (double)config->train.decay_steps);
+    return true;
+}
+
+static bool check_milestones(const Config *config, Error *error) {
+    const char *rest = config->train.milestones;
+    if (!*rest && strcmp(config->train.schedule, "multistep") == 0)
+        return FAIL(error, BAD_INPUT,
+                    "train.schedule=multistep needs train.milestones, such as [1000, 1500]");
+    int64_t step;
+    for (Path item; list_next(&rest, &item);)
+        if (!text_to_integer(item.text, &step) || step < 0)
+            return FAIL(error, BAD_INPUT,
+                        "train.milestones has '%s', but must be whole numbers of steps", item.text);
+    return true;
+}
+
+bool check_schedule(Checks *c, Error *error) {
+    Config *config = &c->config;
+    if (!settle_length(c, error) || !check_milestones(config, error)) return false;
+    if (config->train.min_lr == AUTO) config->train.min_lr = config->train.lr / 10;
+    if (!list_has("cosine\nlinear\nwsd", config->train.schedule)) return true;
+
+    if (config->train.min_lr > config->train.lr)
+        buffer_printf(
+            &c->notes,
+            "warning: train.min_lr=%g is above train.lr=%g, so the learning rate will rise\n",
+            config->train.min_lr, config->train.lr);
+    if (config->train.decay_steps <= config->train.warmup &&
+        config->train.steps > config->train.warmup)
+        buffer_printf(&c->notes,
+                      "warning: train.decay_steps=%" PRId64
+                      " ends within the warm-up, after which the learning rate will drop straight "
+                      "to train.min_lr\n",
+                      config->train.decay_steps);
+    return true;
+}
+
+static bool check_flores(const Config *config, Error *error) {
+    const char *folder = config->eval.flores;
+    Buffer languages = {0}, validated = {0};
+    json_t *alterations = NULL;
+    const bool held_out = *config->data.val || config->data.holdout > 0;
+    const bool ok =
+        flores_languages(folder, config->eval.split, config->eval.languages, &languages, error) &&
+        (held_out || flores_languages(folder, "dev", buffer_text(&languages), &validated, error)) &&
+        (!*config->eval.augmented ||
+         (alterations = alterations_read(config->eval.augmented, config->eval.direction, error)));
+    json_decref(alterations);
+    buffer_free(&languages);
+    buffer_free(&validated);
+    return ok;
+}
+
+static void check_prompt(Checks *c) {
+    Bytes rest = bytes_of(c->config.eval.prompt);
+    Buffer ids = {0};
+    Error cause;
+    if (c->tokenizer && !tokenizer_encode(c->tokenizer, &rest, &ids, &cause))
+        buffer_printf(&c->notes, "warning: eval.prompt: %s, so samples leave out such characters\n",
+                      cause.message);
+    buffer_free(&ids);
+}
+
+bool check_evaluation(Checks *c, Error *error) {
+    const Config *config = &c->config;
+    if (*config->eval.flores && !config_is_mexma(config))
+        return FAIL(error, BAD_INPUT,
+                    "eval.flores scores sentence encoders, and model.kind is gpt");
+    if (!*config->eval.flores &&
+        (*config->eval.augmented || strcasecmp(config->eval.languages, "all") != 0))
+        buffer_printf(&c->notes, "note: eval.flores is not set, so no language of it is scored\n");
+    if (config->eval.patience > 0 && (!has_score(config) || config->run.evaluators == 0 ||
+                                      (config->eval.every == 0 && config->train.epochs == 0)))
+        return FAIL(error, BAD_INPUT,
+                    "eval.patience needs scores to go by: data.val, data.holdout or eval.flores, "
+                    "an evaluator, and "
+                    "eval.every or train.epochs");
+    check_prompt(c);
+    return !*config->eval.flores || config->run.evaluators == 0 || check_flores(config, error);
+}

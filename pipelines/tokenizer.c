@@ -1,0 +1,95 @@
+/* The run's tokenizer, which every other one in sight must equal. */
+#include "pipelines/checks.h"
+
+static const char *const data_keys[SPLITS] = {"data.train", "data.val"};
+
+/* Takes `found`, which may be NULL. */
+static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **first_name,
+                  Error *error) {
+    bool ok = model_check_tokenizer(&c->base, found, name, error);
+    if (ok && found && !c->own_tokenizer) {
+        c->own_tokenizer = found;
+        *first_name = name;
+        return true;
+    }
+    if (ok && found && found->fingerprint != c->own_tokenizer->fingerprint)
+        ok = FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
+                  path_short(*first_name), path_short(name));
+    tokenizer_destroy(found);
+    return ok;
+}
+
+static bool find_tokenizers(Checks *c, Error *error) {
+    const char *named = c->config.data.tokenizer, *first_name = "";
+    int64_t pieces;
+    const bool made = strcmp(named, "char") == 0 || names_unigram(named, &pieces);
+    /* A checkpoint carries its own copy. */
+    const bool outlived = is_resume(c) && c->base.tokenizer && !path_exists(named);
+    if (*named && !made && !outlived) {
+        Tokenizer *found = tokenizer_named(named, error);
+        if (!found) return FAIL_WITHIN(error, "data.tokenizer");
+        if (!adopt(c, found, named, &first_name, error)) return false;
+    }
+    for (int i = 0; i < SPLITS; i++) {
+        const char *list = data_list(c, i);
+        Split *split = &c->splits[i];
+        Tokenizer *found = NULL;
+        if (!data_is_raw(list, &split->raw, error) ||
+            (split->raw && !raw_open(&split->source, list, &c->config, error)))
+            return FAIL_WITHIN(error, "%s", data_keys[i]);
+        /* A store of pairs names its own tokenizer, whatever now lies beside it. */
+        const bool known = config_is_mexma(&c->config) && (c->base.tokenizer || c->own_tokenizer);
+        if (!split->raw && !known &&
+            (!tokenizer_beside(&found, list, error) || !adopt(c, found, list, &first_name, error)))
+            return false;
+    }
+    c->tokenizer = c->base.tokenizer ? c->base.tokenizer : c->own_tokenizer;
+    return true;
+}
+
+static bool make_characters(Checks *c, Error *error) {
+    static bool present[CODE_POINTS];
+    const Split *train = &c->splits[TRAIN], *val = &c->splits[VAL];
+    if (!train->raw && !val->raw) return true;
+    const char *name = raw_name(train->raw ? &train->source : &val->source),
+               *named = c->config.data.tokenizer;
+    /* Ids that we made up would not be those of a bare token file, or of a trained model. */
+    if (!train->raw || (!val->raw && *c->config.data.val) || c->base.foreign_tokenizer ||
+        (c->base.config && !*named) || (*named && strcmp(named, "char") != 0))
+        return FAIL(error, BAD_INPUT,
+                    "%s is text, and there is no character tokenizer or byte-level BPE for it; set "
+                    "data.tokenizer, or give a .bin file",
+                    name);
+    for (const Split *split = train; split <= val; split++)
+        if (split->raw && !corpus_characters(&split->source.documents, present, error))
+            return false;
+    c->tokenizer = c->own_tokenizer = tokenizer_of_characters(present, error);
+    return c->tokenizer && (c->tokenizer->size > 0 || FAIL(error, BAD_INPUT, "%s is empty", name));
+}
+
+static bool make_unigram(Checks *c, Error *error) {
+    int64_t pieces;
+    if (c->base.config) return model_require_tokenizer(&c->base, error);
+    if (!names_unigram(c->config.data.tokenizer, &pieces) || !c->splits[TRAIN].raw)
+        return FAIL(error, BAD_INPUT,
+                    "%s has no tokenizer; set data.tokenizer to that of XLM-R%s, or set model.init",
+                    path_short(c->config.data.train),
+                    c->splits[TRAIN].raw ? " or to unigram:N" : "");
+    c->tokenizer = c->own_tokenizer =
+        tokenizer_train_unigram(&c->splits[TRAIN].source.files, pieces, error);
+    return c->tokenizer != NULL;
+}
+
+bool check_tokenizer(Checks *c, Error *error) {
+    const bool mexma = config_is_mexma(&c->config);
+    if (!*c->config.data.train)
+        return FAIL(error, BAD_INPUT, "data.train is not set; name %s",
+                    mexma ? "a store or a file of sentence pairs"
+                          : "a .bin token file or a text file");
+    if (!find_tokenizers(c, error) ||
+        (!c->tokenizer && !(mexma ? make_unigram : make_characters)(c, error)))
+        return false;
+    if (!c->tokenizer || tokenizer_is_for_sentences(c->tokenizer) == mexma) return true;
+    return FAIL(error, BAD_INPUT, "the tokenizer is for %s, and model.kind is %s",
+                mexma ? "running text" : "sentence pairs", c->config.model.kind);
+}

@@ -1,0 +1,9 @@
+/* Checking what a loader sends. Whatever is accepted here indexes the model's tables. */
+#pragma once
+
+#include "common/run/role.h"
+#include "common/store/masking.h"
+
+/* Copies a `batch` message's arrays. False unless they are a micro-batch that the run planned for.
+ */
+bool intake_batch(const Role *role, Fields *fields, SampleBuffers *samples);

@@ -1,0 +1,28 @@
+/* checkpoints/scores.json: how far scoring has come, the best, and what early stopping goes by. */
+#pragma once
+
+#include "common/checkpoint/checkpoint.h"
+#include "trainer/cadence.h"
+
+typedef struct {
+    int64_t step;
+    double value;
+} PastScore;
+
+typedef struct {
+    int64_t scored;    /* the last step, or -1 */
+    CheckpointId best; /* its step is -1 for none */
+    double best_value;
+    uint64_t basis;
+    Buffer history; /* of PastScore, oldest first; kept under early stopping only */
+} Scores;
+
+/* With no file, nothing has been scored. */
+bool scores_read(Scores *scores, const char *run, Error *error);
+bool scores_write(const Scores *scores, const char *run, Error *error);
+
+/* Forgets the history after a step. */
+void scores_rewind(Scores *scores, int64_t step);
+
+/* How many evaluations in a row, up to that of a step, have not beaten the best before them. */
+int64_t scores_stalled(const Scores *scores, const Cadence *cadence, int64_t step);
