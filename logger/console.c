@@ -1,22 +1,26 @@
-/* Progress on standard error: a bar on a terminal, and plain lines elsewhere. logs/console.log
- * gets the plain lines either way. */
-#include "logger/sink.h"
+#include "logger/console.h"
 
+#include "common/base/number.h"
+#include "common/base/path.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "logger/row.h"
 #include "logger/tally.h"
 
 #include <math.h>
+#include <pthread.h>
+#include <stdarg.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 /* Seconds between drawings of the bar, and between plain lines on one evaluation's progress. */
 static const double frame = 0.05, evaluation_interval = 30;
 
-typedef struct {
+struct Console {
+    pthread_mutex_t mutex;
     const Config *config;
     FILE *log;
-    bool terminal, bar_shown, worked;
+    bool terminal, bar_shown, worked, finished;
     double drawn, epoch_shown;
     Tally tally;
     struct {
@@ -24,7 +28,8 @@ typedef struct {
     } evaluation;
     int64_t advised; /* the number of loaders that was last called too few */
     Buffer line;
-} Console;
+    Buffer screen; /* lines that wait to be printed */
+};
 
 static void draw_bar(Console *c) {
     enum { LONGEST = 40, ROOM_FOR_MEAN = 32 };
@@ -60,12 +65,20 @@ static void draw_bar(Console *c) {
 
 /* Emits `c->line`. On a terminal it goes above the bar, or with `routine` only to the log. */
 static void emit(Console *c, bool routine) {
-    const char *text = buffer_text(&c->line);
-    fprintf(c->log, "%s\n", text);
-    if (!c->terminal || !routine) fprintf(stderr, "%s%s\n", c->bar_shown ? "\r\033[K" : "", text);
-    if (c->terminal && (c->worked || c->bar_shown) && (!routine || clock_now() >= c->drawn + frame))
-        draw_bar(c);
+    buffer_append(&c->line, "\n", 1);
+    fputs(buffer_text(&c->line), c->log);
+    if (!c->terminal || !routine) buffer_append(&c->screen, buffer_text(&c->line), c->line.size);
     buffer_clear(&c->line);
+}
+
+/* Once for many lines, since a write costs more than a line does. */
+static void present(Console *c) {
+    bool printing = c->screen.size > 0;
+    fflush(c->log);
+    if (printing) fprintf(stderr, "%s%s", c->bar_shown ? "\r\033[K" : "", buffer_text(&c->screen));
+    buffer_clear(&c->screen);
+    if (c->terminal && c->worked && !c->finished && (printing || clock_now() >= c->drawn + frame))
+        draw_bar(c);
 }
 
 /* A number that a line quotes, if the record has it. */
@@ -103,29 +116,11 @@ static void show_training(Console *c, const json_t *row) {
     emit(c, !skipped);
 }
 
-/* As one word of a shell command. */
-static void append_word(Buffer *out, const char *word) {
-    bool plain = word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                   "0123456789/._-+=,@")] == '\0';
-    if (!plain) buffer_printf(out, "'");
-    for (size_t size; *word; word += size + (word[size] != '\0')) {
-        size = strcspn(word, "'");
-        text_append_visible(out, (Bytes){word, size}, false);
-        if (word[size]) buffer_printf(out, "'\\''");
-    }
-    if (!plain) buffer_printf(out, "'");
-}
-
 static void advise(Console *c) {
-    Shortage shortage;
-    if (!tally_shortage(&c->tally, &shortage) || shortage.loaders <= c->advised) return;
-    c->advised = shortage.loaders;
-    buffer_printf(&c->line,
-                  "Data is the bottleneck: the trainer waits for it %.0f%% of the time. "
-                  "To add loaders: millrace scale ",
-                  100 * shortage.share);
-    append_word(&c->line, path_short(c->config->run.dir));
-    buffer_printf(&c->line, " %lld", (long long)shortage.needed);
+    const Shortage *shortage = &c->tally.shortage;
+    if (shortage->loaders <= c->advised) return;
+    c->advised = shortage->loaders;
+    shortage_describe(shortage, path_short(c->config->run.dir), &c->line);
     emit(c, false);
 }
 
@@ -146,7 +141,7 @@ static void show_evaluation_progress(Console *c, const json_t *row, int64_t step
     double share = fmin(1, fmax(0, json_get_real(row, "eval/progress")));
     double now = json_get_real(row, "time");
     c->evaluation.share = share < 1 ? share : NAN;
-    if (c->terminal) draw_bar(c);
+    c->worked = true;
     if (now < c->evaluation.told + evaluation_interval) return;
     c->evaluation.told = now;
     buffer_printf(&c->line, "step %s  evaluating: %.0f%%", label_count(step).text, 100 * share);
@@ -164,10 +159,6 @@ static void show_scores(Console *c, const json_t *row, int64_t step) {
     emit(c, false);
 }
 
-static Bytes text_of(const json_t *string) {
-    return (Bytes){json_string_value(string), json_string_length(string)};
-}
-
 static void show_sample(Console *c, Bytes sample, int64_t step) {
     buffer_printf(&c->line, "step %s  sample:", label_count(step).text);
     while (sample.size > 0) {
@@ -181,8 +172,7 @@ static void show_sample(Console *c, Bytes sample, int64_t step) {
     emit(c, false);
 }
 
-static void console_write(void *state, const json_t *row) {
-    Console *c = state;
+static void show(Console *c, const json_t *row) {
     int64_t step = json_get_integer(row, "step");
     tally_add(&c->tally, row);
     if (json_object_get(row, "train/loss")) {
@@ -195,15 +185,15 @@ static void console_write(void *state, const json_t *row) {
         json_object_get(row, "xsim/average") || json_object_get(row, "eval/train_loss"))
         show_scores(c, row, step);
     if (json_object_get(row, "sample"))
-        show_sample(c, text_of(json_object_get(row, "sample")), step);
+        show_sample(c, json_bytes(json_object_get(row, "sample")), step);
     if (json_object_get(row, "message")) {
-        text_append_visible(&c->line, text_of(json_object_get(row, "message")), false);
+        text_append_visible(&c->line, json_bytes(json_object_get(row, "message")), false);
         emit(c, false);
     }
 }
 
-static void *console_open(const Role *role, Error *error) {
-    Path path = path_join(role->folder, "logs/console.log");
+Console *console_open(const char *run_folder, const Config *config, Error *error) {
+    Path path = path_join(run_folder, CONSOLE_FILE);
     const char *term = getenv("TERM");
     Console *c = malloc(sizeof *c);
     FILE *log = c ? fopen(path.text, "ae") : NULL;
@@ -212,31 +202,70 @@ static void *console_open(const Role *role, Error *error) {
         free(c);
         return NULL;
     }
-    setvbuf(log, NULL, _IOLBF, 0);
-    *c = (Console){&role->config,
-                   log,
-                   isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0),
+    *c = (Console){.config = config,
+                   .log = log,
+                   .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0),
                    .epoch_shown = -INFINITY,
-                   .tally = tally_start(&role->config),
+                   .tally = tally_start(config),
                    .evaluation = {NAN, NAN}};
+    pthread_mutex_init(&c->mutex, NULL);
     return c;
 }
 
-static void console_close(void *state) {
-    Console *c = state;
-    c->evaluation.share = NAN;
-    if (c->bar_shown) {
-        draw_bar(c);
-        fputc('\n', stderr);
-    }
-    if (c->worked) {
-        tally_summarize(&c->tally, &c->line);
-        fputs(buffer_text(&c->line), c->log);
-        fputs(buffer_text(&c->line), stderr);
-    }
+void console_close(Console *c) {
+    if (!c) return;
     fclose(c->log);
+    pthread_mutex_destroy(&c->mutex);
     buffer_free(&c->line);
+    buffer_free(&c->screen);
     free(c);
 }
 
-const Sink console_sink = {console_open, console_write, console_close};
+void console_recall(Console *c, const json_t *row) {
+    tally_add(&c->tally, row);
+    c->tally.shortage = (Shortage){0};
+}
+
+void console_show(Console *c, const json_t *rows) {
+    pthread_mutex_lock(&c->mutex);
+    for (size_t i = 0; i < json_array_size(rows); i++) show(c, json_array_get(rows, i));
+    present(c);
+    pthread_mutex_unlock(&c->mutex);
+}
+
+void console_finish(Console *c) {
+    pthread_mutex_lock(&c->mutex);
+    c->evaluation.share = NAN;
+    if (c->terminal && c->worked) {
+        draw_bar(c);
+        fputc('\n', stderr);
+    }
+    c->bar_shown = false;
+    c->finished = true;
+    if (c->worked) {
+        tally_summarize(&c->tally, &c->line);
+        buffer_printf(&c->line, "  report: ");
+        Path report = path_join(c->config->run.dir, "report.html");
+        text_append_visible(&c->line, bytes_of(path_short(report.text)), false);
+        emit(c, false);
+    }
+    present(c);
+    pthread_mutex_unlock(&c->mutex);
+}
+
+void console_say(Console *c, const char *format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    if (!c) {
+        say("%s", line);
+        return;
+    }
+    pthread_mutex_lock(&c->mutex);
+    text_append_visible(&c->line, bytes_of(line), false);
+    emit(c, false);
+    present(c);
+    pthread_mutex_unlock(&c->mutex);
+}

@@ -1,18 +1,33 @@
 #include "logger/journal.h"
 
 #include "common/base/files.h"
-#include "common/base/text.h"
+#include "common/base/process.h"
+#include "logger/lines.h"
+#include "logger/row.h"
 
 #include <fcntl.h>
 #include <math.h>
 #include <unistd.h>
 
-bool journal_open(Journal *journal, const char *run_folder, Error *error) {
+static bool read_back(Journal *journal, Console *console, Error *error) {
+    Lines lines;
+    lines_open(&lines, journal->path.text);
+    for (json_t *row; (row = lines_next_row(&lines, INT64_MAX)); json_decref(row)) {
+        RecordId id;
+        if (record_id(row, &id)) ledger_enter(&journal->ledger, &id);
+        console_recall(console, row);
+    }
+    journal->size = lines.offset;
+    journal->attempt = ledger_attempt(&journal->ledger, "logger", 0) + 1;
+    lines_close(&lines);
+    return lines_check(&lines, error);
+}
+
+bool journal_open(Journal *journal, const char *run_folder, Console *console, Error *error) {
     *journal = (Journal){.path = path_join(run_folder, METRICS_FILE), .descriptor = -1};
-    int64_t whole;
-    if (!ledger_read(&journal->ledger, journal->path.text, &whole, error)) return false;
+    if (!read_back(journal, console, error)) return false;
     journal->descriptor = open(journal->path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return (journal->descriptor >= 0 && ftruncate(journal->descriptor, whole) == 0) ||
+    return (journal->descriptor >= 0 && ftruncate(journal->descriptor, journal->size) == 0) ||
            FAIL_ERRNO(error, FAILURE, "%s", path_short(journal->path.text));
 }
 
@@ -33,13 +48,8 @@ static json_t *json_of(const msgpack_object *value) {
     case MSGPACK_OBJECT_FLOAT32:
     case MSGPACK_OBJECT_FLOAT64:
         return isfinite(value->via.f64) ? json_real(value->via.f64) : json_null();
-    case MSGPACK_OBJECT_STR: {
-        Buffer text = {0};
-        text_append_valid(&text, (Bytes){value->via.str.ptr, value->via.str.size});
-        json_t *string = json_stringn(buffer_text(&text), text.size);
-        buffer_free(&text);
-        return string;
-    }
+    case MSGPACK_OBJECT_STR:
+        return json_valid_text((Bytes){value->via.str.ptr, value->via.str.size});
     default: return NULL;
     }
 }
@@ -66,12 +76,31 @@ bool journal_add(Journal *journal, const json_t *row) {
     return true;
 }
 
+/* The second number of statm, in pages; 0 if it cannot be read. */
+static json_int_t resident_bytes(void) {
+    char text[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    if (file && !fgets(text, sizeof text, file)) *text = '\0';
+    if (file) fclose(file);
+    return strtoll(text + strcspn(text, " "), NULL, 10) * sysconf(_SC_PAGESIZE);
+}
+
+void journal_add_memory(Journal *journal, int64_t step) {
+    json_t *row = json_pack("{sI sf ss sI sI si sI}", "step", (json_int_t)step, "time",
+                            round(clock_wall() * 1000) / 1000, "source", "logger", "attempt",
+                            (json_int_t)journal->attempt, "memory/rss_bytes", resident_bytes(),
+                            "instance", 0, "sequence", (json_int_t)++journal->sequence);
+    journal_add(journal, row);
+    json_decref(row);
+}
+
 bool journal_commit(Journal *journal, Error *error) {
     if (journal->pending.failed) return FAIL_MEMORY(error);
     if (journal->pending.size == 0) return true;
     if (!file_write_all(journal->descriptor, buffer_bytes(&journal->pending)) ||
         fdatasync(journal->descriptor) != 0)
         return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(journal->path.text));
+    journal->size += (int64_t)journal->pending.size;
     buffer_clear(&journal->pending);
     return true;
 }

@@ -4,16 +4,20 @@
 #include "common/base/path.h"
 #include "common/metrics/ledger.h"
 #include "common/wire/message.h"
+#include "logger/console.h"
 
 typedef struct {
     Path path;
     int descriptor;
     Ledger ledger;
     Buffer pending;
+    int64_t size;              /* on disk */
+    int64_t attempt, sequence; /* of the logger's own records */
 } Journal;
 
-/* Cuts off a line that a crash tore. Closing is safe after a failure. */
-bool journal_open(Journal *journal, const char *run_folder, Error *error);
+/* Cuts off a line that a crash tore, and has the console recall the rest. Closing is safe after a
+ * failure. */
+bool journal_open(Journal *journal, const char *run_folder, Console *console, Error *error);
 void journal_close(Journal *journal);
 
 /* A record as a flat JSON object, for the caller to release; NULL if it is not a valid record. */
@@ -21,6 +25,9 @@ json_t *journal_row(Fields *record);
 
 /* Queues a row, unless it has been written before. */
 bool journal_add(Journal *journal, const json_t *row);
+
+/* Queues a record of the logger's own memory. */
+void journal_add_memory(Journal *journal, int64_t step);
 
 /* Puts what is queued on disk. */
 bool journal_commit(Journal *journal, Error *error);

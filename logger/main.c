@@ -1,38 +1,52 @@
-/* The logger: writes every process's records to metrics.jsonl, acknowledges them, and passes them
- * on to the sinks. */
+/* The logger: writes every process's records to metrics.jsonl, acknowledges them and shows them.
+ * The sinks follow that file, in threads of their own. */
 #include "common/base/process.h"
+#include "common/run/role.h"
+#include "logger/commands.h"
 #include "logger/journal.h"
-#include "logger/sink.h"
+#include "logger/relay.h"
+#include "logger/row.h"
 
 #include <math.h>
+#include <unistd.h>
 
-static const Sink *const sinks[] = {&console_sink};
-enum { SINKS = sizeof sinks / sizeof(const Sink *) };
+static const Sink *const sinks[] = {&report_sink, &csv_sink, &tensorboard_sink, &wandb_offline_sink,
+                                    &wandb_online_sink};
 
-/* Asked to stop, it outlasts senders that were asked at the same moment, by up to this long. */
-static const double linger = 8;
+/* Seconds from being asked to stop: for which it outlasts senders that were asked at the same
+ * moment, and for which the sinks may go on. The supervisor allows 15. */
+static const double linger = 8, sinks_linger = 10;
 
 typedef struct {
     Link link;
     Journal journal;
-    void *states[SINKS];
+    Run run;
+    Relay relays[2]; /* for the local sinks, and for the remote */
     json_t *senders; /* the names of those that have not sent their last parcel */
+    double stopped;  /* infinite until asked to */
 } Logger;
 
 /* Returns the rows that are new. */
 static json_t *unpack_parcel(Logger *logger) {
     json_t *fresh = json_array();
     Bytes records = field_data(logger->link.fields, "records");
+    int64_t memory_step = -1;
     msgpack_unpacked record;
     msgpack_unpacked_init(&record);
     while (records.size > 0 && message_unpack(&record, &records)) {
         json_t *row = journal_row(&record.data);
         if (!row) link_drop(&logger->link, "a record is not flat, or lacks its stamps");
-        if (row && journal_add(&logger->journal, row)) json_array_append(fresh, row);
+        if (row && journal_add(&logger->journal, row)) {
+            json_array_append(fresh, row);
+            if (json_object_get(row, "memory/rss_bytes") && row_is_from(row, "trainer"))
+                memory_step = json_get_integer(row, "step");
+        }
         json_decref(row);
     }
     if (records.size > 0) link_drop(&logger->link, "a parcel's records are malformed");
     msgpack_unpacked_destroy(&record);
+    /* It reports its own memory as often as the trainer does. */
+    if (memory_step >= 0) journal_add_memory(&logger->journal, memory_step);
     return fresh;
 }
 
@@ -44,9 +58,9 @@ static bool take_parcel(Logger *logger, Error *error) {
         Message reply = link_message(link, "written");
         message_put_integer(&reply, "parcel", field_count(link->fields, "parcel"));
         link_send(link, &link->sender, &reply);
-        for (size_t i = 0; i < json_array_size(rows); i++)
-            for (size_t s = 0; s < SINKS; s++)
-                sinks[s]->write(logger->states[s], json_array_get(rows, i));
+        console_show(logger->run.console, rows);
+        for (size_t i = 0; i < LENGTH(logger->relays); i++)
+            logger->relays[i].written = logger->journal.size;
     }
     json_decref(rows);
 
@@ -59,10 +73,16 @@ static bool take_parcel(Logger *logger, Error *error) {
     return ok;
 }
 
+/* When to stop listening. */
+static double closing_time(Logger *logger) {
+    if (stop_requested()) logger->stopped = fmin(logger->stopped, clock_now());
+    return logger->stopped + linger;
+}
+
 static bool collect(Logger *logger, Error *error) {
-    for (double deadline = INFINITY;;) {
-        if (stop_requested()) deadline = fmin(deadline, clock_now() + linger);
-        while (clock_now() < deadline && link_receive(&logger->link)) {
+    for (;;) {
+        double deadline = closing_time(logger);
+        while (clock_now() < closing_time(logger) && link_receive(&logger->link)) {
             if (!link_received(&logger->link, "records"))
                 link_drop(&logger->link, "its type is unknown");
             else if (!take_parcel(logger, error))
@@ -75,23 +95,47 @@ static bool collect(Logger *logger, Error *error) {
     }
 }
 
+static bool start_sinks(Logger *logger, Error *error) {
+    bool ok = logger->run.bell >= 0 || FAIL(error, FAILURE, "cannot make the sinks' bell");
+    for (size_t s = 0; s < LENGTH(sinks); s++)
+        if (!sinks[s]->wanted || sinks[s]->wanted(logger->run.config))
+            relay_add(&logger->relays[sinks[s]->remote], sinks[s]);
+    for (size_t i = 0; ok && i < LENGTH(logger->relays); i++)
+        ok = relay_start(&logger->relays[i], &logger->run, logger->journal.size, error);
+    return ok;
+}
+
+static void end_sinks(Logger *logger) {
+    logger->run.deadline = fmin(logger->stopped, clock_now()) + sinks_linger;
+    bell_ring(logger->run.bell);
+    for (size_t i = 0; i < LENGTH(logger->relays); i++) relay_join(&logger->relays[i]);
+    if (logger->run.bell >= 0) close(logger->run.bell);
+}
+
 static bool log_run(Role *role, Error *error) {
-    Logger logger = {.senders = json_object()};
-    bool ok = journal_open(&logger.journal, role->folder, error);
-    for (size_t s = 0; ok && s < SINKS; s++) {
-        logger.states[s] = sinks[s]->open(role, error);
-        ok = logger.states[s] != NULL;
-    }
-    ok = ok && link_listen(&logger.link, &role->network, "metrics", error) &&
-         collect(&logger, error);
+    Console *console = console_open(role->folder, &role->config, error);
+    if (!console) return false;
+    Logger logger = {.run = {role->folder, role->plan.id.text, &role->config, console,
+                             .patience = INFINITY, .deadline = INFINITY, .bell = bell_create()},
+                     .senders = json_object(),
+                     .stopped = INFINITY};
+    bool ok = journal_open(&logger.journal, role->folder, console, error) &&
+              link_listen(&logger.link, &role->network, "metrics", error) &&
+              start_sinks(&logger, error) && collect(&logger, error);
     link_close(&logger.link);
-    for (size_t s = 0; s < SINKS; s++)
-        if (logger.states[s]) sinks[s]->close(logger.states[s]);
+    console_finish(console);
+    end_sinks(&logger);
+    console_close(console);
     journal_close(&logger.journal);
     json_decref(logger.senders);
     return ok;
 }
 
 int main(int argc, char **argv) {
+    Error error;
+    if (argc > 1 && strcmp(argv[1], "report") == 0)
+        return report_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
+    if (argc > 1 && strcmp(argv[1], "sync") == 0)
+        return sync_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
     return role_main("logger", log_run, argc, argv);
 }

@@ -1,14 +1,46 @@
-/* Somewhere that new records are shown or sent, after they are safe in metrics.jsonl. */
+/* Somewhere that records are shown or sent. A sink keeps no record of its own: each time it is
+ * opened it is given metrics.jsonl from the first line, and brings itself up to date. */
 #pragma once
 
 #include "common/base/json.h"
-#include "common/run/role.h"
+#include "common/config/config.h"
+#include "logger/console.h"
+
+#include <stdatomic.h>
+
+/* What the sinks know of the run, and of the time they have. */
+typedef struct {
+    const char *folder, *id;
+    const Config *config;
+    Console *console;        /* NULL in a command */
+    double patience;         /* seconds for which one request may keep failing */
+    _Atomic double deadline; /* infinite until the logger is ending */
+    int bell;                /* rings then; -1 in a command */
+} Run;
+
+/* Sleeps, but wakes when the logger begins to end, and at its deadline. */
+void run_sleep(const Run *run, double seconds);
+
+/* What `millrace run` exits with, or -1 while that is unknown. */
+int run_exit_status(const char *folder);
+
+/* Whether the run is still going, as far as this process can tell. */
+bool run_is_live(const Run *run);
 
 typedef struct {
-    /* Returns the sink's state, or NULL with an error. */
-    void *(*open)(const Role *role, Error *error);
-    void (*write)(void *state, const json_t *row);
+    const char *name;
+    const char *remedy; /* the command that brings it up to date, less the folder */
+    size_t size;        /* of its state, which starts as zeros */
+    bool remote;        /* it may wait for long, so it gets a thread to itself */
+
+    bool (*wanted)(const Config *config); /* NULL is always */
+    bool (*open)(void *state, const Run *run, Error *error);
+    bool (*write)(void *state, json_t *row, Error *error);
+    /* Called every second or so once it has had all that an earlier logger wrote. With `last`, it
+     * has had every record. */
+    bool (*flush)(void *state, bool last, Error *error);
+    /* Also called after a failure, even of `open`. */
     void (*close)(void *state);
 } Sink;
 
-extern const Sink console_sink;
+extern const Sink report_sink, csv_sink, tensorboard_sink, wandb_offline_sink, wandb_online_sink;

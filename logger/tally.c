@@ -1,16 +1,18 @@
 #include "logger/tally.h"
 
 #include "common/base/number.h"
+#include "common/base/text.h"
 
 #include <math.h>
 
 /* Data is the bottleneck when it takes this share of a stretch of this many seconds. */
-static const double short_share = 0.2, stretch = 10;
+static const double short_share = 0.2, stretch = 20;
 enum { MOST_LOADERS = 256 };
 
 Tally tally_start(const Config *config) {
     const Score none = {NAN, NAN};
     return (Tally){.config = config,
+                   .loaders = config->run.loaders,
                    .loss = NAN,
                    .tokens_per_s = NAN,
                    .steps_per_s = NAN,
@@ -29,6 +31,17 @@ static double steps_per_second(const Config *config, const json_t *row) {
     double step_tokens = (double)config->train.batch * (double)config->train.accumulate *
                          (double)config->data.seq_len;
     return isnan(given) ? json_get_real(row, "train/tokens_per_s") / step_tokens : given;
+}
+
+static void judge_data(Tally *t) {
+    double share = fmin(1, t->recent.waited / t->recent.seconds);
+    if (t->recent.loaders > 0) t->loaders = t->recent.loaders;
+    const int64_t loaders = t->loaders;
+    /* The loaders supply 1 - share of what the trainer could take. */
+    int64_t needed = (int64_t)fmin(MOST_LOADERS, ceil((double)loaders / fmax(1 - share, 0.125)));
+    t->shortage = share >= short_share && needed > loaders ? (Shortage){share, loaders, needed}
+                                                           : (Shortage){0};
+    memset(&t->recent, 0, sizeof t->recent);
 }
 
 static void add_training(Tally *t, const json_t *row) {
@@ -50,6 +63,7 @@ static void add_training(Tally *t, const json_t *row) {
         t->recent.seconds += steps / pace;
         t->recent.waited += wait * steps / pace;
     }
+    if (t->recent.seconds >= stretch) judge_data(t);
     t->restarts += t->attempt > 0 && attempt != t->attempt;
     t->step = step;
     t->attempt = attempt;
@@ -101,17 +115,6 @@ double tally_seconds_left(const Tally *t) {
     return ((double)t->config->train.steps - (double)t->step) / t->steps_per_s;
 }
 
-bool tally_shortage(Tally *t, Shortage *shortage) {
-    if (t->recent.seconds < stretch) return false;
-    double share = fmin(1, t->recent.waited / t->recent.seconds);
-    int64_t loaders = t->recent.loaders > 0 ? t->recent.loaders : t->config->run.loaders;
-    /* The loaders supply 1 - share of what the trainer could take. */
-    double needed = fmin(MOST_LOADERS, ceil((double)loaders / fmax(1 - share, 0.125)));
-    *shortage = (Shortage){share, loaders, (int64_t)needed};
-    memset(&t->recent, 0, sizeof t->recent);
-    return share >= short_share && shortage->needed > loaders;
-}
-
 static void summarize_score(const Score *score, const char *name, int digits, const char *unit,
                             Buffer *out) {
     if (isnan(score->last)) return;
@@ -142,4 +145,25 @@ void tally_summarize(const Tally *t, Buffer *out) {
     if (t->skipped > 0 || t->restarts > 0)
         buffer_printf(out, "  skipped steps: %s; restarts of the trainer: %s\n",
                       label_count(t->skipped).text, label_count(t->restarts).text);
+}
+
+void append_shell_word(Buffer *out, const char *word) {
+    bool plain = word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                   "0123456789/._-+=,@")] == '\0';
+    if (!plain) buffer_printf(out, "'");
+    for (size_t size; *word; word += size + (word[size] != '\0')) {
+        size = strcspn(word, "'");
+        text_append_visible(out, (Bytes){word, size}, false);
+        if (word[size]) buffer_printf(out, "'\\''");
+    }
+    if (!plain) buffer_printf(out, "'");
+}
+
+void shortage_describe(const Shortage *shortage, const char *run_folder, Buffer *out) {
+    buffer_printf(out,
+                  "Data is the bottleneck: the trainer waits for it %.0f%% of the time. "
+                  "To add loaders: millrace scale ",
+                  100 * shortage->share);
+    append_shell_word(out, run_folder);
+    buffer_printf(out, " %lld", (long long)shortage->needed);
 }

@@ -10,6 +10,12 @@ typedef struct {
     int64_t last_step, best_step;
 } Score;
 
+/* All zero unless data is the bottleneck. */
+typedef struct {
+    double share; /* of the time, spent waiting */
+    int64_t loaders, needed;
+} Shortage;
+
 typedef struct {
     const Config *config;
     int64_t step, attempt;                  /* of the latest training record */
@@ -20,7 +26,9 @@ typedef struct {
     int64_t furthest, skipped, restarts;
     double loss_sum, loss_steps, seconds, tokens, waited;
 
-    /* Since the wait for data was last judged. */
+    /* The wait for data when it was last judged, and since. */
+    Shortage shortage;
+    int64_t loaders;
     struct {
         double seconds, waited;
         int64_t loaders;
@@ -33,13 +41,11 @@ void tally_add(Tally *tally, const json_t *row);
 double tally_mean_loss(const Tally *tally);
 double tally_seconds_left(const Tally *tally);
 
-typedef struct {
-    double share; /* of the time, spent waiting */
-    int64_t loaders, needed;
-} Shortage;
-
-/* True when the latest stretch of training was held up by its data. Each is judged once. */
-bool tally_shortage(Tally *tally, Shortage *shortage);
-
 /* A few lines on the whole run, each ended by a newline. */
 void tally_summarize(const Tally *tally, Buffer *out);
+
+/* Says so, and what to type. */
+void shortage_describe(const Shortage *shortage, const char *run_folder, Buffer *out);
+
+/* Quotes it for a shell, where that is needed. */
+void append_shell_word(Buffer *out, const char *word);

@@ -1,0 +1,118 @@
+#include "logger/commands.h"
+
+#include "common/base/files.h"
+#include "common/base/options.h"
+#include "common/metrics/ledger.h"
+#include "common/run/plan.h"
+#include "logger/relay.h"
+#include "logger/report/report.h"
+
+#include <math.h>
+#include <signal.h>
+
+enum { MAX_RUNS = 12 };
+
+/* A run folder as a command finds it. */
+typedef struct {
+    Path folder;
+    Config config;
+    Plan plan;
+    Run run;
+} Source;
+
+/* Free `s->config` even after a failure. */
+static bool source_open(Source *s, const char *folder, Error *error) {
+    s->folder = path_absolute(folder);
+    s->run = (Run){s->folder.text, s->plan.id.text, &s->config, .deadline = INFINITY, .bell = -1};
+    if (!path_exists(path_join(s->folder.text, METRICS_FILE).text))
+        return FAIL(error, BAD_INPUT, "%s is not a run folder: it has no " METRICS_FILE, folder);
+    return config_load(&s->config, path_join(s->folder.text, PIPELINE_FILE).text, error);
+}
+
+/* A live logger keeps its own files up to date. */
+static bool rebuild(Source *s, Error *error) {
+    Relay relay = {0};
+    relay_add(&relay, &report_sink);
+    if (!run_is_live(&s->run)) {
+        relay_add(&relay, &csv_sink);
+        if (tensorboard_sink.wanted(&s->config)) relay_add(&relay, &tensorboard_sink);
+    }
+    return relay_once(&relay, &s->run, error);
+}
+
+static bool overlay(Source *sources, size_t count, const char *page, Error *error) {
+    Digest digests[MAX_RUNS] = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) ok = digest_read(&digests[i], &sources[i].run, error);
+    Path plot = path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
+    ok = ok && report_write(digests, count, page, plot.text, error);
+    for (size_t i = 0; i < count; i++) digest_close(&digests[i]);
+    return ok;
+}
+
+bool report_command(int argc, char **argv, Error *error) {
+    const char *out = NULL;
+    const Option options[] = {
+        {"out", "FILE.html", "Write only this page, and its loss plot as FILE.svg", .text = &out},
+        {0}};
+    Command command = {"report",
+                       "DIR... [--out FILE.html]",
+                       "Rebuilds a run's report.html, loss.svg, metrics.csv and TensorBoard file "
+                       "from its metrics.jsonl.\nSeveral runs are overlaid, in comparison.html "
+                       "unless --out is given. Prints the page's path.",
+                       options,
+                       1,
+                       INT_MAX};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return output_finish(error);
+    const size_t count = (size_t)command.operand_count;
+    if (count > MAX_RUNS)
+        return FAIL(error, BAD_INPUT, "%zu runs are too many to tell apart; give at most %d", count,
+                    MAX_RUNS);
+    if (!out && count > 1) out = "comparison.html";
+    if (out && !path_ends_with(out, ".html"))
+        return FAIL(error, BAD_INPUT, "--out is '%s', but must end in .html", out);
+
+    Source *sources = calloc(count, sizeof *sources);
+    if (!sources) return FAIL_MEMORY(error);
+    signal(SIGXFSZ, SIG_IGN);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = source_open(&sources[i], command.operands[i], error);
+    ok = ok && (out ? overlay(sources, count, out, error) : rebuild(sources, error));
+    if (ok) puts(out ? out : path_short(path_join(sources->folder.text, REPORT_FILE).text));
+    for (size_t i = 0; i < count; i++) config_free(&sources[i].config);
+    free(sources);
+    return ok && output_finish(error);
+}
+
+bool sync_command(int argc, char **argv, Error *error) {
+    bool offline = false;
+    double timeout = 120;
+    const Option options[] = {
+        {"offline", "", "Write the file for 'wandb sync' instead", .flag = &offline},
+        {"timeout", "SECONDS", "Give up on a request that fails for this long (120)",
+         .real = &timeout, .min = 0.1, .max = 1e9},
+        {0}};
+    Command command = {"sync",
+                       "DIR [--offline] [--timeout SECONDS]",
+                       "Sends Weights & Biases whatever it lacks of a run, even one that had "
+                       "log.wandb off.\nThe key is WANDB_API_KEY, or is in ~/.netrc.",
+                       options,
+                       1,
+                       1};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return output_finish(error);
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    Source source = {0};
+    Relay relay = {0};
+    relay_add(&relay, offline ? &wandb_offline_sink : &wandb_online_sink);
+    bool ok = source_open(&source, command.operands[0], error) &&
+              plan_read(&source.plan, source.folder.text, error);
+    source.run.patience = timeout;
+    ok = ok && relay_once(&relay, &source.run, error);
+    config_free(&source.config);
+    return ok;
+}

@@ -1,0 +1,171 @@
+/* metrics.csv: a line per record and a column per key, in the order of their first use. */
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "logger/row.h"
+#include "logger/sink.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+typedef struct {
+    Path path;
+    FILE *file;      /* a header, then lines; unnamed until the first flush */
+    json_t *columns; /* each key's position */
+    bool outgrown;   /* the header, and some lines, lack columns */
+    Buffer cells;    /* the current record's values, by position */
+    Buffer line, text;
+} Csv;
+
+/* These come by the hundred, and would make every line long. */
+static bool is_breakdown(const char *key) {
+    return key_starts_with(key, "histogram/") || key_starts_with(key, "norm/") ||
+           key_starts_with(key, "xsim_errors/");
+}
+
+static size_t column_of(Csv *c, const char *key) {
+    const json_t *known = json_object_get(c->columns, key);
+    if (known) return (size_t)json_integer_value(known);
+    size_t position = json_object_size(c->columns);
+    const json_t *none = NULL;
+    buffer_append(&c->cells, &none, sizeof(const json_t *));
+    if (json_object_set_new(c->columns, key, json_integer((json_int_t)position)) != 0)
+        c->cells.failed = true;
+    c->outgrown = true;
+    return position;
+}
+
+static void append_text(Csv *c, Bytes raw) {
+    buffer_clear(&c->text);
+    text_append_visible(&c->text, raw, true);
+    const char *text = buffer_text(&c->text), first = text[strspn(text, " \t\n")];
+    /* A spreadsheet would run what starts like a formula, in quotes or not. */
+    bool formula = *text == '\t' || (first && strchr("=+-@", first));
+    bool quoted = formula || strpbrk(text, "\",;\t\n");
+    if (quoted) buffer_printf(&c->line, formula ? "\"'" : "\"");
+    for (; *text; text++) buffer_append(&c->line, *text == '"' ? "\"\"" : text, 1 + (*text == '"'));
+    if (quoted) buffer_append(&c->line, "\"", 1);
+    c->line.failed |= c->text.failed;
+}
+
+static void append_cell(Csv *c, const json_t *value) {
+    if (json_is_string(value))
+        append_text(c, json_bytes(value));
+    else if (json_is_null(value))
+        buffer_append(&c->line, "NaN", 3);
+    else if (json_is_number(value) || json_is_boolean(value))
+        json_append_value(&c->line, value);
+}
+
+static bool refuse(const Csv *c, Error *error) {
+    return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
+}
+
+static bool csv_open(void *state, const Run *run, Error *error) {
+    static const char *const first[] = {"step",     "time",    "source",
+                                        "instance", "attempt", "sequence"};
+    Csv *c = state;
+    c->path = path_join(run->folder, "metrics.csv");
+    c->columns = json_object();
+    for (size_t i = 0; i < LENGTH(first); i++) column_of(c, first[i]);
+    Path name = path_join(run->folder, ".metrics.csv.XXXXXX");
+    int descriptor = mkostemp(name.text, O_CLOEXEC);
+    if (descriptor < 0) return refuse(c, error);
+    unlink(name.text);
+    c->file = fdopen(descriptor, "w+");
+    if (!c->file) close(descriptor);
+    return (c->file && fputc('\n', c->file) != EOF) || refuse(c, error);
+}
+
+static bool csv_write(void *state, json_t *row, Error *error) {
+    Csv *c = state;
+    const char *key;
+    const json_t *value;
+    size_t kept = 0, omitted = 0;
+    if (c->cells.failed) return FAIL_MEMORY(error);
+    memset(c->cells.data, 0, c->cells.size);
+    json_object_foreach (row, key, value) {
+        if (is_breakdown(key)) {
+            omitted++;
+            continue;
+        }
+        size_t position = column_of(c, key);
+        if (c->cells.failed) return FAIL_MEMORY(error);
+        ((const json_t **)c->cells.data)[position] = value;
+        kept += !key_is_stamp(key);
+    }
+    if (omitted > 0 && kept == 0) return true;
+
+    buffer_clear(&c->line);
+    for (size_t i = 0, count = json_object_size(c->columns); i < count; i++) {
+        append_cell(c, ((const json_t **)c->cells.data)[i]);
+        buffer_append(&c->line, i + 1 < count ? "," : "\n", 1);
+    }
+    if (c->line.failed) return FAIL_MEMORY(error);
+    return fwrite(c->line.data, 1, c->line.size, c->file) == c->line.size || refuse(c, error);
+}
+
+/* Copies every line but the first, with empty cells for the columns that came after it. */
+static void copy_padded(Csv *c, NewFile *out) {
+    size_t columns = json_object_size(c->columns), cells = 1;
+    bool quoted = false, header = true;
+    buffer_clear(&c->line);
+    char *piece = NULL;
+    size_t capacity = 0;
+    for (ssize_t size; (size = getline(&piece, &capacity, c->file)) > 0;) {
+        for (ssize_t i = 0; i < size; i++) {
+            quoted ^= piece[i] == '"';
+            cells += !quoted && piece[i] == ',';
+        }
+        buffer_append(&c->line, piece, (size_t)size - !quoted);
+        if (quoted) continue;
+        for (; cells <= columns; cells++) buffer_append(&c->line, cells < columns ? "," : "\n", 1);
+        if (c->line.failed) break;
+        if (!header) new_file_write(out, c->line.data, c->line.size);
+        buffer_clear(&c->line);
+        cells = 1;
+        header = false;
+    }
+    free(piece);
+}
+
+static bool widen(Csv *c, Error *error) {
+    NewFile out;
+    if (fseek(c->file, 0, SEEK_SET) != 0) return refuse(c, error);
+    if (!new_file_open(&out, c->path.text, error)) return false;
+    const char *key;
+    const json_t *position;
+    buffer_clear(&c->line);
+    json_object_foreach (c->columns, key, position) {
+        if (json_integer_value(position) > 0) buffer_append(&c->line, ",", 1);
+        append_text(c, bytes_of(key));
+    }
+    buffer_append(&c->line, "\n", 1);
+    new_file_write(&out, buffer_text(&c->line), c->line.size);
+    if (!c->line.failed) copy_padded(c, &out);
+    bool ok = (!c->line.failed || FAIL_MEMORY(error)) && (feof(c->file) || refuse(c, error)) &&
+              new_file_commit(&out, error);
+    new_file_discard(&out);
+    if (!ok) return false;
+    fclose(c->file);
+    c->file = fopen(c->path.text, "a+e");
+    c->outgrown = false;
+    return c->file || refuse(c, error);
+}
+
+static bool csv_flush(void *state, bool last, Error *error) {
+    Csv *c = state;
+    (void)last;
+    return (fflush(c->file) == 0 || refuse(c, error)) && (!c->outgrown || widen(c, error));
+}
+
+static void csv_close(void *state) {
+    Csv *c = state;
+    if (c->file) fclose(c->file);
+    json_decref(c->columns);
+    buffer_free(&c->cells);
+    buffer_free(&c->line);
+    buffer_free(&c->text);
+}
+
+const Sink csv_sink = {"CSV",     "report",  sizeof(Csv), .open = csv_open,
+                       csv_write, csv_flush, csv_close};

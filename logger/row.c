@@ -1,0 +1,95 @@
+#include "logger/row.h"
+
+#include "common/base/text.h"
+
+#include <math.h>
+
+bool key_is_stamp(const char *key) {
+    static const char *const stamps[] = {"step",     "time",    "source",
+                                         "instance", "attempt", "sequence"};
+    for (size_t i = 0; i < LENGTH(stamps); i++)
+        if (strcmp(key, stamps[i]) == 0) return true;
+    return false;
+}
+
+bool key_starts_with(const char *key, const char *prefix) {
+    return strncmp(key, prefix, strlen(prefix)) == 0;
+}
+
+double json_measure(const json_t *value) {
+    if (json_is_boolean(value)) return json_is_true(value);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+const char *row_curve(const json_t *row, const char *key, Buffer *scratch) {
+    if (!key_starts_with(key, "memory/") && !key_starts_with(key, "loader/")) return key;
+    buffer_clear(scratch);
+    buffer_printf(scratch, "%s/%s-%lld", key, json_get_text(row, "source"),
+                  (long long)json_get_integer(row, "instance"));
+    return buffer_text(scratch);
+}
+
+bool histogram_parse(Histogram *h, const char *key, const json_t *value) {
+    static const char prefix[] = "histogram/";
+    if (!json_is_string(value) || !key_starts_with(key, prefix)) return false;
+    double numbers[MAX_BINS + 2], total = 0;
+    size_t count = 0;
+    const char *text = json_string_value(value);
+    for (char *end; *text; text = end) {
+        if (count == LENGTH(numbers)) return false;
+        numbers[count] = strtod(text, &end);
+        if (end == text || !isfinite(numbers[count]) || (count >= 2 && numbers[count] < 0))
+            return false;
+        if (count >= 2) total += numbers[count];
+        count++;
+    }
+    if (count < 3 || !isfinite(total)) return false;
+    const double min = numbers[0], max = numbers[1];
+    if (min > max || !isfinite(max - min)) return false;
+
+    h->name = key + strlen(prefix);
+    h->bins = min < max ? count - 2 : 1;
+    for (size_t i = 0; i < h->bins; i++) {
+        h->edges[i] = min + (max - min) / (double)h->bins * (double)i;
+        h->counts[i] = min < max ? numbers[i + 2] : total;
+    }
+    h->edges[h->bins] = max;
+    return true;
+}
+
+json_t *json_valid_text(Bytes text) {
+    json_t *string = json_stringn(text.size > 0 ? text.data : "", text.size);
+    if (string) return string;
+    Buffer valid = {0};
+    text_append_valid(&valid, text);
+    string = json_stringn(buffer_text(&valid), valid.size);
+    buffer_free(&valid);
+    return string;
+}
+
+void json_append_value(Buffer *out, const json_t *value) {
+    json_append(out, value, JSON_COMPACT | JSON_ENCODE_ANY);
+    if (!out->failed) out->data[--out->size] = '\0';
+}
+
+void json_append_text(Buffer *out, Bytes text) {
+    buffer_append(out, "\"", 1);
+    while (text.size > 0) {
+        int32_t code = text_next(&text);
+        if (code == '"' || code == '\\')
+            buffer_append(out, (char[]){'\\', (char)code}, 2);
+        else if (code == '\n')
+            buffer_append(out, "\\n", 2);
+        else if ((code >= 0 && code < ' ') || code == '<')
+            buffer_printf(out, "\\u%04x", (unsigned)code);
+        else
+            text_append_character(out, code);
+    }
+    buffer_append(out, "\"", 1);
+}
+
+Bytes text_cut(Bytes text, size_t size) {
+    if (text.size <= size) return text;
+    while (size > 0 && (text.data[size] & 0xc0) == 0x80) size--;
+    return (Bytes){text.data, size};
+}

@@ -1,0 +1,49 @@
+/* What the keys of a record mean, for every sink alike. */
+#pragma once
+
+#include "common/base/json.h"
+
+/* One of the keys that say whose record it is and when, and measure nothing. */
+bool key_is_stamp(const char *key);
+
+bool key_starts_with(const char *key, const char *prefix);
+
+static inline bool row_is_from(const json_t *row, const char *source) {
+    return strcmp(json_get_text(row, "source"), source) == 0;
+}
+
+static inline Bytes json_bytes(const json_t *string) {
+    return (Bytes){json_is_string(string) ? json_string_value(string) : "",
+                   json_string_length(string)};
+}
+
+/* NaN for null, and 0 or 1 for a boolean. */
+double json_measure(const json_t *value);
+
+/* The name of the curve that a key adds to, which `scratch` may hold. Keys that several processes
+ * send end in the sender's name, as in memory/rss_bytes/trainer-0. */
+const char *row_curve(const json_t *row, const char *key, Buffer *scratch);
+
+enum { MAX_BINS = 512 };
+
+typedef struct {
+    const char *name; /* the key without "histogram/" */
+    size_t bins;
+    double edges[MAX_BINS + 1], counts[MAX_BINS];
+} Histogram;
+
+/* False unless the key is a histogram's and the value is "MIN MAX COUNT...". Where all the values
+ * were equal there is one bin. */
+bool histogram_parse(Histogram *histogram, const char *key, const json_t *value);
+
+/* A JSON string of any bytes, with U+FFFD in place of the invalid ones. */
+json_t *json_valid_text(Bytes text);
+
+/* Appends a value as JSON, with no newline. */
+void json_append_value(Buffer *out, const json_t *value);
+
+/* Appends any bytes as a JSON string that is also safe inside an HTML script element. */
+void json_append_text(Buffer *out, Bytes text);
+
+/* At most `size` bytes of UTF-8, ending between characters. */
+Bytes text_cut(Bytes text, size_t size);

@@ -1,0 +1,280 @@
+/* Sends a run to a W&B server. The server's line counts say how much of it is there already. */
+#include "common/base/number.h"
+#include "common/base/process.h"
+#include "logger/lines.h"
+#include "logger/row.h"
+#include "logger/wandb/client.h"
+#include "logger/wandb/history.h"
+#include "logger/wandb/settings.h"
+
+#include <math.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Seconds between batches, and of silence before a heartbeat. */
+static const double batch_interval = 15, heartbeat_interval = 30;
+enum { BATCH_BYTES = 2 << 20, LONGEST_OUTPUT = 60000 };
+
+static const char find_query[] =
+    "query RunResumeStatus($project: String, $entity: String, $name: String!) {"
+    " model(name: $project, entityName: $entity) {"
+    " bucket(name: $name, missingOk: true) { id config historyLineCount logLineCount } } }";
+
+static const char upsert_query[] =
+    "mutation UpsertBucket($id: String, $name: String, $project: String, $entity: String,"
+    " $displayName: String, $groupName: String, $jobType: String, $notes: String,"
+    " $tags: [String!], $config: JSONString) {"
+    " upsertBucket(input: {id: $id, name: $name, modelName: $project, entityName: $entity,"
+    " displayName: $displayName, groupName: $groupName, jobType: $jobType, notes: $notes,"
+    " tags: $tags, config: $config}) { bucket { id name project { name entity { name } } } } }";
+
+/* One of the server's files. */
+typedef struct {
+    int64_t sent, waiting; /* lines that it has, and that are in `content` */
+    Buffer content;        /* JSON strings, between commas */
+} Stream;
+
+typedef struct {
+    const Run *run;
+    int lock;
+    json_t *settings, *bucket;
+    Client client;
+    Buffer path, line, body;
+    History history;
+    size_t axes_sent;
+    Stream rows, output;
+    int64_t rows_found, output_read;
+    Lines console;
+    double posted;
+} Online;
+
+/* How `define_metric` is stored: 1 is a key, 5 the position of its axis from 1, and 6 its flags. */
+static json_t *metric_definitions(json_t *axes) {
+    enum { STEP_SYNC = 1, DEFINED = 3 };
+    json_t *list = json_array();
+    const char *key;
+    const json_t *axis;
+    json_object_foreach (axes, key, axis) {
+        int position = bytes_equal(json_bytes(axis), TRAINING_AXIS) ? 1 : 2;
+        json_array_append_new(list, json_is_null(axis)
+                                        ? json_pack("{ss s[i]}", "1", key, "6", DEFINED)
+                                        : json_pack("{ss si s[ii]}", "1", key, "5", position, "6",
+                                                    STEP_SYNC, DEFINED));
+    }
+    return list;
+}
+
+static json_t *config_text(Online *o) {
+    json_t *config = wandb_config(o->run), *value;
+    /* The official client takes a run without "t" for one that never started. */
+    json_object_set_new(config, "_wandb",
+                        json_pack("{s{} so}", "t", "m", metric_definitions(o->history.axes)));
+    json_t *wrapped = json_object();
+    const char *key;
+    json_object_foreach (config, key, value)
+        json_object_set_new(wrapped, key, json_pack("{sO}", "value", value));
+    buffer_clear(&o->line);
+    json_append_value(&o->line, wrapped);
+    json_decref(wrapped);
+    json_decref(config);
+    return o->line.failed ? NULL : json_string(o->line.data);
+}
+
+static bool upsert(Online *o, Error *error) {
+    static const char *const inputs[][2] = {{"name", "id"},         {"project", "project"},
+                                            {"entity", "entity"},   {"displayName", "name"},
+                                            {"groupName", "group"}, {"jobType", "job_type"},
+                                            {"notes", "notes"},     {"tags", "tags"}};
+    json_t *variables =
+        json_pack("{so sO*}", "config", config_text(o), "id", json_object_get(o->bucket, "id"));
+    for (size_t i = 0; i < LENGTH(inputs); i++) {
+        json_t *value = json_object_get(o->settings, inputs[i][1]);
+        if (value) json_object_set(variables, inputs[i][0], value);
+    }
+    json_t *reply = client_query(&o->client, upsert_query, variables, "upsertBucket", error);
+    if (!reply) return false;
+    json_decref(o->bucket);
+    o->bucket = json_incref(json_object_get(reply, "bucket"));
+    json_decref(reply);
+    o->axes_sent = json_object_size(o->history.axes);
+    return *json_get_text(o->bucket, "name") ||
+           FAIL(error, FAILURE, "%s did not create the run", o->client.host.text);
+}
+
+/* Asks how much of the run the server has. */
+static bool find(Online *o, Error *error) {
+    json_t *variables = json_pack("{sO sO sO?}", "name", json_object_get(o->settings, "id"),
+                                  "project", json_object_get(o->settings, "project"), "entity",
+                                  json_object_get(o->settings, "entity"));
+    json_t *project = client_query(&o->client, find_query, variables, "model", error);
+    if (!project) return false;
+    o->bucket = json_incref(json_object_get(project, "bucket"));
+    json_decref(project);
+    o->rows.sent = o->rows_found = (int64_t)fmax(0, json_get_real(o->bucket, "historyLineCount"));
+    o->output.sent = (int64_t)fmax(0, json_get_real(o->bucket, "logLineCount"));
+    /* Another run's rows would be taken for ours, and as many of ours left out. */
+    return o->rows.sent == 0 || strstr(json_get_text(o->bucket, "config"), o->run->id) ||
+           FAIL(error, BAD_INPUT, "the id %s belongs to another run; set WANDB_RUN_ID to a new one",
+                json_get_text(o->settings, "id"));
+}
+
+/* A run that was meant for a private server must not reach the public one for want of a variable.
+ */
+static bool check_server(const Online *o, Error *error) {
+    return !json_is_true(json_object_get(o->settings, "own_server")) ||
+           environment_text("WANDB_BASE_URL") ||
+           FAIL(error, BAD_INPUT, "WANDB_BASE_URL was set for this run before; set it again");
+}
+
+static bool announce(Online *o, Error *error) {
+    const json_t *project = json_object_get(o->bucket, "project");
+    const char *base = o->client.base.text, *name = json_get_text(o->bucket, "name");
+    Buffer place = {0};
+    client_append_part(&o->client, &place,
+                       json_get_text(json_object_get(project, "entity"), "name"));
+    client_append_part(&o->client, &place, json_get_text(project, "name"));
+    buffer_printf(&o->path, "/files%s", buffer_text(&place));
+    client_append_part(&o->client, &o->path, name);
+    buffer_printf(&o->path, "/file_stream");
+    buffer_printf(&place, "/runs");
+    client_append_part(&o->client, &place, name);
+    console_say(o->run->console, "W&B: the run is at %s%s",
+                strcmp(base, "https://api.wandb.ai") == 0 ? "https://wandb.ai" : base,
+                buffer_text(&place));
+    bool ok = (!place.failed && !o->path.failed) || FAIL_MEMORY(error);
+    buffer_free(&place);
+    return ok;
+}
+
+static bool online_wanted(const Config *config) {
+    return wandb_mode(config) == WANDB_ONLINE;
+}
+
+static bool online_open(void *state, const Run *run, Error *error) {
+    Online *o = state;
+    *o = (Online){.run = run, .lock = -1, .posted = -INFINITY};
+    history_open(&o->history);
+    lines_open(&o->console, path_join(run->folder, CONSOLE_FILE).text);
+    if (!wandb_lock(run, &o->lock, error)) return false;
+    o->settings = wandb_settings(run, error);
+    return o->settings && check_server(o, error) && wandb_remember(run, o->settings, error) &&
+           client_open(&o->client, run, error) && find(o, error) && upsert(o, error) &&
+           announce(o, error);
+}
+
+/* Queues `o->line`. */
+static void queue(Online *o, Stream *stream) {
+    if (stream->waiting++ > 0) buffer_append(&stream->content, ",", 1);
+    json_append_text(&stream->content, buffer_bytes(&o->line));
+    stream->content.failed |= o->line.failed;
+}
+
+/* True if the batch filled up first. */
+static bool queue_output(Online *o) {
+    char stamp[40];
+    struct tm now;
+    strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S.000000 ",
+             gmtime_r(&(time_t){time(NULL)}, &now));
+    for (Bytes line; lines_next(&o->console, &line);) {
+        if (o->output_read++ < o->output.sent) continue;
+        line = text_cut(line, LONGEST_OUTPUT);
+        buffer_clear(&o->line);
+        buffer_printf(&o->line, "%s%.*s", stamp, (int)line.size, line.data);
+        queue(o, &o->output);
+        if (o->output.content.size >= BATCH_BYTES) return true;
+    }
+    return false;
+}
+
+/* Moves a stream's lines into the body. */
+static void add_file(Online *o, const char *name, Stream *stream) {
+    if (stream->waiting == 0) return;
+    bool first = o->body.size == 0;
+    buffer_printf(&o->body, "%s\"%s\":{\"offset\":%lld,\"content\":[%s]}",
+                  first ? "{\"files\":{" : ",", name, (long long)stream->sent,
+                  buffer_text(&stream->content));
+    o->body.failed |= stream->content.failed;
+    stream->sent += stream->waiting;
+    stream->waiting = 0;
+    buffer_clear(&stream->content);
+}
+
+static bool post_body(Online *o, Error *error) {
+    bool ok = o->body.failed || o->history.failed
+                  ? FAIL_MEMORY(error)
+                  : client_stream(&o->client, o->path.data, buffer_bytes(&o->body), error);
+    buffer_clear(&o->body);
+    o->posted = clock_now();
+    return ok;
+}
+
+/* With nothing queued, this is a heartbeat. Axes go first, so no chart is made with a wrong one. */
+static bool send_batch(Online *o, Error *error) {
+    if (json_object_size(o->history.axes) > o->axes_sent && !upsert(o, error)) return false;
+    Stream summary = {0};
+    if (o->rows.waiting > 0) {
+        buffer_clear(&o->line);
+        history_append_line(&o->line, o->history.summary);
+        queue(o, &summary);
+    }
+    add_file(o, "wandb-history.jsonl", &o->rows);
+    add_file(o, "wandb-summary.json", &summary);
+    add_file(o, "output.log", &o->output);
+    buffer_free(&summary.content);
+    buffer_printf(&o->body, o->body.size > 0 ? "}}" : "{}");
+    return post_body(o, error);
+}
+
+static bool online_write(void *state, json_t *record, Error *error) {
+    Online *o = state;
+    if (!history_add(&o->history, record) || o->history.rows <= o->rows.sent) return true;
+    buffer_clear(&o->line);
+    history_append_line(&o->line, o->history.items);
+    queue(o, &o->rows);
+    return o->rows.content.size < BATCH_BYTES || send_batch(o, error);
+}
+
+static bool finish(Online *o, Error *error) {
+    /* Without this, W&B soon shows the run as crashed, which is the truth or the best guess. */
+    int status = run_exit_status(o->run->folder);
+    if (status >= 0) buffer_printf(&o->body, "{\"complete\":true,\"exitcode\":%d}", status);
+    if (status >= 0 && !post_body(o, error)) return false;
+    console_say(o->run->console, "W&B: sent %s rows, and it has all %s",
+                label_count(o->rows.sent - o->rows_found).text, label_count(o->rows.sent).text);
+    return true;
+}
+
+static bool online_flush(void *state, bool last, Error *error) {
+    Online *o = state;
+    if (o->history.rows < o->rows.sent)
+        return FAIL(
+            error, BAD_INPUT,
+            "the server has %s rows, and metrics.jsonl only %s; set WANDB_RUN_ID to a new id",
+            label_count(o->rows.sent).text, label_count(o->history.rows).text);
+    /* Opening stored the configuration without the earlier rows' axes. */
+    bool axes_owed = json_object_size(o->history.axes) > o->axes_sent;
+    double idle = clock_now() - o->posted;
+    if (!last && idle < environment_seconds("WANDB__FILE_STREAM_TRANSMIT_INTERVAL", batch_interval))
+        return true;
+    while (queue_output(o))
+        if (!send_batch(o, error)) return false;
+    bool due =
+        axes_owed || o->rows.waiting > 0 || o->output.waiting > 0 || idle >= heartbeat_interval;
+    return (!due || send_batch(o, error)) && (!last || finish(o, error));
+}
+
+static void online_close(void *state) {
+    Online *o = state;
+    Buffer *buffers[] = {&o->path, &o->line, &o->body, &o->rows.content, &o->output.content};
+    for (size_t i = 0; i < LENGTH(buffers); i++) buffer_free(buffers[i]);
+    client_close(&o->client);
+    history_close(&o->history);
+    lines_close(&o->console);
+    json_decref(o->settings);
+    json_decref(o->bucket);
+    if (o->lock >= 0) close(o->lock);
+}
+
+const Sink wandb_online_sink = {"W&B",          "sync",        sizeof(Online),
+                                .remote = true, online_wanted, online_open,
+                                online_write,   online_flush,  online_close};

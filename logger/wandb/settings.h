@@ -1,0 +1,28 @@
+/* Which Weights & Biases run this is, and how it is sent. */
+#pragma once
+
+#include "logger/sink.h"
+
+typedef enum { WANDB_OFF, WANDB_ONLINE, WANDB_OFFLINE } WandbMode;
+
+WandbMode wandb_mode(const Config *config);
+
+/* An object of "id", "project", "entity", "name", "group", "job_type", "notes" and "tags", with
+ * "own_server" once WANDB_BASE_URL has been set. Each comes from the configuration, or else the
+ * environment, or else what was last remembered; one that none of them gives is absent. NULL with a
+ * BAD_INPUT for a name that W&B would refuse. */
+json_t *wandb_settings(const Run *run, Error *error);
+
+/* Keeps them for a resume or a sync from another shell. They hold no key. */
+bool wandb_remember(const Run *run, json_t *settings, Error *error);
+
+/* The resolved configuration, an object per section, and "millrace": the release and the run's id.
+ */
+json_t *wandb_config(const Run *run);
+
+/* Takes the lock that lets one process at a time send a run. A logger waits for it. */
+bool wandb_lock(const Run *run, int *lock, Error *error);
+
+/* A variable's value; NULL if it is unset or empty. */
+const char *environment_text(const char *name);
+double environment_seconds(const char *name, double otherwise);
