@@ -81,7 +81,7 @@ static void append_config(Offline *o, Buffer *out) {
     const json_t *value;
     json_object_foreach (config, key, value) {
         buffer_clear(&o->text);
-        json_append_value(&o->text, value);
+        wandb_append_config(&o->text, value);
         out->failed |= o->text.failed;
         append_item(out, key, buffer_bytes(&o->text));
     }

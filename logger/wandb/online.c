@@ -74,7 +74,7 @@ static json_t *config_text(Online *o) {
     json_object_foreach (config, key, value)
         json_object_set_new(wrapped, key, json_pack("{sO}", "value", value));
     buffer_clear(&o->line);
-    json_append_value(&o->line, wrapped);
+    wandb_append_config(&o->line, wrapped);
     json_decref(wrapped);
     json_decref(config);
     return o->line.failed ? NULL : json_string(o->line.data);

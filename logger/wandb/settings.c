@@ -119,6 +119,13 @@ json_t *wandb_config(const Run *run) {
     return config;
 }
 
+void wandb_append_config(Buffer *out, const json_t *part) {
+    char *text = json_dumps(part, JSON_COMPACT);
+    if (text) buffer_printf(out, "%s", text);
+    out->failed |= !text;
+    free(text);
+}
+
 bool wandb_lock(const Run *run, int *lock, Error *error) {
     Path path = path_join(run->folder, "logs/wandb.lock");
     if (!folder_create(path_parent(path.text).text, error)) return false;

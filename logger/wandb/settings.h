@@ -20,6 +20,9 @@ bool wandb_remember(const Run *run, json_t *settings, Error *error);
  */
 json_t *wandb_config(const Run *run);
 
+/* Appends some of that as JSON, with every digit of its numbers. */
+void wandb_append_config(Buffer *out, const json_t *part);
+
 /* Takes the lock that lets one process at a time send a run. A logger waits for it. */
 bool wandb_lock(const Run *run, int *lock, Error *error);
 

@@ -1,0 +1,108 @@
+"""The logger's rate, its memory, and the size of its report, over a million steps.
+
+PYTHONPATH=tests python tests/bench/logger.py [--steps N]"""
+
+import argparse
+import json
+import math
+import random
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgpack
+
+from harness import Workspace
+from sinks.rig import Rig
+from sinks.synthetic import Records, training
+
+PARCEL = 1000  # records; about what a sender that is ahead puts in one
+
+
+def parcels(steps, spikes):
+    noise, records = random.Random(1), Records()
+    for step in range(1, steps + 1):
+        loss = spikes.get(step, 2 + 3 / math.sqrt(step) + noise.gauss(0, 0.05))
+        others = {
+            "perplexity": math.exp(loss),
+            "grad_norm": noise.lognormvariate(0, 0.2),
+            "lr": 1e-3 * (1 - step / steps),
+            "tokens_per_s": noise.gauss(1e5, 1e3),
+            "steps_per_s": noise.gauss(100, 1),
+            "data_wait": noise.random() / 100,
+        }
+        records.add("trainer", step, training(step, loss, **others))
+        if step % 500 == 0:
+            scores = {"val/loss": loss + 0.1, "val/perplexity": math.exp(loss + 0.1)}
+            records.add("evaluator", step, {**scores, "sample": "the mill turns. " * 20})
+        if len(records) >= PARCEL or step == steps:
+            yield len(records), b"".join(map(msgpack.packb, records))
+            records.clear()
+
+
+def peak_megabytes(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+
+
+def reported(folder):
+    page = (folder / "report.html").read_text()
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', page, re.DOTALL)[1])[0]
+
+
+def last_csv_step(folder):
+    with (folder / "metrics.csv").open("rb") as file:
+        file.seek(max(0, file.seek(0, 2) - 2000))
+        return max(map(int, re.findall(rb"\n(\d+),", file.read())), default=0)
+
+
+def measure(rig, steps):
+    spikes = {int(steps * share): 9.0 + i for i, share in enumerate((0.123457, 0.5, 0.987))}
+    ready = list(parcels(steps, spikes))
+    count = sum(size for size, _ in ready)
+    rig.configure(train={"steps": steps}, log={"tensorboard": True})
+    rig.start()
+    start = time.perf_counter()
+    for _, parcel in ready:
+        rig.send_packed(parcel)
+    taken = time.perf_counter() - start
+    while not (rig.folder / "metrics.csv").exists() or last_csv_step(rig.folder) < steps:
+        time.sleep(0.02)
+    level = time.perf_counter() - start
+    peak = peak_megabytes(rig.process.pid)
+    rig.stop()
+
+    points = dict(reported(rig.folder)["curves"])["train/loss"]
+    peaks = {p[0] + p[4]: p[5] for p in points if len(p) > 2}
+    kept = sum(peaks.get(step) == loss for step, loss in spikes.items())
+    size = (rig.folder / "report.html").stat().st_size / 1e6
+    print(f"{count:,} records, with the report, CSV, TensorBoard and plain console lines on")
+    print(f"the sinks had them all after {level:.1f} s, which is {count / level:,.0f} records/s")
+    return [
+        (f"{count / taken:,.0f} records/s acknowledged", "50,000 or more", count / taken >= 50_000),
+        (f"{peak:.0f} MB of memory at the peak", "under 100", peak < 100),
+        (f"{size:.2f} MB of report", "under 2", size < 2),
+        (f"{kept} one-step spikes at their step and height", len(spikes), kept == len(spikes)),
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1_000_000)
+    steps = parser.parse_args().steps
+    with tempfile.TemporaryDirectory() as folder:
+        work = Workspace(Path(folder))
+        rig = Rig(work)
+        try:
+            results = measure(rig, steps)
+        finally:
+            work.end_processes()
+            rig.close()
+    for figure, target, met in results:
+        print(f"{figure} (target: {target}){'' if met else ': MISSED'}")
+    return 0 if all(met for _, _, met in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

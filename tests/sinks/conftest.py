@@ -1,0 +1,1 @@
+from sinks.rig import rig_fixture, server_fixture  # noqa: F401

@@ -1,0 +1,110 @@
+"""A logger on its own, fed over its socket, and the fixtures that the sinks' tests share."""
+
+import json
+import os
+import shutil
+import signal
+
+import msgpack
+import pytest
+import yaml
+import zmq
+
+from harness import PATIENCE, PROGRAMS
+from sinks.server import Server
+from sinks.synthetic import write_journal
+
+
+class Rig:
+    """The folder of a real run, with its records taken out."""
+
+    def __init__(self, work):
+        work.run("train.steps=1", "run.evaluators=0")
+        self.work, self.folder = work, work / "run"
+        for name in ("metrics.jsonl", "logs/console.log", "logs/exit-status"):
+            (self.folder / name).unlink(missing_ok=True)
+        self.configure(train={"steps": 12})
+        self.plan = json.loads((self.folder / "run.json").read_text())
+        os.mkdir(self.plan["sockets"], 0o700)
+        self.context, self.process, self.socket = zmq.Context(), None, None
+
+    def close(self):
+        self.context.destroy(linger=0)
+        shutil.rmtree(self.plan["sockets"], ignore_errors=True)
+
+    def configure(self, **sections):
+        path = self.folder / "pipeline.yaml"
+        config = yaml.safe_load(path.read_text())
+        for name, values in sections.items():
+            config[name].update(values)
+        path.write_text(yaml.safe_dump(config))
+        return config
+
+    def write(self, records):
+        write_journal(self.folder / "metrics.jsonl", records)
+
+    def start(self, stderr=None, **variables):
+        (self.folder / "logs/exit-status").unlink(missing_ok=True)
+        with (self.work / "said").open("wb") as said:
+            command = (PROGRAMS / "millrace-logger", "serve", "run", "0")
+            self.process = self.work.spawn(
+                *command, env=variables, stdout=said, stderr=stderr or said
+            )
+        self.socket = self.context.socket(zmq.DEALER)
+        self.socket.rcvtimeo, self.socket.reconnect_ivl = PATIENCE * 1000, 5
+        self.socket.connect(f"ipc://{self.plan['sockets']}/metrics")
+        self.send([])
+
+    def send_packed(self, records):
+        stamps = {"version": 1, "run": self.plan["id"], "type": "records", "sender": "test"}
+        self.socket.send(msgpack.packb({**stamps, "parcel": 1, "last": 1, "records": records}))
+        assert msgpack.unpackb(self.socket.recv())["type"] == "written"
+
+    def send(self, records):
+        self.send_packed(b"".join(map(msgpack.packb, records)))
+
+    def said(self):
+        return (self.work / "said").read_text()
+
+    def end(self, number):
+        self.process.send_signal(number)
+        self.socket.close(linger=0)
+        return self.process.wait(PATIENCE)
+
+    def kill(self):
+        self.end(signal.SIGKILL)
+
+    def stop(self, status=0):
+        """As the supervisor does. Returns what the logger printed."""
+        if status is not None:
+            (self.folder / "logs/exit-status").write_text(f"{status}\n")
+        assert self.end(signal.SIGTERM) == 0, self.said()
+        return self.said()
+
+    def log(self, records, status=0, **variables):
+        self.start(**variables)
+        self.send(records)
+        return self.stop(status)
+
+    def call(self, *arguments, status=0, **variables):
+        return self.work.call(*arguments, status=status, env=variables)
+
+
+@pytest.fixture(name="server")
+def server_fixture(monkeypatch, tmp_path):
+    """While it lasts, no process of a test can find another server, or the user's own key."""
+    for name in [name for name in os.environ if name.startswith("WANDB_") or name == "NETRC"]:
+        monkeypatch.delenv(name)
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    with Server() as server:
+        for name, value in server.environment().items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(name="rig")
+def rig_fixture(work, server):
+    rig = Rig(work)
+    yield rig
+    rig.close()
