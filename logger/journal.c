@@ -86,6 +86,8 @@ static json_int_t resident_bytes(void) {
 }
 
 void journal_add_memory(Journal *journal, int64_t step) {
+    if (clock_now() < journal->quiet_until) return;
+    journal->quiet_until = clock_now() + 5;
     json_t *row = json_pack("{sI sf ss sI sI si sI}", "step", (json_int_t)step, "time",
                             round(clock_wall() * 1000) / 1000, "source", "logger", "attempt",
                             (json_int_t)journal->attempt, "memory/rss_bytes", resident_bytes(),

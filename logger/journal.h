@@ -13,6 +13,7 @@ typedef struct {
     Buffer pending;
     int64_t size;              /* on disk */
     int64_t attempt, sequence; /* of the logger's own records */
+    double quiet_until;
 } Journal;
 
 /* Cuts off a line that a crash tore, and has the console recall the rest. Closing is safe after a
@@ -26,7 +27,7 @@ json_t *journal_row(Fields *record);
 /* Queues a row, unless it has been written before. */
 bool journal_add(Journal *journal, const json_t *row);
 
-/* Queues a record of the logger's own memory. */
+/* Queues a record of the logger's own memory, unless there was one just now. */
 void journal_add_memory(Journal *journal, int64_t step);
 
 /* Puts what is queued on disk. */

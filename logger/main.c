@@ -45,7 +45,7 @@ static json_t *unpack_parcel(Logger *logger) {
     }
     if (records.size > 0) link_drop(&logger->link, "a parcel's records are malformed");
     msgpack_unpacked_destroy(&record);
-    /* It reports its own memory as often as the trainer does. */
+    /* It reports its own memory when the trainer does. */
     if (memory_step >= 0) journal_add_memory(&logger->journal, memory_step);
     return fresh;
 }
@@ -97,7 +97,7 @@ static bool collect(Logger *logger, Error *error) {
 
 static bool start_sinks(Logger *logger, Error *error) {
     bool ok = logger->run.bell >= 0 || FAIL(error, FAILURE, "cannot make the sinks' bell");
-    for (size_t s = 0; s < LENGTH(sinks); s++)
+    for (size_t s = 0; s < sizeof sinks / sizeof(const Sink *); s++)
         if (!sinks[s]->wanted || sinks[s]->wanted(logger->run.config))
             relay_add(&logger->relays[sinks[s]->remote], sinks[s]);
     for (size_t i = 0; ok && i < LENGTH(logger->relays); i++)

@@ -266,7 +266,7 @@ static bool online_flush(void *state, bool last, Error *error) {
 static void online_close(void *state) {
     Online *o = state;
     Buffer *buffers[] = {&o->path, &o->line, &o->body, &o->rows.content, &o->output.content};
-    for (size_t i = 0; i < LENGTH(buffers); i++) buffer_free(buffers[i]);
+    for (size_t i = 0; i < sizeof buffers / sizeof(Buffer *); i++) buffer_free(buffers[i]);
     client_close(&o->client);
     history_close(&o->history);
     lines_close(&o->console);

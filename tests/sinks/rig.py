@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -13,6 +14,19 @@ import zmq
 from harness import PATIENCE, PROGRAMS
 from sinks.server import Server
 from sinks.synthetic import write_journal
+
+
+def reported(page):
+    """The runs in a report. A curve is its points in order, without the latest that leads them."""
+    runs = json.loads(
+        re.search(r'application/json">(.*?)</script>', page.read_text(), re.DOTALL)[1]
+    )
+    return [{**run, "curves": {name: rest for name, (_, *rest) in run["curves"]}} for run in runs]
+
+
+def spikes_of(points):
+    """The highest value of each point of a report, by its step."""
+    return dict((p[0] + p[4], p[5]) if len(p) > 2 else p for p in points)
 
 
 class Rig:

@@ -64,7 +64,11 @@ class Run:
             "id": f"storage:{self.name}",
             "name": self.name,
             "displayName": self.inputs.get("displayName"),
-            "project": {"id": "1", "name": self.project, "entity": {"id": "1", "name": self.entity}},
+            "project": {
+                "id": "1",
+                "name": self.project,
+                "entity": {"id": "1", "name": self.entity},
+            },
             "config": self.inputs.get("config", "{}"),
             "summaryMetrics": self.files["wandb-summary.json"].get(0, "{}"),
             "historyLineCount": len(self.files[HISTORY]),
@@ -87,7 +91,11 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status, value, headers=()):
         body = json.dumps(value).encode()
         self.send_response(status)
-        for header in (("Content-Type", "application/json"), ("Content-Length", len(body)), *headers):
+        for header in (
+            ("Content-Type", "application/json"),
+            ("Content-Length", len(body)),
+            *headers,
+        ):
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
@@ -112,7 +120,9 @@ class Handler(BaseHTTPRequestHandler):
             if credentials != "Basic " + base64.b64encode(f"api:{server.key}".encode()).decode():
                 fault = 401
             if fault in (None, "lose the reply"):
-                answer = server.query(body) if service == "graphql" else server.stream(self.path, body)
+                answer = (
+                    server.query(body) if service == "graphql" else server.stream(self.path, body)
+                )
         if fault is None:
             self.reply(200, answer)
         elif isinstance(fault, int):
@@ -131,10 +141,12 @@ class Server(ThreadingHTTPServer):
 
     `faults` has those for each service's next requests, and `outage` one for all the others."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.host = f"127.0.0.1:{self.server_port}"
-        self.url = f"http://{self.host}"
+        self.url = f"{'https' if tls else 'http'}://{self.host}"
         self.key, self.outage, self.retry_after = KEY, None, None
         self.faults = {"graphql": [], "stream": []}
         self.requests = collections.Counter()

@@ -1,6 +1,7 @@
 """Both W&B sinks against the official client, on one recording server."""
 
 import json
+import ssl
 import struct
 import subprocess
 import sys
@@ -9,9 +10,16 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE
+from sinks.server import Server
 from sinks.synthetic import Records, every_kind, training
 
-NAMES = {"project": "mills", "entity": "team", "name": "a <b> é", "group": "g", "tags": ["x", "y z"]}
+NAMES = {
+    "project": "mills",
+    "entity": "team",
+    "name": "a <b> é",
+    "group": "g",
+    "tags": ["x", "y z"],
+}
 BLOCK = 32768
 READERS = {"old": ["sync"], "new": ["beta", "sync"]}
 
@@ -35,7 +43,11 @@ def untimed(row):
 
 def delivered(run):
     return {
-        "names": [run.project, run.entity, *map(run.inputs.get, ("displayName", "groupName", "tags"))],
+        "names": [
+            run.project,
+            run.entity,
+            *map(run.inputs.get, ("displayName", "groupName", "tags")),
+        ],
         "rows": [untimed(row) for row in run.rows()],
         "summary": untimed(run.summary()),
         "config": run.config(),
@@ -107,7 +119,9 @@ def test_wandb_sync_delivers_every_row_of_the_offline_file(work, rig, server, re
         records.add("evaluator", step, {"sample": "水" * 25_000 + "x" * 200})
         while excess := (end_of_last_row(rig, records) + room + 100) % BLOCK - 100:
             text = records[-1]["sample"]
-            records[-1]["sample"] = text[:-excess] if 0 < excess < 20 else text + "x" * (-excess % BLOCK)
+            records[-1]["sample"] = (
+                text[:-excess] if 0 < excess < 20 else text + "x" * (-excess % BLOCK)
+            )
     records.add("evaluator", 16, {"val/loss": 1.5})
     end_of_last_row(rig, records)
     assert not server.requests
@@ -136,3 +150,19 @@ def test_a_run_that_resumes_after_wandb_sync_adds_only_its_new_rows(work, rig, s
     assert [(row["_step"], row["train/step"]) for row in server.run.rows()] == [
         (step - 1, step) for step in range(1, 11)
     ]
+
+
+def test_https_needs_a_certificate_that_checks_out(work, rig):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=t"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*request.split(), *names], cwd=work.path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(work / "cert.pem", work / "key.pem")
+    rig.write(every_kind())
+    with Server(tls) as secure:
+        said = rig.call("sync", "run", status=1, WANDB_BASE_URL=secure.url).stderr
+        assert "certificate" in said
+        assert "trying again" not in said
+        assert not secure.requests
+        rig.call("sync", "run", WANDB_BASE_URL=f"{secure.url}/", SSL_CERT_FILE="cert.pem")
+        assert len(secure.run.rows()) == len(every_kind()) - 1
