@@ -27,9 +27,11 @@ $(BUILD)/objects/logger/tensorboard.o tidy/logger/tensorboard.c: $(GENERATED)/lo
 $(BUILD)/objects/logger/wandb/offline.o tidy/logger/wandb/offline.c: \
     $(GENERATED)/logger/wandb/record.pb-c.h
 
-.PHONY: test-sinks bench-logger
+.PHONY: test-sinks bench-logger lint-report format-report
 test-peers: test-sinks
 bench: bench-logger
+lint: lint-report
+format: format-report
 
 test-sinks:
 	@make/setup build peers browser
@@ -41,3 +43,14 @@ bench-logger:
 	@make/setup build test
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
 	@PYTHONPATH=tests $$(make/setup --python) tests/bench/logger.py
+
+FORMAT_SCRIPTS := clang-format $(filter %.js,$(REPORT_ASSETS)) \
+    --style='{BasedOnStyle: Google, ColumnLimit: 100, JavaScriptQuotes: Leave, \
+    ContinuationIndentWidth: 2, AlignAfterOpenBracket: DontAlign, SpacesInContainerLiterals: false}'
+
+lint-report:
+	@make/setup lint
+	@$(FORMAT_SCRIPTS) --dry-run --Werror
+
+format-report:
+	@$(FORMAT_SCRIPTS) -i

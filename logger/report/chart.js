@@ -16,9 +16,9 @@ function precise(number, digits = 5) {
   const size = Math.abs(number);
   if (size !== 0 && (size < 1e-3 || size >= 1e12))
     return Number(number.toPrecision(digits)).toExponential().replace("+", "");
-  return size >= 1e4 && digits <= 5
-    ? whole(number)
-    : number.toLocaleString("en-US", { maximumSignificantDigits: digits });
+  return size >= 1e4 && digits <= 5 ?
+    whole(number) :
+    number.toLocaleString("en-US", {maximumSignificantDigits: digits});
 }
 
 // Labels for an axis, all in one style.
@@ -29,8 +29,9 @@ function tickLabels(ticks, logarithmic) {
     const unit = [[1e9, "G"], [1e6, "M"], [1e3, "k"]].find(([power]) => size >= power);
     if (tick === 0) return "0";
     if (unit && size >= 1e4 && size < 1e12) return precise(tick / unit[0], 8) + unit[1];
-    if (size < 0.01 || size >= 1e12) return Number(tick.toPrecision(6)).toExponential().replace("+", "");
-    return tick.toLocaleString("en-US", { maximumSignificantDigits: 8 });
+    if (size < 0.01 || size >= 1e12)
+      return Number(tick.toPrecision(6)).toExponential().replace("+", "");
+    return tick.toLocaleString("en-US", {maximumSignificantDigits: 8});
   });
 }
 
@@ -39,7 +40,7 @@ function linearTicks(low, high, count, least = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
   const first = Math.ceil(low / gap);
-  return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, i) => (first + i) * gap);
+  return Array.from({length: Math.floor(high / gap) - first + 1}, (_, i) => (first + i) * gap);
 }
 
 function logTicks(low, high, count) {
@@ -59,7 +60,7 @@ function smoothed(points, weight) {
   return points.map((point) => {
     sum = weight * sum + point.value;
     total = weight * total + 1;
-    return { step: point.step, value: sum / total };
+    return {step: point.step, value: sum / total};
   });
 }
 
@@ -67,8 +68,8 @@ const extremes = (points) =>
   points.flatMap((p) => (p.low ? [p.low, p.high].sort((a, b) => a.step - b.step) : [p]));
 
 const stroke = (line) => `stroke: var(--c${line.colour % 12}); stroke-dasharray: ${line.dash}`;
-const swatch = (line) =>
-  svg("svg", { class: "swatch" }, svg("path", { d: "M0 4H20", "stroke-width": 2.5, style: stroke(line) }));
+const swatch = (line) => svg(
+  "svg", {class: "swatch"}, svg("path", {d: "M0 4H20", "stroke-width": 2.5, style: stroke(line)}));
 
 // A line is {label, points, colour, dash, noisy}. A point is {step, value}, and has a `low` and a
 // `high` point where it stands for many steps. The options are title, unit, lastStep, restarts and
@@ -78,16 +79,16 @@ class Chart {
 
   constructor(options, lines) {
     this.options = options;
-    this.log = html("input", { type: "checkbox" });
+    this.log = html("input", {type: "checkbox"});
     this.log.checked = Boolean(options.log);
     this.log.onchange = () => this.draw();
     this.title = html("h3", {}, options.title);
-    this.plot = svg("svg", { class: "plot", role: "img", "aria-label": `${options.title} by step` });
-    this.legend = html("div", { class: "legend" });
-    this.tip = html("div", { class: "tip", hidden: "" });
-    this.element = html("figure", { class: options.wide ? "card wide" : "card" },
-      html("figcaption", {}, this.title, html("label", {}, this.log, "log scale")),
-      this.plot, this.legend, this.tip);
+    this.plot = svg("svg", {class: "plot", role: "img", "aria-label": `${options.title} by step`});
+    this.legend = html("div", {class: "legend"});
+    this.tip = html("div", {class: "tip", hidden: ""});
+    this.element = html("figure", {class: options.wide ? "card wide" : "card"},
+      html("figcaption", {}, this.title, html("label", {}, this.log, "log scale")), this.plot,
+      this.legend, this.tip);
     this.plot.onpointermove = this.plot.onpointerdown = (event) => this.hover(event);
     // A finger leaves as soon as it is lifted, before the values can be read.
     this.plot.onpointerleave = (event) => event.pointerType === "touch" || this.unhover();
@@ -98,9 +99,9 @@ class Chart {
 
   show(lines) {
     this.lines = lines;
-    const { restarts, broken } = this.options;
+    const {restarts, broken} = this.options;
     const switches = lines.map((line) => {
-      const button = html("button", { "aria-pressed": true }, swatch(line), line.label);
+      const button = html("button", {"aria-pressed": true}, swatch(line), line.label);
       button.onclick = () => {
         line.hidden = !line.hidden;
         button.setAttribute("aria-pressed", !line.hidden);
@@ -110,9 +111,9 @@ class Chart {
     });
     this.legend.replaceChildren(...switches);
     if (this.options.wide && restarts.length)
-      this.legend.append(html("span", { class: "muted" }, "┊ restart"));
+      this.legend.append(html("span", {class: "muted"}, "┊ restart"));
     if (broken.length)
-      this.legend.append(html("span", { style: "color: var(--bad)" }, "× not finite"));
+      this.legend.append(html("span", {style: "color: var(--bad)"}, "× not finite"));
     this.draw();
   }
 
@@ -130,7 +131,7 @@ class Chart {
   }
 
   draw() {
-    const { width, height } = this.plot.getBoundingClientRect();
+    const {width, height} = this.plot.getBoundingClientRect();
     if (!width) return;
     const log = this.log.checked;
     const fits = (point) => !log || point.value > 1e-300;
@@ -139,7 +140,8 @@ class Chart {
       line.raw = extremes(line.points).filter(fits);
       line.smooth = smoothed(line.points, line.noisy ? Chart.smoothing : 0);
     }
-    const [low, high, scale] = this.range(this.shown.flatMap((line) => line.raw.map((p) => p.value)));
+    const [low, high, scale] =
+      this.range(this.shown.flatMap((line) => line.raw.map((p) => p.value)));
     const [top, bottom, right] = [10, height - 36, width - 16];
     const rows = Math.floor(height / 34);
     const ticks = log ? logTicks(10 ** low, 10 ** high, rows) : linearTicks(low, high, rows);
@@ -147,41 +149,48 @@ class Chart {
     const left = 26 + 7 * Math.max(3, ...labels.map((label) => label.length));
     const last = this.options.lastStep;
     const x = (step) => (left + (step / last) * (right - left)).toFixed(1);
-    const y = (value) => (bottom - ((scale(value) - low) / (high - low)) * (bottom - top)).toFixed(1);
-    const path = (points) => points.map((p, i) => `${i ? "L" : "M"}${x(p.step)} ${y(p.value)}`).join("");
-    const text = (at, label, anchor = "middle") => svg("text", { ...at, "text-anchor": anchor }, label);
+    const y = (value) =>
+      (bottom - ((scale(value) - low) / (high - low)) * (bottom - top)).toFixed(1);
+    const path = (points) =>
+      points.map((p, i) => `${i ? "L" : "M"}${x(p.step)} ${y(p.value)}`).join("");
+    const text = (at, label, anchor = "middle") =>
+      svg("text", {...at, "text-anchor": anchor}, label);
     const steps = linearTicks(0, last, Math.max(2, (right - left) / 64), 1);
 
     const curves = this.shown.map((line) => {
       const points = line.smooth.filter(fits);
       const dots = points.length <= (line.noisy ? 1 : width / 16) ? points : [];
-      return svg("g", { class: "line" },
-        svg("path", { d: path(line.raw), opacity: 0.3, style: stroke({ ...line, dash: "none" }),
-                      visibility: line.noisy || line.raw.length > points.length ? "visible" : "hidden" }),
-        svg("path", { d: path(points), "stroke-width": 1.8, style: stroke(line) }),
-        dots.map((p) => svg("circle", { cx: x(p.step), cy: y(p.value), r: 2.6,
-                                        style: `fill: var(--c${line.colour % 12})` })));
+      return svg("g", {class: "line"}, svg("path", {
+        d: path(line.raw),
+        opacity: 0.3,
+        style: stroke({...line, dash: "none"}),
+        visibility: line.noisy || line.raw.length > points.length ? "visible" : "hidden"
+      }),
+        svg("path", {d: path(points), "stroke-width": 1.8, style: stroke(line)}),
+        dots.map(
+          (p) => svg("circle",
+            {cx: x(p.step), cy: y(p.value), r: 2.6, style: `fill: var(--c${line.colour % 12})`})));
     });
     this.cursor = svg("g", {});
-    this.frame = { left, right, top, bottom, x, y, fits };
+    this.frame = {left, right, top, bottom, x, y, fits};
     this.tip.hidden = true;
     this.plot.replaceChildren(svg("g", {},
-      ticks.map((tick, i) => [
-        svg("path", { class: "rule", d: `M${left} ${y(tick)}H${right}` }),
-        text({ x: left - 6, y: y(tick), dy: 4 }, labels[i], "end")]),
-      svg("path", { class: "rule", d: `M${left} ${top}V${bottom}H${right}` }),
-      tickLabels(steps).map((label, i) => text({ x: x(steps[i]), y: bottom + 16 }, label)),
-      text({ x: (left + right) / 2, y: height - 4 }, "step"),
-      text({ transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, this.options.unit),
-      this.options.restarts.map((step) => svg("path", { class: "restart", d: `M${x(step)} ${top}V${bottom}` })),
+      ticks.map((tick, i) => [svg("path", {class: "rule", d: `M${left} ${y(tick)}H${right}`}),
+                  text({x: left - 6, y: y(tick), dy: 4}, labels[i], "end")]),
+      svg("path", {class: "rule", d: `M${left} ${top}V${bottom}H${right}`}),
+      tickLabels(steps).map((label, i) => text({x: x(steps[i]), y: bottom + 16}, label)),
+      text({x: (left + right) / 2, y: height - 4}, "step"),
+      text({transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)`}, this.options.unit),
+      this.options.restarts.map(
+        (step) => svg("path", {class: "restart", d: `M${x(step)} ${top}V${bottom}`})),
       curves,
-      this.options.broken.map((step) =>
-        svg("path", { class: "broken", d: `M${x(step)} ${top}m-3 -3l6 6m0 -6l-6 6` })),
+      this.options.broken.map(
+        (step) => svg("path", {class: "broken", d: `M${x(step)} ${top}m-3 -3l6 6m0 -6l-6 6`})),
       this.cursor));
   }
 
   hover(event) {
-    const { left, right, top, bottom, x, y, fits } = this.frame;
+    const {left, right, top, bottom, x, y, fits} = this.frame;
     const box = this.plot.getBoundingClientRect();
     const [across, down] = [event.clientX - box.left, event.clientY - box.top];
     const aim = ((across - left) / (right - left)) * this.options.lastStep;
@@ -189,24 +198,34 @@ class Chart {
     const distance = (p) => {
       const pixels = (Math.abs(p.step - aim) / this.options.lastStep) * (right - left);
       const peak = p.high ?? p;
-      return pixels < 3 && fits(peak) ? Math.abs(y(peak.value) - down) / 1000 + pixels / 200 : pixels + 3;
+      return pixels < 3 && fits(peak) ? Math.abs(y(peak.value) - down) / 1000 + pixels / 200 :
+                                        pixels + 3;
     };
     const found = this.shown.filter((line) => line.points.length).slice(0, 12).map((line) => {
-      const i = line.points.reduce((best, p, k) => (distance(p) < distance(line.points[best]) ? k : best), 0);
-      return { line, point: line.points[i], smooth: line.smooth[i].value };
+      const i = line.points.reduce(
+        (best, p, k) => (distance(p) < distance(line.points[best]) ? k : best), 0);
+      return {line, point: line.points[i], smooth: line.smooth[i].value};
     });
     if (!found.length) return;
 
     this.cursor.replaceChildren(
-      svg("path", { class: "cursor", d: `M${Math.max(left, Math.min(right, across))} ${top}V${bottom}` }),
-      ...found.filter(({ point }) => fits(point)).map(({ line, point }) =>
-        svg("circle", { cx: x(point.step), cy: y(point.value), r: 4, style: `fill: var(--c${line.colour % 12})` })));
-    this.tip.replaceChildren(...found.map(({ line, point, smooth }) => html("div", {},
-      swatch(line), `${line.label} `, html("b", {}, precise(point.value)),
-      ` ${point.high ? "around" : "at"} step ${whole(point.step)}`,
-      line.noisy && Chart.smoothing > 0 && html("small", {}, `smoothed ${precise(smooth)}`),
-      point.high && html("small", {},
-        `from ${precise(point.low.value)} to ${precise(point.high.value)} (step ${whole(point.high.step)})`))));
+      svg("path",
+        {class: "cursor", d: `M${Math.max(left, Math.min(right, across))} ${top}V${bottom}`}),
+      ...found.filter(({point}) => fits(point)).map(({line, point}) => svg("circle", {
+        cx: x(point.step),
+        cy: y(point.value),
+        r: 4,
+        style: `fill: var(--c${line.colour % 12})`
+      })));
+    this.tip.replaceChildren(...found.map(
+      ({line, point, smooth}) =>
+        html("div", {}, swatch(line), `${line.label} `, html("b", {}, precise(point.value)),
+          ` ${point.high ? "around" : "at"} step ${whole(point.step)}`,
+          line.noisy && Chart.smoothing > 0 && html("small", {}, `smoothed ${precise(smooth)}`),
+          point.high &&
+            html("small", {},
+              `from ${precise(point.low.value)} to ${precise(point.high.value)} (step ${
+                whole(point.high.step)})`))));
     this.tip.hidden = false;
     const size = this.tip.offsetWidth;
     const wanted = across > box.width / 2 ? across - size : across + 26;

@@ -1,21 +1,26 @@
 // Lays out the report from the runs that report.c wrote into the page.
 
 function unpack([step, value, toLow, low, toHigh, high]) {
-  if (low === undefined) return { step, value };
-  return { step, value, low: { step: step + toLow, value: low }, high: { step: step + toHigh, value: high } };
+  if (low === undefined) return {step, value};
+  return {
+    step,
+    value,
+    low: {step: step + toLow, value: low},
+    high: {step: step + toHigh, value: high}
+  };
 }
 
 const runs = JSON.parse(document.getElementById("runs").textContent);
 for (const run of runs) {
-  run.curves = new Map(run.curves.map(([name, [latest, ...points]]) =>
-    [name, { latest: unpack(latest), points: points.map(unpack) }]));
+  run.curves = new Map(run.curves.map(
+    ([name, [latest, ...points]]) => [name, {latest: unpack(latest), points: points.map(unpack)}]));
 }
 const several = runs.length > 1;
 const names = [...new Set(runs.flatMap((run) => [...run.curves.keys()]))];
 const unused = new Set(names);
 const charts = [];
-const trainerRestarts = runs.flatMap((run) =>
-  run.restarts.filter(([, , process]) => process === "trainer-0").map(([step]) => step));
+const trainerRestarts = runs.flatMap(
+  (run) => run.restarts.filter(([, , process]) => process === "trainer-0").map(([step]) => step));
 const lastStep = Math.max(1, ...trainerRestarts,
   ...runs.flatMap((run) => [...run.curves.values()].map((curve) => curve.latest.step)));
 
@@ -29,40 +34,49 @@ function family(prefix) {
 // With one run each curve has a colour. With several each run has one, and the dashes differ.
 function linesOf(curves, factor = 1) {
   const dashes = ["none", "6 4", "2 3", "10 3 2 3"];
-  const scaled = (p) => p && { step: p.step, value: p.value * factor, low: scaled(p.low), high: scaled(p.high) };
+  const scaled = (p) =>
+    p && {step: p.step, value: p.value * factor, low: scaled(p.low), high: scaled(p.high)};
   const present = curves.filter(([name]) => names.includes(name));
   present.forEach(([name]) => unused.delete(name));
   return runs.flatMap((run, r) => present.flatMap(([name, label], c) => run.curves.has(name) ? {
-    label: !several ? label : present.length > 1 ? `${run.name}: ${label}` : run.name,
+    label: !several      ? label :
+      present.length > 1 ? `${run.name}: ${label}` :
+                           run.name,
     points: run.curves.get(name).points.map(scaled),
     colour: several ? r : curves.findIndex(([other]) => other === name),
     dash: several ? dashes[c % dashes.length] : "none",
     noisy: name.startsWith("train/") && !["train/lr", "train/loss_scale"].includes(name),
-  } : []));
+  } :
+                           []));
 }
 
 function chart(title, unit, curves, options = {}) {
   const lines = linesOf(curves, options.factor);
   if (!lines.length) return null;
-  charts.push(new Chart({ title, unit, lastStep, restarts: trainerRestarts, broken: [], ...options }, lines));
+  charts.push(
+    new Chart({title, unit, lastStep, restarts: trainerRestarts, broken: [], ...options}, lines));
   return charts.at(-1);
 }
 
 function section(title, parts, layout = "grid") {
   const shown = parts.filter((part) => part).map((part) => part.element ?? part);
-  return shown.length > 0 && html("section", {}, html("h2", {}, title), html("div", { class: layout }, shown));
+  return shown.length > 0 &&
+    html("section", {}, html("h2", {}, title), html("div", {class: layout}, shown));
 }
 
 function duration(seconds) {
   const s = Math.round(seconds);
   if (s < 60) return `${precise(seconds, 2)} s`;
-  return s < 3600 ? `${Math.floor(s / 60)} min ${s % 60} s` : `${Math.floor(s / 3600)} h ${Math.floor(s / 60) % 60} min`;
+  return s < 3600 ? `${Math.floor(s / 60)} min ${s % 60} s` :
+                    `${Math.floor(s / 3600)} h ${Math.floor(s / 60) % 60} min`;
 }
 
-const date = (time) => new Date(1000 * time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+const date = (time) =>
+  new Date(1000 * time).toLocaleString([], {dateStyle: "medium", timeStyle: "medium"});
 
 function state(run) {
-  if (run.secondsLeft !== undefined) return `Running, with ${duration(run.secondsLeft)} left; reload for more`;
+  if (run.secondsLeft !== undefined)
+    return `Running, with ${duration(run.secondsLeft)} left; reload for more`;
   if (run.status === undefined) return "Not running";
   if (run.status === 0) return "Finished";
   return run.status > 128 ? "Stopped" : `Failed with status ${run.status}`;
@@ -70,39 +84,46 @@ function state(run) {
 
 function summary(run, r) {
   const figure = (label, value, format, note) => value !== undefined &&
-    html("div", {}, html("dt", {}, label), html("dd", {}, format(value), note && html("small", {}, note)));
+    html("div", {}, html("dt", {}, label),
+      html("dd", {}, format(value), note && html("small", {}, note)));
   const latest = (name) => run.curves.get(name)?.latest;
-  const rate = (label, name) =>
-    figure(label, latest(name)?.value, (value) => `${precise(value, 4)}%`, latest(name) && `at step ${whole(latest(name).step)}`);
-  const device = [run.facts["plan/device"], run.facts["plan/precision"]].filter((fact) => fact).join(", ");
-  return html("div", { class: "card summary" },
-    html("p", {}, several && [swatch({ colour: r, dash: "none" }), html("b", {}, `${run.name} `)], state(run),
-      run.time > 0 && html("span", { class: "muted" }, ` · last record ${date(run.time)}`)),
-    html("dl", {},
-      figure("Step", run.step, whole, `of ${whole(run.steps)}`),
+  const rate = (label, name) => figure(label, latest(name)?.value,
+    (value) => `${precise(value, 4)}%`, latest(name) && `at step ${whole(latest(name).step)}`);
+  const device =
+    [run.facts["plan/device"], run.facts["plan/precision"]].filter((fact) => fact).join(", ");
+  return html("div", {class: "card summary"},
+    html("p", {}, several && [swatch({colour: r, dash: "none"}), html("b", {}, `${run.name} `)],
+      state(run),
+      run.time > 0 && html("span", {class: "muted"}, ` · last record ${date(run.time)}`)),
+    html("dl", {}, figure("Step", run.step, whole, `of ${whole(run.steps)}`),
       figure("Training loss", run.smoothedLoss, precise, "smoothed"),
       figure("Validation loss", latest("val/loss")?.value, precise,
         run.bestLoss !== undefined && `lowest ${precise(run.bestLoss)} at ${whole(run.bestStep)}`),
-      rate("Held-out xSIM", "val/xsim"),
-      rate("Average xSIM", "xsim/average"),
+      rate("Held-out xSIM", "val/xsim"), rate("Average xSIM", "xsim/average"),
       figure("Tokens/s", run.tokensPerSecond, whole, `over ${duration(run.seconds ?? 0)}`),
       figure("Parameters", run.facts["plan/parameters"], whole, device)),
-    run.advice && html("p", { class: "advice" }, run.advice));
+    run.advice && html("p", {class: "advice"}, run.advice));
 }
 
 const both = (name) => [[`train/${name}`, "training"], [`val/${name}`, "validation"]];
 
 function training() {
   unused.delete("not finite");
-  const broken = runs.flatMap((run) => run.curves.get("not finite")?.points.map((p) => p.step) ?? []);
+  const broken =
+    runs.flatMap((run) => run.curves.get("not finite")?.points.map((p) => p.step) ?? []);
   return section("Training", [
-    chart("Loss", "loss", [...both("loss"), ["eval/train_loss", "fixed training batches"], ["epoch/loss", "epoch mean"]],
-      { wide: true, broken }),
-    chart("Perplexity", "perplexity", [...both("perplexity"), ["epoch/perplexity", "epoch mean"]], { log: true }),
-    chart("Learning rate", "learning rate", [["train/lr", "learning rate"]], { fromZero: true }),
-    chart("Gradient norm", "norm", [["train/grad_norm", "before clipping"]], { fromZero: true }),
-    chart("Throughput", "tokens/s", [["train/tokens_per_s", "training"], ["epoch/tokens_per_s", "epoch mean"]], { fromZero: true }),
-    chart("Loss scale", "scale", [["train/loss_scale", "fp16 loss scale"]], { log: true }),
+    chart("Loss", "loss",
+      [
+        ...both("loss"), ["eval/train_loss", "fixed training batches"], ["epoch/loss", "epoch mean"]
+      ],
+      {wide: true, broken}),
+    chart("Perplexity", "perplexity", [...both("perplexity"), ["epoch/perplexity", "epoch mean"]],
+      {log: true}),
+    chart("Learning rate", "learning rate", [["train/lr", "learning rate"]], {fromZero: true}),
+    chart("Gradient norm", "norm", [["train/grad_norm", "before clipping"]], {fromZero: true}),
+    chart("Throughput", "tokens/s",
+      [["train/tokens_per_s", "training"], ["epoch/tokens_per_s", "epoch mean"]], {fromZero: true}),
+    chart("Loss scale", "scale", [["train/loss_scale", "fp16 loss scale"]], {log: true}),
   ]);
 }
 
@@ -112,9 +133,13 @@ function terms() {
     chart("Target masked tokens", "loss", both("trg_mlm_loss")),
     chart("Sentence alignment (CLS)", "loss", both("cls_loss")),
     chart("KoLeo", "loss", both("koleo_loss")),
-    ...[["Accuracy", "accuracy"], ["Top-3 accuracy", "top3_accuracy"]].map(([title, name]) =>
-      chart(title, "accuracy", [[`val/${name}`, "both ways"], [`val/src_to_trg_${name}`, "source to target"],
-        [`val/trg_to_src_${name}`, "target to source"]], { fromZero: true })),
+    ...[["Accuracy", "accuracy"], ["Top-3 accuracy", "top3_accuracy"]].map(
+      ([title, name]) => chart(title, "accuracy",
+        [
+          [`val/${name}`, "both ways"], [`val/src_to_trg_${name}`, "source to target"],
+          [`val/trg_to_src_${name}`, "target to source"]
+        ],
+        {fromZero: true})),
   ]);
 }
 
@@ -123,79 +148,104 @@ function xsim() {
   const overall = [["val/xsim", "held-out pairs"], ["xsim/average", "average of languages"]];
   const errors = family("xsim_errors/");
   const latest = (run, name) => run.curves.get(name)?.latest.value;
-  const rank = ([name]) => runs.map((run) => latest(run, name)).find((value) => value !== undefined);
-  const languages = family("xsim/").filter(([name]) => name !== "xsim/average").sort((a, b) => rank(a) - rank(b));
-  const curves = chart("xSIM error", "error (%)", [...overall, ...languages.slice(0, 1)], { wide: true, fromZero: true });
+  const rank = ([name]) =>
+    runs.map((run) => latest(run, name)).find((value) => value !== undefined);
+  const languages =
+    family("xsim/").filter(([name]) => name !== "xsim/average").sort((a, b) => rank(a) - rank(b));
+  const curves = chart("xSIM error", "error (%)", [...overall, ...languages.slice(0, 1)],
+    {wide: true, fromZero: true});
   if (!languages.length) return section("xSIM", [curves]);
 
-  const worst = Math.max(1e-9, ...runs.flatMap((run) => languages.map(([name]) => latest(run, name) ?? 0)));
-  const kinds = html("p", { class: "muted" });
+  const worst =
+    Math.max(1e-9, ...runs.flatMap((run) => languages.map(([name]) => latest(run, name) ?? 0)));
+  const kinds = html("p", {class: "muted"});
   const buttons = languages.map(([name, language]) => {
-    const button = html("button", { class: "language", title: language }, html("span", {}, language),
+    const button = html("button", {class: "language", title: language}, html("span", {}, language),
       runs.map((run, r) => latest(run, name) !== undefined && [
-        html("i", { style: `width: ${(100 * latest(run, name)) / worst}%; background: var(--c${r})` }),
-        html("b", {}, latest(run, name).toFixed(2))]));
+        html(
+          "i", {style: `width: ${(100 * latest(run, name)) / worst}%; background: var(--c${r})`}),
+        html("b", {}, latest(run, name).toFixed(2))
+      ]));
     button.onclick = () => {
       buttons.forEach((other) => other.setAttribute("aria-pressed", other === button));
       curves.show(linesOf([...overall, [name, language]]));
-      const own = errors.filter(([, rest]) => rest.startsWith(`${language}/`)).map(([key, rest]) =>
-        `${rest.slice(language.length + 1)} ${runs.map((run) => latest(run, key) ?? "–").join(" / ")}`);
+      const own = errors.filter(([, rest]) => rest.startsWith(`${language}/`))
+                    .map(([key, rest]) => `${rest.slice(language.length + 1)} ${
+                           runs.map((run) => latest(run, key) ?? "–").join(" / ")}`);
       kinds.textContent = own.length ? `Errors of ${language} by type: ${own.join(", ")}` : "";
     };
     return button;
   });
   buttons[0].click();
-  const protocols = [...new Set(runs.map((run) => run.facts["xsim/protocol"]).filter((text) => text))];
-  return section("xSIM", [curves, html("div", { class: "card wide" },
-    html("h3", {}, "Latest error by language (%)"),
-    html("div", { class: "muted" }, ["Choose one to plot it.", ...protocols].join(" ")),
-    html("div", { class: "scroll" }, html("div", { class: "languages" }, buttons)), kinds)]);
+  const protocols =
+    [...new Set(runs.map((run) => run.facts["xsim/protocol"]).filter((text) => text))];
+  return section("xSIM", [
+    curves,
+    html("div", {class: "card wide"}, html("h3", {}, "Latest error by language (%)"),
+      html("div", {class: "muted"}, ["Choose one to plot it.", ...protocols].join(" ")),
+      html("div", {class: "scroll"}, html("div", {class: "languages"}, buttons)), kinds)
+  ]);
 }
 
 function tensors() {
   const kinds = [["parameters", "Parameter norm"], ["gradients", "Gradient norm"]];
-  const all = [...new Set(kinds.flatMap(([kind]) => family(`norm/${kind}/`).map(([, name]) => name)))];
+  const all =
+    [...new Set(kinds.flatMap(([kind]) => family(`norm/${kind}/`).map(([, name]) => name)))];
   if (!all.length) return null;
   const curve = (kind, name) => [[`norm/${kind}/${name}`, name]];
   const pair = kinds.map(([kind, title]) => chart(title, "norm", curve(kind, all[0])));
-  const choice = html("select", { "aria-label": "Tensor" }, all.map((name) => html("option", {}, name)));
-  choice.onchange = () => pair.forEach((one, i) => one?.show(linesOf(curve(kinds[i][0], all[choice.selectedIndex]))));
-  return section("Tensors", [html("div", { class: "wide" }, choice), ...pair]);
+  const choice =
+    html("select", {"aria-label": "Tensor"}, all.map((name) => html("option", {}, name)));
+  choice.onchange = () =>
+    pair.forEach((one, i) => one?.show(linesOf(curve(kinds[i][0], all[choice.selectedIndex]))));
+  return section("Tensors", [html("div", {class: "wide"}, choice), ...pair]);
 }
 
 function health() {
   const fromZero = true;
   unused.delete("train/steps_per_s");
   return section("Pipeline health", [
-    chart("Waiting for data", "% of the time", [["train/data_wait", "trainer"]], { fromZero, factor: 100 }),
-    chart("Loaders", "tokens/s", family("loader/tokens_per_s/"), { fromZero }),
-    chart("Memory", "resident MB", family("memory/rss_bytes/"), { fromZero, factor: 1e-6 }),
-    chart("Checkpoints", "seconds", [["checkpoint/write_s", "writing"], ["checkpoint/stall_s", "training stalled"]], { fromZero }),
-    chart("Evaluation", "seconds", [["eval/seconds", "duration"], ["eval/lag_s", "lag"], ["eval/interval_s", "time between"]], { fromZero }),
+    chart("Waiting for data", "% of the time", [["train/data_wait", "trainer"]],
+      {fromZero, factor: 100}),
+    chart("Loaders", "tokens/s", family("loader/tokens_per_s/"), {fromZero}),
+    chart("Memory", "resident MB", family("memory/rss_bytes/"), {fromZero, factor: 1e-6}),
+    chart("Checkpoints", "seconds",
+      [["checkpoint/write_s", "writing"], ["checkpoint/stall_s", "training stalled"]], {fromZero}),
+    chart("Evaluation", "seconds",
+      [["eval/seconds", "duration"], ["eval/lag_s", "lag"], ["eval/interval_s", "time between"]],
+      {fromZero}),
   ]);
 }
 
-const others = () => section("Other", [...unused].slice(0, 24).map((name) => chart(name, "value", [[name, name]])));
+const others = () =>
+  section("Other", [...unused].slice(0, 24).map((name) => chart(name, "value", [[name, name]])));
 const heading = (run, text) => (several ? `${run.name}: ${text}` : text);
 const row = ([first, ...rest], attributes = {}) =>
   html("tr", attributes, html("th", {}, first), rest.map((cell) => html("td", {}, cell)));
 
 function samples() {
-  const all = runs.flatMap((run) => run.samples.map(([step, text]) => ({ run, step, text })));
+  const all = runs.flatMap((run) => run.samples.map(([step, text]) => ({run, step, text})));
   // Control codes would be invisible, and are shown as the terminal shows them.
-  const visible = (text) => text.replace(/[^\P{Cc}\n\t]/gu, (c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`);
-  return section("Samples, newest first", all.sort((a, b) => b.step - a.step).map(({ run, step, text }) =>
-    html("div", { class: "card" }, html("h3", {}, heading(run, `step ${whole(step)}`)), html("pre", { dir: "auto" }, visible(text)))),
-  "grid scroll");
+  const visible = (text) =>
+    text.replace(/[^\P{Cc}\n\t]/gu, (c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`);
+  return section("Samples, newest first",
+    all.sort((a, b) => b.step - a.step)
+      .map(({run, step, text}) =>
+             html("div", {class: "card"}, html("h3", {}, heading(run, `step ${whole(step)}`)),
+               html("pre", {dir: "auto"}, visible(text)))),
+    "grid scroll");
 }
 
 function events() {
-  const table = (run, title, rows) => html("div", { class: "card scroll" }, html("h3", {}, heading(run, title)),
-    rows.length ? html("table", {}, rows.map((cells) => row(cells))) : html("span", { class: "muted" }, "None"));
-  return section("Restarts and messages", runs.flatMap((run) => [
-    table(run, "Restarts", run.restarts.map(([step, time, process, attempt]) =>
-      [`step ${whole(step)}`, `${process}, attempt ${attempt}`, date(time)])),
-    table(run, "Messages", run.messages.map(([step, text]) => [`step ${whole(step)}`, text])),
+  const table = (run, title, rows) =>
+    html("div", {class: "card scroll"}, html("h3", {}, heading(run, title)),
+      rows.length ? html("table", {}, rows.map((cells) => row(cells))) :
+                    html("span", {class: "muted"}, "None"));
+  return section("Restarts and messages",
+    runs.flatMap(
+      (run) => [table(run, "Restarts", run.restarts.map(([step, time, process,
+        attempt]) => [`step ${whole(step)}`, `${process}, attempt ${attempt}`, date(time)])),
+        table(run, "Messages", run.messages.map(([step, text]) => [`step ${whole(step)}`, text])),
   ]));
 }
 
@@ -204,12 +254,16 @@ function configuration() {
   const values = (key) => runs.map((run) => run.config[key]);
   const differing = keys.filter((key) => new Set(values(key)).size > 1);
   const shared = keys.filter((key) => !differing.includes(key));
-  const groups = [...new Set(shared.map((key) => key.split(".")[0]))].map((group) =>
-    html("div", { class: "card" }, html("h3", {}, group), html("table", {},
-      shared.filter((key) => key.startsWith(`${group}.`)).map((key) => row([key, runs[0].config[key]])))));
+  const groups = [...new Set(shared.map((key) => key.split(".")[0]))].map(
+    (group) => html("div", {class: "card"}, html("h3", {}, group),
+      html("table", {}, shared.filter((key) => key.startsWith(`${group}.`)).map((key) => row([
+        key, runs[0].config[key]
+      ])))));
   return [
-    section("Settings that differ", [differing.length > 0 && html("div", { class: "card wide scroll" }, html("table", {},
-      row(["", ...runs.map((run) => html("b", {}, run.name))]), differing.map((key) => row([key, ...values(key)]))))]),
+    section("Settings that differ", [differing.length > 0 &&
+      html("div", {class: "card wide scroll"},
+        html("table", {}, row(["", ...runs.map((run) => html("b", {}, run.name))]),
+          differing.map((key) => row([key, ...values(key)]))))]),
     section(several ? "Shared configuration" : "Configuration", groups, "settings"),
   ];
 }
@@ -222,5 +276,14 @@ smoothing.oninput = () => {
 };
 smoothing.oninput();
 build(document.querySelector("main"), {}, [
-  runs.map(summary), training(), terms(), xsim(), samples(), tensors(), health(), others(), events(), configuration(),
+  runs.map(summary),
+  training(),
+  terms(),
+  xsim(),
+  samples(),
+  tensors(),
+  health(),
+  others(),
+  events(),
+  configuration(),
 ]);
