@@ -9,9 +9,10 @@
 
 typedef struct {
     Path path;
-    FILE *file;      /* a header, then lines; unnamed until the first flush */
+    FILE *file;      /* NULL until the first flush */
+    FILE *waiting;   /* unnamed: the lines that are wider than the header */
     json_t *columns; /* each key's position */
-    bool outgrown;   /* the header, and some lines, lack columns */
+    bool outgrown;   /* the header lacks columns */
     Buffer cells;    /* the current record's values, by position */
     Buffer line, text;
 } Csv;
@@ -71,9 +72,9 @@ static bool csv_open(void *state, const Run *run, Error *error) {
     int descriptor = mkostemp(name.text, O_CLOEXEC);
     if (descriptor < 0) return refuse(c, error);
     unlink(name.text);
-    c->file = fdopen(descriptor, "w+");
-    if (!c->file) close(descriptor);
-    return (c->file && fputc('\n', c->file) != EOF) || refuse(c, error);
+    c->waiting = fdopen(descriptor, "w+");
+    if (!c->waiting) close(descriptor);
+    return c->waiting || refuse(c, error);
 }
 
 static bool csv_write(void *state, json_t *row, Error *error) {
@@ -101,17 +102,19 @@ static bool csv_write(void *state, json_t *row, Error *error) {
         buffer_append(&c->line, i + 1 < count ? "," : "\n", 1);
     }
     if (c->line.failed) return FAIL_MEMORY(error);
-    return fwrite(c->line.data, 1, c->line.size, c->file) == c->line.size || refuse(c, error);
+    FILE *to = c->outgrown ? c->waiting : c->file;
+    return fwrite(c->line.data, 1, c->line.size, to) == c->line.size || refuse(c, error);
 }
 
-/* Copies every line but the first, with empty cells for the columns that came after it. */
-static void copy_padded(Csv *c, NewFile *out) {
+/* Copies every line but a header, with empty cells for the columns that came after it. */
+static bool copy_padded(Csv *c, FILE *from, bool header, NewFile *out, Error *error) {
+    if (fseek(from, 0, SEEK_SET) != 0) return refuse(c, error);
     size_t columns = json_object_size(c->columns), cells = 1;
-    bool quoted = false, header = true;
+    bool quoted = false;
     buffer_clear(&c->line);
     char *piece = NULL;
     size_t capacity = 0;
-    for (ssize_t size; (size = getline(&piece, &capacity, c->file)) > 0;) {
+    for (ssize_t size; (size = getline(&piece, &capacity, from)) > 0;) {
         for (ssize_t i = 0; i < size; i++) {
             quoted ^= piece[i] == '"';
             cells += !quoted && piece[i] == ',';
@@ -126,11 +129,11 @@ static void copy_padded(Csv *c, NewFile *out) {
         header = false;
     }
     free(piece);
+    return c->line.failed ? FAIL_MEMORY(error) : feof(from) || refuse(c, error);
 }
 
 static bool widen(Csv *c, Error *error) {
     NewFile out;
-    if (fseek(c->file, 0, SEEK_SET) != 0) return refuse(c, error);
     if (!new_file_open(&out, c->path.text, error)) return false;
     const char *key;
     const json_t *position;
@@ -141,26 +144,29 @@ static bool widen(Csv *c, Error *error) {
     }
     buffer_append(&c->line, "\n", 1);
     new_file_write(&out, buffer_text(&c->line), c->line.size);
-    if (!c->line.failed) copy_padded(c, &out);
-    bool ok = (!c->line.failed || FAIL_MEMORY(error)) && (feof(c->file) || refuse(c, error)) &&
-              new_file_commit(&out, error);
+    bool ok = (!c->line.failed || FAIL_MEMORY(error)) &&
+              (!c->file || copy_padded(c, c->file, true, &out, error)) &&
+              copy_padded(c, c->waiting, false, &out, error) && new_file_commit(&out, error);
     new_file_discard(&out);
     if (!ok) return false;
-    fclose(c->file);
+    if (c->file) fclose(c->file);
     c->file = fopen(c->path.text, "a+e");
     c->outgrown = false;
-    return c->file || refuse(c, error);
+    return (c->file && fseek(c->waiting, 0, SEEK_SET) == 0 &&
+            ftruncate(fileno(c->waiting), 0) == 0) ||
+           refuse(c, error);
 }
 
 static bool csv_flush(void *state, bool last, Error *error) {
     Csv *c = state;
     (void)last;
-    return (fflush(c->file) == 0 || refuse(c, error)) && (!c->outgrown || widen(c, error));
+    return c->outgrown ? widen(c, error) : fflush(c->file) == 0 || refuse(c, error);
 }
 
 static void csv_close(void *state) {
     Csv *c = state;
     if (c->file) fclose(c->file);
+    if (c->waiting) fclose(c->waiting);
     json_decref(c->columns);
     buffer_free(&c->cells);
     buffer_free(&c->line);

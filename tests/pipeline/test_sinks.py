@@ -46,6 +46,7 @@ def test_the_csv_gains_columns_as_it_goes_and_holds_no_formula(rig):
     formulas = ["=A1", "+1", "-1", "@x", "\t=1", " \n=1"]
     for text in formulas:
         records.add("evaluator", 13, {"sample": text, "=name": -1.5})
+    (rig.folder / "metrics.csv").unlink()
     rig.start()
     rig.send(records[:4])
     wait_for(lambda: (rig.folder / "metrics.csv").exists() and len(table(rig.folder)) == 4)
