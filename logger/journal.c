@@ -69,10 +69,10 @@ json_t *journal_row(Fields *record) {
     return NULL;
 }
 
-bool journal_add(Journal *journal, const json_t *row) {
+bool journal_add(Journal *journal, json_t *row) {
     RecordId id;
     if (!record_id(row, &id) || !ledger_enter(&journal->ledger, &id)) return false;
-    json_append(&journal->pending, row, 0);
+    json_append_row(&journal->pending, row);
     return true;
 }
 

@@ -25,7 +25,7 @@ void journal_close(Journal *journal);
 json_t *journal_row(Fields *record);
 
 /* Queues a row, unless it has been written before. */
-bool journal_add(Journal *journal, const json_t *row);
+bool journal_add(Journal *journal, json_t *row);
 
 /* Queues a record of the logger's own memory, unless there was one just now. */
 void journal_add_memory(Journal *journal, int64_t step);

@@ -1,7 +1,5 @@
 #include "logger/row.h"
 
-#include "common/base/text.h"
-
 #include <math.h>
 
 bool key_is_stamp(const char *key) {
@@ -55,41 +53,4 @@ bool histogram_parse(Histogram *h, const char *key, const json_t *value) {
     }
     h->edges[h->bins] = max;
     return true;
-}
-
-json_t *json_valid_text(Bytes text) {
-    json_t *string = json_stringn(text.size > 0 ? text.data : "", text.size);
-    if (string) return string;
-    Buffer valid = {0};
-    text_append_valid(&valid, text);
-    string = json_stringn(buffer_text(&valid), valid.size);
-    buffer_free(&valid);
-    return string;
-}
-
-void json_append_value(Buffer *out, const json_t *value) {
-    json_append(out, value, JSON_COMPACT | JSON_ENCODE_ANY);
-    if (!out->failed) out->data[--out->size] = '\0';
-}
-
-void json_append_text(Buffer *out, Bytes text) {
-    buffer_append(out, "\"", 1);
-    while (text.size > 0) {
-        int32_t code = text_next(&text);
-        if (code == '"' || code == '\\')
-            buffer_append(out, (char[]){'\\', (char)code}, 2);
-        else if (code == '\n')
-            buffer_append(out, "\\n", 2);
-        else if ((code >= 0 && code < ' ') || code == '<')
-            buffer_printf(out, "\\u%04x", (unsigned)code);
-        else
-            text_append_character(out, code);
-    }
-    buffer_append(out, "\"", 1);
-}
-
-Bytes text_cut(Bytes text, size_t size) {
-    if (text.size <= size) return text;
-    while (size > 0 && (text.data[size] & 0xc0) == 0x80) size--;
-    return (Bytes){text.data, size};
 }

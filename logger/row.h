@@ -1,7 +1,7 @@
 /* What the keys of a record mean, for every sink alike. */
 #pragma once
 
-#include "common/base/json.h"
+#include "logger/encode.h"
 
 /* One of the keys that say whose record it is and when, and measure nothing. */
 bool key_is_stamp(const char *key);
@@ -35,15 +35,3 @@ typedef struct {
 /* False unless the key is a histogram's and the value is "MIN MAX COUNT...". Where all the values
  * were equal there is one bin. */
 bool histogram_parse(Histogram *histogram, const char *key, const json_t *value);
-
-/* A JSON string of any bytes, with U+FFFD in place of the invalid ones. */
-json_t *json_valid_text(Bytes text);
-
-/* Appends a value as JSON, with no newline. */
-void json_append_value(Buffer *out, const json_t *value);
-
-/* Appends any bytes as a JSON string that is also safe inside an HTML script element. */
-void json_append_text(Buffer *out, Bytes text);
-
-/* At most `size` bytes of UTF-8, ending between characters. */
-Bytes text_cut(Bytes text, size_t size);

@@ -128,12 +128,35 @@ TEST(only_a_sound_histogram_is_one) {
     }
 }
 
+TEST(a_row_is_written_exactly_as_jansson_writes_it) {
+    Buffer ours = {0}, theirs = {0};
+    for (uint64_t i = 0; i < 100000; i++) {
+        const uint64_t bits = random_at(3, i);
+        const double power = pow(10, (double)(i % 23) - 6), any = (random_unit(bits) - 0.5) * power;
+        json_t *row = json_pack("{sf sf sf sf sf sf sI ss sn}", "any", any, "float",
+                                (double)(float)any, "short", round(any * 1000) / 1000, "power",
+                                power, "below", power * (1 - (double)(i / 23 % 64) * 0x1p-53),
+                                "above", power * (1 + (double)(i / 23 % 64) * 0x1p-52), "\"\\\x1b",
+                                (json_int_t)(bits >> i % 64), "t\u00e9", "a\n<", "");
+        buffer_clear(&ours);
+        buffer_clear(&theirs);
+        json_append_row(&ours, row);
+        json_append(&theirs, row, 0);
+        assert_false(theirs.failed);
+        assert_string_equal(buffer_text(&ours), buffer_text(&theirs));
+        json_decref(row);
+    }
+    buffer_free(&ours);
+    buffer_free(&theirs);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_series_keeps_each_stretchs_mean_and_extremes_in_any_order),
         cmocka_unit_test(a_cut_forgets_a_spike_after_it_and_keeps_one_before),
         cmocka_unit_test(a_mirror_ends_as_what_was_written_whatever_it_held),
         cmocka_unit_test(a_line_is_read_only_once_it_is_whole),
+        cmocka_unit_test(a_row_is_written_exactly_as_jansson_writes_it),
         cmocka_unit_test(only_a_sound_histogram_is_one)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
