@@ -9,7 +9,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-.PHONY: all help clean install demo
+.PHONY: all help clean install demo demo-mexma
 all:
 
 include make/build.mk
@@ -20,11 +20,14 @@ include make/logger.mk
 help:
 	@echo "make              build $(BUILD)/bin/millrace"
 	@echo "make demo         install what is missing, then train on real text (or TEXT=my.txt)"
+	@echo "make demo-mexma   the same for a sentence encoder, on translated program messages"
 	@echo "make test         unit and end-to-end tests, plain and under ASan and UBSan"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"
-	@echo "make test-peers   checks against PyTorch and transformers"
-	@echo "make bench        the pipeline beside PyTorch; bench-products: beside BLAS libraries"
+	@echo "make test-peers   checks against PyTorch, transformers and others; test-sinks: only W&B,"
+	@echo "                  TensorBoard and the report"
+	@echo "make bench        all of bench-gpt and bench-mexma (beside PyTorch), bench-data and"
+	@echo "                  bench-logger; bench-products: beside BLAS libraries"
 	@echo "make lint         formatting, linters and strict warnings; format: rewrite in place"
 	@echo "make install      into PREFIX ($(PREFIX)), under DESTDIR"
 
@@ -33,6 +36,11 @@ demo:
 	@make/setup build $(if $(TEXT),,demo)
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
 	@pipelines/demo $(BUILD)/bin/millrace "$$TEXT"
+
+demo-mexma:
+	@make/setup build catalogues
+	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
+	@pipelines/demo-mexma $(BUILD)/bin/millrace
 
 install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/bin/millrace

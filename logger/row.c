@@ -27,7 +27,7 @@ const char *row_curve(const json_t *row, const char *key, Buffer *scratch) {
     return buffer_text(scratch);
 }
 
-bool histogram_parse(Histogram *h, const char *key, const json_t *value) {
+bool histogram_parse(RowHistogram *h, const char *key, const json_t *value) {
     static const char prefix[] = "histogram/";
     if (!json_is_string(value) || !key_starts_with(key, prefix)) return false;
     double numbers[MAX_BINS + 2], total = 0;

@@ -30,8 +30,8 @@ typedef struct {
     const char *name; /* the key without "histogram/" */
     size_t bins;
     double edges[MAX_BINS + 1], counts[MAX_BINS];
-} Histogram;
+} RowHistogram;
 
 /* False unless the key is a histogram's and the value is "MIN MAX COUNT...". Where all the values
  * were equal there is one bin. */
-bool histogram_parse(Histogram *histogram, const char *key, const json_t *value);
+bool histogram_parse(RowHistogram *histogram, const char *key, const json_t *value);

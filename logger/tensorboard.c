@@ -58,7 +58,7 @@ static void add_scalar(Board *b, const char *tag, double number) {
     add_value(b, tag, &value);
 }
 
-static void add_histogram(Board *b, Histogram *h) {
+static void add_histogram(Board *b, RowHistogram *h) {
     Tb__Histogram histogram = TB__HISTOGRAM__INIT;
     histogram.min = h->edges[0];
     histogram.max = h->edges[h->bins];
@@ -127,7 +127,7 @@ static bool board_write(void *state, json_t *row, Error *error) {
     const json_t *value;
     buffer_clear(&b->summary);
     json_object_foreach (row, key, value) {
-        Histogram histogram;
+        RowHistogram histogram;
         if (key_is_stamp(key)) continue;
         if (histogram_parse(&histogram, key, value))
             add_histogram(b, &histogram);

@@ -1,6 +1,7 @@
 # Tests, benchmarks and linters.
 
-.PHONY: test test-programs test-run test-peers bench bench-products lint format
+.PHONY: test test-programs test-run test-peers lint format
+.PHONY: bench bench-programs bench-gpt bench-mexma bench-data bench-products
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no \
@@ -31,11 +32,25 @@ test-peers:
 	@$(SUBMAKE) all
 	@python=$(PEER_PYTHON) && "$$python" -m pytest tests/peers
 
-bench:
-	@make/setup build peers demo
+bench: bench-gpt bench-mexma bench-data
+
+
+BENCH_TEXT = $(if $(TEXT),--text "$$TEXT")
+BENCH_PAIRS = $(if $(TATOEBA),--tatoeba "$$TATOEBA")
+BENCH = python=$(PEER_PYTHON) && PYTHONPATH=tests/peers "$$python"
+
+bench-programs:
+	@make/setup build peers demo catalogues
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
-	@python=$(PEER_PYTHON) && "$$python" tests/bench/pipeline.py \
-	    --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu)) $(if $(TEXT),--text "$$TEXT")
+
+bench-gpt: bench-programs
+	@$(BENCH) tests/bench/pipeline.py --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu)) $(BENCH_TEXT)
+
+bench-mexma: bench-programs
+	@$(BENCH) tests/bench/mexma.py $(BENCH_PAIRS)
+
+bench-data: bench-programs
+	@$(BENCH) tests/bench/data.py $(BENCH_TEXT) $(BENCH_PAIRS)
 
 bench-products:
 	@make/setup build blas
@@ -51,7 +66,7 @@ STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wcon
           -Wwrite-strings -Wimplicit-fallthrough
 STRICT_CUDA := $(filter-out %-prototypes,$(STRICT))
 C_FILES = $(shell find kernels common pipelines tests $(ROLES) | grep -E '\.(c|h|cc|cu|cuh)$$')
-SCRIPTS := pipelines/millrace pipelines/demo make/setup tests/environment .ci/run
+SCRIPTS := $(addprefix pipelines/,millrace demo demo-mexma catalogues) make/setup tests/environment .ci/run
 RUFF = $$(tests/environment tests/lint-requirements.txt)/bin/ruff
 
 lint:

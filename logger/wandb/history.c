@@ -38,7 +38,7 @@ static void append_numbers(Buffer *out, const char *name, const double *numbers,
 
 static void put_value(History *h, const json_t *record, const char *key, const json_t *value,
                       const char *axis) {
-    Histogram histogram;
+    RowHistogram histogram;
     const char *name = row_curve(record, key, &h->name);
     if (histogram_parse(&histogram, key, value)) {
         name = histogram.name;

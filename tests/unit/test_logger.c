@@ -120,7 +120,7 @@ TEST(only_a_sound_histogram_is_one) {
     const char *const texts[] = {"-1 1 2 3", "",        "0 1",     "1 0 5",
                                  "0 1 -5",   "0 inf 5", "0 1 5 x", "-1e308 1e308 5"};
     for (size_t i = 0; i < LENGTH(texts); i++) {
-        Histogram histogram;
+        RowHistogram histogram;
         json_t *text = json_string(texts[i]);
         assert_false(histogram_parse(&histogram, "sample", text));
         assert_int_equal(histogram_parse(&histogram, "histogram/w", text), i == 0);
