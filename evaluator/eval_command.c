@@ -86,10 +86,6 @@ static bool configure(Evaluation *e, Error *error) {
                     c->data.seq_len, context);
     if (gpt) return true;
 
-    if (model->head_guessed)
-        say("note: %s does not say how many attention heads its head has, so the losses are left "
-            "out",
-            model->name.text);
     if (model->head_guessed || !model_has_head(model)) model->shape.mexma.head = (HeadShape){0};
     return c->data.seq_len >= 3 ||
            FAIL(error, BAD_INPUT, "--seq-len must be at least 3 for a sentence");
@@ -137,11 +133,15 @@ static bool evaluate(Evaluation *e, const char *name, Error *error) {
     Loaded *l = &e->loaded;
     Purpose purpose;
     json_t *results = json_object();
-    const bool ok = model_open_named(&l->model, name, error) && configure(e, error) &&
-                    open_exam(e, error) && exam_purpose(&e->exam, &l->model, &purpose, error) &&
-                    loaded_start(l, &purpose, error) &&
-                    exam_take(&e->exam, &l->model, &l->instance, &(Pacer){0}, results, error) &&
-                    results_print(results, error);
+    bool ok = model_open_named(&l->model, name, error) && configure(e, error) &&
+              open_exam(e, error) && exam_purpose(&e->exam, &l->model, &purpose, error);
+    if (ok && l->model.head_guessed)
+        say("note: %s does not say how many attention heads its head has, so the losses are left "
+            "out",
+            l->model.name.text);
+    ok = ok && loaded_start(l, &purpose, error) &&
+         exam_take(&e->exam, &l->model, &l->instance, &(Pacer){0}, results, error) &&
+         results_print(results, error);
     json_decref(results);
     return ok;
 }

@@ -76,6 +76,6 @@ emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/
 test-cuda:
 	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }
 	@make/setup build test
-	@$(SUBMAKE) all emulator-programs CUDA=yes
+	@$(SUBMAKE) all emulator-programs $(BUILD)/tests/unit/test_mexma CUDA=yes
 	@$(SUBMAKE) emulator-programs $(SANITIZED)
 	@$$(make/setup --python) -m pytest tests/cuda

@@ -1,6 +1,7 @@
 """Runs the built `millrace` as a user would, in a folder of its own."""
 
 import array
+import ast
 import contextlib
 import json
 import os
@@ -157,3 +158,18 @@ class Workspace:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.communicate()
+
+
+def write_npy(path, descriptor, shape, content, fortran=False):
+    header = repr({"descr": descriptor, "fortran_order": fortran, "shape": shape}).encode() + b"\n"
+    Path(path).write_bytes(b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + content)
+
+
+def read_npy(path):
+    """The rows of a float32 matrix."""
+    raw = Path(path).read_bytes()
+    start = 10 + struct.unpack_from("<H", raw, 8)[0]
+    rows, width = ast.literal_eval(raw[10:start].decode())["shape"]
+    values = array.array("f", raw[start:]).tolist()
+    assert len(values) == rows * width
+    return [values[i * width : (i + 1) * width] for i in range(rows)]

@@ -1,8 +1,8 @@
 #include "common/store/corpus.h"
 
+#include "common/base/crew.h"
 #include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/base/relay.h"
 #include "common/base/text.h"
 #include "common/base/ticker.h"
 #include "common/store/npy.h"
@@ -108,10 +108,10 @@ bool corpus_read(Corpus *corpus, const Documents *documents, const Tokenizer *to
             error, BAD_INPUT,
             "the tokenizer is a sentence encoder's; running text needs characters or GPT-2's BPE");
     Task task = {corpus, tokenizer, {documents}};
-    bool ok = id_spool_open(&corpus->spool, near, error) &&
-              relay_run(&(Relay){&task, sizeof(Job), threads, read_job, encode_job, write_job,
-                                 release_job},
-                        error);
+    bool ok =
+        id_spool_open(&corpus->spool, near, error) &&
+        crew_run(&(Crew){&task, sizeof(Job), threads, read_job, encode_job, write_job, release_job},
+                 error);
     ticker_end(&task.ticker);
     document_reader_close(&task.reader);
     return ok;

@@ -1,7 +1,7 @@
 #include "common/store/pair_corpus.h"
 
+#include "common/base/crew.h"
 #include "common/base/number.h"
-#include "common/base/relay.h"
 #include "common/base/ticker.h"
 
 enum { JOB_BYTES = 128 << 10, JOB_PAIRS = 4096 };
@@ -92,10 +92,10 @@ bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenize
                                        .specials = tokenizer->specials},
                            .long_from = long_from};
     Task task = {corpus, tokenizer, {files}};
-    bool ok = id_spool_open(&corpus->spool, near, error) &&
-              relay_run(&(Relay){&task, sizeof(Job), threads, read_job, encode_job, write_job,
-                                 release_job},
-                        error);
+    bool ok =
+        id_spool_open(&corpus->spool, near, error) &&
+        crew_run(&(Crew){&task, sizeof(Job), threads, read_job, encode_job, write_job, release_job},
+                 error);
     ticker_end(&task.ticker);
     pair_reader_close(&task.reader);
     return ok && (corpus->summary.count > 0 ||

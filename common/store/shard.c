@@ -120,6 +120,7 @@ bool shard_open(Shard *s, const char *path, int width, size_t blocks, Error *err
 void shard_rest(Shard *s) {
     if (s->descriptor >= 0) close(s->descriptor);
     s->descriptor = -1;
+    s->scattered = false;
 }
 
 void shard_close(Shard *s) {
@@ -156,9 +157,19 @@ static void widen(const Block *from, int width, int64_t count, int32_t *to) {
         to[i] = from->longs[i] <= INT32_MAX ? (int32_t)from->longs[i] : -1;
 }
 
+/* Reading ahead of scattered windows costs a hundred times their size. */
+static void advise(Shard *s, int64_t offset, int64_t count) {
+    const bool scattered = llabs(offset - s->read_to) > 1;
+    if (scattered != s->scattered)
+        (void)posix_fadvise(s->descriptor, 0, 0, scattered ? POSIX_FADV_RANDOM : POSIX_FADV_NORMAL);
+    s->scattered = scattered;
+    s->read_to = offset + count;
+}
+
 bool shard_read(Shard *s, int64_t offset, int64_t count, int32_t *tokens, Error *error) {
     if (s->records) return read_records(s, offset, count, tokens, error);
     if (!hold_open(s, error)) return false;
+    advise(s, offset, count);
     Block block;
     bool ok = true;
     for (int64_t size; ok && count > 0; offset += size, tokens += size, count -= size) {

@@ -20,6 +20,8 @@ typedef struct {
     int descriptor;   /* -1 while it is not held open */
     int64_t header;
     int width;
+    int64_t read_to; /* the end of the last read */
+    bool scattered;  /* the kernel has been told not to read ahead */
 } Shard;
 
 /* Whether a path names tokens, rather than text. */

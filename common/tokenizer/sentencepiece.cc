@@ -83,9 +83,12 @@ bool pieces_encode(const Pieces *pieces, Bytes text, Buffer *ids, Error *error) 
 bool pieces_train(char *const *sentences, size_t count, int64_t size, Buffer *model, Error *error) {
     return attempt("SentencePiece cannot train on this text", error, [&] {
         /* The threads divide its sums, so their number is fixed for the same model everywhere. */
-        const std::string options = "--model_type=unigram --hard_vocab_limit=false --minloglevel=2 "
-                                    "--num_threads=16 --vocab_size=" +
-                                    std::to_string(size);
+        const std::unordered_map<std::string, std::string> options = {
+            {"model_type", "unigram"},
+            {"vocab_size", std::to_string(size)},
+            {"hard_vocab_limit", "false"},
+            {"num_threads", "16"},
+            {"minloglevel", "2"}};
         Sentences iterator(sentences, count);
         std::string content;
         auto status = sentencepiece::SentencePieceTrainer::Train(options, &iterator, &content);

@@ -17,11 +17,6 @@ CUDA = (*SMALL, "run.device=cuda")
 ALONE = (*CUDA, "run.evaluators=0")
 
 
-@pytest.fixture(params=["emulator", "gpu"] if HAS_GPU else ["emulator"])
-def card(request):
-    return emulated if request.param == "emulator" else lambda **_: {}
-
-
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
     tolerance = 1e-4 if precision == "fp32" else 2e-2

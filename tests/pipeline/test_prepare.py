@@ -53,7 +53,7 @@ def test_an_earlier_tokenizer_keeps_its_ids(work):
         (b"", "in.txt is empty"),
         (b"ok\ncaf\xe9", "in.txt:2: not valid UTF-8 at byte 6"),
         (b"\xed\xa0\x80", "not valid UTF-8"),
-        ("text".encode("utf-16"), "UTF-16"),
+        ("text".encode("utf-16")[:-1], "not valid UTF-16"),
         (b"a\0b", "NUL"),
         ("".join(map(chr, range(0x10000, 0x20001))).encode(), "65,537 characters"),
     ],
@@ -68,7 +68,7 @@ def test_bad_text_leaves_earlier_files_alone(work, content, cause):
     ("arguments", "cause"),
     [
         (["missing.txt"], "missing.txt: No such file"),
-        (["data"], "data: Is a directory"),
+        (["data"], "data/train.bin:1: a NUL"),
         ([], "usage"),
         (["--val-fraction", "1", "text.txt"], "none to train on"),
         (["--val-fraction", "0,1", "text.txt"], "--val-fraction is '0,1'"),

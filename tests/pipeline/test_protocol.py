@@ -115,8 +115,8 @@ def test_a_loader_stays_small_while_it_reads_a_large_file(work, stage):
     trainer = stage.peer("batches", listen=True)
     trainer.receive("hello")
     assert len(draw(trainer, 0, 5000)) == 5000
-    mapping = Path(f"/proc/{loader.pid}/smaps").read_text().partition("large.bin")[2]
-    assert int(mapping.partition("Rss:")[2].split()[0]) < 40_000
+    status = Path(f"/proc/{loader.pid}/status").read_text()
+    assert int(status.partition("RssFile:")[2].split()[0]) < 40_000
 
 
 def test_a_trainer_orders_replies_and_refuses_other_data(work, stage):

@@ -23,7 +23,7 @@ def test_a_run_learns_and_leaves_the_documented_folder(work):
     assert work.series("val/perplexity")[152] == pytest.approx(math.exp(val[152]))
     assert re.fullmatch(r"the .{30}", work.series("sample")[152], re.DOTALL)
 
-    assert {row["source"] for row in work.rows()} == {"trainer", "loader", "evaluator"}
+    assert {row["source"] for row in work.rows()} == {"trainer", "loader", "evaluator", "logger"}
     assert all({"step", "time", "source", "attempt"} <= set(row) for row in work.rows())
     assert work.checkpoints() == [150, 152]
     assert (

@@ -1,4 +1,4 @@
-#include "common/base/relay.h"
+#include "common/base/crew.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,7 +9,7 @@
 enum { MAX_THREADS = 256 };
 
 typedef struct {
-    const Relay *relay;
+    const Crew *crew;
     pthread_mutex_t reading, writing;
     pthread_cond_t turned;
     int64_t read, written;
@@ -20,7 +20,7 @@ typedef struct {
 
 static void *run_jobs(void *argument) {
     Team *t = argument;
-    const Relay *r = t->relay;
+    const Crew *r = t->crew;
     void *job = calloc(1, r->job_size);
     for (Error error;;) {
         pthread_mutex_lock(&t->reading);
@@ -48,11 +48,11 @@ static void *run_jobs(void *argument) {
     return NULL;
 }
 
-bool relay_run(const Relay *relay, Error *error) {
-    Team team = {relay, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
+bool crew_run(const Crew *crew, Error *error) {
+    Team team = {crew, PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER,
                  PTHREAD_COND_INITIALIZER, .error = error};
     cpu_set_t allowed;
-    int wanted = relay->threads, started = 0;
+    int wanted = crew->threads, started = 0;
     if (wanted == 0)
         wanted = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
     pthread_t helpers[MAX_THREADS];

@@ -17,7 +17,7 @@ typedef struct {
     bool (*work)(const void *context, void *job, Error *error);
     bool (*write)(void *context, void *job, Error *error);
     void (*release)(void *job);
-} Relay;
+} Crew;
 
 /* Fails with the error that comes first in the input. */
-bool relay_run(const Relay *relay, Error *error);
+bool crew_run(const Crew *crew, Error *error);

@@ -1,0 +1,171 @@
+"""Every kind of token file, and text in every shape."""
+
+import array
+import gzip
+import json
+import os
+import pickle
+import signal
+import struct
+
+import pytest
+
+from harness import ENDLESS, PATIENCE, read_tokens, write_npy
+
+BARE = ("data.val=null", "model.vocab=40", "run.evaluators=0")
+
+
+def packed(code, tokens):
+    return array.array(code, tokens).tobytes()
+
+
+def shard(magic, code, tokens, count=None):
+    return struct.pack("<3i1012x", magic, 1, count or len(tokens)) + packed(code, tokens)
+
+
+def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
+    tokens = read_tokens(work / "data/train.bin")
+    (work / "bare.bin").write_bytes(packed("H", tokens))
+    (work / "wide.bin").write_bytes(packed("I", tokens))
+    (work / "llmc.bin").write_bytes(shard(20240520, "H", tokens))
+    (work / "llmc-wide.bin").write_bytes(shard(20240801, "I", tokens))
+    for name, code in (("|u1", "B"), ("<u2", "H"), ("<i4", "i"), ("<i8", "q")):
+        write_npy(work / f"{name[1:]}.npy", name, (len(tokens),), packed(code, tokens))
+    # More shards than are held open, and shorter than two windows.
+    for i in range(0, len(tokens), 29):
+        (work / f"shard-{i:05}.bin").write_bytes(shard(20240520, "H", tokens[i : i + 29]))
+    (work / "empty.bin").write_bytes(b"")
+    work.call("prepare", "--tokenizer=char", "--format=lmdb", "--out=db", "text.txt")
+
+    work.run(*BARE, "data.train=bare.bin")
+    stores = ["wide.bin", "llmc.bin", "llmc-wide.bin", "u1.npy", "u2.npy", "i4.npy", "i8.npy", "shard-*.bin", "[empty.bin, bare.bin]", "db/train.lmdb"]
+    for i, store in enumerate(stores):
+        result = work.run(*BARE, f"data.train={store}", f"run.dir=run-{i}")
+        assert work.weights(f"run-{i}") == work.weights(), store
+        assert ("holds 32-bit ids" in result.stderr) == (store == "wide.bin")
+    work.run(*BARE, "data.train=wide.bin", "data.dtype=uint32", "run.dir=told")
+    assert work.weights("told") == work.weights()
+
+
+def test_a_vocabulary_beyond_16_bits_needs_lmdb_or_run(work):
+    (work / "in.txt").write_text("".join(map(chr, range(0x10000, 0x20100))), encoding="utf-8")
+    assert "use --format lmdb" in work.refused("prepare", "--tokenizer=char", "--out=db", "in.txt")
+    work.call("prepare", "--tokenizer=char", "--format=lmdb", "--val-fraction=0", "--out=db", "in.txt")
+    small = ("data.val=null", "run.evaluators=0", "train.steps=2")
+    work.run(*small, "data.train=db/train.lmdb")
+    work.run(*small, "data.train=in.txt", "run.dir=text")
+    assert work.weights() == work.weights("text")
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_nanogpts_character_table_is_read_as_data(work, protocol):
+    work.run("run.dir=ours")
+    ids = json.loads((work / "data/tokenizer.json").read_text())["model"]["vocab"]
+    table = {"vocab_size": len(ids), "itos": {i: c for c, i in ids.items()}, "stoi": ids}
+    (work / "data/tokenizer.json").unlink()
+    (work / "data/meta.pkl").write_bytes(pickle.dumps(table, protocol))
+    work.run()
+    assert work.series("sample") == work.series("sample", "ours")
+
+
+def test_a_pickle_is_never_run(work):
+    class Program:
+        def __reduce__(self):
+            return os.mkdir, ("made",)
+
+    (work / "meta.pkl").write_bytes(pickle.dumps({"itos": {0: "a"}, "x": Program()}))
+    assert "no plain table" in work.refused("prepare", "--tokenizer=meta.pkl", "--out=out", "text.txt")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("t.bin", shard(20240520, "H", [1] * 50, count=60), "header says 60 tokens, which make 1144 bytes, but it has 1124"),
+        ("t.bin", shard(20240801, "I", [1] * 50)[:500], "header says 50 tokens"),
+        ("t.bin", b"Once upon a time there was a mill.\n" * 20, "t.bin holds text"),
+        ("t.bin", shard(20240801, "I", [1] * 50 + [70000]), "token 70000 at offset 50 (byte 1224)"),
+        ("t.npy", b"not numbers" * 20, "not a .npy file"),
+        ("t-*.bin", None, "t-*.bin matches no file"),
+        ("[text.txt, data/train.bin]", None, "one of text.txt and data/train.bin is prepared"),
+    ],
+    ids=range(7),
+)
+def test_bad_token_files(work, name, content, cause):
+    if content:
+        (work / name).write_bytes(content)
+    assert cause in work.refused("run", "pipeline.yaml", *BARE, f"data.train={name}")
+
+
+@pytest.mark.parametrize("store", ["data/train.bin", "db/train.lmdb/data.mdb"])
+@pytest.mark.parametrize("change", ["cut", "edit"])
+def test_a_file_that_changes_under_a_run_ends_it_with_a_checkpoint(work, store, change):
+    work.call("prepare", "--tokenizer=char", "--format=lmdb", "--out=db", "text.txt")
+    process = work.start(*ENDLESS, *BARE, f"data.train={store.removesuffix('/data.mdb')}")
+    work.await_step(3)
+    os.kill(loader := work.pid("loader-0"), signal.SIGSTOP)
+    with (work / store).open("r+b") as file:
+        file.truncate(100) if change == "cut" else file.write(b"\1\0")
+    os.kill(loader, signal.SIGCONT)
+    assert process.wait(PATIENCE) == 2
+    assert "has changed" in (work / "console").read_text()
+    assert work.checkpoints()[-1] >= 3
+
+
+def write_bpe(folder, names=("vocab.json", "merges.txt")):
+    """Bytes as GPT-2 spells them, three merges, and the end of text as 259."""
+    visible = [b for b in range(33, 256) if not 127 <= b <= 160 and b != 173]
+    hidden = [b for b in range(256) if b not in visible]
+    letters = [chr(b) if b in visible else chr(256 + hidden.index(b)) for b in range(256)]
+    tokens = [*letters, "th", "the", "Ġthe", "<|endoftext|>"]
+    folder.mkdir()
+    (folder / names[0]).write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
+    (folder / names[1]).write_text("#version: 0.2\nt h\nth e\nĠ the\n", encoding="utf-8")
+
+
+def encoded(work, *inputs, tokenizer="bpe", **options):
+    work.call("prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", *inputs, **options)
+    return read_tokens(work / "out/train.bin")
+
+
+def test_bpe_from_each_of_its_forms(work):
+    write_bpe(work / "bpe")
+    write_bpe(work / "openai", ("encoder.json", "vocab.bpe"))
+    text = "the  then<|endoftext|>é".encode()
+    expected = [257, 32, 258, 110, 259, 0xC3, 0xA9]
+    for tokenizer in ("bpe", "openai", "openai/encoder.json", "out/tokenizer.json"):
+        assert encoded(work, "-", tokenizer=tokenizer, feed=text) == expected
+    (work / "bpe/merges.txt").write_text("t h\nx q\n")
+    assert "merge 2 is not" in work.refused("prepare", "--tokenizer=bpe", "--out=out", "text.txt")
+    (work / "other.json").write_text('{"model": {"type": "WordLevel", "vocab": {"ab": 0}}}')
+    assert "not a tokenizer that Millrace reads" in work.refused("prepare", "--tokenizer=other.json", "--out=out", "text.txt")
+
+
+def test_documents_are_divided_by_the_end_of_text(work):
+    write_bpe(work / "bpe")
+    for name in ("docs/b", "docs/.hidden"):
+        (work / name).mkdir(parents=True)
+    (work / "docs/a.txt").write_bytes("the".encode("utf-16"))
+    (work / "docs/b/empty.txt").write_bytes(b"")
+    (work / "docs/b/x.jsonl.gz").write_bytes(gzip.compress(b'{"text": "a\\n"}\r\n\n{"text": ""}\n{"text": "b"}'))
+    (work / "docs/c.txt").write_bytes(b"\xef\xbb\xbfc")
+    (work / "docs/.hidden/notes").write_text("not data")
+    assert encoded(work, "docs") == [257, 259, 97, 10, 259, 98, 259, 99]
+    assert encoded(work, "--field=body", "-", feed=b'{"body": "a"}\n{"body": "b"}') == [97, 259, 98]
+    (work / "docs/d.jsonl").write_text('{"text": "a"}\n' * 20000 + '{"txet": "a"}\n')
+    assert "docs/d.jsonl:20001: the object has no 'text'" in work.refused("prepare", "--tokenizer=bpe", "--out=out", "docs")
+
+
+def test_blocks_and_threads_leave_no_seams(work):
+    write_bpe(work / "bpe")
+    line = "the  the\n\n 水車\u00a0 \u00a0 the's then.".encode()
+    (work / "in.txt").write_bytes(line * 50_000 + b"the" * 400_000)
+    expected = encoded(work, "-", feed=line) * 50_000 + [257] * 400_000
+    assert encoded(work, "--threads=4", "in.txt") == expected
+
+
+def test_samples_are_whole_characters_even_where_tokens_are_not(work):
+    write_bpe(work / "bpe")
+    (work / "in.txt").write_text("水車🌊" * 300, encoding="utf-8")
+    work.run("data.train=in.txt", "data.val=null", "data.tokenizer=bpe", "train.steps=150", "train.lr=1e-2")
+    assert work.call("sample", "run/final", "--prompt=水", "--tokens=38").stdout == "水" + "車🌊水" * 3 + "車🌊\ufffd\n"
+    assert json.loads((work / "run/final/config.json").read_text())["eos_token_id"] == 259

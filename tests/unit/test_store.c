@@ -1,0 +1,114 @@
+/* Holding out, masking, and LMDB's map. */
+#include "common/base/random.h"
+#include "loader/sampler.h"
+#include "tests/unit/unit.h"
+
+#include <math.h>
+
+static Error error;
+
+TEST(held_and_kept_samples_divide_the_data_between_them) {
+    for (int64_t samples = 1; samples < 40; samples++)
+        for (int64_t held = 0; held <= samples; held++) {
+            const Holdout h = holdout_of(samples, (double)held, samples);
+            int64_t counts[2] = {0};
+            for (int64_t i = 0; i < samples; i++) {
+                const bool has = holdout_has(&h, i);
+                assert_int_equal(
+                    has ? holdout_held(&h, counts[1]++) : holdout_kept(&h, counts[0]++), i);
+            }
+            assert_int_equal(counts[1], held);
+        }
+    assert_int_equal(holdout_of(1000, 0.1, 0).held, 100);
+    assert_int_equal(holdout_of(10, 0.001, 0).held, 1);
+}
+
+TEST(no_order_trains_on_a_token_that_is_held_out) {
+    enum { TOKENS = 1003, T = 7 };
+    const double amounts[] = {0.1, 0.9, 124};
+    for (size_t a = 0; a < LENGTH(amounts); a++) {
+        const Windows w = windows_of(TOKENS, T, amounts[a], 1);
+        bool held[TOKENS] = {false};
+        for (int64_t i = 0; i < w.holdout.held; i++)
+            memset(held + holdout_held(&w.holdout, i) * w.stride, true, T + 1);
+        for (Order order = ORDER_RANDOM; order <= ORDER_SEQUENTIAL; order++)
+            for (int64_t draw = 0; draw < 3000; draw++) {
+                const int64_t offset = sampler_offset(&(Sampler){order, 1}, &w, draw);
+                assert_true(offset >= 0 && offset + T < TOKENS);
+                assert_null(memchr(held + offset, true, T + 1));
+            }
+    }
+}
+
+TEST(masking_has_the_published_rates_and_leaves_special_ids_alone) {
+    static const int32_t sentence[] = {0, 9, 3, 10, 11, 12, 13, 14, 2};
+    const Bytes side = {(const char *)sentence, sizeof sentence};
+    const Masking masking = {{0.4, 0.1}, 8, 1000, {0, 2, 1, 3, 999}};
+    const double pairs = 40000, eligible = 5 * pairs;
+    double chosen[SIDES] = {0}, hidden = 0, kept = 0, both = 0;
+    SampleBuffers buffers = {0};
+    for (uint64_t key = 0; key < (uint64_t)pairs; key++) {
+        samples_clear(&buffers);
+        assert_true(samples_add_pair(&buffers, &masking, (Bytes[]){side, side}, key, &error));
+        const Samples s = samples_of(&buffers, 1);
+        assert_true(s.lengths[0] == 8 && s.tokens[6] == 13 && s.tokens[7] == 2);
+        for (int i = 0; i < 16; i++) {
+            if (s.labels[i] == NO_TARGET) {
+                assert_int_equal(s.masked[i], s.tokens[i]);
+                continue;
+            }
+            assert_true(s.labels[i] == s.tokens[i] && s.labels[i] > 3 && s.masked[i] > 3 &&
+                        s.masked[i] < 1000);
+            chosen[i / 8]++;
+            hidden += s.masked[i] == 999;
+            kept += s.masked[i] == s.tokens[i];
+            both += i < 8 && s.labels[i + 8] != NO_TARGET;
+        }
+    }
+    const double all = chosen[0] + chosen[1];
+    assert_true(fabs(chosen[0] / eligible - 0.4) < 0.005 &&
+                fabs(chosen[1] / eligible - 0.1) < 0.005);
+    assert_true(fabs(hidden / all - 0.8) < 0.005 && fabs(kept / all - 0.1) < 0.005);
+    assert_true(fabs(both / eligible - 0.04) < 0.003);
+    samples_free(&buffers);
+}
+
+TEST(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete) {
+    enum { RECORDS = 100000 };
+    Path folder = path_join(path_temporary(), "millrace-XXXXXX");
+    assert_non_null(mkdtemp(folder.text));
+    RecordWriter writer;
+    Records records;
+    uint64_t value[128] = {0};
+    assert_true(record_writer_open(&writer, folder.text, &error));
+    for (uint64_t i = 0; i < RECORDS; i++) {
+        value[127] = random_at(0, i);
+        assert_true(record_writer_add(&writer, (Bytes){(const char *)value, sizeof value}, &error));
+    }
+    assert_false(records_open(&records, folder.text, "test", &error));
+    assert_non_null(strstr(error.message, "half built"));
+    records_close(&records);
+    assert_true(record_writer_commit(&writer, "test", json_object(), &error));
+    record_writer_close(&writer);
+
+    Bytes found;
+    assert_true(records_open(&records, folder.text, "test", &error));
+    for (int64_t i = 0; i < RECORDS; i += 7) {
+        value[127] = random_at(0, (uint64_t)i);
+        assert_true(records_get(&records, i, &found, &error) &&
+                    bytes_same(found, (Bytes){(const char *)value, sizeof value}));
+    }
+    assert_false(records_get(&records, RECORDS, &found, &error));
+    records_close(&records);
+    tree_remove(folder.text);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(held_and_kept_samples_divide_the_data_between_them),
+        cmocka_unit_test(no_order_trains_on_a_token_that_is_held_out),
+        cmocka_unit_test(masking_has_the_published_rates_and_leaves_special_ids_alone),
+        cmocka_unit_test(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete),
+    };
+    return cmocka_run_group_tests_name("store", tests, NULL, NULL);
+}
