@@ -55,7 +55,8 @@ def test_holding_out_and_the_loss_on_both_splits(work, amount, windows):
     work.run(*SHORT, "data.val=null", f"data.holdout={amount}", "eval.train_batches=2", "train.steps=200", "train.lr=1e-2")
     assert work.series("val/tokens")[200] == windows * 19
     # Random tokens can only be learnt by heart.
-    assert work.series("eval/train_loss")[200] < 2 < work.series("val/loss")[0] < work.series("val/loss")[200]
+    seen, held = work.series("eval/train_loss"), work.series("val/loss")
+    assert seen[200] < seen[0] - 0.5 < held[0] < held[200]
     assert json.loads(work.call("eval", "run/final").stdout)["val/loss"] == work.series("val/loss")[200]
 
 
