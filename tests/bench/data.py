@@ -54,7 +54,9 @@ def text_rates(folder, arguments):
     text = arguments.text.read_bytes() if arguments.text else stand_in_text()
     files = [hf_hub_download(GPT2, name) for name in ("merges.txt", "vocab.json")]
     ranks = data_gym_to_mergeable_bpe_ranks(*files)
-    encoding = tiktoken.Encoding("gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={})
+    encoding = tiktoken.Encoding(
+        "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
+    )
     threads = len(os.sched_getaffinity(0))
     prepare = ("prepare", "--tokenizer", GPT2, "--out", folder / "text", folder / "text.txt")
     times = 10**9 // len(text) + 1
@@ -66,7 +68,9 @@ def text_rates(folder, arguments):
         encoding.encode_ordinary_batch([text.decode()] * 60, num_threads=threads)
         ours, theirs = times * len(text) / seconds, 60 * len(text) / (time.perf_counter() - start)
         ratios.append(ours / theirs)
-        print(f"1 GB of text: {ours / 1e6:.1f} MB/s in {peak:.0f} MB | tiktoken {theirs / 1e6:.1f} MB/s")
+        print(
+            f"1 GB of text: {ours / 1e6:.1f} MB/s in {peak:.0f} MB | tiktoken {theirs / 1e6:.1f} MB/s"
+        )
     print(f"  {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})")
 
     letters = bytes(byte for byte in text if 97 <= byte <= 122)[:500_000]
@@ -79,9 +83,13 @@ def pair_rates(folder, arguments):
     lines = read_splits(arguments.tatoeba)[0]
     times = -(-5_000_000 // len(lines))
     repeat_to(folder / "pairs.tsv", "\n".join([*lines, ""]).encode(), times, b"src\ttrg\n")
-    seconds, peak = timed("prepare", "--tokenizer", XLMR, "--out", folder / "pairs", folder / "pairs.tsv")
+    seconds, peak = timed(
+        "prepare", "--tokenizer", XLMR, "--out", folder / "pairs", folder / "pairs.tsv"
+    )
     size = (folder / "pairs/train.lmdb/data.mdb").stat().st_size
-    print(f"{times * len(lines):,} pairs: {seconds:.0f} s in {peak:.0f} MB, for a store of {size / 1e6:.0f} MB")
+    print(
+        f"{times * len(lines):,} pairs: {seconds:.0f} s in {peak:.0f} MB, for a store of {size / 1e6:.0f} MB"
+    )
 
 
 def loader_rate(folder, seq_len, batch):
@@ -94,9 +102,14 @@ def loader_rate(folder, seq_len, batch):
                 file.write(b"\1\0" * 2048)
             file.truncate(size)
     run = folder / f"run-{seq_len}"
-    (folder / "loader.yaml").write_text("model: {vocab: 2}\nrun: {device: cpu}\neval: {device: cpu}")
+    (folder / "loader.yaml").write_text(
+        "model: {vocab: 2}\nrun: {device: cpu}\neval: {device: cpu}"
+    )
     overrides = (f"run.dir={run}", f"data.train={path}", f"data.seq_len={seq_len}")
-    subprocess.run([PROGRAMS / "millrace-plan", "/bin/true", "run", folder / "loader.yaml", *overrides], check=True)
+    subprocess.run(
+        [PROGRAMS / "millrace-plan", "/bin/true", "run", folder / "loader.yaml", *overrides],
+        check=True,
+    )
     plan = json.loads((run / "run.json").read_text())
     loader = subprocess.Popen([PROGRAMS / "millrace-loader", "serve", run, "0"])
     with zmq.Context() as context, context.socket(zmq.ROUTER) as socket:
@@ -133,7 +146,9 @@ def search_rate(folder, _):
     generator = numpy.random.default_rng(0)
     sources = generator.standard_normal((50_000, 256), numpy.float32)
     numpy.save(folder / "src.npy", sources)
-    numpy.save(folder / "trg.npy", sources + 3 * generator.standard_normal(sources.shape, numpy.float32))
+    numpy.save(
+        folder / "trg.npy", sources + 3 * generator.standard_normal(sources.shape, numpy.float32)
+    )
     seconds, peak = timed("xsim", folder / "src.npy", folder / "trg.npy")
     print(f"xSIM of 50,000 x 50,000 at width 256: {seconds:.1f} s in {peak:.0f} MB")
 

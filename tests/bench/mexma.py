@@ -24,7 +24,10 @@ def read_splits(tatoeba):
     if not tatoeba:
         lines = subprocess.check_output([PIPELINES / "catalogues", "de"], text=True).split("\n")
         return lines[1001:-1], lines[1:1001]
-    sides = {s: [(tatoeba / f"{s}.{name}").read_text().split("\n")[:-1] for name in ("nld", "eng")] for s in ("train", "test")}
+    sides = {
+        s: [(tatoeba / f"{s}.{name}").read_text().split("\n")[:-1] for name in ("nld", "eng")]
+        for s in ("train", "test")
+    }
     train, test = (["\t".join(pair) for pair in zip(*sides[s], strict=True)] for s in sides)
     return train[:20_000], test
 
@@ -34,7 +37,9 @@ def masked_side(rows, vocabulary):
     chosen = (torch.rand(clean.shape) < 0.4) & (clean > 3)
     fate = torch.rand(clean.shape)
     masked = torch.where(chosen & (fate < 0.8), vocabulary - 1, clean)
-    masked = torch.where(chosen & (fate > 0.9), torch.randint_like(clean, 4, vocabulary - 1), masked)
+    masked = torch.where(
+        chosen & (fate > 0.9), torch.randint_like(clean, 4, vocabulary - 1), masked
+    )
     return clean, masked, torch.where(chosen, clean, NO_TARGET)
 
 
@@ -61,8 +66,18 @@ def torch_rate(run, lines, steps):
 
 def one_round(folder, lines, arguments, seed):
     run = folder / "run"
-    overrides = [f"run.dir={run}", f"run.seed={seed}", f"run.threads={arguments.threads}", "run.device=cpu", "eval.device=cpu"]
-    overrides += [f"data.train={folder}/train.tsv", f"data.val={folder}/test.tsv", *arguments.overrides]
+    overrides = [
+        f"run.dir={run}",
+        f"run.seed={seed}",
+        f"run.threads={arguments.threads}",
+        "run.device=cpu",
+        "eval.device=cpu",
+    ]
+    overrides += [
+        f"data.train={folder}/train.tsv",
+        f"data.val={folder}/test.tsv",
+        *arguments.overrides,
+    ]
     command = [MILLRACE, "run", PIPELINES / "tatoeba.yaml", "--fresh", *overrides]
     seconds, memory, _ = measure(command, folder / "log")
     rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
@@ -91,7 +106,9 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         for split, lines in (("train", train), ("test", test)):
             Path(name, f"{split}.tsv").write_text("\n".join(["src\ttrg", *lines, ""]))
-        ratios = [one_round(Path(name), train, arguments, 1337 + i) for i in range(arguments.rounds)]
+        ratios = [
+            one_round(Path(name), train, arguments, 1337 + i) for i in range(arguments.rounds)
+        ]
     print(
         "The whole of `millrace run`, start-up and evaluations included, against PyTorch's training "
         f"steps alone: {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"

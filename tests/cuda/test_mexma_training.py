@@ -9,7 +9,13 @@ from pair_harness import GOLDEN, MODEL, TRAJECTORY, assert_follows_the_original
 
 # A head size that flash attention takes, and every option.
 OPTIONS = (
-    *("model.init=null", f"data.tokenizer={MODEL}", "model.width=64", "model.heads=2", "model.layers=2"),
+    *(
+        "model.init=null",
+        f"data.tokenizer={MODEL}",
+        "model.width=64",
+        "model.heads=2",
+        "model.layers=2",
+    ),
     *("model.head_layers=1", "model.head_ffn=72", "model.pooler=true", "model.head_dense=1"),
     *("model.dropout=0.1", "model.attention_dropout=0.1", "train.batch=2", "train.accumulate=3"),
     *("train.steps=4", "data.holdout=4", "eval.every=0", "checkpoint.every=2", "log.watch=4"),
@@ -17,7 +23,9 @@ OPTIONS = (
 
 
 def test_the_golden_batch(card):
-    result = execute(BUILD / "tests/unit/test_mexma", env={**card(), "MILLRACE_TEST_DEVICE": "cuda"})
+    result = execute(
+        BUILD / "tests/unit/test_mexma", env={**card(), "MILLRACE_TEST_DEVICE": "cuda"}
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert "on cpu" not in result.stdout
     print(result.stdout)
@@ -39,7 +47,10 @@ def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, precision):
 
     whole = mexma.weights()
     (mexma / "run/checkpoints/step-4").rename(mexma / "elsewhere")
-    assert "Resuming after step 2" in mexma.run(*settings, "train.recompute=true", env=card(seed=2)).stderr
+    assert (
+        "Resuming after step 2"
+        in mexma.run(*settings, "train.recompute=true", env=card(seed=2)).stderr
+    )
     assert mexma.weights() == whole
 
 

@@ -33,7 +33,17 @@ def embed(work, model, lines):
 
 def our_ids(work, tokenizer, lines):
     (work / "lines.txt").write_text("\n".join(lines), encoding="utf-8")
-    work.call("prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", "--pairs", "lines.txt", "lines.txt", env=HUB)
+    work.call(
+        "prepare",
+        "--tokenizer",
+        tokenizer,
+        "--val-fraction=0",
+        "--out=out",
+        "--pairs",
+        "lines.txt",
+        "lines.txt",
+        env=HUB,
+    )
     return [source for source, _ in read_store(work / "out/train.lmdb")]
 
 
@@ -61,9 +71,14 @@ def test_tokenizers_in_their_other_forms(work):
         tokenizer.save_pretrained(work / folder)
         if folder == "words":
             (work / "words/tokenizer.json").unlink()
-            (work / "words/vocab.txt").write_text("\n".join(sorted(tokenizer.vocab, key=tokenizer.vocab.get)))
+            (work / "words/vocab.txt").write_text(
+                "\n".join(sorted(tokenizer.vocab, key=tokenizer.vocab.get))
+            )
         assert our_ids(work, folder, LINES) == tokenizer(LINES).input_ids
-        assert AutoTokenizer.from_pretrained(work / "out")(LINES).input_ids == tokenizer(LINES).input_ids
+        assert (
+            AutoTokenizer.from_pretrained(work / "out")(LINES).input_ids
+            == tokenizer(LINES).input_ids
+        )
 
 
 def test_xlm_roberta_as_the_hub_ships_it(work):
@@ -90,30 +105,57 @@ def test_baselines_embed_and_score_as_in_sentence_transformers(work, name):
 @pytest.mark.parametrize("mode", ["cls", "max"])
 def test_a_dense_layer_after_the_pooling(work, mode):
     parts = [modules.Transformer(str(MODEL), max_seq_length=20), modules.Pooling(32, mode)]
-    model = SentenceTransformer(modules=[*parts, modules.Dense(32, 19), modules.Normalize()], device="cpu")
+    model = SentenceTransformer(
+        modules=[*parts, modules.Dense(32, 19), modules.Normalize()], device="cpu"
+    )
     model.save(str(work / "saved"))
     assert abs(embed(work, "saved", LINES) - model.encode(LINES)).max() < 1e-5
 
 
 def test_a_checkpoint_from_scratch_opens_in_both_libraries(mexma):
-    mexma.run("model.init=null", "data.tokenizer=unigram:150", "model.width=24", "model.head_layers=1")
+    mexma.run(
+        "model.init=null", "data.tokenizer=unigram:150", "model.width=24", "model.head_layers=1"
+    )
     folder = str(mexma / "run/final")
-    model, report = AutoModel.from_pretrained(folder, add_pooling_layer=False, output_loading_info=True)
+    model, report = AutoModel.from_pretrained(
+        folder, add_pooling_layer=False, output_loading_info=True
+    )
     assert type(model).__name__ == "XLMRobertaModel"
     assert not any(report.values()), report
     assert our_ids(mexma, folder, LINES) == AutoTokenizer.from_pretrained(folder)(LINES).input_ids
-    assert abs(embed(mexma, folder, LINES) - SentenceTransformer(folder, device="cpu").encode(LINES)).max() < 1e-4
+    assert (
+        abs(
+            embed(mexma, folder, LINES) - SentenceTransformer(folder, device="cpu").encode(LINES)
+        ).max()
+        < 1e-4
+    )
 
 
 @pytest.mark.parametrize("options", [(), ("model.pooler=true", "model.head_dense=2")])
 def test_ten_steps_from_a_masked_language_model(mexma, options):
     # Enough logits for the loss to go in several chunks.
-    shape = {"hidden_size": 39, "num_hidden_layers": 3, "num_attention_heads": 3, "intermediate_size": 50}
+    shape = {
+        "hidden_size": 39,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 3,
+        "intermediate_size": 50,
+    }
     config = XLMRobertaConfig(vocab_size=12007, initializer_range=0.1, **shape)
     torch.manual_seed(0)
     XLMRobertaForMaskedLM(config).save_pretrained(mexma / "init")
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(mexma / "init")
-    settings = (*TRAJECTORY, *options, "model.init=init", "model.dropout=0", "model.head_layers=2", "model.head_heads=13", "model.head_ffn=31", "train.batch=16", "loss.cls=2", "loss.koleo=0.1")
+    settings = (
+        *TRAJECTORY,
+        *options,
+        "model.init=init",
+        "model.dropout=0",
+        "model.head_layers=2",
+        "model.head_heads=13",
+        "model.head_ffn=31",
+        "train.batch=16",
+        "loss.cls=2",
+        "loss.koleo=0.1",
+    )
     mexma.run(*settings, "run.dir=start", "train.steps=1", "train.lr=0")
     mexma.run(*settings, "train.steps=10")
 
@@ -122,14 +164,22 @@ def test_ten_steps_from_a_masked_language_model(mexma, options):
     optimizer = adamw(model, resolved["train"])
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     for step in range(10):
-        sides = (tokenizer(list(side)).input_ids for side in zip(*PAIRS[step % 3 * 16 :][:16], strict=True))
-        terms = model(*((pad(rows, PADDING), pad(rows, PADDING), pad(rows, NO_TARGET)) for rows in sides), resolved["loss"])
+        sides = (
+            tokenizer(list(side)).input_ids
+            for side in zip(*PAIRS[step % 3 * 16 :][:16], strict=True)
+        )
+        terms = model(
+            *((pad(rows, PADDING), pad(rows, PADDING), pad(rows, NO_TARGET)) for rows in sides),
+            resolved["loss"],
+        )
         terms["loss"].backward()
         terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.2)
         optimizer.step()
         optimizer.zero_grad()
         for name, value in terms.items():
-            assert mexma.series(f"train/{name}")[step + 1] == pytest.approx(value.item(), rel=1e-4), name
+            assert mexma.series(f"train/{name}")[step + 1] == pytest.approx(
+                value.item(), rel=1e-4
+            ), name
 
 
 def test_the_manuals_lines_for_parquet_and_data_sets(work):
@@ -139,9 +189,16 @@ def test_the_manuals_lines_for_parquet_and_data_sets(work):
     data.to_parquet(work / "owner/pairs/train.parquet")
     prepare = ("prepare", "--tokenizer", MODEL, "--out")
     work.call(*prepare, "expected", GOLDEN / "pairs.csv")
-    lines = re.findall(r"^    (python -c .*) \|$", (ROOT / "docs/data.md").read_text(), re.MULTILINE)
+    lines = re.findall(
+        r"^    (python -c .*) \|$", (ROOT / "docs/data.md").read_text(), re.MULTILINE
+    )
     assert len(lines) == 2
     for line in lines:
         command = f"{line.replace('python', sys.executable, 1)} | {MILLRACE} {' '.join(map(str, prepare))} out -"
-        subprocess.run(["bash", "-o", "pipefail", "-c", command], cwd=work.path, check=True, env={"HF_HOME": str(work / "home"), "HF_HUB_OFFLINE": "1", "PATH": "/usr/bin:/bin"})
+        subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command],
+            cwd=work.path,
+            check=True,
+            env={"HF_HOME": str(work / "home"), "HF_HUB_OFFLINE": "1", "PATH": "/usr/bin:/bin"},
+        )
         assert read_store(work / "out/train.lmdb") == read_store(work / "expected/train.lmdb")

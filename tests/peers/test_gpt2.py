@@ -16,36 +16,73 @@ GPT2, DISTILLED = "openai-community/gpt2", "distilbert/distilgpt2"
 
 
 def test_token_ids(work):
-    bits = [*" \t\n\r\x0b\x0c\x1c\x85\xa0\u180e\u2003\u2028\u200b\u3000", "  ", "\n\n", "'s", "'S", "'", "the", "é", "9", "²", "水", "🌊", "!", "<|endoftext|>", "<|"]
-    text = "\n".join(sample_lines()) + "".join(random.Random(0).choices(bits, k=300_000)) + " " * 5000 + "ab" * 5000
+    bits = [
+        *" \t\n\r\x0b\x0c\x1c\x85\xa0\u180e\u2003\u2028\u200b\u3000",
+        "  ",
+        "\n\n",
+        "'s",
+        "'S",
+        "'",
+        "the",
+        "é",
+        "9",
+        "²",
+        "水",
+        "🌊",
+        "!",
+        "<|endoftext|>",
+        "<|",
+    ]
+    text = (
+        "\n".join(sample_lines())
+        + "".join(random.Random(0).choices(bits, k=300_000))
+        + " " * 5000
+        + "ab" * 5000
+    )
     (work / "in.txt").write_bytes(text.encode())
     expected = AutoTokenizer.from_pretrained(GPT2)(text).input_ids
     halves = snapshot_download(GPT2, allow_patterns=["vocab.json", "merges.txt"]) + "/vocab.json"
     for tokenizer in (GPT2, halves):
-        work.call("prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", "in.txt", env=HUB)
+        work.call(
+            "prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", "in.txt", env=HUB
+        )
         assert read_tokens(work / "out/train.bin") == expected
         assert AutoTokenizer.from_pretrained(work / "out")(text).input_ids == expected
 
 
 @pytest.mark.parametrize("name", [GPT2, DISTILLED])
 def test_loss_and_greedy_tokens(work, name):
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(name),
+        AutoTokenizer.from_pretrained(name),
+    )
     text = " ".join(sample_lines()[:60])
     (work / "in.txt").write_text(text, encoding="utf-8")
     scores = json.loads(work.call("eval", name, "--data=in.txt", "--seq-len=128", env=HUB).stdout)
     prompt = "The mill by the river"
     with torch.no_grad():
         loss = loss_of(model, torch.tensor(tokenizer(text).input_ids).unfold(0, 129, 128)).item()
-        ids = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=40, do_sample=False)[0]
+        ids = model.generate(
+            **tokenizer(prompt, return_tensors="pt"), max_new_tokens=40, do_sample=False
+        )[0]
     print(name, scores["val/loss"], loss)
     assert scores["val/loss"] == pytest.approx(loss, abs=1e-4)
-    assert work.call("sample", name, "--prompt", prompt, "--tokens=40", env=HUB).stdout == tokenizer.decode(ids) + "\n"
+    assert (
+        work.call("sample", name, "--prompt", prompt, "--tokens=40", env=HUB).stdout
+        == tokenizer.decode(ids) + "\n"
+    )
 
 
 def test_the_fine_tuning_recipe(work):
     text = " ".join(sample_lines()) + sentences()
     (work / "input.txt").write_text(text, encoding="utf-8")
-    settings = ("data.holdout=0", "data.order=sequential", "train.steps=6", "run.evaluators=0", "run.device=cpu")
+    settings = (
+        "data.holdout=0",
+        "data.order=sequential",
+        "train.steps=6",
+        "run.evaluators=0",
+        "run.device=cpu",
+    )
     work.call("run", ROOT / "pipelines/gpt2-finetune.yaml", "run.dir=run", *settings, env=HUB)
 
     tokenizer = AutoTokenizer.from_pretrained(work / "run/final")
@@ -59,15 +96,28 @@ def test_the_fine_tuning_recipe(work):
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad()
-    ours, report = AutoModelForCausalLM.from_pretrained(work / "run/final", output_loading_info=True)
+    ours, report = AutoModelForCausalLM.from_pretrained(
+        work / "run/final", output_loading_info=True
+    )
     assert not any(report.values()), report
     with torch.no_grad():
-        assert loss_of(ours, windows[-2:]).item() == pytest.approx(loss_of(model, windows[-2:]).item(), abs=1e-3)
+        assert loss_of(ours, windows[-2:]).item() == pytest.approx(
+            loss_of(model, windows[-2:]).item(), abs=1e-3
+        )
 
 
 def test_our_download_is_transformers_cache(work):
-    work.call("prepare", "--tokenizer", DISTILLED, "--out=out", "text.txt", env={**HUB, "HF_HUB_CACHE": str(work / "cache")})
-    tokenizer = AutoTokenizer.from_pretrained(DISTILLED, cache_dir=work / "cache", local_files_only=True)
+    work.call(
+        "prepare",
+        "--tokenizer",
+        DISTILLED,
+        "--out=out",
+        "text.txt",
+        env={**HUB, "HF_HUB_CACHE": str(work / "cache")},
+    )
+    tokenizer = AutoTokenizer.from_pretrained(
+        DISTILLED, cache_dir=work / "cache", local_files_only=True
+    )
     assert tokenizer("Hello").input_ids == [15496]
 
 
@@ -79,7 +129,13 @@ def test_sharded_and_half_precision_weights(work, dtype):
     assert len(shards) > 2
     write_tokens(work / "tokens.bin", torch.randint(67, (500,)).tolist())
     shape = (f"model.{key}=auto" for key in ("layers", "heads", "width"))
-    work.run("model.init=sharded", *shape, "data.train=tokens.bin", "data.val=tokens.bin", "eval.batches=all")
+    work.run(
+        "model.init=sharded",
+        *shape,
+        "data.train=tokens.bin",
+        "data.val=tokens.bin",
+        "eval.batches=all",
+    )
     expected = loss_of(model.double(), windows_of(work / "tokens.bin", 19)).item()
     assert work.series("val/loss")[0] == pytest.approx(expected, rel=1e-5)
     assert AutoModelForCausalLM.from_pretrained(work / "run/final").dtype == torch.float32
@@ -92,7 +148,11 @@ def test_sharded_and_half_precision_weights(work, dtype):
 
 def test_a_model_without_biases_opens(work):
     work.run("model.bias=false")
-    model, report = AutoModelForCausalLM.from_pretrained(work / "run/final", output_loading_info=True)
+    model, report = AutoModelForCausalLM.from_pretrained(
+        work / "run/final", output_loading_info=True
+    )
     assert not any(report.values()), report
     expected = loss_of(model, windows_of(work / "data/val.bin", 19)).item()
-    assert json.loads(work.call("eval", "run/final").stdout)["val/loss"] == pytest.approx(expected, rel=1e-5)
+    assert json.loads(work.call("eval", "run/final").stdout)["val/loss"] == pytest.approx(
+        expected, rel=1e-5
+    )

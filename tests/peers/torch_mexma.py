@@ -48,7 +48,9 @@ class Mexma(nn.Module):
         )
         layers = nn.ModuleList(XLMRobertaLayer(config) for _ in range(shape["layers"]))
         self.unmasking_head = nn.ModuleDict({"layer": layers})
-        dense = [m for _ in range(shape["dense_layers"]) for m in (nn.Linear(width, width), nn.GELU())]
+        dense = [
+            m for _ in range(shape["dense_layers"]) for m in (nn.Linear(width, width), nn.GELU())
+        ]
         self.mlp_head = nn.Sequential(*dense, nn.Linear(width, vocabulary))
         self.mlp_head[-1].weight = self.encoder.embeddings.word_embeddings.weight
         self.pooler = nn.ModuleDict({"dense": nn.Linear(width, width)} if shape["pooler"] else {})

@@ -11,9 +11,24 @@ import pytest
 from harness import PATIENCE, read_tensors, wait_for, write_tokens
 
 # 23 windows, so an epoch is 4.6 steps.
-SHORT = ("data.train=short.bin", "data.val=short.bin", "model.vocab=40", "eval.every=0", "checkpoint.every=0")
+SHORT = (
+    "data.train=short.bin",
+    "data.val=short.bin",
+    "model.vocab=40",
+    "eval.every=0",
+    "checkpoint.every=0",
+)
 # The training tokens are a cycle, and those of validation go the other way round.
-OVERFIT = ("data.train=up.bin", "data.val=down.bin", "model.vocab=7", "train.steps=500", "train.lr=1e-3", "eval.patience=2", "eval.every=10", "log.every=1000")
+OVERFIT = (
+    "data.train=up.bin",
+    "data.val=down.bin",
+    "model.vocab=7",
+    "train.steps=500",
+    "train.lr=1e-3",
+    "eval.patience=2",
+    "eval.every=10",
+    "log.every=1000",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -35,16 +50,23 @@ def test_each_epoch_ends_with_a_summary_a_score_and_a_checkpoint(work):
     assert [row["epoch/perplexity"] for row in rows] == pytest.approx(list(map(math.exp, means)))
     assert all(row["epoch/tokens_per_s"] > 0 for row in rows)
 
-    for length in (("train.epochs=3", "train.steps=7", "train.decay_steps=14"), ("train.epochs=3",)):
+    for length in (
+        ("train.epochs=3", "train.steps=7", "train.decay_steps=14"),
+        ("train.epochs=3",),
+    ):
         work.run(*SHORT, *length, "run.dir=parts")
     assert work.weights("parts") == work.weights()
     assert work.series("epoch/loss", "parts") == pytest.approx(work.series("epoch/loss"), rel=1e-12)
 
 
 def test_an_override_of_steps_or_epochs_replaces_the_other(work):
-    (work / "pipeline.yaml").write_text((work / "pipeline.yaml").read_text().replace("steps: 12", "epochs: 1, warmup_share: 0.5"))
+    (work / "pipeline.yaml").write_text(
+        (work / "pipeline.yaml").read_text().replace("steps: 12", "epochs: 1, warmup_share: 0.5")
+    )
     work.run(*SHORT, "train.steps=8")
-    assert list(work.series("train/lr").values())[:5] == pytest.approx([0.00075, 0.0015, 0.00225, 0.003, 0.003])
+    assert list(work.series("train/lr").values())[:5] == pytest.approx(
+        [0.00075, 0.0015, 0.00225, 0.003, 0.003]
+    )
     assert max(work.series("train/loss")) == 8
     work.run(*SHORT, "train.warmup=1", "--fresh")
     assert (work.series("train/lr")[1], max(work.series("train/loss"))) == (0.003, 5)
@@ -52,21 +74,35 @@ def test_an_override_of_steps_or_epochs_replaces_the_other(work):
 
 @pytest.mark.parametrize(("amount", "windows"), [("0.1", 2), ("7", 7)])
 def test_holding_out_and_the_loss_on_both_splits(work, amount, windows):
-    work.run(*SHORT, "data.val=null", f"data.holdout={amount}", "eval.train_batches=2", "train.steps=200", "train.lr=1e-2")
+    work.run(
+        *SHORT,
+        "data.val=null",
+        f"data.holdout={amount}",
+        "eval.train_batches=2",
+        "train.steps=200",
+        "train.lr=1e-2",
+    )
     assert work.series("val/tokens")[200] == windows * 19
     # Random tokens can only be learnt by heart.
     seen, held = work.series("eval/train_loss"), work.series("val/loss")
     assert seen[200] < seen[0] - 0.5 < held[0] < held[200]
-    assert json.loads(work.call("eval", "run/final").stdout)["val/loss"] == work.series("val/loss")[200]
+    assert (
+        json.loads(work.call("eval", "run/final").stdout)["val/loss"]
+        == work.series("val/loss")[200]
+    )
 
 
 def test_snapshots_outlive_pruning_and_one_can_be_resumed(work):
     work.run("checkpoint.snapshot_every=3", "checkpoint.keep=1", "run.dir=light")
     assert sorted(os.listdir(work / "light/snapshots")) == ["step-12", "step-3", "step-6", "step-9"]
     assert not list((work / "light/snapshots").glob("*/optimizer.safetensors"))
-    assert (work / "light/snapshots/step-12/model.safetensors").read_bytes() == work.weights("light")
+    assert (work / "light/snapshots/step-12/model.safetensors").read_bytes() == work.weights(
+        "light"
+    )
     work.call("eval", "light/snapshots/step-3")
-    assert "set model.init" in work.refused("run", "pipeline.yaml", "checkpoint.resume=light/snapshots/step-3")
+    assert "set model.init" in work.refused(
+        "run", "pipeline.yaml", "checkpoint.resume=light/snapshots/step-3"
+    )
 
     work.run("checkpoint.snapshot_every=3", "checkpoint.snapshot_resumable=true", "run.dir=full")
     assert "Resuming after step 3" in work.run("checkpoint.resume=full/snapshots/step-3").stderr
@@ -78,10 +114,15 @@ def test_a_named_resume_rewinds_once_and_deletes_nothing(work):
     work.run()
     before = work.weights()
     assert "no such checkpoint" in work.refused("run", "pipeline.yaml", "checkpoint.resume=step-7")
-    assert "holds a different model" in work.refused("run", "pipeline.yaml", "checkpoint.resume=step-10", "run.seed=2")
+    assert "holds a different model" in work.refused(
+        "run", "pipeline.yaml", "checkpoint.resume=step-10", "run.seed=2"
+    )
     assert "Resuming after step 10" in work.run("checkpoint.resume=step-10", "train.lr=1e-2").stderr
     assert work.weights("run.old-1") == before != work.weights()
-    assert "Resuming after step 12" in work.run("checkpoint.resume=step-10", "train.lr=1e-2", "train.steps=13").stderr
+    assert (
+        "Resuming after step 12"
+        in work.run("checkpoint.resume=step-10", "train.lr=1e-2", "train.steps=13").stderr
+    )
     assert not (work / "run.old-2").exists()
 
 
@@ -111,7 +152,9 @@ def test_early_stopping_does_not_depend_on_timing(work, lag):
 
 
 def test_early_stopping_needs_scores(work):
-    assert "eval.patience needs" in work.refused("run", "pipeline.yaml", "eval.patience=1", "data.val=null")
+    assert "eval.patience needs" in work.refused(
+        "run", "pipeline.yaml", "eval.patience=1", "data.val=null"
+    )
 
 
 def test_watching_describes_each_tensor_and_changes_nothing(work):
@@ -137,7 +180,21 @@ def test_a_model_without_biases_and_a_preset(work):
     tensors = read_tensors(work / "run/final/model.safetensors")
     biases = [values for name, values in tensors.items() if name.endswith(".bias")]
     assert not any(map(any, biases))
-    assert work.series("plan/parameters")[0] == work.series("plan/parameters", "biased")[0] - sum(map(len, biases))
-    work.run("model.preset=gpt2-medium", "model.layers=1", "model.heads=auto", "model.width=auto", "train.steps=1", "run.dir=preset")
+    assert work.series("plan/parameters")[0] == work.series("plan/parameters", "biased")[0] - sum(
+        map(len, biases)
+    )
+    work.run(
+        "model.preset=gpt2-medium",
+        "model.layers=1",
+        "model.heads=auto",
+        "model.width=auto",
+        "train.steps=1",
+        "run.dir=preset",
+    )
     config = json.loads((work / "preset/final/config.json").read_text())
-    assert [config[key] for key in ("n_layer", "n_head", "n_embd", "n_positions")] == [1, 16, 1024, 1024]
+    assert [config[key] for key in ("n_layer", "n_head", "n_embd", "n_positions")] == [
+        1,
+        16,
+        1024,
+        1024,
+    ]

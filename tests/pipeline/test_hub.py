@@ -27,7 +27,9 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.command, self.path, self.headers))
         repository, _, rest = self.path.partition("/resolve/")
         name = rest.partition("/")[2] if rest else self.path.removeprefix("/storage/")
-        if rest and (repository != "/someone/tiny" or self.headers["Authorization"] != hub.authorization):
+        if rest and (
+            repository != "/someone/tiny" or self.headers["Authorization"] != hub.authorization
+        ):
             return self.answer(401)
         if name not in hub.files:
             return self.answer(404, x_repo_commit=COMMIT)
@@ -35,10 +37,24 @@ class Handler(BaseHTTPRequestHandler):
         etag = f'"{hashlib.sha256(content).hexdigest()}"'
         if rest and name.endswith(".safetensors"):
             elsewhere = f"http://localhost:{hub.server_port}/storage/{name}"
-            return self.answer(302, location=elsewhere, x_repo_commit=COMMIT, x_linked_etag=etag, x_linked_size=len(content))
+            return self.answer(
+                302,
+                location=elsewhere,
+                x_repo_commit=COMMIT,
+                x_linked_etag=etag,
+                x_linked_size=len(content),
+            )
         first = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
-        span = {"content_range": f"bytes {first}-{len(content) - 1}/{len(content)}"} if first else {}
-        self.answer(206 if first else 200, x_repo_commit=COMMIT, etag=etag, content_length=len(content) - first, **span)
+        span = (
+            {"content_range": f"bytes {first}-{len(content) - 1}/{len(content)}"} if first else {}
+        )
+        self.answer(
+            206 if first else 200,
+            x_repo_commit=COMMIT,
+            etag=etag,
+            content_length=len(content) - first,
+            **span,
+        )
         if self.command == "GET":
             self.wfile.write(content[first : hub.cut if not rest else None])
         return None
@@ -57,7 +73,9 @@ def hub(work):
     server.env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}/",
         "HF_HOME": str(work / "home"),
-        **dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN", "http_proxy", "all_proxy"), ""),
+        **dict.fromkeys(
+            ("HF_HUB_OFFLINE", "HF_HUB_CACHE", "HF_TOKEN", "http_proxy", "all_proxy"), ""
+        ),
     }
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
@@ -66,7 +84,11 @@ def hub(work):
 
 
 def downloads(hub):
-    return [(path, headers["Range"]) for method, path, headers in hub.requests if method == "GET" and "storage" in path]
+    return [
+        (path, headers["Range"])
+        for method, path, headers in hub.requests
+        if method == "GET" and "storage" in path
+    ]
 
 
 def test_a_hub_id_goes_into_the_standard_cache_once_and_then_works_offline(work, hub):
@@ -95,7 +117,9 @@ def test_a_failed_download_looks_unfinished_and_is_resumed(work, hub, ranges):
     assert "running again goes on from 5.0 kB" in work.call(*EVAL, env=hub.env, status=1).stderr
     assert not (hub.cache / "refs").exists()
     assert not (hub.cache / f"snapshots/{COMMIT}/model.safetensors").exists()
-    assert "nor a model in the Hugging Face cache" in work.refused(*EVAL, env={**hub.env, "HF_HUB_OFFLINE": "1"})
+    assert "nor a model in the Hugging Face cache" in work.refused(
+        *EVAL, env={**hub.env, "HF_HUB_OFFLINE": "1"}
+    )
 
     hub.requests.clear()
     hub.cut, hub.ranges = None, ranges
@@ -111,7 +135,9 @@ def test_the_token_goes_to_the_hub_alone(work, hub):
     (work / "home/token").write_text("secret\n")
     work.call(*EVAL, env={**hub.env, "HF_HUB_CACHE": str(work / "elsewhere")})
     assert (work / "elsewhere/models--someone--tiny/refs/main").exists()
-    assert [headers["Authorization"] for _, path, headers in hub.requests if "storage" in path] == [None]
+    assert [headers["Authorization"] for _, path, headers in hub.requests if "storage" in path] == [
+        None
+    ]
 
 
 def test_a_tokenizer_alone_and_unusable_models_cost_no_weights(work, hub):
@@ -121,7 +147,10 @@ def test_a_tokenizer_alone_and_unusable_models_cost_no_weights(work, hub):
     hub.files["pytorch_model.bin"] = b"pickle"
     assert "only a pickle" in work.call(*EVAL, env=hub.env, status=2).stderr
 
-    hub.files = {"config.json": json.dumps({"model_type": "llama"}).encode(), "model.safetensors": weights}
+    hub.files = {
+        "config.json": json.dumps({"model_type": "llama"}).encode(),
+        "model.safetensors": weights,
+    }
     other = {**hub.env, "HF_HOME": str(work / "other")}
     assert "model_type is 'llama'" in work.call(*EVAL, env=other, status=2).stderr
     assert downloads(hub) == []

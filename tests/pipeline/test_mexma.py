@@ -8,15 +8,33 @@ import signal
 import pytest
 
 from harness import ENDLESS, PATIENCE, read_tensors
-from pair_harness import GOLDEN, MODEL, PAIRS, TRAJECTORY, assert_follows_the_original, write_flores, write_pairs
+from pair_harness import (
+    GOLDEN,
+    MODEL,
+    PAIRS,
+    TRAJECTORY,
+    assert_follows_the_original,
+    write_flores,
+    write_pairs,
+)
 
 NOISY = ("model.dropout=0.1", "model.attention_dropout=0.1")
 VAL = f"data.val={GOLDEN}/pairs.csv"
-SCRATCH = ("model.init=null", "data.tokenizer=unigram:120", "model.width=24", "model.layers=1", "model.head_layers=1", "model.head_ffn=40")
+SCRATCH = (
+    "model.init=null",
+    "data.tokenizer=unigram:120",
+    "model.width=24",
+    "model.layers=1",
+    "model.head_layers=1",
+    "model.head_ffn=40",
+)
 
 
 def stored_state(work, run="run"):
-    return [(work / run / f"final/{name}.safetensors").read_bytes() for name in ("model", "head", "optimizer")]
+    return [
+        (work / run / f"final/{name}.safetensors").read_bytes()
+        for name in ("model", "head", "optimizer")
+    ]
 
 
 def test_the_golden_trajectory(mexma):
@@ -30,13 +48,19 @@ def test_accumulation_gives_the_same_gradient_though_target_counts_differ(mexma)
     common = (*NOISY, "loss.koleo=0", "train.steps=1", "train.clip=0", "data.order=sequential")
     mexma.run(*common, "run.dir=whole", "train.batch=8")
     mexma.run(*common, "train.batch=4", "train.accumulate=2")
-    whole, parts = (read_tensors(mexma / f"{run}/final/optimizer.safetensors") for run in ("whole", "run"))
+    whole, parts = (
+        read_tensors(mexma / f"{run}/final/optimizer.safetensors") for run in ("whole", "run")
+    )
     for name in (name for name in whole if name.startswith("exp_avg.") and "key.bias" not in name):
         size = max(map(abs, whole[name]))
         assert size > 0
-        assert max(abs(a - b) for a, b in zip(whole[name], parts[name], strict=True)) < 1e-5 * size, name
+        assert (
+            max(abs(a - b) for a, b in zip(whole[name], parts[name], strict=True)) < 1e-5 * size
+        ), name
     for term in ("loss", "src_mlm_loss", "trg_mlm_loss", "cls_loss"):
-        assert mexma.series(f"train/{term}") == pytest.approx(mexma.series(f"train/{term}", "whole"), rel=1e-6)
+        assert mexma.series(f"train/{term}") == pytest.approx(
+            mexma.series(f"train/{term}", "whole"), rel=1e-6
+        )
 
 
 def test_resuming_within_an_epoch_and_at_its_end_changes_no_byte(mexma):
@@ -61,7 +85,15 @@ def test_killed_processes_change_no_byte(mexma):
 
 
 def test_an_encoder_from_scratch_learns_to_find_translations(mexma):
-    mexma.run(*SCRATCH, VAL, "train.steps=600", "train.batch=16", "train.lr=5e-3", "loss.koleo=0.05", "eval.every=0")
+    mexma.run(
+        *SCRATCH,
+        VAL,
+        "train.steps=600",
+        "train.batch=16",
+        "train.lr=5e-3",
+        "loss.koleo=0.05",
+        "eval.every=0",
+    )
     assert mexma.series("val/xsim")[600] < 20 < 80 < mexma.series("val/xsim")[0]
 
 
@@ -78,7 +110,9 @@ def test_several_read_only_stores_train_as_one_file_does(mexma):
 
 
 def test_a_loader_opens_its_store_however_often_it_is_killed(mexma):
-    process = mexma.start(*ENDLESS, *SCRATCH, "run.loaders=2", "run.max_restarts=1000", "log.every=1000")
+    process = mexma.start(
+        *ENDLESS, *SCRATCH, "run.loaders=2", "run.max_restarts=1000", "log.every=1000"
+    )
     killed = {0}
     while len(killed) <= 200:
         if (pid := mexma.pid("loader-1")) not in killed:
@@ -95,13 +129,16 @@ def test_pairs_are_prepared_once_and_again_when_they_change(mexma):
     assert "left out 1 row" in mexma.run("data.train=in.csv").stderr
     assert "left out" not in mexma.run("data.train=in.csv", "train.steps=9").stderr
     write_pairs(mexma / "in.csv", PAIRS[1:])
-    assert "other data" in mexma.refused("run", "pipeline.yaml", "data.train=in.csv", "train.steps=9")
+    assert "other data" in mexma.refused(
+        "run", "pipeline.yaml", "data.train=in.csv", "train.steps=9"
+    )
 
 
 def test_scores_use_fixed_masks_and_eval_repeats_them(mexma):
     mexma.run(VAL, "train.lr=0", "eval.train_batches=8")
     first, _, last = (
-        {key: value for key, value in row.items() if key.startswith("val/")} for row in mexma.rows("val/loss")
+        {key: value for key, value in row.items() if key.startswith("val/")}
+        for row in mexma.rows("val/loss")
     )
     assert len(first) == 13
     assert first == last == json.loads(mexma.call("eval", "run/final").stdout)
@@ -122,11 +159,21 @@ def test_best_follows_flores_and_otherwise_the_held_out_xsim(mexma):
     assert row["val/pairs"] == 96
     assert row["xsim/average"] == pytest.approx((row["xsim/deu_Latn"] + row["xsim/rev_Latn"]) / 2)
     assert row["xsim/protocol"] == "FLORES-200 dev, into eng_Latn, ratio margin, k=4, by index"
-    again = json.loads(mexma.call("eval", "run/final", "--flores", "flores", "--languages", "deu_Latn").stdout)
+    again = json.loads(
+        mexma.call("eval", "run/final", "--flores", "flores", "--languages", "deu_Latn").stdout
+    )
     assert again["xsim/average"] == again["xsim/deu_Latn"] == row["xsim/deu_Latn"]
 
 
-@pytest.mark.parametrize("settings", [("train.batch=1",), ("data.mask_probability=[0, 1e-9]",), ("data.train=same.csv",), ("data.seq_len=3",)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ("train.batch=1",),
+        ("data.mask_probability=[0, 1e-9]",),
+        ("data.train=same.csv",),
+        ("data.seq_len=3",),
+    ],
+)
 def test_odd_batches_stay_finite(mexma, settings):
     write_pairs(mexma / "same.csv", PAIRS[:1] * 12)
     mexma.run(VAL, *settings)
@@ -144,24 +191,40 @@ def test_a_checkpoint_starts_another_run_with_its_head(mexma):
 
 @pytest.mark.parametrize(
     ("method", "largest", "deviation"),
-    [("torch", 32**-0.5, 96**-0.5), ("normal", 1, 0.15), ("xavier_uniform", (6 / 3104) ** 0.5, (2 / 3104) ** 0.5), ("xavier_normal", 1, (2 / 3104) ** 0.5)],
+    [
+        ("torch", 32**-0.5, 96**-0.5),
+        ("normal", 1, 0.15),
+        ("xavier_uniform", (6 / 3104) ** 0.5, (2 / 3104) ** 0.5),
+        ("xavier_normal", 1, (2 / 3104) ** 0.5),
+    ],
 )
 def test_a_new_head_is_drawn_as_asked(mexma, method, largest, deviation):
     shutil.copytree(MODEL, mexma / "bare", ignore=shutil.ignore_patterns("head.*"))
-    mexma.run("model.init=bare", "model.head_layers=1", f"model.head_init={method}", "train.steps=1", "train.lr=0")
+    mexma.run(
+        "model.init=bare",
+        "model.head_layers=1",
+        f"model.head_init={method}",
+        "train.steps=1",
+        "train.lr=0",
+    )
     head = read_tensors(mexma / "run/final/head.safetensors")
     values = head["unmasking_head.layer.0.intermediate.dense.weight"]
     assert (sum(v * v for v in values) / len(values)) ** 0.5 == pytest.approx(deviation, rel=0.01)
     assert max(map(abs, values)) <= largest
     assert (max(map(abs, values)) > 3 * deviation) == (largest == 1)
     assert any(head["mlp_head.0.bias"]) == (method == "torch")
-    assert read_tensors(mexma / "run/final/model.safetensors") == read_tensors(MODEL / "model.safetensors")
+    assert read_tensors(mexma / "run/final/model.safetensors") == read_tensors(
+        MODEL / "model.safetensors"
+    )
 
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        (["eval.flores=flores", "eval.languages=[deu_Latn, xho_Latn]"], "flores/dev/xho_Latn.dev is missing"),
+        (
+            ["eval.flores=flores", "eval.languages=[deu_Latn, xho_Latn]"],
+            "flores/dev/xho_Latn.dev is missing",
+        ),
         (["eval.flores=flores", "eval.split=devtest"], "eng_Latn.devtest is missing"),
         (["eval.flores=short"], "short/dev/deu_Latn.dev has 1 lines, and eng_Latn has 48"),
         (["model.head_layers=3"], "model.head_layers is 3, but model.init has 2"),

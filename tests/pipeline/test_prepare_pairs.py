@@ -39,7 +39,9 @@ VARIANTS = {
     "all-quoted": table(quoting=csv.QUOTE_ALL),
     "line-breaks": table([(a.replace(" ", "\r\n", 1), b.replace(" ", "\n")) for a, b in ROWS]),
     "header-case-and-order": table([row[::-1] for row in ROWS], (" TRG", "Src ")),
-    "extra-columns": table([(i, a, "x,y", b, "") for i, (a, b) in enumerate(ROWS)], ("", "src", "note", "trg", "")),
+    "extra-columns": table(
+        [(i, a, "x,y", b, "") for i, (a, b) in enumerate(ROWS)], ("", "src", "note", "trg", "")
+    ),
     "blank-rows": table([row for pair in ROWS for row in (pair, (), ("", ""))]),
     "title": 'My "pairs, 2026\n\n,\n' + table(),
     "joined-files": table(ROWS[:3]) + "\ufeff" + table(ROWS[3:]),
@@ -77,15 +79,29 @@ def test_ids_are_those_of_the_original(work):
     batch = json.loads((GOLDEN / "masked_batch.json").read_text())
     pairs = stored(work, GOLDEN / "pairs.csv")
     for side, name in enumerate(("src", "trg")):
-        for i, row in enumerate(zip(batch[f"{name}_input_ids"], batch[f"{name}_labels"], strict=True)):
-            assert pairs[i][side] == [id if label < 0 else label for id, label in zip(*row, strict=True)]
+        for i, row in enumerate(
+            zip(batch[f"{name}_input_ids"], batch[f"{name}_labels"], strict=True)
+        ):
+            assert pairs[i][side] == [
+                id if label < 0 else label for id, label in zip(*row, strict=True)
+            ]
 
 
 def test_a_tokenizer_kept_only_as_json_is_the_same_tokenizer(work):
     expected = stored(work, GOLDEN / "pairs.csv")
-    work.call("prepare", "--tokenizer", "out/tokenizer.json", "--out", "again", "--val-fraction=0", GOLDEN / "pairs.csv")
+    work.call(
+        "prepare",
+        "--tokenizer",
+        "out/tokenizer.json",
+        "--out",
+        "again",
+        "--val-fraction=0",
+        GOLDEN / "pairs.csv",
+    )
     assert read_store(work / "again/train.lmdb") == expected
-    assert json.loads(work.call("eval", MODEL, "--data", "again/train.lmdb").stdout)["val/pairs"] == 48
+    assert (
+        json.loads(work.call("eval", MODEL, "--data", "again/train.lmdb").stdout)["val/pairs"] == 48
+    )
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])
@@ -99,7 +115,9 @@ def test_rows_keep_their_order_across_blocks_and_threads(work, delimiter):
 
 def test_a_seeded_tenth_is_held_out_up_to_two_thousand(work):
     def split(count, *options):
-        write_pairs(work / "in.csv", [("a " * (i % 150 + 1), "b " * (i // 150 + 1)) for i in range(count)])
+        write_pairs(
+            work / "in.csv", [("a " * (i % 150 + 1), "b " * (i // 150 + 1)) for i in range(count)]
+        )
         work.call(*PREPARE, *options, "in.csv")
         return [read_store(work / f"out/{name}.lmdb") for name in ("train", "val")]
 
@@ -113,7 +131,9 @@ def test_a_seeded_tenth_is_held_out_up_to_two_thousand(work):
 
 
 def test_empty_sides_and_long_sentences_are_counted(work):
-    write_pairs(work / "in.csv", [*ROWS, ("", "x"), ("x", " \u200b"), ("x",), ("Tee " * 300, "tea")])
+    write_pairs(
+        work / "in.csv", [*ROWS, ("", "x"), ("x", " \u200b"), ("x",), ("Tee " * 300, "tea")]
+    )
     result = work.call(*WHOLE, "in.csv")
     assert "left out 3 rows with an empty side" in result.stderr
     assert "1 sentence is longer than 200 tokens" in result.stderr
@@ -126,8 +146,12 @@ def test_a_new_tokenizer_is_the_same_each_time_also_from_a_pipe(work):
     work.call(*train, "b", "-", feed=(GOLDEN / "pairs.csv").read_bytes())
     assert read_store(work / "a/train.lmdb") == read_store(work / "b/train.lmdb")
     assert (work / "a/tokenizer.json").read_bytes() == (work / "b/tokenizer.json").read_bytes()
-    assert "fewer pieces" in work.refused("prepare", "--tokenizer=unigram:9", "--out=c", GOLDEN / "pairs.csv")
-    assert "N must be" in work.refused("prepare", "--tokenizer=unigram:2k", "--out=c", GOLDEN / "pairs.csv")
+    assert "fewer pieces" in work.refused(
+        "prepare", "--tokenizer=unigram:9", "--out=c", GOLDEN / "pairs.csv"
+    )
+    assert "N must be" in work.refused(
+        "prepare", "--tokenizer=unigram:2k", "--out=c", GOLDEN / "pairs.csv"
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,10 +184,14 @@ def test_bad_pairs_leave_an_earlier_store_alone(work, content, cause):
 def test_unequal_files_and_bad_usage(work):
     (work / "a").write_text("1\n2\n3\n4\n")
     (work / "b").write_text("1\n2\n")
-    assert "a:3: this line has no partner, since the file has 4 lines and b has 2" in work.refused(*PREPARE, "--pairs", "b", "a")
+    assert "a:3: this line has no partner, since the file has 4 lines and b has 2" in work.refused(
+        *PREPARE, "--pairs", "b", "a"
+    )
     assert "in twos" in work.refused(*PREPARE, "--pairs", "a")
     assert "--format lmdb" in work.refused(*PREPARE, "--format=bin", "--pairs", "a", "a")
-    assert "--pairs needs" in work.refused("prepare", "--tokenizer=char", "--out=out", "--pairs", "a", "a")
+    assert "--pairs needs" in work.refused(
+        "prepare", "--tokenizer=char", "--out=out", "--pairs", "a", "a"
+    )
 
 
 def test_half_built_and_mismatched_stores_are_refused_before_training(mexma):
@@ -179,4 +207,6 @@ def test_half_built_and_mismatched_stores_are_refused_before_training(mexma):
     assert "the tokenizer of out/train.lmdb differs" in mexma.refused(*run)
     assert "differs" in mexma.refused("eval", MODEL, "--data", "out/val.lmdb")
     mexma.call("prepare", "--tokenizer=char", "--format=lmdb", "--out=text", "text.txt")
-    assert "holds tokens, and pairs are needed" in mexma.refused("run", "pipeline.yaml", "data.train=text/train.lmdb")
+    assert "holds tokens, and pairs are needed" in mexma.refused(
+        "run", "pipeline.yaml", "data.train=text/train.lmdb"
+    )

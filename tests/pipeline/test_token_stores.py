@@ -38,7 +38,18 @@ def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
     work.call("prepare", "--tokenizer=char", "--format=lmdb", "--out=db", "text.txt")
 
     work.run(*BARE, "data.train=bare.bin")
-    stores = ["wide.bin", "llmc.bin", "llmc-wide.bin", "u1.npy", "u2.npy", "i4.npy", "i8.npy", "shard-*.bin", "[empty.bin, bare.bin]", "db/train.lmdb"]
+    stores = [
+        "wide.bin",
+        "llmc.bin",
+        "llmc-wide.bin",
+        "u1.npy",
+        "u2.npy",
+        "i4.npy",
+        "i8.npy",
+        "shard-*.bin",
+        "[empty.bin, bare.bin]",
+        "db/train.lmdb",
+    ]
     for i, store in enumerate(stores):
         result = work.run(*BARE, f"data.train={store}", f"run.dir=run-{i}")
         assert work.weights(f"run-{i}") == work.weights(), store
@@ -50,7 +61,9 @@ def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
 def test_a_vocabulary_beyond_16_bits_needs_lmdb_or_run(work):
     (work / "in.txt").write_text("".join(map(chr, range(0x10000, 0x20100))), encoding="utf-8")
     assert "use --format lmdb" in work.refused("prepare", "--tokenizer=char", "--out=db", "in.txt")
-    work.call("prepare", "--tokenizer=char", "--format=lmdb", "--val-fraction=0", "--out=db", "in.txt")
+    work.call(
+        "prepare", "--tokenizer=char", "--format=lmdb", "--val-fraction=0", "--out=db", "in.txt"
+    )
     small = ("data.val=null", "run.evaluators=0", "train.steps=2")
     work.run(*small, "data.train=db/train.lmdb")
     work.run(*small, "data.train=in.txt", "run.dir=text")
@@ -74,13 +87,19 @@ def test_a_pickle_is_never_run(work):
             return os.mkdir, ("made",)
 
     (work / "meta.pkl").write_bytes(pickle.dumps({"itos": {0: "a"}, "x": Program()}))
-    assert "no plain table" in work.refused("prepare", "--tokenizer=meta.pkl", "--out=out", "text.txt")
+    assert "no plain table" in work.refused(
+        "prepare", "--tokenizer=meta.pkl", "--out=out", "text.txt"
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("t.bin", shard(20240520, "H", [1] * 50, count=60), "header says 60 tokens, which make 1144 bytes, but it has 1124"),
+        (
+            "t.bin",
+            shard(20240520, "H", [1] * 50, count=60),
+            "header says 60 tokens, which make 1144 bytes, but it has 1124",
+        ),
         ("t.bin", shard(20240801, "I", [1] * 50)[:500], "header says 50 tokens"),
         ("t.bin", b"Once upon a time there was a mill.\n" * 20, "t.bin holds text"),
         ("t.bin", shard(20240801, "I", [1] * 50 + [70000]), "token 70000 at offset 50 (byte 1224)"),
@@ -123,7 +142,9 @@ def write_bpe(folder, names=("vocab.json", "merges.txt")):
 
 
 def encoded(work, *inputs, tokenizer="bpe", **options):
-    work.call("prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", *inputs, **options)
+    work.call(
+        "prepare", "--tokenizer", tokenizer, "--val-fraction=0", "--out=out", *inputs, **options
+    )
     return read_tokens(work / "out/train.bin")
 
 
@@ -137,7 +158,9 @@ def test_bpe_from_each_of_its_forms(work):
     (work / "bpe/merges.txt").write_text("t h\nx q\n")
     assert "merge 2 is not" in work.refused("prepare", "--tokenizer=bpe", "--out=out", "text.txt")
     (work / "other.json").write_text('{"model": {"type": "WordLevel", "vocab": {"ab": 0}}}')
-    assert "not a tokenizer that Millrace reads" in work.refused("prepare", "--tokenizer=other.json", "--out=out", "text.txt")
+    assert "not a tokenizer that Millrace reads" in work.refused(
+        "prepare", "--tokenizer=other.json", "--out=out", "text.txt"
+    )
 
 
 def test_documents_are_divided_by_the_end_of_text(work):
@@ -146,13 +169,17 @@ def test_documents_are_divided_by_the_end_of_text(work):
         (work / name).mkdir(parents=True)
     (work / "docs/a.txt").write_bytes("the".encode("utf-16"))
     (work / "docs/b/empty.txt").write_bytes(b"")
-    (work / "docs/b/x.jsonl.gz").write_bytes(gzip.compress(b'{"text": "a\\n"}\r\n\n{"text": ""}\n{"text": "b"}'))
+    (work / "docs/b/x.jsonl.gz").write_bytes(
+        gzip.compress(b'{"text": "a\\n"}\r\n\n{"text": ""}\n{"text": "b"}')
+    )
     (work / "docs/c.txt").write_bytes(b"\xef\xbb\xbfc")
     (work / "docs/.hidden/notes").write_text("not data")
     assert encoded(work, "docs") == [257, 259, 97, 10, 259, 98, 259, 99]
     assert encoded(work, "--field=body", "-", feed=b'{"body": "a"}\n{"body": "b"}') == [97, 259, 98]
     (work / "docs/d.jsonl").write_text('{"text": "a"}\n' * 20000 + '{"txet": "a"}\n')
-    assert "docs/d.jsonl:20001: the object has no 'text'" in work.refused("prepare", "--tokenizer=bpe", "--out=out", "docs")
+    assert "docs/d.jsonl:20001: the object has no 'text'" in work.refused(
+        "prepare", "--tokenizer=bpe", "--out=out", "docs"
+    )
 
 
 def test_blocks_and_threads_leave_no_seams(work):
@@ -166,6 +193,15 @@ def test_blocks_and_threads_leave_no_seams(work):
 def test_samples_are_whole_characters_even_where_tokens_are_not(work):
     write_bpe(work / "bpe")
     (work / "in.txt").write_text("水車🌊" * 300, encoding="utf-8")
-    work.run("data.train=in.txt", "data.val=null", "data.tokenizer=bpe", "train.steps=150", "train.lr=1e-2")
-    assert work.call("sample", "run/final", "--prompt=水", "--tokens=38").stdout == "水" + "車🌊水" * 3 + "車🌊\ufffd\n"
+    work.run(
+        "data.train=in.txt",
+        "data.val=null",
+        "data.tokenizer=bpe",
+        "train.steps=150",
+        "train.lr=1e-2",
+    )
+    assert (
+        work.call("sample", "run/final", "--prompt=水", "--tokens=38").stdout
+        == "水" + "車🌊水" * 3 + "車🌊\ufffd\n"
+    )
     assert json.loads((work / "run/final/config.json").read_text())["eos_token_id"] == 259

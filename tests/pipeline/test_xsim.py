@@ -15,7 +15,12 @@ FILES = (XSIM / "src.npy", XSIM / "trg.npy")
 
 
 def save(path, rows):
-    write_npy(path, "<f4", (len(rows), len(rows[0])), array.array("f", (v for r in rows for v in r)).tobytes())
+    write_npy(
+        path,
+        "<f4",
+        (len(rows), len(rows[0])),
+        array.array("f", (v for r in rows for v in r)).tobytes(),
+    )
 
 
 def errors(work, *arguments):
@@ -29,13 +34,17 @@ def test_lasers_error_counts(work, case):
 
 
 def test_the_result_is_one_object(work):
-    assert work.call("xsim", *FILES).stdout == '{"errors": 257, "total": 1000, "error_rate": 25.7}\n'
+    assert (
+        work.call("xsim", *FILES).stdout == '{"errors": 257, "total": 1000, "error_rate": 25.7}\n'
+    )
 
 
 def test_tiles_join_up(work):
     # Three copies in separate dimensions, woven together, never find each other.
     for path in FILES:
-        rows = [[0] * 128 * i + row + [0] * 128 * (2 - i) for row in read_npy(path) for i in range(3)]
+        rows = [
+            [0] * 128 * i + row + [0] * 128 * (2 - i) for row in read_npy(path) for i in range(3)
+        ]
         save(work / path.name, rows)
     assert errors(work, "src.npy", "trg.npy") == 3 * 257
 
@@ -43,7 +52,9 @@ def test_tiles_join_up(work):
 def test_other_float_types_and_column_order(work):
     rows = read_npy(FILES[0])
     columns = [v for column in zip(*rows, strict=True) for v in column]
-    write_npy(work / "f8.npy", "<f8", (1000, 128), array.array("d", columns).tobytes(), fortran=True)
+    write_npy(
+        work / "f8.npy", "<f8", (1000, 128), array.array("d", columns).tobytes(), fortran=True
+    )
     assert errors(work, "f8.npy", FILES[1]) == 257
     write_npy(work / "f2.npy", "<f2", (2, 2), struct.pack("<4e", 1, 0, 0.5, -2))
     save(work / "f4.npy", [[1, 0.1], [0, -1]])
@@ -60,10 +71,17 @@ def test_comparison_by_text_and_altered_targets(work):
 
     save(work / "trg.npy", [unit[0], unit[0], unit[2], unit[3], unit[4], unit[5]])
     (work / "lines").write_text("a\na\nb\nc\nnot b\n2 b\n")
-    altered = {"not b": {"src": "b", "errtype": "causality"}, "2 b": {"src": "b", "errtype": "number"}}
+    altered = {
+        "not b": {"src": "b", "errtype": "causality"},
+        "2 b": {"src": "b", "errtype": "number"},
+    }
     (work / "altered.json").write_text(json.dumps(altered))
     result = work.call("xsim", "src.npy", "trg.npy", "--text=lines", "--augmented=altered.json")
-    assert json.loads(result.stdout)["error_types"] == {"Misaligned": 1, "causality": 1, "number": 0}
+    assert json.loads(result.stdout)["error_types"] == {
+        "Misaligned": 1,
+        "causality": 1,
+        "number": 0,
+    }
 
 
 def test_bad_vectors(work):
@@ -71,8 +89,13 @@ def test_bad_vectors(work):
     save(work / "nan.npy", [[1, 2], [math.nan, 0]])
     (work / "cut.npy").write_bytes(FILES[0].read_bytes()[:-4])
     write_npy(work / "objects.npy", "|O", (1, 1), b"")
-    for name, cause in (("narrow.npy", "must match row for row"), ("nan.npy", "row 1 (from 0)"), ("cut.npy", "cut short"),
-                        ("objects.npy", "plain little-endian"), ("text.txt", "not a .npy file")):
+    for name, cause in (
+        ("narrow.npy", "must match row for row"),
+        ("nan.npy", "row 1 (from 0)"),
+        ("cut.npy", "cut short"),
+        ("objects.npy", "plain little-endian"),
+        ("text.txt", "not a .npy file"),
+    ):
         assert cause in work.refused("xsim", name, FILES[1])
     assert "--margin is 'cosine'" in work.refused("xsim", *FILES, "--margin=cosine")
 
@@ -83,9 +106,13 @@ def test_embed_gives_the_originals_rows_one_for_each_line(work):
     work.call("embed", MODEL, "-", "--out", "x.npy", feed=text.encode("utf-16"))
     rows = read_npy(work / "x.npy")
     expected = json.loads((GOLDEN / "masked_batch.json").read_text())["src_embeddings"]
-    assert all(row == pytest.approx(right, abs=1e-4) for row, right in zip(rows[:6], expected, strict=True))
+    assert all(
+        row == pytest.approx(right, abs=1e-4) for row, right in zip(rows[:6], expected, strict=True)
+    )
     assert rows[8:] == rows[:6] * 700
-    assert "-:2: not valid UTF-8" in work.refused("embed", MODEL, "-", "--out", "x.npy", feed=b"a\n\xff")
+    assert "-:2: not valid UTF-8" in work.refused(
+        "embed", MODEL, "-", "--out", "x.npy", feed=b"a\n\xff"
+    )
     assert "is empty" in work.refused("embed", MODEL, "-", "--out", "x.npy")
     assert "a sentence encoder, which writes no text" in work.refused("sample", MODEL)
 
@@ -95,16 +122,34 @@ def test_flores_options_agree_with_embed_and_xsim(work):
     altered = {f"{b} Really.": {"src": b, "errtype": "entity"} for _, b in PAIRS}
     (work / "altered.json").write_text(json.dumps(altered))
     (work / "more").write_text("\n".join([*(b for _, b in PAIRS), *altered]))
-    for name, path in (("de", "flores/devtest/deu_Latn.devtest"), ("en", "flores/devtest/eng_Latn.devtest"), ("more", "more")):
+    for name, path in (
+        ("de", "flores/devtest/deu_Latn.devtest"),
+        ("en", "flores/devtest/eng_Latn.devtest"),
+        ("more", "more"),
+    ):
         work.call("embed", MODEL, path, "--out", f"{name}.npy")
 
     def scores(*options):
-        return json.loads(work.call("eval", MODEL, "--flores=flores", "--split=devtest", *options).stdout)
+        return json.loads(
+            work.call("eval", MODEL, "--flores=flores", "--split=devtest", *options).stdout
+        )
 
-    for options in ((), ("--margin=absolute",), ("--margin=distance", "--k=9", "--direction=trg_to_src")):
-        assert scores(*options)["xsim/deu_Latn"] == pytest.approx(errors(work, "de.npy", "en.npy", *options) / 0.48)
-    theirs = json.loads(work.call("xsim", "de.npy", "more.npy", "--text=more", "--augmented=altered.json").stdout)
+    for options in (
+        (),
+        ("--margin=absolute",),
+        ("--margin=distance", "--k=9", "--direction=trg_to_src"),
+    ):
+        assert scores(*options)["xsim/deu_Latn"] == pytest.approx(
+            errors(work, "de.npy", "en.npy", *options) / 0.48
+        )
+    theirs = json.loads(
+        work.call("xsim", "de.npy", "more.npy", "--text=more", "--augmented=altered.json").stdout
+    )
     ours = scores("--augmented=altered.json")
     assert ours["xsim/deu_Latn"] == theirs["error_rate"]
-    assert {kind: ours[f"xsim_errors/deu_Latn/{kind}"] for kind in theirs["error_types"]} == theirs["error_types"]
-    assert "fra_Latn.devtest is missing" in work.refused("eval", MODEL, "--flores=flores", "--split=devtest", "--languages=fra_Latn")
+    assert {kind: ours[f"xsim_errors/deu_Latn/{kind}"] for kind in theirs["error_types"]} == theirs[
+        "error_types"
+    ]
+    assert "fra_Latn.devtest is missing" in work.refused(
+        "eval", MODEL, "--flores=flores", "--split=devtest", "--languages=fra_Latn"
+    )
