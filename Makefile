@@ -44,7 +44,7 @@ demo-mexma:
 
 install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/bin/millrace
-	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/libexec/millrace" $(PROGRAMS) $(SELFTEST) \
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/libexec/millrace" $(PROGRAMS) $(SUPERVISOR) $(SELFTEST) \
 	    $(BUILT_LIBRARY)
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/millrace" pipelines/*.yaml
 

@@ -1,5 +1,6 @@
 /* `millrace eval`: the exam of a run, under the settings that the model was trained with. */
 #include "common/checkpoint/gpt_config.h"
+#include "common/input/flores.h"
 #include "common/run/plan.h"
 #include "common/run/raw_data.h"
 #include "evaluator/commands.h"
@@ -37,7 +38,8 @@ typedef struct {
     const char *data, *given[KEYED];
     int64_t seq_len;
     Config config;
-    Path scratch; /* a folder for the store that is made from text; or empty */
+    Path scratch;          /* a folder for the store that is made from text; or empty */
+    const char *no_losses; /* why, where an encoder has a head */
     Exam exam;
 } Evaluation;
 
@@ -52,6 +54,8 @@ static bool choose_data(Evaluation *e, Error *error) {
     }
     for (int i = 0; i < KEYED; i++)
         if (e->given[i] && !config_set(c, keys[i], e->given[i], error)) return false;
+    if (!*c->eval.flores && (e->given[LANGUAGES] || e->given[SPLIT] || e->given[AUGMENTED]))
+        return FAIL(error, BAD_INPUT, "--languages, --split and --augmented need --flores");
     if (*c->eval.flores && !config_is_mexma(c))
         return FAIL(error, BAD_INPUT,
                     "%s is a language model, and --flores scores sentence encoders",
@@ -86,7 +90,13 @@ static bool configure(Evaluation *e, Error *error) {
                     c->data.seq_len, context);
     if (gpt) return true;
 
-    if (model->head_guessed || !model_has_head(model)) model->shape.mexma.head = (HeadShape){0};
+    const bool has_pairs = *c->data.val || c->data.holdout > 0 || flores_has(c->eval.flores, "dev");
+    e->no_losses = model->head_guessed
+                       ? "the model does not say how many attention heads its head has"
+                   : model_has_head(model) && !has_pairs
+                       ? "they are taken on FLORES's dev split, which is not there"
+                       : NULL;
+    if (e->no_losses || !model_has_head(model)) model->shape.mexma.head = (HeadShape){0};
     return c->data.seq_len >= 3 ||
            FAIL(error, BAD_INPUT, "--seq-len must be at least 3 for a sentence");
 }
@@ -135,10 +145,7 @@ static bool evaluate(Evaluation *e, const char *name, Error *error) {
     json_t *results = json_object();
     bool ok = model_open_named(&l->model, name, error) && configure(e, error) &&
               open_exam(e, error) && exam_purpose(&e->exam, &l->model, &purpose, error);
-    if (ok && l->model.head_guessed)
-        say("note: %s does not say how many attention heads its head has, so the losses are left "
-            "out",
-            l->model.name.text);
+    if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
     ok = ok && loaded_start(l, &purpose, error) &&
          exam_take(&e->exam, &l->model, &l->instance, &(Pacer){0}, results, error) &&
          results_print(results, error);

@@ -1,6 +1,8 @@
 #include "evaluator/flores_exam.h"
 
+#include "common/base/hash.h"
 #include "common/base/list.h"
+#include "common/base/number.h"
 #include "common/input/flores.h"
 #include "common/store/holdout.h"
 #include "common/store/pairs.h"
@@ -66,7 +68,7 @@ bool flores_exam_pairs(const FloresExam *f, const Tokenizer *tokenizer, int64_t 
 }
 
 static bool score_language(const FloresExam *f, const Embedding *embedding, const Vectors *english,
-                           const char *language, Xsim *xsim, Error *error) {
+                           const char *language, Xsim *xsim, uint64_t *input, Error *error) {
     const Config *c = f->config;
     const Search search = search_of(c);
     const bool by_text = compares_text(c) || f->alterations;
@@ -81,6 +83,7 @@ static bool score_language(const FloresExam *f, const Embedding *embedding, cons
              ? xsim_count(&search, english, &own, by_text ? &lines : NULL, NULL, xsim, error)
              : xsim_count(&search, &own, english, by_text ? &f->english : NULL, f->alterations,
                           xsim, error));
+    *input = hash_bytes(buffer_bytes(&lines.data), *input);
     vectors_free(&own);
     rows_free(&lines);
     return ok;
@@ -92,10 +95,11 @@ bool flores_exam_take(const FloresExam *f, const Embedding *embedding, json_t *r
     Vectors english = {0};
     bool ok = embed_texts(embedding, &f->english, &english, error);
     double sum = 0;
+    uint64_t input = hash_bytes(buffer_bytes(&f->english.data), 0);
     const char *rest = buffer_text(&f->languages);
     for (Path language; ok && list_next(&rest, &language);) {
         Xsim xsim = {0};
-        ok = score_language(f, embedding, &english, language.text, &xsim, error);
+        ok = score_language(f, embedding, &english, language.text, &xsim, &input, error);
         sum += xsim_rate(&xsim);
         result_put(results, xsim_rate(&xsim), "xsim/%s", language.text);
         for (void *at = json_object_iter(xsim.types); at;
@@ -112,6 +116,7 @@ bool flores_exam_take(const FloresExam *f, const Embedding *embedding, json_t *r
         json_sprintf("FLORES-200 %s, %s " FLORES_PIVOT ", %s margin, k=%d, by %s%s", c->eval.split,
                      searches_backward(c) ? "from" : "into", c->eval.margin, (int)c->eval.k,
                      f->alterations ? "text" : c->eval.compare, f->alterations ? ", xSIM++" : ""));
+    json_object_set_new(results, "xsim/input", json_string(label_hash(input).text));
     vectors_free(&english);
     return ok;
 }

@@ -44,7 +44,9 @@ static bool compare(Comparison *c, char *const *operands, Error *error) {
         c->names[i] = operands[i ^ backward];
         if (!vectors_load(&c->sets[i], c->names[i], error)) return false;
     }
-    if ((c->text && !lines_read(c->text, &c->texts, error)) || !check_sizes(c, error) ||
+    if (c->text && !lines_read(c->text, &c->texts, error)) return false;
+    lines_drop_blank(&c->texts, (size_t)c->sets[1].rows);
+    if (!check_sizes(c, error) ||
         (c->augmented && !(c->alterations = alterations_read(c->augmented, c->direction, error))))
         return false;
 

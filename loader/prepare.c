@@ -49,6 +49,22 @@ static bool finish(const Settings *s, const Tokenizer *tokenizer, int64_t count,
     return true;
 }
 
+/* The store of the other format stays, and must not lose its tokenizer. */
+static bool check_neighbour(const Settings *s, const Tokenizer *tokenizer, Error *error) {
+    const Path other =
+        path_join(s->out, strcmp(s->format, "bin") == 0 ? "train.lmdb" : "train.bin");
+    Tokenizer *earlier = NULL;
+    Error ignored;
+    const bool differs = path_exists(other.text) &&
+                         tokenizer_beside(&earlier, other.text, &ignored) && earlier &&
+                         earlier->fingerprint != tokenizer->fingerprint;
+    tokenizer_destroy(earlier);
+    return !differs ||
+           FAIL(error, BAD_INPUT,
+                "%s has another tokenizer, which would be overwritten; choose another --out",
+                other.text);
+}
+
 static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) {
     if (!s->format) s->format = "bin";
     if (s->val_fraction == UNSET) s->val_fraction = 0.1;
@@ -57,6 +73,7 @@ static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) 
                     "%s %s need more ids than the 65,536 of a .bin file; use --format lmdb",
                     label_count(tokenizer->size).text,
                     strcmp(s->tokenizer, "char") == 0 ? "characters" : "tokens");
+    if (!check_neighbour(s, tokenizer, error)) return false;
     Corpus corpus;
     bool ok = corpus_read(&corpus, &s->documents, tokenizer, (int)s->threads, s->out, error);
     const int64_t count = corpus.count, split = training_share(count, s->val_fraction);
@@ -78,6 +95,7 @@ static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error)
         return FAIL(error, BAD_INPUT,
                     "this tokenizer is for sentence pairs, which a .bin file cannot hold; use "
                     "--format lmdb");
+    if (!check_neighbour(s, tokenizer, error)) return false;
     PairCorpus corpus;
     bool ok = pair_corpus_read(&corpus, &s->pairs, tokenizer, USUAL_SENTENCE, (int)s->threads,
                                s->out, error);

@@ -37,7 +37,12 @@ BARE_OBJECTS := $(call objects,common/models) $(call objects,trainer/selftest) \
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
 PROGRAMS := $(foreach name,$(ROLES) plan,$(BUILD)/libexec/millrace/millrace-$(name))
 
-all: $(BUILD)/bin/millrace $(PROGRAMS)
+SUPERVISOR := $(BUILD)/libexec/millrace/millrace-supervisor
+
+all: $(BUILD)/bin/millrace $(SUPERVISOR) $(PROGRAMS)
+
+$(SUPERVISOR): pipelines/supervisor
+	@install -D -m 755 $< $@
 
 $(BUILD)/bin/millrace: pipelines/millrace Makefile
 	@mkdir -p $(@D)

@@ -6,6 +6,7 @@
 #include "common/checkpoint/encoder_config.h"
 #include "common/checkpoint/gpt_config.h"
 #include "common/checkpoint/pooling.h"
+#include "pipelines/live.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -43,10 +44,15 @@ static bool await_roles(const char *run, Error *error) {
 }
 
 bool folder_lock(const char *run, bool create, int *lock, Error *error) {
-    Path path = path_join(run, "lock");
+    Path path = path_join(run, LOCK_FILE);
     if (*lock >= 0 || (!create && !path_exists(path.text))) return true;
     if (!folder_create(run, error)) return false;
     *lock = file_lock(path.text);
+    /* `millrace status` takes it for a moment. */
+    for (int tries = 0; *lock < 0 && errno == EWOULDBLOCK && tries < 4; tries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        *lock = file_lock(path.text);
+    }
     if (*lock < 0 && errno == EWOULDBLOCK)
         return FAIL(error, BAD_INPUT,
                     "%s holds a live run; stop that first, or choose another run.dir",

@@ -2,7 +2,9 @@
  * sets up the run folder, and then becomes the supervisor, which so inherits the run's lock. */
 #include "common/base/options.h"
 #include "common/config/keys.h"
+#include "pipelines/control.h"
 #include "pipelines/folder.h"
+#include "pipelines/live.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -61,16 +63,20 @@ static bool become_supervisor(const char *script, const Checks *c, int lock, Err
     /* Bash cannot trap a signal that was ignored when it started, as SIGINT is under `&`. */
     signal(SIGINT, SIG_DFL);
     const Config *config = &c->config;
-    if (dup2(lock, LOCK_DESCRIPTOR) >= 0 && fcntl(LOCK_DESCRIPTOR, F_SETFD, 0) == 0)
-        execl(script, script, "supervise", config->run.dir, c->plan.sockets.text,
+    unlink(path_join(config->run.dir, EXIT_STATUS_FILE).text);
+    unlink(path_join(config->run.dir, LOADERS_FILE).text);
+    if (dprintf(lock, "%-10d\n", getpid()) > 0 && dup2(lock, LOCK_DESCRIPTOR) >= 0 &&
+        fcntl(LOCK_DESCRIPTOR, F_SETFD, 0) == 0)
+        execl(script, script, config->run.dir, c->plan.sockets.text,
               label_real((double)config->run.loaders).text,
               label_real((double)config->run.evaluators).text,
-              label_real((double)config->run.max_restarts).text, (char *)NULL);
+              label_real((double)config->run.max_restarts).text,
+              label_real((double)config->run.backoff).text,
+              label_real((double)config->run.hang_timeout).text, (char *)NULL);
     return FAIL_ERRNO(error, FAILURE, "cannot run %s", script);
 }
 
-/* millrace-plan SUPERVISOR run ARGUMENT... */
-int main(int argc, char **argv) {
+static bool run_command(const char *supervisor, int argc, char **argv, Error *error) {
     static Checks checks;
     bool list_keys = false;
     const Option options[] = {
@@ -86,17 +92,15 @@ int main(int argc, char **argv) {
                        options,
                        0,
                        INT_MAX};
-    Error error;
     int lock = -1;
-    bool ok = argc > 2 ? command_parse(&command, argc - 2, argv + 2, &error)
-                       : FAIL(&error, BAD_INPUT, "this program is started by 'millrace run'");
+    bool ok = command_parse(&command, argc, argv, error);
     if (ok && list_keys)
-        ok = print_keys(&error);
+        ok = print_keys(error);
     else if (ok && !command.helped)
         ok = (command.operand_count > 0 ||
-              FAIL(&error, BAD_INPUT, "usage: millrace run %s", command.usage)) &&
-             read_pipeline(&checks.config, &command, &error) && set_up(&checks, &lock, &error) &&
-             become_supervisor(argv[1], &checks, lock, &error);
+              FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage)) &&
+             read_pipeline(&checks.config, &command, error) && set_up(&checks, &lock, error) &&
+             become_supervisor(supervisor, &checks, lock, error);
 
     for (int i = 0; i < SPLITS; i++) raw_close(&checks.splits[i].source);
     plan_free(&checks.plan);
@@ -105,5 +109,21 @@ int main(int argc, char **argv) {
     config_free(&checks.earlier);
     config_free(&checks.config);
     buffer_free(&checks.notes);
+    return ok;
+}
+
+/* millrace-plan SUPERVISOR COMMAND ARGUMENT... */
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        bool (*run)(int argc, char **argv, Error *error);
+    } commands[] = {{"status", status_command}, {"scale", scale_command}, {"stop", stop_command}};
+
+    Error error;
+    for (size_t i = 0; argc > 2 && i < LENGTH(commands); i++)
+        if (strcmp(argv[2], commands[i].name) == 0)
+            return commands[i].run(argc - 2, argv + 2, &error) ? 0 : error_report(&error);
+    const bool ok = argc > 2 ? run_command(argv[1], argc - 2, argv + 2, &error)
+                             : FAIL(&error, BAD_INPUT, "this program is started by 'millrace run'");
     return ok ? 0 : error_report(&error);
 }

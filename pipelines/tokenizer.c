@@ -23,6 +23,11 @@ static bool find_tokenizers(Checks *c, Error *error) {
     const char *named = c->config.data.tokenizer, *first_name = "";
     int64_t pieces;
     const bool made = strcmp(named, "char") == 0 || names_unigram(named, &pieces);
+    if (made && strcmp(named, "char") != 0 && c->base.tokenizer && !is_resume(c))
+        return FAIL(error, BAD_INPUT,
+                    "data.tokenizer=%s would train a new tokenizer, and model.init has its own; "
+                    "set it to null",
+                    named);
     /* A checkpoint carries its own copy. */
     const bool outlived = is_resume(c) && c->base.tokenizer && !path_exists(named);
     if (*named && !made && !outlived) {

@@ -150,8 +150,11 @@ class Workspace:
         path = self / run / "pids" / f"{role}.pid"
         return int(wait_for(lambda: path.exists() and path.read_text()))
 
+    def status(self, run="run"):
+        return json.loads(self.call("status", run, "--json").stdout)
+
     def survivors(self, run="run"):
-        return [p.stem for p in (self / run / "pids").iterdir() if alive(self.pid(p.stem, run))]
+        return [p.stem for p in (self / run / "pids").glob("*.pid") if alive(self.pid(p.stem, run))]
 
     def end_processes(self):
         for process in self.started:

@@ -170,6 +170,6 @@ bool publisher_drain(Publisher *p, int64_t step, Error *error) {
                         "they are saved, and running again scores them",
                         seconds);
         struct pollfd bells[] = {{p->progress_bell, POLLIN, 0}, {stop_bell(), POLLIN, 0}};
-        (void)poll(bells, LENGTH(bells), (int)ceil(1000 * fmin(left, 60)));
+        (void)poll(bells, LENGTH(bells), (int)ceil(1000 * fmin(left, PULSE)));
     }
 }

@@ -3,6 +3,7 @@
 #include "common/base/process.h"
 #include "common/checkpoint/manifest.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -111,6 +112,13 @@ static void *write_checkpoint(void *argument) {
     return NULL;
 }
 
+static void await_writer(Saver *s) {
+    while (s->running)
+        s->running = pthread_timedjoin_np(
+                         s->thread, NULL,
+                         &(struct timespec){.tv_sec = (time_t)(clock_wall() + PULSE)}) == ETIMEDOUT;
+}
+
 static size_t copy_bytes(const Saver *s) {
     return (size_t)s->model->layout->length * (1 + MOMENTS) * sizeof *s->copy;
 }
@@ -136,7 +144,7 @@ Saver *saver_open(const Role *role, const Model *setup, const Instance *model, A
 
 void saver_close(Saver *s) {
     if (!s) return;
-    if (s->running) pthread_join(s->thread, NULL);
+    await_writer(s);
     s->device->ops->release_pinned(s->device, s->copy, copy_bytes(s));
     s->device->ops->release_pinned(s->device, s->state, sizeof *s->state);
     s->device->ops->fence_destroy(s->device, s->updated);
@@ -154,8 +162,7 @@ int64_t saver_newest(const Saver *s) {
 
 bool saver_check(Saver *s, bool wait, Error *error) {
     if (s->running && !wait && !s->done) return true;
-    if (s->running) pthread_join(s->thread, NULL);
-    s->running = false;
+    await_writer(s);
     if (!s->ok) *error = s->error;
     return s->ok;
 }

@@ -9,6 +9,9 @@
 double clock_wall(void);
 double clock_now(void);
 
+/* Seconds for which a main thread may sleep. The supervisor takes one that never wakes for hung. */
+#define PULSE 1.0
+
 /* A flag that a poll can wait for: its descriptor is readable from ring until hush. */
 int bell_create(void);
 void bell_ring(int bell);

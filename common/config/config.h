@@ -13,7 +13,7 @@ enum { AUTO = -1, MAX_KEYS = 192 };
 typedef struct Config {
     struct {
         char *dir, *device, *precision;
-        int64_t seed, threads, loaders, evaluators, ranks, max_restarts;
+        int64_t seed, threads, loaders, evaluators, ranks, max_restarts, backoff, hang_timeout;
     } run;
     struct {
         char *train, *val, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;

@@ -14,6 +14,8 @@ const Key config_keys[] = {
     {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes; with 0 nothing is scored", 0, 1},
     {KEY(run.ranks, INTEGER, WARNS), "1", "Trainer processes", 1, 1},
     {KEY(run.max_restarts, INTEGER, FREE), "3", "Restarts of a crashed process in a row, without progress", 0, 1e6},
+    {KEY(run.backoff, INTEGER, FREE), "1", "Seconds before the second of those; each further one waits twice as long", 0, 3600},
+    {KEY(run.hang_timeout, INTEGER, FREE), "120", "Seconds with no sign of life after which a process is restarted; 0 is never", 0, 1e9},
 
     {KEY(data.train, PATHS, FREE), "", "Training data: token files, text or sentence pairs; a pattern such as shards/*.bin stands for its matches. It may move, but not change"},
     {KEY(data.val, PATHS, FREE), "", "Validation data, likewise; optional"},

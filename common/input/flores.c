@@ -13,10 +13,12 @@ bool lines_read(const char *path, Rows *lines, Error *error) {
     for (Bytes line; ok && (ok = source_line(&source, &line, error)) && line.data;)
         rows_add(lines, text_trim(line));
     source_close(&source);
-    ok = ok && rows_check(lines, error);
-    while (ok && rows_count(lines) > 0 && rows_at(lines, rows_count(lines) - 1).size == 0)
+    return ok && rows_check(lines, error);
+}
+
+void lines_drop_blank(Rows *lines, size_t least) {
+    while (rows_count(lines) > least && rows_at(lines, rows_count(lines) - 1).size == 0)
         lines->ends.size -= sizeof(size_t);
-    return ok;
 }
 
 /* The split's own folder will do as well. */
@@ -29,14 +31,19 @@ static Path file_of(const char *folder, const char *split, const char *language)
     return path_format("%s/%s.%s", split_folder(folder, split).text, language, split);
 }
 
+bool flores_has(const char *folder, const char *split) {
+    return path_exists(file_of(folder, split, FLORES_PIVOT).text);
+}
+
 bool flores_read(const char *folder, const char *split, const char *language, Rows *lines,
                  Error *error) {
     Path path = file_of(folder, split, language);
     if (!path_exists(path.text))
         return FAIL(error, BAD_INPUT, "FLORES has no language %s here: %s is missing", language,
                     path_short(path.text));
-    return lines_read(path.text, lines, error) &&
-           (rows_count(lines) > 0 || FAIL(error, BAD_INPUT, "%s is empty", path_short(path.text)));
+    if (!lines_read(path.text, lines, error)) return false;
+    lines_drop_blank(lines, 0);
+    return rows_count(lines) > 0 || FAIL(error, BAD_INPUT, "%s is empty", path_short(path.text));
 }
 
 static void list_folder(const char *folder, const char *split, Buffer *languages) {

@@ -15,8 +15,13 @@ bool flores_languages(const char *folder, const char *split, const char *wanted,
 bool flores_read(const char *folder, const char *split, const char *language, Rows *lines,
                  Error *error);
 
-/* Every line of a text file, likewise. */
+bool flores_has(const char *folder, const char *split);
+
+/* Replaces the rows by every line of a text file. */
 bool lines_read(const char *path, Rows *lines, Error *error);
+
+/* From the end, while there are more than `least`. */
+void lines_drop_blank(Rows *lines, size_t least);
 
 /* xSIM++'s file, which maps each altered sentence to its "src" and "errtype". They are
  * targets, so the direction must be src_to_trg. */

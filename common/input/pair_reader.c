@@ -60,18 +60,32 @@ static bool next_json(PairReader *r, Bytes sides[2], Error *error) {
            FAIL_WITHIN(error, "%s:%" PRId64, source->name.text, source->line - 1);
 }
 
+/* A blank last line can make up for one that is missing earlier. Returns true. */
+static bool doubt_alignment(PairReader *r) {
+    if (r->last_filled[0] != r->last_filled[1] && !r->quiet)
+        say("warning: the text of %s ends at line %" PRId64 ", and that of %s at line %" PRId64
+            "; check that no line is missing from either",
+            r->sources[0].name.text, r->last_filled[0], r->sources[1].name.text, r->last_filled[1]);
+    r->last_filled[0] = r->last_filled[1] = 0;
+    return true;
+}
+
 static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
     if (!source_line(&r->sources[0], &sides[0], error) ||
         !source_line(&r->sources[1], &sides[1], error))
         return false;
-    if (!sides[0].data == !sides[1].data) return true;
+    for (int side = 0; side < 2; side++)
+        if (sides[side].data && text_trim(sides[side]).size > 0)
+            r->last_filled[side] = r->sources[side].line - 1;
+    if (sides[0].data && sides[1].data) return true;
+    if (!sides[0].data && !sides[1].data) return doubt_alignment(r);
 
     /* Blank lines at the end of one file shift nothing. */
     const int longer = sides[1].data != NULL;
     Source *more = &r->sources[longer], *fewer = &r->sources[!longer];
     if (!next_filled(more, &sides[longer], error)) return false;
     const int64_t first_extra = more->line - 1;
-    if (!sides[longer].data) return true;
+    if (!sides[longer].data) return doubt_alignment(r);
     while (sides[longer].data)
         if (!source_line(more, &sides[longer], error)) return false;
     return FAIL(error, BAD_INPUT,

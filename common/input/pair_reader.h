@@ -13,10 +13,12 @@ typedef struct {
 /* Starts as {files}. */
 typedef struct {
     const PairFiles *files;
+    bool quiet;        /* the files will be read again, so warnings can wait */
     size_t next;       /* of the inputs */
     int64_t completed; /* bytes of those that have been read */
     enum { READING_NOTHING, READING_TABLE, READING_JSON, READING_ALIGNED } reading;
     Source sources[2];
+    int64_t last_filled[2]; /* of aligned files, the last line that was not blank */
     Table table;
     json_t *object;
 } PairReader;

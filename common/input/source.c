@@ -78,7 +78,8 @@ static bool detect_encoding(Source *s, Error *error) {
 static bool refuse_nul(const Source *s, size_t at, Error *error) {
     return FAIL(error, BAD_INPUT,
                 "%s:%" PRId64 ": a NUL at byte %" PRId64
-                ", so this is not UTF-8 text; a token file's name must end in .bin",
+                ", so this is not UTF-8 text; a token file's name must end in .bin, and UTF-16 "
+                "needs its byte-order mark",
                 s->name.text, last_line(s), s->offset + (int64_t)at);
 }
 
@@ -132,6 +133,14 @@ static bool read_block(Source *s, Error *error) {
     return true;
 }
 
+/* As spreadsheets on a Mac do. Their cells may still hold line feeds. */
+static bool ends_lines_with_cr(Bytes text) {
+    const char *first = text.size > 1 ? memchr(text.data, '\r', text.size - 1) : NULL;
+    return first && !memchr(text.data, '\n', (size_t)(first - text.data) + 2) &&
+           text_count(text, '\r') > text_count(text, '\n') &&
+           !memmem(text.data, text.size, "\r\r\n", 3);
+}
+
 bool source_read_more(Source *s, Error *error) {
     const Bytes pending = source_pending(s);
     const bool first = s->encoding == ENCODING_UNKNOWN;
@@ -144,11 +153,8 @@ bool source_read_more(Source *s, Error *error) {
     if (!read_block(s, error) || (first && !detect_encoding(s, error)) ||
         !(s->encoding == ENCODING_UTF8 ? decode_utf8 : decode_utf16)(s, error))
         return false;
-    /* Spreadsheets on a Mac end lines with a carriage return alone. */
-    const Bytes text = buffer_bytes(&s->text);
-    if (first && text_count(text, '\n') == 0 && text.size > 1 &&
-        memchr(text.data, '\r', text.size - 1))
-        s->newline = '\r';
+
+    if (first && ends_lines_with_cr(buffer_bytes(&s->text))) s->newline = '\r';
     return !s->text.failed || FAIL_MEMORY(error);
 }
 

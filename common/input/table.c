@@ -19,6 +19,7 @@ typedef struct {
     size_t at;
     bool final; /* no text follows */
     char newline;
+    bool one_line; /* in TSV, no quoted field may go on to the next line */
 } Scan;
 
 static size_t field_count(const Table *t) {
@@ -27,6 +28,13 @@ static size_t field_count(const Table *t) {
 
 static Bytes field_at(const Table *t, size_t index) {
     return index < field_count(t) ? text_trim(rows_at(&t->fields, index)) : (Bytes){"", 0};
+}
+
+/* One past the last field that holds something. */
+static size_t filled_fields(const Table *t) {
+    size_t count = field_count(t);
+    while (count > 0 && field_at(t, count - 1).size == 0) count--;
+    return count;
 }
 
 static bool ends_field(const Scan *s, size_t at) {
@@ -52,11 +60,12 @@ static RowStatus scan_quoted(Scan *s, size_t at) {
 }
 
 /* Most TSV is written with no quoting, and its sentences may begin with a quotation mark. So there
- * a field counts as quoted only if it is well formed and swallows no other row. */
+ * a field counts as quoted only if it is well formed and holds no tab. */
 static bool quoted_in_tsv(const Scan *s, size_t start, RowStatus status) {
     const char *from = s->text.data + start;
     const size_t size = (status == ROW_WHOLE ? s->at : s->text.size) - start;
-    return (status == ROW_WHOLE || status == ROW_NEEDS_MORE) && !memchr(from, '\t', size);
+    return (status == ROW_WHOLE || status == ROW_NEEDS_MORE) && !memchr(from, '\t', size) &&
+           !(s->one_line && memchr(from, s->newline, size));
 }
 
 static RowStatus scan_field(Scan *s) {
@@ -127,6 +136,7 @@ static bool find_header(Table *t, Error *error) {
                 return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
                             source->name.text, source->line, t->names[sources == 1]);
             t->width = field_count(t);
+            t->headed = true;
             source_take(source, scan.at);
             return true;
         }
@@ -136,26 +146,47 @@ static bool find_header(Table *t, Error *error) {
         error, BAD_INPUT,
         "%s:1: no header with the columns '%s' and '%s' (the file begins '%s'); name others "
         "with --src-column and --trg-column, or data.src_column and data.trg_column, or "
-        "number them if there is no header",
+        "number them if there is no header; for a file of each language, use --pairs",
         source->name.text, t->names[0], t->names[1], first.text);
 }
 
-/* The first that gives the first row enough columns. */
-static bool guess_delimiter(Table *t, Error *error) {
-    for (const char *d = delimiters; *d; d++) {
-        t->delimiter = *d;
-        Scan scan = scan_of(t);
-        scan.at = (size_t)(text_trim(scan.text).data - scan.text.data);
-        if (scan_row(&scan) == ROW_WHOLE && field_count(t) > t->columns[0] &&
-            field_count(t) > t->columns[1])
-            return true;
+/* The fields that each of the first rows has under the present delimiter; or 0 if they differ. */
+static size_t steady_width(Table *t, int rows) {
+    Scan scan = scan_of(t);
+    size_t width = 0;
+    scan.one_line = true;
+    while (rows > 0 && scan.at < scan.text.size && scan_row(&scan) == ROW_WHOLE) {
+        if (filled_fields(t) == 0) continue;
+        if (width > 0 && field_count(t) != width) return 0;
+        width = field_count(t);
+        rows--;
     }
-    return FAIL(error, BAD_INPUT, "%s:1: the first row has no columns %s and %s",
-                t->source->name.text, t->names[0], t->names[1]);
+    return width;
+}
+
+/* Sentences hold commas, so only a tab is believed on the evidence of one row. */
+static bool guess_delimiter(Table *t, Error *error) {
+    char found = '\0';
+    int fitting = 0;
+    for (const char *d = delimiters; *d && found != '\t'; d++) {
+        t->delimiter = *d;
+        const size_t width = steady_width(t, *d == '\t' ? 1 : HEADER_ROWS);
+        if (width <= t->columns[0] || width <= t->columns[1]) continue;
+        found = *d;
+        t->width = width;
+        fitting++;
+    }
+    t->delimiter = found;
+    return fitting == 1 ||
+           FAIL(error, BAD_INPUT,
+                "%s:1: %s delimiter gives each of the first rows the same fields, with the columns "
+                "%s and %s; "
+                "add a header, and quote the fields that hold the delimiter",
+                t->source->name.text, fitting ? "more than one" : "no", t->names[0], t->names[1]);
 }
 
 bool table_open(Table *t, Source *source, const char *const names[2], Error *error) {
-    *t = (Table){source, names};
+    *t = (Table){source, names, .padding = -1};
     int64_t numbers[2];
     for (int side = 0; side < 2; side++) {
         if (!text_to_integer(names[side], &numbers[side]) || numbers[side] < 1)
@@ -180,6 +211,12 @@ static bool read_row(Table *t, Error *error) {
         if (!source_read_more(source, error)) return false;
         scan = scan_of(t);
     }
+    /* Then a quotation merely began in one row and ended in the next. */
+    if (status == ROW_WHOLE && t->delimiter == '\t' && field_count(t) > t->width) {
+        scan = scan_of(t);
+        scan.one_line = true;
+        status = scan_row(&scan);
+    }
     if (status != ROW_WHOLE)
         return FAIL(error, BAD_INPUT,
                     "%s:%" PRId64
@@ -190,27 +227,24 @@ static bool read_row(Table *t, Error *error) {
     return rows_check(&t->fields, error);
 }
 
-/* One past the last field that holds something. */
-static size_t filled_fields(const Table *t) {
-    size_t count = field_count(t);
-    while (count > 0 && field_at(t, count - 1).size == 0) count--;
-    return count;
-}
-
 bool table_next(Table *t, Bytes fields[2], Error *error) {
     while (source_pending(t->source).size > 0 || !t->source->ended) {
         if (!read_row(t, error)) return false;
         const size_t filled = filled_fields(t);
         /* Files that were joined repeat their header. */
         const bool header =
-            t->width > 0 && names_column(t, t->columns[0], 0) && names_column(t, t->columns[1], 1);
+            t->headed && names_column(t, t->columns[0], 0) && names_column(t, t->columns[1], 1);
         if (filled == 0 || header) continue;
-        if (t->width > 0 && filled > t->width)
-            return FAIL(error, BAD_INPUT,
-                        "%s:%" PRId64
-                        ": %zu fields, but the header has %zu; a field that holds the "
-                        "delimiter needs quotes",
-                        t->source->name.text, t->line, filled, t->width);
+        const int64_t extra = field_count(t) > t->width ? (int64_t)(field_count(t) - t->width) : 0;
+        if (t->padding < 0) t->padding = extra;
+        if (filled > t->width || extra != t->padding)
+            return FAIL(
+                error, BAD_INPUT,
+                "%s:%" PRId64
+                ": %zu fields, but the %s has %zu; a field that holds the delimiter needs quotes",
+                t->source->name.text, t->line, field_count(t),
+                t->headed && t->padding == 0 ? "header" : "first row",
+                t->width + (size_t)t->padding);
         for (int side = 0; side < 2; side++) fields[side] = field_at(t, t->columns[side]);
         return true;
     }

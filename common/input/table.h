@@ -8,7 +8,9 @@ typedef struct {
     Source *source;
     const char *const *names;
     char delimiter;
-    size_t columns[2], width; /* `width` is 0 without a header */
+    bool headed;
+    size_t columns[2], width; /* of the header, or else of the first row */
+    int64_t padding;          /* empty fields beyond that, which every row must have alike */
     int64_t line;             /* where the last row began */
     Rows fields;              /* of that row */
 } Table;

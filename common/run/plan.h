@@ -34,7 +34,8 @@ void plan_free(Plan *plan);
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config);
 
 /* The micro-batches that a trainer holds or has asked for: this step, the next, and enough more to
- * keep every loader busy. */
+ * keep every loader busy, also after `millrace scale`. */
 static inline int64_t feed_window(const Config *config) {
-    return 2 * config->train.accumulate + 2 * config->run.loaders + 4;
+    return 2 * config->train.accumulate +
+           2 * (config->run.loaders > 14 ? config->run.loaders : 14) + 4;
 }

@@ -15,6 +15,11 @@ bool data_is_raw(const char *list, bool *raw, Error *error) {
             ok = FAIL(error, BAD_INPUT,
                       "one of %s and %s is prepared and the other is not; prepare both",
                       path_short(first.text), path_short(other.text));
+    static const char *const stores[] = {"train.lmdb", "train.bin"};
+    for (size_t i = 0; ok && *raw && i < LENGTH(stores); i++)
+        if (path_exists(path_join(first.text, stores[i]).text))
+            ok = FAIL(error, BAD_INPUT, "%s is a folder of prepared data; name %s/%s, or its val",
+                      path_short(first.text), path_short(first.text), stores[i]);
     buffer_free(&paths);
     return ok;
 }

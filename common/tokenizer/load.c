@@ -45,6 +45,27 @@ static bool from_json(Tokenizer **tokenizer, json_t *root, const Mapping *files,
     return ok || discard(tokenizer, name, error);
 }
 
+/* A sentence encoder's added words would be cut up here, and taken whole by transformers. Only that
+ * member of the file is parsed. */
+static bool check_added_words(Bytes json, Error *error) {
+    const char *key =
+        json.data ? memmem(json.data, json.size, "\"added_tokens\"", strlen("\"added_tokens\""))
+                  : NULL;
+    const char *list = key ? memchr(key, '[', json.size - (size_t)(key - json.data)) : NULL;
+    json_t *added = list ? json_loadb(list, json.size - (size_t)(list - json.data),
+                                      JSON_DISABLE_EOF_CHECK, NULL)
+                         : NULL;
+    bool ok = true;
+    for (size_t i = 0; ok && i < json_array_size(added); i++)
+        if (json_is_false(json_object_get(json_array_get(added, i), "special")))
+            ok = FAIL(
+                error, BAD_INPUT,
+                "'%s' was added to its vocabulary, which is not supported for sentence encoders",
+                json_get_text(json_array_get(added, i), "content"));
+    json_decref(added);
+    return ok;
+}
+
 /* `json_name` is for messages. */
 static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folder,
                   const char *json_name, Error *error) {
@@ -56,11 +77,14 @@ static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folde
     if (files[TOKENIZER_SENTENCEPIECE].bytes.data &&
         (!json.data || memmem(json.data, json.size, "\"unk_id\"", strlen("\"unk_id\"")))) {
         *tokenizer = create_with(&unigram_kind, files, error);
-        return (*tokenizer && unigram_open(*tokenizer, error)) || discard(tokenizer, folder, error);
+        return (*tokenizer && check_added_words(json, error) && unigram_open(*tokenizer, error)) ||
+               discard(tokenizer, folder, error);
     }
     if (json.data) {
         json_t *root = json_parse_object(json, json_name, error);
-        return root && from_json(tokenizer, root, files, json_name, error);
+        return root && from_json(tokenizer, root, files, json_name, error) &&
+               (!*tokenizer || !tokenizer_is_for_sentences(*tokenizer) ||
+                check_added_words(json, error) || discard(tokenizer, json_name, error));
     }
     if (!(vocabulary.data && merges.data) && !words.data) {
         error_set(error, BAD_INPUT,
@@ -97,16 +121,23 @@ static bool map_if_there(Mapping *file, const char *folder, const char *name, Er
     return file->bytes.data || !path_exists(path.text) || mapping_open(file, path.text, error);
 }
 
-/* Leaves out the files before `first`. */
-static bool read_folder(Tokenizer **tokenizer, const char *folder, int first, Error *error) {
+/* Sets of files, a bit for each. Beside stores, only the first are sure to be the tokenizer's. */
+enum {
+    SAVED = 1 << TOKENIZER_JSON | 1 << TOKENIZER_SENTENCEPIECE | 1 << TOKENIZER_CONFIG,
+    ALL = (1 << TOKENIZER_FILES) - 1,
+    OLDER = ALL & ~(1 << TOKENIZER_JSON | 1 << TOKENIZER_SENTENCEPIECE),
+};
+
+static bool read_folder(Tokenizer **tokenizer, const char *folder, int wanted, Error *error) {
     Mapping files[TOKENIZER_FILES] = {0};
     bool ok = true;
-    for (int i = first; ok && i < TOKENIZER_FILES; i++)
-        ok = map_if_there(&files[i], folder, tokenizer_file_names[i], error);
+    for (int i = 0; ok && i < TOKENIZER_FILES; i++)
+        ok = !(wanted >> i & 1) || map_if_there(&files[i], folder, tokenizer_file_names[i], error);
     /* OpenAI's own names. */
-    ok = ok && map_if_there(&files[TOKENIZER_VOCABULARY], folder, "encoder.json", error) &&
-         map_if_there(&files[TOKENIZER_MERGES], folder, "vocab.bpe", error) &&
-         tokenizer_parse(tokenizer, files, folder, error);
+    if (wanted != SAVED)
+        ok = ok && map_if_there(&files[TOKENIZER_VOCABULARY], folder, "encoder.json", error) &&
+             map_if_there(&files[TOKENIZER_MERGES], folder, "vocab.bpe", error);
+    ok = ok && tokenizer_parse(tokenizer, files, folder, error);
     for (int i = 0; i < TOKENIZER_FILES; i++) mapping_close(&files[i]);
     return ok;
 }
@@ -117,7 +148,7 @@ static bool read_file(Tokenizer **tokenizer, const char *path, Error *error) {
     if (path_ends_with(path, ".pkl")) return read_pickle(tokenizer, path, error);
     for (size_t i = 0; path_exists(path) && i < LENGTH(halves); i++)
         if (strcmp(path_name(path), halves[i]) == 0)
-            return read_folder(tokenizer, path_parent(path).text, TOKENIZER_VOCABULARY, error);
+            return read_folder(tokenizer, path_parent(path).text, OLDER, error);
 
     Mapping files[TOKENIZER_FILES] = {0};
     Mapping *file =
@@ -132,7 +163,7 @@ Tokenizer *tokenizer_load(const char *path, Error *error) {
     const Path pickle = path_join(path, PICKLE_FILE);
     if (!path_is_folder(path))
         read_file(&tokenizer, path, error);
-    else if (read_folder(&tokenizer, path, 0, error) && !tokenizer && path_exists(pickle.text))
+    else if (read_folder(&tokenizer, path, ALL, error) && !tokenizer && path_exists(pickle.text))
         read_pickle(&tokenizer, pickle.text, error);
     return tokenizer;
 }
@@ -147,6 +178,6 @@ bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
     if (!found) return ok;
     const Path folder = path_parent(first.text), pickle = path_join(folder.text, PICKLE_FILE);
     if (path_exists(path_join(folder.text, tokenizer_file_names[TOKENIZER_JSON]).text))
-        return read_folder(tokenizer, folder.text, 0, error);
+        return read_folder(tokenizer, folder.text, SAVED, error);
     return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
 }

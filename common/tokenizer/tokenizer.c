@@ -41,6 +41,9 @@ json_t *framing_json(const char *type, const char *start, int64_t start_id, cons
 }
 
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
+    /* transformers would apply an earlier tokenizer's to this one. */
+    if (tokenizer->files[TOKENIZER_SPECIALS].size == 0)
+        (void)remove(path_join(folder, tokenizer_file_names[TOKENIZER_SPECIALS]).text);
     for (int i = 0; i < TOKENIZER_FILES; i++) {
         Bytes content = buffer_bytes(&tokenizer->files[i]);
         if (content.size == 0 && i == TOKENIZER_CONFIG) content = bytes_of(tokenizer->kind->config);

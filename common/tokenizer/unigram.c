@@ -111,7 +111,7 @@ static bool consider(Reservoir *r, Bytes sentence, Error *error) {
 }
 
 static bool fill(Reservoir *r, const PairFiles *files, Error *error) {
-    PairReader reader = {files};
+    PairReader reader = {files, .quiet = true};
     bool ok = r->sentences || FAIL_MEMORY(error);
     for (Bytes sides[2]; ok && (ok = pair_reader_next(&reader, sides, error)) && sides[0].data;)
         if (text_trim(sides[0]).size > 0 && text_trim(sides[1]).size > 0)

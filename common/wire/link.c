@@ -1,5 +1,7 @@
 #include "common/wire/link.h"
 
+#include "common/base/process.h"
+
 #include <errno.h>
 #include <math.h>
 
@@ -113,5 +115,5 @@ bool link_received(const Link *link, const char *type) {
 void link_wait(Link *link, int bell, double seconds) {
     zmq_pollitem_t items[] = {{.socket = link->socket, .events = ZMQ_POLLIN},
                               {.fd = bell, .events = ZMQ_POLLIN}};
-    (void)zmq_poll(items, bell >= 0 ? 2 : 1, lround(ceil(1000 * fmin(fmax(seconds, 0), 3600))));
+    (void)zmq_poll(items, bell >= 0 ? 2 : 1, lround(ceil(1000 * fmin(fmax(seconds, 0), PULSE))));
 }

@@ -62,5 +62,6 @@ bool link_received(const Link *link, const char *type);
 /* Counts the last message as dropped, and logs the first few. */
 void link_drop(Link *link, const char *why);
 
-/* Sleeps until a message waits, the bell (or -1) rings, or the time is up. */
+/* Sleeps until a message waits, the bell (or -1) rings, or the time is up, but for no longer
+ * than a PULSE. */
 void link_wait(Link *link, int bell, double seconds);

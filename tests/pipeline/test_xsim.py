@@ -153,3 +153,12 @@ def test_flores_options_agree_with_embed_and_xsim(work):
     assert "fra_Latn.devtest is missing" in work.refused(
         "eval", MODEL, "--flores=flores", "--split=devtest", "--languages=fra_Latn"
     )
+
+
+def test_a_checkpoint_is_scored_on_devtest_alone(mexma):
+    write_flores(mexma / "flores", "devtest")
+    mexma.run()
+    result = mexma.call("eval", "run/final", "--flores=flores/devtest", "--split=devtest")
+    assert "the losses are left out" in result.stderr
+    assert "xsim/average" in json.loads(result.stdout)
+    assert "need --flores" in mexma.refused("eval", "run/final", "--data=text.txt", "--split=devtest")

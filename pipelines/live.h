@@ -1,0 +1,27 @@
+/* What other commands can see of a run's processes. A pid from a file counts only while that
+ * process has the file open, so one that has been reused is never reported or signalled. */
+#pragma once
+
+#include "common/base/json.h"
+
+#include <sys/types.h>
+
+#define LOCK_FILE "lock"
+#define LOADERS_FILE "pids/loaders"
+#define EXIT_STATUS_FILE "logs/exit-status"
+
+/* Fails unless the folder holds a run. */
+bool require_run(const char *run, Error *error);
+
+/* On this machine, or 0. */
+pid_t live_supervisor(const char *run);
+
+/* Whether the run's lock is held, as it is from another machine too. */
+bool run_is_locked(const char *run);
+
+/* An object of each live role's pid, by names such as "loader-0". */
+json_t *live_roles(const char *run);
+int64_t count_loaders(json_t *roles);
+
+/* How the run last ended, or -1. */
+int64_t last_exit_status(const char *run);

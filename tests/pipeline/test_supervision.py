@@ -1,0 +1,87 @@
+"""`status`, `scale` and `stop`, hangs, and restarts."""
+
+import json
+import os
+import re
+import signal
+import time
+
+import pytest
+
+from harness import ENDLESS, PATIENCE, alive, wait_for
+
+
+def test_status_scale_and_stop(work):
+    process = work.start(*ENDLESS)
+    work.await_step(3)
+    now = work.status()
+    assert (now["state"], now["loaders"], now["steps"], now["checkpoint"]) == ("running", 1, 10**8, None)
+    assert now["step"] == now["training"]["step"] >= 3
+    assert now["pids"] == {role: work.pid(role) for role in ("evaluator-0", "loader-0", "logger-0", "trainer-0")}
+    assert f"trainer-0   pid {work.pid('trainer-0')}\n" in work.call("status", "run").stdout
+
+    work.call("scale", "run", "3")
+    third = work.status()["pids"]["loader-2"]
+    work.await_step(work.status()["step"] + 200)
+    work.call("scale", "run", "1")
+    assert work.status()["pids"] == now["pids"]
+    wait_for(lambda: not alive(third))
+    assert any(row["instance"] == 2 and row["loader/batches"] > 0 for row in work.rows("loader/batches"))
+
+    work.call("stop", "run")
+    end = work.status()
+    assert (end["state"], end["pids"], end["checkpoint"]) == ("stopped", {}, end["step"])
+    assert process.wait(PATIENCE) == 143
+    assert "restarting" not in (work / "console").read_text()
+
+
+def test_a_run_that_is_over_and_a_pid_that_is_someone_elses(work):
+    work.run()
+    bystander = work.spawn("sleep", "600")
+    for name in ("lock", "pids/trainer-0.pid"):
+        (work / "run" / name).write_text(f"{bystander.pid}\n")
+    assert "not live" in work.call("stop", "run").stderr
+    assert bystander.poll() is None
+    status = work.status()
+    assert (status["state"], status["pids"], status["evaluation"]["step"]) == ("finished", {}, 12)
+    assert "not live" in work.refused("scale", "run", "2")
+    assert "must be from 1 to 256" in work.refused("scale", "run", "0")
+    assert "data is not a run folder" in work.refused("status", "data")
+
+
+@pytest.mark.parametrize("role", ["trainer-0", "logger-0"])
+def test_a_hung_role_is_restarted_and_those_that_wait_for_it_are_not(work, role):
+    process = work.start(*ENDLESS, "run.hang_timeout=2")
+    work.await_step(1)
+    before = wait_for(lambda: len(pids := work.status()["pids"]) == 4 and pids)
+    os.kill(before[role], signal.SIGSTOP)
+    wait_for(lambda: work.status()["pids"].get(role, before[role]) != before[role])
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+    assert re.findall(r"(\S+) has shown no sign", (work / "console").read_text()) == [role]
+
+
+def test_neither_a_long_step_nor_a_suspended_run_is_a_hang(work):
+    slow = ("model.width=512", "model.heads=8", "train.batch=8", "train.accumulate=5000")
+    process = work.start(*ENDLESS, *slow, "run.hang_timeout=2")
+    before = wait_for(lambda: (work / "run/pids").exists() and len(pids := work.status()["pids"]) == 4 and pids)
+    os.killpg(process.pid, signal.SIGSTOP)
+    time.sleep(4)
+    os.killpg(process.pid, signal.SIGCONT)
+    time.sleep(4)
+    assert work.status()["pids"] == before
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+
+
+def test_restarts_in_a_row_wait_ever_longer_and_then_end(work):
+    process = work.start(*ENDLESS)
+    work.await_step(1)
+    killed = set()
+    for _ in range(4):
+        pid = wait_for(lambda: (pid := work.status()["pids"].get("loader-0")) not in killed and pid)
+        killed.add(pid)
+        os.kill(pid, signal.SIGKILL)
+    assert process.wait(PATIENCE) == 1
+    assert re.findall(r"restarting it(.*)", (work / "console").read_text()) == ["", " in 1 s", " in 2 s"]
+    assert json.loads(work.call("status", "run", "--json").stdout)["state"] == "failed"
