@@ -78,6 +78,11 @@ static bool configure(Evaluation *e, Error *error) {
     c->run.threads = e->loaded.compute.threads;
     c->eval.batches = AUTO;
     c->eval.train_batches = c->eval.tokens = 0;
+    if (gpt && c->data.holdout > 0 && e->seq_len != AUTO && e->seq_len != c->data.seq_len)
+        return FAIL(error, BAD_INPUT,
+                    "the run held out windows of %" PRId64
+                    " tokens, so another --seq-len needs --data",
+                    c->data.seq_len);
     if (e->seq_len != AUTO)
         c->data.seq_len = e->seq_len;
     else if (gpt)
@@ -133,7 +138,9 @@ static bool open_exam(Evaluation *e, Error *error) {
     const bool ok = data_is_raw(*list, &raw, error) &&
                     (raw ? make_store(e, list, error)
                          : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
-                    exam_open(&e->exam, c, c->data.train, c->data.val, error);
+                    exam_open(&e->exam, c, c->data.train, c->data.val, error) &&
+                    store_check_tokenizer(&e->exam.val.tokens,
+                                          tokenizer_fingerprint(e->loaded.model.tokenizer), error);
     /* The store stays open. */
     if (*e->scratch.text) tree_remove(e->scratch.text);
     return ok;
@@ -161,7 +168,7 @@ bool eval_command(int argc, char **argv, Error *error) {
          .integer = &e.seq_len, .min = 1, .max = 1 << 20},
         {"dtype", "TYPE", "uint16 or uint32, for a .bin with no header (auto)",
          .text = &e.given[DTYPE]},
-        {"field", "NAME", "The member of JSON Lines that holds a document (text)",
+        {"field", "NAME", "Read text as JSON Lines with this member (text, in .jsonl files)",
          .text = &e.given[FIELD]},
         {"src-column", "NAME", "The sources' column or member (src)", .text = &e.given[SRC]},
         {"trg-column", "NAME", "The targets' (trg)", .text = &e.given[TRG]},

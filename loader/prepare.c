@@ -143,7 +143,7 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (s->pairs.aligned && inputs_count(&s->inputs) % 2 != 0)
         return FAIL(error, BAD_INPUT,
                     "--pairs takes files in twos: the sources, then their translations");
-    s->documents = (Documents){&s->inputs, s->field ? s->field : "text", s->field != NULL};
+    s->documents = (Documents){&s->inputs, s->field};
 
     Tokenizer *tokenizer = choose_tokenizer(s, error);
     if (!tokenizer) return false;
@@ -157,7 +157,8 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
 }
 
 bool prepare_command(int argc, char **argv, Error *error) {
-    Settings s = {.val_fraction = UNSET, .seed = 1337, .pairs = {&s.inputs, {"src", "trg"}}};
+    Settings s = {
+        .field = "", .val_fraction = UNSET, .seed = 1337, .pairs = {&s.inputs, {"src", "trg"}}};
     const Option options[] = {
         {"tokenizer", "NAME", "char, unigram:N, or a tokenizer's path or hub id",
          .text = &s.tokenizer},

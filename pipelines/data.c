@@ -11,25 +11,6 @@ static Buffer *store_list(Checks *c, int split) {
     return split == TRAIN ? &c->plan.train : &c->plan.val;
 }
 
-/* Releases before JSON Lines read such a file as plain text, and their runs go on so. */
-static bool hash_source(Checks *c, int split, uint64_t *hash, Error *error) {
-    RawData *raw = &c->splits[split].source;
-    if (!raw_hash(raw, c->tokenizer, hash, error)) return false;
-    if (split != TRAIN || raw->of_pairs || !is_resume(c) || *hash == c->progress.origin.data)
-        return true;
-    const char *field = raw->documents.field;
-    uint64_t plain;
-    raw->documents.field = "";
-    if (!raw_hash(raw, c->tokenizer, &plain, error)) return false;
-    if (plain == c->progress.origin.data) {
-        *hash = plain;
-        c->splits[VAL].source.documents.field = "";
-    } else {
-        raw->documents.field = field;
-    }
-    return true;
-}
-
 /* What a split turns out to hold. */
 typedef struct {
     Holdout holdout;
@@ -44,14 +25,16 @@ static bool check_store(Checks *c, int split, Finding *found, Error *error) {
     Dataset data;
     const bool ok =
         dataset_open(&data, list, &c->config, split == TRAIN, error) &&
-        (data.of_pairs ? pair_store_check_tokenizer(&data.pairs, c->tokenizer, owner, error)
-                       : store_check(&data.tokens, error));
+        (data.of_pairs
+             ? pair_store_check_tokenizer(&data.pairs, c->tokenizer, owner, error)
+             : store_check_tokenizer(&data.tokens, tokenizer_fingerprint(c->tokenizer), error) &&
+                   store_check(&data.tokens, error));
     *found = (Finding){data.holdout, data.fingerprint};
     c->splits[split].pairs = data.pairs.summary;
-    if (data.tokens.guessed_wide)
+    if (data.tokens.guessed_width)
         buffer_printf(&c->notes,
-                      "note: %s holds 32-bit ids by the look of it; data.dtype can say otherwise\n",
-                      path_short(list));
+                      "note: %s holds %d-bit ids by the look of it; data.dtype can say otherwise\n",
+                      path_short(list), 8 * data.tokens.guessed_width);
     if (ok && split == TRAIN && is_resume(c) && c->plan.stamp && data.stamp &&
         data.stamp != c->plan.stamp)
         buffer_printf(&c->notes,
@@ -67,7 +50,7 @@ static bool check_raw(Checks *c, int split, Finding *found, Error *error) {
     const Config *config = &c->config;
     RawData *raw = &c->splits[split].source;
     uint64_t hash;
-    if (!hash_source(c, split, &hash, error)) return false;
+    if (!raw_hash(raw, c->tokenizer, &hash, error)) return false;
     const Path store =
         path_format("%s/prepared/%s%s", config->run.dir, label_hash(hash).text, raw_extension(raw));
     buffer_printf(store_list(c, split), "%s", store.text);

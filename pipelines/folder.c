@@ -145,9 +145,18 @@ static bool start_afresh(const Checks *c, Error *error) {
     if (!*c->imported.text) return set_aside(c, error);
     const Path staged = path_join(run, ".resumed"),
                place = checkpoint_path(run, (CheckpointId){c->progress.step, true});
-    return checkpoint_clone(c->imported.text, staged.text, true, error) && set_aside(c, error) &&
-           folder_create(path_parent(place.text).text, error) &&
-           file_rename(staged.text, place.text, error);
+    /* Early stopping goes on with the scores so far. The trainer drops those that lie ahead. */
+    const Path source = path_format("%s/../../" SCORES_FILE, c->imported.text);
+    Mapping scores = {0};
+    const bool ok =
+        (c->config.eval.patience == 0 || !path_exists(source.text) ||
+         mapping_open(&scores, source.text, error)) &&
+        checkpoint_clone(c->imported.text, staged.text, true, error) && set_aside(c, error) &&
+        folder_create(path_parent(place.text).text, error) &&
+        file_rename(staged.text, place.text, error) &&
+        (!scores.address || file_replace(path_join(run, SCORES_FILE).text, scores.bytes, error));
+    mapping_close(&scores);
+    return ok;
 }
 
 bool folder_set_up(Checks *c, Error *error) {

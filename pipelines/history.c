@@ -80,14 +80,31 @@ static bool resumed_before(const Checks *c) {
     return before;
 }
 
-static bool read_named(Checks *c, Error *error) {
-    const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
-    const bool bare = !strchr(path_short(named), '/');
-    const Path places[] = {path_format("%s", named),
-                           path_format("%s/checkpoints/%s", run, path_name(named)),
-                           path_format("%s/" SNAPSHOT_FOLDER "/%s", run, path_name(named))};
-    for (size_t i = 0; !*c->imported.text && i < (bare ? LENGTH(places) : 1); i++)
+static bool take_if_there(Checks *c, const char *run, const char *name) {
+    const Path places[] = {path_format("%s/checkpoints/%s", run, name),
+                           path_format("%s/" SNAPSHOT_FOLDER "/%s", run, name)};
+    for (size_t i = 0; !*c->imported.text && i < LENGTH(places); i++)
         if (path_is_folder(places[i].text)) c->imported = places[i];
+    return *c->imported.text != '\0';
+}
+
+/* A bare name is one of this run's, or failing that, of the runs that it has set aside. */
+static void find_named(Checks *c) {
+    const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
+    if (path_is_folder(named)) c->imported = path_format("%s", named);
+    if (strchr(path_short(named), '/') || take_if_there(c, run, path_name(named))) return;
+    int older = 0;
+    while (path_is_folder(path_format("%s.old-%d", run, older + 1).text)) older++;
+    while (older > 0 &&
+           !take_if_there(c, path_format("%s.old-%d", run, older).text, path_name(named)))
+        older--;
+    if (older > 0)
+        buffer_printf(&c->notes, "note: checkpoint.resume is %s\n", path_short(c->imported.text));
+}
+
+static bool read_named(Checks *c, Error *error) {
+    const char *named = c->config.checkpoint.resume;
+    find_named(c);
     const char *folder = c->imported.text;
     if (!*folder)
         return FAIL(error, BAD_INPUT, "checkpoint.resume: %s: no such checkpoint",

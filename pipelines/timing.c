@@ -13,8 +13,9 @@ static double steps_for_epochs(const Checks *c) {
     const Config *config = &c->config;
     const double draws =
         round(config->train.epochs * (double)c->plan.samples) - (double)c->progress.draws;
+    const Config *batches = draws > 0 || !is_resume(c) ? config : &c->earlier;
     return fmax(1, fmax(0, (double)c->progress.step) +
-                       ceil(draws / (double)(config->train.batch * config->train.accumulate)));
+                       ceil(draws / (double)(batches->train.batch * batches->train.accumulate)));
 }
 
 static bool settle_length(Checks *c, Error *error) {
@@ -53,6 +54,10 @@ bool check_schedule(Checks *c, Error *error) {
     Config *config = &c->config;
     if (!settle_length(c, error) || !check_milestones(config, error)) return false;
     if (config->train.min_lr == AUTO) config->train.min_lr = config->train.lr / 10;
+    if (strcmp(config->train.schedule, "exponential") == 0 && config->train.gamma == AUTO &&
+        config->train.min_lr == 0 && config->train.lr > 0)
+        return FAIL(error, BAD_INPUT,
+                    "an exponential never reaches train.min_lr=0; raise that, or set train.gamma");
     if (!list_has("cosine\nlinear\nwsd", config->train.schedule)) return true;
 
     if (config->train.min_lr > config->train.lr)

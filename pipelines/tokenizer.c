@@ -19,6 +19,21 @@ static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **fi
     return ok;
 }
 
+/* A run goes on with the stores that it has, even if it began without the tokenizer beside them. */
+static bool beside_is_settled(const Checks *c, int split) {
+    return is_resume(c) && !(c->base.tokenizer && tokenizer_is_of_characters(c->base.tokenizer)) &&
+           strcmp(data_list(c, split),
+                  split == TRAIN ? c->earlier.data.train : c->earlier.data.val) == 0;
+}
+
+/* A run that records no data.field read every file as plain text. */
+static bool settle_field(Checks *c, Error *error) {
+    const char *field = !is_resume(c)            ? "auto"
+                        : *c->earlier.data.field ? c->earlier.data.field
+                                                 : "none";
+    return *c->config.data.field || config_set_text(&c->config.data.field, field, error);
+}
+
 static bool find_tokenizers(Checks *c, Error *error) {
     const char *named = c->config.data.tokenizer, *first_name = "";
     int64_t pieces;
@@ -44,7 +59,7 @@ static bool find_tokenizers(Checks *c, Error *error) {
             return FAIL_WITHIN(error, "%s", data_keys[i]);
         /* A store of pairs names its own tokenizer, whatever now lies beside it. */
         const bool known = config_is_mexma(&c->config) && (c->base.tokenizer || c->own_tokenizer);
-        if (!split->raw && !known &&
+        if (!split->raw && !known && !beside_is_settled(c, i) &&
             (!tokenizer_beside(&found, list, error) || !adopt(c, found, list, &first_name, error)))
             return false;
     }
@@ -91,7 +106,7 @@ bool check_tokenizer(Checks *c, Error *error) {
         return FAIL(error, BAD_INPUT, "data.train is not set; name %s",
                     mexma ? "a store or a file of sentence pairs"
                           : "a .bin token file or a text file");
-    if (!find_tokenizers(c, error) ||
+    if (!settle_field(c, error) || !find_tokenizers(c, error) ||
         (!c->tokenizer && !(mexma ? make_unigram : make_characters)(c, error)))
         return false;
     if (!c->tokenizer || tokenizer_is_for_sentences(c->tokenizer) == mexma) return true;

@@ -8,9 +8,12 @@ int64_t draws_after(const Cadence *c, int64_t step) {
     return c->draws + (step - c->step) * draws_per_step(c->config);
 }
 
+bool step_takes_last_sample(const Cadence *c, int64_t step) {
+    return step > 0 && draws_after(c, step) / c->samples > draws_after(c, step - 1) / c->samples;
+}
+
 bool step_ends_epoch(const Cadence *c, int64_t step) {
-    return c->config->train.epochs > 0 && step > 0 &&
-           draws_after(c, step) / c->samples > draws_after(c, step - 1) / c->samples;
+    return c->config->train.epochs > 0 && step_takes_last_sample(c, step);
 }
 
 bool step_is_evaluated(const Cadence *c, int64_t step) {

@@ -16,7 +16,9 @@ static inline int64_t draws_per_step(const Config *config) {
 /* The draws that have been taken by the end of a step. */
 int64_t draws_after(const Cadence *cadence, int64_t step);
 
-/* Only under train.epochs. */
+bool step_takes_last_sample(const Cadence *cadence, int64_t step);
+
+/* The same, but only under train.epochs. */
 bool step_ends_epoch(const Cadence *cadence, int64_t step);
 
 /* Whether the weights of a step go to the evaluator. */

@@ -38,7 +38,7 @@ static void log_step(Meter *m, int64_t step, const StepState *result) {
     m->waited = 0;
 }
 
-static void log_epoch(Meter *m, int64_t step, const StepState *result, EpochStart *start) {
+static void log_epoch(Meter *m, int64_t step, const StepState *result, const EpochStart *start) {
     const double now = clock_now();
     const double loss =
         (result->loss_total - start->loss_total) / (double)(result->updates - start->updates);
@@ -49,8 +49,6 @@ static void log_epoch(Meter *m, int64_t step, const StepState *result, EpochStar
     message_put_real(&record, "epoch/tokens_per_s",
                      (double)m->epoch.tokens / (now - m->epoch.since));
     metrics_send(m->role->metrics, &record);
-    m->epoch = (Stretch){now};
-    *start = (EpochStart){result->loss_total, result->updates};
 }
 
 void meter_step(Meter *m, int64_t step, const StepState *result, EpochStart *epoch) {
@@ -63,4 +61,7 @@ void meter_step(Meter *m, int64_t step, const StepState *result, EpochStart *epo
         step_judged_at(m->cadence, step) >= 0)
         log_step(m, step, result);
     if (step_ends_epoch(m->cadence, step)) log_epoch(m, step, result, epoch);
+    if (!step_takes_last_sample(m->cadence, step)) return;
+    m->epoch = (Stretch){clock_now()};
+    *epoch = (EpochStart){result->loss_total, result->updates};
 }

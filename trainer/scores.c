@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-#define SCORES_FILE "checkpoints/scores.json"
-
 enum { SCORES_VERSION = 1 };
 
 static const PastScore *past(const Scores *s) {

@@ -9,6 +9,7 @@
 #define OPTIMIZER_FILE "optimizer.safetensors"
 #define PROGRESS_FILE "trainer.json"
 #define SNAPSHOT_FOLDER "snapshots"
+#define SCORES_FILE "checkpoints/scores.json"
 
 typedef struct {
     int64_t step;

@@ -9,6 +9,12 @@
 bool model_parse_tokenizer(Model *model, Error *error) {
     const Mapping *files = model->files + MODEL_TOKENIZER;
     if (!tokenizer_parse(&model->tokenizer, files, model->folder.text, error)) return false;
+    /* Tokens are often added to GPT-2's tokenizer alone. The model still takes token files. */
+    if (model->tokenizer && model->tokenizer->size > shape_vocab(&model->shape) &&
+        !tokenizer_is_of_characters(model->tokenizer) && model->shape.family == FAMILY_GPT) {
+        tokenizer_destroy(model->tokenizer);
+        model->tokenizer = NULL;
+    }
     model->foreign_tokenizer = !model->tokenizer && (files[TOKENIZER_JSON].bytes.data ||
                                                      files[TOKENIZER_VOCABULARY].bytes.data);
     return !model->tokenizer || model->tokenizer->size <= shape_vocab(&model->shape) ||
@@ -34,6 +40,10 @@ static bool fetch_weights(Hub *hub, Error *error) {
     if (!fetch_files(hub, MODEL_WEIGHTS, MODEL_CONFIG, error)) return false;
     if (holds(hub, model_file_names[MODEL_WEIGHTS])) return true;
     if (!hub_fetch(hub, SHARD_INDEX_FILE, error)) return false;
+    if (!holds(hub, SHARD_INDEX_FILE) && !hub->connection)
+        return FAIL(error, BAD_INPUT,
+                    "%s: its weights are not in the cache, and the hub was not reached",
+                    hub->repository.text);
     if (!holds(hub, SHARD_INDEX_FILE))
         return model_refuse_weightless(hub->repository.text, hub_has(hub, PICKLED_WEIGHTS_FILE),
                                        error);
@@ -88,6 +98,7 @@ Tokenizer *tokenizer_named(const char *name, Error *error) {
     if (!names_hub_model(name)) return tokenizer_load(name, error);
     Hub hub;
     const bool ok = hub_open(&hub, name, model_file_names[MODEL_CONFIG], error) &&
+                    fetch_files(&hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
                     fetch_files(&hub, MODEL_TOKENIZER, MODEL_FILES, error) &&
                     hub_finish(&hub, error);
     hub_close(&hub);
@@ -108,9 +119,11 @@ bool model_check_tokenizer(const Model *model, const Tokenizer *other, const cha
 bool model_require_tokenizer(const Model *model, Error *error) {
     const bool encoder = model->shape.family == FAMILY_MEXMA;
     if (model->tokenizer && tokenizer_is_for_sentences(model->tokenizer) == encoder) return true;
-    return FAIL(error, BAD_INPUT,
-                encoder ? "%s has neither XLM-R's SentencePiece tokenizer nor BERT's WordPiece"
-                        : "%s has no character tokenizer and no byte-level BPE, so it can only be "
-                          "given .bin token files",
-                model->name.text);
+    return FAIL(
+        error, BAD_INPUT,
+        encoder
+            ? "%s has neither XLM-R's SentencePiece tokenizer nor BERT's WordPiece"
+            : "%s has no character tokenizer and no byte-level BPE that fits it, so it can only be "
+              "given .bin token files",
+        model->name.text);
 }

@@ -24,7 +24,7 @@ const Key config_keys[] = {
     {KEY(data.seq_len, INTEGER, REFUSED), "auto", "GPT: targets per sample, and auto is 64. MEXMA: the tokens at which the losses cut a sentence, and auto is 200", 1, 1 << 20, .words = "auto"},
     {KEY(data.order, CHOICE, REFUSED), "auto", "Any sample at each draw, or epochs over them all; auto is shuffle for MEXMA and under train.epochs, and otherwise random", .words = "auto random shuffle sequential"},
     {KEY(data.dtype, CHOICE, FREE), "auto", "The ids of a .bin with no header; auto is uint16 unless they are plainly wider", .words = "auto uint16 uint32"},
-    {KEY(data.field, TEXT, FREE), "text", "GPT: the member of JSON Lines that holds a document; \"\" reads such files as plain text"},
+    {KEY(data.field, TEXT, FREE), "", "GPT: reads text as JSON Lines with this member. By default, or with auto, that is text, in files named so; none is never"},
     {KEY(data.src_column, TEXT, FREE), "src", "MEXMA: the column or member that holds the source; a number counts columns where there is no header"},
     {KEY(data.trg_column, TEXT, FREE), "trg", "MEXMA: the target's, likewise"},
     {KEY(data.mask_probability, PAIR, WARNS), "0.4, 0.4", "MEXMA: the share of each side's tokens to predict; with both 0, every token is, and none is masked", 0, 1, .shared = true},

@@ -180,8 +180,11 @@ bool transfer_get(Connection *c, const char *url, int descriptor, int64_t size, 
         if (failures > 0) nanosleep(&(struct timespec){.tv_nsec = 100000000L << failures}, NULL);
         if ((d.have > size || code == CURLE_RANGE_ERROR) && ftruncate(descriptor, 0) == 0)
             d.have = 0;
+        const int64_t start = d.have;
         code = get_rest(c, url, &d);
         if (code == CURLE_OK && size < 0) size = d.have;
+        /* A whole reply of another length is not the file, but some error page. */
+        if (code == CURLE_OK && d.have != size && ftruncate(descriptor, start) == 0) d.have = start;
         failures = d.have > furthest && d.have <= size ? 0 : failures + 1;
         if (d.have > furthest) furthest = d.have;
     }

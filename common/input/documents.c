@@ -11,9 +11,11 @@
 static const char *field_of(const Documents *d, const char *path) {
     static const char *const endings[] = {".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz",
                                           ".json.gz"};
-    bool json = d->all_json;
-    for (size_t i = 0; i < LENGTH(endings); i++) json |= path_ends_with(path, endings[i]);
-    return json && *d->field ? d->field : NULL;
+    if (*d->field && strcmp(d->field, "auto") != 0)
+        return strcmp(d->field, "none") == 0 ? NULL : d->field;
+    for (size_t i = 0; i < LENGTH(endings); i++)
+        if (path_ends_with(path, endings[i])) return "text";
+    return NULL;
 }
 
 static size_t divisible_size(const Source *source, const Piece *piece, LastBreak *last_break,

@@ -6,10 +6,9 @@
 
 typedef struct {
     const Inputs *inputs;
-    /* The member that holds a document's text, in files named .jsonl or .ndjson. With "", those are
-     * plain text too. */
+    /* The member of JSON Lines that holds a document. With "" or "auto" it is "text", and only in
+     * files that are named as JSON Lines. With "none", all are plain text. */
     const char *field;
-    bool all_json; /* whatever their names */
 } Documents;
 
 typedef struct {

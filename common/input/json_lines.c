@@ -4,13 +4,15 @@
 #include "common/base/text.h"
 
 json_t *json_line_parse(Bytes line, Error *error) {
-    json_error_t detail;
+    json_error_t detail = {0};
     line = text_skip_bom(line);
     json_t *value =
         json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &detail);
     if (json_is_object(value)) return value;
-    error_set(error, BAD_INPUT, "not a JSON object on one line%s%s", value ? "" : ": ",
-              value ? "" : detail.text);
+    error_set(error, BAD_INPUT, "not a JSON object on one line%s%s%s", value ? "" : ": ",
+              value ? "" : detail.text,
+              strstr(detail.text, "'NaN'") ? "; JSON has no NaN, so pass the file through: jq -c ."
+                                           : "");
     json_decref(value);
     return NULL;
 }

@@ -51,14 +51,17 @@ static bool looks_like_text(Bytes start) {
            memchr(start.data, ' ', start.size);
 }
 
-/* Read as 16 bits, every other token of a 32-bit file is next to nothing. */
-static bool looks_wide(Bytes file, Bytes start) {
-    const uint16_t *halves = (const void *)start.data;
-    uint16_t largest[2] = {0};
+/* Read as 16 bits, every other token of a 32-bit file is next to nothing, and of a 64-bit file
+ * three in four are. */
+static int guess_width(Bytes file, Bytes start) {
+    const uint16_t *parts = (const void *)start.data;
+    uint16_t largest[4] = {0};
     for (size_t i = 0; i < start.size / 2; i++)
-        if (halves[i] > largest[i % 2]) largest[i % 2] = halves[i];
-    return file.size % 4 == 0 && start.size >= 256 &&
-           (largest[1] == 0 ? largest[0] > 1 : largest[1] < 16 && largest[0] > 4096);
+        if (parts[i] > largest[i % 4]) largest[i % 4] = parts[i];
+    const int low = largest[0] | largest[2], high = largest[1] | largest[3];
+    if (file.size % 4 != 0 || start.size < 256 || !(high == 0 ? low > 1 : high < 16 && low > 4096))
+        return 2;
+    return file.size % 8 == 0 && largest[2] == 0 && largest[3] == 0 ? 8 : 4;
 }
 
 static bool read_bare(Shard *s, Bytes file, int width, Error *error) {
@@ -68,8 +71,8 @@ static bool read_bare(Shard *s, Bytes file, int width, Error *error) {
                     "%s holds text, but a .bin is read as tokens; rename it, or make tokens with "
                     "'millrace prepare'",
                     path_short(s->path));
-    s->width = width > 0 ? width : looks_wide(file, start) ? 4 : 2;
-    s->guessed_wide = width == 0 && s->width == 4;
+    s->width = width > 0 ? width : guess_width(file, start);
+    s->guessed_width = width == 0 && s->width > 2 ? s->width : 0;
     s->count = (int64_t)file.size / s->width;
     return (int64_t)file.size % s->width == 0 ||
            FAIL(error, BAD_INPUT,
@@ -93,9 +96,11 @@ static bool open_flat(Shard *s, int width, size_t blocks, Error *error) {
                                     ? read_headed(s, file.bytes, header, error)
                                     : read_bare(s, file.bytes, width, error));
     s->stamp = file_stamp(s->descriptor);
-    /* The same bytes at another width are other tokens. */
-    s->fingerprint = hash_blocks(&file, blocks) + (s->width == 4);
-    s->sampled = file.bytes.size > blocks * FINGERPRINT_BLOCK;
+    /* Of the ids alone, so it is the same under any header. At another width they are other tokens.
+     */
+    const Mapping ids = {bytes_after(file.bytes, ok ? (size_t)s->header : 0), file.address};
+    s->fingerprint = hash_blocks(&ids, blocks) + (uint64_t)(s->width - 2);
+    s->sampled = ids.bytes.size > blocks * FINGERPRINT_BLOCK;
     mapping_close(&file);
     return ok;
 }
@@ -106,6 +111,7 @@ static bool open_lmdb(Shard *s, Error *error) {
     if (!records_open(s->records, s->path, TOKENS_KIND, error)) return false;
     s->count = json_get_integer(s->records->description, "count");
     s->fingerprint = json_get_hash(s->records->description, "content");
+    s->tokenizer = json_get_hash(s->records->description, "tokenizer");
     s->width = sizeof(int32_t);
     return (s->count > 0 && s->count < s->records->stamp.size) ||
            records_refuse(s->records, 0, error);

@@ -12,8 +12,9 @@ typedef struct {
     char *path;
     int64_t count;
     uint64_t fingerprint;
-    bool sampled;      /* the fingerprint covers only parts */
-    bool guessed_wide; /* a bare file was taken for 32 bits by its content */
+    bool sampled;       /* the fingerprint covers only parts */
+    int guessed_width;  /* of a bare file whose content showed it to be over 2; else 0 */
+    uint64_t tokenizer; /* its fingerprint, where the store records one; else 0 */
     FileStamp stamp;
 
     Records *records; /* for an LMDB; the rest is for a flat file */

@@ -36,7 +36,7 @@ static bool add_shard(TokenStore *store, const char *path, int width, size_t blo
     if (!shard_open(shard, path, width, blocks, error)) return false;
     if (shard_count(store) > HELD_OPEN) shard_rest(shard);
     store->count += shard->count;
-    store->guessed_wide |= shard->guessed_wide;
+    if (shard->guessed_width) store->guessed_width = shard->guessed_width;
     store->fingerprint = shard_count(store) == 1
                              ? shard->fingerprint
                              : random_at(store->fingerprint, shard->fingerprint);
@@ -100,6 +100,15 @@ bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *token
             return false;
         if (index >= HELD_OPEN) shard_rest(shard);
     }
+    return true;
+}
+
+bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error) {
+    for (size_t i = 0; tokenizer && i < shard_count(store); i++)
+        if (shards(store)[i].tokenizer && shards(store)[i].tokenizer != tokenizer)
+            return FAIL(error, BAD_INPUT,
+                        "%s was prepared with another tokenizer; prepare it again",
+                        path_short(shards(store)[i].path));
     return true;
 }
 

@@ -14,7 +14,7 @@ typedef struct {
     int64_t count, vocabulary;
     uint64_t fingerprint;
     uint64_t stamp;    /* of the sizes and times of files that the fingerprint only samples; or 0 */
-    bool guessed_wide; /* of any shard */
+    int guessed_width; /* of any shard */
 } TokenStore;
 
 /* From "auto", "uint16" or "uint32". */
@@ -29,6 +29,9 @@ void store_close(TokenStore *store);
 
 /* Fails on an id outside the vocabulary, and on a file that has changed. */
 bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens, Error *error);
+
+/* Fails on a shard that records another tokenizer than this one, unless that is 0. */
+bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error);
 
 /* Reads as much of the start as takes no noticeable time, to find a bad id before training. */
 bool store_check(TokenStore *store, Error *error);

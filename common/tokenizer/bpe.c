@@ -26,6 +26,7 @@ typedef struct {
     int32_t *whole; /* a hash table of id + 1, for each piece that as a word gives its own id */
     size_t mask;
     Buffer added; /* ids that stand for their text wherever it appears */
+    bool starts_added[256];
     pcre2_code *words;
 } Bpe;
 
@@ -39,6 +40,13 @@ static bool accepts(json_t *root) {
                                               "ignore_merges"};
     for (size_t i = 0; i < LENGTH(unsupported); i++)
         if (is_set(model_part(root, unsupported[i]))) return false;
+    const json_t *added = json_object_get(root, "added_tokens");
+    for (size_t i = 0; i < json_array_size(added); i++) {
+        const json_t *token = json_array_get(added, i);
+        if (is_set(json_object_get(token, "lstrip")) || is_set(json_object_get(token, "rstrip")) ||
+            is_set(json_object_get(token, "single_word")))
+            return false;
+    }
     const json_t *cutter = json_object_get(root, "pre_tokenizer");
     return json_is_array(model_part(root, "merges")) &&
            !is_set(json_object_get(root, "normalizer")) &&
@@ -104,6 +112,7 @@ static bool read_pieces(Bpe *b, json_t *root, Error *error) {
         if (names[id].added) {
             rows_add(&b->pieces, bytes_of(names[id].text));
             ids_append(&b->added, id);
+            b->starts_added[(unsigned char)*names[id].text] = true;
             if (strcmp(names[id].text, END_OF_TEXT) == 0) b->base.specials.end = id;
             continue;
         }
@@ -246,27 +255,41 @@ static bool encode_words(const Bpe *b, Encoding *e, Bytes text, Buffer *ids, Err
     return true;
 }
 
-/* Divides the text at the added tokens from the index-th on, and encodes what lies between. */
-static bool encode_around(const Bpe *b, Encoding *e, int64_t index, Bytes text, Buffer *ids,
-                          Error *error) {
+/* The longest added token at the start of the text, or -1. */
+static int32_t added_at(const Bpe *b, Bytes text) {
     const Bytes added = buffer_bytes(&b->added);
-    for (; index < id_count(added); index++) {
-        const Bytes token = rows_at(&b->pieces, (size_t)ids_of(added)[index]);
-        for (const char *at; (at = memmem(text.data, text.size, token.data, token.size));) {
-            const size_t before = (size_t)(at - text.data);
-            if (!encode_around(b, e, index + 1, (Bytes){text.data, before}, ids, error))
-                return false;
-            ids_append(ids, ids_of(added)[index]);
-            text = bytes_after(text, before + token.size);
-        }
+    int32_t found = -1;
+    size_t longest = 0;
+    for (int64_t i = 0; i < id_count(added); i++) {
+        const Bytes token = rows_at(&b->pieces, (size_t)ids_of(added)[i]);
+        if (token.size <= longest || token.size > text.size ||
+            memcmp(token.data, text.data, token.size) != 0)
+            continue;
+        found = ids_of(added)[i];
+        longest = token.size;
     }
-    return encode_words(b, e, text, ids, error);
+    return found;
+}
+
+/* Divides the text at the added tokens, and encodes what lies between. */
+static bool encode_around(const Bpe *b, Encoding *e, Bytes text, Buffer *ids, Error *error) {
+    size_t start = 0;
+    for (size_t at = 0; at < text.size; at++) {
+        const int32_t id =
+            b->starts_added[(unsigned char)text.data[at]] ? added_at(b, bytes_after(text, at)) : -1;
+        if (id < 0) continue;
+        if (!encode_words(b, e, (Bytes){text.data + start, at - start}, ids, error)) return false;
+        ids_append(ids, id);
+        start = at + rows_at(&b->pieces, (size_t)id).size;
+        at = start - 1;
+    }
+    return encode_words(b, e, bytes_after(text, start), ids, error);
 }
 
 static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
     Encoding e = {pcre2_match_data_create(1, NULL)};
-    bool ok = e.match ? encode_around((const Bpe *)tokenizer, &e, 0, *text, ids, error)
-                      : FAIL_MEMORY(error);
+    bool ok =
+        e.match ? encode_around((const Bpe *)tokenizer, &e, *text, ids, error) : FAIL_MEMORY(error);
     if (ok) *text = bytes_after(*text, text->size);
     pcre2_match_data_free(e.match);
     buffer_free(&e.scratch);

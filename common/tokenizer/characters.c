@@ -117,3 +117,7 @@ const TokenizerKind characters_kind = {
     .last_break = last_break,
     .decode = decode,
 };
+
+bool tokenizer_is_of_characters(const Tokenizer *tokenizer) {
+    return tokenizer->kind == &characters_kind;
+}

@@ -168,16 +168,37 @@ Tokenizer *tokenizer_load(const char *path, Error *error) {
     return tokenizer;
 }
 
+static bool read_saved(Tokenizer **tokenizer, const char *folder, Error *error) {
+    const Path pickle = path_join(folder, PICKLE_FILE);
+    *tokenizer = NULL;
+    if (path_exists(path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text))
+        return read_folder(tokenizer, folder, SAVED, error);
+    return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
+}
+
 bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
     Buffer paths = {0};
-    Path first;
-    const bool ok = paths_expand(list, &paths, error);
-    const bool found = ok && list_next(&(const char *){buffer_text(&paths)}, &first);
-    buffer_free(&paths);
+    Path path, first = {""}, folder = {""};
+    bool ok = paths_expand(list, &paths, error);
     *tokenizer = NULL;
-    if (!found) return ok;
-    const Path folder = path_parent(first.text), pickle = path_join(folder.text, PICKLE_FILE);
-    if (path_exists(path_join(folder.text, tokenizer_file_names[TOKENIZER_JSON]).text))
-        return read_folder(tokenizer, folder.text, SAVED, error);
-    return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
+    for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);) {
+        if (strcmp(path_parent(path.text).text, folder.text) == 0) continue;
+        folder = path_parent(path.text);
+        Tokenizer *found;
+        ok = read_saved(&found, folder.text, error);
+        if (found && !*tokenizer) {
+            *tokenizer = found;
+            first = path;
+            continue;
+        }
+        if (found && found->fingerprint != (*tokenizer)->fingerprint)
+            ok = FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
+                      path_short(first.text), path_short(path.text));
+        tokenizer_destroy(found);
+    }
+    buffer_free(&paths);
+    if (ok) return true;
+    tokenizer_destroy(*tokenizer);
+    *tokenizer = NULL;
+    return false;
 }

@@ -12,8 +12,10 @@ bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES]
 /* From a folder, or one of a tokenizer's files. Here another kind is an error. */
 Tokenizer *tokenizer_load(const char *path, Error *error);
 
-/* The one that `prepare` or nanoGPT left beside the first of a list of token files, or NULL. */
+/* The one that `prepare` or nanoGPT left beside a list of token files, or NULL. All must agree. */
 bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error);
+
+bool tokenizer_is_of_characters(const Tokenizer *tokenizer);
 
 enum { CODE_POINTS = 0x110000 };
 

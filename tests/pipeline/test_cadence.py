@@ -92,6 +92,27 @@ def test_holding_out_and_the_loss_on_both_splits(work, amount, windows):
     )
 
 
+def test_held_out_windows_are_not_scored_at_another_length(work):
+    work.run("data.val=null", "data.holdout=9")
+    assert "needs --data" in work.refused("eval", "run/final", "--seq-len=7")
+
+
+def test_an_epochs_mean_is_right_where_epochs_are_asked_for_later(work):
+    work.run(*SHORT, "train.steps=7")
+    work.run(*SHORT, "train.epochs=2")
+    losses = list(work.series("train/loss").values())
+    assert work.series("epoch/loss") == {10: pytest.approx(sum(losses[5:]) / 5)}
+    assert "Already trained" in work.run(*SHORT, "train.epochs=2", "train.batch=1").stderr
+
+
+def test_a_named_resume_stops_early_where_the_run_did(work):
+    work.run(*OVERFIT, "checkpoint.snapshot_every=10", "checkpoint.snapshot_resumable=true")
+    end, weights = max(work.series("train/loss")), work.weights()
+    for step in (end - 20, end - 10):
+        work.run(*OVERFIT, f"checkpoint.resume=step-{step}", "checkpoint.every=0")
+        assert work.weights() == weights
+
+
 def test_snapshots_outlive_pruning_and_one_can_be_resumed(work):
     work.run("checkpoint.snapshot_every=3", "checkpoint.keep=1", "run.dir=light")
     assert sorted(os.listdir(work / "light/snapshots")) == ["step-12", "step-3", "step-6", "step-9"]

@@ -13,7 +13,14 @@ from harness import PATIENCE, wait_for
 from pair_harness import GOLDEN
 
 KILLS = int(os.environ.get("MILLRACE_CHAOS_KILLS", "20"))
-SETTINGS = ("model.dropout=0.1", "train.decay_steps=1000", "checkpoint.every=7", "eval.every=20", "run.max_restarts=100000", "run.backoff=0")
+SETTINGS = (
+    "model.dropout=0.1",
+    "train.decay_steps=1000",
+    "checkpoint.every=7",
+    "eval.every=20",
+    "run.max_restarts=100000",
+    "run.backoff=0",
+)
 
 
 class Chaos:
@@ -24,11 +31,16 @@ class Chaos:
         work.await_step(1)
 
     def send(self, number, role=None):
-        pids = wait_for(lambda: len(pids := self.work.status()["pids"]) >= 4 and "trainer-0" in pids and pids)
+        pids = wait_for(
+            lambda: len(pids := self.work.status()["pids"]) >= 4 and "trainer-0" in pids and pids
+        )
         pid = pids[role or self.random.choice(sorted(pids))]
         if role:
             deadline = time.monotonic() + 2
-            while not (self.work / "run/checkpoints/.writing").exists() and time.monotonic() < deadline:
+            while (
+                not (self.work / "run/checkpoints/.writing").exists()
+                and time.monotonic() < deadline
+            ):
                 pass
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
@@ -57,7 +69,13 @@ class Chaos:
         self.work.call("scale", "run", str(self.random.randint(1, 4)))
 
     def strike(self):
-        faults = {self.kill: 10, self.kill_while_saving: 3, self.kill_everything: 1, self.pause: 3, self.rescale: 1}
+        faults = {
+            self.kill: 10,
+            self.kill_while_saving: 3,
+            self.kill_everything: 1,
+            self.pause: 3,
+            self.rescale: 1,
+        }
         (fault,) = self.random.choices(list(faults), list(faults.values()))
         fault()
         self.done[fault.__name__] += 1
@@ -79,11 +97,15 @@ def test_chaos(request, family):
     steps = max(work.series("train/loss")) + 10
     print(dict(chaos.done), steps, "steps")
     work.run(*settings, f"train.steps={steps}", "run.loaders=4")
-    quiet = work.start(*settings, f"train.steps={steps}", "run.dir=quiet", "checkpoint.every=0", "eval.every=0")
+    quiet = work.start(
+        *settings, f"train.steps={steps}", "run.dir=quiet", "checkpoint.every=0", "eval.every=0"
+    )
     assert quiet.wait(PATIENCE + KILLS) == 0
     assert work.weights() == work.weights("quiet")
     assert work.series("train/loss") == work.series("train/loss", "quiet")
     assert list(work.series("train/loss")) == list(range(1, steps + 1))
-    names = [(row["source"], row["instance"], row["attempt"], row["sequence"]) for row in work.rows()]
+    names = [
+        (row["source"], row["instance"], row["attempt"], row["sequence"]) for row in work.rows()
+    ]
     assert len(names) == len(set(names))
     assert work.series("val/loss")[steps] == work.series("val/loss", "quiet")[steps]

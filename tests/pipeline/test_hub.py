@@ -44,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
                 x_linked_etag=etag,
                 x_linked_size=len(content),
             )
+        if self.command == "GET" and not rest and hub.error_pages:
+            content = hub.error_pages.pop()
         first = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
         span = (
             {"content_range": f"bytes {first}-{len(content) - 1}/{len(content)}"} if first else {}
@@ -69,6 +71,7 @@ def hub(work):
     names = ("config.json", "model.safetensors", "tokenizer.json")
     server.files = {name: (work / "made/final" / name).read_bytes() for name in names}
     server.requests, server.authorization, server.cut, server.ranges = [], None, None, True
+    server.error_pages = []
     server.cache = work / "home/hub/models--someone--tiny"
     server.env = {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}/",
@@ -128,6 +131,11 @@ def test_a_failed_download_looks_unfinished_and_is_resumed(work, hub, ranges):
     assert not list(hub.cache.glob("blobs/*.incomplete"))
 
 
+def test_an_error_page_never_becomes_part_of_a_file(work, hub):
+    hub.error_pages = [b"<html>Sign in to this network</html>"]
+    assert work.call(*EVAL, env=hub.env).stdout == work.call("eval", "made/final").stdout
+
+
 def test_the_token_goes_to_the_hub_alone(work, hub):
     hub.authorization = "Bearer secret"
     assert "set HF_TOKEN" in work.refused(*EVAL, env=hub.env)
@@ -143,6 +151,9 @@ def test_the_token_goes_to_the_hub_alone(work, hub):
 def test_a_tokenizer_alone_and_unusable_models_cost_no_weights(work, hub):
     work.call("prepare", "--tokenizer=someone/tiny", "--out=out", "text.txt", env=hub.env)
     assert (work / "out/train.bin").read_bytes() == (work / "data/train.bin").read_bytes()
+    assert "weights are not in the cache" in work.refused(
+        *EVAL, env={**hub.env, "HF_HUB_OFFLINE": "1"}
+    )
     weights = hub.files.pop("model.safetensors")
     hub.files["pytorch_model.bin"] = b"pickle"
     assert "only a pickle" in work.call(*EVAL, env=hub.env, status=2).stderr

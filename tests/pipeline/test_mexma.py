@@ -111,7 +111,12 @@ def test_several_read_only_stores_train_as_one_file_does(mexma):
 
 def test_a_loader_opens_its_store_however_often_it_is_killed(mexma):
     process = mexma.start(
-        *ENDLESS, *SCRATCH, "run.loaders=2", "run.max_restarts=1000", "run.backoff=0", "log.every=1000"
+        *ENDLESS,
+        *SCRATCH,
+        "run.loaders=2",
+        "run.max_restarts=1000",
+        "run.backoff=0",
+        "log.every=1000",
     )
     killed = {0}
     while len(killed) <= 200:

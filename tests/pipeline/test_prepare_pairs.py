@@ -34,7 +34,9 @@ VARIANTS = {
     "mark": "\ufeff" + table(),
     "crlf": table(lineterminator="\r\n"),
     "old-mac": table(lineterminator="\r"),
-    "old-mac-line-breaks": table([(a.replace(" ", "\n", 1), b) for a, b in ROWS], lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "old-mac-line-breaks": table(
+        [(a.replace(" ", "\n", 1), b) for a, b in ROWS], lineterminator="\r", quoting=csv.QUOTE_ALL
+    ),
     "trailing-commas": table([(*row, "") for row in ROWS]),
     "no-last-newline": table().rstrip("\n"),
     "semicolons": "sep=;\n" + table(delimiter=";"),
@@ -217,28 +219,44 @@ def test_half_built_and_mismatched_stores_are_refused_before_training(mexma):
 
 def test_a_table_with_no_header_is_not_cut_at_a_sentences_comma(work):
     numbered = ("--src-column=1", "--trg-column=2", "-")
-    rows = [("Ja, gut", "Yes, good"), ("Nein", "No"), ("Er sagte", '"He said'), ('sie sagte"', "she said")]
+    rows = [
+        ("Ja, gut", "Yes, good"),
+        ("Nein", "No"),
+        ("Er sagte", '"He said'),
+        ('sie sagte"', "she said"),
+    ]
     clean = stored(work, "-", feed=table(rows).encode())
     assert stored(work, *numbered, feed=b"Ja, gut;Yes, good\nNein;No\n") == clean[:2]
     assert stored(work, *numbered, feed="".join(f"{a}\t{b}\n" for a, b in rows).encode()) == clean
     assert "no delimiter" in work.refused(*WHOLE, *numbered, feed=b"Nein,No\nJa, gut,Yes\n")
     assert "more than one" in work.refused(*WHOLE, *numbered, feed=b"Ja, gut;Yes, good\n")
-    assert "-:61: 3 fields" in work.refused(*WHOLE, *numbered, feed=b"Nein,No\n" * 60 + b"Ja, gut,Yes\n")
+    assert "-:61: 3 fields" in work.refused(
+        *WHOLE, *numbered, feed=b"Nein,No\n" * 60 + b"Ja, gut,Yes\n"
+    )
 
 
 def test_a_blank_last_line_that_may_hide_a_missing_one_is_pointed_out(work):
     (work / "a").write_text("1\n3\n\n")
     (work / "b").write_text("1\n2\n3\n")
-    assert "the text of a ends at line 2, and that of b at line 3" in work.call(*WHOLE, "--pairs", "a", "b").stderr
+    assert (
+        "the text of a ends at line 2, and that of b at line 3"
+        in work.call(*WHOLE, "--pairs", "a", "b").stderr
+    )
 
 
 def test_tokenizers_are_neither_lost_nor_misread(mexma):
-    assert "data/train.bin has another tokenizer" in mexma.refused("prepare", "--tokenizer", MODEL, "--out=data", GOLDEN / "pairs.csv")
-    assert "model.init has its own" in mexma.refused("run", "pipeline.yaml", "data.tokenizer=unigram:99")
+    assert "data/train.bin has another tokenizer" in mexma.refused(
+        "prepare", "--tokenizer", MODEL, "--out=data", GOLDEN / "pairs.csv"
+    )
+    assert "model.init has its own" in mexma.refused(
+        "run", "pipeline.yaml", "data.tokenizer=unigram:99"
+    )
     stored(mexma, GOLDEN / "pairs.csv")
     assert "name out/train.lmdb" in mexma.refused("run", "pipeline.yaml", "data.train=out")
     content = json.loads((mexma / "out/tokenizer.json").read_text())
     content["added_tokens"].append({"id": 602, "content": "Nachbar", "special": False})
     (mexma / "out/tokenizer.json").write_text(json.dumps(content))
     for tokenizer in ("out", "out/tokenizer.json"):
-        assert "'Nachbar' was added" in mexma.refused("prepare", "--tokenizer", tokenizer, "--out=x", GOLDEN / "pairs.csv")
+        assert "'Nachbar' was added" in mexma.refused(
+            "prepare", "--tokenizer", tokenizer, "--out=x", GOLDEN / "pairs.csv"
+        )

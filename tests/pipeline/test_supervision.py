@@ -15,9 +15,16 @@ def test_status_scale_and_stop(work):
     process = work.start(*ENDLESS)
     work.await_step(3)
     now = work.status()
-    assert (now["state"], now["loaders"], now["steps"], now["checkpoint"]) == ("running", 1, 10**8, None)
+    assert (now["state"], now["loaders"], now["steps"], now["checkpoint"]) == (
+        "running",
+        1,
+        10**8,
+        None,
+    )
     assert now["step"] == now["training"]["step"] >= 3
-    assert now["pids"] == {role: work.pid(role) for role in ("evaluator-0", "loader-0", "logger-0", "trainer-0")}
+    assert now["pids"] == {
+        role: work.pid(role) for role in ("evaluator-0", "loader-0", "logger-0", "trainer-0")
+    }
     assert f"trainer-0   pid {work.pid('trainer-0')}\n" in work.call("status", "run").stdout
 
     work.call("scale", "run", "3")
@@ -26,7 +33,9 @@ def test_status_scale_and_stop(work):
     work.call("scale", "run", "1")
     assert work.status()["pids"] == now["pids"]
     wait_for(lambda: not alive(third))
-    assert any(row["instance"] == 2 and row["loader/batches"] > 0 for row in work.rows("loader/batches"))
+    assert any(
+        row["instance"] == 2 and row["loader/batches"] > 0 for row in work.rows("loader/batches")
+    )
 
     work.call("stop", "run")
     end = work.status()
@@ -64,7 +73,9 @@ def test_a_hung_role_is_restarted_and_those_that_wait_for_it_are_not(work, role)
 def test_neither_a_long_step_nor_a_suspended_run_is_a_hang(work):
     slow = ("model.width=512", "model.heads=8", "train.batch=8", "train.accumulate=5000")
     process = work.start(*ENDLESS, *slow, "run.hang_timeout=2")
-    before = wait_for(lambda: (work / "run/pids").exists() and len(pids := work.status()["pids"]) == 4 and pids)
+    before = wait_for(
+        lambda: (work / "run/pids").exists() and len(pids := work.status()["pids"]) == 4 and pids
+    )
     os.killpg(process.pid, signal.SIGSTOP)
     time.sleep(4)
     os.killpg(process.pid, signal.SIGCONT)
@@ -83,5 +94,9 @@ def test_restarts_in_a_row_wait_ever_longer_and_then_end(work):
         killed.add(pid)
         os.kill(pid, signal.SIGKILL)
     assert process.wait(PATIENCE) == 1
-    assert re.findall(r"restarting it(.*)", (work / "console").read_text()) == ["", " in 1 s", " in 2 s"]
+    assert re.findall(r"restarting it(.*)", (work / "console").read_text()) == [
+        "",
+        " in 1 s",
+        " in 2 s",
+    ]
     assert json.loads(work.call("status", "run", "--json").stdout)["state"] == "failed"

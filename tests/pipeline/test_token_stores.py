@@ -27,6 +27,7 @@ def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
     tokens = read_tokens(work / "data/train.bin")
     (work / "bare.bin").write_bytes(packed("H", tokens))
     (work / "wide.bin").write_bytes(packed("I", tokens))
+    (work / "wider.bin").write_bytes(packed("q", tokens))
     (work / "llmc.bin").write_bytes(shard(20240520, "H", tokens))
     (work / "llmc-wide.bin").write_bytes(shard(20240801, "I", tokens))
     for name, code in (("|u1", "B"), ("<u2", "H"), ("<i4", "i"), ("<i8", "q")):
@@ -40,6 +41,7 @@ def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
     work.run(*BARE, "data.train=bare.bin")
     stores = [
         "wide.bin",
+        "wider.bin",
         "llmc.bin",
         "llmc-wide.bin",
         "u1.npy",
@@ -205,3 +207,31 @@ def test_samples_are_whole_characters_even_where_tokens_are_not(work):
         == "水" + "車🌊水" * 3 + "車🌊\ufffd\n"
     )
     assert json.loads((work / "run/final/config.json").read_text())["eos_token_id"] == 259
+
+
+def test_stores_with_different_tokenizers_do_not_mix(work):
+    work.call("prepare", "--tokenizer=char", "--format=lmdb", "--out=other", "-", feed=b"abc" * 99)
+    message = work.refused("run", "pipeline.yaml", "data.train=[data/train.bin, other/train.lmdb]")
+    assert "the tokenizers of data/train.bin and other/train.lmdb differ" in message
+    (work / "other/train.lmdb").rename(work / "data/moved.lmdb")
+    assert "prepared with another tokenizer" in work.refused(
+        "run", "pipeline.yaml", "data.train=data/moved.lmdb"
+    )
+
+
+def test_json_lines_under_another_name_are_read_when_a_member_is_named(work):
+    (work / "in.json").write_text(json.dumps({"content": "ab" * 99}) + "\n")
+    settings = ("data.train=in.json", "data.val=null", "run.evaluators=0")
+    assert "in.json looks like JSON" in work.run(*settings).stderr
+    assert "vocabulary 2)" in work.run(*settings, "data.field=content", "--fresh").stderr
+
+
+def test_the_leftmost_and_longest_added_token_wins(work):
+    write_bpe(work / "bpe")
+    encoded(work, "text.txt")
+    content = json.loads((work / "out/tokenizer.json").read_text())
+    content["added_tokens"] += [
+        {"id": 260 + i, "content": c} for i, c in enumerate(["b:", "<b", "<b>"])
+    ]
+    (work / "added.json").write_text(json.dumps(content))
+    assert encoded(work, "-", tokenizer="added.json", feed=b"<b><b:") == [262, 261, 58]

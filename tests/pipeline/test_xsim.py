@@ -161,4 +161,6 @@ def test_a_checkpoint_is_scored_on_devtest_alone(mexma):
     result = mexma.call("eval", "run/final", "--flores=flores/devtest", "--split=devtest")
     assert "the losses are left out" in result.stderr
     assert "xsim/average" in json.loads(result.stdout)
-    assert "need --flores" in mexma.refused("eval", "run/final", "--data=text.txt", "--split=devtest")
+    assert "need --flores" in mexma.refused(
+        "eval", "run/final", "--data=text.txt", "--split=devtest"
+    )
