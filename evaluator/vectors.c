@@ -10,7 +10,9 @@
 
 bool vectors_resize(Vectors *v, int64_t rows, int64_t width, Error *error) {
     free(v->values);
-    *v = (Vectors){rows, width, calloc((size_t)rows + 1, (size_t)width * sizeof(float))};
+    v->rows = rows;
+    v->width = width;
+    v->values = calloc((size_t)rows + 1, (size_t)width * sizeof(float));
     return v->values || FAIL_MEMORY(error);
 }
 

@@ -19,7 +19,8 @@ PIPELINE = f"""
 run:   {{dir: run, threads: 2, device: cpu}}
 data:  {{train: "{GOLDEN}/pairs.csv"}}
 model: {{kind: mexma, init: "{MODEL}", head_heads: 2}}
-train: {{steps: 8, batch: 6, lr: 1e-3, betas: [0.9, 0.999], clip: 1.2, schedule: constant, warmup: 0}}
+train: {{steps: 8, batch: 6, lr: 1e-3, betas: [0.9, 0.999], clip: 1.2,
+        schedule: constant, warmup: 0}}
 eval:  {{every: 4, device: cpu}}
 log:   {{every: 1}}
 """

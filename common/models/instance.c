@@ -2,83 +2,86 @@
 
 #include <string.h>
 
-static bool plan_gpt(Instance *m, const Purpose *purpose, Error *error) {
-    const Gpt *gpt = &m->gpt;
-    Arena *arena = &m->arena;
+static bool plan_gpt(Instance *instance, const Purpose *purpose, Error *error) {
+    const Gpt *gpt = &instance->gpt;
+    Arena *arena = &instance->arena;
     if (purpose->train_sequences > 0 &&
-        !gpt_pass_plan(&m->train, gpt, arena, purpose->recompute ? GPT_RECOMPUTE : GPT_TRAIN,
+        !gpt_pass_plan(&instance->train, gpt, arena, purpose->recompute ? GPT_RECOMPUTE : GPT_TRAIN,
                        purpose->train_sequences, purpose->seq_len, error))
         return false;
     /* Enough rows for fast products, and no more. */
     const int64_t rows = gpt->parameters.device->discrete ? 8192 : 768;
-    if (purpose->score && !gpt_pass_plan(&m->score, gpt, arena, GPT_SCORE,
+    if (purpose->score && !gpt_pass_plan(&instance->score, gpt, arena, GPT_SCORE,
                                          purpose->seq_len < rows ? rows / purpose->seq_len : 1,
                                          purpose->seq_len, error))
         return false;
-    return !purpose->generate ||
-           gpt_pass_plan(&m->generate, gpt, arena, GPT_GENERATE, 1, gpt->shape.context, error);
+    return !purpose->generate || gpt_pass_plan(&instance->generate, gpt, arena, GPT_GENERATE, 1,
+                                               gpt->shape.context, error);
 }
 
-static bool plan_mexma(Instance *m, const Purpose *purpose, Error *error) {
+static bool plan_mexma(Instance *instance, const Purpose *purpose, Error *error) {
     const StackMode mode = purpose->train_sequences == 0 ? STACK_INFER
                            : purpose->recompute          ? STACK_RECOMPUTE
                                                          : STACK_TRAIN;
     if ((purpose->train_sequences > 0 || purpose->score) &&
-        !mexma_pass_plan(&m->pairs, &m->mexma, &m->arena, mode, &purpose->pairs, error))
+        !mexma_pass_plan(&instance->pairs, &instance->mexma, &instance->arena, mode,
+                         &purpose->pairs, error))
         return false;
-    return !purpose->embed || embedder_plan(&m->embedder, &m->mexma, &m->arena, error);
+    return !purpose->embed ||
+           embedder_plan(&instance->embedder, &instance->mexma, &instance->arena, error);
 }
 
-static bool plan(Instance *m, const Purpose *purpose, Error *error) {
-    Parameters *p = m->parameters;
-    Arena *arena = &m->arena;
-    const int64_t length = m->layout->length;
+static bool plan(Instance *instance, const Purpose *purpose, Error *error) {
+    Parameters *p = instance->parameters;
+    Arena *arena = &instance->arena;
+    const int64_t length = instance->layout->length;
     p->weights = arena_take(arena, 1, length, sizeof(float));
     if (p->device->element_size < sizeof(float))
         p->narrow = arena_take(arena, 1, length, p->device->element_size);
     if (purpose->train_sequences > 0) {
         p->gradients = arena_take(arena, 1, length, sizeof(float));
-        m->first_moments = arena_take(arena, 1, length, sizeof(float));
-        m->second_moments = arena_take(arena, 1, length, sizeof(float));
-        m->distributions = arena_take(arena, m->layout->count, 2, sizeof(Distribution));
+        instance->first_moments = arena_take(arena, 1, length, sizeof(float));
+        instance->second_moments = arena_take(arena, 1, length, sizeof(float));
+        instance->distributions =
+            arena_take(arena, instance->layout->count, 2, sizeof(Distribution));
     }
-    m->state = arena_take(arena, 1, 1, sizeof *m->state);
-    return (m->family == FAMILY_GPT ? plan_gpt : plan_mexma)(m, purpose, error);
+    instance->state = arena_take(arena, 1, 1, sizeof *instance->state);
+    return (instance->family == FAMILY_GPT ? plan_gpt : plan_mexma)(instance, purpose, error);
 }
 
-bool instance_describe(Instance *m, const Shape *shape, Error *error) {
-    memset(m, 0, sizeof *m);
-    m->family = shape->family;
+bool instance_describe(Instance *instance, const Shape *shape, Error *error) {
+    memset(instance, 0, sizeof *instance);
+    instance->family = shape->family;
     const bool gpt = shape->family == FAMILY_GPT;
-    m->layout = gpt ? &m->gpt.layout : &m->mexma.layout;
-    m->parameters = gpt ? &m->gpt.parameters : &m->mexma.parameters;
-    return gpt ? gpt_create(&m->gpt, &shape->gpt, error)
-               : mexma_create(&m->mexma, &shape->mexma, error);
+    instance->layout = gpt ? &instance->gpt.layout : &instance->mexma.layout;
+    instance->parameters = gpt ? &instance->gpt.parameters : &instance->mexma.parameters;
+    return gpt ? gpt_create(&instance->gpt, &shape->gpt, error)
+               : mexma_create(&instance->mexma, &shape->mexma, error);
 }
 
-bool instance_measure(Instance *m, Device *device, const Shape *shape, const Purpose *purpose,
-                      Error *error) {
-    if (!instance_describe(m, shape, error)) return false;
-    m->parameters->device = device;
-    return plan(m, purpose, error);
+bool instance_measure(Instance *instance, Device *device, const Shape *shape,
+                      const Purpose *purpose, Error *error) {
+    if (!instance_describe(instance, shape, error)) return false;
+    instance->parameters->device = device;
+    return plan(instance, purpose, error);
 }
 
-bool instance_create(Instance *m, Device *device, const Shape *shape, const Purpose *purpose,
+bool instance_create(Instance *instance, Device *device, const Shape *shape, const Purpose *purpose,
                      Error *error) {
-    return instance_measure(m, device, shape, purpose, error) &&
-           arena_allocate(&m->arena, device, error) && plan(m, purpose, error);
+    return instance_measure(instance, device, shape, purpose, error) &&
+           arena_allocate(&instance->arena, device, error) && plan(instance, purpose, error);
 }
 
-void instance_destroy(Instance *m) {
-    arena_release(&m->arena);
-    if (m->family == FAMILY_GPT) {
-        gpt_pass_destroy(&m->train);
-        gpt_pass_destroy(&m->score);
-        gpt_pass_destroy(&m->generate);
-        gpt_destroy(&m->gpt);
+void instance_destroy(Instance *instance) {
+    arena_release(&instance->arena);
+    if (instance->family == FAMILY_GPT) {
+        gpt_pass_destroy(&instance->train);
+        gpt_pass_destroy(&instance->score);
+        gpt_pass_destroy(&instance->generate);
+        gpt_destroy(&instance->gpt);
     } else {
-        mexma_pass_destroy(&m->pairs);
-        embedder_destroy(&m->embedder);
-        mexma_destroy(&m->mexma);
+        mexma_pass_destroy(&instance->pairs);
+        embedder_destroy(&instance->embedder);
+        mexma_destroy(&instance->mexma);
     }
 }

@@ -66,7 +66,8 @@ void stack_pass_lay_out(StackPass *pass, const Stack *stack, Arena *arena, size_
 }
 
 void workspace_lay_out(Workspace *work, Arena *arena, StackMode mode, int64_t rows,
-                       const StackShape *s, size_t element) {
+                       const StackShape *widest, size_t element) {
+    const StackShape *s = widest;
     *work = (Workspace){arena_take(arena, rows, s->width, element)};
     if (mode == STACK_INFER) return;
     work->d = arena_take(arena, rows, s->width, element);

@@ -6,7 +6,7 @@
 #define PICKLE_FILE "meta.pkl"
 
 static const TokenizerKind *const kinds[] = {&characters_kind, &bpe_kind, &unigram_kind,
-                                             &wordpiece_kind};
+                                             &wordpiece_kind, NULL};
 
 static Tokenizer *create_with(const TokenizerKind *kind, const Mapping *files, Error *error) {
     Tokenizer *tokenizer = tokenizer_create(kind, error);
@@ -34,7 +34,7 @@ static bool from_json(Tokenizer **tokenizer, json_t *root, const Mapping *files,
               "%s is not a tokenizer that Millrace reads: characters, GPT-2's byte-level BPE, "
               "XLM-R's SentencePiece or BERT's WordPiece",
               path_short(name));
-    for (size_t i = 0; ok && !*tokenizer && i < LENGTH(kinds); i++) {
+    for (size_t i = 0; ok && !*tokenizer && kinds[i]; i++) {
         if (!kinds[i]->accepts(root)) continue;
         *tokenizer = create_with(kinds[i], files, error);
         ok = *tokenizer && kinds[i]->read(*tokenizer, root, error) &&

@@ -16,10 +16,11 @@ import psutil
 import tiktoken
 import zmq
 from huggingface_hub import hf_hub_download
-from mexma import read_splits
-from pipeline import MILLRACE, stand_in_text
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
+
+from mexma import read_splits
+from pipeline import MILLRACE, stand_in_text
 
 GPT2, XLMR = "openai-community/gpt2", "FacebookAI/xlm-roberta-base"
 PROGRAMS = Path(MILLRACE).parents[1] / "libexec/millrace"
@@ -69,7 +70,8 @@ def text_rates(folder, arguments):
         ours, theirs = times * len(text) / seconds, 60 * len(text) / (time.perf_counter() - start)
         ratios.append(ours / theirs)
         print(
-            f"1 GB of text: {ours / 1e6:.1f} MB/s in {peak:.0f} MB | tiktoken {theirs / 1e6:.1f} MB/s"
+            f"1 GB of text: {ours / 1e6:.1f} MB/s in {peak:.0f} MB | "
+            f"tiktoken {theirs / 1e6:.1f} MB/s"
         )
     print(f"  {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})")
 
@@ -88,7 +90,8 @@ def pair_rates(folder, arguments):
     )
     size = (folder / "pairs/train.lmdb/data.mdb").stat().st_size
     print(
-        f"{times * len(lines):,} pairs: {seconds:.0f} s in {peak:.0f} MB, for a store of {size / 1e6:.0f} MB"
+        f"{times * len(lines):,} pairs: {seconds:.0f} s in {peak:.0f} MB, "
+        f"for a store of {size / 1e6:.0f} MB"
     )
 
 
@@ -132,7 +135,8 @@ def loader_rate(folder, seq_len, batch):
         socket.setsockopt(zmq.LINGER, 0)
     subprocess.run(["rm", "-r", plan["sockets"]], check=True)
     print(
-        f"A loader on a sparse 20 GB file, {batch} x {seq_len}: {rate / 1e6:.1f} million tokens/s in "
+        f"A loader on a sparse 20 GB file, {batch} x {seq_len}: "
+        f"{rate / 1e6:.1f} million tokens/s in "
         f"{peak:.0f} MB; the tail was {'' if marked else 'NOT '}reached"
     )
 

@@ -1,4 +1,4 @@
-"""Times pipelines/tatoeba.yaml through the whole pipeline, in turns with a padded PyTorch version."""
+"""Times all of pipelines/tatoeba.yaml, in turns with a padded PyTorch version."""
 
 import argparse
 import json
@@ -12,9 +12,10 @@ from pathlib import Path
 
 import torch
 import yaml
+from transformers import AutoTokenizer
+
 from pipeline import HERE, MILLRACE, measure
 from torch_mexma import NO_TARGET, PADDING, Mexma, adamw, pad
-from transformers import AutoTokenizer
 
 PIPELINES = HERE.parents[1] / "pipelines"
 UNTIMED = 10
@@ -110,7 +111,7 @@ def main():
             one_round(Path(name), train, arguments, 1337 + i) for i in range(arguments.rounds)
         ]
     print(
-        "The whole of `millrace run`, start-up and evaluations included, against PyTorch's training "
+        "The whole of `millrace run`, start-up and evaluations included, against PyTorch's "
         f"steps alone: {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
     )
 

@@ -1,5 +1,7 @@
 """Model-written text that tries a tokenizer, and the environment for asking the hub."""
 
+# ruff: noqa: RUF001
+
 import os
 
 from pair_harness import PAIRS

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 
@@ -10,14 +11,14 @@ import pytest
 import torch
 import yaml
 from datasets import Dataset
-from samples import HUB, sample_lines
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from torch_mexma import NO_TARGET, PADDING, Mexma, adamw, pad
 from transformers import AutoModel, AutoTokenizer, XLMRobertaConfig, XLMRobertaForMaskedLM
 
 from harness import MILLRACE, ROOT
 from pair_harness import GOLDEN, MODEL, PAIRS, TRAJECTORY, read_store, write_flores
+from samples import HUB, sample_lines
+from torch_mexma import NO_TARGET, PADDING, Mexma, adamw, pad
 
 XLMR = "FacebookAI/xlm-roberta-base"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -194,7 +195,8 @@ def test_the_manuals_lines_for_parquet_and_data_sets(work):
     )
     assert len(lines) == 2
     for line in lines:
-        command = f"{line.replace('python', sys.executable, 1)} | {MILLRACE} {' '.join(map(str, prepare))} out -"
+        second = shlex.join(map(str, (MILLRACE, *prepare, "out", "-")))
+        command = f"{line.replace('python', sys.executable, 1)} | {second}"
         subprocess.run(
             ["bash", "-o", "pipefail", "-c", command],
             cwd=work.path,

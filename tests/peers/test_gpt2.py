@@ -6,11 +6,11 @@ import random
 import pytest
 import torch
 from huggingface_hub import snapshot_download
-from samples import HUB, sample_lines
-from test_transformers import loss_of, make_model, windows_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from harness import ROOT, read_tokens, sentences, write_tokens
+from samples import HUB, sample_lines
+from test_transformers import loss_of, make_model, windows_of
 
 GPT2, DISTILLED = "openai-community/gpt2", "distilbert/distilgpt2"
 

@@ -1,4 +1,4 @@
-"""MEXMA in PyTorch, laid out as the original is: four padded encoder calls, and logits everywhere."""
+"""MEXMA in PyTorch, as the original has it: four padded encoder calls, and logits everywhere."""
 
 import json
 from pathlib import Path

@@ -9,7 +9,7 @@ from harness import ROOT, read_tensors
 
 
 def test_a_run_on_text_goes_on_as_its_own_release_did(work):
-    """From commit e27782c, which read a .jsonl as plain text. step-8.safetensors is where it went."""
+    """From commit e27782c, which read a .jsonl as plain text. It reached step-8.safetensors."""
     shutil.copytree(ROOT / "tests/released/text-run", work.path, symlinks=True, dirs_exist_ok=True)
     baseline = {"MILLRACE_CPU_ISA": "baseline"}
     assert "Resuming after step 6" in work.run("train.steps=7", env=baseline).stderr

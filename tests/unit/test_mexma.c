@@ -47,7 +47,7 @@ static void expect_near(const char *name, double found, double expected) {
         fail_msg("%s: %.8g, against %.8g", name, found, expected);
 }
 
-static const json_t *row_of(const json_t *batch, int side, const char *name, size_t pair) {
+static const json_t *row_of(const json_t *batch, size_t side, const char *name, size_t pair) {
     return json_array_get(
         json_object_get(batch, path_format("%s_%s", side ? "trg" : "src", name).text), pair);
 }
