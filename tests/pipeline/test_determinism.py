@@ -86,10 +86,11 @@ def finish_and_compare(work, *settings):
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["supervisor", "group"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_with_a_checkpoint_that_resumes_exactly(work, number, send):
-    # With SIGINT ignored, as a shell starts what it puts in the background.
-    process = work.start(
-        *NOISY, *ENDLESS, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
-    )
+    def as_a_background_job():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+
+    process = work.start(*NOISY, *ENDLESS, preexec_fn=as_a_background_job)
     work.await_step(5)
     send(process.pid, number)
     assert process.wait(PATIENCE) == 128 + number
