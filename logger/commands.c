@@ -113,6 +113,7 @@ bool sync_command(int argc, char **argv, Error *error) {
               plan_read(&source.plan, source.folder.text, error);
     source.run.patience = timeout;
     ok = ok && relay_once(&relay, &source.run, error);
+    plan_free(&source.plan);
     config_free(&source.config);
     return ok;
 }
