@@ -57,7 +57,7 @@ def test_attention_at_head_size_64_spills_no_registers():
 def test_no_program_links_cuda_and_selftest_links_only_libc():
     for program in (BUILD / "libexec/millrace").glob("millrace-*"):
         needed = re.findall(r"NEEDED.*\[lib(\w+)", execute("readelf", "-d", program).stdout)
-        assert not [name for name in needed if re.search("cu|blas", name)]
+        assert not [name for name in needed if re.search("cu(?!rl$)|blas", name)]
         assert program.name != "millrace-selftest" or set(needed) <= {"c", "m", "dl", "pthread"}
 
 
