@@ -14,6 +14,7 @@ all:
 
 include make/build.mk
 include make/cuda.mk
+include make/mpi.mk
 include make/checks.mk
 include make/logger.mk
 
@@ -45,8 +46,8 @@ demo-mexma:
 install: all
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/bin/millrace
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/libexec/millrace" $(PROGRAMS) $(SUPERVISOR) $(SELFTEST) \
-	    $(BUILT_LIBRARY)
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/millrace" pipelines/*.yaml
+	    $(BUILT_LIBRARY) $(MPI_LIBRARY)
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/millrace" pipelines/*.yaml pipelines/slurm.sbatch
 
 clean:
 	rm -rf $(BUILD)

@@ -138,7 +138,7 @@ static bool open_exam(Evaluation *e, Error *error) {
     const bool ok = data_is_raw(*list, &raw, error) &&
                     (raw ? make_store(e, list, error)
                          : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
-                    exam_open(&e->exam, c, c->data.train, c->data.val, error) &&
+                    exam_open(&e->exam, c, ALL_TASKS, c->data.train, c->data.val, error) &&
                     store_check_tokenizer(&e->exam.val.tokens,
                                           tokenizer_fingerprint(e->loaded.model.tokenizer), error);
     /* The store stays open. */
@@ -154,7 +154,7 @@ static bool evaluate(Evaluation *e, const char *name, Error *error) {
               open_exam(e, error) && exam_purpose(&e->exam, &l->model, &purpose, error);
     if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
     ok = ok && loaded_start(l, &purpose, error) &&
-         exam_take(&e->exam, &l->model, &l->instance, &(Pacer){0}, results, error) &&
+         exam_take(&e->exam, ALL_TASKS, &l->model, &l->instance, &(Pacer){0}, results, error) &&
          results_print(results, error);
     json_decref(results);
     return ok;

@@ -44,19 +44,22 @@ static uint64_t basis_of(const Exam *e) {
                       basis);
 }
 
-bool exam_open(Exam *e, const Config *c, const char *train, const char *val, Error *error) {
-    *e = (Exam){c};
+bool exam_open(Exam *e, const Config *c, Tasks tasks, const char *train, const char *val,
+               Error *error) {
+    *e = (Exam){c, tasks};
     const bool held = !*val && c->data.holdout > 0;
     const int64_t batch = c->train.batch, most = samples_in(c, c->eval.batches);
     e->validation.pairs.batch = batch;
-    if (((held || c->eval.train_batches > 0) && !dataset_open(&e->train, train, c, true, error)) ||
-        (*val && !dataset_open(&e->val, val, c, false, error)) ||
-        ((*val || held) &&
-         !set_paper(&e->validation, held ? &e->train : &e->val, held, most, batch, error)) ||
-        (c->eval.train_batches > 0 &&
-         !set_paper(&e->training, &e->train, false, samples_in(c, c->eval.train_batches), batch,
-                    error)) ||
-        (*c->eval.flores && !flores_exam_open(&e->flores, c, error)))
+    const bool validates = tasks & TASK_VALIDATION;
+    if (tasks_use_flores(c, tasks) && !flores_exam_open(&e->flores, c, error)) return false;
+    if (validates &&
+        (((held || c->eval.train_batches > 0) && !dataset_open(&e->train, train, c, true, error)) ||
+         (*val && !dataset_open(&e->val, val, c, false, error)) ||
+         ((*val || held) &&
+          !set_paper(&e->validation, held ? &e->train : &e->val, held, most, batch, error)) ||
+         (c->eval.train_batches > 0 &&
+          !set_paper(&e->training, &e->train, false, samples_in(c, c->eval.train_batches), batch,
+                     error))))
         return false;
     e->basis = basis_of(e);
     return true;
@@ -84,7 +87,8 @@ bool exam_purpose(Exam *e, const Model *model, Purpose *purpose, Error *error) {
     if (!model_require_tokenizer(model, error) ||
         (data &&
          !pair_store_check_tokenizer(&data->pairs, model->tokenizer, model->name.text, error)) ||
-        (unmasks(model) && e->flores.config && pair_set_count(held) == 0 &&
+        ((e->tasks & TASK_VALIDATION) && unmasks(model) && e->flores.config &&
+         pair_set_count(held) == 0 &&
          !flores_exam_pairs(&e->flores, model->tokenizer, samples_in(c, c->eval.batches), held,
                             error)))
         return false;
@@ -139,8 +143,8 @@ static bool take_pairs(Exam *e, const Model *model, const Embedding *embedding, 
     const LossWeights weights = loss_weights(c);
     const PairSet *held = &e->validation.pairs, *seen = &e->training.pairs;
     Pacer *pacer = embedding->pacer;
-    pacer->total = flores_exam_size(&e->flores) + SIDES * e->validation.chosen.count +
-                   (unmasks(model) ? SIDES * (pair_set_count(held) + pair_set_count(seen)) : 0);
+    pacer->total += SIDES * e->validation.chosen.count +
+                    (unmasks(model) ? SIDES * (pair_set_count(held) + pair_set_count(seen)) : 0);
 
     PairScores scores = {0}, training = {0};
     double rate = NAN;
@@ -152,16 +156,20 @@ static bool take_pairs(Exam *e, const Model *model, const Embedding *embedding, 
     if (scores.mined > 0) put_pair_scores(results, &scores, &weights);
     if (e->validation.data) result_put(results, rate, "val/xsim");
     if (training.mined > 0) result_put(results, pair_loss(&training, &weights), "eval/train_loss");
-    return !e->flores.config || flores_exam_take(&e->flores, embedding, results, error);
+    return true;
 }
 
-bool exam_take(Exam *e, const Model *model, Instance *instance, Pacer *pacer, json_t *results,
-               Error *error) {
+bool exam_take(Exam *e, Tasks tasks, const Model *model, Instance *instance, Pacer *pacer,
+               json_t *results, Error *error) {
+    const bool validates = tasks & TASK_VALIDATION,
+               flores = (tasks & TASK_FLORES) && e->flores.config;
     Embedding embedding = {instance, model->tokenizer, .pacer = pacer};
+    pacer->total = flores ? flores_exam_size(&e->flores) : 0;
     const bool ok = model->shape.family == FAMILY_GPT
-                        ? take_text(e, instance, pacer, results, error)
+                        ? !validates || take_text(e, instance, pacer, results, error)
                         : pooling_read(&embedding.pooling, model, error) &&
-                              take_pairs(e, model, &embedding, results, error);
+                              (!validates || take_pairs(e, model, &embedding, results, error)) &&
+                              (!flores || flores_exam_take(&e->flores, &embedding, results, error));
     pooling_free(&embedding.pooling);
     ticker_end(&pacer->ticker);
     return ok;

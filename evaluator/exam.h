@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/run/dataset.h"
+#include "common/run/tasks.h"
 #include "evaluator/flores_exam.h"
 
 /* Some samples of a data set. */
@@ -14,23 +15,25 @@ typedef struct {
 /* It points into itself, so it must not be moved. */
 typedef struct {
     const Config *config;
+    Tasks tasks;
     Dataset train, val;
     Paper validation, training;
     FloresExam flores; /* its `config` is NULL without one */
     uint64_t basis;    /* a hash of what decides the score */
 } Exam;
 
-/* `train` is opened only for data.holdout and eval.train_batches. Closing is safe after a failure,
- * and on {0}. */
-bool exam_open(Exam *exam, const Config *config, const char *train, const char *val, Error *error);
+/* Opens only what the tasks need, so `train` only for data.holdout and eval.train_batches. Closing
+ * is safe after a failure, and on {0}. */
+bool exam_open(Exam *exam, const Config *config, Tasks tasks, const char *train, const char *val,
+               Error *error);
 void exam_close(Exam *exam);
 
 /* Says what an instance of this model needs for it. */
 bool exam_purpose(Exam *exam, const Model *model, Purpose *purpose, Error *error);
 
 /* Adds the metrics. */
-bool exam_take(Exam *exam, const Model *model, Instance *instance, Pacer *pacer, json_t *results,
-               Error *error);
+bool exam_take(Exam *exam, Tasks tasks, const Model *model, Instance *instance, Pacer *pacer,
+               json_t *results, Error *error);
 
 /* The metric by which models are ranked, lower being better; NaN where there is none. */
 double exam_score(const json_t *results);

@@ -9,20 +9,22 @@
 #include "evaluator/generation.h"
 #include "evaluator/results.h"
 #include "evaluator/subscription.h"
+#include <inttypes.h>
 
 typedef struct {
     const Role *role;
     Device *device;
     Exam exam;
-    Score score;
+    Subscription subscription;
     double finished; /* the last evaluation; 0 before the first */
 } Evaluator;
 
 static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, Error *error) {
     const Config *config = &e->role->config;
     const Tokenizer *tokenizer = delivery->model.tokenizer;
-    const bool sampling = !config_is_mexma(config) && tokenizer &&
-                          !tokenizer_is_for_sentences(tokenizer) && config->eval.tokens > 0;
+    const bool sampling = (delivery->tasks & TASK_SAMPLE) && !config_is_mexma(config) &&
+                          tokenizer && !tokenizer_is_for_sentences(tokenizer) &&
+                          config->eval.tokens > 0;
     const Generation settings = {bytes_of(config->eval.prompt),
                                  true,
                                  config->eval.tokens,
@@ -32,7 +34,7 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
     const double start = clock_now();
     json_t *results = json_object();
     Buffer sample = {0};
-    const bool ok = exam_take(&e->exam, &delivery->model, instance,
+    const bool ok = exam_take(&e->exam, delivery->tasks, &delivery->model, instance,
                               &(Pacer){e->role->metrics, delivery->step}, results, error) &&
                     (!sampling || generate(instance, tokenizer, &settings, &sample, error));
     if (ok) {
@@ -45,7 +47,7 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
         if (e->finished > 0) message_put_real(&record, "eval/interval_s", now - e->finished);
         message_put_integer(&record, "memory/rss_bytes", memory_resident());
         metrics_send(e->role->metrics, &record);
-        e->score.value = exam_score(results);
+        e->subscription.last.value = exam_score(results);
         e->finished = now;
     }
     buffer_free(&sample);
@@ -62,12 +64,12 @@ static bool check_fit(const Shape *shape, const Config *config, Error *error) {
 }
 
 /* The model's memory is held only while it is being scored. */
-static bool evaluate_next(Evaluator *e, Link *link, Error *error) {
+static bool evaluate_next(Evaluator *e, Error *error) {
     Delivery delivery;
     Purpose purpose;
     Instance instance = {0};
     Model *model = &delivery.model;
-    bool ok = subscription_next(link, &e->score, &delivery, error) &&
+    bool ok = subscription_next(&e->subscription, &delivery, error) &&
               check_fit(&model->shape, &e->role->config, error);
     if (ok && delivery.skipped > 0)
         metrics_say(e->role->metrics, delivery.step,
@@ -79,8 +81,9 @@ static bool evaluate_next(Evaluator *e, Link *link, Error *error) {
          model_read_weights(model, &instance, error);
     for (int part = 0; part < PARTS; part++) buffer_free(&delivery.files[part]);
     ok = ok && measure(e, &delivery, &instance, error);
-    e->score.step = delivery.step;
-    e->score.weights = delivery.weights;
+    e->subscription.last.step = delivery.step;
+    e->subscription.last.weights = delivery.weights;
+    e->subscription.last.tasks = delivery.tasks;
     instance_destroy(&instance);
     delivery_free(&delivery);
     return ok;
@@ -88,17 +91,20 @@ static bool evaluate_next(Evaluator *e, Link *link, Error *error) {
 
 static bool serve(Role *role, Error *error) {
     const Config *config = &role->config;
-    Evaluator e = {role, compute_open(evaluator_compute(config), error), .score.step = -1};
-    Link link = {0};
+    Evaluator e = {role, compute_open(evaluator_compute(config), error)};
+    Subscription *s = &e.subscription;
+    s->tasks =
+        role->plan.guest ? tasks_of_guest(config) : tasks_of_evaluator(config, role->instance);
+    snprintf(s->name.text, sizeof s->name.text, "evaluator-%" PRId64, role->instance);
     bool ok = e.device &&
-              exam_open(&e.exam, config, buffer_text(&role->plan.train),
+              exam_open(&e.exam, config, s->tasks, buffer_text(&role->plan.train),
                         buffer_text(&role->plan.val), error) &&
-              link_connect(&link, &role->network, "weights", 4, error);
-    e.score.basis = e.exam.basis;
+              link_use(&s->link, &role->network, CHANNEL_WEIGHTS, 4, error);
+    s->last = (Score){-1, .basis = e.exam.basis};
     if (ok && *e.device->warning)
         metrics_say(role->metrics, 0, "warning: in the evaluator, %s", e.device->warning);
-    while (ok) ok = evaluate_next(&e, &link, error);
-    link_close(&link);
+    while (ok) ok = evaluate_next(&e, error);
+    link_close(&s->link);
     exam_close(&e.exam);
     device_close(e.device);
     return error->kind == STOPPED;
@@ -117,5 +123,5 @@ int main(int argc, char **argv) {
     for (size_t i = 0; argc > 1 && i < LENGTH(commands); i++)
         if (strcmp(argv[1], commands[i].name) == 0)
             return commands[i].run(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
-    return role_main("evaluator", serve, argc, argv);
+    return role_main(ROLE_EVALUATOR, serve, argc, argv);
 }

@@ -2,12 +2,15 @@
  * folder, and each request for the next carries the score of the last. */
 #pragma once
 
+#include "common/base/number.h"
 #include "common/checkpoint/model.h"
+#include "common/run/tasks.h"
 #include "common/wire/link.h"
 
 typedef struct {
     int64_t step;
     uint64_t weights;
+    Tasks tasks;     /* to do */
     int64_t skipped; /* evaluations that were passed over to reach this one */
     double written;  /* when the trainer saved it, on this process's clock */
     Model model;
@@ -17,10 +20,19 @@ typedef struct {
 typedef struct {
     int64_t step; /* -1 before the first */
     uint64_t weights, basis;
+    Tasks tasks; /* that were done */
     double value;
 } Score;
 
-/* Reports `last`, and waits for a whole model whose checksums hold. Fails with STOPPED when asked
- * to stop. Free the delivery either way. */
-bool subscription_next(Link *link, const Score *last, Delivery *delivery, Error *error);
+typedef struct {
+    Link link;
+    Label name;
+    Tasks tasks; /* that this evaluator can do */
+    Score last;
+    double patience; /* seconds that a chunk may take before it is asked for again */
+} Subscription;
+
+/* Reports the last score, and waits for a whole model whose checksums hold. Fails with STOPPED when
+ * asked to stop. Free the delivery either way. */
+bool subscription_next(Subscription *subscription, Delivery *delivery, Error *error);
 void delivery_free(Delivery *delivery);

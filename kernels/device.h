@@ -9,6 +9,7 @@ typedef struct {
     const char *isa;     /* CPU vector code; NULL for $MILLRACE_CPU_ISA, or else the best */
     Precision precision; /* a CPU has fp32 only, whatever this asks */
     bool unchecked;      /* skip the start-up check of a GPU's fast kernels */
+    int sharers;         /* the processes among which 0 threads divides the cores; 0 is one */
 } DeviceRequest;
 
 /* Returns NULL with a static message in `why`. */

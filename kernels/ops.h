@@ -5,7 +5,7 @@
  * (see precision.h); a `float *` is float32 everywhere. Matrices are dense and
  * row-major. Outputs never overlap inputs, except where a field says so.
  *
- * Order. Calls join one of three queues, and may run long after they return. Each queue runs in
+ * Order. Calls join one of four queues, and may run long after they return. Each queue runs in
  * order, and only fences order one queue against another or against the host. Host memory lent to a
  * copy belongs to the device until the host has waited for that copy.
  *
@@ -34,8 +34,8 @@ typedef struct Device Device;
 /* A place in a queue. One that was never placed has been passed. */
 typedef struct Fence Fence;
 
-/* Operations run in the first. A copy in one of the others, of pinned memory, overlaps them. */
-typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUES } Queue;
+/* Operations run in the first. Copies of pinned memory, and collectives, overlap them. */
+typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUE_EXCHANGE, QUEUES } Queue;
 
 /* Shapes that every back end must handle, and beyond which none need to. */
 enum { MAX_WIDTH = 65536, MAX_HEAD_SIZE = 1024 };
@@ -280,6 +280,21 @@ typedef struct {
 } Narrow;
 
 typedef struct {
+    char bytes[128];
+} GroupToken;
+
+/* Between the devices of several processes, which all make the same calls in the same order. The
+ * first two return NULL, or what went wrong. The others work in place, in QUEUE_EXCHANGE. */
+typedef struct {
+    /* Gets ready. The first rank asks for the token that all then join with; the rest pass NULL. */
+    const char *(*invite)(Device *device, GroupToken *token);
+    const char *(*join)(Device *device, const GroupToken *token, int rank, int ranks);
+    void (*sum)(Device *device, void *values, int64_t count, bool doubles);
+    /* From the first rank. */
+    void (*broadcast)(Device *device, void *memory, size_t bytes);
+} Collectives;
+
+typedef struct {
     void (*close)(Device *device);
 
     /* Zeroed and aligned to 256 bytes, or NULL. Not for use inside a step. */
@@ -323,6 +338,8 @@ typedef struct {
     void (*adamw)(Device *device, const AdamW *op);
     void (*histogram)(Device *device, const Histogram *op);
     void (*narrow)(Device *device, const Narrow *op);
+
+    const Collectives *collectives; /* NULL where the host can reach the memory itself */
 } Ops;
 
 /* Fast kernels that a back end may be told to replace by its plain ones. */

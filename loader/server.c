@@ -103,8 +103,10 @@ bool loader_serve(Role *role, Error *error) {
         ok = FAIL(error, BAD_INPUT, "data.train has shrunk since the run began");
     if (ok) {
         s.sampler = (Sampler){order_named(config->data.order), (uint64_t)config->run.seed};
-        s.fingerprint = sampling_fingerprint(s.data.fingerprint, s.data.stamp, config);
-        ok = link_connect(&s.link, &role->network, "batches", 64, error) && serve(&s, error);
+        /* A guest's files are copies, whose times say nothing. */
+        const uint64_t stamp = role->plan.guest ? role->plan.stamp : s.data.stamp;
+        s.fingerprint = sampling_fingerprint(s.data.fingerprint, stamp, config);
+        ok = link_use(&s.link, &role->network, CHANNEL_BATCHES, 64, error) && serve(&s, error);
     }
     link_close(&s.link);
     dataset_close(&s.data);

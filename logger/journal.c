@@ -76,22 +76,14 @@ bool journal_add(Journal *journal, json_t *row) {
     return true;
 }
 
-/* The second number of statm, in pages; 0 if it cannot be read. */
-static json_int_t resident_bytes(void) {
-    char text[128] = "";
-    FILE *file = fopen("/proc/self/statm", "re");
-    if (file && !fgets(text, sizeof text, file)) *text = '\0';
-    if (file) fclose(file);
-    return strtoll(text + strcspn(text, " "), NULL, 10) * sysconf(_SC_PAGESIZE);
-}
-
 void journal_add_memory(Journal *journal, int64_t step) {
     if (clock_now() < journal->quiet_until) return;
     journal->quiet_until = clock_now() + 5;
-    json_t *row = json_pack("{sI sf ss sI sI si sI}", "step", (json_int_t)step, "time",
-                            round(clock_wall() * 1000) / 1000, "source", "logger", "attempt",
-                            (json_int_t)journal->attempt, "memory/rss_bytes", resident_bytes(),
-                            "instance", 0, "sequence", (json_int_t)++journal->sequence);
+    json_t *row =
+        json_pack("{sI sf ss sI sI si sI}", "step", (json_int_t)step, "time",
+                  round(clock_wall() * 1000) / 1000, "source", "logger", "attempt",
+                  (json_int_t)journal->attempt, "memory/rss_bytes", (json_int_t)memory_resident(),
+                  "instance", 0, "sequence", (json_int_t)++journal->sequence);
     journal_add(journal, row);
     json_decref(row);
 }

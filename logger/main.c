@@ -4,6 +4,7 @@
 #include "common/run/role.h"
 #include "logger/commands.h"
 #include "logger/journal.h"
+#include "logger/orphans.h"
 #include "logger/relay.h"
 #include "logger/row.h"
 
@@ -27,9 +28,9 @@ typedef struct {
 } Logger;
 
 /* Returns the rows that are new. */
-static json_t *unpack_parcel(Logger *logger) {
+static json_t *unpack_parcel(Logger *logger, Bytes records) {
     json_t *fresh = json_array();
-    Bytes records = field_data(logger->link.fields, "records");
+
     int64_t memory_step = -1;
     msgpack_unpacked record;
     msgpack_unpacked_init(&record);
@@ -50,19 +51,23 @@ static json_t *unpack_parcel(Logger *logger) {
     return fresh;
 }
 
+static bool write_records(void *context, Bytes records, Error *error) {
+    Logger *logger = context;
+    json_t *rows = unpack_parcel(logger, records);
+    const bool ok = journal_commit(&logger->journal, error);
+    if (ok) console_show(logger->run.console, rows);
+    for (size_t i = 0; i < LENGTH(logger->relays); i++)
+        logger->relays[i].written = logger->journal.size;
+    json_decref(rows);
+    return ok;
+}
+
 static bool take_parcel(Logger *logger, Error *error) {
     Link *link = &logger->link;
-    json_t *rows = unpack_parcel(logger);
-    bool ok = journal_commit(&logger->journal, error);
-    if (ok) {
-        Message reply = link_message(link, "written");
-        message_put_integer(&reply, "parcel", field_count(link->fields, "parcel"));
-        link_send(link, &link->sender, &reply);
-        console_show(logger->run.console, rows);
-        for (size_t i = 0; i < LENGTH(logger->relays); i++)
-            logger->relays[i].written = logger->journal.size;
-    }
-    json_decref(rows);
+    if (!write_records(logger, field_data(link->fields, "records"), error)) return false;
+    Message reply = link_message(link, "written");
+    message_put_integer(&reply, "parcel", field_count(link->fields, "parcel"));
+    link_send(link, &link->sender, &reply);
 
     Bytes name = field_text(link->fields, "sender");
     Path sender = path_format("%.*s", (int)name.size, name.data);
@@ -70,7 +75,7 @@ static bool take_parcel(Logger *logger, Error *error) {
         json_object_del(logger->senders, sender.text);
     else
         json_object_set(logger->senders, sender.text, json_true());
-    return ok;
+    return true;
 }
 
 /* When to stop listening. */
@@ -120,8 +125,9 @@ static bool log_run(Role *role, Error *error) {
                      .senders = json_object(),
                      .stopped = INFINITY};
     bool ok = journal_open(&logger.journal, role->folder, console, error) &&
-              link_listen(&logger.link, &role->network, "metrics", error) &&
-              start_sinks(&logger, error) && collect(&logger, error);
+              link_serve(&logger.link, &role->network, CHANNEL_METRICS, error) &&
+              start_sinks(&logger, error) && collect(&logger, error) &&
+              orphans_drain(role->folder, write_records, &logger, error);
     link_close(&logger.link);
     console_finish(console);
     end_sinks(&logger);
@@ -137,5 +143,5 @@ int main(int argc, char **argv) {
         return report_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
     if (argc > 1 && strcmp(argv[1], "sync") == 0)
         return sync_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
-    return role_main("logger", log_run, argc, argv);
+    return role_main(ROLE_LOGGER, log_run, argc, argv);
 }

@@ -28,8 +28,7 @@ static void smooth(double *average, double value, double weight) {
 
 static double steps_per_second(const Config *config, const json_t *row) {
     double given = json_get_real(row, "train/steps_per_s");
-    double step_tokens = (double)config->train.batch * (double)config->train.accumulate *
-                         (double)config->data.seq_len;
+    double step_tokens = (double)draws_per_step(config) * (double)config->data.seq_len;
     return isnan(given) ? json_get_real(row, "train/tokens_per_s") / step_tokens : given;
 }
 

@@ -23,7 +23,7 @@ ISA_FLAGS_avx512 := -mavx512f -mfma
 
 ROLES := loader trainer evaluator logger
 VECTOR_SOURCES := $(wildcard kernels/cpu/vector/*.c)
-PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES),$(shell find kernels common pipelines $(ROLES) -name '*.c'))
+PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES) trainer/mpi/%,$(shell find kernels common pipelines $(ROLES) -name '*.c'))
 
 # The objects of a folder, without its main.
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(filter-out %/main.c,$(filter $1/%,$(PLAIN_SOURCES))))

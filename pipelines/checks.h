@@ -8,7 +8,8 @@
 enum { TRAIN, VAL, SPLITS };
 
 typedef struct {
-    bool raw; /* it is text or pairs, and not yet a store */
+    bool unused; /* only another machine reads it */
+    bool raw;    /* it is text or pairs, and not yet a store */
     RawData source;
     PairSummary pairs;
 } Split;
@@ -36,11 +37,23 @@ static inline bool is_resume(const Checks *checks) {
     return checks->progress.step >= 0;
 }
 
+static inline bool is_trained(const Checks *checks) {
+    return checks->progress.step >= checks->config.train.steps;
+}
+
 static inline const char *data_list(const Checks *checks, int split) {
+    if (checks->splits[split].unused) return "";
     return split == TRAIN ? checks->config.data.train : checks->config.data.val;
 }
 
+void checks_say_notes(Checks *checks);
+void checks_free(Checks *checks);
+
+/* Neither a run nor --fresh may take over files that merely have our names. */
+bool check_ownership(const char *run, Error *error);
+
 /* In this order. Each relies on those before it. */
+bool check_network(Checks *checks, Error *error);
 bool check_history(Checks *checks, Error *error);
 bool check_family(Checks *checks, Error *error);
 bool check_tokenizer(Checks *checks, Error *error);
@@ -51,5 +64,9 @@ bool check_evaluation(Checks *checks, Error *error);
 bool check_resume(Checks *checks, Error *error);
 bool check_memory(Checks *checks, Error *error);
 
-/* Writes the stores for data that is raw, unless they are there, and fingerprints them. */
+/* For a guest, in place of all those: checks the splits that it uses, under `base`'s tokenizer. */
+bool check_guest_data(Checks *checks, Error *error);
+
+/* Writes the stores for data that is raw, unless they are there. */
 bool prepare_stores(Checks *checks, Error *error);
+bool stamp_stores(Checks *checks, Error *error);

@@ -105,6 +105,20 @@ bool check_data(Checks *c, Error *error) {
     return true;
 }
 
+bool check_guest_data(Checks *c, Error *error) {
+    c->tokenizer = c->base.tokenizer;
+    for (int i = 0; i < SPLITS; i++) {
+        Split *split = &c->splits[i];
+        Finding found = {0};
+        if (!data_is_raw(data_list(c, i), &split->raw, error) ||
+            (split->raw && !(model_require_tokenizer(&c->base, error) &&
+                             raw_open(&split->source, data_list(c, i), &c->config, error))) ||
+            !check_split(c, i, &found, error))
+            return FAIL_WITHIN(error, "data.%s", i == TRAIN ? "train" : "val");
+    }
+    return true;
+}
+
 static void remove_outdated(const Checks *c) {
     Path prepared = path_join(c->config.run.dir, "prepared");
     DIR *folder = opendir(prepared.text);
@@ -127,6 +141,10 @@ bool prepare_stores(Checks *c, Error *error) {
         raw_remark(raw);
         if (!raw_write(raw, buffer_text(store_list(c, i)), error)) return false;
     }
+    return true;
+}
+
+bool stamp_stores(Checks *c, Error *error) {
     Dataset train;
     const bool ok = dataset_open(&train, buffer_text(&c->plan.train), &c->config, true, error);
     c->plan.fingerprint = train.fingerprint;

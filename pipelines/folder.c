@@ -30,14 +30,15 @@ static bool await_role(const char *pid_file, double deadline, Error *error) {
     return true;
 }
 
-static bool await_roles(const char *run, Error *error) {
+bool folder_await_roles(const char *run, const char *prefix, bool others, Error *error) {
     Path pids = path_join(run, "pids");
     DIR *folder = opendir(pids.text);
     if (!folder) return true;
     bool ok = true;
     double deadline = clock_now() + orphan_patience;
     for (const struct dirent *entry; ok && (entry = readdir(folder));)
-        if (path_ends_with(entry->d_name, ".pid"))
+        if (path_ends_with(entry->d_name, ".pid") &&
+            bytes_start_with(bytes_of(entry->d_name), prefix) != others)
             ok = await_role(path_join(pids.text, entry->d_name).text, deadline, error);
     closedir(folder);
     return ok;
@@ -57,8 +58,7 @@ bool folder_lock(const char *run, bool create, int *lock, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "%s holds a live run; stop that first, or choose another run.dir",
                     path_short(run));
-    return *lock >= 0 ? await_roles(run, error)
-                      : FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path.text));
+    return *lock >= 0 || FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path.text));
 }
 
 /* Beside the run folder, or inside it where that is a mount or its parent is closed to us. */
@@ -76,12 +76,11 @@ static bool make_aside(const char *run, Path *aside, Error *error) {
 }
 
 /* Moves only what a run writes: the folder may hold the user's data too. */
-static bool set_aside(const Checks *c, Error *error) {
+bool folder_set_aside(const char *run, Error *error) {
     static const char *const names[] = {
         "checkpoints", "final",         "best",       "metrics.jsonl", "spool",
         "logs",        SNAPSHOT_FOLDER, SETUP_FOLDER, "report.html",   "loss.svg",
         "metrics.csv", "tensorboard",   "wandb",      PIPELINE_FILE,   PLAN_FILE};
-    const char *run = c->config.run.dir;
     Path aside = {""};
     if (!path_exists(path_join(run, PLAN_FILE).text) &&
         !path_exists(path_join(run, "checkpoints").text))
@@ -142,7 +141,7 @@ static bool write_setup(const Checks *c, Error *error) {
 /* The checkpoint may lie in the run that is set aside, so it is cloned first. */
 static bool start_afresh(const Checks *c, Error *error) {
     const char *run = c->config.run.dir;
-    if (!*c->imported.text) return set_aside(c, error);
+    if (!*c->imported.text) return folder_set_aside(run, error);
     const Path staged = path_join(run, ".resumed"),
                place = checkpoint_path(run, (CheckpointId){c->progress.step, true});
     /* Early stopping goes on with the scores so far. The trainer drops those that lie ahead. */
@@ -151,26 +150,27 @@ static bool start_afresh(const Checks *c, Error *error) {
     const bool ok =
         (c->config.eval.patience == 0 || !path_exists(source.text) ||
          mapping_open(&scores, source.text, error)) &&
-        checkpoint_clone(c->imported.text, staged.text, true, error) && set_aside(c, error) &&
-        folder_create(path_parent(place.text).text, error) &&
+        checkpoint_clone(c->imported.text, staged.text, true, error) &&
+        folder_set_aside(run, error) && folder_create(path_parent(place.text).text, error) &&
         file_rename(staged.text, place.text, error) &&
         (!scores.address || file_replace(path_join(run, SCORES_FILE).text, scores.bytes, error));
     mapping_close(&scores);
     return ok;
 }
 
-bool folder_set_up(Checks *c, Error *error) {
+bool folder_describe(const Config *config, const Plan *plan, Error *error) {
     static const char *const folders[] = {"logs", "pids", "spool"};
-    const char *run = c->config.run.dir;
-    if (!prepare_stores(c, error) || (c->fresh && !start_afresh(c, error)) ||
-        !make_sockets(c, error))
-        return false;
-
+    const char *run = config->run.dir;
     /* The plan comes first, since it marks the rest as ours. */
-    bool ok = plan_write(&c->plan, run, error) &&
-              config_save(&c->config, path_join(run, PIPELINE_FILE).text, error) &&
-              write_setup(c, error);
+    bool ok = plan_write(plan, run, error) &&
+              config_save(config, path_join(run, PIPELINE_FILE).text, error);
     for (size_t i = 0; ok && i < LENGTH(folders); i++)
         ok = folder_create(path_join(run, folders[i]).text, error);
     return ok;
+}
+
+bool folder_set_up(Checks *c, Error *error) {
+    return prepare_stores(c, error) && stamp_stores(c, error) &&
+           (!c->fresh || start_afresh(c, error)) && make_sockets(c, error) &&
+           folder_describe(&c->config, &c->plan, error) && write_setup(c, error);
 }

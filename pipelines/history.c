@@ -19,8 +19,7 @@ static bool refuse(const Checks *c, const char *what, Error *error) {
                 path_short(c->config.run.dir), what, cause.message);
 }
 
-/* Neither a run nor --fresh may take over files that merely have our names. */
-static bool check_ownership(const char *run, Error *error) {
+bool check_ownership(const char *run, Error *error) {
     Buffer checkpoints = {0};
     bool ok = checkpoint_list(run, &checkpoints, error);
     const CheckpointId *ids = (const void *)checkpoints.data;
@@ -54,6 +53,10 @@ static bool read_earlier(Checks *c, Error *error) {
               checkpoint_find(run, &c->progress.step, &repeated_by_trainer, error);
     buffer_free(&repeated_by_trainer);
     if (!ok) return false;
+    if (c->plan.guest)
+        return FAIL(error, BAD_INPUT,
+                    "%s is a logger's, for a trainer elsewhere; choose another run.dir",
+                    path_short(run));
 
     if (is_resume(c))
         return read_checkpoint(c, checkpoint_path(run, (CheckpointId){c->progress.step, true}).text,

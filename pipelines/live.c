@@ -15,7 +15,7 @@ bool require_run(const char *run, Error *error) {
                 path_short(run));
 }
 
-static int64_t number_in(const char *path) {
+int64_t number_in(const char *path) {
     char line[32] = "";
     FILE *file = fopen(path, "re");
     const bool read = file && fgets(line, sizeof line, file);

@@ -23,6 +23,7 @@ typedef struct {
     const Checks *checks;
     Place trainer, evaluator; /* the evaluator's device is NULL without one */
     double host_free;
+    int64_t ranks; /* on this machine */
 } Machine;
 
 typedef struct {
@@ -58,10 +59,6 @@ static void require(Needs *needs, const char *what, double needed, double availa
     needs->available = available;
 }
 
-static const char *gpu_number(const char *device) {
-    return strchr(device, ':') ? strchr(device, ':') + 1 : "0";
-}
-
 /* Validation with no store of its own is taken to be like the training data. */
 static PairLoad load_of(const Checks *c, int split, int64_t batch) {
     const PairSummary *pairs = &c->splits[c->splits[split].pairs.count > 0 ? split : TRAIN].pairs;
@@ -77,27 +74,33 @@ static Needs needs_at(const Machine *m, int64_t batch) {
     const PairLoad pairs = load_of(m->checks, TRAIN, batch);
     Purpose purpose = trainer_purpose(config, pairs);
     purpose.train_sequences = batch;
-    double weights, trainer = arena_bytes(m->checks, trains, purpose, &weights);
+    double weights = 0,
+           trainer = m->ranks > 0 ? arena_bytes(m->checks, trains, purpose, &weights) : 0;
+    const double ranks = (double)m->ranks, evaluators = (double)config->run.evaluators;
     double evaluator =
-        scores ? arena_bytes(m->checks, scores,
-                             evaluator_purpose(config, load_of(m->checks, VAL, batch)), &weights)
+        scores ? evaluators * arena_bytes(m->checks, scores,
+                                          evaluator_purpose(config, load_of(m->checks, VAL, batch)),
+                                          &weights)
                : 0;
     const int64_t ids =
         config_is_mexma(config) ? 3 * pairs.usual_tokens : batch * (config->data.seq_len + 1);
     /* Batches that wait, and weights on their way to the evaluator. */
     double buffers =
-        (double)feed_window(config) * (double)ids * sizeof(int32_t) + (scores ? weights : 0);
+        (double)feed_window(config) * (double)ids * sizeof(int32_t) + evaluators * weights;
 
+    const int first_gpu = gpu_number(config->run.device);
     const bool scores_on_gpu = scores && scores->discrete;
-    const bool shared =
-        trains->discrete && scores_on_gpu &&
-        strcmp(gpu_number(config->run.device), gpu_number(config->eval.device)) == 0;
-    Needs needs = {trainer + evaluator + buffers,
-                   buffers + (trains->discrete ? 0 : trainer) + (scores_on_gpu ? 0 : evaluator),
-                   3 * weights};
+    const bool shared = trains->discrete && scores_on_gpu &&
+                        gpu_number(config->eval.device) >= first_gpu &&
+                        gpu_number(config->eval.device) < first_gpu + m->ranks;
+    Needs needs = {ranks * trainer + evaluator + buffers,
+                   buffers + (trains->discrete ? 0 : ranks * trainer) +
+                       (scores_on_gpu ? 0 : evaluator),
+                   m->ranks > 0 ? 3 * weights : 0};
     if (trains->discrete)
         require(&needs, "the GPU's memory",
-                trainer + kernel_bytes + (shared ? evaluator + context_bytes : 0), m->trainer.free);
+                trainer + kernel_bytes + (shared ? evaluator + evaluators * context_bytes : 0),
+                m->trainer.free);
     if (scores_on_gpu && !shared)
         require(&needs, "the evaluator's GPU", evaluator + kernel_bytes, m->evaluator.free);
     require(&needs, "memory", needs.host + (config->checkpoint.async == true ? needs.copy : 0),
@@ -123,11 +126,24 @@ static bool refuse(const Machine *m, const Needs *needs, Error *error) {
                 m->checks->config.train.recompute ? "" : "; train.recompute=true needs less");
 }
 
+/* Under Slurm the ranks are taken to be spread evenly, and under a launcher's own options, thinly.
+ */
+static int64_t ranks_here(const Config *config) {
+    const char *text = getenv("SLURM_JOB_NUM_NODES");
+    int64_t nodes;
+    if (text && text_to_integer(text, &nodes) && nodes > 0)
+        return (config->run.ranks + nodes - 1) / nodes;
+    return strchr(config->run.launcher, ' ') ? 1 : config->run.ranks;
+}
+
 bool check_memory(Checks *c, Error *error) {
     const Config *config = &c->config;
-    Machine m = {c, .host_free = (double)memory_available()};
+    Machine m = {c, .host_free = (double)memory_available(),
+                 is_trained(c) ? 0 : ranks_here(config)};
+    /* A run that only awaits its scores can do so on any machine. */
+    const Compute trainer = is_trained(c) ? (Compute){"cpu", "auto"} : trainer_compute(config);
     bool ok =
-        open_place(&m.trainer, trainer_compute(config), error) &&
+        open_place(&m.trainer, trainer, error) &&
         (config->run.evaluators == 0 || open_place(&m.evaluator, evaluator_compute(config), error));
     if (ok) {
         Needs needs = needs_at(&m, config->train.batch);

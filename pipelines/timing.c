@@ -14,8 +14,8 @@ static double steps_for_epochs(const Checks *c) {
     const double draws =
         round(config->train.epochs * (double)c->plan.samples) - (double)c->progress.draws;
     const Config *batches = draws > 0 || !is_resume(c) ? config : &c->earlier;
-    return fmax(1, fmax(0, (double)c->progress.step) +
-                       ceil(draws / (double)(batches->train.batch * batches->train.accumulate)));
+    return fmax(1,
+                fmax(0, (double)c->progress.step) + ceil(draws / (double)draws_per_step(batches)));
 }
 
 static bool settle_length(Checks *c, Error *error) {
@@ -109,12 +109,14 @@ bool check_evaluation(Checks *c, Error *error) {
     if (!*config->eval.flores &&
         (*config->eval.augmented || strcasecmp(config->eval.languages, "all") != 0))
         buffer_printf(&c->notes, "note: eval.flores is not set, so no language of it is scored\n");
-    if (config->eval.patience > 0 && (!has_score(config) || config->run.evaluators == 0 ||
-                                      (config->eval.every == 0 && config->train.epochs == 0)))
+    if (config->eval.patience > 0 &&
+        (!has_score(config) || !(tasks_awaited(config) & ranking_task(config)) ||
+         (config->eval.every == 0 && config->train.epochs == 0)))
         return FAIL(error, BAD_INPUT,
                     "eval.patience needs scores to go by: data.val, data.holdout or eval.flores, "
                     "an evaluator, and "
                     "eval.every or train.epochs");
     check_prompt(c);
-    return !*config->eval.flores || config->run.evaluators == 0 || check_flores(config, error);
+    return tasks_check(config, config->run.evaluators > 0, error) &&
+           (!tasks_use_flores(config, tasks_here(config)) || check_flores(config, error));
 }

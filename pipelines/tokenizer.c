@@ -74,7 +74,7 @@ static bool make_characters(Checks *c, Error *error) {
     const char *name = raw_name(train->raw ? &train->source : &val->source),
                *named = c->config.data.tokenizer;
     /* Ids that we made up would not be those of a bare token file, or of a trained model. */
-    if (!train->raw || (!val->raw && *c->config.data.val) || c->base.foreign_tokenizer ||
+    if (!train->raw || (!val->raw && *data_list(c, VAL)) || c->base.foreign_tokenizer ||
         (c->base.config && !*named) || (*named && strcmp(named, "char") != 0))
         return FAIL(error, BAD_INPUT,
                     "%s is text, and there is no character tokenizer or byte-level BPE for it; set "

@@ -86,10 +86,9 @@ class Workspace:
         return self.path / name
 
     def spawn(self, *command, env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.path, **options}
         process = subprocess.Popen(
             [str(part) for part in command],
-            cwd=self.path,
             env={**os.environ, **OFFLINE, **(env or {})},
             start_new_session=True,
             **options,
@@ -161,6 +160,21 @@ class Workspace:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.communicate()
+
+
+def assert_close_runs(work, run, reference, tolerance):
+    """Every step's figures, relatively, and the last weights, absolutely."""
+    last = work.rows("train/loss", reference)[-1]
+    for key in (key for key in last if key.endswith(("loss", "grad_norm"))):
+        found, expected = work.series(key, run), work.series(key, reference)
+        assert found.keys() == expected.keys()
+        worst = max(abs(found[step] / expected[step] - 1) for step in expected)
+        print(key, worst)
+        assert worst < tolerance, key
+    found, expected = (read_tensors(work / r / "final/model.safetensors") for r in (run, reference))
+    worst = max(abs(a - b) for n in expected for a, b in zip(found[n], expected[n], strict=True))
+    print("weights", worst)
+    assert worst < tolerance
 
 
 def write_npy(path, descriptor, shape, content, fortran=False):

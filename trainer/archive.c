@@ -15,7 +15,7 @@ static const double grace = 3;
 
 typedef struct {
     CheckpointId id;
-    bool awaiting;
+    Tasks awaiting, claimed;
     double added;
 } Entry;
 
@@ -25,8 +25,7 @@ struct Archive {
     int bell;
     pthread_mutex_t mutex;
     Buffer entries; /* oldest first */
-    CheckpointId claimed;
-    int64_t skipped;
+    int64_t skipped[TASK_COUNT];
 
     Scores scores;
 };
@@ -59,19 +58,27 @@ static Path keep_mark(const Archive *a, CheckpointId id) {
     return path_join(checkpoint_path(a->run, id).text, "keep");
 }
 
-static void prune(Archive *a) {
-    const Config *config = a->cadence->config;
-    Entry *all = entries(a);
-    int64_t newer = 0;
+/* Gives up on folders that newer ones have waited behind for too long. */
+static void skip_stale(Archive *a, int task) {
+    const Tasks bit = 1U << task;
     double superseded = INFINITY, now = clock_now();
     for (size_t i = entry_count(a); i-- > 0;) {
-        Entry *entry = &all[i];
-        if (entry->awaiting) {
-            entry->awaiting = config->eval.patience > 0 || now < superseded + grace ||
-                              same(entry->id, a->claimed);
-            a->skipped += !entry->awaiting;
-            superseded = entry->added;
+        Entry *entry = &entries(a)[i];
+        if (!(entry->awaiting & bit)) continue;
+        if (now >= superseded + grace && !(entry->claimed & bit)) {
+            entry->awaiting &= ~bit;
+            a->skipped[task]++;
         }
+        superseded = entry->added;
+    }
+}
+
+static void prune(Archive *a) {
+    const Config *config = a->cadence->config;
+    for (int t = 0; config->eval.patience == 0 && t < TASK_COUNT; t++) skip_stale(a, t);
+    int64_t newer = 0;
+    for (size_t i = entry_count(a); i-- > 0;) {
+        const Entry *entry = &entries(a)[i];
         newer += entry->id.resumable;
         if (entry->awaiting || same(entry->id, a->scores.best) ||
             (entry->id.resumable && newer <= config->checkpoint.keep) ||
@@ -79,6 +86,10 @@ static void prune(Archive *a) {
             continue;
         discard(a, i);
     }
+}
+
+static Tasks unscored(const Archive *a, int64_t step) {
+    return tasks_awaited(a->cadence->config) & scores_lacking(&a->scores, step);
 }
 
 static bool link_best(const Archive *a, Error *error) {
@@ -110,10 +121,9 @@ static bool take_stock(Archive *a, int64_t resumed, Error *error) {
             continue;
         }
         bool twin = i > 0 && ids[i - 1].step == id.step;
-        Entry entry = {id,
-                       id.step > a->scores.scored && id.step <= resumed && !twin &&
-                           step_is_evaluated(a->cadence, id.step) && is_whole(a, id),
-                       clock_now()};
+        const bool awaits = unscored(a, id.step) && id.step <= resumed && !twin &&
+                            step_is_evaluated(a->cadence, id.step) && is_whole(a, id);
+        const Entry entry = {id, awaits ? unscored(a, id.step) : 0, .added = clock_now()};
         buffer_append(&a->entries, &entry, sizeof entry);
     }
     buffer_free(&list);
@@ -130,14 +140,15 @@ Archive *archive_open(const char *run_folder, const Cadence *cadence, int64_t re
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    *a = (Archive){run_folder, cadence, bell_create(), .claimed = none};
+    *a = (Archive){run_folder, cadence, bell_create()};
     pthread_mutex_init(&a->mutex, NULL);
     bool ok = (a->bell >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) &&
               folder_create(path_join(run_folder, "checkpoints").text, error) &&
               scores_read(&a->scores, run_folder, error) && take_stock(a, resumed, error) &&
               link_best(a, error);
-    if (ok && a->scores.scored > resumed) {
-        a->scores.scored = resumed;
+    if (ok && scores_lacking(&a->scores, resumed + 1) != ALL_TASKS) {
+        for (int t = 0; t < TASK_COUNT; t++)
+            if (a->scores.scored[t] > resumed) a->scores.scored[t] = resumed;
         scores_rewind(&a->scores, resumed);
         ok = scores_write(&a->scores, a->run, error);
     }
@@ -170,7 +181,9 @@ bool archive_add(Archive *a, const char *written, CheckpointId id, bool awaits_s
         if (same(entries(a)[i].id, id)) discard(a, i);
     bool ok = file_rename(written, checkpoint_path(a->run, id).text, error);
     if (ok) {
-        buffer_append(&a->entries, &(Entry){id, awaits_score, clock_now()}, sizeof(Entry));
+        const Entry entry = {id, awaits_score ? tasks_awaited(a->cadence->config) : 0,
+                             .added = clock_now()};
+        buffer_append(&a->entries, &entry, sizeof entry);
         ok = !a->entries.failed || FAIL_MEMORY(error);
         prune(a);
     }
@@ -179,65 +192,90 @@ bool archive_add(Archive *a, const char *written, CheckpointId id, bool awaits_s
     return ok;
 }
 
-bool archive_claim(Archive *a, Claim *claim) {
+Claim archive_claim(Archive *a, Tasks tasks) {
     pthread_mutex_lock(&a->mutex);
-    a->claimed = none;
     prune(a);
+    /* Early stopping needs its scores in order. */
+    for (size_t i = 0; a->cadence->config->eval.patience > 0 && i < entry_count(a); i++)
+        tasks &= ~entries(a)[i].claimed;
+    Claim claim = {none};
+    for (int t = 0; t < TASK_COUNT; t++) {
+        if (!(tasks & 1U << t)) continue;
+        if (a->skipped[t] > claim.skipped) claim.skipped = a->skipped[t];
+        a->skipped[t] = 0;
+    }
     Entry *chosen = NULL;
     for (size_t i = 0; i < entry_count(a); i++) {
         Entry *entry = &entries(a)[i];
+        const Tasks open = entry->awaiting & ~entry->claimed & tasks;
         /* An evaluator that has fallen behind goes straight to the newest. */
-        if (!entry->awaiting || (chosen && a->skipped == 0)) continue;
-        if (chosen) {
-            chosen->awaiting = false;
-            a->skipped++;
-        }
+        if (!open || (chosen && claim.skipped == 0)) continue;
+        if (chosen) chosen->awaiting &= ~(claim.tasks & open);
+        claim =
+            (Claim){entry->id, open, claim.skipped + (chosen != NULL), clock_now() - entry->added};
         chosen = entry;
     }
-    if (chosen) a->claimed = chosen->id;
-    *claim = (Claim){a->claimed, a->skipped, chosen ? clock_now() - chosen->added : 0};
-    a->skipped = 0;
+    if (chosen) chosen->claimed |= claim.tasks;
     pthread_mutex_unlock(&a->mutex);
-    return chosen != NULL;
+    return claim;
 }
 
-bool archive_score(Archive *a, double value, uint64_t basis, Error *error) {
+static void end_claim(Archive *a, const Claim *claim, bool done) {
+    for (size_t i = 0; i < entry_count(a); i++) {
+        Entry *entry = &entries(a)[i];
+        if (!same(entry->id, claim->id)) continue;
+        entry->claimed &= ~claim->tasks;
+        if (done) entry->awaiting &= ~claim->tasks;
+    }
+}
+
+void archive_release(Archive *a, const Claim *claim) {
     pthread_mutex_lock(&a->mutex);
-    a->scores.scored = a->claimed.step;
-    scores_rewind(&a->scores,
-                  isfinite(value) && basis != a->scores.basis ? -1 : a->claimed.step - 1);
+    end_claim(a, claim, false);
+    pthread_mutex_unlock(&a->mutex);
+}
+
+static bool rank(Archive *a, CheckpointId id, double value, uint64_t basis, Error *error) {
+    Scores *s = &a->scores;
+    scores_rewind(s, isfinite(value) && basis != s->basis ? -1 : id.step - 1);
     if (a->cadence->config->eval.patience > 0)
-        buffer_append(&a->scores.history, &(PastScore){a->claimed.step, value}, sizeof(PastScore));
-    bool better =
-        isfinite(value) && (a->scores.best.step < 0 || basis != a->scores.basis ||
-                            value < a->scores.best_value || same(a->scores.best, a->claimed));
+        buffer_append(&s->history, &(PastScore){id.step, value}, sizeof(PastScore));
+    if (!isfinite(value) ||
+        (s->best.step >= 0 && basis == s->basis && value >= s->best_value && !same(s->best, id)))
+        return true;
     /* A best under other settings cannot be compared, so it is not ours to delete. */
-    if (better && a->scores.best.step >= 0 && basis != a->scores.basis &&
-        !file_replace(keep_mark(a, a->scores.best).text,
-                      bytes_of("The best before the evaluation changed.\n"), error)) {
-        pthread_mutex_unlock(&a->mutex);
+    if (s->best.step >= 0 && basis != s->basis &&
+        !file_replace(keep_mark(a, s->best).text,
+                      bytes_of("The best before the evaluation changed.\n"), error))
         return false;
-    }
-    if (better) {
-        a->scores.best = a->claimed;
-        a->scores.best_value = value;
-        a->scores.basis = basis;
-    }
-    bool ok = scores_write(&a->scores, a->run, error) && (!better || link_best(a, error));
-    for (size_t i = 0; ok && i < entry_count(a); i++)
-        if (same(entries(a)[i].id, a->claimed)) entries(a)[i].awaiting = false;
+    s->best = id;
+    s->best_value = value;
+    s->basis = basis;
+    return true;
+}
+
+bool archive_score(Archive *a, const Claim *claim, double value, uint64_t basis, Error *error) {
+    pthread_mutex_lock(&a->mutex);
+    for (int t = 0; t < TASK_COUNT; t++)
+        if (claim->tasks & scores_lacking(&a->scores, claim->id.step) & 1U << t)
+            a->scores.scored[t] = claim->id.step;
+    const bool ok = (!(claim->tasks & ranking_task(a->cadence->config)) ||
+                     rank(a, claim->id, value, basis, error)) &&
+                    scores_write(&a->scores, a->run, error) &&
+                    (!same(a->scores.best, claim->id) || link_best(a, error));
+    end_claim(a, claim, ok);
     if (ok) prune(a);
     pthread_mutex_unlock(&a->mutex);
     return ok;
 }
 
-bool archive_settled(Archive *a, int64_t step) {
-    bool settled = true;
+Tasks archive_outstanding(Archive *a, int64_t step) {
+    Tasks tasks = 0;
     pthread_mutex_lock(&a->mutex);
     for (size_t i = 0; i < entry_count(a); i++)
-        settled &= !entries(a)[i].awaiting || entries(a)[i].id.step > step;
+        if (entries(a)[i].id.step <= step) tasks |= entries(a)[i].awaiting;
     pthread_mutex_unlock(&a->mutex);
-    return settled;
+    return tasks;
 }
 
 int64_t archive_stalled(Archive *a, int64_t step) {
@@ -252,7 +290,7 @@ void archive_demand_score(Archive *a, int64_t step) {
     pthread_mutex_lock(&a->mutex);
     for (size_t i = entry_count(a); i-- > 0;)
         if (entries(a)[i].id.step == step && (!first || !first->awaiting)) first = &entries(a)[i];
-    if (first && a->scores.scored < step) first->awaiting = true;
+    if (first) first->awaiting |= unscored(a, step);
     pthread_mutex_unlock(&a->mutex);
     bell_ring(a->bell);
 }

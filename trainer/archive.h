@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
+#include "common/run/tasks.h"
 #include "trainer/cadence.h"
 
 typedef struct Archive Archive;
@@ -21,20 +22,23 @@ bool archive_add(Archive *archive, const char *written, CheckpointId id, bool aw
 
 typedef struct {
     CheckpointId id;
+    Tasks tasks;     /* none where there is no claim */
     int64_t skipped; /* the folders that were passed over since the last claim */
     double age;      /* seconds since it was written */
 } Claim;
 
-/* Chooses what to score next, and keeps it until it is scored or another is claimed. False if
- * nothing awaits. Under early stopping, nothing is passed over. */
-bool archive_claim(Archive *archive, Claim *claim);
+/* Chooses what an evaluator with these tasks does next, and keeps it from others and from pruning
+ * until it is scored or released. Under early stopping, nothing is passed over. */
+Claim archive_claim(Archive *archive, Tasks tasks);
+void archive_release(Archive *archive, const Claim *claim);
 
-/* Scores the claimed folder. Lower is better, and NaN is no score. Values compare only under an
- * equal `basis`, so a new one starts the contest again. */
-bool archive_score(Archive *archive, double value, uint64_t basis, Error *error);
+/* Lower is better, and NaN is no score. Values compare only under an equal `basis`, so a new one
+ * starts the contest again. */
+bool archive_score(Archive *archive, const Claim *claim, double value, uint64_t basis,
+                   Error *error);
 
-/* Whether nothing up to a step awaits a score. */
-bool archive_settled(Archive *archive, int64_t step);
+/* What is still to do for the folders up to a step. */
+Tasks archive_outstanding(Archive *archive, int64_t step);
 
 /* As scores_stalled. */
 int64_t archive_stalled(Archive *archive, int64_t step);

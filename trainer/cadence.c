@@ -1,4 +1,5 @@
 #include "trainer/cadence.h"
+#include "common/run/tasks.h"
 
 static bool every(int64_t period, int64_t step) {
     return period > 0 && step % period == 0;
@@ -17,7 +18,7 @@ bool step_ends_epoch(const Cadence *c, int64_t step) {
 }
 
 bool step_is_evaluated(const Cadence *c, int64_t step) {
-    return c->config->run.evaluators > 0 &&
+    return tasks_awaited(c->config) != 0 &&
            (step == 0 || step == c->config->train.steps || every(c->config->eval.every, step) ||
             step_ends_epoch(c, step));
 }

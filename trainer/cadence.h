@@ -9,10 +9,6 @@ typedef struct {
     int64_t step, draws; /* where this attempt began */
 } Cadence;
 
-static inline int64_t draws_per_step(const Config *config) {
-    return config->train.batch * config->train.accumulate;
-}
-
 /* The draws that have been taken by the end of a step. */
 int64_t draws_after(const Cadence *cadence, int64_t step);
 

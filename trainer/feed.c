@@ -45,14 +45,14 @@ Feed *feed_open(const Role *role, const Progress *progress, Error *error) {
         f->first_step = progress->step + 1;
         f->first_draw = progress->draws;
         f->batch = c->train.batch;
-        f->accumulate = c->train.accumulate;
+        f->accumulate = batches_per_step(c);
 
         f->end = (c->train.steps - progress->step) * f->accumulate;
         f->window = feed_window(c);
         f->slots = calloc((size_t)f->window, sizeof *f->slots);
         f->samples = calloc((size_t)f->window, sizeof *f->samples);
     }
-    if (f && f->slots && f->samples ? link_listen(&f->link, &role->network, "batches", error)
+    if (f && f->slots && f->samples ? link_serve(&f->link, &role->network, CHANNEL_BATCHES, error)
                                     : FAIL_MEMORY(error))
         return f;
     feed_close(f);
@@ -199,8 +199,8 @@ bool feed_await(Feed *f, Error *error) {
     return true;
 }
 
-Samples feed_batch(const Feed *f, int64_t index) {
-    return samples_of(&f->samples[(f->head + index) % f->window], f->batch);
+const SampleBuffers *feed_batch(const Feed *f, int64_t index) {
+    return &f->samples[(f->head + index) % f->window];
 }
 
 void feed_advance(Feed *f) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/run/role.h"
+#include "common/store/masking.h"
 
 typedef struct Feed Feed;
 
@@ -15,7 +16,7 @@ void feed_close(Feed *feed);
 bool feed_await(Feed *feed, Error *error);
 
 /* The step's index-th micro-batch. */
-Samples feed_batch(const Feed *feed, int64_t index);
+const SampleBuffers *feed_batch(const Feed *feed, int64_t index);
 
 /* Done with that step. */
 void feed_advance(Feed *feed);

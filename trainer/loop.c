@@ -17,37 +17,59 @@ static int64_t newest_checkpoint(const Trainer *t) {
     return saver_newest(t->saver) > t->resumed ? saver_newest(t->saver) : t->resumed;
 }
 
-/* Hands the device the next step. A stop abandons it between micro-batches, since no checkpoint
- * holds a gradient. */
+static Samples batch_at(const Trainer *t, int64_t index) {
+    return samples_of(feed_batch(t->feed, index), t->role->config.train.batch);
+}
+
+/* Each rank takes train.accumulate micro-batches in a row. Returns the first rank's order. */
+static Order deal(Trainer *t) {
+    const Config *config = &t->role->config;
+    const int64_t step = t->progress.step + 1, each = config->train.accumulate;
+    Order order = {step, .lr = learning_rate(config, step)};
+    for (int64_t i = 0; config_is_mexma(config) && i < batches_per_step(config); i++) {
+        const Samples samples = batch_at(t, i);
+        count_pairs(&samples, &order.counts);
+    }
+    for (int rank = 1; rank < config->run.ranks; rank++) {
+        order.first_draw = t->progress.draws + rank * each * config->train.batch;
+        team_send_order(t->team, rank, &order);
+        for (int64_t i = 0; i < each; i++)
+            team_send_batch(t->team, rank, feed_batch(t->feed, rank * each + i));
+    }
+    order.first_draw = t->progress.draws;
+    return order;
+}
+
+/* Hands the device the next step. A lone trainer abandons it between micro-batches when asked to
+ * stop, since no checkpoint holds a gradient. */
 static bool issue_step(Trainer *t, Meter *meter, Error *error) {
     const Config *config = &t->role->config;
     Progress *progress = &t->progress;
     double start = clock_now();
     if (!feed_await(t->feed, error)) return false;
     meter->waited += clock_now() - start;
+    team_listen(t->team);
+    if (!stop_check(error)) return false;
 
-    PairCounts counts = {0};
-    for (int64_t i = 0; config_is_mexma(config) && i < config->train.accumulate; i++) {
-        const Samples samples = feed_batch(t->feed, i);
-        count_pairs(&samples, &counts);
-    }
+    const Order order = deal(t);
     for (int64_t i = 0; i < config->train.accumulate; i++) {
         if (i > 0) feed_pump(t->feed);
-        if (!stop_check(error)) return false;
-        const Samples samples = feed_batch(t->feed, i);
-        stepper_accumulate(&t->stepper, &samples, progress->draws + i * config->train.batch,
-                           &counts);
+        if (config->run.ranks == 1 && !stop_check(error)) return false;
+        const Samples samples = batch_at(t, i);
+        worker_accumulate(&t->worker, &order, i, &samples);
     }
-    const int64_t step = progress->step + 1, watch = config->log.watch;
-    if (watch > 0 && step % watch == 0 && !watch_tensors(&t->model, t->role->metrics, step, error))
+    const int64_t step = order.step, watch = config->log.watch;
+    if (watch > 0 && step % watch == 0 &&
+        !watch_tensors(&t->worker.model, t->role->metrics, step, error))
         return false;
     feed_advance(t->feed);
     progress->step = step;
     progress->draws += draws_per_step(config);
-    meter->tokens[step % STEPS_IN_FLIGHT] =
-        config_is_mexma(config) ? counts.tokens : draws_per_step(config) * config->data.seq_len;
+    meter->tokens[step % STEPS_IN_FLIGHT] = config_is_mexma(config)
+                                                ? order.counts.tokens
+                                                : draws_per_step(config) * config->data.seq_len;
     saver_guard(t->saver);
-    stepper_update(&t->stepper, progress->step, learning_rate(config, progress->step));
+    stepper_update(&t->worker.stepper, step, order.lr);
     trainer_relay_warning(t);
     return true;
 }
@@ -57,7 +79,7 @@ static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
     while (t->settled < until) {
         StepState result;
         const int64_t step = t->settled + 1;
-        if (!stepper_result(&t->stepper, step, &result, error)) return false;
+        if (!stepper_result(&t->worker.stepper, step, &result, error)) return false;
         t->settled = step;
         meter_step(meter, step, &result, &t->progress.epoch);
         t->owed |= result.skipped && step == t->last_due;
@@ -106,7 +128,7 @@ static bool take_step(Trainer *t, Meter *meter, Error *error) {
     if (due) t->last_due = step;
     t->owed = false;
     /* A GPU's results are read a step late, so that it always has work in hand. */
-    const bool wanted_now = last || !t->device->discrete || step_ends_epoch(cadence, step);
+    const bool wanted_now = last || !t->worker.device->discrete || step_ends_epoch(cadence, step);
     return (!wanted_now || settle(t, meter, step, error)) &&
            save(t,
                 (Save){.resumable = due || last,
@@ -127,7 +149,7 @@ static bool take_steps(Trainer *t, Meter *meter, Error *error) {
 }
 
 void trainer_say_stopped(const Trainer *t) {
-    int64_t step = newest_checkpoint(t);
+    const int64_t step = t->saver ? newest_checkpoint(t) : t->progress.step;
     metrics_say(t->role->metrics, step,
                 "Stopped, with a checkpoint at step %s; run the same command to resume",
                 label_count(step).text);
@@ -135,6 +157,7 @@ void trainer_say_stopped(const Trainer *t) {
 
 bool trainer_loop(Trainer *t, Error *error) {
     Meter meter = {t->role, &t->cadence};
+    if (!t->worker.device) return true;
     if (take_steps(t, &meter, error)) return true;
     if (t->skipped == MAX_SKIPPED) return false;
 

@@ -1,11 +1,18 @@
 /* The trainer: pulls batches, steps, saves, and ends once its last weights have been scored. */
+#include "common/base/process.h"
+#include "trainer/door.h"
 #include "trainer/loop.h"
+
+#include <time.h>
+
+static Team team;
 
 static bool finish(Trainer *t, Error *error) {
     const Role *role = t->role;
     const int64_t step = t->progress.step;
     Path final = path_join(role->folder, "final");
-    bool scored = publisher_drain(t->publisher, INT64_MAX, error);
+    trainer_release(t);
+    bool scored = publisher_drain(t->publisher, step, error);
     if (!scored && error->kind == STOPPED) {
         link_remove(final.text);
         trainer_say_stopped(t);
@@ -18,14 +25,48 @@ static bool finish(Trainer *t, Error *error) {
     return scored;
 }
 
+/* A logger that has yet to join can do so only while the door is open. */
+static bool await_logger(const Role *role, Error *error) {
+    for (const double deadline = clock_now() + LOGGER_PATIENCE;
+         !metrics_delivered(role->metrics) && !stop_requested();) {
+        if (clock_now() > deadline) return metrics_refuse_silence(LOGGER_PATIENCE, error);
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return true;
+}
+
 static bool train(Role *role, Error *error) {
+    if (role->instance > 0) return worker_follow(role, &team, error);
+    Door *door = door_open(role, error);
+    if (!door) return false;
     Trainer trainer;
-    bool ok = trainer_open(&trainer, role, error) && trainer_loop(&trainer, error) &&
+    bool ok = trainer_open(&trainer, role, &team, error) && trainer_loop(&trainer, error) &&
               finish(&trainer, error);
     trainer_close(&trainer);
+    ok = ok && await_logger(role, error);
+    door_close(door, ok);
     return ok;
 }
 
+/* `millrace-trainer rank RUN_FOLDER`, under MPI's launcher. That takes any failure for a crash, so
+ * the ranks end well together and the first leaves its status in a file. */
+static int serve_as_rank(char **argv) {
+    Error error;
+    if (!team_open(&team, &error)) return error_report(&error);
+    char serve[] = "serve";
+    Label rank = label_real(team_rank(&team));
+    const int status =
+        role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, argv[2], rank.text});
+    if (team_rank(&team) > 0 && status != 0) return status;
+    if (team_rank(&team) == 0) team_disband(&team);
+    team_close(&team);
+    return team_rank(&team) > 0 || file_replace(path_join(argv[2], RANKS_STATUS_FILE).text,
+                                                bytes_of(label_real(status).text), &error)
+               ? 0
+               : error_report(&error);
+}
+
 int main(int argc, char **argv) {
-    return role_main("trainer", train, argc, argv);
+    if (argc == 3 && strcmp(argv[1], "rank") == 0) return serve_as_rank(argv);
+    return role_main(ROLE_TRAINER, train, argc, argv);
 }

@@ -1,5 +1,5 @@
 /* The trainer's side of the weights channel, on a thread of its own: it offers the archive's
- * folders to the evaluator, serves them in chunks, and takes the scores. */
+ * folders to the evaluators, serves them in chunks, and takes the scores. */
 #pragma once
 
 #include "common/run/role.h"

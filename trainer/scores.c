@@ -21,20 +21,29 @@ bool scores_write(const Scores *s, const char *run, Error *error) {
     for (size_t i = 0; i < past_count(s); i++)
         json_array_append_new(history, json_pack("[Is]", (json_int_t)past(s)[i].step,
                                                  label_real(past(s)[i].value).text));
-    json_t *scores = json_pack("{si sI sI sb sf ss so}", "version", SCORES_VERSION, "scored",
-                               (json_int_t)s->scored, "best_step", (json_int_t)s->best.step,
-                               "best_resumable", s->best.resumable, "best_value", s->best_value,
-                               "basis", label_hash(s->basis).text, "history", history);
+    json_t *tasks = json_object();
+    int64_t scored = -1;
+    for (int t = 0; t < TASK_COUNT; t++) {
+        json_object_set_new(tasks, task_names[t], json_integer(s->scored[t]));
+        if (s->scored[t] > scored) scored = s->scored[t];
+    }
+    json_t *scores = json_pack(
+        "{si sI so sI sb sf ss so}", "version", SCORES_VERSION, "scored", (json_int_t)scored,
+        "tasks", tasks, "best_step", (json_int_t)s->best.step, "best_resumable", s->best.resumable,
+        "best_value", s->best_value, "basis", label_hash(s->basis).text, "history", history);
     return json_write_new(path_join(run, SCORES_FILE).text, scores, error);
 }
 
 bool scores_read(Scores *s, const char *run, Error *error) {
-    *s = (Scores){-1, {-1}};
+    *s = (Scores){{-1, -1, -1}, {-1}};
     Path path = path_join(run, SCORES_FILE);
     if (!path_exists(path.text)) return true;
     json_t *scores = json_read_versioned(path.text, SCORES_VERSION, error);
     if (!scores) return false;
-    s->scored = json_get_integer(scores, "scored");
+    const json_t *tasks = json_object_get(scores, "tasks");
+    for (int t = 0; t < TASK_COUNT; t++)
+        s->scored[t] =
+            tasks ? json_get_integer(tasks, task_names[t]) : json_get_integer(scores, "scored");
     s->best = (CheckpointId){json_get_integer(scores, "best_step"),
                              json_is_true(json_object_get(scores, "best_resumable"))};
     s->best_value = json_get_real(scores, "best_value");
@@ -48,6 +57,12 @@ bool scores_read(Scores *s, const char *run, Error *error) {
     }
     json_decref(scores);
     return !s->history.failed || FAIL_MEMORY(error);
+}
+
+Tasks scores_lacking(const Scores *s, int64_t step) {
+    Tasks lacking = 0;
+    for (int t = 0; t < TASK_COUNT; t++) lacking |= s->scored[t] < step ? 1U << t : 0;
+    return lacking;
 }
 
 void scores_rewind(Scores *s, int64_t step) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
+#include "common/run/tasks.h"
 #include "trainer/cadence.h"
 
 typedef struct {
@@ -10,8 +11,8 @@ typedef struct {
 } PastScore;
 
 typedef struct {
-    int64_t scored;    /* the last step, or -1 */
-    CheckpointId best; /* its step is -1 for none */
+    int64_t scored[TASK_COUNT]; /* the last step, or -1 */
+    CheckpointId best;          /* its step is -1 for none */
     double best_value;
     uint64_t basis;
     Buffer history; /* of PastScore, oldest first; kept under early stopping only */
@@ -20,6 +21,9 @@ typedef struct {
 /* With no file, nothing has been scored. */
 bool scores_read(Scores *scores, const char *run, Error *error);
 bool scores_write(const Scores *scores, const char *run, Error *error);
+
+/* The tasks that have not come as far as a step. */
+Tasks scores_lacking(const Scores *scores, int64_t step);
 
 /* Forgets the history after a step. */
 void scores_rewind(Scores *scores, int64_t step);

@@ -41,7 +41,7 @@ static void accumulate_text(Instance *model, const Config *config, const Samples
         batch_add(&pass->batch, tokens, tokens + 1, T, 0,
                   random_at(noise, (uint64_t)(first_draw + i)));
     /* Each target weighs the same in the step, however the step is split. */
-    double targets = (double)pass->batch.rows * (double)config->train.accumulate;
+    double targets = (double)pass->batch.rows * (double)batches_per_step(config);
     gpt_forward(&model->gpt, pass);
     gpt_backward(&model->gpt, pass, 1 / targets, model->state);
 }

@@ -6,7 +6,8 @@
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
     Model source;
     uint64_t found = 0;
-    bool ok = model_open(&source, folder, error) && model_read_weights(&source, &t->model, error) &&
+    bool ok = model_open(&source, folder, error) &&
+              model_read_weights(&source, &t->worker.model, error) &&
               (!expected || model_fingerprint(&source, &found, error));
     if (ok && found != expected)
         ok = FAIL(error, BAD_INPUT, "%s has changed since the run began", path_short(folder));
@@ -18,12 +19,11 @@ static bool resume(Trainer *t, Error *error) {
     Path folder = checkpoint_path(t->role->folder, (CheckpointId){t->resumed, true});
     TensorSet file = {0};
     TensorArray moments[MOMENTS];
-    moment_arrays(&t->model, moments);
-    bool ok = progress_read(folder.text, &t->progress, error) &&
-              load_weights(t, folder.text, 0, error) &&
+    moment_arrays(&t->worker.model, moments);
+    bool ok = load_weights(t, folder.text, 0, error) &&
               tensor_set_open(&file, path_join(folder.text, OPTIMIZER_FILE).text, error);
     for (int i = 0; ok && i < MOMENTS; i++)
-        ok = safetensors_read(&file, t->model.layout, PARTS, &moments[i], error);
+        ok = safetensors_read(&file, t->worker.model.layout, PARTS, &moments[i], error);
     tensor_set_free(&file);
     return ok;
 }
@@ -32,25 +32,32 @@ static bool resume(Trainer *t, Error *error) {
 static bool begin(Trainer *t, Error *error) {
     const char *init = t->role->plan.init.text;
     for (Part part = *init ? PART_HEAD : PART_MODEL; part < PARTS; part++)
-        if (!layout_initialise(t->model.layout, part, (uint64_t)t->role->config.run.seed, t->device,
-                               t->model.parameters->weights, error))
+        if (!layout_initialise(t->worker.model.layout, part, (uint64_t)t->role->config.run.seed,
+                               t->worker.device, t->worker.model.parameters->weights, error))
             return false;
     return !*init || load_weights(t, init, t->progress.origin.init, error);
 }
 
-static bool restore(Trainer *t, Error *error) {
-    const Config *config = &t->role->config;
-
+static bool find_progress(Trainer *t, Error *error) {
+    const char *run = t->role->folder;
     Buffer notes = {0};
     t->progress = (Progress){.origin = t->role->plan.origin};
-    bool ok = checkpoint_find(t->role->folder, &t->resumed, &notes, error);
+    bool ok = checkpoint_find(run, &t->resumed, &notes, error);
     for (char *rest = notes.data, *line; ok && (line = strsep(&rest, "\n")) && *line;)
         metrics_say(t->role->metrics, t->resumed, "%s", line);
     buffer_free(&notes);
-    if (!ok || !(t->resumed >= 0 ? resume : begin)(t, error)) return false;
-
-    t->cadence = (Cadence){config, t->role->plan.samples, t->progress.step, t->progress.draws};
+    ok = ok && (t->resumed < 0 ||
+                progress_read(checkpoint_path(run, (CheckpointId){t->resumed, true}).text,
+                              &t->progress, error));
+    t->cadence =
+        (Cadence){&t->role->config, t->role->plan.samples, t->progress.step, t->progress.draws};
     t->settled = t->progress.step;
+    return ok;
+}
+
+static bool restore(Trainer *t, Error *error) {
+    const Config *config = &t->role->config;
+    if (!(t->resumed >= 0 ? resume : begin)(t, error)) return false;
     /* A checkpoint from another precision has a scale of 1, which would lose fp16's small
      * gradients. */
     bool scaled = strstr(t->progress.platform, precision_name(PRECISION_FP16)) != NULL;
@@ -58,11 +65,11 @@ static bool restore(Trainer *t, Error *error) {
                        .updates = t->progress.updates,
                        .quiet_steps = t->progress.quiet_steps,
                        .loss_total = t->progress.loss_total};
-    return stepper_open(&t->stepper, &t->model, config, start, error);
+    return stepper_open(&t->worker.stepper, &t->worker.model, config, start, error);
 }
 
 void trainer_relay_warning(Trainer *t) {
-    char *warning = t->device->warning;
+    char *warning = t->worker.device->warning;
     if (*warning && !t->warned)
         metrics_say(t->role->metrics, t->progress.step, "warning: %s", warning);
     t->warned |= *warning != '\0';
@@ -72,16 +79,17 @@ static void announce(Trainer *t) {
     const Config *c = &t->role->config;
     const bool mexma = config_is_mexma(c);
     Metrics *metrics = t->role->metrics;
-    const int64_t step = t->progress.step, samples = c->train.batch * c->train.accumulate,
-                  parameters = t->model.layout->parameters;
+    const int64_t step = t->progress.step, samples = draws_per_step(c),
+                  parameters = t->worker.model.layout->parameters;
 
     Message record = metrics_record(metrics, step);
     message_put_integer(&record, "plan/parameters", parameters);
     message_put_integer(&record, "plan/memory_bytes", t->role->plan.planned_bytes);
     message_put_integer(&record, "plan/steps", c->train.steps);
     message_put_integer(&record, "plan/effective_batch", samples);
-    message_put_text(&record, "plan/device", bytes_of(t->device->name));
-    message_put_text(&record, "plan/precision", bytes_of(precision_name(t->device->precision)));
+    message_put_text(&record, "plan/device", bytes_of(t->worker.device->name));
+    message_put_text(&record, "plan/precision",
+                     bytes_of(precision_name(t->worker.device->precision)));
     metrics_send(metrics, &record);
 
     metrics_say(metrics, step,
@@ -97,21 +105,18 @@ static void announce(Trainer *t) {
         metrics_say(metrics, step, "%s steps, with an effective batch of %s x %s = %s tokens",
                     label_count(c->train.steps).text, label_count(samples).text,
                     label_count(c->data.seq_len).text, label_count(samples * c->data.seq_len).text);
-    const Device *device = t->device;
-    char threads[32] = "";
+    const Device *device = t->worker.device;
+    char threads[32] = "", ranks[32] = "";
+    if (c->run.ranks > 1) snprintf(ranks, sizeof ranks, "%d ranks of ", (int)c->run.ranks);
     if (!device->discrete)
         snprintf(threads, sizeof threads, ", %d thread%s", device->threads,
                  device->threads == 1 ? "" : "s");
-    metrics_say(metrics, step, "%s, %s%s; %s of memory planned", device->name,
+    metrics_say(metrics, step, "%s%s, %s%s; %s of memory planned", ranks, device->name,
                 precision_name(device->precision), threads,
                 label_bytes((uint64_t)t->role->plan.planned_bytes).text);
     trainer_relay_warning(t);
     if (t->resumed >= 0)
-        metrics_say(metrics, step,
-                    step < c->train.steps
-                        ? "Resuming after step %s"
-                        : "Already trained to step %s; raise train.steps to go on, or use --fresh",
-                    label_count(step).text);
+        metrics_say(metrics, step, "Resuming after step %s", label_count(step).text);
 
     char platform[sizeof t->progress.platform];
     snprintf(platform, sizeof platform, "millrace " MILLRACE_VERSION ", %s, %s%s%s", device->name,
@@ -126,37 +131,43 @@ static void announce(Trainer *t) {
     memcpy(t->progress.platform, platform, sizeof platform);
 }
 
-bool trainer_open(Trainer *t, Role *role, Error *error) {
-    const Config *config = &role->config;
-    const Purpose purpose = trainer_purpose(config, role->plan.pairs);
-    *t = (Trainer){.role = role, .device = compute_open(trainer_compute(config), error)};
-    if (t->device && role->plan.on_gpu && !t->device->discrete)
-        return FAIL(error, FAILURE, "the GPU that the run was planned for cannot be used now. %s",
-                    t->device->warning);
-    if (!t->device || !model_open(&t->setup, path_join(role->folder, SETUP_FOLDER).text, error))
-        return false;
-    if (t->setup.shape.family == FAMILY_MEXMA)
-        t->setup.shape.mexma.head.init = init_named(config->model.head_init);
-    if (!instance_create(&t->model, t->device, &t->setup.shape, &purpose, error) ||
-        !restore(t, error))
+static bool open_archive(Trainer *t, Error *error) {
+    t->archive = archive_open(t->role->folder, &t->cadence, t->resumed, error);
+    t->publisher = t->archive ? publisher_open(t->role, t->archive, error) : NULL;
+    return t->publisher != NULL;
+}
+
+bool trainer_open(Trainer *t, Role *role, Team *team, Error *error) {
+    *t = (Trainer){role, team, {team}};
+    Worker *w = &t->worker;
+    const bool found = find_progress(t, error);
+    if (found && t->progress.step >= role->config.train.steps) {
+        metrics_say(role->metrics, t->resumed,
+                    "Already trained to step %s; raise train.steps to go on, or use --fresh",
+                    label_count(t->resumed).text);
+        return open_archive(t, error);
+    }
+    if (!worker_muster(w, found && worker_open(w, role, team, error) && restore(t, error), error))
         return false;
     announce(t);
-    if (t->progress.step < config->train.steps) link_remove(path_join(role->folder, "final").text);
-
-    t->archive = archive_open(role->folder, &t->cadence, t->resumed, error);
-    t->saver = t->archive ? saver_open(role, &t->setup, &t->model, t->archive, error) : NULL;
-    t->publisher = t->saver ? publisher_open(role, t->archive, error) : NULL;
-    t->feed = t->publisher ? feed_open(role, &t->progress, error) : NULL;
+    link_remove(path_join(role->folder, "final").text);
+    t->saver =
+        open_archive(t, error) ? saver_open(role, &w->setup, &w->model, t->archive, error) : NULL;
+    t->feed = t->saver ? feed_open(role, &t->progress, error) : NULL;
     return t->feed != NULL;
 }
 
-void trainer_close(Trainer *t) {
+void trainer_release(Trainer *t) {
     feed_close(t->feed);
     saver_close(t->saver);
+    t->feed = NULL;
+    t->saver = NULL;
+    team_disband(t->team);
+    worker_close(&t->worker);
+}
+
+void trainer_close(Trainer *t) {
+    trainer_release(t);
     publisher_close(t->publisher);
     archive_close(t->archive);
-    stepper_close(&t->stepper);
-    instance_destroy(&t->model);
-    model_close(&t->setup);
-    device_close(t->device);
 }

@@ -4,14 +4,12 @@
 #include "trainer/feed.h"
 #include "trainer/publisher.h"
 #include "trainer/saver.h"
-#include "trainer/step.h"
+#include "trainer/worker.h"
 
 typedef struct {
     Role *role;
-    Device *device;
-    Model setup;
-    Instance model;
-    Stepper stepper;
+    Team *team;
+    Worker worker;     /* has no device where there is nothing left to train */
     Progress progress; /* of the steps that the device has been given */
     Cadence cadence;
     int64_t resumed;  /* the step that this attempt started from, or -1 */
@@ -28,8 +26,11 @@ typedef struct {
 
 /* Resumes, or else starts from model.init or from random weights, and says what it is about to do.
  * Closing is safe after a failure. */
-bool trainer_open(Trainer *trainer, Role *role, Error *error);
+bool trainer_open(Trainer *trainer, Role *role, Team *team, Error *error);
 void trainer_close(Trainer *trainer);
+
+/* Gives up the devices and the other ranks, which waiting for scores does not need. */
+void trainer_release(Trainer *trainer);
 
 /* Shows the device's warning once, whenever it appears. */
 void trainer_relay_warning(Trainer *trainer);

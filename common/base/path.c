@@ -71,3 +71,10 @@ bool path_ends_with(const char *path, const char *suffix) {
     size_t size = strlen(path), suffix_size = strlen(suffix);
     return size >= suffix_size && strcasecmp(path + size - suffix_size, suffix) == 0;
 }
+
+Path path_beside_program(const char *name) {
+    Path program = {""};
+    return readlink("/proc/self/exe", program.text, PATH_MAX) > 0
+               ? path_join(path_parent(program.text).text, name)
+               : program;
+}

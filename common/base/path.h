@@ -20,6 +20,9 @@ Path path_absolute(const char *path);
 /* The part below the working directory, if it is there, for messages. */
 const char *path_short(const char *path);
 
+/* A file in the running program's folder. */
+Path path_beside_program(const char *name);
+
 /* $TMPDIR, or /tmp. */
 const char *path_temporary(void);
 

@@ -12,7 +12,7 @@ enum { AUTO = -1, MAX_KEYS = 192 };
  * common/base/list.h has them. */
 typedef struct Config {
     struct {
-        char *dir, *device, *precision;
+        char *dir, *device, *precision, *launcher;
         int64_t seed, threads, loaders, evaluators, ranks, max_restarts, backoff, hang_timeout;
     } run;
     struct {
@@ -40,7 +40,7 @@ typedef struct Config {
         int64_t every, keep, async, snapshot_every, snapshot_resumable;
     } checkpoint;
     struct {
-        char *prompt, *device;
+        char *prompt, *device, *tasks;
         char *flores, *languages, *split, *margin, *direction, *compare, *augmented;
         int64_t every, batches, train_batches, tokens, top_k, k, patience, lag;
         double temperature, timeout, min_delta;
@@ -49,14 +49,33 @@ typedef struct Config {
         char *name, *wandb, *wandb_project, *wandb_entity, *wandb_group, *wandb_tags;
         int64_t every, tensorboard, watch;
     } log;
+    struct {
+        char *trainer, *logger, *loaders, *evaluators, *listen, *key, *known;
+    } net;
 } Config;
 
 static inline bool config_is_mexma(const Config *config) {
     return strcmp(config->model.kind, "mexma") == 0;
 }
 
+/* Whether processes on other machines can take part. */
+static inline bool config_is_networked(const Config *config) {
+    return *config->net.trainer || *config->net.loaders || *config->net.evaluators;
+}
+
+/* Over all ranks. */
+static inline int64_t batches_per_step(const Config *config) {
+    return config->train.accumulate * config->run.ranks;
+}
+
+static inline int64_t draws_per_step(const Config *config) {
+    return config->train.batch * batches_per_step(config);
+}
+
 /* The defaults, then the file if there is one. Call config_free even after a failure. */
 bool config_load(Config *config, const char *path, Error *error);
+/* The same from text; `name` is for messages. */
+bool config_parse(Config *config, Bytes text, const char *name, Error *error);
 void config_free(Config *config);
 
 /* Applies each "section.key=value". One that a file says in another way, as train.epochs says
@@ -70,6 +89,7 @@ bool config_set(Config *config, const char *name, const char *value, Error *erro
 bool config_set_text(char **member, const char *text, Error *error);
 
 /* Every key, as a pipeline file that reads back to the same values. */
+void config_write(const Config *config, Buffer *out);
 bool config_save(const Config *config, const char *path, Error *error);
 
 /* Adds a line to `notes` for each key that differs, and fails on one that a resume cannot change.

@@ -10,9 +10,10 @@ const Key config_keys[] = {
     {KEY(run.device, TEXT, FREE), "auto", "Where the trainer computes: cpu, cuda or cuda:N; auto takes a GPU where there is one", .words = "auto"},
     {KEY(run.precision, CHOICE, FREE), "auto", "The type of activations and matrix products. A CPU has fp32; on a GPU auto is bf16, or fp16 on sm_75", .words = "auto fp32 tf32 bf16 fp16"},
     {KEY(run.threads, INTEGER, FREE), "auto", "CPU threads; auto is one per physical core", 1, 1024, .words = "auto"},
-    {KEY(run.loaders, INTEGER, FREE), "1", "Loader processes", 1, 256},
-    {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes; with 0 nothing is scored", 0, 1},
-    {KEY(run.ranks, INTEGER, WARNS), "1", "Trainer processes", 1, 1},
+    {KEY(run.loaders, INTEGER, FREE), "1", "Loader processes on this machine", 0, 256},
+    {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes on this machine, which share out eval.tasks. With 0 they run elsewhere, or without an address under net, nothing is scored", 0, 16},
+    {KEY(run.ranks, INTEGER, WARNS), "1", "Trainer processes, each of which takes train.accumulate micro-batches a step and, on GPUs, a GPU", 1, 4096},
+    {KEY(run.launcher, TEXT, FREE), "mpirun", "What starts several ranks: a command and its options, between spaces, to which -n and the program are added"},
     {KEY(run.max_restarts, INTEGER, FREE), "3", "Restarts of a crashed process in a row, without progress", 0, 1e6},
     {KEY(run.backoff, INTEGER, FREE), "1", "Seconds before the second of those; each further one waits twice as long", 0, 3600},
     {KEY(run.hang_timeout, INTEGER, FREE), "120", "Seconds with no sign of life after which a process is restarted; 0 is never", 0, 1e9},
@@ -57,7 +58,7 @@ const Key config_keys[] = {
     {KEY(train.steps, INTEGER, FREE), "auto", "Optimizer updates in the whole run; auto is what train.epochs takes, or else 2000", 1, 1e10, .words = "auto", .rival = "train.epochs"},
     {KEY(train.epochs, REAL, FREE), "0", "Passes over the data, each ending with an evaluation and a checkpoint; 0 is to go by train.steps alone", 0, 1e9, .rival = "train.steps"},
     {KEY(train.batch, INTEGER, WARNS), "12", "Samples per micro-batch", 1, 1 << 20},
-    {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step", 1, 65536},
+    {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step and rank", 1, 65536},
     {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
     {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule", .words = "adamw"},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},
@@ -102,6 +103,7 @@ const Key config_keys[] = {
     {KEY(eval.patience, INTEGER, FREE), "0", "Stop after this many evaluations in a row without a better score; 0 is never", 0, 1e9},
     {KEY(eval.min_delta, REAL, FREE), "0", "By how much a score must fall to count as better for that", 0, 1e9},
     {KEY(eval.lag, INTEGER, FREE), "auto", "Steps after an evaluation at which early stopping acts on it; auto is eval.every, or else an epoch", 1, 1e10, .words = "auto"},
+    {KEY(eval.tasks, WORDS, FREE), "all", "What the evaluators on this machine do: any of validation, flores and sample"},
     {KEY(eval.device, TEXT, FREE), "auto", "Where the evaluator computes, likewise", .words = "auto"},
     {KEY(eval.timeout, REAL, FREE), "3600", "Seconds to wait for the last score", 0, 1e9},
 
@@ -114,6 +116,14 @@ const Key config_keys[] = {
     {KEY(log.wandb_entity, TEXT, FREE), "", "By default WANDB_ENTITY, or else the key's own"},
     {KEY(log.wandb_group, TEXT, FREE), "", "By default WANDB_RUN_GROUP"},
     {KEY(log.wandb_tags, WORDS, FREE), "", "By default WANDB_TAGS"},
+
+    {KEY(net.trainer, TEXT, FREE), "", "HOST:PORT at which the trainer and its logger listen for other machines"},
+    {KEY(net.loaders, WORDS, FREE), "", "Addresses at which loaders listen, for the trainer and the logger to dial"},
+    {KEY(net.evaluators, WORDS, FREE), "", "The same for evaluators"},
+    {KEY(net.listen, TEXT, FREE), "", "For millrace start: which of those this process is. With only one, and no net.trainer, it need not be set"},
+    {KEY(net.logger, TEXT, FREE), "", "Where the logger listens, if it is on a machine of its own; run then starts none"},
+    {KEY(net.key, PATH, FREE), "", "This machine's secret key, from millrace keygen. Any address beyond loopback needs one"},
+    {KEY(net.known, PATHS, FREE), "", "The public keys of the other machines, unless they share that secret key"},
 };
 // clang-format on
 

@@ -45,6 +45,8 @@ bool key_set(const Key *key, Config *config, const char *value, Error *error);
 /* From a sequence, with a line for each item. */
 bool key_set_list(const Key *key, Config *config, const char *items, Error *error);
 
+bool key_copy(const Key *key, const Config *from, Config *to, Error *error);
+
 /* Says what a sequence for this key should have been. Returns false. */
 bool key_refuse_list(const Key *key, Error *error);
 

@@ -140,18 +140,28 @@ static bool read_pipeline(Reader *r) {
            FAIL(r->error, BAD_INPUT, "a pipeline file holds one YAML document");
 }
 
-bool config_load(Config *config, const char *path, Error *error) {
+static bool set_defaults(Config *config, Error *error) {
     *config = (Config){0};
     for (size_t i = 0; i < config_key_count; i++)
         if (!key_set(&config_keys[i], config, NULL, error)) return false;
-    if (!path) return true;
+    return true;
+}
 
+bool config_parse(Config *config, Bytes text, const char *name, Error *error) {
+    if (!set_defaults(config, error)) return false;
+    Reader reader;
+    const bool ok = reader_open(&reader, text, config, error) && read_pipeline(&reader);
+    if (!ok) error_prefix(error, "%s:%zu", name, reader.line);
+    reader_close(&reader);
+    return ok;
+}
+
+bool config_load(Config *config, const char *path, Error *error) {
+    *config = (Config){0};
+    if (!path) return set_defaults(config, error);
     Mapping file;
     if (!mapping_open(&file, path, error)) return false;
-    Reader reader;
-    bool ok = reader_open(&reader, file.bytes, config, error) && read_pipeline(&reader);
-    if (!ok) error_prefix(error, "%s:%zu", path_short(path), reader.line);
-    reader_close(&reader);
+    const bool ok = config_parse(config, file.bytes, path_short(path), error);
     mapping_close(&file);
     return ok;
 }

@@ -148,6 +148,14 @@ bool config_set(Config *config, const char *name, const char *value, Error *erro
     return key && key_set(key, config, value, error);
 }
 
+bool key_copy(const Key *key, const Config *from, Config *to, Error *error) {
+    const void *value = (const char *)from + key->offset;
+    void *member = (char *)to + key->offset;
+    if (key_holds_text(key)) return config_set_text(member, *(char *const *)value, error);
+    memcpy(member, value, (key->type == KEY_PAIR ? 2 : 1) * sizeof(double));
+    return true;
+}
+
 static void write_quoted(Bytes text, Buffer *out) {
     buffer_append(out, "\"", 1);
     while (text.size > 0) {

@@ -2,7 +2,7 @@
 #include "common/base/files.h"
 #include "common/config/keys.h"
 
-static void write_keys(const Config *config, Buffer *out) {
+void config_write(const Config *config, Buffer *out) {
     const char *previous = "";
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
         size_t section = strcspn(key->name, ".");
@@ -17,7 +17,7 @@ static void write_keys(const Config *config, Buffer *out) {
 
 bool config_save(const Config *config, const char *path, Error *error) {
     Buffer text = {0};
-    write_keys(config, &text);
+    config_write(config, &text);
     bool ok = text.failed ? FAIL_MEMORY(error) : file_replace(path, buffer_bytes(&text), error);
     buffer_free(&text);
     return ok;

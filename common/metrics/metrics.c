@@ -110,12 +110,18 @@ Metrics *metrics_open(const Network *network, const char *run_folder, const char
     *m = (Metrics){
         .source = source, .instance = instance, .bell = bell_create(), .deadline = INFINITY};
     pthread_mutex_init(&m->mutex, NULL);
-    if (open_spool(m, run_folder, error) && link_connect(&m->link, network, "metrics", 4, error) &&
+    if (open_spool(m, run_folder, error) &&
+        link_use(&m->link, network, CHANNEL_METRICS, 4, error) &&
         ((m->bell >= 0 && pthread_create(&m->courier, NULL, run_courier, m) == 0) ||
          FAIL(error, FAILURE, "cannot start the metrics thread")))
         return m;
     destroy(m);
     return NULL;
+}
+
+bool metrics_refuse_silence(double seconds, Error *error) {
+    return FAIL(error, FAILURE,
+                "the logger did not answer within %g s; run again to log what is waiting", seconds);
 }
 
 bool metrics_close(Metrics *m, double seconds, Error *error) {
@@ -127,15 +133,17 @@ bool metrics_close(Metrics *m, double seconds, Error *error) {
     pthread_join(m->courier, NULL);
 
     errno = m->lost;
-    bool ok =
-        m->lost
-            ? FAIL_ERRNO(error, FAILURE, "some metrics could not be kept")
-            : m->spool.head == m->spool.end ||
-                  FAIL(error, FAILURE,
-                       "the logger did not answer within %g s; run again to log what is waiting",
-                       seconds);
+    bool ok = m->lost ? FAIL_ERRNO(error, FAILURE, "some metrics could not be kept")
+                      : m->spool.head == m->spool.end || metrics_refuse_silence(seconds, error);
     destroy(m);
     return ok;
+}
+
+bool metrics_delivered(Metrics *m) {
+    pthread_mutex_lock(&m->mutex);
+    const bool delivered = m->spool.head == m->spool.end;
+    pthread_mutex_unlock(&m->mutex);
+    return delivered;
 }
 
 Message metrics_record(const Metrics *m, int64_t step) {

@@ -13,6 +13,12 @@ Metrics *metrics_open(const Network *network, const char *run_folder, const char
 /* Waits up to `seconds` for the logger, and fails if a record is unwritten. Accepts NULL. */
 bool metrics_close(Metrics *metrics, double seconds, Error *error);
 
+/* Whether the logger has written everything so far. */
+bool metrics_delivered(Metrics *metrics);
+
+/* Says that it has not, in that time. Returns false. */
+bool metrics_refuse_silence(double seconds, Error *error);
+
 /* A record with its stamps, for the caller to add values to and send. */
 Message metrics_record(const Metrics *metrics, int64_t step);
 

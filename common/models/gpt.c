@@ -169,6 +169,7 @@ void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state
     for (int64_t l = L - 1; l >= 0; l--) {
         if (pass->mode == GPT_RECOMPUTE && l < L - 1) block_recompute(gpt, pass, l);
         block_backward(gpt, pass, l);
+        gradients_finished(p, gpt->blocks[l].qkv.weight);
     }
     p->device->ops->embed_backward(
         p->device, &(EmbedBackward){batch->rows, gpt->shape.width, on_device(batch, batch->tokens),

@@ -10,6 +10,9 @@ typedef struct {
     float *weights;
     void *narrow;     /* the weights in the compute type, where that is not float32; else NULL */
     float *gradients; /* NULL unless training */
+    /* Where set, it hears that a backward pass has done with the matrices from an offset on. */
+    void (*on_finished)(void *listener, int64_t offset);
+    void *listener;
 } Parameters;
 
 static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
@@ -21,6 +24,10 @@ void parameters_narrow(const Parameters *p, const Layout *layout);
 
 static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
     return tensor ? p->gradients + tensor->offset : NULL;
+}
+
+static inline void gradients_finished(const Parameters *p, const Tensor *from) {
+    if (p->on_finished) p->on_finished(p->listener, from->offset);
 }
 
 typedef struct {

@@ -126,5 +126,8 @@ void stack_backward(const Parameters *p, const Stack *stack, const StackPass *pa
     for (int64_t l = last; l >= 0; l--) {
         if (pass->mode == STACK_RECOMPUTE && l < last) layer_forward(p, stack, pass, work, l);
         layer_backward(p, stack, pass, work, l);
+        /* The head's turn comes before the pooler's, which lies after it. */
+        if (stack->layers[l].qkv.weight->part == PART_MODEL)
+            gradients_finished(p, stack->layers[l].qkv.weight);
     }
 }

@@ -3,6 +3,7 @@
 
 #include "common/config/config.h"
 #include "common/models/instance.h"
+#include "common/run/tasks.h"
 #include "kernels/device.h"
 
 /* Fails where the device lacks the precision, unless `any_precision`. `threads` may be AUTO. */
@@ -10,10 +11,14 @@ typedef struct {
     const char *device, *precision;
     int64_t threads;
     bool any_precision, unchecked;
+    int sharers; /* the processes among which AUTO divides the cores; 0 is one */
 } Compute;
 
 /* Close it with device_close. Its `warning` is the caller's to show. */
 Device *compute_open(Compute compute, Error *error);
+
+/* The N of cuda:N, and otherwise 0. */
+int gpu_number(const char *device);
 
 Compute trainer_compute(const Config *config);
 Compute evaluator_compute(const Config *config);
@@ -22,9 +27,4 @@ Purpose evaluator_purpose(const Config *config, PairLoad pairs);
 
 static inline LossWeights loss_weights(const Config *config) {
     return (LossWeights){config->loss.mlm, config->loss.cls, config->loss.koleo};
-}
-
-/* Whether evaluations have anything to rank the weights by. */
-static inline bool has_score(const Config *config) {
-    return *config->data.val || config->data.holdout > 0 || *config->eval.flores;
 }

@@ -7,15 +7,16 @@
 enum { RUN_VERSION = 1 };
 
 bool plan_write(const Plan *p, const char *run_folder, Error *error) {
-    json_t *value = json_pack(
-        "{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI}", "version", RUN_VERSION, "id",
-        p->id.text, "train", buffer_text(&p->train), "val", buffer_text(&p->val), "sockets",
-        p->sockets.text, "samples", (json_int_t)p->samples, "fingerprint",
-        label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
-        label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async, "planned_bytes",
-        (json_int_t)p->planned_bytes, "init_folder", p->init.text, "stamp",
-        label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs, "usual_tokens",
-        (json_int_t)p->pairs.usual_tokens, "most_tokens", (json_int_t)p->pairs.most_tokens);
+    json_t *value =
+        json_pack("{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI sb}", "version", RUN_VERSION,
+                  "id", p->id.text, "train", buffer_text(&p->train), "val", buffer_text(&p->val),
+                  "sockets", p->sockets.text, "samples", (json_int_t)p->samples, "fingerprint",
+                  label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
+                  label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async,
+                  "planned_bytes", (json_int_t)p->planned_bytes, "init_folder", p->init.text,
+                  "stamp", label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs,
+                  "usual_tokens", (json_int_t)p->pairs.usual_tokens, "most_tokens",
+                  (json_int_t)p->pairs.most_tokens, "guest", p->guest);
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
 }
 
@@ -33,6 +34,7 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
     p->origin = (Origin){json_get_hash(value, "data"), json_get_hash(value, "init")};
+    p->guest = json_is_true(json_object_get(value, "guest"));
     p->on_gpu = json_is_true(json_object_get(value, "on_gpu"));
     p->async = json_is_true(json_object_get(value, "async"));
     p->planned_bytes = json_get_integer(value, "planned_bytes");

@@ -10,6 +10,10 @@
 #define PIPELINE_FILE "pipeline.yaml"
 /* The model's configuration and tokenizer, which every checkpoint copies. */
 #define SETUP_FOLDER "setup"
+/* How the first of several ranks ended. */
+#define RANKS_STATUS_FILE "pids/ranks-status"
+/* Beside the programs, where they were built with MPI. */
+#define MPI_LIBRARY "libmillrace-mpi.so"
 
 typedef struct {
     Label id;          /* random, and kept for the run's whole life */
@@ -21,6 +25,7 @@ typedef struct {
     uint64_t stamp;       /* of the files that it only samples */
     PairLoad pairs;       /* for MEXMA */
     Origin origin;
+    bool guest;            /* the folder is that of a process that joined the run */
     bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
     int64_t planned_bytes; /* by the trainer and the evaluator together */
@@ -36,6 +41,6 @@ uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *con
 /* The micro-batches that a trainer holds or has asked for: this step, the next, and enough more to
  * keep every loader busy, also after `millrace scale`. */
 static inline int64_t feed_window(const Config *config) {
-    return 2 * config->train.accumulate +
+    return 2 * batches_per_step(config) +
            2 * (config->run.loaders > 14 ? config->run.loaders : 14) + 4;
 }

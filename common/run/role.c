@@ -8,8 +8,8 @@
 #include <malloc.h>
 #include <unistd.h>
 
-/* Seconds to wait for the logger: briefly when asked to stop, since the spool loses nothing. */
-static const double patience = 60, patience_when_stopping = 5;
+/* Seconds to wait for the logger when asked to stop: few, since the spool loses nothing. */
+static const double patience_when_stopping = 5;
 
 static bool take_lock(Role *role, Error *error) {
     Path path = path_format("%s/pids/%s-%" PRId64 ".pid", role->folder, role->name, role->instance);
@@ -26,17 +26,20 @@ static bool start(Role *role, Error *error) {
         !plan_read(&role->plan, role->folder, error) ||
         !config_load(&role->config, path_join(role->folder, PIPELINE_FILE).text, error))
         return false;
-    role->network = (Network){zmq_ctx_new(), role->plan.id.text, role->plan.sockets};
-    if (!role->network.context) return FAIL_ERRNO(error, FAILURE, "cannot start ZeroMQ");
-    if (strcmp(role->name, "logger") == 0) return true;
+    role->network = (Network){role->plan.id.text, role->plan.sockets};
+    if (role->kind == ROLE_TRAINER && role->instance > 0) return true;
+    if (!network_plan(&role->network, &role->config, role->kind, role->plan.guest, error) ||
+        !network_start(&role->network, error))
+        return false;
+    if (role->kind == ROLE_LOGGER) return true;
     role->metrics = metrics_open(&role->network, role->folder, role->name, role->instance, error);
     return role->metrics != NULL;
 }
 
-int role_main(const char *name, RoleBody *body, int argc, char **argv) {
-    Role role = {.name = name, .lock = -1};
+int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
+    Role role = {kind, role_names[kind], .lock = -1};
     if (argc != 4 || strcmp(argv[1], "serve") != 0 || !text_to_integer(argv[3], &role.instance)) {
-        say("millrace: the %s is started by 'millrace run'", name);
+        say("millrace: the %s is started by 'millrace run'", role.name);
         return BAD_INPUT;
     }
     role.folder = argv[2];
@@ -48,13 +51,14 @@ int role_main(const char *name, RoleBody *body, int argc, char **argv) {
 
     Error error, later;
     bool ok = start(&role, &error) && body(&role, &error);
-    if (!metrics_close(role.metrics, ok && !stop_requested() ? patience : patience_when_stopping,
+    if (!metrics_close(role.metrics,
+                       ok && !stop_requested() ? LOGGER_PATIENCE : patience_when_stopping,
                        &later) &&
         ok) {
         ok = false;
         error = later;
     }
-    if (role.network.context) zmq_ctx_term(role.network.context);
+    network_stop(&role.network);
     config_free(&role.config);
     plan_free(&role.plan);
     if (role.lock >= 0) close(role.lock);

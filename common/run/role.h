@@ -3,19 +3,24 @@
 
 #include "common/metrics/metrics.h"
 #include "common/run/plan.h"
+#include "common/run/routes.h"
 
 typedef struct {
+    RoleKind kind;
     const char *name, *folder;
     int64_t instance;
     Config config;
     Plan plan;
     Network network;
-    Metrics *metrics; /* NULL in the logger */
+    Metrics *metrics; /* NULL in the logger, and in ranks after the first */
     int lock;
 } Role;
+
+/* Seconds for which a process that has done its work waits for the logger. */
+#define LOGGER_PATIENCE 60.0
 
 typedef bool RoleBody(Role *role, Error *error);
 
 /* The whole life of `PROGRAM serve RUN_FOLDER INSTANCE`: takes the role's lock, reads the run's
  * settings, calls `body`, delivers its metrics, and returns the exit status. */
-int role_main(const char *name, RoleBody *body, int argc, char **argv);
+int role_main(RoleKind kind, RoleBody *body, int argc, char **argv);

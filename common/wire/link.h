@@ -2,8 +2,8 @@
  * message may be lost when a peer dies, so each protocol repeats what has had no answer. */
 #pragma once
 
-#include "common/base/path.h"
 #include "common/wire/message.h"
+#include "common/wire/network.h"
 
 #include <zmq.h>
 
@@ -12,14 +12,7 @@ enum { PROTOCOL_VERSION = 1, MAX_MESSAGE = 64 << 20 };
 /* Seconds of silence after which a message is repeated. */
 #define REPEAT_AFTER 1.0
 
-/* What a process's links share. */
-typedef struct {
-    void *context;
-    const char *run; /* the run's id */
-    Path folder;     /* of the sockets */
-} Network;
-
-/* Who sent a message to a listening link. */
+/* Who sent a message to a link that serves. */
 typedef struct {
     unsigned char size;
     char id[255];
@@ -32,9 +25,9 @@ static inline bool peer_equal(const Peer *a, const Peer *b) {
 /* Belongs to one thread at a time. Closing is safe after a failure, and on {0}. */
 typedef struct {
     const Network *network;
-    const char *channel;
+    Channel channel;
     void *socket;
-    bool listening;
+    bool serving;
     int64_t dropped;
 
     /* The message last received, valid until the next. */
@@ -44,18 +37,22 @@ typedef struct {
     msgpack_unpacked unpacked;
 } Link;
 
-/* A ROUTER and a DEALER. `queue` bounds the messages that wait to be sent to a peer. */
-bool link_listen(Link *link, const Network *network, const char *channel, Error *error);
-bool link_connect(Link *link, const Network *network, const char *channel, int queue, Error *error);
+/* A ROUTER and a DEALER. `queue` bounds the messages that wait to be sent to the server. */
+bool link_serve(Link *link, const Network *network, Channel channel, Error *error);
+bool link_use(Link *link, const Network *network, Channel channel, int queue, Error *error);
 void link_close(Link *link);
 
 /* A message with its version, run and type, for the caller to add to and send. */
 Message link_message(const Link *link, const char *type);
 
-/* Frees the message. False if the peer is gone or its queue is full. `to` is for listeners. */
+/* Frees the message. False if the peer is gone or its queue is full. `to` is for servers. */
 bool link_send(Link *link, const Peer *to, Message *message);
 
-/* False once nothing is waiting. Drops what is malformed, or of another version or run. */
+/* Whether a peer is still connected, however busy. It gets a `probe`. */
+bool link_reaches(Link *link, const Peer *peer);
+
+/* False once nothing is waiting. Drops what is malformed, too large, of another version or, except
+ * on the channel that tells the run's id, of another run. */
 bool link_receive(Link *link);
 bool link_received(const Link *link, const char *type);
 

@@ -45,7 +45,8 @@ Device *cpu_open(const DeviceRequest *request, const char **why) {
     *why = "cannot start the CPU's threads; try a lower run.threads";
     Cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return NULL;
-    int threads = request->threads > 0 ? request->threads : cores_available();
+    const int share = cores_available() / (request->sharers > 1 ? request->sharers : 1);
+    const int threads = request->threads > 0 ? request->threads : share > 1 ? share : 1;
     cpu->device = (Device){isas[chosen].ops, HOST_PRECISION, .threads = threads};
     snprintf(cpu->device.name, sizeof cpu->device.name, "cpu %s", isas[chosen].name);
     cpu->pool = pool_create(threads, CPU_SCRATCH);

@@ -1,6 +1,7 @@
 /* Opening a GPU, its memory, and its queues. */
 #include "kernels/cuda/blas.cuh"
 #include "kernels/cuda/library.h"
+#include "kernels/cuda/nccl.cuh"
 
 #include <cstdio>
 #include <cstring>
@@ -111,6 +112,7 @@ const char *fence_wait(Device *device, Fence *fence) {
 void close_gpu(Device *device) {
     Gpu *gpu = &gpu_of(device);
     finish(gpu);
+    nccl_close(*gpu);
     blas_close(*gpu);
     gpu->check(cudaFree(gpu->scratch), "closing");
     for (cudaStream_t stream : gpu->streams)
@@ -153,6 +155,7 @@ constexpr Ops make_table() {
     ops.adamw = cuda_adamw;
     ops.histogram = cuda_histogram;
     ops.narrow = cuda_narrow;
+    ops.collectives = &nccl_collectives;
     return ops;
 }
 

@@ -9,6 +9,7 @@
 #include <mutex>
 
 struct Blas;
+struct Nccl;
 
 /* Room for one operation at a time to carry results from one kernel to the next. */
 constexpr int64_t SCRATCH_BYTES = 16 << 20;
@@ -18,6 +19,7 @@ struct Gpu : Device {
     cudaStream_t streams[QUEUES] = {};
     void *scratch = nullptr;
     Blas *blas = nullptr;
+    Nccl *nccl = nullptr;
 
     std::atomic<bool> failed{false};
     std::mutex failing;

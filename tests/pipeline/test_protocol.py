@@ -6,13 +6,15 @@ import os
 import random
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import msgpack
 import pytest
 import zmq
 
-from harness import PATIENCE, PROGRAMS, read_tokens, write_tokens
+from harness import PATIENCE, PROGRAMS, ROOT, read_tokens, write_tokens
+from machines import free_address
 
 GARBAGE = [
     b"",
@@ -105,6 +107,37 @@ def test_a_loader_serves_each_order(work, stage, order):
     else:
         assert all(sorted(epoch) == list(range(0, 190, 19)) for epoch in epochs)
         assert len(set(epochs)) == (1 if order == "sequential" else 400)
+
+
+@pytest.mark.parametrize("order", ["sequential", "shuffle", "random"])
+def test_a_loader_in_another_language_trains_the_same_weights(work, order):
+    settings = (f"data.order={order}", "train.batch=50")
+    work.run(*settings, "run.dir=ours")
+    for name in ("gpu", "python"):
+        work.call("keygen", name)
+    address = free_address()
+    files = ("data/train.bin", "python.key", "gpu.pub")
+    loader = work.spawn(sys.executable, ROOT / "tests/foreign_loader.py", address, *files)
+    net = (f"net.trainer={address}", "net.key=gpu.key", "net.known=python.pub")
+    work.run(*settings, *net, "run.loaders=0")
+    assert work.weights() == work.weights("ours")
+    assert loader.wait(PATIENCE) == 0
+
+
+def test_a_logger_counts_what_is_too_large_and_takes_up_a_dead_senders_spool(work, stage):
+    stage.set_up()
+    stamps = {"step": 1, "time": 1.5, "source": "loader", "instance": 0, "attempt": 1}
+    with (work / "run/spool/loader-0").open("ab") as spool:
+        spool.write(msgpack.packb({**stamps, "sequence": 999, "left": 1}))
+    logger, sender = stage.start("logger"), stage.peer("metrics")
+    sender.send("records", sender="python-0", parcel=1, last=1, records=bytes(65 << 20))
+    sender.send("records", sender="python-0", parcel=2, last=1, records=b"")
+    assert sender.receive("written")["parcel"] == 2
+    logger.terminate()
+    said = logger.communicate(timeout=PATIENCE)[1]
+    assert b"larger than 64 MiB" in said
+    assert b"dropped 1 messages in all" in said
+    assert len(work.rows("left")) == 1
 
 
 def test_a_loader_stays_small_while_it_reads_a_large_file(work, stage):

@@ -48,7 +48,7 @@ size_t rehearsal_bytes(Device *device, const Rehearsal *r) {
 
 bool rehearse(Device *device, const Rehearsal *r, Outcome *outcome, Error *error) {
     const Config config = {
-        .run.seed = 1,
+        .run = {.seed = 1, .ranks = 1},
         .data.seq_len = r->shape.context,
         .train = {.batch = r->batch,
                   .accumulate = 1,

@@ -22,9 +22,10 @@ extern std::recursive_mutex mutex;
 
 /* What a training step must not do. Written at exit to $MILLRACE_EMULATOR_COUNTS.PROGRAM. */
 struct Counts {
-    long allocations, synchronisations, pageable_copies, launches, library_products;
+    long allocations, synchronisations, pageable_copies, launches, library_products, collectives;
 };
 extern Counts counts;
+extern int chosen_device;
 
 /* memory.cc */
 
@@ -40,6 +41,8 @@ void check_pointers(const void *argument, size_t bytes);
 /* Work runs as late as it can: when the host waits for it, or for something that follows it. */
 void enqueue(cudaStream_t stream, std::function<void()> work);
 void drain_all();
+/* Without counting as a wait by the host. */
+void run_now(cudaStream_t stream);
 
 /* grid.cc */
 

@@ -13,6 +13,7 @@ namespace emulator {
 
 std::recursive_mutex mutex;
 Counts counts;
+int chosen_device;
 
 void fail(const char *format, ...) {
     va_list arguments;
@@ -39,21 +40,24 @@ __attribute__((destructor)) static void write_counts() {
     if (!file) return;
     fprintf(
         file,
-        R"({"allocations": %ld, "synchronisations": %ld, "pageable_copies": %ld, "launches": %ld, "library_products": %ld})",
+        R"({"allocations": %ld, "synchronisations": %ld, "pageable_copies": %ld, "launches": %ld, "library_products": %ld, "collectives": %ld})",
         counts.allocations, counts.synchronisations, counts.pageable_copies, counts.launches,
-        counts.library_products);
+        counts.library_products, counts.collectives);
     fclose(file);
 }
 
 } // namespace emulator
 
 cudaError_t cudaGetDeviceCount(int *count) {
-    *count = 1;
+    *count = static_cast<int>(emulator::setting("GPUS", 1));
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-    return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
+    if (device >= emulator::setting("GPUS", 1)) return cudaErrorInvalidDevice;
+    emulator::Lock lock(emulator::mutex);
+    emulator::chosen_device = device;
+    return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {

@@ -64,6 +64,10 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
     stream->queue->work.push_back(std::move(work));
 }
 
+void run_now(cudaStream_t stream) {
+    host_waits_for(stream->end());
+}
+
 void drain_all() {
     counts.synchronisations++;
     for (const auto &queue : queues) host_waits_for({queue, queue->issued()});

@@ -1,0 +1,87 @@
+#include "kernels/cuda/nccl.cuh"
+
+#include <cstdlib>
+#include <dlfcn.h>
+#include <new>
+
+/* The little of NCCL 2's interface that is used, so that building needs no NCCL. */
+struct Nccl {
+    enum Type { BYTE = 0, FLOAT = 7, DOUBLE = 8 };
+    static constexpr int SUM = 0;
+
+    int (*get_unique_id)(GroupToken *id);
+    int (*init_rank)(void **group, int ranks, GroupToken id, int rank);
+    int (*all_reduce)(const void *from, void *to, size_t count, int type, int operation,
+                      void *group, cudaStream_t stream);
+    int (*broadcast)(const void *from, void *to, size_t count, int type, int root, void *group,
+                     cudaStream_t stream);
+    int (*destroy)(void *group);
+    int (*abort)(void *group);
+    const char *(*error_text)(int status);
+    void *group;
+};
+
+namespace {
+
+template <typename Function> bool find(void *library, const char *name, Function &function) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    return function != nullptr;
+}
+
+const char *check(Gpu &gpu, int status, const char *what) {
+    if (status != 0) gpu.fail(what, gpu.nccl->error_text(status));
+    return gpu.failed ? gpu.fault : nullptr;
+}
+
+const char *invite(Device *device, GroupToken *token) {
+    Gpu &gpu = gpu_of(device);
+    const char *named = getenv("MILLRACE_NCCL_LIBRARY");
+    void *library = dlopen(named ? named : "libnccl.so.2", RTLD_NOW);
+    Nccl n = {};
+    if (!library || !find(library, "ncclGetUniqueId", n.get_unique_id) ||
+        !find(library, "ncclCommInitRank", n.init_rank) ||
+        !find(library, "ncclAllReduce", n.all_reduce) ||
+        !find(library, "ncclBroadcast", n.broadcast) ||
+        !find(library, "ncclCommDestroy", n.destroy) || !find(library, "ncclCommAbort", n.abort) ||
+        !find(library, "ncclGetErrorString", n.error_text)) {
+        gpu.fail("several ranks on GPUs need NCCL 2; install it, or set MILLRACE_NCCL_LIBRARY",
+                 dlerror());
+        return gpu.fault;
+    }
+    gpu.nccl = new (std::nothrow) Nccl(n);
+    if (!gpu.nccl) return "out of memory";
+    return token ? check(gpu, n.get_unique_id(token), "starting NCCL") : nullptr;
+}
+
+const char *join(Device *device, const GroupToken *token, int rank, int ranks) {
+    Gpu &gpu = gpu_of(device);
+    return check(gpu, gpu.nccl->init_rank(&gpu.nccl->group, ranks, *token, rank),
+                 "NCCL cannot connect the GPUs (NCCL_DEBUG=WARN says why)");
+}
+
+void sum(Device *device, void *values, int64_t count, bool doubles) {
+    Gpu &gpu = gpu_of(device);
+    check(gpu,
+          gpu.nccl->all_reduce(values, values, static_cast<size_t>(count),
+                               doubles ? Nccl::DOUBLE : Nccl::FLOAT, Nccl::SUM, gpu.nccl->group,
+                               gpu.streams[QUEUE_EXCHANGE]),
+          "summing over ranks");
+}
+
+void broadcast(Device *device, void *memory, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    check(gpu,
+          gpu.nccl->broadcast(memory, memory, bytes, Nccl::BYTE, 0, gpu.nccl->group,
+                              gpu.streams[QUEUE_EXCHANGE]),
+          "sending to the other ranks");
+}
+
+} // namespace
+
+const Collectives nccl_collectives = {invite, join, sum, broadcast};
+
+void nccl_close(Gpu &gpu) {
+    if (gpu.nccl && gpu.nccl->group)
+        (gpu.failed ? gpu.nccl->abort : gpu.nccl->destroy)(gpu.nccl->group);
+    delete gpu.nccl;
+}

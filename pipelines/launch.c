@@ -1,0 +1,151 @@
+#include "pipelines/launch.h"
+
+#include "common/base/options.h"
+#include "common/config/keys.h"
+#include "pipelines/folder.h"
+#include "pipelines/guest.h"
+#include "pipelines/live.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+/* The supervisor closes this descriptor in its children. */
+enum { LOCK_DESCRIPTOR = 9 };
+
+typedef struct {
+    Checks checks;
+    bool trainer_only;
+    int lock;
+} Launch;
+
+static bool print_keys(Error *error) {
+    Config defaults;
+    Buffer table = {0};
+    bool ok = config_load(&defaults, NULL, error);
+    static const char *const changes[] = {"free", "warns", "refused"};
+    buffer_printf(
+        &table, "| Key | Default | Values | Change on resume | Meaning |\n|---|---|---|---|---|\n");
+    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++) {
+        buffer_printf(&table, "| `%s` | ", key->name);
+        key_write_value(key, &defaults, &table);
+        buffer_printf(&table, " | ");
+        key_write_range(key, &table);
+        buffer_printf(&table, " | %s | %s |\n", changes[key->change], key->help);
+    }
+    fputs(buffer_text(&table), stdout);
+    buffer_free(&table);
+    config_free(&defaults);
+    return ok && output_finish(error);
+}
+
+static bool has_logger(const Launch *l) {
+    return !l->trainer_only && !*l->checks.config.net.logger;
+}
+
+/* A logger that was started apart may stay on, unless its files are about to be moved. */
+static bool take_folder(Launch *l, bool create, Error *error) {
+    const char *run = l->checks.config.run.dir;
+    const bool stays = !has_logger(l) && !l->checks.fresh;
+    return folder_lock(run, create, &l->lock, error) &&
+           folder_await_roles(run, stays ? "logger-" : "", stays, error);
+}
+
+static bool check(Launch *l, Error *error) {
+    Checks *c = &l->checks;
+    if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
+    return take_folder(l, false, error) && check_network(c, error) && check_history(c, error) &&
+           check_family(c, error) && check_tokenizer(c, error) && check_model(c, error) &&
+           check_data(c, error) && check_schedule(c, error) && check_evaluation(c, error) &&
+           check_resume(c, error) && check_memory(c, error);
+}
+
+static Label word(int64_t number) {
+    return label_real((double)number);
+}
+
+static bool become_supervisor(const Launch *l, Error *error) {
+    const Path script = path_beside_program("millrace-supervisor");
+    const Checks *c = &l->checks;
+    const Config *config = &c->config;
+    /* Bash cannot trap a signal that was ignored when it started, as SIGINT is under `&`. */
+    signal(SIGINT, SIG_DFL);
+    unlink(path_join(config->run.dir, EXIT_STATUS_FILE).text);
+    unlink(path_join(config->run.dir, LOADERS_FILE).text);
+    if (dprintf(l->lock, "%-10d\n", getpid()) > 0 && dup2(l->lock, LOCK_DESCRIPTOR) >= 0 &&
+        fcntl(LOCK_DESCRIPTOR, F_SETFD, 0) == 0)
+        execl(script.text, script.text, config->run.dir, c->plan.sockets.text,
+              word(l->trainer_only ? 0 : config->run.loaders).text,
+              word(l->trainer_only ? 0 : config->run.evaluators).text, word(has_logger(l)).text,
+              word(is_trained(c) ? 1 : config->run.ranks).text, word(config->run.max_restarts).text,
+              word(config->run.backoff).text, word(config->run.hang_timeout).text, (char *)NULL);
+    return FAIL_ERRNO(error, FAILURE, "cannot run %s", script.text);
+}
+
+/* Returns only on failure. */
+static bool launch(const Request *request, bool fresh, bool trainer_only, Error *error) {
+    static Launch l;
+    l = (Launch){{.fresh = fresh}, trainer_only, -1};
+    if (request_read(request, &l.checks.config, error) && check(&l, error) &&
+        take_folder(&l, true, error) && folder_set_up(&l.checks, error)) {
+        checks_say_notes(&l.checks);
+        become_supervisor(&l, error);
+    }
+    checks_free(&l.checks);
+    return false;
+}
+
+static Request request_at(const Command *command, int first) {
+    return (Request){command->operands[first], command->operands + first + 1,
+                     command->operand_count - first - 1};
+}
+
+bool run_command(int argc, char **argv, Error *error) {
+    bool fresh = false, list_keys = false;
+    const Option options[] = {
+        {"fresh", .help = "Set the run folder's earlier run aside, and start again",
+         .flag = &fresh},
+        {"keys", .help = "List the keys of a pipeline file", .flag = &list_keys},
+        {0},
+    };
+    Command command = {"run",
+                       "FILE [section.key=value...] [--fresh]",
+                       "Checks the pipeline in FILE, then trains, evaluates and logs it. Ctrl-C "
+                       "stops with a\ncheckpoint, and running again resumes.",
+                       options,
+                       0,
+                       INT_MAX};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (list_keys) return print_keys(error);
+    if (command.helped) return true;
+    if (command.operand_count == 0)
+        return FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage);
+    const Request request = request_at(&command, 0);
+    return launch(&request, fresh, false, error);
+}
+
+bool start_command(int argc, char **argv, Error *error) {
+    bool fresh = false;
+    const Option options[] = {
+        {"fresh", .help = "For the trainer: as in millrace run", .flag = &fresh}, {0}};
+    Command command = {
+        "start",
+        "loader|trainer|evaluator|logger FILE [section.key=value...]",
+        "Runs one role of the pipeline in FILE, until the run is over. The others find the "
+        "trainer by\nthe addresses under net, or on its own machine by run.dir, in any order.",
+        options,
+        2,
+        INT_MAX};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return true;
+    const Request request = request_at(&command, 1);
+    RoleKind kind = 0;
+    while (kind < ROLE_KINDS && strcmp(command.operands[0], role_names[kind]) != 0) kind++;
+    if (kind == ROLE_KINDS)
+        return FAIL(error, BAD_INPUT,
+                    "'%s' is no role; they are loader, trainer, evaluator and logger",
+                    command.operands[0]);
+    if (kind == ROLE_TRAINER) return launch(&request, fresh, true, error);
+    return fresh ? FAIL(error, BAD_INPUT, "--fresh is for the trainer")
+                 : guest_serve(kind, &request, error);
+}

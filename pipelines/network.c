@@ -1,0 +1,19 @@
+/* What of the run lies on other machines. */
+#include "common/run/routes.h"
+#include "common/run/tasks.h"
+#include "pipelines/checks.h"
+#include "pipelines/ranks.h"
+
+bool check_network(Checks *c, Error *error) {
+    const Config *config = &c->config;
+    Network network = {0};
+    const bool ok = network_plan(&network, config, ROLE_TRAINER, false, error);
+    network_stop(&network);
+
+    bool raw;
+    Error missing;
+    c->splits[VAL].unused = config_is_networked(config) &&
+                            !(tasks_here(config) & TASK_VALIDATION) &&
+                            !data_is_raw(config->data.val, &raw, &missing);
+    return ok && ranks_check(config, error);
+}

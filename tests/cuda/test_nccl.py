@@ -1,0 +1,54 @@
+"""Two ranks on two emulated GPUs, with the stand-in for NCCL."""
+
+import json
+
+import pytest
+from cuda_harness import emulated, execute
+
+from harness import assert_close_runs
+
+COMMON = ("run.device=cuda", "run.evaluators=0", "model.dropout=0.1", "train.eps=1e-5")
+COMMON += ("train.batch=2", "train.steps=4", "checkpoint.every=3")
+
+
+@pytest.fixture
+def cards():
+    settings = emulated(gpus=2)
+    library = settings["MILLRACE_CUDA_LIBRARY"]
+    if "ncclAllReduce" not in execute("nm", "-D", library).stdout:
+        pytest.skip("the stand-in needs nccl.h")
+    return {**settings, "MILLRACE_NCCL_LIBRARY": library}
+
+
+@pytest.mark.parametrize("family", ["work", "mexma"])
+def test_two_gpus_match_one_and_resume_exactly(request, family, cards):
+    work = request.getfixturevalue(family)
+    settings = (*COMMON, "run.precision=fp32")
+    work.run(*settings, "train.accumulate=2", "run.dir=one", env=cards)
+    counted = {**cards, "MILLRACE_EMULATOR_COUNTS": str(work / "counts")}
+    work.run(*settings, "run.ranks=2", env=counted)
+    assert_close_runs(work, "run", "one", 1e-5)
+    # Four to share the state and four to end each step; the rest went during a backward pass.
+    assert json.loads((work / "counts.millrace-trainer").read_text())["collectives"] > 4 + 4 * 4
+
+    whole = work.weights()
+    (work / "run/checkpoints/step-4").rename(work / "elsewhere")
+    assert "Resuming after step 3" in work.run(*settings, "run.ranks=2", env=cards).stderr
+    assert work.weights() == whole
+
+
+def test_an_overflow_in_fp16_is_skipped_by_both(work, cards):
+    settings = (*COMMON, "run.precision=fp16", "data.seq_len=1", "train.batch=1", "train.steps=8")
+    work.run(*settings, "train.accumulate=2", "run.dir=one", env=cards)
+    work.run(*settings, "run.ranks=2", env=cards)
+    assert 0 < len(work.series("train/skipped")) < 8
+    for key in ("train/skipped", "train/loss_scale"):
+        assert work.series(key) == work.series(key, "one")
+    assert work.series("train/loss") == pytest.approx(work.series("train/loss", "one"), rel=1e-3)
+
+
+def test_a_missing_gpu_or_nccl_is_named(work, cards):
+    few = {**cards, "MILLRACE_EMULATOR_GPUS": "1"}
+    assert "rank 1: device cuda:1" in work.run(*COMMON, "run.ranks=2", env=few, status=2).stderr
+    lacking = {**cards, "MILLRACE_NCCL_LIBRARY": "nowhere.so"}
+    assert "need NCCL 2" in work.run(*COMMON, "run.ranks=2", env=lacking, status=2).stderr

@@ -1,0 +1,81 @@
+"""Several ranks under MPI, against one rank with the same global batch."""
+
+import os
+import signal
+
+import pytest
+
+from harness import ENDLESS, PATIENCE, PROGRAMS, alive, assert_close_runs, wait_for
+
+pytestmark = pytest.mark.skipif(
+    not (PROGRAMS / "libmillrace-mpi.so").exists(), reason="built without MPI"
+)
+# Adam turns the rounding noise of a gradient that is really zero, as the keys' bias has, into whole
+# steps, unless epsilon is above that noise.
+COMMON = ("model.dropout=0.1", "run.threads=1", "train.eps=1e-5")
+ONE, TWO = (*COMMON, "train.accumulate=4", "run.dir=one"), (*COMMON, "train.accumulate=2")
+TWO += ("run.ranks=2",)
+
+
+@pytest.mark.parametrize("family", ["work", "mexma"])
+def test_two_ranks_match_one_and_resume_under_another_count(request, family):
+    work = request.getfixturevalue(family)
+    settings = ("train.steps=12", "checkpoint.every=5", "log.watch=12")
+    work.run(*ONE, *settings)
+    assert "2 ranks of cpu" in work.run(*TWO, *settings).stderr
+    assert_close_runs(work, "run", "one", 1e-5)
+    assert work.series("plan/effective_batch") == work.series("plan/effective_batch", "one")
+
+    (work / "run/checkpoints/step-12").rename(work / "elsewhere")
+    result = work.run(*COMMON, *settings, "run.ranks=4")
+    assert "Resuming after step 10" in result.stderr
+    assert "warning: run.ranks changes from 2 to 4" in result.stderr
+    assert_close_runs(work, "run", "one", 1e-5)
+
+
+def test_killed_stopped_and_hung_ranks_change_nothing(work):
+    steps = ("train.steps=300", "checkpoint.every=20", "eval.every=0", "run.max_restarts=9")
+    steps += ("run.backoff=0", "run.hang_timeout=2", "train.lr=3e-4")
+    work.run(*ONE, *steps)
+    work.run(*TWO, *steps, "run.dir=quiet")
+    assert_close_runs(work, "quiet", "one", 1e-5)
+
+    process = work.start(*TWO, *steps)
+    for step, rank, number in [
+        (25, 1, signal.SIGKILL),
+        (65, 0, signal.SIGKILL),
+        (105, 1, signal.SIGSTOP),
+        (145, 1, signal.SIGTERM),
+    ]:
+        work.await_step(step)
+        os.kill(pid := work.pid(f"trainer-{rank}"), number)
+        wait_for(lambda pid=pid: not alive(pid))
+    assert process.wait(PATIENCE) == 143
+    assert "trainer-1 has shown no sign of life" in (work / "console").read_text()
+    work.run(*TWO, *steps)
+    assert work.weights() == work.weights("quiet")
+
+
+def test_ctrl_c_and_the_supervisors_death_both_leave_a_checkpoint(work):
+    for end in (lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, 9)):
+        before = max(work.checkpoints(), default=0)
+        process = work.start(*TWO, *ENDLESS)
+        work.await_step(before + 3)
+        end(process.pid)
+        assert process.wait(PATIENCE) in (130, -9)
+        wait_for(lambda: work.survivors() == [])
+        assert work.checkpoints()[-1] >= before + 3
+
+
+def test_steps_that_are_not_finite_are_skipped_by_all(work):
+    settings = ("train.lr=1e30", "train.clip=0", "train.steps=20")
+    work.run(*ONE, *settings, status=1)
+    assert "not finite" in work.run(*TWO, *settings, status=1).stderr
+    assert work.series("train/skipped") == work.series("train/skipped", "one") != {}
+
+
+def test_a_launcher_that_is_missing_or_wrong_is_named(work):
+    assert "run.launcher" in work.refused("run", "pipeline.yaml", *TWO, "run.launcher=nowhere")
+    (work / "lone").write_text('#!/bin/sh\nshift 2\nexec mpirun -n 1 "$@"\n')
+    (work / "lone").chmod(0o755)
+    assert "MPI knows of 1" in work.run(*TWO, "run.launcher=./lone", status=2).stderr
