@@ -4,7 +4,8 @@
 .PHONY: bench bench-programs bench-gpt bench-mexma bench-data bench-products
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
-SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no \
+# Open MPI leaks, and LeakSanitizer would fail every rank for it.
+SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no MPI=no \
     CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
 export MILLRACE = $(abspath $(BUILD))/bin/millrace
 export PYTHONDONTWRITEBYTECODE = 1

@@ -15,8 +15,12 @@ pid_t child_start(char *const *command, bool apart, Error *error) {
     if (child != 0) return child;
     signal(SIGTERM, SIG_DFL);
     signal(SIGINT, SIG_IGN);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    if (apart) setsid();
+    prctl(PR_SET_PDEATHSIG, apart ? SIGHUP : SIGTERM);
+    if (apart) {
+        signal(SIGHUP, SIG_DFL);
+        setsid();
+        signal_hold(SIGTERM, true);
+    }
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     execvp(command[0], command);
     error_set_errno(error, FAILURE, "cannot run %s", command[0]);

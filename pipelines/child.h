@@ -5,8 +5,9 @@
 
 #include <sys/types.h>
 
-/* It gets SIGTERM when this process dies. Ctrl-C is this process's to act on: the child ignores it,
- * and with `apart` is outside the terminal's reach altogether. Returns -1 on failure. */
+/* It is told to end when this process dies. Ctrl-C is this process's to act on, so the child
+ * ignores it. One that is `apart` has no terminal, and does not hear a SIGTERM that is sent to
+ * everyone either. Returns -1 on failure. */
 pid_t child_start(char *const *command, bool apart, Error *error);
 
 /* Whether it ended within that time. `status` is as a shell gives it. */

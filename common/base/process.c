@@ -39,6 +39,13 @@ void bell_hush(int bell) {
     (void)eventfd_read(bell, &rings);
 }
 
+void signal_hold(int number, bool held) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &set, NULL);
+}
+
 static atomic_bool stopping;
 static int stopping_bell = -1;
 
@@ -56,6 +63,7 @@ bool stop_install(Error *error) {
     struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, old;
     struct sigaction ignore = {.sa_handler = SIG_IGN};
     sigaction(SIGTERM, &stop, NULL);
+    signal_hold(SIGTERM, false);
     /* Under nohup, a hang-up stays ignored. */
     if (sigaction(SIGHUP, NULL, &old) == 0 && old.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &stop, NULL);

@@ -17,6 +17,9 @@ int bell_create(void);
 void bell_ring(int bell);
 void bell_hush(int bell);
 
+/* Blocks or unblocks it, also for threads and programs that start from this thread. */
+void signal_hold(int number, bool held);
+
 /* From now on, SIGTERM, SIGHUP or the supervisor's death asks this process to stop. */
 bool stop_install(Error *error);
 bool stop_requested(void);

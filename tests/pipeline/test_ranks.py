@@ -1,7 +1,9 @@
 """Several ranks under MPI, against one rank with the same global batch."""
 
+import contextlib
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -56,13 +58,25 @@ def test_killed_stopped_and_hung_ranks_change_nothing(work):
     assert work.weights() == work.weights("quiet")
 
 
-def test_ctrl_c_and_the_supervisors_death_both_leave_a_checkpoint(work):
-    for end in (lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, 9)):
+def terminate_all(pid):
+    """As Slurm does."""
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        with contextlib.suppress(OSError):
+            terminate_all(int(child))
+    os.kill(pid, signal.SIGTERM)
+
+
+def test_every_way_to_end_the_ranks_leaves_a_checkpoint(work):
+    for end, status in [
+        (lambda pid: os.killpg(pid, signal.SIGINT), 130),
+        (terminate_all, 143),
+        (lambda pid: os.kill(pid, signal.SIGKILL), -9),
+    ]:
         before = max(work.checkpoints(), default=0)
         process = work.start(*TWO, *ENDLESS)
         work.await_step(before + 3)
         end(process.pid)
-        assert process.wait(PATIENCE) in (130, -9)
+        assert process.wait(PATIENCE) == status
         wait_for(lambda: work.survivors() == [])
         assert work.checkpoints()[-1] >= before + 3
 
