@@ -1,6 +1,6 @@
 # Pre-trains GPT-2 124M on one GPU, on ten billion tokens in llm.c's or modded-nanogpt's shards, with
 # GPT-3's settings for that size. A step is 524,288 tokens; where 32 do not fit, halve batch and
-# double accumulate.
+# double accumulate. On eight GPUs, add run.ranks=8 train.accumulate=2.
 run:   {dir: runs/gpt2-124m, device: cuda}
 data:  {train: "data/fineweb10B/fineweb_train_*.bin", val: "data/fineweb10B/fineweb_val_*.bin",
         tokenizer: openai-community/gpt2, seq_len: 1024, order: shuffle}
