@@ -250,6 +250,19 @@ typedef struct {
     void *narrow; /* gets the new weights in the compute type; or NULL */
 } AdamW;
 
+/* One update of one matrix as torch.optim.Muon makes it: Nesterov momentum, scaled to a norm of 1
+ * and orthogonalised by muon.h's iteration, in the compute type. It skips and zeroes as AdamW does.
+ */
+typedef struct {
+    int64_t rows, columns;
+    float momentum;
+    float step, decay; /* weights = decay x weights - step x the orthogonalised momentum */
+    const StepState *state;
+    float *gradients, *weights, *momenta;
+    void *narrow;  /* as for AdamW */
+    void *scratch; /* [muon_scratch(rows, columns)] */
+} Muon;
+
 enum { HISTOGRAM_BINS = 64 };
 
 /* Equal bins from the least value to the greatest, as torch.histc has them. Values that are not
@@ -336,6 +349,7 @@ typedef struct {
     void (*sum)(Device *device, const Sum *op);
     void (*step_decide)(Device *device, const StepDecide *op);
     void (*adamw)(Device *device, const AdamW *op);
+    void (*muon)(Device *device, const Muon *op);
     void (*histogram)(Device *device, const Histogram *op);
     void (*narrow)(Device *device, const Narrow *op);
 

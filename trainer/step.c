@@ -3,6 +3,7 @@
 #include "common/base/random.h"
 #include "common/run/compute.h"
 #include "kernels/decide.h"
+#include "trainer/optimizer.h"
 
 static Device *device_of(const Stepper *s) {
     return s->model->parameters->device;
@@ -59,34 +60,16 @@ void stepper_accumulate(Stepper *s, const Samples *samples, int64_t first_draw,
     mexma_run(&model->mexma, &model->pairs, &weights, step, model->state);
 }
 
-static void update_range(const Instance *model, AdamW op, int64_t first, int64_t end) {
-    const Parameters *p = model->parameters;
-    op.count = end - first;
-    op.state = model->state;
-    op.gradients = p->gradients + first;
-    op.weights = p->weights + first;
-    op.first_moments = model->first_moments + first;
-    op.second_moments = model->second_moments + first;
-    op.narrow = p->narrow ? element_at(p->device, p->narrow, first) : NULL;
-    p->device->ops->adamw(p->device, &op);
-}
-
 void stepper_update(Stepper *s, int64_t step, double lr) {
     const Instance *model = s->model;
     const Config *config = s->config;
     const Layout *layout = model->layout;
     Device *device = device_of(s);
-    AdamW adamw = {.lr = lr,
-                   .beta1 = config->train.betas[0],
-                   .beta2 = config->train.betas[1],
-                   .epsilon = config->train.eps};
 
     device->ops->step_decide(device, &(StepDecide){layout->length, (float)config->train.clip,
                                                    model->parameters->gradients, model->state,
                                                    device->precision == PRECISION_FP16});
-    update_range(model, adamw, layout->matrices, layout->length);
-    adamw.weight_decay = config->train.weight_decay;
-    update_range(model, adamw, 0, layout->matrices);
+    optimizer_update(model, config, lr);
     device->ops->download(device, QUEUE_COMPUTE, &s->results[step % STEPS_IN_FLIGHT], model->state,
                           sizeof *model->state);
     device->ops->fence_place(device, QUEUE_COMPUTE, s->arrived[step % STEPS_IN_FLIGHT]);

@@ -32,7 +32,7 @@ typedef struct Config {
     struct {
         char *optimizer, *schedule, *warmup_kind, *milestones;
         int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute;
-        double epochs, lr, min_lr, betas[2], eps, weight_decay, clip;
+        double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
         double warmup_share, warmup_start, decay_share, gamma;
     } train;
     struct {

@@ -41,7 +41,9 @@ Linear build_linear(const Builder *b, const char *prefix, const char *const *nam
                     int64_t out) {
     Linear linear = {.in_width = in, .layout = WEIGHT_OUT_IN};
     for (const char *const *name = names; *name; name++) linear.out_width += out;
-    linear.weight = add_joined(b, weight_tensor(b, in, out), prefix, names, "weight");
+    Tensor weight = weight_tensor(b, in, out);
+    weight.outputs = b->in_block ? out : 0;
+    linear.weight = add_joined(b, weight, prefix, names, "weight");
     linear.bias = add_joined(b, bias_tensor(b, in, out), prefix, names, "bias");
     return linear;
 }

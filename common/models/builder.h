@@ -18,6 +18,7 @@ typedef struct {
     Part part;
     InitMethod method;
     float deviation; /* for INIT_NORMAL */
+    bool in_block;
 } Builder;
 
 /* PREFIX.NAME.weight and PREFIX.NAME.bias. `names` is ended by NULL; several make one layer whose

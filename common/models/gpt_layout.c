@@ -23,7 +23,7 @@ static Norm add_norm(Gpt *gpt, const char *prefix, const char *name) {
 
 static Linear add_linear(Gpt *gpt, const char *prefix, const char *name, int64_t in, int64_t out,
                          float scale) {
-    Tensor weight = {.rows = in, .columns = out, .deviation = deviation * scale};
+    Tensor weight = {.rows = in, .columns = out, .deviation = deviation * scale, .outputs = out};
     Linear linear = {.in_width = in, .out_width = out, .layout = WEIGHT_IN_OUT};
     linear.weight = layout_add(&gpt->layout, weight, 0, "%s.%s.weight", prefix, name);
     linear.bias = layout_add(&gpt->layout, (Tensor){.columns = out}, 0, "%s.%s.bias", prefix, name);

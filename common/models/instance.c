@@ -1,4 +1,5 @@
 #include "common/models/instance.h"
+#include "kernels/muon.h"
 
 #include <string.h>
 
@@ -31,6 +32,14 @@ static bool plan_mexma(Instance *instance, const Purpose *purpose, Error *error)
            embedder_plan(&instance->embedder, &instance->mexma, &instance->arena, error);
 }
 
+static int64_t largest_muon_scratch(const Layout *layout) {
+    int64_t largest = 0;
+    for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
+        if (t->outputs > 0 && muon_scratch(t->rows, t->columns) > largest)
+            largest = muon_scratch(t->rows, t->columns);
+    return largest;
+}
+
 static bool plan(Instance *instance, const Purpose *purpose, Error *error) {
     Parameters *p = instance->parameters;
     Arena *arena = &instance->arena;
@@ -42,6 +51,9 @@ static bool plan(Instance *instance, const Purpose *purpose, Error *error) {
         p->gradients = arena_take(arena, 1, length, sizeof(float));
         instance->first_moments = arena_take(arena, 1, length, sizeof(float));
         instance->second_moments = arena_take(arena, 1, length, sizeof(float));
+        if (purpose->muon)
+            instance->muon_scratch = arena_take(arena, 1, largest_muon_scratch(instance->layout),
+                                                p->device->element_size);
         instance->distributions =
             arena_take(arena, instance->layout->count, 2, sizeof(Distribution));
     }

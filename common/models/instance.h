@@ -26,7 +26,7 @@ static inline int64_t shape_context(const Shape *s) {
 typedef struct {
     int64_t train_sequences; /* in a micro-batch; with none, it does not train */
     int64_t seq_len;
-    bool recompute, score;
+    bool recompute, muon, score;
     bool generate;  /* GPT */
     bool embed;     /* MEXMA */
     PairLoad pairs; /* MEXMA's micro-batches, to train or to score */
@@ -38,7 +38,8 @@ typedef struct {
     const Layout *layout;
     Parameters *parameters;
     Arena arena;
-    float *first_moments, *second_moments;
+    float *first_moments, *second_moments; /* Muon keeps its momenta in the first */
+    void *muon_scratch;                    /* NULL under AdamW alone */
     StepState *state;
     Distribution *distributions; /* when training, room for two of each tensor */
     union {

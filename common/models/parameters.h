@@ -16,6 +16,7 @@ typedef struct {
     bool uniform;          /* rather than normal */
     bool joined; /* it starts where the tensor before it ends, so that both make one layer */
     Part part;
+    int64_t outputs; /* of a block's linear layer, whose weight this is; otherwise 0 */
 } Tensor;
 
 /* Matrices come first, since only they decay. Padding between tensors is zero, and stays so. */

@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-bool stack_create(Stack *stack, const StackShape *s, const Builder *b, const char *prefix,
+bool stack_create(Stack *stack, const StackShape *s, const Builder *builder, const char *prefix,
                   uint32_t first_site, Error *error) {
     *stack = (Stack){*s, first_site, calloc((size_t)s->layers, sizeof(StackLayer))};
     if (!stack->layers) return FAIL_MEMORY(error);
     const int64_t C = s->width;
+    Builder within = *builder, *b = &within;
+    within.in_block = true;
     for (int64_t l = 0; l < s->layers; l++) {
         char at[48];
         snprintf(at, sizeof at, "%s.layer.%" PRId64, prefix, l);

@@ -1,5 +1,6 @@
 #include "common/run/compute.h"
 #include <stdlib.h>
+#include <string.h>
 
 Device *compute_open(Compute c, Error *error) {
     DeviceRequest request = {c.device,    c.threads == AUTO ? 0 : (int)c.threads,
@@ -32,7 +33,8 @@ Compute evaluator_compute(const Config *config) {
 
 Purpose trainer_purpose(const Config *config, PairLoad pairs) {
     return (Purpose){config->train.batch, config->data.seq_len,
-                     .recompute = config->train.recompute != 0, .pairs = pairs};
+                     .recompute = config->train.recompute != 0,
+                     .muon = strcmp(config->train.optimizer, "muon") == 0, .pairs = pairs};
 }
 
 Purpose evaluator_purpose(const Config *config, PairLoad pairs) {

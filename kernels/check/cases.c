@@ -95,6 +95,13 @@ const Case check_cases[] = {
     CASE(update, 4104, 3, 1, SCALED),
     CASE(update, 4104, 3, 1, BAD_GRADIENT | SCALED),
 
+    CASE(muon, 1, 1, 0, 0),
+    CASE(muon, 24, 40, 0, 0),
+    CASE(muon, 33, 21, 0, BARE),
+    CASE(muon, 16, 264, 0, 0),
+    CASE(muon, 140, 67, 0, 0),
+    CASE(muon, 9, 30, 0, BAD_LOSS),
+
     CASE(histogram, 1, 0, 0, 0),
     CASE(histogram, 333, 0, 0, BAD_GRADIENT),
     CASE(histogram, 70001, 0, 0, 0),

@@ -1,6 +1,7 @@
 #include "kernels/check/kinds.h"
 
 #include "kernels/decide.h"
+#include "kernels/muon.h"
 
 #include <math.h>
 
@@ -205,6 +206,19 @@ void case_update(Trial *t, const Case *c) {
     trial_report(t, "skipped and loss_sum", (float[]){(float)end.skipped, (float)end.loss_sum}, 2);
     if (!(c->options & BAD_GRADIENT)) trial_report(t, "gradient_norm", &end.gradient_norm, 1);
     if (!(c->options & BAD_LOSS)) trial_report(t, "loss", &end.loss, 1);
+}
+
+void case_muon(Trial *t, const Case *c) {
+    const int64_t R = c->sizes[0], C = c->sizes[1], N = R * C;
+    const StepState start = {.gradient_factor = 0.5F, .skipped = !!(c->options & BAD_LOSS)};
+    StepState *state = trial_bytes(t, &start, sizeof start);
+    float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
+    float *momenta = trial_random(t, "momenta", ELEMENT_FLOAT, N, 0, 0.1F);
+    void *narrow = c->options & BARE ? NULL : trial_random(t, "narrow", ELEMENT_COMPUTE, N, 0, 1);
+    /* This step moves a weight by about a sixth of its size. */
+    const float step = 0.1F * sqrtf((float)(R > C ? R : C));
+    TRIAL_CALL(t, muon, Muon, R, C, 0.9F, step, 0.8F, state, gradients, weights, momenta, narrow,
+               output(t, NULL, muon_scratch(R, C)));
 }
 
 void case_histogram(Trial *t, const Case *c) {

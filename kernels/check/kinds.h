@@ -38,5 +38,7 @@ void case_loss(Trial *t, const Case *c);
 void case_sentences(Trial *t, const Case *c);
 /* count, earlier updates, clip */
 void case_update(Trial *t, const Case *c);
+/* rows, columns */
+void case_muon(Trial *t, const Case *c);
 /* count */
 void case_histogram(Trial *t, const Case *c);

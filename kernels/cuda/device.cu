@@ -153,6 +153,7 @@ constexpr Ops make_table() {
     ops.sentence_loss = cuda_sentence_loss;
     ops.step_decide = cuda_step_decide;
     ops.adamw = cuda_adamw;
+    ops.muon = cuda_muon;
     ops.histogram = cuda_histogram;
     ops.narrow = cuda_narrow;
     ops.collectives = &nccl_collectives;

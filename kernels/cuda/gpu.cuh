@@ -113,5 +113,6 @@ void cuda_sum(Device *device, const Sum *op);
 void cuda_sentence_loss(Device *device, const SentenceLoss *op);
 void cuda_step_decide(Device *device, const StepDecide *op);
 void cuda_adamw(Device *device, const AdamW *op);
+void cuda_muon(Device *device, const Muon *op);
 void cuda_histogram(Device *device, const Histogram *op);
 void cuda_narrow(Device *device, const Narrow *op);

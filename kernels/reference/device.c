@@ -24,6 +24,7 @@ static const Ops ops = {
     .sentence_loss = reference_sentence_loss,
     .step_decide = reference_step_decide,
     .adamw = reference_adamw,
+    .muon = reference_muon,
 };
 
 Device *reference_open(const DeviceRequest *request, const char **why) {

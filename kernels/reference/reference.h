@@ -22,3 +22,4 @@ void reference_cross_entropy(Device *device, const CrossEntropy *op);
 void reference_sentence_loss(Device *device, const SentenceLoss *op);
 void reference_step_decide(Device *device, const StepDecide *op);
 void reference_adamw(Device *device, const AdamW *op);
+void reference_muon(Device *device, const Muon *op);

@@ -45,6 +45,21 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
     assert work.weights() == whole
 
 
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 2e-2)])
+def test_muon_follows_the_cpu_and_resumes_exactly(work, card, precision, tolerance):
+    shared = ("train.optimizer=muon", "train.steps=4", "train.accumulate=1", "model.layers=1")
+    work.run(*SMALL, *shared, "run.evaluators=0", "run.dir=cpu")
+    settings = (*ALONE, *shared, f"run.precision={precision}", "checkpoint.every=3")
+    work.run(*settings, env=card())
+    expected = work.series("train/loss", "cpu")
+    assert work.series("train/loss") == pytest.approx(expected, rel=tolerance)
+
+    whole = work.weights()
+    (work / "run/checkpoints/step-4").rename(work / "elsewhere")
+    assert "Resuming after step 3" in work.run(*settings, env=card(seed=2)).stderr
+    assert work.weights() == whole
+
+
 def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, card):
     # With one target in a step, the first scales overflow.
     settings = (

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 from pathlib import Path
 
@@ -65,6 +66,21 @@ def test_raising_the_steps_continues_exactly_in_and_at_the_end_of_an_epoch(work,
     assert work.weights() == work.weights("quiet")
     for key in ("train/loss", "epoch"):
         assert work.series(key) == work.series(key, "quiet")
+
+
+@pytest.mark.parametrize("kind", ["work", "mexma"])
+def test_muon_resumes_exactly_on_other_threads_and_takes_only_the_blocks(request, kind):
+    work = request.getfixturevalue(kind)
+    shared = ("train.optimizer=muon", "train.decay_steps=8", "run.evaluators=0")
+    work.run(*shared, "train.steps=8", "run.threads=1", "run.dir=quiet")
+    for steps in (3, 8):
+        work.run(*shared, f"train.steps={steps}", "run.threads=3")
+    assert work.weights() == work.weights("quiet")
+    state = read_tensors(work / "run/final/optimizer.safetensors")
+    for name in (n.removeprefix("exp_avg.") for n in state if n.startswith("exp_avg.")):
+        in_block = re.search(r"\.(h|layer)\.\d+\..*weight", name) and not re.search("ln_|Norm", name)
+        if any(state[f"exp_avg.{name}"]):
+            assert any(state[f"exp_avg_sq.{name}"]) != bool(in_block), name
 
 
 def test_the_schedule_keeps_its_span_on_resume(work):

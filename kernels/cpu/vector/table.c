@@ -21,4 +21,5 @@ const Ops ISA(cpu_ops) = {
     .sentence_loss = ISA(sentence_loss),
     .step_decide = ISA(step_decide),
     .adamw = ISA(adamw),
+    .muon = ISA(muon),
 };

@@ -22,3 +22,4 @@ void ISA(cross_entropy)(Device *device, const CrossEntropy *op);
 void ISA(sentence_loss)(Device *device, const SentenceLoss *op);
 void ISA(step_decide)(Device *device, const StepDecide *op);
 void ISA(adamw)(Device *device, const AdamW *op);
+void ISA(muon)(Device *device, const Muon *op);

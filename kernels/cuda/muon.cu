@@ -1,0 +1,95 @@
+/* The host cannot know whether a step is skipped, so it then iterates on zeros and drops the
+ * result. */
+#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/values.cuh"
+#include "kernels/muon.h"
+#include <utility>
+
+namespace {
+
+constexpr int THREADS = 256, MAX_BLOCKS = 1024;
+
+/* Leaves Nesterov's direction in place of the gradient, and each block's sum of its squares. */
+__global__ void __launch_bounds__(THREADS) blend_momenta(Muon op, float *partials) {
+    float squares = 0;
+    for (int64_t at = global_thread(); at < op.rows * op.columns;
+         at += int64_t{gridDim.x} * THREADS) {
+        float x = 0;
+        if (!op.state->skipped) {
+            const float g = op.gradients[at] * op.state->gradient_factor;
+            const float m = g + op.momentum * (op.momenta[at] - g);
+            op.momenta[at] = m;
+            x = g + op.momentum * (m - g);
+        }
+        op.gradients[at] = x;
+        squares += x * x;
+    }
+    squares = block_sum(squares, shared_memory<float>());
+    if (thread_index() == 0) partials[block_index()] = squares;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(THREADS) normalise(Muon op, const float *partials, T *x) {
+    float squares = 0;
+    for (int i = thread_index(); i < static_cast<int>(gridDim.x); i += THREADS)
+        squares += partials[i];
+    const float scale =
+        1 / fmaxf(sqrtf(block_sum(squares, shared_memory<float>())), MUON_LEAST_NORM);
+    for (int64_t at = global_thread(); at < op.rows * op.columns;
+         at += int64_t{gridDim.x} * THREADS) {
+        x[at] = static_cast<T>(op.gradients[at] * scale);
+        op.gradients[at] = 0;
+    }
+}
+
+/* From G G to a + b G + c G G. */
+template <typename T>
+__global__ void __launch_bounds__(THREADS) finish_factor(int64_t side, const T *gram, T *factor) {
+    const int64_t at = global_thread();
+    if (at >= side * side) return;
+    factor[at] =
+        static_cast<T>(MUON_C * static_cast<float>(factor[at]) +
+                       MUON_B * static_cast<float>(gram[at]) + (at % (side + 1) == 0 ? MUON_A : 0));
+}
+
+template <typename T> __global__ void __launch_bounds__(THREADS) take_step(Muon op, const T *x) {
+    const int64_t at = global_thread();
+    if (at >= op.rows * op.columns || op.state->skipped) return;
+    const float weight = op.weights[at] * op.decay - op.step * static_cast<float>(x[at]);
+    op.weights[at] = weight;
+    if (op.narrow) as<T>(op.narrow)[at] = static_cast<T>(weight);
+}
+
+template <typename T> void update(Gpu &gpu, const Muon &op) {
+    const int64_t count = op.rows * op.columns, side = muon_side(op.rows, op.columns);
+    const bool tall = op.rows > op.columns;
+    T *x = static_cast<T *>(op.scratch), *next = x + muon_padded(count);
+    T *gram = next + muon_padded(count), *factor = gram + muon_padded(side * side);
+    auto *partials = static_cast<float *>(gpu.scratch);
+    const Launch strided = {smaller<int64_t>(divide_up(count, int64_t{4} * THREADS), MAX_BLOCKS),
+                            THREADS, sizeof(float[WARP])};
+
+    launch(gpu, "Muon's momentum", blend_momenta, strided, op, partials);
+    launch(gpu, "Muon's norm", normalise<T>, strided, op, partials, x);
+    for (int round = 0; round < MUON_ROUNDS; round++) {
+        multiply(gpu, {side, side, count / side, {x, tall}, {x, !tall}, gram});
+        multiply(gpu, {side, side, side, {gram, false}, {gram, false}, factor});
+        launch(gpu, "Muon's factor", finish_factor<T>, {divide_up(side * side, THREADS), THREADS},
+               side, gram, factor);
+        multiply(gpu, {op.rows,
+                       op.columns,
+                       side,
+                       {tall ? x : factor, false},
+                       {tall ? factor : x, false},
+                       next});
+        std::swap(x, next);
+    }
+    launch(gpu, "Muon's step", take_step<T>, {divide_up(count, THREADS), THREADS}, op, x);
+}
+
+} // namespace
+
+void cuda_muon(Device *device, const Muon *op) {
+    Gpu &gpu = gpu_of(device);
+    with_element(gpu, [&](auto element) { update<decltype(element)>(gpu, *op); });
+}
