@@ -16,6 +16,7 @@ include make/build.mk
 include make/cuda.mk
 include make/mpi.mk
 include make/checks.mk
+include make/bench.mk
 include make/logger.mk
 
 help:

@@ -1,7 +1,6 @@
-# Tests, benchmarks and linters.
+# Tests and linters.
 
 .PHONY: test test-programs test-run test-peers lint format
-.PHONY: bench bench-programs bench-gpt bench-mexma bench-data bench-products
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it.
@@ -33,35 +32,6 @@ test-peers:
 	@make/setup build peers
 	@$(SUBMAKE) all
 	@python=$(PEER_PYTHON) && "$$python" -m pytest tests/peers
-
-bench: bench-gpt bench-mexma bench-data
-
-
-BENCH_TEXT = $(if $(TEXT),--text "$$TEXT")
-BENCH_PAIRS = $(if $(TATOEBA),--tatoeba "$$TATOEBA")
-BENCH = python=$(PEER_PYTHON) && PYTHONPATH=tests/peers "$$python"
-
-bench-programs:
-	@make/setup build peers demo catalogues
-	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
-
-bench-gpt: bench-programs
-	@$(BENCH) tests/bench/pipeline.py --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu)) $(BENCH_TEXT)
-
-bench-mexma: bench-programs
-	@$(BENCH) tests/bench/mexma.py $(BENCH_PAIRS)
-
-bench-data: bench-programs
-	@$(BENCH) tests/bench/data.py $(BENCH_TEXT) $(BENCH_PAIRS)
-
-bench-products:
-	@make/setup build blas
-	@$(SUBMAKE) $(BUILD)/tests/bench/products
-	@OMP_NUM_THREADS=1 $(BUILD)/tests/bench/products
-
-$(BUILD)/tests/bench/products: $(BUILD)/objects/tests/bench/products.o $(BUILD)/objects/kernels.a
-	@mkdir -p $(@D)
-	@$(LINK) -o $@ $^ -ldnnl -lopenblas -ldl -lm
 
 STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wconversion -Wshadow \
           -Wstrict-prototypes -Wmissing-prototypes -Wcast-qual -Wformat=2 -Wundef -Wvla \

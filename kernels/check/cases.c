@@ -27,6 +27,8 @@ const Case check_cases[] = {
 
     CASE(linear, 1, 1, 1, 0),
     CASE(linear, 1, 70, 300, TANH | BARE),
+    CASE(linear, 1, 301, 70, 0),
+    CASE(linear, 1, 70, 301, EXACT | OUT_IN),
     CASE(linear, 2, 300, 70, OUT_IN | BARE),
     CASE(linear, 5, 17, 15, EXACT | OUT_IN),
     CASE(linear, 7, 33, 49, TANH | STEEP),
@@ -69,6 +71,9 @@ const Case check_cases[] = {
     PACKED(2, 23, CAUSAL | DROP, 211, 96),
     PACKED(1, 200, 0, 31),
     PACKED(1, 64, CAUSAL | DROP, 200),
+    PACKED(1, 6, CAUSAL | DROP, 300, 2),
+    PACKED(1, 6, 0, 270),
+    PACKED(1, 260, CAUSAL, 70),
 
     CASE(decode, 1, 1, 1, 0),
     CASE(decode, 3, 21, 17, 0),

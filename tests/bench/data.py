@@ -1,6 +1,5 @@
 """Times `prepare` beside tiktoken and on many pairs, a loader over ipc, and a large xSIM search."""
 
-import argparse
 import array
 import json
 import os
@@ -19,8 +18,8 @@ from huggingface_hub import hf_hub_download
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
 
-from mexma import read_splits
-from pipeline import MILLRACE, stand_in_text
+from corpora import read_splits, read_text
+from measuring import MILLRACE, options
 
 GPT2, XLMR = "openai-community/gpt2", "FacebookAI/xlm-roberta-base"
 PROGRAMS = Path(MILLRACE).parents[1] / "libexec/millrace"
@@ -52,7 +51,7 @@ def repeat_to(path, content, times, header=b""):
 
 
 def text_rates(folder, arguments):
-    text = arguments.text.read_bytes() if arguments.text else stand_in_text()
+    text = read_text(arguments.text)
     files = [hf_hub_download(GPT2, name) for name in ("merges.txt", "vocab.json")]
     ranks = data_gym_to_mergeable_bpe_ranks(*files)
     encoding = tiktoken.Encoding(
@@ -159,12 +158,10 @@ def search_rate(folder, _):
 
 def main():
     parts = {"text": text_rates, "pairs": pair_rates, "loader": loader_rates, "xsim": search_rate}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, help="Tiny Shakespeare; by default, a stand-in")
-    parser.add_argument("--tatoeba", type=Path, help="the nld-eng folder; by default, a stand-in")
-    parser.add_argument("--only", choices=parts, action="append")
+    parser = options(__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(parts))
     arguments = parser.parse_args()
-    for name in arguments.only or parts:
+    for name in arguments.cases or parts:
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder), arguments)
 

@@ -1,124 +1,114 @@
-"""Times a recipe through the whole pipeline, in turns with PyTorch on the same device.
+"""What the other processes cost the trainer: slow loaders, paused peers and checkpoints."""
 
-On a CPU that is pipelines/shakespeare.yaml; on a GPU, the same with GPT-2 124M's shape.
-"""
-
-import argparse
 import contextlib
-import json
 import os
+import signal
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-import psutil
-import yaml
+from corpora import prepare_text, read_text
+from measuring import MILLRACE, PIPELINES, PROGRAMS, measure, options, records, spread
 
-HERE = Path(__file__).resolve().parent
-RECIPE = HERE.parents[1] / "pipelines/shakespeare.yaml"
-MILLRACE = os.environ["MILLRACE"]
-SHAKESPEARE_BYTES = 1_115_394
+RECIPE = PIPELINES / "shakespeare.yaml"
 
 
-GPT2 = (
-    "model.layers=12 model.heads=12 model.width=768 model.vocab=50304 data.seq_len=1024 "
-    "train.batch=16 train.steps=500 train.lr=6e-4 eval.every=500 eval.tokens=0"
-)
+@contextlib.contextmanager
+def live(run, settings, **environment):
+    command = [MILLRACE, "run", RECIPE, f"run.dir={run}", "train.steps=1e6", "log.every=1"]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, *settings], env=os.environ | environment, **quiet) as child:
+        try:
+            while not ((run / "metrics.jsonl").exists() and records(run, "train/loss")):
+                if child.poll() is not None:
+                    raise SystemExit(f"{command} failed")
+                time.sleep(0.1)
+            yield
+        finally:
+            child.terminate()
 
 
-def device_settings(device):
-    if device == "cpu":
-        return ["run.device=cpu", "eval.device=cpu", "run.precision=fp32"]
-    query = "import torch; print(torch.cuda.get_device_capability()[0])"
-    ampere = int(subprocess.check_output([sys.executable, "-c", query])) >= 8
-    return ["run.device=cuda", f"run.precision={'bf16' if ampere else 'fp16'}", *GPT2.split()]
+def wait(seconds):
+    """Returns the span, on the clock that stamps records."""
+    start = time.time()
+    time.sleep(seconds)
+    return start, time.time()
 
 
-def measure(command, log):
-    """Returns the wall time, the sum of each process's peak PSS in MB, and standard output."""
-    peaks = {}
+def rates(run, spans):
+    """Steps a second within each span."""
+    stamps = [row["time"] for row in records(run, "train/loss")]
+    within = ([stamp for stamp in stamps if start < stamp < end] for start, end in spans)
+    return [(len(inside) - 1) / (inside[-1] - inside[0]) for inside in within]
+
+
+def data_wait(run, settings, _):
+    measure([MILLRACE, "run", RECIPE, f"run.dir={run}", "train.steps=500", *settings])
+    waits = [row["train/data_wait"] for row in records(run, "train/data_wait")[1:]]
+    print(f"The trainer waits for data for {statistics.fmean(waits):.2%} of its time")
+
+
+def slow_loaders(run, settings, _):
+    spans, counts = [], (1, 2, 3, 4)
+    with live(run, [*settings, "run.evaluators=0"], LD_PRELOAD=str(PROGRAMS / "slow_reads.so")):
+        for count in counts:
+            subprocess.run([MILLRACE, "scale", run, str(count)], check=True, capture_output=True)
+            time.sleep(2)
+            spans.append(wait(6))
+    speeds = rates(run, spans)
+    gains = ", ".join(f"{n}: {speed / speeds[0]:.2f}" for n, speed in zip(counts, speeds, strict=True))
+    print(f"With 10 ms a read, one loader feeds {speeds[0]:.1f} steps/s; more multiply that by {gains}")
+
+
+def paused_peers(run, settings, rounds):
+    spans = {"evaluator": [], "logger": []}
+    # Evaluations so short that the cores they take from the trainer do not hide a cost.
+    with live(run, [*settings, "eval.every=20", "eval.batches=1", "eval.tokens=0"]):
+        for _ in range(5 * rounds):
+            for role, turns in spans.items():
+                pid = int((run / f"pids/{role}-0.pid").read_text().split()[0])
+                turns.append(wait(1))
+                os.kill(pid, signal.SIGSTOP)
+                turns.append(wait(1))
+                os.kill(pid, signal.SIGCONT)
+    for role, turns in spans.items():
+        speeds = rates(run, turns)
+        ratios = [paused / usual for usual, paused in zip(speeds[::2], speeds[1::2], strict=True)]
+        print(f"With the {role} paused, training runs at {spread(ratios, '.1%')} of its speed")
+
+
+def checkpoints(run, settings, rounds):
+    gpt2 = ["model.layers=12", "model.heads=12", "model.width=768", "model.vocab=50257"]
+    saves = [f"train.steps={10 * rounds + 11}", "checkpoint.every=10", "checkpoint.async=true"]
+    settings = [*settings, *gpt2, *saves, "train.batch=4", "data.val=null", "run.evaluators=0"]
+    measure([MILLRACE, "run", RECIPE, f"run.dir={run}", *settings])
+    # The first touches the copy's memory for the first time, and the last needs no copy.
+    first, *rows, _ = records(run, "checkpoint/stall_s")
+    size = 3 * (run / "final/model.safetensors").stat().st_size
+    source, target = bytearray(b"1") * size, bytearray(b"2") * size
     start = time.perf_counter()
-    with log.open("w") as errors:
-        child = psutil.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
-        family = []
-        for tick in range(sys.maxsize):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                output, _ = child.communicate(timeout=0.1)
-                break
-            with contextlib.suppress(psutil.Error):
-                if tick < 10:
-                    family = [child, *child.children(recursive=True)]
-                for process in family:
-                    peaks[process.pid] = max(
-                        peaks.get(process.pid, 0), process.memory_full_info().pss
-                    )
-    seconds = time.perf_counter() - start
-    if child.returncode != 0:
-        sys.exit(log.read_text())
-    return seconds, sum(peaks.values()) / 1e6, output
-
-
-def stand_in_text():
-    """As much of Debian's fortunes as Tiny Shakespeare is long, and as many characters."""
-    files = sorted(p for p in Path("/usr/share/games/fortunes").iterdir() if not p.suffix)
-    text = b"".join(path.read_bytes() for path in files)
-    common = sorted(range(128), key=text.count)[-65:]
-    return bytes(byte for byte in text if byte in common)[:SHAKESPEARE_BYTES]
-
-
-def one_round(folder, arguments):
-    run = folder / "run"
-    overrides = [
-        f"run.dir={run}",
-        f"run.threads={arguments.threads}",
-        *device_settings(arguments.device),
-        *arguments.overrides,
-    ]
-    overrides += [f"data.{split}={folder}/{split}.bin" for split in ("train", "val")]
-    seconds, memory, _ = measure([MILLRACE, "run", RECIPE, "--fresh", *overrides], folder / "log")
-    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    loss = [row["val/loss"] for row in rows if "val/loss" in row][-1]
-
-    loop = [sys.executable, HERE / "torch_loop.py", run / "pipeline.yaml"]
-    _, torch_memory, output = measure(loop, folder / "log")
-    theirs = json.loads(output)
-    config = yaml.safe_load((run / "pipeline.yaml").read_text())
-    tokens = config["train"]["steps"] * config["train"]["batch"] * config["data"]["seq_len"]
-    whole = theirs["training"] + theirs["evaluating"]
+    memoryview(target)[:] = source
+    copy = time.perf_counter() - start
+    stalls, writes = ([row[f"checkpoint/{key}_s"] for row in rows] for key in ("stall", "write"))
     print(
-        f"Millrace {tokens / seconds:7,.0f} tokens/s, {memory:3.0f} MB, val/loss {loss:.4f} | "
-        f"PyTorch {theirs['version']} {tokens / whole:7,.0f} tokens/s "
-        f"({tokens / theirs['training']:,.0f} without evaluating), "
-        f"{torch_memory:3.0f} MB, val/loss {theirs['loss']:.4f}",
-        flush=True,
+        f"A GPT-2 124M checkpoint of {size / 1e9:.1f} GB takes {spread(writes)} s to write, and "
+        f"holds up the trainer for {spread(stalls)} s ({first['checkpoint/stall_s']:.2f} s the "
+        f"first time); copying as much memory takes {copy:.2f} s"
     )
-    return whole / seconds, theirs["training"] / seconds
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--text", type=Path, help="Tiny Shakespeare; by default, a stand-in")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("overrides", nargs="*", metavar="section.key=value")
+    cases = {case.__name__: case for case in (data_wait, slow_loaders, paused_peers, checkpoints)}
+    parser = options(__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(cases))
     arguments = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as name:
-        text = arguments.text.read_bytes() if arguments.text else stand_in_text()
-        prepare = [MILLRACE, "prepare", "--tokenizer", "char", "--out", name, "-"]
-        subprocess.run(prepare, input=text, check=True)
-        rounds = [one_round(Path(name), arguments) for _ in range(arguments.rounds)]
-
-    print(f"The whole of `millrace run` ({arguments.device}), start-up included, against")
-    labels = ("PyTorch training and evaluating alike", "PyTorch's training steps alone")
-    for label, ratios in zip(labels, zip(*rounds, strict=True), strict=True):
-        print(
-            f"  {label}: {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})"
-        )
+    with tempfile.TemporaryDirectory() as folder:
+        settings = prepare_text(read_text(arguments.text), folder)
+        settings += [f"run.threads={arguments.threads}", "run.device=cpu", "eval.device=cpu"]
+        for name in arguments.cases or cases:
+            cases[name](Path(folder, name), settings, arguments.rounds)
 
 
 if __name__ == "__main__":

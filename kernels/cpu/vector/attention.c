@@ -1,6 +1,9 @@
 /* Attention in tiles, with a running softmax, so that memory does not grow with the length.
- * A tile of scores is [keys, queries]: with a query in each lane, the softmax's maximum and sum
- * run down the tile and need no reduction across lanes. */
+ *
+ * A task copies a band of one head's queries into its scratch, and then each tile of keys in turn:
+ * in place, a head's rows lie a page apart and share a few cache sets. A tile of scores is [keys,
+ * queries]: with a query in each lane, the softmax's maximum and sum run down the tile and need no
+ * reduction across lanes. */
 #include "kernels/cpu/vector/functions.h"
 #include "kernels/cpu/vector/rows.h"
 #include "kernels/cpu/vector/table.h"
@@ -8,231 +11,333 @@
 
 #include <assert.h>
 
-enum { QUERY_VECTORS = 2, QUERIES = QUERY_VECTORS * LANES, KEYS = 96 };
+enum { KEYS = 96, BAND = 256, MAX_BLOCK = TILE_COLUMNS, BAND_FLOATS = MAX_BLOCK * MAX_HEAD_SIZE };
 
 typedef struct {
-    float queries[MAX_HEAD_SIZE * QUERIES], d_out[MAX_HEAD_SIZE * QUERIES]; /* transposed */
-    float scores[KEYS * QUERIES], d_scores[KEYS * QUERIES];
+    float scores[KEYS * MAX_BLOCK], d_scores[KEYS * MAX_BLOCK];
+    Noise noise[BAND / LANES];
+    float max[BAND], sum[BAND];
+    float log_sum_exp[BAND], expected[BAND];
+    /* Cut up to suit the head's size, so that small heads lie close together. */
+    float rest[5 * BAND_FLOATS + 4 * KEYS * MAX_HEAD_SIZE];
 } Scratch;
 static_assert(sizeof(Scratch) <= CPU_SCRATCH * sizeof(float), "the tiles fit the scratch");
 
-/* A block of queries in one head of one sequence. Positions count from the sequence's start. */
+/* Queries of one head of one sequence. Positions count from the sequence's start. */
 typedef struct {
+    const Attention *op;
+    Scratch *s;
+    int64_t head, row, length;      /* the sequence's first row, and how many it has */
     int64_t size, qkv_row, out_row; /* the head's size, and the strides between positions */
     int64_t qkv_at, out_at;         /* where the head starts in those arrays */
-    int64_t first, count;           /* the queries */
-    int64_t visible;                /* the keys that any of them sees */
-    const float *q, *k, *v;
-    float *log_sum_exp; /* [count] */
+    int64_t first, count, block;    /* the queries, which go `block` at a time */
     float scale;
-    bool causal, dropout;
-    Noise noise[QUERY_VECTORS];
-} Block;
+    bool dropout;
+    float *q_columns, *d_out_columns; /* [blocks, size, block] */
+    float *q, *d_out, *result;        /* [count, size]; the result is out, or d_q */
+    float *k, *v, *d_k, *d_v;         /* [KEYS, size] */
+} Band;
 
-static int64_t length_of(const Attention *op, int64_t sequence) {
-    return op->offsets[sequence + 1] - op->offsets[sequence];
+/* Where a block of the band meets the keys that it can see. */
+typedef struct {
+    int64_t at, queries; /* within the band */
+    int64_t first_key, keys;
+} Patch;
+
+/* Wide blocks multiply faster, and narrow ones waste less on the causal diagonal. */
+static int64_t block_of(const Attention *op) {
+    return op->causal && op->longest < BAND ? 2 * LANES : MAX_BLOCK;
 }
 
-static Block block_at(const Attention *op, int64_t sequence, int64_t head, int64_t first) {
-    int64_t D = op->head_size, C = op->heads * D;
-    int64_t row = op->offsets[sequence], length = length_of(op, sequence);
-    Block b = {
+static int64_t band_of(const Attention *op) {
+    return op->head_size * BAND <= BAND_FLOATS ? BAND : MAX_BLOCK;
+}
+
+static Band band_at(const Attention *op, int64_t sequence, int64_t head, int64_t first,
+                    float *scratch) {
+    const int64_t D = op->head_size, C = op->heads * D, row = op->offsets[sequence];
+    const int64_t length = op->offsets[sequence + 1] - row;
+    Band b = {
+        op,
+        (Scratch *)scratch,
+        head,
+        row,
+        length,
         .size = D,
         .qkv_row = 3 * C,
         .out_row = C,
         .qkv_at = row * 3 * C + head * D,
         .out_at = row * C + head * D,
         .first = first,
-        .count = min_i64(QUERIES, length - first),
-        .log_sum_exp = op->log_sum_exp + head * op->rows + row + first,
+        .count = min_i64(band_of(op), length - first),
+        .block = block_of(op),
         .scale = 1 / sqrtf((float)D),
-        .causal = op->causal,
         .dropout = op->dropout.probability > 0,
     };
-    b.visible = op->causal ? first + b.count : length;
-    b.q = (const float *)op->qkv + b.qkv_at;
-    b.k = b.q + C;
-    b.v = b.k + C;
-    for (int64_t i = 0; b.dropout && i < b.count; i++) {
-        uint64_t key = noise_key(&op->dropout, row + first + i, head);
-        Noise *noise = &b.noise[i / LANES];
-        if (i % LANES == 0) *noise = noise_of(&op->dropout, key);
-        noise->low[i % LANES] = (uint32_t)key;
-        noise->high[i % LANES] = (uint32_t)(key >> 32);
-    }
+    float *next = b.s->rest,
+          **of_band[] = {&b.q_columns, &b.q, &b.result, &b.d_out, &b.d_out_columns};
+    float **of_tile[] = {&b.k, &b.v, &b.d_k, &b.d_v};
+    if (b.count <= 0) return b;
+    const int64_t room = divide_up(b.count, MAX_BLOCK) * MAX_BLOCK * D;
+    for (int i = 0; i < 5; i++, next += room) *of_band[i] = next;
+    for (int i = 0; i < 4; i++, next += KEYS * D) *of_tile[i] = next;
     return b;
 }
 
-/* tile [keys, queries] = rows [keys, size] x transposed [size, queries] */
-static void fill_tile(const Block *b, float *tile, const float *rows, Span keys,
-                      const float *transposed) {
-    ISA(tile_multiply)
-    (&(Tile){.rows = keys.end - keys.first,
-             .columns = divide_up(b->count, LANES) * LANES,
-             .depth = b->size,
-             .a = rows + keys.first * b->qkv_row,
-             .a_row = b->qkv_row,
-             .a_step = 1,
-             .b = transposed,
-             .b_step = QUERIES,
-             .c = tile,
-             .c_row = QUERIES});
+static int64_t keys_seen(const Band *b) {
+    return b->op->causal ? b->first + b->count : b->length;
 }
 
-/* out [queries, size] (+)= tile' x rows [keys, size]; the first tile of keys overwrites. */
-static void sum_over_keys(const Block *b, float *out, int64_t out_row, const float *tile,
-                          const float *rows, Span keys) {
-    ISA(tile_multiply)
-    (&(Tile){.rows = b->count,
-             .columns = b->size,
-             .depth = keys.end - keys.first,
-             .a = tile,
-             .a_row = 1,
-             .a_step = QUERIES,
-             .b = rows + keys.first * b->qkv_row,
-             .b_step = b->qkv_row,
-             .start = keys.first > 0 ? out : NULL,
-             .start_row = out_row,
-             .c = out,
-             .c_row = out_row});
+/* It has no keys where all of them lie in the block's future. */
+static Patch patch_at(const Band *b, int64_t at, Span keys) {
+    const int64_t queries = min_i64(b->block, b->count - at);
+    const int64_t end = b->op->causal ? min_i64(keys.end, b->first + at + queries) : keys.end;
+    return (Patch){at, queries, keys.first, end - keys.first};
 }
 
-/* d_rows [keys, size] += tile x from [queries, size] */
-static void sum_over_queries(const Block *b, float *d_rows, Span keys, const float *tile,
-                             const float *from, int64_t from_row) {
-    float *to = d_rows + keys.first * b->qkv_row;
-    ISA(tile_multiply)
-    (&(Tile){.rows = keys.end - keys.first,
-             .columns = b->size,
-             .depth = b->count,
-             .a = tile,
-             .a_row = QUERIES,
-             .a_step = 1,
-             .b = from,
-             .b_step = from_row,
-             .start = to,
-             .start_row = b->qkv_row,
-             .c = to,
-             .c_row = b->qkv_row});
+/* to [count, size] = factor x from */
+INLINE void copy_rows(const Band *b, float *to, const float *from, int64_t from_row, int64_t count,
+                      float factor) {
+    const int64_t size = b->size;
+    for (int64_t r = 0; r < count; r++) row_copy(to + r * size, factor, from + r * from_row, size);
 }
 
-/* The scaled scores of one key for the queries from `lane` on, with the future masked. */
-INLINE Vec scores_at(const Block *b, const float *tile, int64_t lane, int64_t key) {
-    Vec scores = vec_load(tile) * b->scale;
-    int64_t hidden = key - (b->first + lane);
-    if (!b->causal || hidden <= 0) return scores;
-    return vec_select(vec_lanes() >= (int32_t)hidden, scores, vec_set(-INFINITY));
+static void take_queries(const Band *b, float *rows, float *columns, const float *from,
+                         int64_t from_row, float factor) {
+    copy_rows(b, rows, from + b->first * from_row, from_row, b->count, factor);
+    for (int64_t at = 0; at < b->count; at += b->block)
+        ISA(tile_transpose)
+        (columns + at * b->size, b->block, rows + at * b->size, b->size,
+         min_i64(b->block, b->count - at), b->size);
 }
 
-INLINE Vec kept(const Block *b, int64_t lane, int64_t key) {
-    return noise_factors(&b->noise[lane / LANES], (VecInt){0} + (int32_t)key);
-}
-
-/* Turns scores into weights relative to the new maximum. Returns the factor for what came before.
- */
-INLINE Vec softmax_tile(const Block *b, float *tile, int64_t lane, Span keys, Vec *max, Vec *sum) {
-    Vec new_max = *max, tile_sum = {0};
-    float *at = tile + lane;
-    for (int64_t key = keys.first; key < keys.end; key++, at += QUERIES)
-        new_max = vec_max(new_max, scores_at(b, at, lane, key));
-    at = tile + lane;
-    for (int64_t key = keys.first; key < keys.end; key++, at += QUERIES) {
-        Vec weights = vec_exp(scores_at(b, at, lane, key) - new_max);
-        tile_sum += weights;
-        vec_store(at, b->dropout ? weights * kept(b, lane, key) : weights);
+static void open_band(const Band *b) {
+    take_queries(b, b->q, b->q_columns, (const float *)b->op->qkv + b->qkv_at, b->qkv_row,
+                 b->scale);
+    for (int64_t i = 0; b->dropout && i < b->count; i++) {
+        const uint64_t key = noise_key(&b->op->dropout, b->row + b->first + i, b->head);
+        Noise *noise = &b->s->noise[i / LANES];
+        if (i % LANES == 0) *noise = noise_of(&b->op->dropout, key);
+        noise->low[i % LANES] = (uint32_t)key;
+        noise->high[i % LANES] = (uint32_t)(key >> 32);
     }
-    Vec shrink = vec_exp(*max - new_max);
-    *sum = vec_fma(*sum, shrink, tile_sum);
-    *max = new_max;
-    return shrink;
 }
 
-static void forward_block(const void *argument, int64_t index, float *scratch) {
+static void take_keys(const Band *b, Span keys) {
+    const float *k = (const float *)b->op->qkv + b->qkv_at + keys.first * b->qkv_row + b->out_row;
+    copy_rows(b, b->k, k, b->qkv_row, keys.end - keys.first, 1);
+    copy_rows(b, b->v, k + b->out_row, b->qkv_row, keys.end - keys.first, 1);
+}
+
+/* tile [keys, queries] = rows [keys, size] x columns [size, queries] */
+static void fill_tile(const Band *b, Patch p, float *tile, const float *rows,
+                      const float *columns) {
+    const Tile t = {p.keys,
+                    divide_up(p.queries, LANES) * LANES,
+                    b->size,
+                    .a = rows,
+                    .a_row = b->size,
+                    .a_step = 1,
+                    .b = columns + p.at * b->size,
+                    .b_step = b->block,
+                    .c = tile,
+                    .c_row = b->block};
+    ISA(tile_multiply)(&t);
+}
+
+/* result [queries, size] (+)= tile' x rows [keys, size]; the first tile of keys overwrites. */
+static void sum_over_keys(const Band *b, Patch p, const float *tile, const float *rows) {
+    float *to = b->result + p.at * b->size;
+    const Tile t = {p.queries,
+                    b->size,
+                    p.keys,
+                    .a = tile,
+                    .a_row = 1,
+                    .a_step = b->block,
+                    .b = rows,
+                    .b_step = b->size,
+                    .start = p.first_key > 0 ? to : NULL,
+                    .start_row = b->size,
+                    .c = to,
+                    .c_row = b->size};
+    ISA(tile_multiply)(&t);
+}
+
+/* to [keys, size] += tile x rows [queries, size] */
+static void sum_over_queries(const Band *b, Patch p, float *to, const float *tile,
+                             const float *rows) {
+    const Tile t = {p.keys,
+                    b->size,
+                    p.queries,
+                    .a = tile,
+                    .a_row = b->block,
+                    .a_step = 1,
+                    .b = rows + p.at * b->size,
+                    .b_step = b->size,
+                    .start = to,
+                    .start_row = b->size,
+                    .c = to,
+                    .c_row = b->size};
+    ISA(tile_multiply)(&t);
+}
+
+/* Masks the future of the queries from `lane` on, and returns how many keys any of them sees. */
+INLINE int64_t hide_future(const Band *b, Patch p, int64_t lane) {
+    const int64_t own = b->first + p.at + lane - p.first_key;
+    if (!b->op->causal) return p.keys;
+    const int64_t seen = own + LANES < 0 ? 0 : min_i64(p.keys, own + LANES);
+    for (int64_t key = own < 0 ? 0 : own + 1; key < seen; key++) {
+        float *at = b->s->scores + key * b->block + lane;
+        vec_store(
+            at, vec_select(vec_lanes() >= (int32_t)(key - own), vec_load(at), vec_set(-INFINITY)));
+    }
+    return seen;
+}
+
+INLINE void clear_keys(float *tile, int64_t block, int64_t first, int64_t end) {
+    for (int64_t key = first; key < end; key++) vec_store(tile + key * block, vec_set(0));
+}
+
+INLINE Vec kept(const Noise *noise, int64_t key) {
+    return noise_factors(noise, (VecInt){0} + (int32_t)key);
+}
+
+/* Turns scores into weights relative to the new maximum, and scales what came before to match. */
+static void softmax_lanes(const Band *b, Patch p, int64_t lane) {
+    Scratch *s = b->s;
+    const int64_t block = b->block, i = p.at + lane, seen = hide_future(b, p, lane);
+    const bool dropout = b->dropout, fresh = p.first_key == 0;
+    const Noise noise = dropout ? s->noise[i / LANES] : (Noise){0};
+    const Vec before = fresh ? vec_set(-INFINITY) : vec_load(s->max + i);
+    float *tile = s->scores + lane;
+
+    Vec max = before, other = before, sum = {0};
+    for (int64_t key = 0; key < seen; key += 2) {
+        max = vec_max(max, vec_load(tile + key * block));
+        other = vec_max(other, vec_load(tile + min_i64(key + 1, seen - 1) * block));
+    }
+    max = vec_max(max, other);
+    for (int64_t key = 0; key < seen; key++) {
+        const Vec weights = vec_exp(vec_load(tile + key * block) - max);
+        sum += weights;
+        vec_store(tile + key * block,
+                  dropout ? weights * kept(&noise, p.first_key + key) : weights);
+    }
+    clear_keys(tile, block, seen, p.keys);
+    vec_store(s->max + i, max);
+    if (!fresh) {
+        const Vec shrink = vec_exp(before - max);
+        sum = vec_fma(vec_load(s->sum + i), shrink, sum);
+        for (int64_t q = 0; q < min_i64(LANES, p.queries - lane); q++)
+            if (shrink[q] != 1) row_scale(b->result + (i + q) * b->size, shrink[q], b->size);
+    }
+    vec_store(s->sum + i, sum);
+}
+
+static void forward_band(const void *argument, int64_t index, float *scratch) {
     const Attention *op = argument;
-    Scratch *s = (Scratch *)scratch;
-    int64_t blocks = divide_up(op->longest, QUERIES), first = index % blocks * QUERIES;
-    int64_t sequence = index / blocks / op->heads, head = index / blocks % op->heads;
-    if (first >= length_of(op, sequence)) return;
+    const int64_t bands = divide_up(op->longest, band_of(op)), pair = index / bands;
+    const Band b =
+        band_at(op, pair / op->heads, pair % op->heads, index % bands * band_of(op), scratch);
+    if (b.count <= 0) return;
 
-    const Block b = block_at(op, sequence, head, first);
-    float *out = (float *)op->out + b.out_at + first * b.out_row;
-    Vec max[QUERY_VECTORS], sum[QUERY_VECTORS] = {0}, shrink[QUERY_VECTORS] = {0};
-    for (int v = 0; v < QUERY_VECTORS; v++) max[v] = vec_set(-INFINITY);
-    ISA(tile_transpose)(s->queries, QUERIES, b.q + first * b.qkv_row, b.qkv_row, b.count, b.size);
-
-    for (int64_t t = 0; t * KEYS < b.visible; t++) {
-        Span keys = span_of(t, KEYS, b.visible);
-        fill_tile(&b, s->scores, b.k, keys, s->queries);
-        for (int64_t v = 0; v * LANES < b.count; v++)
-            shrink[v] = softmax_tile(&b, s->scores, v * LANES, keys, &max[v], &sum[v]);
-        for (int64_t i = 0; t > 0 && i < b.count; i++)
-            row_scale(out + i * b.out_row, shrink[i / LANES][i % LANES], b.size);
-        sum_over_keys(&b, out, b.out_row, s->scores, b.v, keys);
+    open_band(&b);
+    for (int64_t t = 0; t * KEYS < keys_seen(&b); t++) {
+        const Span keys = span_of(t, KEYS, keys_seen(&b));
+        take_keys(&b, keys);
+        for (int64_t at = 0; at < b.count; at += b.block) {
+            const Patch p = patch_at(&b, at, keys);
+            if (p.keys <= 0) continue;
+            fill_tile(&b, p, b.s->scores, b.k, b.q_columns);
+            for (int64_t lane = 0; lane < p.queries; lane += LANES) softmax_lanes(&b, p, lane);
+            sum_over_keys(&b, p, b.s->scores, b.v);
+        }
     }
-    for (int64_t i = 0; i < b.count; i++) {
-        float total = sum[i / LANES][i % LANES];
-        row_scale(out + i * b.out_row, 1 / total, b.size);
-        b.log_sum_exp[i] = max[i / LANES][i % LANES] + logf(total);
-    }
+    float *out = (float *)op->out + b.out_at + b.first * b.out_row;
+    float *log_sum_exp = op->log_sum_exp + b.head * op->rows + b.row + b.first;
+    for (int64_t i = 0; i < b.count; i++)
+        row_copy(out + i * b.out_row, 1 / b.s->sum[i], b.result + i * b.size, b.size);
+    for (int64_t i = 0; i < b.count; i++) log_sum_exp[i] = b.s->max[i] + logf(b.s->sum[i]);
 }
 
 void ISA(attention_forward)(Device *device, const Attention *op) {
-    cpu_run(device, op->sequences * op->heads * divide_up(op->longest, QUERIES), forward_block, op);
+    cpu_run(device, op->sequences * op->heads * divide_up(op->longest, band_of(op)), forward_band,
+            op);
 }
 
-/* Turns scores into weights, and the weights' gradients into those of the raw products. */
-INLINE void softmax_tile_backward(const Block *b, Scratch *s, int64_t lane, Span keys,
-                                  Vec expected) {
-    Vec log_sum_exp = vec_get(b->log_sum_exp + lane, b->count - lane);
-    for (int64_t key = keys.first, at = lane; key < keys.end; key++, at += QUERIES) {
-        Vec weights = vec_exp(scores_at(b, s->scores + at, lane, key) - log_sum_exp);
-        Vec dropped = b->dropout ? weights * kept(b, lane, key) : weights;
-        Vec d_scores = dropped * vec_load(s->d_scores + at) - weights * expected;
-        vec_store(s->scores + at, dropped);
-        vec_store(s->d_scores + at, d_scores * b->scale);
+/* Turns scores into weights, and the weights' gradients into those of the scores. */
+static void softmax_lanes_backward(const Band *b, Patch p, int64_t lane) {
+    Scratch *s = b->s;
+    const int64_t block = b->block, i = p.at + lane, seen = hide_future(b, p, lane);
+    const bool dropout = b->dropout;
+    const Noise noise = dropout ? s->noise[i / LANES] : (Noise){0};
+    const Vec log_sum_exp = vec_get(s->log_sum_exp + i, b->count - i);
+    const Vec expected = vec_get(s->expected + i, b->count - i);
+    float *scores = s->scores + lane, *d_scores = s->d_scores + lane;
+    for (int64_t key = 0, at = 0; key < seen; key++, at += block) {
+        const Vec weights = vec_exp(vec_load(scores + at) - log_sum_exp);
+        const Vec dropped = dropout ? weights * kept(&noise, p.first_key + key) : weights;
+        vec_store(scores + at, dropped);
+        vec_store(d_scores + at, dropped * vec_load(d_scores + at) - weights * expected);
     }
+    clear_keys(scores, block, seen, p.keys);
+    clear_keys(d_scores, block, seen, p.keys);
 }
 
-static void backward_block(const AttentionBackward *op, const Block *b, Scratch *s) {
-    int64_t out_at = b->out_at + b->first * b->out_row;
-    const float *q = b->q + b->first * b->qkv_row;
-    const float *out = (const float *)op->forward.out + out_at;
-    const float *d_out = (const float *)op->d_out + out_at;
-    float *d_q = (float *)op->d_qkv + b->qkv_at, *d_k = d_q + b->out_row, *d_v = d_k + b->out_row;
+/* Adds a tile's gradients to those of the bands before, where any of those saw the key. */
+static void return_keys(const Band *b, float *d_rows, const float *tile, Span keys) {
+    for (int64_t key = keys.first; key < keys.end; key++, tile += b->size)
+        if (b->first > 0 && (!b->op->causal || key < b->first))
+            row_add(d_rows + key * b->qkv_row, 1, tile, b->size);
+        else
+            row_copy(d_rows + key * b->qkv_row, 1, tile, b->size);
+}
 
+static void backward_band(const AttentionBackward *op, const Band *b) {
+    const Attention *f = b->op;
+    Scratch *s = b->s;
+    const float *out = (const float *)f->out + b->out_at + b->first * b->out_row;
+    float *d_q = (float *)op->d_qkv + b->qkv_at;
+
+    open_band(b);
+    take_queries(b, b->d_out, b->d_out_columns, (const float *)op->d_out + b->out_at, b->out_row,
+                 1);
+    row_copy(s->log_sum_exp, 1, f->log_sum_exp + b->head * f->rows + b->row + b->first, b->count);
     /* The mean gradient of a query's weights, under those weights, equals out . d_out. */
-    float expected[QUERIES] = {0};
     for (int64_t i = 0; i < b->count; i++)
-        expected[i] = row_dot(out + i * b->out_row, d_out + i * b->out_row, b->size);
-    ISA(tile_transpose)(s->queries, QUERIES, q, b->qkv_row, b->count, b->size);
-    ISA(tile_transpose)(s->d_out, QUERIES, d_out, b->out_row, b->count, b->size);
+        s->expected[i] = row_dot(out + i * b->out_row, b->d_out + i * b->size, b->size);
 
-    for (int64_t t = 0; t * KEYS < b->visible; t++) {
-        Span keys = span_of(t, KEYS, b->visible);
-        fill_tile(b, s->scores, b->k, keys, s->queries);
-        fill_tile(b, s->d_scores, b->v, keys, s->d_out);
-        for (int64_t lane = 0; lane < b->count; lane += LANES)
-            softmax_tile_backward(b, s, lane, keys, vec_load(expected + lane));
-        sum_over_queries(b, d_v, keys, s->scores, d_out, b->out_row);
-        sum_over_queries(b, d_k, keys, s->d_scores, q, b->qkv_row);
-        sum_over_keys(b, d_q + b->first * b->qkv_row, b->qkv_row, s->d_scores, b->k, keys);
+    for (int64_t t = 0; t * KEYS < keys_seen(b); t++) {
+        const Span keys = span_of(t, KEYS, keys_seen(b));
+        take_keys(b, keys);
+        memset(b->d_k, 0, (size_t)((keys.end - keys.first) * b->size) * sizeof(float));
+        memset(b->d_v, 0, (size_t)((keys.end - keys.first) * b->size) * sizeof(float));
+        for (int64_t at = 0; at < b->count; at += b->block) {
+            const Patch p = patch_at(b, at, keys);
+            if (p.keys <= 0) continue;
+            fill_tile(b, p, s->scores, b->k, b->q_columns);
+            fill_tile(b, p, s->d_scores, b->v, b->d_out_columns);
+            for (int64_t lane = 0; lane < p.queries; lane += LANES)
+                softmax_lanes_backward(b, p, lane);
+            sum_over_queries(b, p, b->d_v, s->scores, b->d_out);
+            sum_over_queries(b, p, b->d_k, s->d_scores, b->q);
+            sum_over_keys(b, p, s->d_scores, b->k);
+        }
+        return_keys(b, d_q + b->out_row, b->d_k, keys);
+        return_keys(b, d_q + 2 * b->out_row, b->d_v, keys);
     }
+    for (int64_t i = 0; i < b->count; i++)
+        row_copy(d_q + (b->first + i) * b->qkv_row, b->scale, b->result + i * b->size, b->size);
 }
 
-/* Every block of queries adds to the same keys and values, so one task takes them in order. */
+/* Every band adds to the same keys and values, so one task takes them in order. */
 static void backward_head(const void *argument, int64_t index, float *scratch) {
     const AttentionBackward *op = argument;
     const Attention *f = &op->forward;
-    int64_t sequence = index / f->heads, head = index % f->heads, C = f->heads * f->head_size;
-
-    for (int64_t row = f->offsets[sequence]; row < f->offsets[sequence + 1]; row++) {
-        float *d_k = (float *)op->d_qkv + (row * 3 + 1) * C + head * f->head_size;
-        memset(d_k, 0, (size_t)f->head_size * sizeof(float));
-        memset(d_k + C, 0, (size_t)f->head_size * sizeof(float));
-    }
-    for (int64_t first = 0; first < length_of(f, sequence); first += QUERIES) {
-        const Block b = block_at(f, sequence, head, first);
-        backward_block(op, &b, (Scratch *)scratch);
+    for (int64_t first = 0;; first += band_of(f)) {
+        const Band b = band_at(f, index / f->heads, index % f->heads, first, scratch);
+        if (b.count <= 0) return;
+        backward_band(op, &b);
     }
 }
 

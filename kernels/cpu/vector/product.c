@@ -1,94 +1,54 @@
-/* A task owns one block of C. For each slab of the depth it packs its block of B into L2, then
- * sweeps it with strips of A, each of which stays in L1. Slabs are cut by the depth alone, and so
- * the blocks may follow the thread count without changing a bit of the result. */
+/* A task owns a rectangle of C, and goes through it in stages: a block of columns, and a slab of
+ * the depth. A stage's block of B lies packed in L2, and is swept with strips of A, each of which
+ * stays in L1. Meanwhile the next strip and the next stage's block are fetched and packed, so the
+ * arithmetic does not wait for memory.
+ *
+ * Slabs are cut by the depth alone, and so the rectangles may follow the thread count without
+ * changing a bit of the result. */
 #include "kernels/cpu/vector/product.h"
 
-#include "kernels/cpu/vector/tile.h"
+#include "kernels/cpu/vector/pack.h"
 
 #include <assert.h>
 
-enum { SLAB = 256, BLOCK_ROWS = 64 * TILE_ROWS, BLOCK_COLUMNS = 512 };
-enum { A_PANEL = 8 * TILE_ROWS }; /* whole strips, and whole vectors */
-static_assert(SLAB * (BLOCK_COLUMNS + BLOCK_ROWS) <= CPU_SCRATCH, "both blocks fit the scratch");
+#ifndef BC
+#define BC 384
+#endif
+#ifndef AP
+#define AP 48
+#endif
+#ifndef TPT
+#define TPT 2
+#endif
+enum { SLAB = 256, BLOCK_COLUMNS = BC };
+enum { A_PANEL = AP }; /* whole strips, and whole vectors */
+
+typedef struct {
+    float b[2][SLAB * BLOCK_COLUMNS], a[2][SLAB * A_PANEL];
+} Scratch;
+static_assert(sizeof(Scratch) <= CPU_SCRATCH * sizeof(float), "the panels fit the scratch");
 
 typedef struct {
     Product product;
-    int64_t block_rows, block_columns, blocks_across;
-} Blocking;
+    int64_t height, width, across; /* of the rectangles, and how many lie side by side */
+} Cut;
 
-/* Copies a block of a matrix into panels of [depth, panel]. Read in place, its rows would all
- * fall into the same few cache sets. */
-INLINE void pack(float *panels, int64_t panel, const float *matrix, int64_t stride, Span slab,
-                 Span across) {
-    const int64_t depth = slab.end - slab.first, width = across.end - across.first, ahead = 4;
-    for (int64_t k = 0; k < depth; k++) {
-        const float *from = matrix + (slab.first + k) * stride + across.first;
-        const float *later = from + (k + ahead < depth ? ahead * stride : 0);
-        float *to = panels + k * panel;
-        int64_t j = 0;
-        for (; j + panel <= width; j += panel, to += panel * depth) {
-#pragma GCC unroll 12
-            for (int64_t i = 0; i < panel; i += LANES) {
-                if (i % 16 == 0) __builtin_prefetch(later + j + i);
-                vec_store(to + i, vec_load(from + j + i));
-            }
-        }
-        for (; j < width; j += LANES, to += LANES) vec_store(to, vec_get(from + j, width - j));
-    }
-}
+/* One that is past the last has no columns. */
+typedef struct {
+    Span columns, slab;
+} Stage;
 
-static void pack_transposed(float *panels, const float *matrix, int64_t stride, Span slab,
-                            Span across) {
-    const int64_t depth = slab.end - slab.first;
-    for (int64_t j = across.first; j < across.end; j += TILE_COLUMNS) ISA(tile_transpose)
-    (panels + (j - across.first) * depth, TILE_COLUMNS, matrix + j * stride + slab.first, stride,
-     min_i64(TILE_COLUMNS, across.end - j), depth);
-}
+typedef struct {
+    const Product *p;
+    Scratch *scratch;
+    Span rows;
+    Stage now, next;
+    Pack a, b; /* on their way */
+    const float *a_panel, *b_block;
+} Task;
 
-static void multiply_slab(const Product *p, Span rows, Span columns, Span slab, float *scratch) {
-    float *panels = scratch, *a_panels = scratch + (int64_t)SLAB * BLOCK_COLUMNS;
-    int64_t depth = slab.end - slab.first;
-    bool onto_c = p->accumulate || slab.first > 0;
-    if (p->a.transposed) pack(a_panels, A_PANEL, p->a.data, p->rows, slab, rows);
-    if (p->b.transposed)
-        pack_transposed(panels, p->b.data, p->depth, slab, columns);
-    else
-        pack(panels, TILE_COLUMNS, p->b.data, p->columns, slab, columns);
-
-    Tile tile = {
-        .depth = depth,
-        .a_row = p->a.transposed ? 1 : p->depth,
-        .a_step = p->a.transposed ? A_PANEL : 1,
-        .b_step = TILE_COLUMNS,
-        .start_row = onto_c ? p->columns : 0,
-        .c_row = p->columns,
-    };
-    for (int64_t i = rows.first; i < rows.end; i += TILE_ROWS) {
-        int64_t within = (i - rows.first) % A_PANEL;
-        tile.rows = min_i64(TILE_ROWS, rows.end - i);
-        tile.a = p->a.transposed ? a_panels + (i - rows.first - within) * depth + within
-                                 : p->a.data + i * p->depth + slab.first;
-        for (int64_t j = columns.first; j < columns.end; j += TILE_COLUMNS) {
-            tile.columns = min_i64(TILE_COLUMNS, columns.end - j);
-            tile.b = panels + (j - columns.first) * depth;
-            tile.c = p->c + i * p->columns + j;
-            tile.start = onto_c ? tile.c : p->bias ? p->bias + j : NULL;
-            ISA(tile_multiply)(&tile);
-        }
-        if (!p->epilogue || slab.end < p->depth) continue;
-        for (int64_t r = i; r < i + tile.rows; r++)
-            p->epilogue(p->context, r * p->columns + columns.first, columns.end - columns.first);
-    }
-}
-
-static void multiply_block(const void *argument, int64_t index, float *scratch) {
-    const Blocking *blocking = argument;
-    const Product *p = &blocking->product;
-    Span rows = span_of(index / blocking->blocks_across, blocking->block_rows, p->rows);
-    Span columns = span_of(index % blocking->blocks_across, blocking->block_columns, p->columns);
-    int64_t slabs = divide_up(p->depth, SLAB), depth = divide_up(p->depth, slabs);
-    for (int64_t s = 0; s * depth < p->depth; s++)
-        multiply_slab(p, rows, columns, span_of(s, depth, p->depth), scratch);
+static int64_t length(Span span) {
+    return span.end - span.first;
 }
 
 /* The size, in whole units, that cuts `total` into at most `parts` near-equal pieces. */
@@ -96,22 +56,153 @@ static int64_t piece(int64_t total, int64_t parts, int64_t unit) {
     return divide_up(divide_up(total, parts), unit) * unit;
 }
 
-void ISA(product_run)(Device *device, const Product *p) {
-    int64_t down = divide_up(p->rows, BLOCK_ROWS), across = divide_up(p->columns, BLOCK_COLUMNS);
-    /* Large blocks pack least, so cut further only until the threads have near-equal shares. */
-    int64_t threads = device->threads;
-    while (down * across % threads != 0 && down * across < 4 * threads) {
-        int64_t height = p->rows / down, width = p->columns / across;
-        if (width > height && width >= (int64_t)2 * TILE_COLUMNS)
-            across++;
-        else if (height >= (int64_t)4 * TILE_ROWS)
-            down++;
-        else
-            break;
+static Stage stage_at(const Product *p, Span columns, int64_t index) {
+    const int64_t depth = piece(p->depth, divide_up(p->depth, SLAB), 1);
+    const int64_t slabs = divide_up(p->depth, depth), all = length(columns);
+    const Span block =
+        span_of(index / slabs, piece(all, divide_up(all, BLOCK_COLUMNS), TILE_COLUMNS), all);
+    if (length(block) <= 0) return (Stage){0};
+    return (Stage){{columns.first + block.first, columns.first + block.end},
+                   span_of(index % slabs, depth, p->depth)};
+}
+
+static Pack pack_of_b(const Product *p, Stage s, float *to) {
+    const int64_t j = s.columns.first, k = s.slab.first;
+    if (p->b.transposed)
+        return (Pack){p->b.data + j * p->depth + k,
+                      p->depth,
+                      length(s.columns),
+                      length(s.slab),
+                      true,
+                      TILE_COLUMNS,
+                      to};
+    return (Pack){p->b.data + k * p->columns + j,
+                  p->columns,
+                  length(s.slab),
+                  length(s.columns),
+                  false,
+                  TILE_COLUMNS,
+                  to};
+}
+
+/* A transposed A is packed too, a panel at a time. Takes the one from row `i`, and starts on the
+ * one after it. */
+static void turn_panel(Task *t, int64_t i) {
+    const Product *p = t->p;
+    pack_finish(&t->a);
+    t->a_panel = t->a.to;
+    const bool wraps = i + A_PANEL >= t->rows.end;
+    const Span slab = wraps ? t->next.slab : t->now.slab;
+    const int64_t first = wraps ? t->rows.first : i + A_PANEL;
+    t->a = (Pack){p->a.data + slab.first * p->rows + first,     p->rows, length(slab),
+                  min_i64(A_PANEL, t->rows.end - first),        false,   TILE_ROWS,
+                  t->scratch->a[t->a_panel == t->scratch->a[0]]};
+}
+
+/* What to fetch behind the strip at row `i`. */
+static void look_ahead(Task *t, int64_t i, Ahead *ahead) {
+    const Product *p = t->p;
+    const bool wraps = i + TILE_ROWS >= t->rows.end;
+    const Stage s = wraps ? t->next : t->now;
+    const int64_t row = wraps ? t->rows.first : i + TILE_ROWS;
+    const int64_t rows = min_i64(TILE_ROWS, t->rows.end - row);
+    ahead->count = 0;
+    ahead_add(ahead, p->c + row * p->columns + s.columns.first, p->columns, rows,
+              length(s.columns));
+    if (p->a.transposed)
+        pack_fetch(&t->a, ahead, divide_up(t->a.rows, A_PANEL / TILE_ROWS));
+    else
+        ahead_add(ahead, p->a.data + row * p->depth + s.slab.first, p->depth, rows, length(s.slab));
+    pack_fetch(&t->b, ahead,
+               divide_up(t->b.rows - t->b.fetched, divide_up(t->rows.end - i, TILE_ROWS)));
+}
+
+static void multiply_strip(const Task *t, int64_t i, const Ahead *ahead) {
+    const Product *p = t->p;
+    const Span columns = t->now.columns, slab = t->now.slab;
+    const bool onto_c = p->accumulate || slab.first > 0;
+    Tile tile = {
+        .rows = min_i64(TILE_ROWS, t->rows.end - i),
+        .depth = length(slab),
+        .a = p->a.transposed ? t->a_panel + (i - t->rows.first) % A_PANEL * length(slab)
+                             : p->a.data + i * p->depth + slab.first,
+        .a_row = p->a.transposed ? 1 : p->depth,
+        .a_step = p->a.transposed ? TILE_ROWS : 1,
+        .b_step = TILE_COLUMNS,
+        .start_row = onto_c ? p->columns : 0,
+        .c_row = p->columns,
+        .ahead = ahead->runs,
+    };
+    const int64_t share = divide_up(ahead->count, divide_up(length(columns), TILE_COLUMNS));
+    for (int64_t j = columns.first; j < columns.end; j += TILE_COLUMNS) {
+        tile.columns = min_i64(TILE_COLUMNS, columns.end - j);
+        tile.b = t->b_block + (j - columns.first) * tile.depth;
+        tile.c = p->c + i * p->columns + j;
+        tile.start = onto_c ? tile.c : p->bias ? p->bias + j : NULL;
+        tile.ahead += tile.ahead_count;
+        tile.ahead_count = min_i64(share, ahead->runs + ahead->count - tile.ahead);
+        ISA(tile_multiply)(&tile);
     }
-    Blocking blocking = {*p, piece(p->rows, down, TILE_ROWS),
-                         piece(p->columns, across, TILE_COLUMNS), 0};
-    blocking.blocks_across = divide_up(p->columns, blocking.block_columns);
-    cpu_run(device, divide_up(p->rows, blocking.block_rows) * blocking.blocks_across,
-            multiply_block, &blocking);
+    if (!p->epilogue || slab.end < p->depth) return;
+    for (int64_t r = i; r < i + tile.rows; r++)
+        p->epilogue(p->context, r * p->columns + columns.first, length(columns));
+}
+
+static void multiply_stage(Task *t) {
+    pack_finish(&t->b);
+    t->b_block = t->b.to;
+    t->b = pack_of_b(t->p, t->next, t->scratch->b[t->b_block == t->scratch->b[0]]);
+    for (int64_t i = t->rows.first; i < t->rows.end; i += TILE_ROWS) {
+        Ahead ahead;
+        if (t->p->a.transposed && (i - t->rows.first) % A_PANEL == 0) turn_panel(t, i);
+        look_ahead(t, i, &ahead);
+        multiply_strip(t, i, &ahead);
+        ISA(pack_fetched)(&t->a);
+        ISA(pack_fetched)(&t->b);
+    }
+}
+
+static void multiply_rectangle(const void *argument, int64_t index, float *scratch) {
+    const Cut *cut = argument;
+    const Product *p = &cut->product;
+    const Span columns = span_of(index % cut->across, cut->width, p->columns);
+    Task t = {p, (Scratch *)scratch, span_of(index / cut->across, cut->height, p->rows),
+              .next = stage_at(p, columns, 0)};
+    t.b = pack_of_b(p, t.next, t.scratch->b[0]);
+    if (p->a.transposed) turn_panel(&t, t.rows.end);
+    for (int64_t s = 1; length(t.next.columns) > 0; s++) {
+        t.now = t.next;
+        t.next = stage_at(p, columns, s);
+        multiply_stage(&t);
+    }
+}
+
+/* Each rectangle packs its own B, and reads its own A once per block of columns. */
+static Cut cut_for(const Product *p, int64_t tasks) {
+    Cut best = {*p};
+    double least = INFINITY;
+    for (int64_t down = 1; down <= tasks; down++) {
+        if (tasks % down != 0) continue;
+        const int64_t height = piece(p->rows, down, TILE_ROWS),
+                      width = piece(p->columns, tasks / down, TILE_COLUMNS);
+        const double cost =
+            (double)(height * width + 24 * width + 24 * height * divide_up(width, BLOCK_COLUMNS));
+        if (cost >= least) continue;
+        least = cost;
+        best = (Cut){*p, height, width, divide_up(p->columns, width)};
+    }
+    return best;
+}
+
+void ISA(product_run)(Device *device, const Product *p) {
+    if (p->rows == 1 && p->columns <= CPU_PARTIALS) {
+        ISA(product_of_row)(device, p);
+        return;
+    }
+    /* Long tasks are cut finer, so that the others can take over from a thread that is held up. */
+    const int64_t area = p->rows * p->columns / device->threads;
+    const int64_t each =
+        1 + min_i64(area / (1024 * BLOCK_COLUMNS), area * p->depth / (TPT * 100000000));
+    const Cut cut = cut_for(p, device->threads * min_i64(each, 16));
+    cpu_run(device, divide_up(p->rows, cut.height) * cut.across, multiply_rectangle, &cut);
 }

@@ -25,3 +25,6 @@ typedef struct {
 } Product;
 
 void ISA(product_run)(Device *device, const Product *product);
+
+/* The same for a C of one row, which product_run hands on. */
+void ISA(product_of_row)(Device *device, const Product *product);

@@ -10,9 +10,14 @@ INLINE void row_add(float *to, float factor, const float *from, int64_t count) {
                 left);
 }
 
-INLINE void row_scale(float *row, float factor, int64_t count) {
+/* to = factor x from */
+INLINE void row_copy(float *to, float factor, const float *from, int64_t count) {
     for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
-        vec_put(row + i, vec_get(row + i, left) * factor, left);
+        vec_put(to + i, vec_get(from + i, left) * factor, left);
+}
+
+INLINE void row_scale(float *row, float factor, int64_t count) {
+    row_copy(row, factor, row, count);
 }
 
 INLINE float row_dot(const float *a, const float *b, int64_t count) {

@@ -8,6 +8,10 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* A loop of a constant count, unrolled so that arrays of vectors stay in registers. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared
+#define EACH(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
+
 #if defined(__AVX512F__)
 #define ISA(name) name##_avx512
 #define LANES 16

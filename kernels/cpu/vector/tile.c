@@ -2,8 +2,21 @@
 
 #include <stdbool.h>
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared
-#define EACH(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
+#ifndef HINT
+#define HINT 2
+#endif
+INLINE void step_once(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_row,
+                      const float *b, int rows, int vectors, int64_t left) {
+    Vec row[TILE_VECTORS];
+#ifdef BPF
+    EACH (v, vectors) __builtin_prefetch(b + BPF * TILE_COLUMNS + v * LANES);
+#endif
+    EACH (v, vectors) row[v] = vec_get(b + v * LANES, left);
+    EACH (r, rows) {
+        Vec factor = vec_set(a[r * a_row]);
+        EACH (v, vectors) sums[r][v] = vec_fma(factor, row[v], sums[r][v]);
+    }
+}
 
 /* One register block at (i, j). `rows`, `vectors` and `ragged` are constants in every caller, so
  * the loops unroll and the sums never touch memory. */
@@ -15,19 +28,24 @@ INLINE void block(const Tile *t, int64_t i, int64_t j, int rows, int vectors, bo
     Vec sums[TILE_ROWS][TILE_VECTORS];
 
     EACH (r, rows)
-        EACH (v, vectors) {
-            sums[r][v] = vec_set(0);
-            __builtin_prefetch(c + r * c_row + v * LANES, 1);
-        }
-#pragma GCC unroll 2
-    for (int64_t k = 0; k < t->depth; k++) {
-        Vec row[TILE_VECTORS];
-        EACH (v, vectors) row[v] = vec_get(b + k * b_step + v * LANES, left);
-        EACH (r, rows) {
-            Vec factor = vec_set(a[k * a_step + r * a_row]);
-            EACH (v, vectors) sums[r][v] = vec_fma(factor, row[v], sums[r][v]);
+        EACH (v, vectors) sums[r][v] = vec_set(0);
+    int64_t k = 0;
+    if (i == 0 && j == 0 && t->ahead_count > 0 && t->depth >= 8) {
+        const uint32_t pace = (uint32_t)(t->ahead_count << 16) / (uint32_t)(t->depth / 8);
+        for (uint32_t place = 0; k + 8 <= t->depth; k += 8, place += pace) {
+            const float *run = t->ahead[place >> 16];
+            EACH (step, 8) {
+                if (step % 2 == 0) __builtin_prefetch(run + 8 * step, 0, HINT);
+                step_once(sums, a, a_row, b, rows, vectors, left);
+                a += a_step;
+                b += b_step;
+                __asm__("" : "+r"(a), "+r"(b));
+            }
         }
     }
+#pragma GCC unroll 2
+    for (; k < t->depth; k++, a += a_step, b += b_step)
+        step_once(sums, a, a_row, b, rows, vectors, left);
     if (t->start) {
         const float *start = t->start + i * t->start_row + j;
         EACH (r, rows)

@@ -1,0 +1,53 @@
+/* Copies a block of a matrix into panels of [depth, panel], a few rows at a time, so that each row
+ * can be fetched from memory well before it is copied. Read in place, the rows of a block would
+ * all fall into the same few cache sets. */
+#pragma once
+
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vector/tile.h"
+
+#include <stdbool.h>
+
+/* The most runs that are fetched behind one strip of a product. */
+enum { MAX_AHEAD = 256 };
+
+typedef struct {
+    int64_t count;
+    const float *runs[MAX_AHEAD];
+} Ahead;
+
+/* What does not fit is left to the processor to fetch. */
+INLINE void ahead_add(Ahead *ahead, const float *from, int64_t stride, int64_t rows,
+                      int64_t width) {
+    int64_t count = ahead->count;
+    for (int64_t r = 0; r < rows; r++)
+        for (int64_t c = 0; c < width && count < MAX_AHEAD; c += FETCH_RUN)
+            ahead->runs[count++] = from + r * stride + c;
+    ahead->count = count;
+}
+
+typedef struct {
+    const float *from;
+    int64_t stride, rows, width; /* of the block, as it lies in the matrix */
+    bool transposes;             /* the depth runs along its rows, not down them */
+    int64_t panel;
+    float *to;
+    int64_t fetched, packed; /* rows */
+} Pack;
+
+/* Asks for up to so many more rows. */
+INLINE void pack_fetch(Pack *pack, Ahead *ahead, int64_t rows) {
+    rows = min_i64(rows, pack->rows - pack->fetched);
+    if (rows > 0)
+        ahead_add(ahead, pack->from + pack->fetched * pack->stride, pack->stride, rows,
+                  pack->width);
+    pack->fetched += rows;
+}
+
+/* Copies the rows that were asked for. */
+void ISA(pack_fetched)(Pack *pack);
+
+INLINE void pack_finish(Pack *pack) {
+    pack->fetched = pack->rows;
+    ISA(pack_fetched)(pack);
+}
