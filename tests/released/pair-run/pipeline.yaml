@@ -1,0 +1,8 @@
+run:   {dir: run, device: cpu}
+data:  {train: pairs/train.lmdb, val: pairs/val.lmdb, seq_len: 8}
+model: {kind: mexma, layers: 1, heads: 1, width: 4, context: 8, dropout: 0.1,
+        head_layers: 1, head_heads: 1, head_ffn: 8}
+train: {steps: 6, batch: 4, lr: 0.03, warmup: 0, schedule: constant}
+checkpoint: {keep: 1}
+eval:  {every: 0, device: cpu}
+log:   {every: 1}
