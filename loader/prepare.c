@@ -13,6 +13,7 @@ enum { UNSET = -1, MOST_HELD_PAIRS = 2000 };
 
 typedef struct {
     const char *tokenizer, *out, *format, *field;
+    Path expanded_out;
     double val_fraction;
     int64_t seed, threads;
     Inputs inputs;
@@ -131,6 +132,9 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (!s->tokenizer || !s->out || !*s->out)
         return FAIL(error, BAD_INPUT, "prepare needs %s",
                     s->tokenizer ? "--out DIR" : "--tokenizer char, or a tokenizer's path");
+    /* The shell leaves the ~ of --out=~/data alone. */
+    s->expanded_out = path_absolute(s->out);
+    if (*s->out == '~') s->out = s->expanded_out.text;
     if (s->format && strcmp(s->format, "bin") != 0 && strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT, "--format is '%s', but must be bin or lmdb", s->format);
     if (path_exists(path_join(s->out, "config.json").text))

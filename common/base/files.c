@@ -25,11 +25,13 @@ int file_unnamed(const char *near) {
     return descriptor;
 }
 
-/* Returns a regular file with the stream's content, or -1. Closes the stream. */
-static int spill(int stream) {
+/* Returns a regular file with the stream's content, or -1. Closes the stream, and stops reading it
+ * once it has more than `most` bytes. */
+static int spill(int stream, int64_t most) {
     int copy = file_unnamed(path_temporary());
     char block[65536];
-    for (ssize_t size; copy >= 0 && (size = read(stream, block, sizeof block)) != 0;) {
+    for (ssize_t size; copy >= 0 && most >= 0 && (size = read(stream, block, sizeof block)) != 0;) {
+        if (size > 0) most -= size;
         if (size > 0 ? file_write_all(copy, (Bytes){block, (size_t)size}) : errno == EINTR)
             continue;
         close_keeping_errno(copy);
@@ -39,18 +41,38 @@ static int spill(int stream) {
     return copy;
 }
 
-int file_open_whole(const char *path) {
+static int open_whole(const char *path, int64_t most) {
     struct stat status;
     int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     bool stream = descriptor >= 0 && fstat(descriptor, &status) == 0 && !S_ISREG(status.st_mode);
-    return stream ? spill(descriptor) : descriptor;
+    return stream ? spill(descriptor, most) : descriptor;
+}
+
+int file_open_whole(const char *path) {
+    return open_whole(path, INT64_MAX);
 }
 
 bool mapping_open(Mapping *mapping, const char *path, Error *error) {
+    return mapping_open_within(mapping, path, INT64_MAX, error);
+}
+
+bool size_check(size_t size, int64_t most, const char *name, Error *error) {
+    return size <= (size_t)most ||
+           FAIL(error, BAD_INPUT,
+                "%s is over %d MiB, the limit for a file of its kind; check that it is the right "
+                "file",
+                path_short(name), (int)(most >> 20));
+}
+
+bool mapping_open_within(Mapping *mapping, const char *path, int64_t most, Error *error) {
     *mapping = (Mapping){.bytes = {"", 0}};
     struct stat status;
-    int descriptor = file_open_whole(path);
+    int descriptor = open_whole(path, most);
     bool ok = descriptor >= 0 && fstat(descriptor, &status) == 0;
+    if (ok && !size_check((size_t)status.st_size, most, path, error)) {
+        close(descriptor);
+        return false;
+    }
     if (ok && status.st_size > 0) {
         void *address = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
         ok = address != MAP_FAILED;

@@ -22,6 +22,10 @@ int file_open_whole(const char *path);
 bool mapping_open(Mapping *mapping, const char *path, Error *error);
 void mapping_close(Mapping *mapping);
 
+/* These refuse a file of more than `most` bytes, a whole number of MiB. */
+bool mapping_open_within(Mapping *mapping, const char *path, int64_t most, Error *error);
+bool size_check(size_t size, int64_t most, const char *name, Error *error);
+
 /* Takes the pages read so far out of this process's resident memory. They stay readable. */
 void mapping_evict(const Mapping *mapping);
 

@@ -1,27 +1,64 @@
 #include "common/base/json.h"
 
 #include "common/base/files.h"
+#include "common/base/number.h"
 #include "common/base/text.h"
 
 #include <math.h>
 
-json_t *json_parse_object(Bytes text, const char *name, Error *error) {
-    json_error_t detail;
-    text = text_skip_bom(text);
-    json_t *value = json_loadb(text.data, text.size, JSON_ALLOW_NUL, &detail);
-    if (json_is_object(value)) return value;
-    if (value)
-        error_set(error, BAD_INPUT, "%s: expected a JSON object", path_short(name));
+bool json_check_values(Bytes text, Error *error) {
+    if (text.size <= MOST_JSON_VALUES) return true;
+    size_t values = 0;
+    bool quoted = false;
+    for (size_t at = 0; at < text.size && values <= MOST_JSON_VALUES; at++) {
+        const char c = text.data[at];
+        at += quoted && c == '\\';
+        quoted ^= c == '"';
+        values += !quoted && (c == ',' || c == '[' || c == '{');
+    }
+    return values <= MOST_JSON_VALUES ||
+           FAIL(error, BAD_INPUT,
+                "over %s JSON values, which is the limit; check that it is the right file",
+                label_count(MOST_JSON_VALUES).text);
+}
+
+static void refuse(Bytes text, const json_error_t *detail, const char *name, Error *error) {
+    if (text_trim(text).size == 0)
+        error_set(error, BAD_INPUT, "%s is empty, so it is not valid JSON; fetch or save it again",
+                  name);
+    else if (bytes_start_with(text, "\xff\xfe") || bytes_start_with(text, "\xfe\xff"))
+        error_set(error, BAD_INPUT, "%s is UTF-16, so it is not valid JSON; save it as UTF-8",
+                  name);
+    else if (!*detail->text)
+        error_set(error, FAILURE, "%s: out of memory", name);
     else
-        error_set(error, BAD_INPUT, "%s:%d: not valid JSON: %s", path_short(name), detail.line,
-                  detail.text);
+        error_set(error, BAD_INPUT, "%s:%d: not valid JSON: %s%s", name, detail->line, detail->text,
+                  json_error_code(detail) == json_error_invalid_utf8 ? "; save it as UTF-8" : "");
+}
+
+json_t *json_parse(Bytes text, size_t flags, const char *name, Error *error) {
+    name = path_short(name);
+    text = text_skip_bom(text);
+    if (!size_check(text.size, LARGEST_JSON, name, error) ||
+        !(json_check_values(text, error) || FAIL_WITHIN(error, "%s", name)))
+        return NULL;
+    json_error_t detail;
+    json_t *value = json_loadb(text.data, text.size, flags | JSON_ALLOW_NUL, &detail);
+    if (!value) refuse(text, &detail, name, error);
+    return value;
+}
+
+json_t *json_parse_object(Bytes text, const char *name, Error *error) {
+    json_t *value = json_parse(text, 0, name, error);
+    if (!value || json_is_object(value)) return value;
+    error_set(error, BAD_INPUT, "%s: expected a JSON object", path_short(name));
     json_decref(value);
     return NULL;
 }
 
 json_t *json_read_object(const char *path, Error *error) {
     Mapping file;
-    if (!mapping_open(&file, path, error)) return NULL;
+    if (!mapping_open_within(&file, path, LARGEST_JSON, error)) return NULL;
     json_t *value = json_parse_object(file.bytes, path, error);
     mapping_close(&file);
     return value;
@@ -61,6 +98,30 @@ bool json_write_new(const char *path, json_t *value, Error *error) {
     buffer_free(&text);
     json_decref(value);
     return ok;
+}
+
+bool json_refuse(const json_t *value, const char *key, const char *wanted, Error *error) {
+    Buffer text = {0};
+    if (value) json_append(&text, value, JSON_ENCODE_ANY);
+    const Bytes shown = text_trim(buffer_bytes(&text));
+    error_set(error, BAD_INPUT, "%s must be %s%s%.*s", key, wanted, value ? ", not " : "",
+              shown.size < 80 ? (int)shown.size : 80, shown.data);
+    buffer_free(&text);
+    return false;
+}
+
+const json_t *json_given(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+bool json_read_switch(const json_t *object, const char *key, bool fallback, bool *on,
+                      Error *error) {
+    const json_t *value = json_given(object, key);
+    *on = value ? json_is_true(value) || json_number_value(value) == 1 : fallback;
+    return !value || *on || json_is_false(value) ||
+           (json_is_number(value) && json_number_value(value) == 0) ||
+           json_refuse(value, key, "true or false", error);
 }
 
 const char *json_get_text(const json_t *object, const char *key) {

@@ -6,7 +6,16 @@
 #include <jansson.h>
 #include <stdint.h>
 
-/* An object, or NULL with a BAD_INPUT that starts with `name`. */
+/* Jansson itself stops at 2,048 levels of nesting. */
+enum { LARGEST_JSON = 256 << 20, MOST_JSON_VALUES = 4000000 };
+
+/* A value takes up to a hundred times its text in memory, so they are counted before parsing. */
+bool json_check_values(Bytes text, Error *error);
+
+/* With Jansson's flags. NULL with a BAD_INPUT that starts with `name`. */
+json_t *json_parse(Bytes text, size_t flags, const char *name, Error *error);
+
+/* The same, for what must be an object. */
 json_t *json_parse_object(Bytes text, const char *name, Error *error);
 json_t *json_read_object(const char *path, Error *error);
 
@@ -19,6 +28,15 @@ void json_append(Buffer *out, const json_t *value, size_t flags);
 
 /* Replaces the file durably, and releases `value`. */
 bool json_write_new(const char *path, json_t *value, Error *error);
+
+/* A member, or NULL for one that is absent or null. */
+const json_t *json_given(const json_t *object, const char *key);
+
+/* Takes 0 and 1 too, as Python does. Text is refused: there, "false" would be true. */
+bool json_read_switch(const json_t *object, const char *key, bool fallback, bool *on, Error *error);
+
+/* Says what a member must be, and what it is. Returns false. */
+bool json_refuse(const json_t *value, const char *key, const char *wanted, Error *error);
 
 /* A missing member, or one of another type, reads as "", 0 or NaN. */
 const char *json_get_text(const json_t *object, const char *key);

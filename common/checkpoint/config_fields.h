@@ -3,8 +3,11 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "kernels/ops.h"
+#include "common/models/layers.h"
 
+/* `value` holds the default. */
+bool read_integer(const json_t *config, const char *key, int64_t least, int64_t most,
+                  int64_t *value, Error *error);
 bool read_size(const json_t *config, const char *key, int64_t fallback, int64_t most, int64_t *size,
                Error *error);
 bool read_fraction(const json_t *config, const char *key, double fallback, double *value,

@@ -28,14 +28,12 @@ HeadShape usual_head(const EncoderShape *e) {
 static bool read_head(const json_t *head, MexmaShape *s, Error *error) {
     s->head = usual_head(&s->encoder);
     StackShape *stack = &s->head.stack;
-    s->head.dense = json_get_integer(head, "dense_layers");
-    s->head.pooler = json_is_true(json_object_get(head, "pooler"));
     return read_size(head, "layers", 6, MAX_LAYERS, &stack->layers, error) &&
            read_size(head, "attention_heads", 8, MAX_WIDTH, &stack->heads, error) &&
            read_size(head, "intermediate_size", 3072, MAX_FFN, &stack->ffn, error) &&
            read_fraction(head, "dropout", stack->dropout, &stack->dropout, error) &&
-           ((s->head.dense >= 0 && s->head.dense <= MAX_DENSE) ||
-            FAIL(error, BAD_INPUT, "dense_layers must be from 0 to %d", MAX_DENSE));
+           read_integer(head, "dense_layers", 0, MAX_DENSE, &s->head.dense, error) &&
+           json_read_switch(head, "pooler", false, &s->head.pooler, error);
 }
 
 static bool read_positions(const json_t *config, EncoderShape *e, Error *error) {
@@ -43,13 +41,11 @@ static bool read_positions(const json_t *config, EncoderShape *e, Error *error) 
     if (*kind && strcmp(kind, "absolute") != 0)
         return FAIL(error, BAD_INPUT,
                     "position_embedding_type is '%s', and only absolute is supported", kind);
-    int64_t rows;
+    int64_t rows, padding_id = 1;
     if (!read_size(config, "max_position_embeddings", 512, 1 << 20, &rows, error)) return false;
-    const json_t *padding = json_object_get(config, "pad_token_id");
-    const int64_t padding_id = json_is_integer(padding) ? json_integer_value(padding) : 1;
     const bool bert = strcmp(json_get_text(config, "model_type"), "bert") == 0;
-    if (!bert && (padding_id < 0 || padding_id >= rows))
-        return FAIL(error, BAD_INPUT, "pad_token_id is out of range");
+    if (!bert && !read_integer(config, "pad_token_id", 0, rows - 1, &padding_id, error))
+        return false;
     e->first_position = bert ? 0 : padding_id + 1;
     e->context = rows - e->first_position;
     return e->context >= 3 ||

@@ -3,7 +3,10 @@
 #include "common/checkpoint/config_fields.h"
 
 bool gpt_config_read(const json_t *config, GptShape *s, Error *error) {
-    s->unbiased = json_is_false(json_object_get(config, "bias"));
+    bool biased;
+    int64_t trained;
+    if (!json_read_switch(config, "bias", true, &biased, error)) return false;
+    s->unbiased = !biased;
     return require_switch(config, "tie_word_embeddings", true, error) &&
            require_switch(config, "scale_attn_weights", true, error) &&
            require_switch(config, "scale_attn_by_inverse_layer_idx", false, error) &&
@@ -14,6 +17,7 @@ bool gpt_config_read(const json_t *config, GptShape *s, Error *error) {
            read_size(config, "n_inner", 4 * s->width, 1 << 20, &s->ffn, error) &&
            read_size(config, "vocab_size", 50257, 1 << 24, &s->vocab, error) &&
            read_size(config, "n_positions", 1024, 1 << 20, &s->context, error) &&
+           read_size(config, "trained_seq_len", s->context, 1 << 20, &trained, error) &&
            read_fraction(config, "layer_norm_epsilon", 1e-5, &s->norm_epsilon, error) &&
            read_fraction(config, "embd_pdrop", 0.1, &s->embedding_dropout, error) &&
            read_fraction(config, "resid_pdrop", 0.1, &s->residual_dropout, error) &&

@@ -1,6 +1,5 @@
 #include "common/checkpoint/pooling.h"
 
-#include "common/base/text.h"
 #include "common/checkpoint/config_fields.h"
 
 #define MODULE(name) "sentence_transformers.models." name
@@ -69,11 +68,13 @@ static bool read_dense(Pooling *p, const Model *model, Error *error) {
     if (!config) return false;
     const char *activation = json_get_text(config, "activation_function");
     p->tanh = path_ends_with(activation, ".Tanh");
+    bool biased;
     bool ok = (p->tanh || path_ends_with(activation, ".Identity") ||
                FAIL(error, BAD_INPUT, "the activation must be Tanh or Identity")) &&
-              read_size(config, "out_features", 0, MAX_WIDTH, &p->width, error);
+              read_size(config, "out_features", 0, MAX_WIDTH, &p->width, error) &&
+              json_read_switch(config, "bias", true, &biased, error);
     if (!ok) error_prefix(error, "%s", name_of(model, MODEL_DENSE_CONFIG).text);
-    ok = ok && read_dense_weights(p, model, !json_is_false(json_object_get(config, "bias")), error);
+    ok = ok && read_dense_weights(p, model, biased, error);
     json_decref(config);
     return ok;
 }
@@ -84,8 +85,9 @@ static bool is_module(const json_t *module, const char *ending, const char *path
 }
 
 static bool read_modules(Pooling *p, const Model *model, Error *error) {
-    const Bytes text = text_skip_bom(model->files[MODEL_MODULES].bytes);
-    json_t *modules = json_loadb(text.data, text.size, 0, NULL);
+    json_t *modules =
+        json_parse(model->files[MODEL_MODULES].bytes, 0, name_of(model, MODEL_MODULES).text, error);
+    if (!modules) return false;
     const bool dense = is_module(json_array_get(modules, 2), ".Dense", "2_Dense");
     p->normalise = is_module(json_array_get(modules, 2 + (size_t)dense), ".Normalize", NULL);
     const bool known = is_module(json_array_get(modules, 0), ".Transformer", "") &&
@@ -103,16 +105,20 @@ static bool read_modules(Pooling *p, const Model *model, Error *error) {
 /* Each file that states a limit lowers it. */
 static bool read_limit(Pooling *p, const Model *model, int file, const char *key, Error *error) {
     if (!model->files[file].bytes.data) return true;
-    const Bytes text = text_skip_bom(model->files[file].bytes);
+    const Path name = name_of(model, file);
     /* transformers writes "no limit" as a whole number of 31 digits. */
-    json_t *config = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL, NULL);
-    if (!config) return FAIL(error, BAD_INPUT, "%s: not valid JSON", name_of(model, file).text);
+    json_t *config =
+        json_parse(model->files[file].bytes, JSON_DECODE_INT_AS_REAL, name.text, error);
+    if (!config) return false;
+    const json_t *stated = json_given(config, key);
     const double limit = json_get_real(config, key);
     if (limit >= 3 && limit < (double)p->longest) p->longest = (int64_t)limit;
-    if (file == MODEL_SENTENCE_CONFIG)
-        p->lower = json_is_true(json_object_get(config, "do_lower_case"));
+    const bool ok =
+        (!stated || json_is_number(stated) || json_refuse(stated, key, "a number", error)) &&
+        (file != MODEL_SENTENCE_CONFIG ||
+         json_read_switch(config, "do_lower_case", false, &p->lower, error));
     json_decref(config);
-    return true;
+    return ok || FAIL_WITHIN(error, "%s", name.text);
 }
 
 bool pooling_read(Pooling *p, const Model *model, Error *error) {

@@ -51,11 +51,16 @@ static bool add_file(TensorSet *set, Mapping file, bool owned, const char *name,
 
     uint64_t size = UINT64_MAX;
     if (file.bytes.size >= sizeof size) memcpy(&size, file.bytes.data, sizeof size);
-    if (size > MAX_HEADER || size > file.bytes.size - sizeof size)
+    if (file.bytes.size < sizeof size || size > file.bytes.size - sizeof size)
         return FAIL(error, BAD_INPUT, "%s is not a safetensors file, or is cut short%s", f->name,
                     bytes_start_with(file.bytes, "version https:")
                         ? "; it is a pointer, so run 'git lfs pull'"
                         : "");
+    if (size > MAX_HEADER)
+        return FAIL(error, BAD_INPUT,
+                    "%s: its header is over the format's limit of 100 MB, so the file is damaged; "
+                    "fetch it again",
+                    f->name);
     f->header = json_parse_object((Bytes){file.bytes.data + sizeof size, size}, name, error);
     f->data = bytes_after(file.bytes, sizeof size + size);
     return f->header && check_extents(f, error);

@@ -1,10 +1,14 @@
 /* Pipeline files and overrides. libyaml's events are read directly: the grammar is two levels
  * deep, so nothing nests or expands without bound. */
 #include "common/base/files.h"
+#include "common/base/text.h"
 #include "common/config/keys.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <yaml.h>
+
+enum { LARGEST_PIPELINE = 16 << 20 };
 
 typedef struct {
     yaml_parser_t parser;
@@ -36,9 +40,16 @@ static bool advance(Reader *r) {
                     r->parser.problem_offset);
     if (!ok && r->parser.buffer.pointer && *r->parser.buffer.pointer == '\t')
         return FAIL(r->error, BAD_INPUT, "not valid YAML: indent with spaces, not tabs");
+    if (!ok && r->parser.buffer.pointer && *r->parser.buffer.pointer == '`')
+        return FAIL(r->error, BAD_INPUT,
+                    "not valid YAML: remove Markdown's ``` lines, or quote the text");
     if (!ok)
         return FAIL(r->error, BAD_INPUT, "not valid YAML: %s",
                     r->parser.problem ? r->parser.problem : "out of memory");
+    if (r->event.type == YAML_SCALAR_EVENT &&
+        memchr(r->event.data.scalar.value, '\0', r->event.data.scalar.length))
+        return FAIL(r->error, BAD_INPUT,
+                    "\\0 between double quotes is a NUL; for a backslash, use single quotes");
     return r->event.type != YAML_ALIAS_EVENT ||
            FAIL(r->error, BAD_INPUT, "aliases are not supported; write the value out");
 }
@@ -109,6 +120,11 @@ static bool next_name(Reader *r, Path *name) {
     if (at(r, YAML_MAPPING_END_EVENT)) return true;
     if (!at(r, YAML_SCALAR_EVENT) || !*scalar(r))
         return FAIL(r->error, BAD_INPUT, "expected a key's name");
+    if (isdigit((unsigned char)*scalar(r)))
+        return FAIL(r->error, BAD_INPUT,
+                    "unknown key '%s'; within braces a comma ends a value, so write numbers as "
+                    "2000 and 0.5",
+                    scalar(r));
     *name = path_format("%s", scalar(r));
     return advance(r);
 }
@@ -147,10 +163,24 @@ static bool set_defaults(Config *config, Error *error) {
     return true;
 }
 
+/* Text from a web page has them, and they look like spaces. YAML may stumble only a line later. */
+static void blame_no_break_space(Bytes text, size_t failed_line, Error *error) {
+    Bytes line;
+    for (size_t number = 1; number <= failed_line && text_next_line(&text, &line); number++) {
+        if (number + 1 < failed_line || !memmem(line.data, line.size, "\xc2\xa0", 2)) continue;
+        const Error cause = *error;
+        error_set(error, cause.kind,
+                  "%s; line %zu has a no-break space (U+00A0), so retype its spaces", cause.message,
+                  number);
+        return;
+    }
+}
+
 bool config_parse(Config *config, Bytes text, const char *name, Error *error) {
     if (!set_defaults(config, error)) return false;
     Reader reader;
     const bool ok = reader_open(&reader, text, config, error) && read_pipeline(&reader);
+    if (!ok) blame_no_break_space(text, reader.line, error);
     if (!ok) error_prefix(error, "%s:%zu", name, reader.line);
     reader_close(&reader);
     return ok;
@@ -160,7 +190,7 @@ bool config_load(Config *config, const char *path, Error *error) {
     *config = (Config){0};
     if (!path) return set_defaults(config, error);
     Mapping file;
-    if (!mapping_open(&file, path, error)) return false;
+    if (!mapping_open_within(&file, path, LARGEST_PIPELINE, error)) return false;
     const bool ok = config_parse(config, file.bytes, path_short(path), error);
     mapping_close(&file);
     return ok;

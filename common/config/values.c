@@ -10,6 +10,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MOST_ITEMS = 100000 };
+
+static const char yes_words[] = "true yes on 1", no_words[] = "false no off 0";
+
 const Key *key_find(const char *name, Error *error) {
     const Key *nearest = config_keys;
     const char *dot = strchr(name, '.');
@@ -61,8 +65,8 @@ static bool read_number(const Key *key, void *member, const char *first) {
     if (key->type == KEY_REAL) return read_real(key, first, real);
     if (key->type == KEY_INTEGER)
         return text_to_integer(first, integer) && in_range(key, (double)*integer);
-    *integer = find_word("true yes on 1", first).size > 0;
-    return *integer || find_word("false no off 0", first).size > 0;
+    *integer = find_word(yes_words, first).size > 0;
+    return *integer || find_word(no_words, first).size > 0;
 }
 
 bool config_set_text(char **member, const char *text, Error *error) {
@@ -73,11 +77,21 @@ bool config_set_text(char **member, const char *text, Error *error) {
     return true;
 }
 
+/* Whether a path begins as $HOME/runs and ~name/runs do, which only a shell expands. */
+static bool needs_shell(const char *path) {
+    const int first = (int)strcspn(path, "/");
+    return (*path == '$' || (*path == '~' && first > 1 && path[first] == '/')) &&
+           !path_exists(path_format("%.*s", first, path).text);
+}
+
 /* One of the key's words as the table spells it, a path made absolute, or else the text itself. */
 static bool append_item(const Key *key, const char *text, Buffer *out, Error *error) {
     Bytes word = find_word(key->words, text);
     const bool named = key->hub && (names_hub_model(text) || strncasecmp(text, "unigram:", 8) == 0);
     const bool path = !named && (key->type == KEY_PATH || key->type == KEY_PATHS);
+    if (path && needs_shell(text))
+        return FAIL(error, BAD_INPUT, "%s is '%s', but only ~/ is expanded; write the path out",
+                    key->name, text);
     Path other =
         word.size > 0 ? path_format("%.*s", (int)word.size, word.data) : path_absolute(text);
     if (word.size > 0 || (path && *text)) text = other.text;
@@ -89,6 +103,11 @@ static bool append_item(const Key *key, const char *text, Buffer *out, Error *er
 }
 
 static bool set_text(const Key *key, char **member, const char *text, Error *error) {
+    if (key_holds_list(key) && text_count(bytes_of(text), '\n') > MOST_ITEMS)
+        return FAIL(error, BAD_INPUT,
+                    "%s has over %s items, which is the limit; for files, use a pattern such as "
+                    "shards/*.bin",
+                    key->name, label_count(MOST_ITEMS).text);
     Buffer value = {0};
     bool ok = key_holds_list(key) || append_item(key, text, &value, error);
     for (Path item; ok && key_holds_list(key) && list_next(&text, &item);)
@@ -114,8 +133,23 @@ bool key_refuse_list(const Key *key, Error *error) {
                                         : "one value, not a list");
 }
 
+/* Whether a list has what 2,000 falls into: a number, and then three digits that begin with 0. */
+static bool splits_thousands(const char *items) {
+    int64_t number;
+    bool after_number = false;
+    for (Path item; list_next(&items, &item);) {
+        const bool is_number = text_to_integer(item.text, &number);
+        if (after_number && is_number && *item.text == '0' && strlen(item.text) == 3) return true;
+        after_number = is_number;
+    }
+    return false;
+}
+
 bool key_set_list(const Key *key, Config *config, const char *items, Error *error) {
     void *member = (char *)config + key->offset;
+    if (key->type == KEY_WORDS && splits_thousands(items))
+        return FAIL(error, BAD_INPUT, "%s: in a list a comma ends an item, so write 2000 for 2,000",
+                    key->name);
     if (key_holds_list(key)) return set_text(key, member, items, error);
     Path first, second;
     if (!list_next(&items, &first) || !list_next(&items, &second) || *items)
@@ -137,6 +171,11 @@ bool key_set(const Key *key, Config *config, const char *value, Error *error) {
         return ok;
     }
     if (!value) value = key->initial;
+    /* A choice that has true and false takes their other spellings too. */
+    if (key->type == KEY_CHOICE && find_word(key->words, "true").size > 0)
+        value = find_word(yes_words, value).size > 0  ? "true"
+                : find_word(no_words, value).size > 0 ? "false"
+                                                      : value;
     if (!key_holds_text(key) && read_number(key, member, value)) return true;
     if (key->type == KEY_CHOICE ? find_word(key->words, value).size > 0 : key_holds_text(key))
         return set_text(key, member, value, error);

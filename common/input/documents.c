@@ -23,7 +23,7 @@ static size_t divisible_size(const Source *source, const Piece *piece, LastBreak
     const Bytes text = source_pending(source);
     if (source->ended) return text.size;
     if (!piece->field) return last_break ? last_break(context, text) : text.size;
-    const char *end = memrchr(text.data, '\n', text.size);
+    const char *end = memrchr(text.data, source->newline, text.size);
     return end ? (size_t)(end - text.data) + 1 : 0;
 }
 
@@ -48,6 +48,9 @@ bool document_reader_next(DocumentReader *r, LastBreak *last_break, const void *
     buffer_clear(&piece->text);
     buffer_append(&piece->text, source_pending(source).data, size);
     source_take(source, size);
+    if (piece->field && source->newline == '\r')
+        for (size_t i = 0; i < piece->text.size; i++)
+            if (piece->text.data[i] == '\r') piece->text.data[i] = '\n';
 
     const int64_t position = r->completed + source_position(source);
     piece->share = inputs->size > 0 ? (double)position / (double)inputs->size : -1;

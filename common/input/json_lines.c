@@ -3,16 +3,22 @@
 #include "common/base/path.h"
 #include "common/base/text.h"
 
+static const char *remedy(Bytes line, const char *cause) {
+    if (strstr(cause, "'NaN'")) return "; JSON has no NaN, so pass the file through: jq -c .";
+    if (bytes_start_with(line, "["))
+        return "; turn one JSON array into JSON Lines with: jq -c '.[]'";
+    return bytes_equal(line, "{") ? "; put each object on one line with: jq -c ." : "";
+}
+
 json_t *json_line_parse(Bytes line, Error *error) {
     json_error_t detail = {0};
     line = text_skip_bom(line);
+    if (!json_check_values(line, error)) return NULL;
     json_t *value =
         json_loadb(line.data, line.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &detail);
     if (json_is_object(value)) return value;
     error_set(error, BAD_INPUT, "not a JSON object on one line%s%s%s", value ? "" : ": ",
-              value ? "" : detail.text,
-              strstr(detail.text, "'NaN'") ? "; JSON has no NaN, so pass the file through: jq -c ."
-                                           : "");
+              value ? "" : detail.text, remedy(text_trim(line), detail.text));
     json_decref(value);
     return NULL;
 }

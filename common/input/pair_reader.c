@@ -70,6 +70,15 @@ static bool doubt_alignment(PairReader *r) {
     return true;
 }
 
+static bool next_in_table(PairReader *r, Bytes sides[2], Error *error) {
+    if (!table_next(&r->table, sides, error)) return false;
+    if (!sides[0].data && r->table.doubtful_line > 0 && !r->quiet)
+        say("warning: %s:%" PRId64 ": a quote runs on into the next line, and they are read as one "
+            "row; if they are two, end each with a tab for every field that it lacks",
+            r->sources[0].name.text, r->table.doubtful_line);
+    return true;
+}
+
 static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
     if (!source_line(&r->sources[0], &sides[0], error) ||
         !source_line(&r->sources[1], &sides[1], error))
@@ -98,7 +107,7 @@ bool pair_reader_next(PairReader *r, Bytes sides[2], Error *error) {
     for (sides[0].data = NULL; r->reading || r->next < inputs_count(r->files->inputs);
          pair_reader_close(r)) {
         if (!r->reading && !open_next(r, error)) return false;
-        if (!(r->reading == READING_TABLE  ? table_next(&r->table, sides, error)
+        if (!(r->reading == READING_TABLE  ? next_in_table(r, sides, error)
               : r->reading == READING_JSON ? next_json(r, sides, error)
                                            : next_aligned(r, sides, error)))
             return false;

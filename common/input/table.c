@@ -8,6 +8,9 @@
 /* How far a title may push the header down. */
 enum { HEADER_ROWS = 50 };
 
+/* No sentence is this long, and each try scans the row again. */
+enum { LONGEST_ROW = 8 << 20 };
+
 static const char delimiters[] = "\t,;|";
 
 typedef enum { ROW_WHOLE, ROW_NEEDS_MORE, ROW_UNCLOSED, ROW_STRAY_QUOTE } RowStatus;
@@ -200,19 +203,42 @@ void table_close(Table *t) {
     rows_free(&t->fields);
 }
 
+/* Whether a row's text runs over several lines, of which the first and the last have both columns.
+ */
+static bool could_be_rows(const Table *t, const Scan *s) {
+    const char *data = s->text.data;
+    const size_t size = s->at - (s->at > 0 && data[s->at - 1] == s->newline);
+    const char *first = memchr(data, s->newline, size), *last = memrchr(data, s->newline, size);
+    const int64_t tabs = (int64_t)(t->columns[0] > t->columns[1] ? t->columns[0] : t->columns[1]);
+    return first && text_count((Bytes){data, (size_t)(first - data)}, '\t') >= tabs &&
+           text_count((Bytes){last, size - (size_t)(last - data)}, '\t') >= tabs;
+}
+
+/* Whether, in TSV, a quotation merely began in one row and ended in the next. The result is then
+ * too wide, unless those rows lack their last fields; and a program that quotes leaves none out. */
+static bool joins_rows(Table *t, const Scan *s) {
+    if (field_count(t) > t->width + (size_t)(t->padding > 0 ? t->padding : 0)) return true;
+    if (!could_be_rows(t, s)) return false;
+    if (t->ragged || field_count(t) < t->width) return true;
+    if (t->doubtful_line == 0) t->doubtful_line = t->line;
+    return false;
+}
+
 static bool read_row(Table *t, Error *error) {
     Source *source = t->source;
     t->line = source->line;
     Scan scan = scan_of(t);
     RowStatus status;
     while ((status = scan_row(&scan)) == ROW_NEEDS_MORE) {
-        /* No sentence is this long, and each try scans the row again. */
-        if (scan.text.size > LONGEST_LINE / 8) break;
+        if (scan.text.size > LONGEST_ROW)
+            return FAIL(error, BAD_INPUT,
+                        "%s:%" PRId64
+                        ": a quote is not closed, or the row is over the limit of %d MiB",
+                        source->name.text, t->line, LONGEST_ROW >> 20);
         if (!source_read_more(source, error)) return false;
         scan = scan_of(t);
     }
-    /* Then a quotation merely began in one row and ended in the next. */
-    if (status == ROW_WHOLE && t->delimiter == '\t' && field_count(t) > t->width) {
+    if (status == ROW_WHOLE && t->delimiter == '\t' && joins_rows(t, &scan)) {
         scan = scan_of(t);
         scan.one_line = true;
         status = scan_row(&scan);
@@ -236,7 +262,8 @@ bool table_next(Table *t, Bytes fields[2], Error *error) {
             t->headed && names_column(t, t->columns[0], 0) && names_column(t, t->columns[1], 1);
         if (filled == 0 || header) continue;
         const int64_t extra = field_count(t) > t->width ? (int64_t)(field_count(t) - t->width) : 0;
-        if (t->padding < 0) t->padding = extra;
+        if (t->padding < 0) t->padding = filled > t->width ? 0 : extra;
+        t->ragged |= field_count(t) < t->width;
         if (filled > t->width || extra != t->padding)
             return FAIL(
                 error, BAD_INPUT,

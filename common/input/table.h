@@ -13,6 +13,8 @@ typedef struct {
     int64_t padding;          /* empty fields beyond that, which every row must have alike */
     int64_t line;             /* where the last row began */
     Rows fields;              /* of that row */
+    bool ragged;              /* a row has had fewer fields than that width */
+    int64_t doubtful_line;    /* of the first TSV row that could be two; or 0 */
 } Table;
 
 /* Finds the header, and with it the delimiter. Names that are both numbers count columns from 1, in

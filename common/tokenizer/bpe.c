@@ -17,7 +17,8 @@
     "'(?:[stmd]|re|ve|ll)| ?\\p{L}++| ?\\p{N}++| ?[^" SPACE "\\p{L}\\p{N}]++"                      \
     "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]++"
 
-enum { MAX_IDS = 1 << 24, LETTERS = 256 + 68 };
+/* Memory goes by the highest id, so only this many below it may lack a token. */
+enum { MOST_GAPS = 1 << 16, LETTERS = 256 + 68 };
 
 typedef struct {
     Tokenizer base;
@@ -79,9 +80,9 @@ typedef struct {
     bool added;
 } Name;
 
-static bool name_id(Buffer *names, const json_t *number, Name name, Error *error) {
+static bool name_id(Buffer *names, json_int_t end, const json_t *number, Name name, Error *error) {
     const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
-    if (id < 0 || id >= MAX_IDS || !*name.text)
+    if (id < 0 || id >= end || !*name.text)
         return FAIL(error, BAD_INPUT, "the token '%s' has no valid id", name.text);
     while (!names->failed && names->size <= (size_t)id * sizeof name)
         buffer_append(names, &(Name){""}, sizeof name);
@@ -92,14 +93,17 @@ static bool name_id(Buffer *names, const json_t *number, Name name, Error *error
 
 static bool read_pieces(Bpe *b, json_t *root, Error *error) {
     json_t *vocabulary = model_part(root, "vocab"), *added = json_object_get(root, "added_tokens");
+    const json_int_t end =
+        (json_int_t)(json_object_size(vocabulary) + json_array_size(added)) + MOST_GAPS;
     Buffer list = {0};
     bool ok = true;
     for (void *at = json_object_iter(vocabulary); ok && at;
          at = json_object_iter_next(vocabulary, at))
-        ok = name_id(&list, json_object_iter_value(at), (Name){json_object_iter_key(at)}, error);
+        ok = name_id(&list, end, json_object_iter_value(at), (Name){json_object_iter_key(at)},
+                     error);
     for (size_t i = 0; ok && i < json_array_size(added); i++) {
         const json_t *token = json_array_get(added, i);
-        ok = name_id(&list, json_object_get(token, "id"),
+        ok = name_id(&list, end, json_object_get(token, "id"),
                      (Name){json_get_text(token, "content"), true}, error);
     }
 
@@ -214,6 +218,7 @@ static void release(Tokenizer *tokenizer) {
 }
 
 json_t *bpe_json(Bytes vocabulary_text, Bytes merges, Error *error) {
+    if (!check_token_lines(merges, "the file of merges", error)) return NULL;
     json_t *vocabulary = json_parse_object(vocabulary_text, "the vocabulary", error);
     if (!vocabulary) return NULL;
     json_t *rules = json_array(), *added = json_array();

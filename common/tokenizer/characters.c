@@ -91,6 +91,10 @@ static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *
         if (code < 0)
             return FAIL(error, BAD_INPUT, "the byte 0x%02x is not valid UTF-8",
                         (unsigned char)*text->data);
+        if (code == 0)
+            return FAIL(error, BAD_INPUT,
+                        "the text holds a NUL (\\u0000), which a table of characters never has an "
+                        "id for; remove it, or use a byte-level tokenizer");
         if (!c->id_after[code])
             return FAIL(error, BAD_INPUT, "the tokenizer has no id for '%.*s' (U+%04X)",
                         (int)(rest.data - text->data), text->data, (unsigned)code);

@@ -45,6 +45,9 @@ json_t *added_token_json(const char *content, int64_t id);
 json_t *framing_json(const char *type, const char *start, int64_t start_id, const char *end,
                      int64_t end_id);
 
+/* For a file with a token or a merge on each line: they become JSON, and have its limits. */
+bool check_token_lines(Bytes text, const char *name, Error *error);
+
 /* Older files, as the tokenizer.json that says the same; NULL with an error. */
 json_t *characters_json(const int32_t *codes, size_t count);
 json_t *bpe_json(Bytes vocabulary, Bytes merges, Error *error);

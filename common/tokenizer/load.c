@@ -52,10 +52,14 @@ static bool check_added_words(Bytes json, Error *error) {
         json.data ? memmem(json.data, json.size, "\"added_tokens\"", strlen("\"added_tokens\""))
                   : NULL;
     const char *list = key ? memchr(key, '[', json.size - (size_t)(key - json.data)) : NULL;
-    json_t *added = list ? json_loadb(list, json.size - (size_t)(list - json.data),
-                                      JSON_DISABLE_EOF_CHECK, NULL)
-                         : NULL;
-    bool ok = true;
+    if (!list) return true;
+    /* So few bytes cannot hold too many values. */
+    const size_t left = json.size - (size_t)(list - json.data);
+    json_t *added = json_loadb(list, left < MOST_JSON_VALUES ? left : MOST_JSON_VALUES,
+                               JSON_DISABLE_EOF_CHECK, NULL);
+    bool ok = added || FAIL(error, BAD_INPUT,
+                            "its added_tokens are not valid JSON, or are over the limit of 4 MB; "
+                            "fetch the tokenizer again");
     for (size_t i = 0; ok && i < json_array_size(added); i++)
         if (json_is_false(json_object_get(json_array_get(added, i), "special")))
             ok = FAIL(
@@ -73,6 +77,10 @@ static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folde
     const Bytes vocabulary = files[TOKENIZER_VOCABULARY].bytes,
                 merges = files[TOKENIZER_MERGES].bytes;
     *tokenizer = NULL;
+    for (int i = 0; i < TOKENIZER_FILES; i++)
+        if (!size_check(files[i].bytes.size, LARGEST_JSON,
+                        path_join(folder, tokenizer_file_names[i]).text, error))
+            return false;
     /* tokenizer.json has the last word. XLM-R's is large, and says what its model file does. */
     if (files[TOKENIZER_SENTENCEPIECE].bytes.data &&
         (!json.data || memmem(json.data, json.size, "\"unk_id\"", strlen("\"unk_id\"")))) {
@@ -109,7 +117,7 @@ bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES]
 static bool read_pickle(Tokenizer **tokenizer, const char *path, Error *error) {
     Mapping file, none[TOKENIZER_FILES] = {0};
     *tokenizer = NULL;
-    if (!mapping_open(&file, path, error)) return false;
+    if (!mapping_open_within(&file, path, LARGEST_JSON, error)) return false;
     json_t *root = pickled_characters_json(file.bytes, error);
     mapping_close(&file);
     if (!root) error_prefix(error, "%s", path_short(path));
@@ -153,7 +161,8 @@ static bool read_file(Tokenizer **tokenizer, const char *path, Error *error) {
     Mapping files[TOKENIZER_FILES] = {0};
     Mapping *file =
         &files[path_ends_with(path, ".model") ? TOKENIZER_SENTENCEPIECE : TOKENIZER_JSON];
-    bool ok = mapping_open(file, path, error) && parse(tokenizer, files, path, path, error);
+    bool ok = mapping_open_within(file, path, LARGEST_JSON, error) &&
+              parse(tokenizer, files, path, path, error);
     mapping_close(file);
     return ok;
 }

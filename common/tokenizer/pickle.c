@@ -101,7 +101,7 @@ static bool follow(Machine *m, uint64_t code) {
 json_t *pickled_characters_json(Bytes pickle, Error *error) {
     Machine m = {pickle, json_array(), json_object()};
     uint64_t code = 0;
-    while (take(&m, 1, &code) && follow(&m, code)) continue;
+    for (int left = MOST_JSON_VALUES; left > 0 && take(&m, 1, &code) && follow(&m, code);) left--;
 
     const json_t *table = code == '.' ? json_object_get(top(&m), "itos") : NULL;
     const size_t count = json_object_size(table);

@@ -1,5 +1,6 @@
 #include "common/tokenizer/kind.h"
 
+#include "common/base/number.h"
 #include "common/base/text.h"
 
 const char *const tokenizer_file_names[TOKENIZER_FILES] = {TOKENIZER_FILE_NAMES};
@@ -25,6 +26,21 @@ bool tokenizer_keep_json(Tokenizer *tokenizer, json_t *root, Error *error) {
     json_append(file, root, JSON_INDENT(2));
     json_decref(root);
     return !file->failed || FAIL_MEMORY(error);
+}
+
+bool check_token_lines(Bytes text, const char *name, Error *error) {
+    const Bytes valid = {text.data, text_valid_size(text)};
+    const int64_t lines = text_count(valid, '\n');
+    if (valid.size < text.size)
+        return FAIL(error, BAD_INPUT, "%s:%lld: not valid UTF-8; save it as UTF-8", name,
+                    (long long)lines + 1);
+    if (lines == 0 && text_count(text_trim(text), '\r') > 0)
+        return FAIL(error, BAD_INPUT,
+                    "%s ends its lines with carriage returns; save it with line feeds", name);
+    return lines <= MOST_JSON_VALUES ||
+           FAIL(error, BAD_INPUT,
+                "%s has over %s lines, which is the limit; check that it is the right file", name,
+                label_count(MOST_JSON_VALUES).text);
 }
 
 json_t *added_token_json(const char *content, int64_t id) {

@@ -85,6 +85,10 @@ static const char *piece_at(const json_t *vocabulary, size_t id) {
     return text ? text : "";
 }
 
+static const json_t *score_at(const json_t *vocabulary, size_t id) {
+    return json_array_get(json_array_get(vocabulary, id), 1);
+}
+
 /* SentencePiece's compiled rules, in base 64. NULL if the text is changed in other ways than by
  * those and the tidying of spaces, which it does anyway. */
 static const char *rules_of(const json_t *normalizer) {
@@ -123,13 +127,15 @@ bool unigram_model_from_json(json_t *root, Buffer *model, Error *error) {
     const json_t *vocabulary = json_object_get(json_object_get(root, "model"), "vocab");
     size_t end = json_array_size(vocabulary);
     end -= strcmp(piece_at(vocabulary, end - 1), "<mask>") == 0;
+    for (size_t id = LENGTH(first_ids); id < end; id++)
+        if (!json_is_number(score_at(vocabulary, id)))
+            return json_refuse(score_at(vocabulary, id), "each piece's score", "a number", error);
     put_piece(model, "<unk>", 0, TYPE_UNKNOWN);
     put_piece(model, "<s>", 0, TYPE_CONTROL);
     put_piece(model, "</s>", 0, TYPE_CONTROL);
     for (size_t id = LENGTH(first_ids); id < end; id++)
         put_piece(model, piece_at(vocabulary, id),
-                  (float)json_number_value(json_array_get(json_array_get(vocabulary, id), 1)),
-                  TYPE_NORMAL);
+                  (float)json_number_value(score_at(vocabulary, id)), TYPE_NORMAL);
 
     Buffer rules = {0}, normalizer = {0};
     base64_decode(rules_of(json_object_get(root, "normalizer")), &rules);

@@ -38,7 +38,8 @@ static bool read_model(Tokenizer *t, json_t *root, Error *error) {
     t->fingerprint = (uint64_t)(w->lower | w->strip_accents << 1 | w->split_han << 2);
     for (void *at = json_object_iter(w->vocabulary); at;
          at = json_object_iter_next(w->vocabulary, at)) {
-        const json_int_t id = json_integer_value(json_object_iter_value(at));
+        const json_t *number = json_object_iter_value(at);
+        const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
         if (id < 0 || id >= 1 << 24)
             return FAIL(error, BAD_INPUT, "the token '%s' has no valid id",
                         json_object_iter_key(at));
@@ -55,11 +56,25 @@ static void release(Tokenizer *tokenizer) {
     json_decref(((WordPiece *)tokenizer)->vocabulary);
 }
 
+static bool read_switches(Bytes text, bool *split_han, bool *lower, bool *strip_accents,
+                          Error *error) {
+    const char *name = tokenizer_file_names[TOKENIZER_CONFIG];
+    /* transformers writes a model_max_length of "no limit" as a whole number of 31 digits. */
+    json_t *config =
+        text.data ? json_parse(text, JSON_DECODE_INT_AS_REAL, name, error) : json_object();
+    if (!config) return false;
+    const bool ok = json_read_switch(config, "tokenize_chinese_chars", true, split_han, error) &&
+                    json_read_switch(config, "do_lower_case", true, lower, error) &&
+                    json_read_switch(config, "strip_accents", *lower, strip_accents, error);
+    json_decref(config);
+    return ok || FAIL_WITHIN(error, "%s", name);
+}
+
 json_t *wordpiece_json(Bytes words, Bytes config_text, Error *error) {
-    json_t *config = config_text.data
-                         ? json_parse_object(config_text, "tokenizer_config.json", error)
-                         : json_object();
-    if (!config) return NULL;
+    bool split_han, lower, strip_accents;
+    if (!check_token_lines(words, "vocab.txt", error) ||
+        !read_switches(config_text, &split_han, &lower, &strip_accents, error))
+        return NULL;
     json_t *vocabulary = json_object();
     json_int_t id = 0;
     words = text_skip_bom(words);
@@ -68,16 +83,13 @@ json_t *wordpiece_json(Bytes words, Bytes config_text, Error *error) {
                             json_integer(id));
     json_t *framing = framing_json("BertProcessing", "[CLS]", json_get_integer(vocabulary, "[CLS]"),
                                    "[SEP]", json_get_integer(vocabulary, "[SEP]"));
-    json_t *root = json_pack(
-        "{ss s[] s{ss sb sb sO? sb} s{ss} so sn s{ss ss ss si so}}", "version", "1.0",
-        "added_tokens", "normalizer", "type", "BertNormalizer", "clean_text", true,
-        "handle_chinese_chars", !json_is_false(json_object_get(config, "tokenize_chinese_chars")),
-        "strip_accents", json_object_get(config, "strip_accents"), "lowercase",
-        !json_is_false(json_object_get(config, "do_lower_case")), "pre_tokenizer", "type",
-        "BertPreTokenizer", "post_processor", framing, "decoder", "model", "type", "WordPiece",
-        "unk_token", "[UNK]", "continuing_subword_prefix", "##", "max_input_chars_per_word",
-        LONGEST_WORD, "vocab", vocabulary);
-    json_decref(config);
+    json_t *root = json_pack("{ss s[] s{ss sb sb sb sb} s{ss} so sn s{ss ss ss si so}}", "version",
+                             "1.0", "added_tokens", "normalizer", "type", "BertNormalizer",
+                             "clean_text", true, "handle_chinese_chars", split_han, "strip_accents",
+                             strip_accents, "lowercase", lower, "pre_tokenizer", "type",
+                             "BertPreTokenizer", "post_processor", framing, "decoder", "model",
+                             "type", "WordPiece", "unk_token", "[UNK]", "continuing_subword_prefix",
+                             "##", "max_input_chars_per_word", LONGEST_WORD, "vocab", vocabulary);
     if (!root) (void)FAIL_MEMORY(error);
     return root;
 }

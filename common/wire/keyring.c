@@ -9,6 +9,8 @@
 #include <unistd.h>
 #include <zmq.h>
 
+enum { LARGEST_KEY_FILE = 1 << 20 };
+
 static const char secret_title[] = "millrace secret key 1",
                   public_title[] = "millrace public key 1";
 
@@ -43,7 +45,7 @@ bool keys_generate(const char *stem, Error *error) {
 
 static bool read_key(const char *path, const char *title, char key[KEY_TEXT_SIZE], Error *error) {
     Mapping file;
-    if (!mapping_open(&file, path, error)) return false;
+    if (!mapping_open_within(&file, path, LARGEST_KEY_FILE, error)) return false;
     Bytes rest = text_skip_bom(file.bytes), first = {0};
     text_next_line(&rest, &first);
     rest = text_trim(rest);

@@ -98,9 +98,54 @@ uint64_t field_hash(Fields *fields, const char *key) {
     return strtoull(digits, NULL, 16);
 }
 
+/* What follows a value's first byte: a count of `width` bytes, unless that byte holds it; `fixed`
+ * more bytes; and for each one counted, a byte or else this many `values`. */
+typedef struct {
+    uint8_t width, fixed, values, count;
+} Form;
+
+static Form form_of(uint8_t first) {
+    if (first < 0x80 || first >= 0xe0) return (Form){0};
+    if (first < 0xa0) return (Form){.values = first < 0x90 ? 2 : 1, .count = first & 15};
+    if (first < 0xc0) return (Form){.count = first & 31};
+    // clang-format off
+    static const Form forms[32] = {
+        {0}, {0}, {0}, {0},                       /* nil, unused, false, true */
+        {1}, {2}, {4},                            /* bin */
+        {1, 1}, {2, 1}, {4, 1},                   /* ext */
+        {0, 4}, {0, 8},                           /* float */
+        {0, 1}, {0, 2}, {0, 4}, {0, 8},           /* uint */
+        {0, 1}, {0, 2}, {0, 4}, {0, 8},           /* int */
+        {0, 2}, {0, 3}, {0, 5}, {0, 9}, {0, 17},  /* fixext */
+        {1}, {2}, {4},                            /* str */
+        {2, 0, 1}, {4, 0, 1},                     /* array */
+        {2, 0, 2}, {4, 0, 2},                     /* map */
+    };
+    // clang-format on
+    return forms[first - 0xc0];
+}
+
+/* msgpack-c allocates for the count that an array or a map claims, before it has seen one element.
+ * So the first value is measured beforehand: whether all of it is there, and within the limit. */
+static bool is_whole(Bytes bytes) {
+    const uint8_t *data = (const uint8_t *)bytes.data;
+    uint64_t at = 0;
+    for (uint64_t seen = 0, claimed = 1; seen < claimed; seen++) {
+        if (at >= bytes.size || claimed > MOST_MESSAGE_VALUES) return false;
+        const Form form = form_of(data[at++]);
+        if (form.width > bytes.size - at) return false;
+        uint64_t count = form.count;
+        for (int i = 0; i < form.width; i++) count = count << 8 | data[at++];
+        claimed += count * form.values;
+        at += form.fixed + (form.values ? 0 : count);
+    }
+    return at <= bytes.size;
+}
+
 bool message_unpack(msgpack_unpacked *unpacked, Bytes *bytes) {
     size_t used = 0;
-    if (msgpack_unpack_next(unpacked, bytes->data, bytes->size, &used) != MSGPACK_UNPACK_SUCCESS ||
+    if (!is_whole(*bytes) ||
+        msgpack_unpack_next(unpacked, bytes->data, bytes->size, &used) != MSGPACK_UNPACK_SUCCESS ||
         unpacked->data.type != MSGPACK_OBJECT_MAP)
         return false;
     *bytes = (Bytes){bytes->data + used, bytes->size - used};

@@ -29,5 +29,9 @@ Bytes field_text(Fields *fields, const char *key);
 Bytes field_data(Fields *fields, const char *key);
 uint64_t field_hash(Fields *fields, const char *key);
 
-/* Takes one map off the front of `bytes`. False, taking nothing, if there is no whole map. */
+/* Keys count too. msgpack-c itself stops at 32 levels of nesting. */
+enum { MOST_MESSAGE_VALUES = 1 << 18 };
+
+/* Takes one map off the front of `bytes`. False, taking nothing, if there is no whole map within
+ * the limits. */
 bool message_unpack(msgpack_unpacked *unpacked, Bytes *bytes);

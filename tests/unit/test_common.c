@@ -98,6 +98,34 @@ TEST(a_spool_keeps_whole_unacknowledged_records_across_a_crash) {
     unlink(path);
 }
 
+/* A map with one field, whose value is given. */
+static bool unpacks(Bytes value, size_t nils) {
+    Buffer map = {0};
+    buffer_append(&map, "\x81\xa1k", 3);
+    buffer_append(&map, value.data, value.size);
+    memset(buffer_extend(&map, nils), 0xc0, nils);
+    Bytes rest = buffer_bytes(&map);
+    msgpack_unpacked unpacked;
+    msgpack_unpacked_init(&unpacked);
+    const bool whole = message_unpack(&unpacked, &rest) && rest.size == 0;
+    msgpack_unpacked_destroy(&unpacked);
+    buffer_free(&map);
+    return whole;
+}
+
+TEST(a_message_holds_what_it_claims_and_at_most_the_limit) {
+    assert_true(unpacks((Bytes){"\xdd\0\3\xff\xfd", 5}, MOST_MESSAGE_VALUES - 3));
+    assert_false(unpacks((Bytes){"\xdd\0\3\xff\xfe", 5}, MOST_MESSAGE_VALUES - 2));
+    assert_true(unpacks((Bytes){"\xdf\0\0\0\2", 5}, 4));
+    assert_false(unpacks((Bytes){"\xdf\0\0\0\2", 5}, 3));
+    char nested[100 * 5];
+    for (size_t at = 0; at < sizeof nested; at++) nested[at] = at % 5 ? '\xff' : '\xdf';
+    assert_false(unpacks((Bytes){nested, sizeof nested}, 0));
+    memset(nested, 0x91, sizeof nested);
+    assert_true(unpacks((Bytes){nested, 30}, 1));
+    assert_false(unpacks((Bytes){nested, sizeof nested}, 1));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_permutation_visits_every_index_once),
@@ -106,6 +134,7 @@ int main(void) {
         cmocka_unit_test(labels),
         cmocka_unit_test(overrides_are_yaml_but_text_needs_no_quotes),
         cmocka_unit_test(a_spool_keeps_whole_unacknowledged_records_across_a_crash),
+        cmocka_unit_test(a_message_holds_what_it_claims_and_at_most_the_limit),
     };
     return cmocka_run_group_tests_name("common", tests, NULL, NULL);
 }
