@@ -1,10 +1,15 @@
 #include "common/base/random.h"
 
-#include "kernels/noise.h"
+/* SplitMix64's finaliser. Stored runs resume through it, so it never changes. */
+static uint64_t mix(uint64_t x) {
+    x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9U;
+    x = (x ^ (x >> 27)) * 0x94d049bb133111ebU;
+    return x ^ (x >> 31);
+}
 
 /* SplitMix64, from a state that is itself the mixed key. */
 uint64_t random_at(uint64_t key, uint64_t index) {
-    return noise_mix(noise_mix(key) + (index + 1) * 0x9e3779b97f4a7c15U);
+    return mix(mix(key) + (index + 1) * 0x9e3779b97f4a7c15U);
 }
 
 double random_unit(uint64_t bits) {

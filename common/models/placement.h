@@ -1,0 +1,19 @@
+/* Opening the device that a model is to be placed on, by the names that users give. */
+#pragma once
+
+#include "common/base/error.h"
+#include "kernels/device.h"
+
+/* Fails where the device lacks the precision, unless `any_precision`. Negative `threads` are auto. */
+typedef struct {
+    const char *device, *precision;
+    int64_t threads;
+    bool any_precision, unchecked;
+    int sharers; /* the processes among which auto divides the cores; 0 is one */
+} Compute;
+
+/* Close it with device_close. Its `warning` is the caller's to show. */
+Device *compute_open(Compute compute, Error *error);
+
+/* The N of cuda:N, and otherwise 0. */
+int gpu_number(const char *device);
