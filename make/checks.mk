@@ -74,7 +74,8 @@ RUFF = $$(tests/environment tests/lint-requirements.txt)/bin/ruff
 lint:
 	@make/setup build test lint blas peers
 	@clang-format --dry-run --Werror $(C_FILES)
-	@shellcheck $(SCRIPTS)
+	@shellcheck $(SCRIPTS) make/layers tests/fuzz/run
+	@make/layers
 	@ruff=$(RUFF) && "$$ruff" check --no-cache tests && "$$ruff" format --no-cache --check tests
 	@$(SUBMAKE) all BUILD=$(BUILD)/strict CUDA=no WARNINGS='$(STRICT)' >/dev/null
 	@$(SUBMAKE) $(addprefix tidy/,$(filter %.c $(if $(NVCC),%.cc %.cu),$(C_FILES))) \
@@ -92,3 +93,5 @@ tidy/%:
 format:
 	@clang-format -i $(C_FILES)
 	@$(RUFF) format --no-cache tests
+
+include make/fuzz.mk

@@ -1,0 +1,75 @@
+/* The files of a model, a checkpoint and a run, but for the tokenizer's. */
+#include "common/checkpoint/encoder_config.h"
+#include "common/checkpoint/manifest.h"
+#include "common/checkpoint/pooling.h"
+#include "common/input/flores.h"
+#include "common/run/plan.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz_model(Bytes input) {
+    static const int files[] = {MODEL_CONFIG, MODEL_MODULES, MODEL_POOLING, MODEL_SENTENCE_CONFIG,
+                                MODEL_DENSE_CONFIG};
+    Model model = {0};
+    Pooling pooling = {0};
+    Error error = {0};
+    for (size_t i = 0; i < LENGTH(files); i++) model.files[files[i]].bytes = next_file(&input);
+    const bool ok = checked(model_parse(&model, &error), &error);
+    if (ok && model.shape.family == FAMILY_GPT)
+        assert(model.shape.gpt.width % model.shape.gpt.heads == 0);
+    else if (ok && checked(pooling_read(&pooling, &model, &error), &error))
+        assert(pooling.longest >= 3 && pooling.longest <= model.shape.mexma.encoder.context);
+    pooling_free(&pooling);
+    model_close(&model);
+}
+
+static void read_tensors(const Mapping *file) {
+    TensorSet set = {0};
+    Layout layout;
+    MexmaShape shape = {usual_encoder()};
+    Error error = {0};
+    if (!layout_create(&layout, 2, &error)) return;
+    layout_add(&layout, (Tensor){.rows = 2, .columns = 2}, 0, "weight");
+    layout_add(&layout, (Tensor){.columns = 2}, 0, "LayerNorm.bias");
+    layout_finish(&layout);
+    float *values = calloc((size_t)layout.length, sizeof *values);
+    if (checked(tensor_set_add(&set, file, "in", &error), &error)) {
+        checked(safetensors_read(&set, &layout, PARTS, &(TensorArray){"", values}, &error), &error);
+        checked(head_from_tensors(&set, &shape, &error), &error);
+    }
+    free(values);
+    layout_destroy(&layout);
+    tensor_set_free(&set);
+}
+
+/* As a whole file; and as a header and data, so that a change need not keep the header's size. */
+void fuzz_safetensors(Bytes input) {
+    read_tensors(&(Mapping){input});
+    const Bytes header = next_file(&input);
+    Buffer file = {0};
+    buffer_append(&file, &(uint64_t){header.size}, sizeof(uint64_t));
+    buffer_append(&file, header.data, header.size);
+    buffer_append(&file, input.data, input.size);
+    read_tensors(&(Mapping){buffer_bytes(&file)});
+    buffer_free(&file);
+}
+
+/* As each of the small JSON files. */
+void fuzz_progress(Bytes input) {
+    Progress progress;
+    Plan plan = {0};
+    Buffer names = {0};
+    Error error = {0};
+    write_file(PROGRESS_FILE, input);
+    if (checked(progress_read(".", &progress, &error), &error))
+        assert(progress.step >= 0 && progress.draws >= 0);
+    write_file(PLAN_FILE, input);
+    checked(plan_read(&plan, ".", &error), &error);
+    plan_free(&plan);
+    write_file(MANIFEST_FILE, input);
+    checked(manifest_verify(".", PLAN_FILE, &error), &error);
+    write_file(SHARD_INDEX_FILE, input);
+    if (checked(model_shard_names(".", &names, &error), &error))
+        assert(!strchr(buffer_text(&names), '/'));
+    buffer_free(&names);
+    json_decref(alterations_read(PLAN_FILE, "src_to_trg", &error));
+}

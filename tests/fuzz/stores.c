@@ -1,0 +1,58 @@
+/* Token files, matrices, and what we keep in LMDB. Its pages are that library's to check. */
+#include "common/store/pairs.h"
+#include "common/store/tokens.h"
+#include "evaluator/vectors.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { VOCABULARY = 1000 };
+
+static void read_tokens(const char *path) {
+    TokenStore store;
+    Error error = {0};
+    int32_t last;
+    if (checked(store_open(&store, path, (TokenNeeds){1, VOCABULARY}, &error) &&
+                    store_check(&store, &error) &&
+                    store_read(&store, store.count - 1, 1, &last, &error),
+                &error))
+        assert(last >= 0 && last < VOCABULARY);
+    store_close(&store);
+}
+
+void fuzz_tokens(Bytes input) {
+    read_tokens(write_file("in.bin", input));
+    read_tokens(write_file("in.npy", input));
+    Vectors vectors = {0};
+    Error error = {0};
+    if (checked(vectors_load(&vectors, "in.npy", &error), &error))
+        assert((size_t)(vectors.rows * vectors.width) < input.size);
+    vectors_free(&vectors);
+}
+
+static void read_pairs(const char *path) {
+    PairStore store;
+    Error error = {0};
+    Bytes sides[SIDES];
+    bool ok = checked(pair_store_open(&store, path, &error), &error);
+    for (int64_t i = 0; ok && i < store.summary.count; i++) {
+        ok = checked(pair_store_read(&store, i, sides, &error), &error);
+        assert(!ok || id_count(sides[0]) + id_count(sides[1]) <= store.summary.longest);
+    }
+    pair_store_close(&store);
+}
+
+/* A description, then records. */
+void fuzz_store(Bytes input) {
+    Error error;
+    const Bytes text = next_file(&input);
+    json_t *description = text.data ? json_parse_object(text, "description", &error) : NULL;
+    if (!description) return;
+    const bool pairs = json_object_get(description, "specials");
+    RecordWriter writer;
+    bool ok = record_writer_open(&writer, "in.lmdb", &error);
+    while (ok && input.size > 0) ok = record_writer_add(&writer, next_file(&input), &error);
+    ok = ok && record_writer_commit(&writer, pairs ? PAIRS_KIND : TOKENS_KIND, description, &error);
+    record_writer_close(&writer);
+    assert(ok);
+    (pairs ? read_pairs : read_tokens)("in.lmdb");
+    records_remove("in.lmdb");
+}
