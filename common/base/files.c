@@ -178,7 +178,7 @@ bool file_write_all(int descriptor, Bytes content) {
     while (content.size > 0) {
         ssize_t written = write(descriptor, content.data, content.size);
         if (written < 0 && errno != EINTR) return false;
-        if (written > 0) content = (Bytes){content.data + written, content.size - (size_t)written};
+        if (written > 0) content = bytes_after(content, (size_t)written);
     }
     return true;
 }

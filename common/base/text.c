@@ -23,8 +23,7 @@ void text_append_character(Buffer *out, int32_t code) {
 }
 
 Bytes text_skip_bom(Bytes text) {
-    bool marked = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
-    return marked ? (Bytes){text.data + 3, text.size - 3} : text;
+    return bytes_start_with(text, "\xef\xbb\xbf") ? bytes_after(text, 3) : text;
 }
 
 Bytes text_trim(Bytes text) {

@@ -24,7 +24,8 @@ void pair_summary_add(PairSummary *s, Bytes record) {
     s->content = hash_bytes(record, s->content);
 }
 
-void pair_summary_join(PairSummary *s, const PairSummary *next) {
+/* Of the stores that these two describe, one after the other. */
+static void join_summaries(PairSummary *s, const PairSummary *next) {
     if (s->count == 0) {
         *s = *next;
         return;
@@ -73,7 +74,7 @@ static bool add_member(PairStore *store, const char *path, Error *error) {
         return FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
                     members(store)->records.name.text, path_short(path));
     member->count = summary.count;
-    pair_summary_join(&store->summary, &summary);
+    join_summaries(&store->summary, &summary);
     return true;
 }
 

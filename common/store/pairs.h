@@ -23,9 +23,6 @@ typedef struct {
 void pair_summary_add(PairSummary *summary, Bytes record);
 json_t *pair_summary_json(const PairSummary *summary);
 
-/* Of the stores that these two describe, one after the other. */
-void pair_summary_join(PairSummary *summary, const PairSummary *next);
-
 /* One or more stores, as if they were one. */
 typedef struct {
     Buffer parts;

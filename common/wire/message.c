@@ -148,6 +148,6 @@ bool message_unpack(msgpack_unpacked *unpacked, Bytes *bytes) {
         msgpack_unpack_next(unpacked, bytes->data, bytes->size, &used) != MSGPACK_UNPACK_SUCCESS ||
         unpacked->data.type != MSGPACK_OBJECT_MAP)
         return false;
-    *bytes = (Bytes){bytes->data + used, bytes->size - used};
+    *bytes = bytes_after(*bytes, used);
     return true;
 }

@@ -10,7 +10,7 @@
 enum { SHORTEST_KEY = 40 };
 
 static void skip(Bytes *text, size_t size) {
-    *text = (Bytes){text->data + size, text->size - size};
+    *text = bytes_after(*text, size);
 }
 
 static void skip_through(Bytes *text, const char *end) {
@@ -57,9 +57,8 @@ bool api_key_find(const char *host, Buffer *key, Error *error) {
     Path path = path_absolute(netrc ? netrc : "~/.netrc");
     Mapping file = {.bytes = {"", 0}};
     if (!given && path_exists(path.text) && !mapping_open(&file, path.text, error)) return false;
-    Bytes found = given ? bytes_of(given) : netrc_password(text_skip_bom(file.bytes), host);
-    while (found.size > 0 && isspace((unsigned char)*found.data)) skip(&found, 1);
-    while (found.size > 0 && isspace((unsigned char)found.data[found.size - 1])) found.size--;
+    const Bytes found =
+        text_trim(given ? bytes_of(given) : netrc_password(text_skip_bom(file.bytes), host));
     buffer_append(key, found.data, found.size);
     mapping_close(&file);
 
