@@ -27,6 +27,8 @@ test-fuzz: fuzz-program
 THREADED := BUILD=$(BUILD)/threads CUDA=no MPI=no CFLAGS='-O1 -g -fsanitize=thread'
 THREADED_TESTS := $(patsubst %,tests/pipeline/test_%.py, \
     run determinism cadence mexma sinks sinks_wandb prepare prepare_pairs)
+# These add only arithmetic, which TSan makes too slow.
+THREADED_TESTS += -k 'not (and_a_preset or killed_processes_change or learns_to_find)'
 RACES = $(abspath $(BUILD))/threads/races
 
 # The supervisor restarts a process that fails, so the reports go to files and decide the result.
