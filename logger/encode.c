@@ -93,9 +93,3 @@ void json_append_text(Buffer *out, Bytes text) {
     }
     buffer_append(out, "\"", 1);
 }
-
-Bytes text_cut(Bytes text, size_t size) {
-    if (text.size <= size) return text;
-    while (size > 0 && (text.data[size] & 0xc0) == 0x80) size--;
-    return (Bytes){text.data, size};
-}

@@ -14,6 +14,3 @@ void json_append_row(Buffer *out, json_t *row);
 
 /* Appends any bytes as a JSON string that is also safe inside an HTML script element. */
 void json_append_text(Buffer *out, Bytes text);
-
-/* At most `size` bytes of UTF-8, ending between characters. */
-Bytes text_cut(Bytes text, size_t size);

@@ -26,7 +26,9 @@ test-fuzz: fuzz-program
 
 THREADED := BUILD=$(BUILD)/threads CUDA=no MPI=no CFLAGS='-O1 -g -fsanitize=thread'
 THREADED_TESTS := $(patsubst %,tests/pipeline/test_%.py, \
-    run determinism cadence mexma sinks sinks_wandb prepare prepare_pairs)
+    run determinism cadence mexma sinks sinks_wandb prepare prepare_pairs) \
+    tests/pipeline/test_machines.py::test_each_role_has_a_machine_of_its_own_and_only_its_own_data \
+    tests/pipeline/test_protocol.py::test_a_loader_in_another_language_trains_the_same_weights
 # These add only arithmetic, which TSan makes too slow.
 THREADED_TESTS += -k 'not (and_a_preset or killed_processes_change or learns_to_find)'
 RACES = $(abspath $(BUILD))/threads/races

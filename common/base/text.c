@@ -32,6 +32,12 @@ Bytes text_trim(Bytes text) {
     return text;
 }
 
+Bytes text_cut(Bytes text, size_t size) {
+    if (text.size <= size) return text;
+    while (size > 0 && (text.data[size] & 0xc0) == 0x80) size--;
+    return (Bytes){text.data, size};
+}
+
 bool text_next_line(Bytes *text, Bytes *line) {
     if (text->size == 0) return false;
     const char *end = memchr(text->data, '\n', text->size);

@@ -16,6 +16,9 @@ Bytes text_skip_bom(Bytes text);
 /* Without ASCII white space at either end. */
 Bytes text_trim(Bytes text);
 
+/* At most `size` bytes of UTF-8, ending between characters. */
+Bytes text_cut(Bytes text, size_t size);
+
 /* Takes a line off the front, without its end. False once the text is empty. */
 bool text_next_line(Bytes *text, Bytes *line);
 

@@ -78,6 +78,9 @@ bool tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Erro
 bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t longest, Buffer *ids,
                                Error *error) {
     const size_t most = ids->size + (size_t)(longest - 1) * sizeof(int32_t);
+    /* SentencePiece takes 90 bytes for each one, and the ids of the rest would be cut anyway. */
+    enum { MOST_BYTES = 1 << 20 };
+    text = text_cut(text, MOST_BYTES);
     ids_append(ids, tokenizer->specials.start);
     if (!tokenizer_encode(tokenizer, &text, ids, error)) return false;
     if (ids->size > most) ids->size = most;

@@ -104,7 +104,7 @@ static bool consider(Reservoir *r, Bytes sentence, Error *error) {
         r->seen < r->capacity ? r->seen : random_below(random_at(0, r->seen), r->seen + 1);
     r->seen++;
     if (slot >= r->capacity) return true;
-    if (sentence.size > LONGEST) sentence.size = text_valid_size((Bytes){sentence.data, LONGEST});
+    sentence = text_cut(sentence, LONGEST);
     free(r->sentences[slot]);
     r->sentences[slot] = strndup(sentence.data, sentence.size);
     return r->sentences[slot] || FAIL_MEMORY(error);

@@ -1,5 +1,6 @@
 #include "logger/report/digest.h"
 
+#include "common/base/text.h"
 #include "common/metrics/ledger.h"
 #include "logger/lines.h"
 #include "logger/row.h"

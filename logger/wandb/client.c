@@ -2,6 +2,7 @@
 
 #include "common/base/process.h"
 #include "common/base/random.h"
+#include "common/base/text.h"
 #include "logger/row.h"
 #include "logger/wandb/key.h"
 #include "logger/wandb/settings.h"

@@ -1,5 +1,6 @@
 #include "logger/wandb/history.h"
 
+#include "common/base/text.h"
 #include "logger/row.h"
 
 #include <math.h>

@@ -1,6 +1,7 @@
 /* Sends a run to a W&B server. The server's line counts say how much of it is there already. */
 #include "common/base/number.h"
 #include "common/base/process.h"
+#include "common/base/text.h"
 #include "logger/lines.h"
 #include "logger/row.h"
 #include "logger/wandb/client.h"

@@ -10,7 +10,7 @@ import struct
 import pytest
 
 from harness import PROGRAMS, ROOT
-from pair_harness import MODEL
+from pair_harness import MODEL, read_store
 
 MIB = 1 << 20
 GPT = ROOT / "tests/released/token-stores/step-6"
@@ -18,14 +18,19 @@ GPT = ROOT / "tests/released/token-stores/step-6"
 SANITIZED = b"san_init" in (PROGRAMS / "millrace-plan").read_bytes()
 
 
-def refused(work, *arguments, cap=300 * MIB):
+def capped(work, *arguments, status=0, cap=300 * MIB):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (64 * MIB, 64 * MIB))
         if not SANITIZED:
             resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
     options = f"hard_rss_limit_mb={cap // MIB}:quarantine_size_mb=1"
-    said = work.call(*arguments, status=2, preexec_fn=limit, env={"ASAN_OPTIONS": options}).stderr
+    env = {"ASAN_OPTIONS": options}
+    return work.call(*arguments, status=status, preexec_fn=limit, env=env).stderr
+
+
+def refused(work, *arguments):
+    said = capped(work, *arguments, status=2)
     assert said.count("\n") == 1, said
     return said
 
@@ -94,6 +99,16 @@ def test_tokenizers(work):
     (work / "huge.model").touch()
     os.truncate(work / "huge.model", 256 * MIB + 1)
     assert "huge.model is over 256 MiB" in refused(work, *prepare, "huge.model")
+
+
+def test_a_huge_sentence_is_cut_before_it_is_tokenized(work):
+    rows = ({"src": "the mill " * count, "trg": "a"} for count in (10_000, 2_000_000))
+    (work / "in").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    options = ("--out=out", "--val-fraction=0", "--threads=1")
+    capped(work, "prepare", "--tokenizer", MODEL, *options, "in", cap=600 * MIB)
+    long, huge = read_store(work / "out/train.lmdb")
+    assert long == huge
+    assert len(huge[0]) == 8192
 
 
 @pytest.mark.parametrize(
