@@ -9,7 +9,7 @@ enum { VOCABULARY = 1000 };
 static void read_tokens(const char *path) {
     TokenStore store;
     Error error = {0};
-    int32_t last;
+    int32_t last = -1;
     if (checked(store_open(&store, path, (TokenNeeds){1, VOCABULARY}, &error) &&
                     store_check(&store, &error) &&
                     store_read(&store, store.count - 1, 1, &last, &error),
