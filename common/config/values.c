@@ -15,11 +15,13 @@ enum { MOST_ITEMS = 100000 };
 static const char yes_words[] = "true yes on 1", no_words[] = "false no off 0";
 
 const Key *key_find(const char *name, Error *error) {
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        if (strcmp(key->name, name) == 0) return key;
+
     const Key *nearest = config_keys;
     const char *dot = strchr(name, '.');
     int least = INT_MAX;
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
-        if (strcmp(key->name, name) == 0) return key;
         /* The right word in the wrong section, and a longer word for the same thing, are near. */
         int distance = 2 * text_distance(name, key->name);
         if (strcasecmp(dot ? dot + 1 : name, strchr(key->name, '.') + 1) == 0 && distance > 3)
