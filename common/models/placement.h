@@ -4,7 +4,7 @@
 #include "common/base/error.h"
 #include "kernels/device.h"
 
-/* Fails where the device lacks the precision, unless `any_precision`. Negative `threads` are auto. */
+/* Fails where the device lacks the precision, unless `any_precision`. `threads` < 0 is auto. */
 typedef struct {
     const char *device, *precision;
     int64_t threads;
