@@ -23,14 +23,19 @@ void text_append_character(Buffer *out, int32_t code) {
 }
 
 Bytes text_skip_bom(Bytes text) {
-    bool marked = text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0;
-    return marked ? (Bytes){text.data + 3, text.size - 3} : text;
+    return bytes_start_with(text, "\xef\xbb\xbf") ? bytes_after(text, 3) : text;
 }
 
 Bytes text_trim(Bytes text) {
     while (text.size > 0 && isspace((unsigned char)text.data[0])) text = bytes_after(text, 1);
     while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1])) text.size--;
     return text;
+}
+
+Bytes text_cut(Bytes text, size_t size) {
+    if (text.size <= size) return text;
+    while (size > 0 && (text.data[size] & 0xc0) == 0x80) size--;
+    return (Bytes){text.data, size};
 }
 
 bool text_next_line(Bytes *text, Bytes *line) {
