@@ -14,10 +14,20 @@ typedef struct {
     PairSummary pairs;
 } Split;
 
+/* What the run needs on this machine, and what there is; in bytes. */
+typedef struct {
+    int64_t parameters;
+    char device[160];                           /* the trainer's, with its precision */
+    double trainers, evaluators, buffers, copy; /* these add up to the plan's */
+    double rank, host;                          /* one trainer; all that is not on a GPU */
+    double host_free, gpu_free;
+} MemoryPlan;
+
 typedef struct {
     Config config; /* resolved, as the checks go */
     Plan plan;
     bool fresh;   /* the folder's earlier run is to be set aside */
+    bool dry_run; /* nothing follows the checks, and they leave the run folder alone */
     Buffer notes; /* lines for the user, shown only if the run goes ahead */
 
     bool has_earlier; /* a run goes on, which had these settings */
@@ -27,6 +37,7 @@ typedef struct {
 
     Model base; /* the checkpoint, or else model.init; its `config` is NULL with neither */
     Shape shape;
+    MemoryPlan memory;
 
     Split splits[SPLITS];
     Tokenizer *own_tokenizer;

@@ -58,7 +58,8 @@ static bool check_raw(Checks *c, int split, Finding *found, Error *error) {
     Error outdated;
     if (!path_exists(store.text) || !check_store(c, split, found, &outdated)) {
         const double amount = split == TRAIN ? config->data.holdout : 0;
-        if (!raw_read(raw, c->tokenizer, config, config->run.dir, error)) return false;
+        const char *scratch = c->dry_run ? path_temporary() : config->run.dir;
+        if (!raw_read(raw, c->tokenizer, config, scratch, error)) return false;
         c->splits[split].pairs = raw->pairs.summary;
         found->fingerprint = raw->pairs.summary.content;
         found->holdout = raw->of_pairs

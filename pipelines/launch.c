@@ -5,6 +5,8 @@
 #include "pipelines/folder.h"
 #include "pipelines/guest.h"
 #include "pipelines/live.h"
+#include "pipelines/preview.h"
+#include "pipelines/recipes.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -51,13 +53,17 @@ static bool take_folder(Launch *l, bool create, Error *error) {
            folder_await_roles(run, stays ? "logger-" : "", stays, error);
 }
 
-static bool check(Launch *l, Error *error) {
+/* A dry run takes no lock, so it neither waits for a live run nor keeps one from starting. */
+static bool check(Launch *l, const Request *request, Error *error) {
     Checks *c = &l->checks;
+    if (!request_read(request, &c->config, error)) return false;
+    if (request->is_recipe)
+        buffer_printf(&c->notes, "Using the recipe %s\n", path_short(request->file.text));
     if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
-    return take_folder(l, false, error) && check_network(c, error) && check_history(c, error) &&
-           check_family(c, error) && check_tokenizer(c, error) && check_model(c, error) &&
-           check_data(c, error) && check_schedule(c, error) && check_evaluation(c, error) &&
-           check_resume(c, error) && check_memory(c, error);
+    return (c->dry_run || take_folder(l, false, error)) && check_network(c, error) &&
+           check_history(c, error) && check_family(c, error) && check_tokenizer(c, error) &&
+           check_model(c, error) && check_data(c, error) && check_schedule(c, error) &&
+           check_evaluation(c, error) && check_resume(c, error) && check_memory(c, error);
 }
 
 static Label word(int64_t number) {
@@ -86,8 +92,8 @@ static bool become_supervisor(const Launch *l, Error *error) {
 static bool launch(const Request *request, bool fresh, bool trainer_only, Error *error) {
     static Launch l;
     l = (Launch){{.fresh = fresh}, trainer_only, -1};
-    if (request_read(request, &l.checks.config, error) && check(&l, error) &&
-        take_folder(&l, true, error) && folder_set_up(&l.checks, error)) {
+    if (check(&l, request, error) && take_folder(&l, true, error) &&
+        folder_set_up(&l.checks, error)) {
         checks_say_notes(&l.checks);
         become_supervisor(&l, error);
     }
@@ -95,33 +101,43 @@ static bool launch(const Request *request, bool fresh, bool trainer_only, Error 
     return false;
 }
 
-static Request request_at(const Command *command, int first) {
-    return (Request){command->operands[first], command->operands + first + 1,
-                     command->operand_count - first - 1};
+static bool rehearse(const Request *request, bool fresh, Error *error) {
+    static Launch l;
+    l = (Launch){{.fresh = fresh, .dry_run = true}, .lock = -1};
+    const bool ok = check(&l, request, error) && preview_print(&l.checks, error);
+    if (ok) checks_say_notes(&l.checks);
+    checks_free(&l.checks);
+    return ok;
 }
 
 bool run_command(int argc, char **argv, Error *error) {
-    bool fresh = false, list_keys = false;
+    bool fresh = false, dry_run = false, list_keys = false, list_recipes = false;
     const Option options[] = {
         {"fresh", .help = "Set the run folder's earlier run aside, and start again",
          .flag = &fresh},
+        {"dry-run", .help = "Only check, and print every key, the plan and its memory needs",
+         .flag = &dry_run},
         {"keys", .help = "List the keys of a pipeline file", .flag = &list_keys},
+        {"recipes", .help = "List the installed recipes", .flag = &list_recipes},
         {0},
     };
     Command command = {"run",
                        "FILE [section.key=value...] [--fresh]",
                        "Checks the pipeline in FILE, then trains, evaluates and logs it. Ctrl-C "
-                       "stops with a\ncheckpoint, and running again resumes.",
+                       "stops with a\ncheckpoint, and running again resumes. FILE may also be the "
+                       "name of a recipe.",
                        options,
                        0,
                        INT_MAX};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (list_keys) return print_keys(error);
+    if (list_recipes) return recipes_print(error);
     if (command.helped) return true;
     if (command.operand_count == 0)
         return FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage);
-    const Request request = request_at(&command, 0);
-    return launch(&request, fresh, false, error);
+    Request request;
+    if (!request_make(&request, command.operands, command.operand_count, error)) return false;
+    return dry_run ? rehearse(&request, fresh, error) : launch(&request, fresh, false, error);
 }
 
 bool start_command(int argc, char **argv, Error *error) {
@@ -138,13 +154,15 @@ bool start_command(int argc, char **argv, Error *error) {
         INT_MAX};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return true;
-    const Request request = request_at(&command, 1);
     RoleKind kind = 0;
     while (kind < ROLE_KINDS && strcmp(command.operands[0], role_names[kind]) != 0) kind++;
     if (kind == ROLE_KINDS)
         return FAIL(error, BAD_INPUT,
                     "'%s' is no role; they are loader, trainer, evaluator and logger",
                     command.operands[0]);
+    Request request;
+    if (!request_make(&request, command.operands + 1, command.operand_count - 1, error))
+        return false;
     if (kind == ROLE_TRAINER) return launch(&request, fresh, true, error);
     return fresh ? FAIL(error, BAD_INPUT, "--fresh is for the trainer")
                  : guest_serve(kind, &request, error);

@@ -1,5 +1,6 @@
 /* The commands that check, start and control pipelines. */
 #include "pipelines/control.h"
+#include "pipelines/init.h"
 #include "pipelines/keygen.h"
 #include "pipelines/launch.h"
 #include "pipelines/ranks.h"
@@ -9,7 +10,8 @@ int main(int argc, char **argv) {
         const char *name;
         bool (*run)(int argc, char **argv, Error *error);
     } commands[] = {{"run", run_command},     {"start", start_command}, {"status", status_command},
-                    {"scale", scale_command}, {"stop", stop_command},   {"keygen", keygen_command}};
+                    {"scale", scale_command}, {"stop", stop_command},   {"keygen", keygen_command},
+                    {"init", init_command}};
 
     Error error;
     for (size_t i = 0; argc > 1 && i < LENGTH(commands); i++)

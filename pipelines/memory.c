@@ -27,9 +27,9 @@ typedef struct {
 } Machine;
 
 typedef struct {
-    double planned, host, copy; /* `copy` is what a background checkpoint would add */
-    const char *short_of;       /* NULL if it fits */
-    double needed, available;   /* of that */
+    MemoryPlan parts;         /* with the copy that a background checkpoint would add */
+    const char *short_of;     /* NULL if it fits */
+    double needed, available; /* of that */
 } Needs;
 
 static bool open_place(Place *place, Compute compute, Error *error) {
@@ -41,13 +41,13 @@ static bool open_place(Place *place, Compute compute, Error *error) {
     return place->device != NULL;
 }
 
-static double arena_bytes(const Checks *c, Device *device, Purpose purpose, double *weights) {
+static double arena_bytes(const Checks *c, Device *device, Purpose purpose, Layout *sizes) {
     Instance model;
     Error ignored;
     double bytes = instance_measure(&model, device, &c->shape, &purpose, &ignored)
                        ? (double)model.arena.used
                        : INFINITY;
-    *weights = (double)model.layout->length * sizeof(float);
+    *sizes = (Layout){.parameters = model.layout->parameters, .length = model.layout->length};
     instance_destroy(&model);
     return bytes;
 }
@@ -74,14 +74,18 @@ static Needs needs_at(const Machine *m, int64_t batch) {
     const PairLoad pairs = load_of(m->checks, TRAIN, batch);
     Purpose purpose = trainer_purpose(config, pairs);
     purpose.train_sequences = batch;
-    double weights = 0,
-           trainer = m->ranks > 0 ? arena_bytes(m->checks, trains, purpose, &weights) : 0;
+    Layout sizes = {0};
+    /* Measured even with nothing left to train, for the model's size. */
+    const double measured = arena_bytes(m->checks, trains, purpose, &sizes),
+                 trainer = m->ranks > 0 ? measured : 0;
+    const int64_t parameters = sizes.parameters;
     const double ranks = (double)m->ranks, evaluators = (double)config->run.evaluators;
     double evaluator =
         scores ? evaluators * arena_bytes(m->checks, scores,
                                           evaluator_purpose(config, load_of(m->checks, VAL, batch)),
-                                          &weights)
+                                          &sizes)
                : 0;
+    const double weights = (double)sizes.length * sizeof(float);
     const int64_t ids =
         config_is_mexma(config) ? 3 * pairs.usual_tokens : batch * (config->data.seq_len + 1);
     /* Batches that wait, and weights on their way to the evaluator. */
@@ -93,18 +97,18 @@ static Needs needs_at(const Machine *m, int64_t batch) {
     const bool shared = trains->discrete && scores_on_gpu &&
                         gpu_number(config->eval.device) >= first_gpu &&
                         gpu_number(config->eval.device) < first_gpu + m->ranks;
-    Needs needs = {ranks * trainer + evaluator + buffers,
-                   buffers + (trains->discrete ? 0 : ranks * trainer) +
-                       (scores_on_gpu ? 0 : evaluator),
-                   m->ranks > 0 ? 3 * weights : 0};
+    const double host =
+        buffers + (trains->discrete ? 0 : ranks * trainer) + (scores_on_gpu ? 0 : evaluator);
+    const double copy = m->ranks > 0 ? 3 * weights : 0;
+    Needs needs = {{parameters, .trainers = ranks * trainer, evaluator, buffers, copy,
+                    .rank = trainer, host, m->host_free, m->trainer.free}};
     if (trains->discrete)
         require(&needs, "the GPU's memory",
                 trainer + kernel_bytes + (shared ? evaluator + evaluators * context_bytes : 0),
                 m->trainer.free);
     if (scores_on_gpu && !shared)
         require(&needs, "the evaluator's GPU", evaluator + kernel_bytes, m->evaluator.free);
-    require(&needs, "memory", needs.host + (config->checkpoint.async == true ? needs.copy : 0),
-            m->host_free);
+    require(&needs, "memory", host + (config->checkpoint.async == true ? copy : 0), m->host_free);
     return needs;
 }
 
@@ -136,6 +140,19 @@ static int64_t ranks_here(const Config *config) {
     return strchr(config->run.launcher, ' ') ? 1 : config->run.ranks;
 }
 
+static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
+    const int64_t async = c->config.checkpoint.async;
+    c->plan.on_gpu = device->discrete;
+    c->plan.async = async == AUTO ? parts.host + parts.copy < 0.8 * parts.host_free : async != 0;
+    if (!c->plan.async) parts.copy = 0;
+    parts.host += parts.copy;
+    c->plan.planned_bytes =
+        (int64_t)(parts.trainers + parts.evaluators + parts.buffers + parts.copy);
+    snprintf(parts.device, sizeof parts.device, "%s, %s", device->name,
+             precision_name(device->precision));
+    c->memory = parts;
+}
+
 bool check_memory(Checks *c, Error *error) {
     const Config *config = &c->config;
     Machine m = {c, .host_free = (double)memory_available(),
@@ -148,11 +165,7 @@ bool check_memory(Checks *c, Error *error) {
     if (ok) {
         Needs needs = needs_at(&m, config->train.batch);
         ok = !needs.short_of || refuse(&m, &needs, error);
-        c->plan.on_gpu = m.trainer.device->discrete;
-        c->plan.async = config->checkpoint.async == AUTO
-                            ? needs.host + needs.copy < 0.8 * m.host_free
-                            : config->checkpoint.async != 0;
-        if (ok) c->plan.planned_bytes = (int64_t)(needs.planned + (c->plan.async ? needs.copy : 0));
+        if (ok) adopt(c, m.trainer.device, needs.parts);
     }
     device_close(m.evaluator.device);
     device_close(m.trainer.device);

@@ -1,13 +1,18 @@
 /* A pipeline as the user asked for it: a file, and overrides. */
 #pragma once
 
+#include "common/base/path.h"
 #include "common/config/config.h"
 
 typedef struct {
-    const char *file;
+    Path file;
+    bool is_recipe; /* it was asked for by name */
     char *const *overrides;
     int override_count;
 } Request;
+
+/* From a command's operands: a file or a recipe's name, then overrides, which it borrows. */
+bool request_make(Request *request, char *const *operands, int count, Error *error);
 
 /* Free the configuration either way. */
 bool request_read(const Request *request, Config *config, Error *error);

@@ -1,0 +1,148 @@
+#include "pipelines/init.h"
+
+#include "common/base/files.h"
+#include "common/base/options.h"
+#include "common/config/keys.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { GPT, MEXMA, KINDS, LINE_WIDTH = 100 };
+
+static const char *const kind_names[KINDS] = {"gpt", "mexma"};
+
+/* The keys that a first run is likely to change. A value after # is only suggested, and a kind
+ * with none does without the key. */
+static const struct {
+    const char *key, *values[KINDS];
+} entries[] = {
+    {"run.dir", {"#runs/mine", "#runs/mine"}},
+    {"run.seed", {"1337", "1337"}},
+    {"run.device", {"auto", "auto"}},
+    {"data.train", {"input.txt", "pairs.csv"}},
+    {"data.val", {"#val.txt", "#val.csv"}},
+    {"data.holdout", {"0.1", "0.05"}},
+    {"data.tokenizer", {"#openai-community/gpt2", "unigram:2000"}},
+    {"data.seq_len", {"64", "200"}},
+    {"data.src_column", {NULL, "src"}},
+    {"data.trg_column", {NULL, "trg"}},
+    {"data.mask_probability", {NULL, "0.4"}},
+    {"model.kind", {"gpt", "mexma"}},
+    {"model.init", {"#openai-community/gpt2", "#FacebookAI/xlm-roberta-base"}},
+    {"model.layers", {"auto", "auto"}},
+    {"model.heads", {"auto", "auto"}},
+    {"model.width", {"auto", "auto"}},
+    {"model.dropout", {"0", "0"}},
+    {"model.head_layers", {NULL, "1"}},
+    {"model.head_heads", {NULL, "4"}},
+    {"model.head_ffn", {NULL, "512"}},
+    {"loss.mlm", {NULL, "1"}},
+    {"loss.cls", {NULL, "1"}},
+    {"loss.koleo", {NULL, "0.05"}},
+    {"train.steps", {"2000", "2000"}},
+    {"train.batch", {"12", "32"}},
+    {"train.accumulate", {"1", "1"}},
+    {"train.lr", {"1e-3", "1e-3"}},
+    {"train.betas", {"[0.9, 0.99]", "[0.9, 0.999]"}},
+    {"train.weight_decay", {"0.1", "0"}},
+    {"train.schedule", {"cosine", "cosine"}},
+    {"train.warmup", {"100", "100"}},
+    {"checkpoint.every", {"500", "500"}},
+    {"checkpoint.keep", {"2", "2"}},
+    {"eval.every", {"250", "250"}},
+    {"eval.batches", {"100", "100"}},
+    {"eval.prompt", {"#\"Once upon a time\"", NULL}},
+    {"eval.flores", {NULL, "#flores200_dataset"}},
+    {"eval.languages", {NULL, "#[deu_Latn, fra_Latn]"}},
+    {"log.every", {"10", "10"}},
+    {"log.tensorboard", {"false", "false"}},
+    {"log.wandb", {"false", "false"}},
+};
+
+static void write_comment(const char *text, Buffer *out) {
+    static const char margin[] = "  # ";
+    const size_t room = LINE_WIDTH - strlen(margin);
+    while (*text) {
+        const char *space = strlen(text) > room ? memrchr(text, ' ', room + 1) : NULL;
+        const size_t size = space ? (size_t)(space - text) : strlen(text);
+        buffer_printf(out, "%s%.*s\n", margin, (int)size, text);
+        text += size + (space != NULL);
+    }
+}
+
+static bool write_pipeline(int kind, Buffer *out, Error *error) {
+    buffer_printf(out,
+                  "# %s\n"
+                  "# 'millrace run FILE --dry-run' checks this file, and 'millrace run --keys' "
+                  "lists every key.\n# Paths are relative to the working directory.\n",
+                  kind == GPT ? "A small GPT, trained from scratch on a text file."
+                              : "A small MEXMA sentence encoder, trained from scratch on pairs of "
+                                "translations.");
+    const char *previous = "";
+    for (size_t i = 0; i < LENGTH(entries); i++) {
+        const char *value = entries[i].values[kind];
+        if (!value) continue;
+        const Key *key = key_find(entries[i].key, error);
+        if (!key) return false;
+        const size_t section = strcspn(key->name, ".");
+        if (strncmp(previous, key->name, section + 1) != 0)
+            buffer_printf(out, "\n%.*s:\n", (int)section, key->name);
+        previous = key->name;
+        write_comment(key->help, out);
+        const bool suggested = *value == '#';
+        buffer_printf(out, "  %s%s: %s\n", suggested ? "#" : "", key->name + section + 1,
+                      value + suggested);
+    }
+    return !out->failed || FAIL_MEMORY(error);
+}
+
+static bool create(const char *path, Bytes text, Error *error) {
+    const int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0)
+        return errno == EEXIST
+                   ? FAIL(error, BAD_INPUT, "%s exists, and is left as it is; name another file",
+                          path_short(path))
+                   : FAIL_ERRNO(error, BAD_INPUT, "cannot make %s", path_short(path));
+    const bool ok = (file_write_all(file, text) && fsync(file) == 0) ||
+                    FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(path));
+    close(file);
+    if (!ok) unlink(path);
+    return ok;
+}
+
+static bool deliver(const char *name, Bytes text, Error *error) {
+    if (strcmp(name, "-") == 0) {
+        fwrite(text.data, 1, text.size, stdout);
+        return output_finish(error);
+    }
+    const Path path = path_absolute(name);
+    if (!create(path.text, text, error)) return false;
+    say("Wrote %s. Set data.train there, then start it with 'millrace run'", path_short(path.text));
+    return true;
+}
+
+bool init_command(int argc, char **argv, Error *error) {
+    Command command = {
+        "init",
+        "gpt|mexma [FILE]",
+        "Writes a commented pipeline file for a language model or a sentence encoder. FILE is "
+        "gpt.yaml\nor mexma.yaml unless given, and - is standard output. No file is ever replaced.",
+        (const Option[]){{0}},
+        1,
+        2};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return true;
+    int kind = 0;
+    while (kind < KINDS && strcasecmp(command.operands[0], kind_names[kind]) != 0) kind++;
+    if (kind == KINDS)
+        return FAIL(error, BAD_INPUT, "'%s' is no kind of model; they are gpt and mexma",
+                    command.operands[0]);
+    const Path usual = path_format("%s.yaml", kind_names[kind]);
+    Buffer text = {0};
+    const bool ok = write_pipeline(kind, &text, error) &&
+                    deliver(command.operand_count > 1 ? command.operands[1] : usual.text,
+                            buffer_bytes(&text), error);
+    buffer_free(&text);
+    return ok;
+}

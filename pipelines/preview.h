@@ -1,0 +1,7 @@
+/* What `millrace run --dry-run` shows. */
+#pragma once
+
+#include "pipelines/checks.h"
+
+/* Prints a pipeline that has passed its checks: every key, then the plan as YAML comments. */
+bool preview_print(const Checks *checks, Error *error);
