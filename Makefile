@@ -9,7 +9,7 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-.PHONY: all help clean install demo demo-mexma
+.PHONY: all help clean demo demo-mexma
 all:
 
 include make/build.mk
@@ -17,6 +17,7 @@ include make/cuda.mk
 include make/mpi.mk
 include make/checks.mk
 include make/logger.mk
+include make/install.mk
 
 help:
 	@echo "make              build $(BUILD)/bin/millrace"
@@ -30,24 +31,21 @@ help:
 	@echo "make bench        all of bench-gpt and bench-mexma (beside PyTorch), bench-data and"
 	@echo "                  bench-logger; bench-products: beside BLAS libraries"
 	@echo "make lint         formatting, linters and strict warnings; format: rewrite in place"
-	@echo "make install      into PREFIX ($(PREFIX)), under DESTDIR"
+	@echo "make install      into PREFIX ($(PREFIX)), under DESTDIR; uninstall: out again"
+	@echo "make dist         a source tarball of the last commit; deb: a Debian package"
+	@echo "make test-fresh   every way to install, in minimal Debian roots (as root)"
+	@echo "make test-arm64   cross-compile, and run the kernel tests under qemu-user"
 
 # Set-up and build are separate calls of make, since the build asks pkg-config as it starts.
 demo:
-	@make/setup build $(if $(TEXT),,demo)
+	@make/setup build hub $(if $(TEXT),,demo)
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
 	@pipelines/demo $(BUILD)/bin/millrace "$$TEXT"
 
 demo-mexma:
-	@make/setup build catalogues
+	@make/setup build hub catalogues
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
 	@pipelines/demo-mexma $(BUILD)/bin/millrace
-
-install: all
-	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" $(BUILD)/bin/millrace
-	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/libexec/millrace" $(PROGRAMS) $(SUPERVISOR) $(SELFTEST) \
-	    $(BUILT_LIBRARY) $(MPI_LIBRARY)
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/millrace" pipelines/*.yaml pipelines/slurm.sbatch
 
 clean:
 	rm -rf $(BUILD)

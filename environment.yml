@@ -1,0 +1,33 @@
+# All that `make` and `make test` need, for a machine without root or Debian's packages:
+#   micromamba create -f environment.yml && micromamba activate millrace
+name: millrace
+channels: [conda-forge, nodefaults]
+dependencies:
+  # To build
+  - c-compiler
+  - cxx-compiler
+  - make
+  - pkg-config
+  - zeromq
+  - msgpack-c
+  - yaml
+  - jansson
+  - xxhash
+  - libutf8proc
+  - zlib
+  - lmdb
+  - pcre2
+  - libsentencepiece
+  - libcurl
+  - protobuf-c
+  # For several ranks
+  - openmpi
+  # To test
+  - cmocka
+  - python
+  - pytest
+  - pytest-xdist
+  - pyzmq
+  - msgpack-python
+  - pyyaml
+  - python-lmdb
