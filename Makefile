@@ -1,7 +1,8 @@
 # `make` builds build/bin/millrace; `make help` lists the other targets.
 
 VERSION := 0.1.0
-BUILD ?= build
+# Not from the environment, where conda's compilers may have set it to a machine's name.
+BUILD := build
 PREFIX ?= /usr/local
 CFLAGS ?= -O2 -g
 

@@ -4,10 +4,15 @@ SUBMAKE = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 PKG_CONFIG ?= pkg-config
 
 MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
-PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib lmdb sentencepiece \
+# LMDB's own build leaves no file for pkg-config; only distributions add one.
+LMDB := $(shell $(PKG_CONFIG) --exists lmdb 2>/dev/null && echo lmdb)
+PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib $(LMDB) sentencepiece \
             libcurl libpcre2-8 libprotobuf-c
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
-LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) -lstdc++ -ldl -lm
+LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) $(if $(LMDB),,-llmdb) \
+             -lstdc++ -ldl -lm
+# From protobuf-c 1.5 on, the compiler may be only a plug-in of protoc.
+PROTOC := $(if $(shell command -v protoc-c),protoc-c,protoc)
 
 # Without contraction, a multiply-add is fused only where the source says so, on any compiler.
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DMILLRACE_VERSION='"$(VERSION)"' -I. $(PACKAGE_FLAGS) \

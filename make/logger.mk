@@ -8,7 +8,7 @@ REPORT_ASSETS := $(addprefix logger/report/,page.html page.css chart.js page.js)
 
 $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto | libraries
 	@echo "generate $<" && mkdir -p $(GENERATED)
-	@protoc-c --c_out=$(GENERATED) $<
+	@$(PROTOC) --c_out=$(GENERATED) $<
 
 # Each file becomes a string, such as report_page_css.
 $(GENERATED)/report_assets.c: $(REPORT_ASSETS) make/logger.mk
