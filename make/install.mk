@@ -23,16 +23,18 @@ install: all
 uninstall:
 	@packaging/install "$$MILLRACE_DESTDIR" "$$MILLRACE_PREFIX" --remove
 
+PACKAGE_DIR ?= $(BUILD)
+
 dist:
 	@make/setup dist
-	@packaging/dist $(BUILD) millrace-$(VERSION)
+	@packaging/dist "$(PACKAGE_DIR)" millrace-$(VERSION)
 
 deb:
 	@make/setup build deb
 	@$(SUBMAKE) deb-built
 
 deb-built: all
-	@packaging/deb $(VERSION) $(BUILD) $(INSTALLED)
+	@packaging/deb "$(PACKAGE_DIR)" $(VERSION) $(BUILD) $(INSTALLED)
 
 test-fresh:
 	@make/setup dist fresh
