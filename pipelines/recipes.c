@@ -50,7 +50,14 @@ bool recipe_resolve(const char *given, Path *file, Error *error) {
     *file = path_format("%s", given);
     const bool bare = *given && !strpbrk(given, "/.") && strcmp(given, "-") != 0;
     if (!bare || (path_exists(given) && !path_is_folder(given))) return true;
-    const Path recipe = recipe_file(given);
+    const Path recipe = recipe_file(given), own = path_format("%s" SUFFIX, given);
+    /* `init mexma` writes mexma.yaml, and the recipe of that name is a far larger model. */
+    if (path_exists(own.text))
+        return path_exists(recipe.text)
+                   ? FAIL(error, BAD_INPUT, "%s may mean %s or the recipe %s; name one in full",
+                          given, own.text, recipe.text)
+                   : FAIL(error, BAD_INPUT, "%s is no file or recipe; did you mean %s?", given,
+                          own.text);
     if (path_exists(recipe.text)) *file = recipe;
     return path_exists(file->text) || refuse(given, error);
 }

@@ -147,6 +147,12 @@ def test_a_file_goes_before_a_recipe_and_an_unknown_name_lists_them(work):
     )
 
 
+def test_a_recipe_is_not_taken_for_a_file_of_nearly_its_name(work):
+    work.call("init", "mexma")
+    assert "may mean mexma.yaml or the recipe /" in work.refused("run", "mexma")
+    assert "did you mean pipeline.yaml?" in work.refused("run", "pipeline")
+
+
 @pytest.mark.parametrize("kind", ["gpt", "mexma"])
 def test_init_writes_a_commented_file_that_trains(work, kind):
     (work / "input.txt").write_text(sentences(), encoding="utf-8")
