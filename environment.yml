@@ -6,6 +6,7 @@ dependencies:
   # To build
   - c-compiler
   - cxx-compiler
+  - binutils
   - make
   - pkg-config
   - zeromq
