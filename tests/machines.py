@@ -84,4 +84,5 @@ class Switch:
 
     def close(self):
         for name in (*self.hosts, self.stem):
-            subprocess.run(["ip", "netns", "delete", name], capture_output=True)
+            with contextlib.suppress(OSError, subprocess.CalledProcessError):
+                self.ip("netns", "delete", name)
