@@ -31,7 +31,7 @@ def make(*arguments, status=0, **environment):
         for name in ("CUDA", "MPI")
     ]
     command = ("make", "--old-file=all", f"BUILD={os.path.relpath(BUILD, ROOT)}", *parts)
-    environment = {**os.environ, "MAKEFLAGS": "", **environment}
+    environment = {**os.environ, "MAKEFLAGS": "", "MAKELEVEL": "0", **environment}
     return call(*command, *arguments, status=status, cwd=ROOT, env=environment)
 
 
