@@ -32,3 +32,6 @@ dependencies:
   - msgpack-python
   - pyyaml
   - python-lmdb
+variables:
+  # GCC 15's stand-in stack frames for this check misalign AVX-512 vectors. GCC 12 has it off too.
+  ASAN_OPTIONS: detect_stack_use_after_return=0
