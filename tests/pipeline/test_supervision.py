@@ -1,10 +1,12 @@
 """`status`, `scale` and `stop`, hangs, and restarts."""
 
+import contextlib
 import json
 import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -100,3 +102,23 @@ def test_restarts_in_a_row_wait_ever_longer_and_then_end(work):
         " in 2 s",
     ]
     assert json.loads(work.call("status", "run", "--json").stdout)["state"] == "failed"
+
+
+def test_a_stop_that_comes_just_as_a_role_dies_is_not_lost(work):
+    """The supervisor shares this test's core and yields it, so it wakes to find both at once."""
+    cores = os.sched_getaffinity(0)
+    process = work.start(*ENDLESS)
+    work.await_step(1)
+    loader = work.pid("loader-0")
+    try:
+        for pid in (0, process.pid):
+            os.sched_setaffinity(pid, {min(cores)})
+        os.sched_setscheduler(process.pid, os.SCHED_BATCH, os.sched_param(0))
+        os.kill(loader, signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            while ") Z " not in Path(f"/proc/{loader}/stat").read_text():
+                pass
+        process.terminate()
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert process.wait(PATIENCE) == 143

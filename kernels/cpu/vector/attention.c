@@ -99,16 +99,19 @@ static Patch patch_at(const Band *b, int64_t at, Span keys) {
 INLINE void copy_rows(const Band *b, float *to, const float *from, int64_t from_row, int64_t count,
                       float factor) {
     const int64_t size = b->size;
-    for (int64_t r = 0; r < count; r++) row_copy(to + r * size, factor, from + r * from_row, size);
+    for (int64_t r = 0; r < count; r++) {
+        for (int64_t c = 0; r + 8 < count && c < size; c += 16)
+            __builtin_prefetch(from + (r + 8) * from_row + c);
+        row_copy(to + r * size, factor, from + r * from_row, size);
+    }
 }
 
 static void take_queries(const Band *b, float *rows, float *columns, const float *from,
                          int64_t from_row, float factor) {
     copy_rows(b, rows, from + b->first * from_row, from_row, b->count, factor);
-    for (int64_t at = 0; at < b->count; at += b->block)
-        ISA(tile_transpose)
-        (columns + at * b->size, b->block, rows + at * b->size, b->size,
-         min_i64(b->block, b->count - at), b->size);
+    for (int64_t at = 0; at < b->count; at += b->block) ISA(tile_transpose)
+    (columns + at * b->size, b->block, rows + at * b->size, b->size,
+     min_i64(b->block, b->count - at), b->size);
 }
 
 static void open_band(const Band *b) {

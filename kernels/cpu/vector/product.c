@@ -11,17 +11,9 @@
 
 #include <assert.h>
 
-#ifndef BC
-#define BC 384
-#endif
-#ifndef AP
-#define AP 48
-#endif
-#ifndef TPT
-#define TPT 2
-#endif
-enum { SLAB = 256, BLOCK_COLUMNS = BC };
-enum { A_PANEL = AP }; /* whole strips, and whole vectors */
+enum { NARROW = 128, SLAB = 256, BLOCK_COLUMNS = 384 };
+enum { A_PANEL = 8 * TILE_ROWS };
+enum { LONG_TASK = 200000000 }; /* multiply-adds: some milliseconds */
 
 typedef struct {
     float b[2][SLAB * BLOCK_COLUMNS], a[2][SLAB * A_PANEL];
@@ -54,6 +46,11 @@ static int64_t length(Span span) {
 /* The size, in whole units, that cuts `total` into at most `parts` near-equal pieces. */
 static int64_t piece(int64_t total, int64_t parts, int64_t unit) {
     return divide_up(divide_up(total, parts), unit) * unit;
+}
+
+/* A narrow model's operands are mostly in cache already, and fetching them only takes time. */
+static bool is_small(const Product *p) {
+    return min_i64(p->depth, min_i64(p->rows, p->columns)) <= NARROW;
 }
 
 static Stage stage_at(const Product *p, Span columns, int64_t index) {
@@ -133,7 +130,8 @@ static void multiply_strip(const Task *t, int64_t i, const Ahead *ahead) {
         .c_row = p->columns,
         .ahead = ahead->runs,
     };
-    const int64_t share = divide_up(ahead->count, divide_up(length(columns), TILE_COLUMNS));
+    const int64_t share =
+        ahead->count == 0 ? 0 : divide_up(ahead->count, divide_up(length(columns), TILE_COLUMNS));
     for (int64_t j = columns.first; j < columns.end; j += TILE_COLUMNS) {
         tile.columns = min_i64(TILE_COLUMNS, columns.end - j);
         tile.b = t->b_block + (j - columns.first) * tile.depth;
@@ -152,11 +150,13 @@ static void multiply_stage(Task *t) {
     pack_finish(&t->b);
     t->b_block = t->b.to;
     t->b = pack_of_b(t->p, t->next, t->scratch->b[t->b_block == t->scratch->b[0]]);
+    Ahead ahead;
+    ahead.count = 0;
     for (int64_t i = t->rows.first; i < t->rows.end; i += TILE_ROWS) {
-        Ahead ahead;
         if (t->p->a.transposed && (i - t->rows.first) % A_PANEL == 0) turn_panel(t, i);
-        look_ahead(t, i, &ahead);
+        if (!is_small(t->p)) look_ahead(t, i, &ahead);
         multiply_strip(t, i, &ahead);
+        if (ahead.count == 0) continue;
         ISA(pack_fetched)(&t->a);
         ISA(pack_fetched)(&t->b);
     }
@@ -177,7 +177,8 @@ static void multiply_rectangle(const void *argument, int64_t index, float *scrat
     }
 }
 
-/* Each rectangle packs its own B, and reads its own A once per block of columns. */
+/* Each rectangle packs its own B, and reads its own A once per block of columns. Moving an element
+ * costs about as much as 24 multiply-adds. */
 static Cut cut_for(const Product *p, int64_t tasks) {
     Cut best = {*p};
     double least = INFINITY;
@@ -185,8 +186,8 @@ static Cut cut_for(const Product *p, int64_t tasks) {
         if (tasks % down != 0) continue;
         const int64_t height = piece(p->rows, down, TILE_ROWS),
                       width = piece(p->columns, tasks / down, TILE_COLUMNS);
-        const double cost =
-            (double)(height * width + 24 * width + 24 * height * divide_up(width, BLOCK_COLUMNS));
+        const int64_t blocks = divide_up(width, BLOCK_COLUMNS);
+        const double cost = (double)(height * width + 24 * (width + height * blocks));
         if (cost >= least) continue;
         least = cost;
         best = (Cut){*p, height, width, divide_up(p->columns, width)};
@@ -201,8 +202,11 @@ void ISA(product_run)(Device *device, const Product *p) {
     }
     /* Long tasks are cut finer, so that the others can take over from a thread that is held up. */
     const int64_t area = p->rows * p->columns / device->threads;
-    const int64_t each =
-        1 + min_i64(area / (1024 * BLOCK_COLUMNS), area * p->depth / (TPT * 100000000));
-    const Cut cut = cut_for(p, device->threads * min_i64(each, 16));
+    const int64_t each = 1 + min_i64(area / (1024 * BLOCK_COLUMNS), area * p->depth / LONG_TASK);
+    const int64_t tasks = device->threads * min_i64(each, 16);
+    /* Cut by rows alone, a thread goes on with the rows that its last operation left in cache. */
+    const bool by_rows = is_small(p) && !p->a.transposed && p->rows >= NARROW * tasks;
+    const Cut cut =
+        by_rows ? (Cut){*p, piece(p->rows, tasks, TILE_ROWS), p->columns, 1} : cut_for(p, tasks);
     cpu_run(device, divide_up(p->rows, cut.height) * cut.across, multiply_rectangle, &cut);
 }

@@ -2,15 +2,11 @@
 
 #include <stdbool.h>
 
-#ifndef HINT
-#define HINT 2
-#endif
-INLINE void step_once(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_row,
-                      const float *b, int rows, int vectors, int64_t left) {
+enum { TO_L2 = 2 };
+
+INLINE void add_products(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_row,
+                         const float *b, int rows, int vectors, int64_t left) {
     Vec row[TILE_VECTORS];
-#ifdef BPF
-    EACH (v, vectors) __builtin_prefetch(b + BPF * TILE_COLUMNS + v * LANES);
-#endif
     EACH (v, vectors) row[v] = vec_get(b + v * LANES, left);
     EACH (r, rows) {
         Vec factor = vec_set(a[r * a_row]);
@@ -31,21 +27,23 @@ INLINE void block(const Tile *t, int64_t i, int64_t j, int rows, int vectors, bo
         EACH (v, vectors) sums[r][v] = vec_set(0);
     int64_t k = 0;
     if (i == 0 && j == 0 && t->ahead_count > 0 && t->depth >= 8) {
+        /* A run for every eight steps, by a place in the list that has 16 bits of fraction. */
         const uint32_t pace = (uint32_t)(t->ahead_count << 16) / (uint32_t)(t->depth / 8);
         for (uint32_t place = 0; k + 8 <= t->depth; k += 8, place += pace) {
             const float *run = t->ahead[place >> 16];
             EACH (step, 8) {
-                if (step % 2 == 0) __builtin_prefetch(run + 8 * step, 0, HINT);
-                step_once(sums, a, a_row, b, rows, vectors, left);
+                if (step % 2 == 0) __builtin_prefetch(run + 8 * step, 0, TO_L2);
+                add_products(sums, a, a_row, b, rows, vectors, left);
                 a += a_step;
                 b += b_step;
+                /* Or the compiler works out all 48 addresses first, and spills them. */
                 __asm__("" : "+r"(a), "+r"(b));
             }
         }
     }
 #pragma GCC unroll 2
     for (; k < t->depth; k++, a += a_step, b += b_step)
-        step_once(sums, a, a_row, b, rows, vectors, left);
+        add_products(sums, a, a_row, b, rows, vectors, left);
     if (t->start) {
         const float *start = t->start + i * t->start_row + j;
         EACH (r, rows)
@@ -73,14 +71,11 @@ void ISA(tile_multiply)(const Tile *tile) {
     int64_t j = 0;
     for (; j + TILE_COLUMNS <= tile->columns; j += TILE_COLUMNS)
         column_of_blocks(tile, j, TILE_VECTORS, false);
-    if (TILE_VECTORS > 2 && (tile->columns - j) / LANES >= 2) {
-        column_of_blocks(tile, j, 2, false);
-        j += (int64_t)2 * LANES;
-    }
-    if (j + LANES <= tile->columns) {
-        column_of_blocks(tile, j, 1, false);
-        j += LANES;
-    }
+    const int64_t whole = (tile->columns - j) / LANES;
+    if (TILE_VECTORS > 3 && whole == 3) column_of_blocks(tile, j, 3, false);
+    if (TILE_VECTORS > 2 && whole == 2) column_of_blocks(tile, j, 2, false);
+    if (whole == 1) column_of_blocks(tile, j, 1, false);
+    j += whole * LANES;
     if (j < tile->columns) column_of_blocks(tile, j, 1, true);
 }
 

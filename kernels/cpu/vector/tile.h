@@ -4,14 +4,7 @@
 #include "kernels/cpu/vector/simd.h"
 
 /* The block of C that stays in registers: 24 of AVX-512's 32, or 12 of the others' 16. */
-#ifndef TR
-#define TR 6
-#endif
-enum {
-    TILE_ROWS = TR,
-    TILE_VECTORS = LANES == 16 ? 24 / TR : 2,
-    TILE_COLUMNS = TILE_VECTORS * LANES
-};
+enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
 
 /* Memory is fetched ahead in runs of this many floats. */
 enum { FETCH_RUN = 64 };
@@ -31,6 +24,7 @@ typedef struct {
     /* Runs that later work will need. They are fetched at an even pace, behind the arithmetic. */
     const float *const *ahead;
     int64_t ahead_count;
+
 } Tile;
 
 void ISA(tile_multiply)(const Tile *tile);
