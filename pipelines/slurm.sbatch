@@ -15,6 +15,7 @@ millrace=${MILLRACE:-millrace}
 run='' interrupted=0
 
 # USR1 comes ahead of the time limit, and TERM with a pre-emption or scancel.
+# shellcheck disable=SC2317
 interrupt() {
     interrupted=$1
     [[ -z $run ]] || kill -TERM "$run"

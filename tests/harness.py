@@ -86,7 +86,12 @@ class Workspace:
         return self.path / name
 
     def spawn(self, *command, env=None, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.path, **options}
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "cwd": self.path,
+            **options,
+        }
         process = subprocess.Popen(
             [str(part) for part in command],
             env={**os.environ, **OFFLINE, **(env or {})},

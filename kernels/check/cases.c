@@ -42,6 +42,7 @@ const Case check_cases[] = {
     CASE(linear, 531, 40, 24, EXACT | BARE),
     CASE(linear, 23, 523, 401, TANH | OUT_IN),
     CASE(linear, 29, 401, 523, 0),
+    CASE(linear, 130, 3, 16500, OUT_IN),
 
     CASE(norm, 1, 1, 0, 0),
     CASE(norm, 3, 7, 0, BARE),

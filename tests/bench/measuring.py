@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -75,7 +76,7 @@ def records(run, key):
 def steady_rate(run, key):
     """Over the steps after the first, which touches all memory for the first time."""
     rows = records(run, key)
-    steps = [row["step"] - last["step"] for last, row in zip(rows, rows[1:], strict=False)]
+    steps = [row["step"] - last["step"] for last, row in itertools.pairwise(rows)]
     seconds = [count / row["train/steps_per_s"] for count, row in zip(steps, rows[1:], strict=True)]
     return sum(row[key] * s for row, s in zip(rows[1:], seconds, strict=True)) / sum(seconds)
 

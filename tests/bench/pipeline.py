@@ -58,8 +58,12 @@ def slow_loaders(run, settings, _):
             time.sleep(2)
             spans.append(wait(6))
     speeds = rates(run, spans)
-    gains = ", ".join(f"{n}: {speed / speeds[0]:.2f}" for n, speed in zip(counts, speeds, strict=True))
-    print(f"With 10 ms a read, one loader feeds {speeds[0]:.1f} steps/s; more multiply that by {gains}")
+    gains = ", ".join(
+        f"{n}: {speed / speeds[0]:.2f}" for n, speed in zip(counts, speeds, strict=True)
+    )
+    print(
+        f"With 10 ms a read, one loader feeds {speeds[0]:.1f} steps/s; as a multiple, {gains}"
+    )
 
 
 def paused_peers(run, settings, rounds):

@@ -26,7 +26,11 @@ def main():
         # The settings, and how much they multiply the work per token and the tokens per step.
         cases = {
             "batch": (["train.batch=120", "train.steps=11"], 1, 10),
-            "length": ([f"data.seq_len={10 * LENGTH}", "train.steps=11"], work(10 * LENGTH) / work(LENGTH), 10),
+            "length": (
+                [f"data.seq_len={10 * LENGTH}", "train.steps=11"],
+                work(10 * LENGTH) / work(LENGTH),
+                10,
+            ),
             "data": ([more_data, "train.steps=101"], 1, 1),
         }
 

@@ -128,7 +128,9 @@ def contest(name, folder, arguments):
     print(f"  peak memory: {memory:,.0f} MB against eager PyTorch's {torch_memory:,.0f} MB")
     print(f"  waiting for data: {statistics.fmean(waits):.2%}")
     if arguments.device == "cpu":
-        print(f"  share of {machine / 1e9:.0f} GFLOP/s ({instruction_set()}): {spread(shares, '.0%')}")
+        print(
+            f"  share of {machine / 1e9:.0f} GFLOP/s ({instruction_set()}): {spread(shares, '.0%')}"
+        )
 
 
 def main():

@@ -3,7 +3,6 @@
 import math
 import time
 
-
 import numpy as np
 import torch
 from torch import nn
@@ -67,10 +66,15 @@ class GptLoop:
         self.model = Gpt(**config["model"]).to(self.device)
         self.compiled = torch.compile(self.model)
         groups = [
-            {"params": [p for p in self.model.parameters() if p.dim() == dim], "weight_decay": decay}
+            {
+                "params": [p for p in self.model.parameters() if p.dim() == dim],
+                "weight_decay": decay,
+            }
             for dim, decay in ((2, train["weight_decay"]), (1, 0))
         ]
-        self.optimizer = torch.optim.AdamW(groups, betas=train["betas"], eps=train["eps"], fused=True)
+        self.optimizer = torch.optim.AdamW(
+            groups, betas=train["betas"], eps=train["eps"], fused=True
+        )
         self.scaler = torch.amp.GradScaler(enabled=run["precision"] == "fp16")
         self.done = 0
 

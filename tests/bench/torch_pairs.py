@@ -44,7 +44,9 @@ class PairLoop:
             start = time.perf_counter()
             for batch in batches:
                 self.model(*batch, self.config["loss"])["loss"].backward()
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.config["train"]["clip"])
+                torch.nn.utils.clip_grad_norm_(
+                    self.model.parameters(), self.config["train"]["clip"]
+                )
                 self.optimizer.step()
                 self.optimizer.zero_grad()
             seconds = time.perf_counter() - start

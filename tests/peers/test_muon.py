@@ -3,9 +3,9 @@
 import pytest
 import torch
 from safetensors.torch import load_file
-from test_transformers import FROM_INIT, loss_of, make_model, windows_of
 
 from harness import write_tokens
+from test_transformers import FROM_INIT, loss_of, make_model, windows_of
 
 STEPS, BATCH, SEQ_LEN = 10, 5, 37
 
@@ -39,7 +39,7 @@ def train(model, windows):
 @pytest.mark.parametrize(("rounded", "losses", "moves"), [(False, 1e-5, 1e-3), (True, 2e-3, 1e-1)])
 def test_ten_steps(work, monkeypatch, rounded, losses, moves):
     if not rounded:
-        # PyTorch iterates in bfloat16 whatever it is given, and that would hide small errors of ours.
+        # PyTorch iterates in bfloat16 whatever it is given, which would hide small errors.
         monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
     model = make_model(work, 67, n_inner=131)
     start = {name: p.detach().clone() for name, p in model.named_parameters()}

@@ -78,7 +78,9 @@ def test_muon_resumes_exactly_on_other_threads_and_takes_only_the_blocks(request
     assert work.weights() == work.weights("quiet")
     state = read_tensors(work / "run/final/optimizer.safetensors")
     for name in (n.removeprefix("exp_avg.") for n in state if n.startswith("exp_avg.")):
-        in_block = re.search(r"\.(h|layer)\.\d+\..*weight", name) and not re.search("ln_|Norm", name)
+        in_block = re.search(r"\.(h|layer)\.\d+\..*weight", name) and not re.search(
+            "ln_|Norm", name
+        )
         if any(state[f"exp_avg.{name}"]):
             assert any(state[f"exp_avg_sq.{name}"]) != bool(in_block), name
 

@@ -29,6 +29,7 @@ void ISA(linear_forward)(Device *device, const LinearForward *op) {
         .bias = op->bias,
         .epilogue = op->activation != ACTIVATION_NONE || op->linear ? activate : NULL,
         .context = op,
+        .beside = op->linear ? op->out : NULL,
     };
     ISA(product_run)(device, &product);
 }
@@ -45,9 +46,27 @@ static void activate_backward(const void *context, int64_t offset, int64_t count
     }
 }
 
-enum { BIAS_COLUMNS = 64 };
+/* Rows go in groups fixed by the shape, and each group leaves its own sums. */
+typedef struct {
+    const LinearBackward *op;
+    int64_t group_rows;
+    float *partials; /* [groups, out_width] */
+} Groups;
 
-static void bias_backward(const void *argument, int64_t index, float *scratch) {
+static void sum_group(const void *argument, int64_t index, float *scratch) {
+    (void)scratch;
+    const Groups *groups = argument;
+    const int64_t C = groups->op->out_width;
+    const Span rows = span_of(index, groups->group_rows, groups->op->rows);
+    const float *d_out = groups->op->d_out;
+    float *sum = groups->partials + index * C;
+    row_copy(sum, 1, d_out + rows.first * C, C);
+    for (int64_t r = rows.first + 1; r < rows.end; r++) row_add(sum, 1, d_out + r * C, C);
+}
+
+enum { BIAS_COLUMNS = 4096 };
+
+static void sum_columns(const void *argument, int64_t index, float *scratch) {
     const LinearBackward *op = argument;
     Span columns = span_of(index, BIAS_COLUMNS, op->out_width);
     int64_t count = columns.end - columns.first;
@@ -55,6 +74,20 @@ static void bias_backward(const void *argument, int64_t index, float *scratch) {
     for (int64_t r = 0; r < op->rows; r++)
         row_add(scratch, 1, (const float *)op->d_out + r * op->out_width + columns.first, count);
     row_add(op->d_bias + columns.first, 1, scratch, count);
+}
+
+/* Either way a task reads long runs of memory in order. */
+static void bias_backward(Device *device, const LinearBackward *op) {
+    const int64_t C = op->out_width;
+    if (C > 4 * BIAS_COLUMNS) {
+        cpu_run(device, divide_up(C, BIAS_COLUMNS), sum_columns, op);
+        return;
+    }
+    const Groups groups = {op, divide_up(op->rows, min_i64(16, divide_up(op->rows, 128))),
+                           ((Cpu *)device)->partials};
+    const int64_t count = divide_up(op->rows, groups.group_rows);
+    cpu_run(device, count, sum_group, &groups);
+    for (int64_t g = 0; g < count; g++) row_add(op->d_bias, 1, groups.partials + g * C, C);
 }
 
 void ISA(linear_backward)(Device *device, const LinearBackward *op) {
@@ -77,8 +110,9 @@ void ISA(linear_backward)(Device *device, const LinearBackward *op) {
         .c = op->d_in,
         .epilogue = op->in_activation != ACTIVATION_NONE ? activate_backward : NULL,
         .context = op,
+        .beside = op->in_linear,
     };
-    if (op->d_bias) cpu_run(device, divide_up(op->out_width, BIAS_COLUMNS), bias_backward, op);
+    if (op->d_bias) bias_backward(device, op);
     ISA(product_run)(device, &d_weight);
     /* Last, so that the next operation finds it in cache. */
     ISA(product_run)(device, &d_in);

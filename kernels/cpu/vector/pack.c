@@ -1,22 +1,21 @@
 #include "kernels/cpu/vector/pack.h"
 
-INLINE void copy_rows(Pack *pack, int64_t panel) {
+#include "kernels/cpu/vector/rows.h"
+
+/* A row of a panel has `panel` floats, and room for `step`. */
+INLINE void copy_rows(Pack *pack, int64_t panel, int64_t step) {
     const Pack p = *pack;
     for (int64_t k = p.packed; k < p.fetched; k++) {
         const float *from = p.from + k * p.stride;
-        const float *later = from + (k + 4 < p.fetched ? 4 * p.stride : 0);
-        float *to = p.to + k * panel;
-        for (int64_t j = 0; j < p.width; j += 16) __builtin_prefetch(later + j);
+        float *to = p.to + k * step;
         int64_t j = 0;
-        for (; j + panel <= p.width; j += panel, to += panel * p.rows)
-            if (panel < LANES || panel % LANES != 0)
-                memcpy(to, from + j, (size_t)panel * sizeof *to);
+        for (; j + step <= p.width; j += panel, to += step * p.rows)
+            if (step < LANES)
+                memcpy(to, from + j, (size_t)step * sizeof *to);
             else
-#pragma GCC unroll 4
-                for (int64_t i = 0; i < panel; i += LANES)
-                    vec_store(to + i, vec_load(from + j + i));
-        for (; j < p.width; j += LANES, to += LANES)
-            vec_put(to, vec_get(from + j, p.width - j), p.width - j);
+                EACH (i, step / LANES) vec_store(to + i * LANES, vec_load(from + j + i * LANES));
+        for (; j < p.width; j += panel, to += step * p.rows)
+            row_copy(to, 1, from + j, min_i64(panel, p.width - j));
     }
     pack->packed = p.fetched;
 }
@@ -35,7 +34,7 @@ void ISA(pack_fetched)(Pack *pack) {
     if (pack->transposes)
         transpose_rows(pack);
     else if (pack->panel == TILE_ROWS)
-        copy_rows(pack, TILE_ROWS);
+        copy_rows(pack, TILE_ROWS, STRIP_STEP);
     else
-        copy_rows(pack, TILE_COLUMNS);
+        copy_rows(pack, TILE_COLUMNS, TILE_COLUMNS);
 }

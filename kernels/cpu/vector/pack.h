@@ -30,7 +30,7 @@ typedef struct {
     const float *from;
     int64_t stride, rows, width; /* of the block, as it lies in the matrix */
     bool transposes;             /* the depth runs along its rows, not down them */
-    int64_t panel;
+    int64_t panel;               /* TILE_COLUMNS for B, or TILE_ROWS for A */
     float *to;
     int64_t fetched, packed; /* rows */
 } Pack;

@@ -12,11 +12,11 @@
 #include <assert.h>
 
 enum { NARROW = 128, SLAB = 256, BLOCK_COLUMNS = 384 };
-enum { A_PANEL = 8 * TILE_ROWS };
+enum { A_STRIPS = 8, A_PANEL = A_STRIPS * TILE_ROWS };
 enum { LONG_TASK = 200000000 }; /* multiply-adds: some milliseconds */
 
 typedef struct {
-    float b[2][SLAB * BLOCK_COLUMNS], a[2][SLAB * A_PANEL];
+    float b[2][SLAB * BLOCK_COLUMNS], a[2][SLAB * A_STRIPS * STRIP_STEP];
 } Scratch;
 static_assert(sizeof(Scratch) <= CPU_SCRATCH * sizeof(float), "the panels fit the scratch");
 
@@ -46,11 +46,6 @@ static int64_t length(Span span) {
 /* The size, in whole units, that cuts `total` into at most `parts` near-equal pieces. */
 static int64_t piece(int64_t total, int64_t parts, int64_t unit) {
     return divide_up(divide_up(total, parts), unit) * unit;
-}
-
-/* A narrow model's operands are mostly in cache already, and fetching them only takes time. */
-static bool is_small(const Product *p) {
-    return min_i64(p->depth, min_i64(p->rows, p->columns)) <= NARROW;
 }
 
 static Stage stage_at(const Product *p, Span columns, int64_t index) {
@@ -106,8 +101,11 @@ static void look_ahead(Task *t, int64_t i, Ahead *ahead) {
     ahead->count = 0;
     ahead_add(ahead, p->c + row * p->columns + s.columns.first, p->columns, rows,
               length(s.columns));
+    if (p->beside && s.slab.end == p->depth)
+        ahead_add(ahead, p->beside + row * p->columns + s.columns.first, p->columns, rows,
+                  length(s.columns));
     if (p->a.transposed)
-        pack_fetch(&t->a, ahead, divide_up(t->a.rows, A_PANEL / TILE_ROWS));
+        pack_fetch(&t->a, ahead, divide_up(t->a.rows, A_STRIPS));
     else
         ahead_add(ahead, p->a.data + row * p->depth + s.slab.first, p->depth, rows, length(s.slab));
     pack_fetch(&t->b, ahead,
@@ -118,29 +116,29 @@ static void multiply_strip(const Task *t, int64_t i, const Ahead *ahead) {
     const Product *p = t->p;
     const Span columns = t->now.columns, slab = t->now.slab;
     const bool onto_c = p->accumulate || slab.first > 0;
-    Tile tile = {
+    float *c = p->c + i * p->columns + columns.first;
+    const Tile tile = {
         .rows = min_i64(TILE_ROWS, t->rows.end - i),
+        .columns = length(columns),
         .depth = length(slab),
-        .a = p->a.transposed ? t->a_panel + (i - t->rows.first) % A_PANEL * length(slab)
+        .a = p->a.transposed ? t->a_panel + (i - t->rows.first) % A_PANEL / TILE_ROWS * STRIP_STEP *
+                                                length(slab)
                              : p->a.data + i * p->depth + slab.first,
         .a_row = p->a.transposed ? 1 : p->depth,
-        .a_step = p->a.transposed ? TILE_ROWS : 1,
+        .a_step = p->a.transposed ? STRIP_STEP : 1,
+        .b = t->b_block,
         .b_step = TILE_COLUMNS,
+        .packed = true,
+        .start = onto_c    ? c
+                 : p->bias ? p->bias + columns.first
+                           : NULL,
         .start_row = onto_c ? p->columns : 0,
+        .c = c,
         .c_row = p->columns,
         .ahead = ahead->runs,
+        .ahead_count = ahead->count,
     };
-    const int64_t share =
-        ahead->count == 0 ? 0 : divide_up(ahead->count, divide_up(length(columns), TILE_COLUMNS));
-    for (int64_t j = columns.first; j < columns.end; j += TILE_COLUMNS) {
-        tile.columns = min_i64(TILE_COLUMNS, columns.end - j);
-        tile.b = t->b_block + (j - columns.first) * tile.depth;
-        tile.c = p->c + i * p->columns + j;
-        tile.start = onto_c ? tile.c : p->bias ? p->bias + j : NULL;
-        tile.ahead += tile.ahead_count;
-        tile.ahead_count = min_i64(share, ahead->runs + ahead->count - tile.ahead);
-        ISA(tile_multiply)(&tile);
-    }
+    ISA(tile_multiply)(&tile);
     if (!p->epilogue || slab.end < p->depth) return;
     for (int64_t r = i; r < i + tile.rows; r++)
         p->epilogue(p->context, r * p->columns + columns.first, length(columns));
@@ -151,12 +149,11 @@ static void multiply_stage(Task *t) {
     t->b_block = t->b.to;
     t->b = pack_of_b(t->p, t->next, t->scratch->b[t->b_block == t->scratch->b[0]]);
     Ahead ahead;
-    ahead.count = 0;
     for (int64_t i = t->rows.first; i < t->rows.end; i += TILE_ROWS) {
         if (t->p->a.transposed && (i - t->rows.first) % A_PANEL == 0) turn_panel(t, i);
-        if (!is_small(t->p)) look_ahead(t, i, &ahead);
+        look_ahead(t, i, &ahead);
         multiply_strip(t, i, &ahead);
-        if (ahead.count == 0) continue;
+
         ISA(pack_fetched)(&t->a);
         ISA(pack_fetched)(&t->b);
     }
@@ -205,7 +202,8 @@ void ISA(product_run)(Device *device, const Product *p) {
     const int64_t each = 1 + min_i64(area / (1024 * BLOCK_COLUMNS), area * p->depth / LONG_TASK);
     const int64_t tasks = device->threads * min_i64(each, 16);
     /* Cut by rows alone, a thread goes on with the rows that its last operation left in cache. */
-    const bool by_rows = is_small(p) && !p->a.transposed && p->rows >= NARROW * tasks;
+    const bool by_rows =
+        min_i64(p->depth, p->columns) <= NARROW && !p->a.transposed && p->rows >= NARROW * tasks;
     const Cut cut =
         by_rows ? (Cut){*p, piece(p->rows, tasks, TILE_ROWS), p->columns, 1} : cut_for(p, tasks);
     cpu_run(device, divide_up(p->rows, cut.height) * cut.across, multiply_rectangle, &cut);

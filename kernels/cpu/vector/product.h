@@ -22,6 +22,7 @@ typedef struct {
     const float *bias;  /* [columns], or NULL */
     Epilogue *epilogue; /* or NULL */
     const void *context;
+    const float *beside; /* an array like C that the epilogue uses, to be fetched ahead; or NULL */
 } Product;
 
 void ISA(product_run)(Device *device, const Product *product);

@@ -1,82 +1,137 @@
 #include "kernels/cpu/vector/tile.h"
 
-#include <stdbool.h>
-
 enum { TO_L2 = 2 };
 
-INLINE void add_products(Vec sums[TILE_ROWS][TILE_VECTORS], const float *a, int64_t a_row,
+/* The strides of a Tile. Where they are constants they cost no instructions, which counts when
+ * another thread shares the core. */
+typedef struct {
+    int64_t a_row, a_step, b_step;
+} Steps;
+
+/* A place in the tile's list of runs, and how far it moves in eight steps; with a fraction. */
+typedef struct {
+    uint32_t place, pace;
+} Fetching;
+enum { FRACTION = 16 };
+
+/* Left to itself in an unrolled loop, GCC moves the sums from register to register, and works out
+ * more addresses than it can hold. These two tie its hands. */
+#if LANES >= 8
+#define ACCUMULATE(sum, a, b)                                                                      \
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define ACCUMULATE(sum, a, b) ((sum) = vec_fma(a, b, sum))
+#endif
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
+INLINE void add_products(Vec sums[TILE_ROWS][TILE_VECTORS], const float *const *a, int64_t at,
                          const float *b, int rows, int vectors, int64_t left) {
     Vec row[TILE_VECTORS];
     EACH (v, vectors) row[v] = vec_get(b + v * LANES, left);
     EACH (r, rows) {
-        Vec factor = vec_set(a[r * a_row]);
-        EACH (v, vectors) sums[r][v] = vec_fma(factor, row[v], sums[r][v]);
+        Vec factor = vec_set(a[r][at]);
+        EACH (v, vectors) ACCUMULATE(sums[r][v], factor, row[v]);
     }
+}
+
+INLINE const float *b_at(const Tile *t, int64_t j) {
+    return t->packed ? t->b + j / TILE_COLUMNS * TILE_COLUMNS * t->depth + j % TILE_COLUMNS
+                     : t->b + j;
 }
 
 /* One register block at (i, j). `rows`, `vectors` and `ragged` are constants in every caller, so
  * the loops unroll and the sums never touch memory. */
-INLINE void block(const Tile *t, int64_t i, int64_t j, int rows, int vectors, bool ragged) {
-    const int64_t left = ragged ? t->columns - j : LANES;
-    const int64_t a_row = t->a_row, a_step = t->a_step, b_step = t->b_step, c_row = t->c_row;
-    const float *a = t->a + i * a_row, *b = t->b + j;
-    float *c = t->c + i * c_row + j;
+INLINE void block(const Tile *t, Steps s, Fetching *f, int64_t i, int64_t j, int rows, int vectors,
+                  bool ragged) {
+    const int64_t left = ragged ? t->columns - j : LANES, c_row = t->c_row;
+    const float *a[TILE_ROWS], *b = b_at(t, j);
     Vec sums[TILE_ROWS][TILE_VECTORS];
 
-    EACH (r, rows)
+    EACH (r, rows) {
+        a[r] = t->a + (i + r) * s.a_row;
         EACH (v, vectors) sums[r][v] = vec_set(0);
-    int64_t k = 0;
-    if (i == 0 && j == 0 && t->ahead_count > 0 && t->depth >= 8) {
-        /* A run for every eight steps, by a place in the list that has 16 bits of fraction. */
-        const uint32_t pace = (uint32_t)(t->ahead_count << 16) / (uint32_t)(t->depth / 8);
-        for (uint32_t place = 0; k + 8 <= t->depth; k += 8, place += pace) {
-            const float *run = t->ahead[place >> 16];
-            EACH (step, 8) {
-                if (step % 2 == 0) __builtin_prefetch(run + 8 * step, 0, TO_L2);
-                add_products(sums, a, a_row, b, rows, vectors, left);
-                a += a_step;
-                b += b_step;
-                /* Or the compiler works out all 48 addresses first, and spills them. */
-                __asm__("" : "+r"(a), "+r"(b));
-            }
+    }
+    int64_t k = t->depth;
+    for (; f && k >= 8; k -= 8, b += 8 * s.b_step, f->place += f->pace) {
+        const float *run = f->pace > 0 ? t->ahead[f->place >> FRACTION] : b;
+        EACH (r, rows)
+            if (s.a_step == 1) OPAQUE(a[r]);
+        OPAQUE(b);
+        EACH (step, 8) {
+            if (step % 2 == 0) __builtin_prefetch(run + step * FETCH_RUN / 8, 0, TO_L2);
+            add_products(sums, a, step * s.a_step, b + step * s.b_step, rows, vectors, left);
         }
+        EACH (r, rows) a[r] += 8 * s.a_step;
     }
 #pragma GCC unroll 2
-    for (; k < t->depth; k++, a += a_step, b += b_step)
-        add_products(sums, a, a_row, b, rows, vectors, left);
+    for (int64_t at = 0; k > 0; k--, at += s.a_step, b += s.b_step)
+        add_products(sums, a, at, b, rows, vectors, left);
     if (t->start) {
         const float *start = t->start + i * t->start_row + j;
         EACH (r, rows)
             EACH (v, vectors) sums[r][v] += vec_get(start + r * t->start_row + v * LANES, left);
     }
+    float *c = t->c + i * c_row + j;
     EACH (r, rows)
         EACH (v, vectors) vec_put(c + r * c_row + v * LANES, sums[r][v], left);
 }
 
-INLINE void column_of_blocks(const Tile *t, int64_t j, int vectors, bool ragged) {
-    int64_t i = 0;
-    for (; i + TILE_ROWS <= t->rows; i += TILE_ROWS) block(t, i, j, TILE_ROWS, vectors, ragged);
+INLINE void whole_blocks(const Tile *t, Steps s, int64_t rows, int64_t columns) {
+    Fetching f = {0};
+    if (t->ahead_count > 0 && t->depth >= 8)
+        f.pace = (uint32_t)(t->ahead_count << FRACTION) /
+                 (uint32_t)(rows / TILE_ROWS * (columns / TILE_COLUMNS) * (t->depth / 8));
+    for (int64_t j = 0; j < columns; j += TILE_COLUMNS)
+        for (int64_t i = 0; i < rows; i += TILE_ROWS)
+            block(t, s, &f, i, j, TILE_ROWS, TILE_VECTORS, false);
+}
+
+/* Returns how many rows it has done, in the columns that whole blocks cover. */
+static int64_t multiply_usual_strides(const Tile *t) {
+    const int64_t rows = t->rows / TILE_ROWS * TILE_ROWS,
+                  columns = t->columns / TILE_COLUMNS * TILE_COLUMNS;
+    if (rows == 0 || columns == 0 || t->b_step != TILE_COLUMNS) return 0;
+    if (t->a_step == 1)
+        whole_blocks(t, (Steps){t->a_row, 1, TILE_COLUMNS}, rows, columns);
+    else if (t->a_row == 1 && t->a_step == STRIP_STEP)
+        whole_blocks(t, (Steps){1, STRIP_STEP, TILE_COLUMNS}, rows, columns);
+    else if (t->a_row == 1 && t->a_step == TILE_COLUMNS)
+        whole_blocks(t, (Steps){1, TILE_COLUMNS, TILE_COLUMNS}, rows, columns);
+    else
+        return 0;
+    return rows;
+}
+
+INLINE void column_of_blocks(const Tile *t, int64_t i, int64_t j, int vectors, bool ragged) {
+    const Steps s = {t->a_row, t->a_step, t->b_step};
+    for (; i + TILE_ROWS <= t->rows; i += TILE_ROWS)
+        block(t, s, NULL, i, j, TILE_ROWS, vectors, ragged);
     if ((t->rows - i) & 4) {
-        block(t, i, j, 4, vectors, ragged);
+        block(t, s, NULL, i, j, 4, vectors, ragged);
         i += 4;
     }
     if ((t->rows - i) & 2) {
-        block(t, i, j, 2, vectors, ragged);
+        block(t, s, NULL, i, j, 2, vectors, ragged);
         i += 2;
     }
-    if (i < t->rows) block(t, i, j, 1, vectors, ragged);
+    if (i < t->rows) block(t, s, NULL, i, j, 1, vectors, ragged);
+}
+
+static void multiply_any(const Tile *t, int64_t done) {
+    int64_t j = 0;
+    for (; j + TILE_COLUMNS <= t->columns; j += TILE_COLUMNS)
+        column_of_blocks(t, done, j, TILE_VECTORS, false);
+    const int64_t whole = (t->columns - j) / LANES;
+    if (TILE_VECTORS > 3 && whole == 3) column_of_blocks(t, 0, j, 3, false);
+    if (TILE_VECTORS > 2 && whole == 2) column_of_blocks(t, 0, j, 2, false);
+    if (whole == 1) column_of_blocks(t, 0, j, 1, false);
+    j += whole * LANES;
+    if (j < t->columns) column_of_blocks(t, 0, j, 1, true);
 }
 
 void ISA(tile_multiply)(const Tile *tile) {
-    int64_t j = 0;
-    for (; j + TILE_COLUMNS <= tile->columns; j += TILE_COLUMNS)
-        column_of_blocks(tile, j, TILE_VECTORS, false);
-    const int64_t whole = (tile->columns - j) / LANES;
-    if (TILE_VECTORS > 3 && whole == 3) column_of_blocks(tile, j, 3, false);
-    if (TILE_VECTORS > 2 && whole == 2) column_of_blocks(tile, j, 2, false);
-    if (whole == 1) column_of_blocks(tile, j, 1, false);
-    j += whole * LANES;
-    if (j < tile->columns) column_of_blocks(tile, j, 1, true);
+    const int64_t done = multiply_usual_strides(tile);
+    if (done < tile->rows || tile->columns % TILE_COLUMNS != 0) multiply_any(tile, done);
 }
 
 INLINE void transpose_square(float *to, int64_t to_row, const float *from, int64_t from_row,

@@ -3,8 +3,13 @@
 
 #include "kernels/cpu/vector/simd.h"
 
+#include <stdbool.h>
+
 /* The block of C that stays in registers: 24 of AVX-512's 32, or 12 of the others' 16. */
 enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
+
+/* A packed strip of A has this many floats for each step, so that one move copies them. */
+enum { STRIP_STEP = 8 };
 
 /* Memory is fetched ahead in runs of this many floats. */
 enum { FETCH_RUN = 64 };
@@ -17,6 +22,7 @@ typedef struct {
     int64_t a_row, a_step;
     const float *b; /* element (k, j) is b[k * b_step + j] */
     int64_t b_step;
+    bool packed; /* B goes on in another panel of [depth, TILE_COLUMNS] after so many columns */
     const float *start; /* NULL for zero; C itself to accumulate; with start_row 0, a bias */
     int64_t start_row;
     float *c;
