@@ -61,9 +61,7 @@ def slow_loaders(run, settings, _):
     gains = ", ".join(
         f"{n}: {speed / speeds[0]:.2f}" for n, speed in zip(counts, speeds, strict=True)
     )
-    print(
-        f"With 10 ms a read, one loader feeds {speeds[0]:.1f} steps/s; as a multiple, {gains}"
-    )
+    print(f"With 10 ms a read, one loader feeds {speeds[0]:.1f} steps/s; as a multiple, {gains}")
 
 
 def paused_peers(run, settings, rounds):

@@ -2,8 +2,10 @@
 
 import gzip
 import json
+import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -150,7 +152,9 @@ def test_the_commands_of_a_page_work(work, page):
 
 
 def test_every_make_target_that_is_named_exists():
-    rules = "".join(path.read_text() for path in (ROOT / "Makefile", *ROOT.glob("make/*.mk")))
+    command = ["make", "-C", ROOT, "--print-data-base", "--question", "help"]
+    alone = {"PATH": os.environ["PATH"]}
+    rules = subprocess.run(command, env=alone, capture_output=True, text=True).stdout
     targets = set(" ".join(re.findall(r"^([a-z][\w -]*):(?!=)", rules, re.MULTILINE)).split())
     for page in PAGES:
         named = re.findall(r"(?:`|^    |sudo |&& )make ([a-z][\w-]*)", page.read_text(), re.M)

@@ -96,7 +96,7 @@ def test_the_man_page_has_every_command_key_and_recipe():
         ("init m", "mexma"),
         ("start e", "evaluator"),
         ("run --dr", "--dry-run"),
-        ("run shake", "shakespeare"),
+        ("run shake", "shakespeare-fast shakespeare"),
         ("run x.yaml train.bat", "train.batch="),
         ("run x.yaml data.order = s", "shuffle sequential"),
         ("prepare --format l", "lmdb"),
