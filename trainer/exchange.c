@@ -135,7 +135,7 @@ static bool join_gpus(Exchange *e, Error *error) {
 }
 
 static bool start_thread(Exchange *e, Error *error) {
-    e->queue = calloc((size_t)(e->model->layout->count + LAST_SUMS), sizeof *e->queue);
+    e->queue = calloc((size_t)e->model->layout->count + LAST_SUMS, sizeof *e->queue);
     e->started = e->queue && pthread_create(&e->thread, NULL, sum_buckets, e) == 0;
     return e->started || FAIL(error, FAILURE, "cannot start the thread that sums gradients");
 }

@@ -83,7 +83,8 @@ bool worker_follow(const Role *role, Team *team, Error *error) {
     const bool ready = worker_open(&w, role, team, error) && (batches || FAIL_MEMORY(error)) &&
                        stepper_open(&w.stepper, &w.model, config, (StepState){0}, error);
     /* The first rank reports what goes wrong at the start. */
-    const bool ok = !worker_muster(&w, ready, error) || take_orders(&w, config, batches, error);
+    const bool ok =
+        !worker_muster(&w, ready, error) || !ready || take_orders(&w, config, batches, error);
     for (int64_t i = 0; batches && i < config->train.accumulate; i++) samples_free(&batches[i]);
     free(batches);
     worker_close(&w);

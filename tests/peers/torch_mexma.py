@@ -19,10 +19,17 @@ def pad(rows, filler):
     return nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=filler)
 
 
-def koleo(embeddings):
+def neighbours(embeddings):
+    """The embeddings at unit length, and the two nearest to each."""
     units = functional.normalize(embeddings, eps=1e-8)
-    products = (units @ units.T).detach().fill_diagonal_(-2)
-    distances = (units - units[products.argmax(1)] + 1e-8).norm(dim=1)
+    return units, (units @ units.T).detach().fill_diagonal_(-2).topk(2)
+
+
+def koleo(embeddings, seconds):
+    """The rows in `seconds` take their second nearest neighbour."""
+    units, nearest = neighbours(embeddings)
+    chosen = [pair[int(row in seconds)] for row, pair in enumerate(nearest.indices.tolist())]
+    distances = (units - units[chosen] + 1e-8).norm(dim=1)
     return -(distances + 1e-8).log().mean()
 
 
@@ -71,14 +78,14 @@ class Mexma(nn.Module):
             hidden = layer(hidden, (masked != PADDING)[:, None, None])
         return functional.cross_entropy(self.mlp_head(hidden).flatten(0, 1), labels.flatten())
 
-    def forward(self, source, target, weights):
+    def forward(self, source, target, weights, seconds=((), ())):
         """Each side is its clean ids, its masked ids and its labels."""
         embeddings = [self.embed(side[0]) for side in (source, target)]
         terms = {
             "src_mlm_loss": self.unmask(*source[1:], embeddings[1]),
             "trg_mlm_loss": self.unmask(*target[1:], embeddings[0]),
             "cls_loss": functional.mse_loss(*embeddings),
-            "koleo_loss": (koleo(embeddings[0]) + koleo(embeddings[1])) / 2,
+            "koleo_loss": sum(map(koleo, embeddings, seconds)) / 2,
         }
         terms["loss"] = (
             weights["mlm"] * (terms["src_mlm_loss"] + terms["trg_mlm_loss"]) / 2

@@ -64,7 +64,7 @@ static void sum_group(const void *argument, int64_t index, float *scratch) {
     for (int64_t r = rows.first + 1; r < rows.end; r++) row_add(sum, 1, d_out + r * C, C);
 }
 
-enum { BIAS_COLUMNS = 4096 };
+enum { MAX_GROUPS = 16, BIAS_COLUMNS = 4096 };
 
 static void sum_columns(const void *argument, int64_t index, float *scratch) {
     const LinearBackward *op = argument;
@@ -79,11 +79,11 @@ static void sum_columns(const void *argument, int64_t index, float *scratch) {
 /* Either way a task reads long runs of memory in order. */
 static void bias_backward(Device *device, const LinearBackward *op) {
     const int64_t C = op->out_width;
-    if (C > 4 * BIAS_COLUMNS) {
+    if (C > CPU_PARTIALS / MAX_GROUPS) {
         cpu_run(device, divide_up(C, BIAS_COLUMNS), sum_columns, op);
         return;
     }
-    const Groups groups = {op, divide_up(op->rows, min_i64(16, divide_up(op->rows, 128))),
+    const Groups groups = {op, divide_up(op->rows, min_i64(MAX_GROUPS, divide_up(op->rows, 128))),
                            ((Cpu *)device)->partials};
     const int64_t count = divide_up(op->rows, groups.group_rows);
     cpu_run(device, count, sum_group, &groups);

@@ -177,7 +177,7 @@ static void multiply_rectangle(const void *argument, int64_t index, float *scrat
 /* Each rectangle packs its own B, and reads its own A once per block of columns. Moving an element
  * costs about as much as 24 multiply-adds. */
 static Cut cut_for(const Product *p, int64_t tasks) {
-    Cut best = {*p};
+    Cut best = {*p, p->rows, p->columns, 1};
     double least = INFINITY;
     for (int64_t down = 1; down <= tasks; down++) {
         if (tasks % down != 0) continue;
@@ -199,7 +199,7 @@ void ISA(product_run)(Device *device, const Product *p) {
     }
     /* Long tasks are cut finer, so that the others can take over from a thread that is held up. */
     const int64_t area = p->rows * p->columns / device->threads;
-    const int64_t each = 1 + min_i64(area / (1024 * BLOCK_COLUMNS), area * p->depth / LONG_TASK);
+    const int64_t each = 1 + min_i64(area / 1024 / BLOCK_COLUMNS, area * p->depth / LONG_TASK);
     const int64_t tasks = device->threads * min_i64(each, 16);
     /* Cut by rows alone, a thread goes on with the rows that its last operation left in cache. */
     const bool by_rows =
