@@ -21,10 +21,10 @@ test:
 
 test-programs: all $(UNIT_TESTS)
 
-# Much of these tests' time is waiting, so three go at once.
+# Much of these tests' time is waiting, so four go at once.
 test-run: test-programs
 	@for test in $(UNIT_TESTS); do $$test || exit; done
-	@$$(make/setup --python) -m pytest --numprocesses 3 tests/pipeline
+	@$$(make/setup --python) -m pytest --numprocesses 4 tests/pipeline
 
 PEER_PYTHON = $$(tests/environment tests/peers/requirements.txt)/bin/python
 

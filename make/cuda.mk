@@ -78,4 +78,4 @@ test-cuda:
 	@make/setup build test
 	@$(SUBMAKE) all emulator-programs $(BUILD)/tests/unit/test_mexma CUDA=yes
 	@$(SUBMAKE) emulator-programs $(SANITIZED)
-	@$$(make/setup --python) -m pytest tests/cuda
+	@$$(make/setup --python) -m pytest --numprocesses 2 tests/cuda

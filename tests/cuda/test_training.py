@@ -200,7 +200,8 @@ def test_a_missing_driver_gpu_or_build_is_named(work):
 
     assert "finds no GPU" in work.refused(*run, env=driver(100))
     assert "warning" not in work.run("run.device=auto", env=driver(100)).stderr
-    assert "driver fails with error 803" in work.run("run.device=auto", env=driver(803)).stderr
+    failing = work.run("run.device=auto", "--fresh", env=driver(803))
+    assert "driver fails with error 803" in failing.stderr
     without_cuda = execute(
         SANITIZED / "bin/millrace", "selftest", "--device", "cuda", env=driver(0)
     )
