@@ -15,6 +15,8 @@ from harness import ENDLESS, PATIENCE, alive, wait_for
 
 def test_status_scale_and_stop(work):
     process = work.start(*ENDLESS)
+    # Training does not wait for the evaluator to start.
+    pids = {role: work.pid(role) for role in ("evaluator-0", "loader-0", "logger-0", "trainer-0")}
     work.await_step(3)
     now = work.status()
     assert (now["state"], now["loaders"], now["steps"], now["checkpoint"]) == (
@@ -24,9 +26,7 @@ def test_status_scale_and_stop(work):
         None,
     )
     assert now["step"] == now["training"]["step"] >= 3
-    assert now["pids"] == {
-        role: work.pid(role) for role in ("evaluator-0", "loader-0", "logger-0", "trainer-0")
-    }
+    assert now["pids"] == pids
     assert f"trainer-0   pid {work.pid('trainer-0')}\n" in work.call("status", "run").stdout
 
     work.call("scale", "run", "3")
