@@ -9,7 +9,8 @@ FUZZED := BUILD=$(BUILD)/fuzz CUDA=no MPI=no CC=clang CXX=clang++ \
 FUZZ_SECONDS ?= 60
 
 $(BUILD)/$(FUZZER): $(patsubst %.c,$(BUILD)/objects/%.o,$(wildcard tests/fuzz/*.c)) \
-    $(addprefix $(BUILD)/objects/,evaluator/vectors.o logger.a common.a kernels/precision.o)
+    $(addprefix $(BUILD)/objects/,evaluator/vectors.o trainer/scores.o trainer/cadence.o \
+    logger.a common.a kernels/precision.o)
 	@echo "link $@" && mkdir -p $(@D)
 	@$(LINK) -fsanitize=fuzzer -fsanitize-link-c++-runtime -o $@ $^ $(LIBRARIES)
 

@@ -56,6 +56,11 @@ bool scores_read(Scores *s, const char *run, Error *error) {
             buffer_append(&s->history, &(PastScore){step, strtod(value, NULL)}, sizeof(PastScore));
     }
     json_decref(scores);
+    if (isnan(s->best_value))
+        return FAIL(
+            error, BAD_INPUT,
+            "%s has no best_value; restore the file, or remove it to forget the best checkpoint",
+            path_short(path.text));
     return !s->history.failed || FAIL_MEMORY(error);
 }
 

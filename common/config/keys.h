@@ -26,6 +26,7 @@ typedef struct {
     const char *initial, *help;
     double min, max;
     bool below_max;
+    bool counts;       /* from 1 on, a real is a whole number */
     bool shared;       /* one number may stand for both of a pair */
     bool hub;          /* a path may be a hub id, or a way to make a tokenizer */
     const char *rival; /* a key that says the same in another way */

@@ -49,7 +49,9 @@ static bool in_range(const Key *key, double value) {
 }
 
 static bool read_real(const Key *key, const char *text, double *value) {
-    return text && text_to_real(text, value) && in_range(key, *value);
+    int64_t count;
+    return text && text_to_real(text, value) && in_range(key, *value) &&
+           (!key->counts || *value < 1 || text_to_integer(text, &count));
 }
 
 static bool read_number(const Key *key, void *member, const char *first) {
@@ -258,6 +260,7 @@ void key_write_range(const Key *key, Buffer *out) {
         buffer_printf(out, "%s from %g to %s%g",
                       key->type == KEY_PAIR ? "a list of two numbers" : "a number", key->min,
                       key->below_max ? "below " : "", key->max);
+        if (key->counts) buffer_printf(out, ", whole from 1 on");
         if (key->shared) buffer_printf(out, ", or one for both");
         break;
     case KEY_SWITCH: buffer_printf(out, "true%s false", key->words ? "," : " or"); break;

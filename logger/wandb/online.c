@@ -102,6 +102,10 @@ static bool upsert(Online *o, Error *error) {
            FAIL(error, FAILURE, "%s did not create the run", o->client.host.text);
 }
 
+static int64_t line_count(const json_t *bucket, const char *key) {
+    return (int64_t)fmin(fmax(0, json_get_real(bucket, key)), 0x1p53);
+}
+
 /* Asks how much of the run the server has. */
 static bool find(Online *o, Error *error) {
     json_t *variables = json_pack("{sO sO sO?}", "name", json_object_get(o->settings, "id"),
@@ -111,8 +115,8 @@ static bool find(Online *o, Error *error) {
     if (!project) return false;
     o->bucket = json_incref(json_object_get(project, "bucket"));
     json_decref(project);
-    o->rows.sent = o->rows_found = (int64_t)fmax(0, json_get_real(o->bucket, "historyLineCount"));
-    o->output.sent = (int64_t)fmax(0, json_get_real(o->bucket, "logLineCount"));
+    o->rows.sent = o->rows_found = line_count(o->bucket, "historyLineCount");
+    o->output.sent = line_count(o->bucket, "logLineCount");
     /* Another run's rows would be taken for ours, and as many of ours left out. */
     return o->rows.sent == 0 || strstr(json_get_text(o->bucket, "config"), o->run->id) ||
            FAIL(error, BAD_INPUT, "the id %s belongs to another run; set WANDB_RUN_ID to a new one",

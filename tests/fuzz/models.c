@@ -5,6 +5,7 @@
 #include "common/input/flores.h"
 #include "common/run/plan.h"
 #include "tests/fuzz/fuzz.h"
+#include "trainer/scores.h"
 
 void fuzz_model(Bytes input) {
     static const int files[] = {MODEL_CONFIG, MODEL_MODULES, MODEL_POOLING, MODEL_SENTENCE_CONFIG,
@@ -53,6 +54,21 @@ void fuzz_safetensors(Bytes input) {
     buffer_free(&file);
 }
 
+/* What is read must be written, and read again the same. */
+static void read_scores(Bytes input) {
+    Scores first, second = {0};
+    Error error = {0};
+    folder_create(path_parent(SCORES_FILE).text, &error);
+    write_file(SCORES_FILE, input);
+    if (checked(scores_read(&first, ".", &error), &error)) {
+        const bool ok = scores_write(&first, ".", &error) && scores_read(&second, ".", &error);
+        assert(ok && first.best.step == second.best.step &&
+               first.history.size == second.history.size);
+    }
+    buffer_free(&first.history);
+    buffer_free(&second.history);
+}
+
 /* As each of the small JSON files. */
 void fuzz_progress(Bytes input) {
     Progress progress;
@@ -72,4 +88,5 @@ void fuzz_progress(Bytes input) {
         assert(!strchr(buffer_text(&names), '/'));
     buffer_free(&names);
     json_decref(alterations_read(PLAN_FILE, "src_to_trg", &error));
+    read_scores(input);
 }

@@ -58,6 +58,7 @@ def test_pipeline_files_that_could_be_misread(work):
         ("train: {lr: 0,001}", "a comma ends a value"),
         ("train:\n  lr: 0,001", "train.lr is '0,001'"),
         ("train:\n  steps: 2.000", "train.steps is '2.000'"),
+        ("data: {holdout: 2.000}", "data.holdout is '2.000'"),
         ("train: {milestones: [1,000, 2,000]}", "write 2000 for 2,000"),
         ("run:\n  dir: $HOME/runs", "only ~/ is expanded"),
         ("run:\n  dir: ~name/runs", "only ~/ is expanded"),
