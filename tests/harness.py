@@ -143,6 +143,11 @@ class Workspace:
             lambda: (last := max(self.series("train/loss", run), default=0)) >= step and last
         )
 
+    def await_more_steps(self, count):
+        """Of those made from now on, however far behind the logger is."""
+        now = time.time()
+        wait_for(lambda: sum(row["time"] > now for row in self.rows("train/loss")) >= count)
+
     def weights(self, run="run"):
         return (self / run / "final/model.safetensors").read_bytes()
 

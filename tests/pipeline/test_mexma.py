@@ -73,15 +73,19 @@ def test_resuming_within_an_epoch_and_at_its_end_changes_no_byte(mexma):
 
 
 def test_killed_processes_change_no_byte(mexma):
-    settings = (*NOISY, *SCRATCH, "train.steps=600", "checkpoint.every=50", "eval.every=0", VAL)
-    mexma.run(*settings, "run.dir=quiet")
+    settings = (*NOISY, *SCRATCH, *ENDLESS, "checkpoint.every=50", VAL)
     process = mexma.start(*settings)
-    for step, role in ((20, "loader-0"), (70, "trainer-0")):
-        mexma.await_step(step)
+    for role in ("loader-0", "trainer-0"):
+        mexma.await_more_steps(50)
         os.kill(mexma.pid(role), signal.SIGKILL)
-    assert process.wait(PATIENCE) == 0
+    mexma.await_more_steps(50)
+    process.terminate()
+    assert process.wait(PATIENCE) == 143
+    end = mexma.checkpoints()[-1] + 3
+    for folder in ("run", "quiet"):
+        mexma.run(*settings, f"train.steps={end}", f"run.dir={folder}")
     assert stored_state(mexma) == stored_state(mexma, "quiet")
-    assert 600 in mexma.series("val/xsim")
+    assert end in mexma.series("val/xsim")
 
 
 def test_an_encoder_from_scratch_learns_to_find_translations(mexma):

@@ -42,19 +42,21 @@ def test_killed_stopped_and_hung_ranks_change_nothing(work):
     work.run(*TWO, *steps, "run.dir=quiet")
     assert_close_runs(work, "quiet", "one", 1e-5)
 
-    process = work.start(*TWO, *steps)
-    for step, rank, number in [
-        (25, 1, signal.SIGKILL),
-        (65, 0, signal.SIGKILL),
-        (105, 1, signal.SIGSTOP),
-        (145, 1, signal.SIGTERM),
+    process = work.start(*TWO, *steps, "train.steps=1e8", "train.decay_steps=300")
+    for rank, number in [
+        (1, signal.SIGKILL),
+        (0, signal.SIGKILL),
+        (1, signal.SIGSTOP),
+        (1, signal.SIGTERM),
     ]:
-        work.await_step(step)
+        work.await_more_steps(40)
         os.kill(pid := work.pid(f"trainer-{rank}"), number)
         wait_for(lambda pid=pid: not alive(pid))
     assert process.wait(PATIENCE) == 143
     assert "trainer-1 has shown no sign of life" in (work / "console").read_text()
-    work.run(*TWO, *steps)
+    end = f"train.steps={max(300, work.checkpoints()[-1] + 3)}"
+    for folder in ("run", "quiet"):
+        work.run(*TWO, *steps, end, f"run.dir={folder}")
     assert work.weights() == work.weights("quiet")
 
 

@@ -31,19 +31,25 @@ def test_status_scale_and_stop(work):
 
     work.call("scale", "run", "3")
     third = work.status()["pids"]["loader-2"]
-    work.await_step(work.status()["step"] + 200)
+    # With the others paused, only the third can keep the run going.
+    others = [work.pid(f"loader-{i}") for i in range(2)]
+    for pid in others:
+        os.kill(pid, signal.SIGSTOP)
+    work.await_more_steps(100)
+    for pid in others:
+        os.kill(pid, signal.SIGCONT)
     work.call("scale", "run", "1")
     assert work.status()["pids"] == now["pids"]
     wait_for(lambda: not alive(third))
-    assert any(
-        row["instance"] == 2 and row["loader/batches"] > 0 for row in work.rows("loader/batches")
-    )
 
     work.call("stop", "run")
     end = work.status()
     assert (end["state"], end["pids"], end["checkpoint"]) == ("stopped", {}, end["step"])
     assert process.wait(PATIENCE) == 143
     assert "restarting" not in (work / "console").read_text()
+    assert any(
+        row["instance"] == 2 and row["loader/batches"] > 0 for row in work.rows("loader/batches")
+    )
 
 
 def test_a_run_that_is_over_and_a_pid_that_is_someone_elses(work):
