@@ -18,6 +18,18 @@ static int likeliest_first(const void *a, const void *b) {
     return x->logit != y->logit ? (x->logit < y->logit) - (x->logit > y->logit) : x->id - y->id;
 }
 
+/* Brings the k likeliest to the front, in order. Sorting a whole vocabulary for every token is
+ * slow, so only those are sorted that beat the k-th so far. */
+static void keep_likeliest(Candidate *candidates, int32_t count, int32_t k) {
+    qsort(candidates, (size_t)k, sizeof *candidates, likeliest_first);
+    for (int32_t i = k, kept = k; i < count; i++) {
+        if (candidates[i].logit > candidates[k - 1].logit) candidates[kept++] = candidates[i];
+        if (kept - k < k && i < count - 1) continue;
+        qsort(candidates, (size_t)kept, sizeof *candidates, likeliest_first);
+        kept = k;
+    }
+}
+
 static int32_t choose(const Generation *g, const float *logits, Candidate *candidates,
                       int32_t count, uint64_t bits) {
     int32_t best = 0;
@@ -27,7 +39,7 @@ static int32_t choose(const Generation *g, const float *logits, Candidate *candi
     }
     if (g->temperature == 0) return best;
     if (g->top_k > 0 && g->top_k < count) {
-        qsort(candidates, (size_t)count, sizeof *candidates, likeliest_first);
+        keep_likeliest(candidates, count, (int32_t)g->top_k);
         count = (int32_t)g->top_k;
     }
     double total = 0;

@@ -1,6 +1,7 @@
 /* The evaluator: scores and samples the models that a trainer publishes, or one that a user names.
  */
 #include "common/base/process.h"
+#include "common/base/verb.h"
 #include "common/checkpoint/locate.h"
 #include "common/run/compute.h"
 #include "common/run/role.h"
@@ -111,17 +112,12 @@ static bool serve(Role *role, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        bool (*run)(int argc, char **argv, Error *error);
-    } commands[] = {{"eval", eval_command},
-                    {"sample", sample_command},
-                    {"embed", embed_command},
-                    {"xsim", xsim_command}};
-
-    Error error;
-    for (size_t i = 0; argc > 1 && i < LENGTH(commands); i++)
-        if (strcmp(argv[1], commands[i].name) == 0)
-            return commands[i].run(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
+    static const Verb verbs[] = {{"eval", eval_command},
+                                 {"sample", sample_command},
+                                 {"embed", embed_command},
+                                 {"xsim", xsim_command},
+                                 {0}};
+    int status;
+    if (verb_run(verbs, argc, argv, &status)) return status;
     return role_main(ROLE_EVALUATOR, serve, argc, argv);
 }

@@ -1,10 +1,11 @@
 /* The loader: serves batches to a trainer, and makes the token files that it serves them from. */
+#include "common/base/verb.h"
 #include "loader/prepare.h"
 #include "loader/server.h"
 
 int main(int argc, char **argv) {
-    Error error;
-    if (argc > 1 && strcmp(argv[1], "prepare") == 0)
-        return prepare_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
+    static const Verb verbs[] = {{"prepare", prepare_command}, {0}};
+    int status;
+    if (verb_run(verbs, argc, argv, &status)) return status;
     return role_main(ROLE_LOADER, loader_serve, argc, argv);
 }

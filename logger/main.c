@@ -1,6 +1,7 @@
 /* The logger: writes every process's records to metrics.jsonl, acknowledges them and shows them.
  * The sinks follow that file, in threads of their own. */
 #include "common/base/process.h"
+#include "common/base/verb.h"
 #include "common/run/role.h"
 #include "logger/commands.h"
 #include "logger/journal.h"
@@ -138,10 +139,8 @@ static bool log_run(Role *role, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    Error error;
-    if (argc > 1 && strcmp(argv[1], "report") == 0)
-        return report_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
-    if (argc > 1 && strcmp(argv[1], "sync") == 0)
-        return sync_command(argc - 1, argv + 1, &error) ? 0 : error_report(&error);
+    static const Verb verbs[] = {{"report", report_command}, {"sync", sync_command}, {0}};
+    int status;
+    if (verb_run(verbs, argc, argv, &status)) return status;
     return role_main(ROLE_LOGGER, log_run, argc, argv);
 }

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 pid_t child_start(char *const *command, bool apart, Error *error) {
@@ -31,7 +30,7 @@ bool child_wait(pid_t child, double seconds, int *status) {
     int raw = 0;
     for (const double deadline = clock_now() + seconds; waitpid(child, &raw, WNOHANG) == 0;) {
         if (clock_now() >= deadline) return false;
-        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+        clock_sleep(0.02);
     }
     *status = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
     return true;

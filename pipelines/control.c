@@ -8,16 +8,11 @@
 #include "pipelines/live.h"
 
 #include <signal.h>
-#include <time.h>
 
 enum { MAX_LOADERS = 256 };
 
 static const double scale_patience = 60;
 static const Option no_options[] = {{0}};
-
-static void pause_briefly(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
-}
 
 /* `pid` is 0 for a run that is not live. */
 static bool find_supervisor(const char *run, pid_t *pid, Error *error) {
@@ -49,7 +44,7 @@ static bool scale(const char *run, const char *number, Error *error) {
                       bytes_of(path_format("%d\n", (int)wanted).text), error))
         return false;
     for (const double deadline = clock_now() + scale_patience; live_loaders(run) != wanted;
-         pause_briefly()) {
+         clock_sleep(0.02)) {
         if (live_supervisor(run) != supervisor)
             return FAIL(error, FAILURE, "%s has ended meanwhile", run);
         if (clock_now() > deadline)
@@ -81,7 +76,7 @@ static bool stop(const char *run, Error *error) {
     }
     /* It may have been suspended. */
     if (kill(supervisor, SIGTERM) == 0) kill(supervisor, SIGCONT);
-    while (live_supervisor(run) == supervisor) pause_briefly();
+    while (live_supervisor(run) == supervisor) clock_sleep(0.02);
     const int64_t status = last_exit_status(run);
     if (status == FAILURE || status == BAD_INPUT)
         return FAIL(error, FAILURE, "%s has ended with a failure; see %s/logs", run, run);

@@ -11,7 +11,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Seconds that processes of a killed supervisor may take to write their checkpoint and end. */
@@ -24,7 +23,7 @@ static bool await_role(const char *pid_file, double deadline, Error *error) {
             return FAIL(error, BAD_INPUT,
                         "%s is held by a live process of an earlier run; end that first",
                         path_short(pid_file));
-        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        clock_sleep(0.05);
     }
     if (lock >= 0) close(lock);
     return true;
@@ -51,7 +50,7 @@ bool folder_lock(const char *run, bool create, int *lock, Error *error) {
     *lock = file_lock(path.text);
     /* `millrace status` takes it for a moment. */
     for (int tries = 0; *lock < 0 && errno == EWOULDBLOCK && tries < 4; tries++) {
-        nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+        clock_sleep(0.05);
         *lock = file_lock(path.text);
     }
     if (*lock < 0 && errno == EWOULDBLOCK)

@@ -1,7 +1,6 @@
 #include "pipelines/launch.h"
 
 #include "common/base/options.h"
-#include "common/config/keys.h"
 #include "pipelines/folder.h"
 #include "pipelines/guest.h"
 #include "pipelines/live.h"
@@ -20,26 +19,6 @@ typedef struct {
     bool trainer_only;
     int lock;
 } Launch;
-
-static bool print_keys(Error *error) {
-    Config defaults;
-    Buffer table = {0};
-    bool ok = config_load(&defaults, NULL, error);
-    static const char *const changes[] = {"free", "warns", "refused"};
-    buffer_printf(
-        &table, "| Key | Default | Values | Change on resume | Meaning |\n|---|---|---|---|---|\n");
-    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++) {
-        buffer_printf(&table, "| `%s` | ", key->name);
-        key_write_value(key, &defaults, &table);
-        buffer_printf(&table, " | ");
-        key_write_range(key, &table);
-        buffer_printf(&table, " | %s | %s |\n", changes[key->change], key->help);
-    }
-    fputs(buffer_text(&table), stdout);
-    buffer_free(&table);
-    config_free(&defaults);
-    return ok && output_finish(error);
-}
 
 static bool has_logger(const Launch *l) {
     return !l->trainer_only && !*l->checks.config.net.logger;
@@ -130,7 +109,7 @@ bool run_command(int argc, char **argv, Error *error) {
                        0,
                        INT_MAX};
     if (!command_parse(&command, argc, argv, error)) return false;
-    if (list_keys) return print_keys(error);
+    if (list_keys) return preview_keys(error);
     if (list_recipes) return recipes_print(error);
     if (command.helped) return true;
     if (command.operand_count == 0)

@@ -1,6 +1,7 @@
 #include "pipelines/preview.h"
 
 #include "common/base/options.h"
+#include "common/config/keys.h"
 
 static Label size_of(double bytes) {
     return label_bytes((uint64_t)bytes);
@@ -60,5 +61,25 @@ bool preview_print(const Checks *c, Error *error) {
         print_memory(c);
     }
     buffer_free(&keys);
+    return ok && output_finish(error);
+}
+
+bool preview_keys(Error *error) {
+    Config defaults;
+    Buffer table = {0};
+    bool ok = config_load(&defaults, NULL, error);
+    static const char *const changes[] = {"free", "warns", "refused"};
+    buffer_printf(
+        &table, "| Key | Default | Values | Change on resume | Meaning |\n|---|---|---|---|---|\n");
+    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++) {
+        buffer_printf(&table, "| `%s` | ", key->name);
+        key_write_value(key, &defaults, &table);
+        buffer_printf(&table, " | ");
+        key_write_range(key, &table);
+        buffer_printf(&table, " | %s | %s |\n", changes[key->change], key->help);
+    }
+    fputs(buffer_text(&table), stdout);
+    buffer_free(&table);
+    config_free(&defaults);
     return ok && output_finish(error);
 }

@@ -3,8 +3,6 @@
 #include "trainer/door.h"
 #include "trainer/loop.h"
 
-#include <time.h>
-
 static Team team;
 
 static bool finish(Trainer *t, Error *error) {
@@ -30,7 +28,7 @@ static bool await_logger(const Role *role, Error *error) {
     for (const double deadline = clock_now() + LOGGER_PATIENCE;
          !metrics_delivered(role->metrics) && !stop_requested();) {
         if (clock_now() > deadline) return metrics_refuse_silence(LOGGER_PATIENCE, error);
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        clock_sleep(0.001);
     }
     return true;
 }

@@ -8,7 +8,6 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Seconds: for which a rank expects its next order at any moment, and for which the first waits
@@ -82,7 +81,7 @@ static size_t await_message(Team *team) {
         if (clock_now() < since + eagerness)
             sched_yield();
         else
-            nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+            clock_sleep(0.0002);
     }
     return (size_t)bytes;
 }

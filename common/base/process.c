@@ -26,6 +26,11 @@ double clock_now(void) {
     return seconds(CLOCK_MONOTONIC);
 }
 
+void clock_sleep(double duration) {
+    const time_t whole = (time_t)duration;
+    nanosleep(&(struct timespec){whole, (long)((duration - (double)whole) * 1e9)}, NULL);
+}
+
 int bell_create(void) {
     return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 }

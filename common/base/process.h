@@ -9,6 +9,9 @@
 double clock_wall(void);
 double clock_now(void);
 
+/* A signal may cut it short. */
+void clock_sleep(double duration);
+
 /* Seconds for which a main thread may sleep. The supervisor takes one that never wakes for hung. */
 #define PULSE 1.0
 

@@ -3,11 +3,11 @@
 #include "common/hub/hub.h"
 
 #include "common/base/files.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <time.h>
 #include <unistd.h>
 
 static Path home_folder(void) {
@@ -115,7 +115,7 @@ static int lock_blob(const Hub *hub, const char *etag, const char *name) {
     for (bool said = false; (lock = file_lock(path.text)) < 0 && errno == EWOULDBLOCK;
          said = true) {
         if (!said) say("Waiting for another process that is downloading %s", name);
-        nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+        clock_sleep(0.2);
     }
     return lock;
 }

@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/base/number.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/ticker.h"
 
@@ -10,7 +11,6 @@
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 /* Tries in a row that may get nowhere. */
@@ -177,7 +177,7 @@ bool transfer_get(Connection *c, const char *url, int descriptor, int64_t size, 
     CURLcode code = CURLE_OK;
     int64_t furthest = d.have;
     for (int failures = 0; d.have != size && failures < TRIES && !d.cause;) {
-        if (failures > 0) nanosleep(&(struct timespec){.tv_nsec = 100000000L << failures}, NULL);
+        if (failures > 0) clock_sleep(0.1 * (1 << failures));
         if ((d.have > size || code == CURLE_RANGE_ERROR) && ftruncate(descriptor, 0) == 0)
             d.have = 0;
         const int64_t start = d.have;

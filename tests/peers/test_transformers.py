@@ -131,6 +131,14 @@ def test_a_model_from_scratch_opens_with_its_tokenizer_and_samples_alike(work):
         loss, rel=1e-5
     )
 
+    # So hot that each of the five likeliest is drawn, and yet no other.
+    hot = ("--temperature", "1e6", "--top-k", "5")
+    ids = tokenizer(work.call("sample", "run/final", "--prompt", "t", *hot).stdout[:-1]).input_ids
+    with torch.no_grad():
+        rows = [model(torch.tensor([ids[:i][-40:]])).logits[0, -1] for i in range(1, len(ids))]
+    ranks = {(row > row[drawn]).sum().item() for row, drawn in zip(rows, ids[1:], strict=True)}
+    assert ranks == set(range(5))
+
 
 def test_the_hubs_layout_with_bare_names_and_mask_buffers_loads(work):
     model = make_model(work, 67)
