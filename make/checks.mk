@@ -5,7 +5,12 @@
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it.
 SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no MPI=no \
-    CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+    CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+# Watching the scope of the product's sums keeps them out of registers, at a fifth of the speed.
+ifneq ($(findstring -fsanitize=address,$(CFLAGS)),)
+$(ISAS:%=$(BUILD)/objects/kernels/cpu/vector/tile.%.o): override CFLAGS += \
+    -O2 -fno-sanitize-address-use-after-scope
+endif
 export MILLRACE = $(abspath $(BUILD))/bin/millrace
 export PYTHONDONTWRITEBYTECODE = 1
 
@@ -48,7 +53,7 @@ lint:
 	@shellcheck $(SCRIPTS) make/layers tests/fuzz/run
 	@make/layers
 	@ruff=$(RUFF) && "$$ruff" check --no-cache tests && "$$ruff" format --no-cache --check tests
-	@$(SUBMAKE) all BUILD=$(BUILD)/strict CUDA=no WARNINGS='$(STRICT)' >/dev/null
+	@$(SUBMAKE) all BUILD=$(BUILD)/strict CUDA=no CFLAGS=-O2 WARNINGS='$(STRICT)' >/dev/null
 	@$(SUBMAKE) $(addprefix tidy/,$(filter %.c $(if $(NVCC),%.cc %.cu),$(C_FILES))) \
 	    $(if $(NVCC),$(addprefix strict/,$(CUDA_SOURCES)))
 

@@ -25,7 +25,7 @@ fuzz: fuzz-program
 test-fuzz: fuzz-program
 	@tests/fuzz/run $(BUILD)/fuzz seeded $(TARGETS)
 
-THREADED := BUILD=$(BUILD)/threads CUDA=no MPI=no CFLAGS='-O1 -g -fsanitize=thread'
+THREADED := BUILD=$(BUILD)/threads CUDA=no MPI=no CFLAGS='-O1 -g1 -fsanitize=thread'
 THREADED_TESTS := $(patsubst %,tests/pipeline/test_%.py, \
     run determinism cadence mexma sinks sinks_wandb prepare prepare_pairs) \
     tests/pipeline/test_machines.py::test_each_role_has_a_machine_of_its_own_and_only_its_own_data \
