@@ -62,16 +62,12 @@ static bool refuse(const Csv *c, Error *error) {
 }
 
 static bool csv_open(void *state, const Run *run, Error *error) {
-    static const char *const first[] = {"step",     "time",    "source",
-                                        "instance", "attempt", "sequence"};
     Csv *c = state;
     c->path = path_join(run->folder, "metrics.csv");
     c->columns = json_object();
-    for (size_t i = 0; i < LENGTH(first); i++) column_of(c, first[i]);
-    Path name = path_join(run->folder, ".metrics.csv.XXXXXX");
-    int descriptor = mkostemp(name.text, O_CLOEXEC);
+    for (size_t i = 0; i < STAMPS; i++) column_of(c, stamp_keys[i]);
+    const int descriptor = file_unnamed(run->folder);
     if (descriptor < 0) return refuse(c, error);
-    unlink(name.text);
     c->waiting = fdopen(descriptor, "w+");
     if (!c->waiting) close(descriptor);
     return c->waiting || refuse(c, error);

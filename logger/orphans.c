@@ -6,14 +6,14 @@
 #include <dirent.h>
 #include <unistd.h>
 
-static bool drain(const char *path, RecordWriter *write_records, void *context, Error *error) {
+static bool drain(const char *path, TakeRecords *take, void *context, Error *error) {
     Spool spool;
     Buffer records = {0};
     bool ok = spool_open(&spool, path, error);
     while (ok) {
         spool_peek(&spool, &records);
         if (records.size == 0) break;
-        ok = write_records(context, buffer_bytes(&records), error);
+        ok = take(context, buffer_bytes(&records), error);
         if (ok) spool_pop(&spool, records.size);
     }
     spool_close(&spool);
@@ -21,7 +21,7 @@ static bool drain(const char *path, RecordWriter *write_records, void *context, 
     return ok;
 }
 
-bool orphans_drain(const char *run, RecordWriter *write_records, void *context, Error *error) {
+bool orphans_drain(const char *run, TakeRecords *take, void *context, Error *error) {
     const Path spools = path_join(run, "spool");
     DIR *folder = opendir(spools.text);
     bool ok = true;
@@ -29,7 +29,7 @@ bool orphans_drain(const char *run, RecordWriter *write_records, void *context, 
         const Path pid_file = path_format("%s/pids/%s.pid", run, entry->d_name);
         const int lock = path_exists(pid_file.text) ? file_lock(pid_file.text) : -1;
         if (lock < 0) continue;
-        ok = drain(path_join(spools.text, entry->d_name).text, write_records, context, error);
+        ok = drain(path_join(spools.text, entry->d_name).text, take, context, error);
         close(lock);
     }
     if (folder) closedir(folder);

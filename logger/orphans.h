@@ -3,8 +3,7 @@
 
 #include "common/base/buffer.h"
 
-typedef bool RecordWriter(void *context, Bytes records, Error *error);
+typedef bool TakeRecords(void *context, Bytes records, Error *error);
 
 /* Hands over what each such spool of the folder holds, and empties it. */
-bool orphans_drain(const char *run_folder, RecordWriter *write_records, void *context,
-                   Error *error);
+bool orphans_drain(const char *run_folder, TakeRecords *take, void *context, Error *error);

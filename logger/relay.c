@@ -1,6 +1,7 @@
 #include "logger/relay.h"
 
 #include "common/base/process.h"
+#include "common/base/text.h"
 #include "common/metrics/ledger.h"
 #include "logger/lines.h"
 #include "logger/tally.h"
@@ -36,7 +37,7 @@ static void give_up(Pass *p, size_t i, Error *error) {
     p->failed = true;
     if (!run->console) return;
     Buffer folder = {0};
-    append_shell_word(&folder, path_short(run->config->run.dir));
+    text_append_shell_word(&folder, path_short(run->config->run.dir));
     console_say(run->console, "warning: %s. No record is lost; to catch up: millrace %s %s",
                 error->message, sink->remedy, buffer_text(&folder));
     buffer_free(&folder);

@@ -2,11 +2,12 @@
 
 #include <math.h>
 
+const char *const stamp_keys[STAMPS] = {"step",     "time",    "source",
+                                        "instance", "attempt", "sequence"};
+
 bool key_is_stamp(const char *key) {
-    static const char *const stamps[] = {"step",     "time",    "source",
-                                         "instance", "attempt", "sequence"};
-    for (size_t i = 0; i < LENGTH(stamps); i++)
-        if (strcmp(key, stamps[i]) == 0) return true;
+    for (size_t i = 0; i < STAMPS; i++)
+        if (strcmp(key, stamp_keys[i]) == 0) return true;
     return false;
 }
 

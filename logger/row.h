@@ -3,7 +3,9 @@
 
 #include "logger/encode.h"
 
-/* One of the keys that say whose record it is and when, and measure nothing. */
+/* The keys that say whose record it is and when, and measure nothing. */
+enum { STAMPS = 6 };
+extern const char *const stamp_keys[STAMPS];
 bool key_is_stamp(const char *key);
 
 bool key_starts_with(const char *key, const char *prefix);

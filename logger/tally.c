@@ -146,23 +146,11 @@ void tally_summarize(const Tally *t, Buffer *out) {
                       label_count(t->skipped).text, label_count(t->restarts).text);
 }
 
-void append_shell_word(Buffer *out, const char *word) {
-    bool plain = word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                                   "0123456789/._-+=,@")] == '\0';
-    if (!plain) buffer_printf(out, "'");
-    for (size_t size; *word; word += size + (word[size] != '\0')) {
-        size = strcspn(word, "'");
-        text_append_visible(out, (Bytes){word, size}, false);
-        if (word[size]) buffer_printf(out, "'\\''");
-    }
-    if (!plain) buffer_printf(out, "'");
-}
-
 void shortage_describe(const Shortage *shortage, const char *run_folder, Buffer *out) {
     buffer_printf(out,
                   "Data is the bottleneck: the trainer waits for it %.0f%% of the time. "
                   "To add loaders: millrace scale ",
                   100 * shortage->share);
-    append_shell_word(out, run_folder);
+    text_append_shell_word(out, run_folder);
     buffer_printf(out, " %lld", (long long)shortage->needed);
 }

@@ -46,6 +46,3 @@ void tally_summarize(const Tally *tally, Buffer *out);
 
 /* Says so, and what to type. */
 void shortage_describe(const Shortage *shortage, const char *run_folder, Buffer *out);
-
-/* Quotes it for a shell, where that is needed. */
-void append_shell_word(Buffer *out, const char *word);

@@ -88,6 +88,18 @@ void text_append_visible(Buffer *out, Bytes text, bool keep_newlines) {
     }
 }
 
+void text_append_shell_word(Buffer *out, const char *word) {
+    bool plain = word[strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                   "0123456789/._-+=,@")] == '\0';
+    if (!plain) buffer_printf(out, "'");
+    for (size_t size; *word; word += size + (word[size] != '\0')) {
+        size = strcspn(word, "'");
+        text_append_visible(out, (Bytes){word, size}, false);
+        if (word[size]) buffer_printf(out, "'\\''");
+    }
+    if (!plain) buffer_printf(out, "'");
+}
+
 int text_distance(const char *a, const char *b) {
     int row[LONGEST_WORD + 1], length = (int)strnlen(b, LONGEST_WORD);
     for (int j = 0; j <= LONGEST_WORD; j++) row[j] = j;

@@ -33,5 +33,8 @@ void text_append_valid(Buffer *out, Bytes text);
 /* The same for a terminal: control codes become escapes, except tabs and perhaps newlines. */
 void text_append_visible(Buffer *out, Bytes text, bool keep_newlines);
 
+/* The same, quoted for a shell where that is needed. */
+void text_append_shell_word(Buffer *out, const char *word);
+
 /* The edit distance, ignoring case, for suggestions. */
 int text_distance(const char *a, const char *b);

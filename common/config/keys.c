@@ -106,7 +106,7 @@ const Key config_keys[] = {
     {KEY(eval.min_delta, REAL, FREE), "0", "By how much a score must fall to count as better for that", 0, 1e9},
     {KEY(eval.lag, INTEGER, FREE), "auto", "Steps after an evaluation at which early stopping acts on it; auto is eval.every, or else an epoch", 1, 1e10, .words = "auto"},
     {KEY(eval.tasks, WORDS, FREE), "all", "What the evaluators on this machine do: any of validation, flores and sample"},
-    {KEY(eval.device, TEXT, FREE), "auto", "Where the evaluator computes, likewise", .words = "auto"},
+    {KEY(eval.device, TEXT, FREE), "auto", "Where the evaluator computes, named as in run.device", .words = "auto"},
     {KEY(eval.timeout, REAL, FREE), "3600", "Seconds to wait for the last score", 0, 1e9},
 
     {KEY(log.every, INTEGER, FREE), "10", "Steps between training records", 1, 1e10},

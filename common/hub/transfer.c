@@ -1,5 +1,6 @@
 #include "common/hub/transfer.h"
 
+#include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/number.h"
 #include "common/base/process.h"
@@ -22,22 +23,8 @@ struct Connection {
     char cause[CURL_ERROR_SIZE];
 };
 
-const char *environment_first(const char *const *names) {
-    for (const char *value; *names; names++)
-        if ((value = getenv(*names)) && *value) return value;
-    return NULL;
-}
-
-bool environment_says(const char *name) {
-    const char *value = getenv(name);
-    return value && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
-                     strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0);
-}
-
 static long seconds_from(const char *variable) {
-    const char *text = getenv(variable);
-    double seconds;
-    return text && text_to_real(text, &seconds) && seconds >= 1 ? (long)fmin(seconds, 86400) : 10;
+    return (long)ceil(fmin(environment_seconds(variable, 10), 86400));
 }
 
 Connection *connection_open(const char *token, Error *error) {

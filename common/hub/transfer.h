@@ -24,10 +24,3 @@ bool transfer_head(Connection *connection, const char *url, Remote *remote, Erro
  */
 bool transfer_get(Connection *connection, const char *url, int descriptor, int64_t size,
                   const char *name, Error *error);
-
-/* Whether a variable is set to a word for yes. */
-bool environment_says(const char *name);
-
-/* The first of these variables that is set and not empty, or NULL. */
-const char *environment_first(const char *const *names);
-#define ENVIRONMENT(...) environment_first((const char *const[]){__VA_ARGS__, NULL})

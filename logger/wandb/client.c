@@ -1,11 +1,11 @@
 #include "logger/wandb/client.h"
 
+#include "common/base/environment.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "logger/row.h"
 #include "logger/wandb/key.h"
-#include "logger/wandb/settings.h"
 
 #include <math.h>
 
@@ -29,7 +29,7 @@ static Path url_part(CURLU *url, CURLUPart part) {
 }
 
 static bool find_server(Client *c, Error *error) {
-    const char *given = environment_text("WANDB_BASE_URL");
+    const char *given = ENVIRONMENT("WANDB_BASE_URL");
     CURLU *url = curl_url();
     bool ok = url && !curl_url_set(url, CURLUPART_URL, given ? given : "https://api.wandb.ai", 0);
     if (ok) {
@@ -78,7 +78,7 @@ bool client_open(Client *c, const Run *run, Error *error) {
     /* Do not wait for a name look-up that hangs. */
     curl_easy_setopt(c->curl, CURLOPT_QUICK_EXIT, 1L);
 #endif
-    const char *authorities = environment_text("SSL_CERT_FILE");
+    const char *authorities = ENVIRONMENT("SSL_CERT_FILE");
     if (authorities) curl_easy_setopt(c->curl, CURLOPT_CAINFO, authorities);
     return true;
 }

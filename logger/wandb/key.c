@@ -1,8 +1,8 @@
 #include "logger/wandb/key.h"
 
+#include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "logger/wandb/settings.h"
 
 #include <ctype.h>
 
@@ -53,7 +53,7 @@ static Bytes netrc_password(Bytes text, const char *host) {
 }
 
 bool api_key_find(const char *host, Buffer *key, Error *error) {
-    const char *given = environment_text("WANDB_API_KEY"), *netrc = environment_text("NETRC");
+    const char *given = ENVIRONMENT("WANDB_API_KEY"), *netrc = ENVIRONMENT("NETRC");
     Path path = path_absolute(netrc ? netrc : "~/.netrc");
     Mapping file = {.bytes = {"", 0}};
     if (!given && path_exists(path.text) && !mapping_open(&file, path.text, error)) return false;

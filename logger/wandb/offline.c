@@ -265,7 +265,7 @@ static bool offline_flush(void *state, bool last, Error *error) {
     unlink(mark_path(o).text);
     if (!mirror_flush(&o->file, error) || !save_part(o, true, error)) return false;
     buffer_clear(&o->text);
-    append_shell_word(&o->text, path_short(path_parent(o->file.path.text).text));
+    text_append_shell_word(&o->text, path_short(path_parent(o->file.path.text).text));
     console_say(o->run->console, "W&B: to upload the run: wandb sync %s%s",
                 o->rows_before > 0 ? "--append " : "", buffer_text(&o->text));
     return true;

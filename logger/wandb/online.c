@@ -1,4 +1,5 @@
 /* Sends a run to a W&B server. The server's line counts say how much of it is there already. */
+#include "common/base/environment.h"
 #include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -127,7 +128,7 @@ static bool find(Online *o, Error *error) {
  */
 static bool check_server(const Online *o, Error *error) {
     return !json_is_true(json_object_get(o->settings, "own_server")) ||
-           environment_text("WANDB_BASE_URL") ||
+           ENVIRONMENT("WANDB_BASE_URL") ||
            FAIL(error, BAD_INPUT, "WANDB_BASE_URL was set for this run before; set it again");
 }
 

@@ -1,8 +1,8 @@
 #include "logger/wandb/settings.h"
 
+#include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/list.h"
-#include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/config/keys.h"
 #include "logger/row.h"
@@ -13,19 +13,8 @@
 #define SETTINGS_FILE "logs/wandb.json"
 enum { SETTINGS_VERSION = 1, LONGEST_NAME = 128 };
 
-const char *environment_text(const char *name) {
-    const char *text = getenv(name);
-    return text && *text ? text : NULL;
-}
-
-double environment_seconds(const char *name, double otherwise) {
-    const char *text = environment_text(name);
-    double seconds;
-    return text && text_to_real(text, &seconds) && seconds > 0 ? seconds : otherwise;
-}
-
 WandbMode wandb_mode(const Config *config) {
-    const char *mode = config->log.wandb, *asked = environment_text("WANDB_MODE");
+    const char *mode = config->log.wandb, *asked = ENVIRONMENT("WANDB_MODE");
     if (strcmp(mode, "true") == 0 && asked) mode = asked;
     if (strcasecmp(mode, "false") == 0 || strcasecmp(mode, "disabled") == 0) return WANDB_OFF;
     return strcasecmp(mode, "offline") == 0 || strcasecmp(mode, "dryrun") == 0 ? WANDB_OFFLINE
@@ -41,7 +30,7 @@ static json_t *array_of(const char *list) {
 
 static void choose(json_t *settings, const char *name, const char *configured, const char *variable,
                    const char *otherwise) {
-    const char *text = *configured ? configured : environment_text(variable);
+    const char *text = *configured ? configured : ENVIRONMENT(variable);
     if (!text && !*json_get_text(settings, name)) text = otherwise;
     if (text) json_object_set_new(settings, name, json_valid_text(bytes_of(text)));
 }
@@ -70,10 +59,10 @@ json_t *wandb_settings(const Run *run, Error *error) {
     choose(s, "job_type", "", "WANDB_JOB_TYPE", NULL);
     choose(s, "notes", "", "WANDB_NOTES", NULL);
 
-    if (environment_text("WANDB_BASE_URL")) json_object_set_new(s, "own_server", json_true());
+    if (ENVIRONMENT("WANDB_BASE_URL")) json_object_set_new(s, "own_server", json_true());
 
     Buffer listed = {0};
-    const char *commas = environment_text("WANDB_TAGS");
+    const char *commas = ENVIRONMENT("WANDB_TAGS");
     if (commas) list_from_commas(commas, &listed);
     const char *tags = *c->log.wandb_tags ? c->log.wandb_tags : buffer_text(&listed);
     if (*tags) json_object_set_new(s, "tags", array_of(tags));

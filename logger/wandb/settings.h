@@ -25,7 +25,3 @@ void wandb_append_config(Buffer *out, const json_t *part);
 
 /* Takes the lock that lets one process at a time send a run. A logger waits for it. */
 bool wandb_lock(const Run *run, int *lock, Error *error);
-
-/* A variable's value; NULL if it is unset or empty. */
-const char *environment_text(const char *name);
-double environment_seconds(const char *name, double otherwise);

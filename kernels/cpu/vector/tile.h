@@ -30,7 +30,6 @@ typedef struct {
     /* Runs that later work will need. They are fetched at an even pace, behind the arithmetic. */
     const float *const *ahead;
     int64_t ahead_count;
-
 } Tile;
 
 void ISA(tile_multiply)(const Tile *tile);
