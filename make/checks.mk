@@ -18,10 +18,15 @@ $(BUILD)/tests/unit/%: $(BUILD)/objects/tests/unit/%.o $(ROLES:%=$(BUILD)/object
 	@echo "link $@" && mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES) $$($(PKG_CONFIG) --libs cmocka)
 
+# Every test runs plain. Of the end-to-end ones, these run again under the sanitizers; CI names all.
+SANITIZED_TESTS ?= $(patsubst %,tests/pipeline/test_%.py, \
+    run commands prepare xsim sinks protocol released bad_input variants limits)
+PIPELINE_TESTS := tests/pipeline
+
 test:
 	@make/setup build test
 	@$(SUBMAKE) test-run
-	@$(SUBMAKE) test-run $(SANITIZED)
+	@$(SUBMAKE) test-run $(SANITIZED) PIPELINE_TESTS='$(SANITIZED_TESTS)'
 	@$(if $(filter yes,$(CUDA)),$(MAKE) test-cuda)
 
 test-programs: all $(UNIT_TESTS)
@@ -29,7 +34,7 @@ test-programs: all $(UNIT_TESTS)
 # Much of these tests' time is waiting, so four go at once.
 test-run: test-programs
 	@for test in $(UNIT_TESTS); do $$test || exit; done
-	@$$(make/setup --python) -m pytest --numprocesses 4 tests/pipeline
+	@$$(make/setup --python) -m pytest --numprocesses 4 $(PIPELINE_TESTS)
 
 PEER_PYTHON = $$(tests/environment tests/peers/requirements.txt)/bin/python
 
