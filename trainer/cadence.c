@@ -1,4 +1,5 @@
 #include "trainer/cadence.h"
+
 #include "common/run/tasks.h"
 
 static bool every(int64_t period, int64_t step) {

@@ -1,8 +1,8 @@
 /* CACHE/models--OWNER--NAME holds blobs/ETAG, snapshots/COMMIT/FILE as links to those,
  * refs/REVISION, and .no_exist/COMMIT/FILE for what is known to be missing. */
 #include "common/hub/hub.h"
-#include "common/base/environment.h"
 
+#include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
 #include "common/base/text.h"

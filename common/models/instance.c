@@ -1,4 +1,5 @@
 #include "common/models/instance.h"
+
 #include "kernels/muon.h"
 
 #include <string.h>
