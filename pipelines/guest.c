@@ -82,8 +82,9 @@ static bool check_status(const Guest *g, int status, Error *error) {
 static bool end_role(Guest *g, Error *error) {
     if (g->child <= 0) return true;
     int status;
-    kill(g->child, SIGTERM);
+    /* In the other order, SIGCONT could cancel the stop that LeakSanitizer awaits at the exit. */
     kill(g->child, SIGCONT);
+    kill(g->child, SIGTERM);
     while (!child_wait(g->child, parting, &status)) kill(g->child, SIGKILL);
     g->child = 0;
     return check_status(g, status, error);

@@ -52,6 +52,18 @@ def test_status_scale_and_stop(work):
     )
 
 
+def test_loaders_that_are_scaled_away_end_even_when_paused(work):
+    process = work.start(*ENDLESS, "run.loaders=8", "run.hang_timeout=0")
+    spare = [work.pid(f"loader-{i}") for i in range(1, 8)]
+    work.await_step(1)
+    os.kill(spare[0], signal.SIGSTOP)
+    work.call("scale", "run", "1")
+    wait_for(lambda: not any(map(alive, spare)))
+    os.kill(work.pid("trainer-0"), signal.SIGSTOP)
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+
+
 def test_a_run_that_is_over_and_a_pid_that_is_someone_elses(work):
     work.run()
     bystander = work.spawn("sleep", "600")
