@@ -10,6 +10,12 @@
 #include <math.h>
 #include <stdio.h>
 
+typedef struct {
+    const char *device, *precision;
+    const char *timed; /* the workload to time, in place of the checks; or NULL */
+    bool untimed, small;
+} Request;
+
 static Device *open_device(const char *name, Precision precision, bool unchecked, Error *error) {
     const char *why = "";
     Device *device = device_open(
@@ -36,8 +42,8 @@ static int check_operations(Device *device) {
 }
 
 static bool check_training(Device *device, int *failed, Error *error) {
-    const Rehearsal small = {
-        {2, 2, 64, 104, 101, 67, ACTIVATION_GELU_TANH, 1e-5, 0.1, 0.1, 0.1}, 2, 10, 2};
+    const GptShape shape = {2, 2, 64, 104, 101, 67, ACTIVATION_GELU_TANH, 1e-5, 0.1, 0.1, 0.1};
+    const Rehearsal small = {{.shape = {FAMILY_GPT, .gpt = shape}, 2, shape.context, 1e-3}, 10, 2};
     const double tolerance = device->precision == PRECISION_FP32 ? 1e-4 : 2e-2;
     Device *standard =
         open_device(device->discrete ? "cpu" : "reference", PRECISION_FP32, true, error);
@@ -68,34 +74,62 @@ static bool check_precision(const char *name, Precision precision, int *failed, 
     return ok;
 }
 
-static bool selftest(const char *name, Precision only, bool timed, Error *error) {
+static bool has_precision(const Device *device, Precision asked, Error *error) {
+    return asked == PRECISION_AUTO || asked == device->precision ||
+           FAIL(error, BAD_INPUT, "%s has no %s", device->name, precision_name(asked));
+}
+
+static bool selftest(const Request *request, const Workload *workload, Error *error) {
+    const Precision only = precision_named(request->precision);
     double start = clock_now();
-    Device *device = open_device(name, only, false, error);
+    Device *device = open_device(request->device, only, false, error);
     if (!device) return false;
     if (device->discrete)
         printf("Opening the GPU, with its start-up check, took %.2f s\n", clock_now() - start);
     int failed = *device->warning != '\0';
     if (failed) printf("FAILED: %s\n", device->warning);
 
-    bool ok = only == PRECISION_AUTO || only == device->precision ||
-              FAIL(error, BAD_INPUT, "%s has no %s", device->name, precision_name(only));
+    bool ok = has_precision(device, only, error);
     for (Precision p = PRECISION_FP32; ok && p < PRECISIONS; p++)
         if (device->precisions & 1U << p && (only == PRECISION_AUTO || only == p))
-            ok = check_precision(name, p, &failed, error);
+            ok = check_precision(request->device, p, &failed, error);
     ok = ok && (failed == 0 || FAIL(error, FAILURE, "%d checks failed", failed)) &&
-         (!timed || report_speed(device, error));
+         (request->untimed || report_speed(device, workload, error));
     if (ok) printf("Passed, in %.0f s\n", clock_now() - start);
     device_close(device);
     return ok;
 }
 
+/* The speed of a fall-back is printed too, but must not pass for that of the device. */
+static bool time_workload(const Request *request, const Workload *workload, Error *error) {
+    const Precision precision = precision_named(request->precision);
+    Device *device = open_device(request->device, precision, false, error);
+    const bool ok = device && has_precision(device, precision, error) &&
+                    report_timing(device, workload, error) &&
+                    (!*device->warning || FAIL(error, FAILURE, "%s", device->warning));
+    device_close(device);
+    return ok;
+}
+
+static bool answer(const Request *request, Error *error) {
+    if (precision_named(request->precision) >= PRECISIONS)
+        return FAIL(error, BAD_INPUT, "--precision must be fp32, tf32, bf16 or fp16");
+    if (request->timed && request->untimed)
+        return FAIL(error, BAD_INPUT, "give --time or --no-speed, not both");
+    Workload workload;
+    return workload_named(request->timed ? request->timed : "gpt2", request->small, &workload,
+                          error) &&
+           (request->timed ? time_workload : selftest)(request, &workload, error);
+}
+
 int main(int argc, char **argv) {
-    const char *device = "auto", *precision = "auto";
-    bool untimed = false;
+    Request request = {"auto", "auto"};
     const Option options[] = {
-        {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &device},
-        {"precision", "NAME", "Check only fp32, tf32, bf16 or fp16", .text = &precision},
-        {"no-speed", .help = "Leave out the timing of GPT-2 124M", .flag = &untimed},
+        {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &request.device},
+        {"precision", "NAME", "Use only fp32, tf32, bf16 or fp16", .text = &request.precision},
+        {"no-speed", .help = "Leave out the timing of GPT-2 124M", .flag = &request.untimed},
+        {"time", "NAME", "Only time " WORKLOAD_NAMES, .text = &request.timed},
+        {"small", .help = "Time a tiny model in place of the real one", .flag = &request.small},
         {0},
     };
     Command command = {"selftest", "[OPTION...]",
@@ -104,10 +138,8 @@ int main(int argc, char **argv) {
                        options};
     Error error;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    bool ok = command_parse(&command, argc, argv, &error) &&
-              (precision_named(precision) < PRECISIONS ||
-               FAIL(&error, BAD_INPUT, "--precision must be fp32, tf32, bf16 or fp16")) &&
-              (command.helped || selftest(device, precision_named(precision), !untimed, &error));
+    bool ok =
+        command_parse(&command, argc, argv, &error) && (command.helped || answer(&request, &error));
     if (!ok) fprintf(stderr, "millrace: %s\n", error.message);
     return ok ? 0 : (int)error.kind;
 }

@@ -1,22 +1,25 @@
 /* The trainer's own steps on made-up tokens, with no sockets or files. */
 #pragma once
 
-#include "trainer/step.h"
+#include "trainer/selftest/workloads.h"
 
 typedef struct {
-    GptShape shape; /* its context is the length of a sample */
-    int64_t batch, steps;
-    int64_t untimed; /* steps at the start; at least 2 */
+    Workload workload;
+    int64_t steps;   /* at least these, the untimed among them */
+    int64_t untimed; /* steps at the start; at least 1, and fewer than `steps` */
+    double seconds;  /* it goes on until the timed steps have taken so long */
 } Rehearsal;
 
 typedef struct {
     float losses[32]; /* of the first steps */
-    double tokens_per_s;
+    float last_loss;
+    int64_t timed, tokens; /* steps, and their tokens */
+    double seconds;        /* that those took */
     size_t bytes;
     int64_t parameters;
 } Outcome;
 
 bool rehearse(Device *device, const Rehearsal *rehearsal, Outcome *outcome, Error *error);
 
-/* The device memory that it would take; SIZE_MAX on failure. */
-size_t rehearsal_bytes(Device *device, const Rehearsal *rehearsal);
+/* Halves the batch until the device has the memory for it. Fails if it has for none. */
+bool rehearsal_fit(Device *device, Rehearsal *rehearsal, Error *error);

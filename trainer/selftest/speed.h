@@ -1,7 +1,12 @@
+/* Timing a workload. */
 #pragma once
 
-#include "common/base/error.h"
-#include "kernels/ops.h"
+#include "trainer/selftest/workloads.h"
 
-/* Times GPT-2 124M, and prints its tokens/s, memory and, for a known card, MFU. */
-bool report_speed(Device *device, Error *error);
+/* Prints its tokens/s, its memory and, for a GPT on a known card, MFU; or that it does not fit.
+ * Fails unless the loss falls. */
+bool report_speed(Device *device, const Workload *workload, Error *error);
+
+/* The same for a workload that must fit, and whose loss need only be finite. The last line is
+ * for programs: `timed`, then words of KEY=VALUE, of which the last is the device's whole name. */
+bool report_timing(Device *device, const Workload *workload, Error *error);
