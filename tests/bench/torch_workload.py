@@ -1,0 +1,245 @@
+"""Times in PyTorch the steps that `millrace selftest --time` took. It needs only torch."""
+
+import argparse
+import math
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
+from torch._dynamo.utils import counters
+from torch._inductor import config as inductor
+
+from gpt_module import Gpt
+from mexma_module import NO_TARGET, PADDING, Mexma, PairBatch, StackShape
+
+START, END, FIRST_WORD = 0, 2, 4
+STREAM_SHUFFLE = 3
+HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+NO_CUDA = 3  # the exit status of a PyTorch that was built for CPUs
+
+Batch = Tensor | PairBatch
+
+
+class Record:
+    """The last line of `millrace selftest --time`."""
+
+    def __init__(self, line: str) -> None:
+        self.fields = dict(word.split("=", 1) for word in line.split() if "=" in word)
+
+    def text(self, key: str) -> str:
+        return self.fields[key]
+
+    def count(self, key: str) -> int:
+        return int(self.fields[key])
+
+    def real(self, key: str) -> float:
+        return float(self.fields[key])
+
+    def timed_steps(self) -> range:
+        first = self.count("untimed") + 1
+        return range(first, first + self.count("steps"))
+
+
+@dataclass
+class Work:
+    model: nn.Module
+    compile: Callable[[], None]
+    warm_up: Sequence[Batch]  # has every shape of the timed batches
+    timed: Sequence[Batch]
+    tokens: int  # of the timed batches
+    positions: int  # the same, with their padding
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def mix(x: int) -> int:
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return x ^ x >> 31
+
+
+def random_at(key: int, index: int) -> int:
+    return mix((mix(key) + (index + 1) * 0x9E3779B97F4A7C15) % 2**64)
+
+
+def pair_lengths(step: int, pair: int, limit: int) -> list[int]:
+    """As in trainer/selftest/inventor.c."""
+    key = random_at(random_at(STREAM_SHUFFLE, step), pair)
+    u = [(random_at(key, index) >> 11) * 2**-53 for index in range(6)]
+    share = (u[0] + u[1]) * (u[2] + u[3]) / 4
+    return [min(4 + int(share * (0.87 + 0.26 * side) * limit), limit) for side in u[4:]]
+
+
+def invent_ids(rows: int, length: int, vocab: int) -> Tensor:
+    """Low ids are common, as in text, which matters to the embedding's gradient."""
+    ids = (torch.rand(rows, length, dtype=torch.float64) ** 4 * vocab).long()
+    ids[:, 1::2] = ids[:, : length - 1 : 2] // 2
+    return ids
+
+
+def invent_pairs(record: Record, step: int) -> PairBatch:
+    """Lengths and targets are padded to round numbers, which suit the kernels and are few."""
+    pairs, mask = record.count("batch"), record.count("vocab") - 1
+    sides = [pair_lengths(step, pair, record.count("seq_len")) for pair in range(pairs)]
+    last = torch.tensor(sides).T.reshape(-1, 1) - 1
+    at = torch.arange(round_up(int(last.max()) + 1, 8))
+    clean = FIRST_WORD + invent_ids(2 * pairs, len(at), mask - FIRST_WORD)
+    clean = clean.masked_fill(at == 0, START).masked_fill(at == last, END)
+    clean = clean.masked_fill(at > last, PADDING)
+
+    fate = (torch.rand(clean.shape) / record.real("mask_share")).masked_fill(clean < FIRST_WORD, 1)
+    masked = torch.where(fate < 0.9, torch.randint_like(clean, FIRST_WORD, mask), clean)
+    rows = (fate < 1).flatten().nonzero()[:, 0]
+    side = rows // (pairs * len(at))
+    spare = (0, round_up(len(rows) + 1, 64) - len(rows))
+    return PairBatch(
+        torch.cat([masked.masked_fill(fate < 0.8, mask), clean]),
+        nn.functional.pad(rows, spare),
+        nn.functional.pad(clean.flatten()[rows], spare, value=NO_TARGET),
+        nn.functional.pad(0.5 / side.bincount()[side], spare),
+    )
+
+
+def gpt_work(record: Record, device: torch.device) -> Work:
+    sizes = {key: record.count(key) for key in ("layers", "heads", "width", "ffn")}
+    batch, length, vocab = (record.count(key) for key in ("batch", "seq_len", "vocab"))
+    with device:
+        model = Gpt(
+            **sizes, vocab=round_up(vocab, 64), context=length, dropout=record.real("dropout")
+        )
+    windows = [invent_ids(batch, length + 1, vocab).to(device) for _ in range(32)]
+    timed = [windows[step % len(windows)] for step in record.timed_steps()]
+    tokens = len(timed) * batch * length
+    return Work(model, model.compile, windows[: record.count("untimed")], timed, tokens, tokens)
+
+
+def mexma_work(record: Record, device: torch.device, shallow: bool) -> Work:
+    encoder, head = (
+        StackShape(
+            1 if shallow else record.count(f"{part}layers"),
+            record.count(f"{part}heads"),
+            record.count(f"{part}ffn"),
+        )
+        for part in ("", "head_")
+    )
+    vocab = round_up(record.count("vocab"), 64)
+    with device:
+        model = Mexma(encoder, head, record.count("width"), vocab, record.real("dropout"))
+    timed = [
+        PairBatch(*(tensor.to(device) for tensor in invent_pairs(record, step)))
+        for step in record.timed_steps()
+    ]
+    # The largest go first, so that the allocator's blocks serve the rest.
+    longest = {batch.ids.shape[1]: batch for batch in timed}
+    fullest = {len(batch.rows): batch for batch in timed}
+    warm_up = [by[size] for by in (longest, fullest) for size in sorted(by, reverse=True)]
+    tokens = sum(int((batch.ids != PADDING).sum()) for batch in timed) // 2
+    positions = sum(batch.ids.numel() for batch in timed) // 2
+    return Work(model, model.compile_parts, warm_up, timed, tokens, positions)
+
+
+class Trainer:
+    def __init__(self, model: nn.Module, record: Record, device: torch.device) -> None:
+        self.model, self.device = model, device
+        self.parameters = list(model.parameters())
+        groups = [
+            {"params": [p for p in self.parameters if p.dim() == 2], "weight_decay": 0.1},
+            {"params": [p for p in self.parameters if p.dim() < 2], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, record.real("lr"), (0.9, 0.95), fused=True)
+        self.half = HALVES.get(record.text("precision"))
+        self.scaler = torch.amp.GradScaler(device.type, 1024.0, enabled=self.half == torch.float16)
+
+    def train(self, batches: Sequence[Batch]) -> float:
+        """Returns the last loss. Reading it is the only wait for the device."""
+        for batch in batches:
+            self.optimizer.zero_grad()
+            with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+                loss = self.model(batch)
+            self.scaler.scale(loss).backward()
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, 1.0)
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        return loss.item()
+
+
+def warm_up(trainer: Trainer, work: Work) -> bool:
+    """Returns whether the steps are compiled. Where that fails, they go on without."""
+    print("Compiling")
+    start = time.perf_counter()
+    work.compile()
+    try:
+        trainer.train(work.warm_up)
+    except TorchDynamoException:
+        traceback.print_exc()
+    else:
+        print(f"Ready after {time.perf_counter() - start:.0f} s")
+        return counters["stats"]["unique_graphs"] > 0
+    torch.compiler.set_stance("force_eager")
+    trainer.train(work.warm_up)
+    return False
+
+
+def time_steps(trainer: Trainer, work: Work, compiled: bool) -> None:
+    if compiled:
+        torch.compiler.set_stance("fail_on_recompile")
+    start = time.perf_counter()
+    loss = trainer.train(work.timed)
+    seconds = time.perf_counter() - start
+    if not math.isfinite(loss):
+        sys.exit(f"PyTorch's loss became {loss}")
+    steps = len(work.timed)
+    print(f"{1e3 * seconds / steps:.2f} ms a step, over {steps} steps; the loss is {loss:.3f}")
+    if trainer.device.type == "cuda":
+        print(f"At most {torch.cuda.max_memory_allocated() / 1e9:.1f} GB")
+    print(
+        f"timed compiled={'yes' if compiled else 'no'} tokens={work.tokens}",
+        f"padding={round(100 - 100 * work.tokens / work.positions)}",
+        f"tokens_per_s={round(work.tokens / seconds)}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("record", type=Record, help=Record.__doc__)
+    parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument(
+        "--compile-only",
+        type=float,
+        metavar="SHARE",
+        help="only fill the compiler's cache, within this share of the GPU's memory",
+    )
+    arguments = parser.parse_args()
+    record, device, untimed = arguments.record, arguments.device, arguments.compile_only is not None
+    print(f"PyTorch {torch.__version__}, CUDA {torch.version.cuda}")
+    if device.type == "cuda":
+        if not torch.backends.cuda.is_built():
+            sys.exit(NO_CUDA)
+        torch.cuda.set_device(device.index or 0)
+        torch.set_float32_matmul_precision("high")
+        if untimed:
+            torch.cuda.set_per_process_memory_fraction(arguments.compile_only)
+    # Kernels that were tuned while others used the card must not be the ones that are timed.
+    inductor.autotune_local_cache = False
+    torch.manual_seed(1)
+
+    gpt = record.text("family") == "gpt"
+    work = gpt_work(record, device) if gpt else mexma_work(record, device, shallow=untimed)
+    trainer = Trainer(work.model, record, device)
+    if untimed:
+        work.compile()
+        trainer.train(work.warm_up[:1])
+    else:
+        time_steps(trainer, work, warm_up(trainer, work))
+
+
+if __name__ == "__main__":
+    main()
