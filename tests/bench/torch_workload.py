@@ -20,7 +20,9 @@ from mexma_module import NO_TARGET, PADDING, Mexma, PairBatch, StackShape
 START, END, FIRST_WORD = 0, 2, 4
 STREAM_SHUFFLE = 3
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-NO_CUDA = 3  # the exit status of a PyTorch that was built for CPUs
+# Exit statuses: this PyTorch was built for CPUs, or the batch does not fit.
+NO_CUDA, NO_MEMORY = 3, 4
+SPARED_BYTES = 6e9  # for other processes, while this one only compiles
 
 Batch = Tensor | PairBatch
 
@@ -226,7 +228,8 @@ def main() -> None:
         torch.cuda.set_device(device.index or 0)
         torch.set_float32_matmul_precision("high")
         if untimed:
-            torch.cuda.set_per_process_memory_fraction(arguments.compile_only)
+            usable = max(0.0, 1 - SPARED_BYTES / torch.cuda.mem_get_info()[1])
+            torch.cuda.set_per_process_memory_fraction(arguments.compile_only * usable)
     # Kernels that were tuned while others used the card must not be the ones that are timed.
     inductor.autotune_local_cache = False
     torch.manual_seed(1)
@@ -242,4 +245,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except torch.cuda.OutOfMemoryError as error:
+        print(f"{error}\nThe batch does not fit in PyTorch")
+        sys.exit(NO_MEMORY)
