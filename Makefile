@@ -20,6 +20,7 @@ include make/checks.mk
 include make/bench.mk
 include make/logger.mk
 include make/install.mk
+include make/kit.mk
 
 help:
 	@echo "make              build $(BUILD)/bin/millrace"
@@ -29,6 +30,7 @@ help:
 	@echo "                  SANITIZED_TESTS=tests/pipeline repeats them all, as CI does"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"
+	@echo "make gpu-kit      an archive that checks and times a GPU on a bare machine; test-kit: tries it"
 	@echo "make test-peers   checks against PyTorch, transformers and others; test-sinks: only W&B,"
 	@echo "                  TensorBoard and the report"
 	@echo "make test-fuzz    a short seeded pass over every parser; fuzz: a long one"
