@@ -1,6 +1,6 @@
 # `make` builds build/bin/millrace; `make help` lists the other targets.
 
-VERSION := 0.1.0
+VERSION := 0.2.0
 # Not from the environment, where conda's compilers may have set it to a machine's name.
 BUILD := build
 PREFIX ?= /usr/local

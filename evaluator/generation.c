@@ -75,6 +75,7 @@ static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cac
         batch_add(&pass->batch, ids + count - 1, NULL, 1, count - 1, 0);
     else
         batch_add(&pass->batch, ids + count - length, NULL, length, 0, 0);
+    batch_send(&pass->batch);
     gpt_forward(&model->gpt, pass);
     gpt_predict(&model->gpt, pass);
     device->ops->download(device, QUEUE_COMPUTE, logits, pass->logits,

@@ -5,6 +5,7 @@
 static bool add_losses(Instance *model, float *losses, double *sum, Pacer *pacer, Error *error) {
     Device *device = model->gpt.parameters.device;
     GptPass *pass = &model->score;
+    batch_send(&pass->batch);
     gpt_forward(&model->gpt, pass);
     gpt_score(&model->gpt, pass);
     device->ops->download(device, QUEUE_COMPUTE, losses, pass->losses,

@@ -1,28 +1,40 @@
 #include "kernels/device.h"
 
-#include "kernels/check/check.h"
+#include "kernels/check/startup.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/load.h"
+#include "kernels/plain.h"
 #include "kernels/reference/reference.h"
+#include "kernels/warning.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+static bool read_plain(unsigned *plain, const char **why) {
+    *why = "MILLRACE_CUDA_PLAIN takes none, or any of products, norms, loss, attention, wgmma and "
+           "graphs, with commas between them";
+    return !plain_setting() || plain_parse(plain_setting(), plain);
+}
+
 static Device *open_cuda(const DeviceRequest *request, const char *library, int ordinal,
                          const char **why) {
-    Device *device = cuda_load(library, ordinal, request->precision, why);
+    const CudaRequest cuda = {library, ordinal, request->precision};
+    StartupVerdict verdict = {0};
+    if (!read_plain(&verdict.plain, why) || !cuda_installed(&cuda, why) ||
+        (!request->unchecked && !startup_check(&cuda, verdict.plain, &verdict, why)))
+        return NULL;
+    Device *device = cuda_load(&cuda, why);
     if (!device) return NULL;
-    const char *plain = getenv("MILLRACE_CUDA_PLAIN");
-    if (plain && strstr(plain, "attention")) device->plain |= PLAIN_ATTENTION;
-    if (plain && strstr(plain, "products")) device->plain |= PLAIN_PRODUCTS;
-    if (request->unchecked || check_at_start(device, why)) return device;
-    device_close(device);
-    return NULL;
+    device->plain |= verdict.plain & device->fast;
+    if (*verdict.warning) device_warn(device, "%s", verdict.warning);
+    return device;
 }
 
 static Device *open_best(const DeviceRequest *request, const char **why) {
     if (!cuda_present()) return cpu_open(request, why);
+    /* A mistyped setting is refused, and is no reason to take the CPU. */
+    if (!read_plain(&(unsigned){0}, why)) return NULL;
     const char *trouble = "";
     Device *device = open_cuda(request, NULL, 0, &trouble);
     if (device) return device;

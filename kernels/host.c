@@ -29,6 +29,11 @@ const char *host_finish(Device *device) {
     return NULL;
 }
 
+void host_clear(Device *device, void *memory, size_t bytes) {
+    (void)device;
+    memset(memory, 0, bytes);
+}
+
 void host_sum(Device *device, const Sum *op) {
     (void)device;
     double sum = 0;

@@ -12,6 +12,7 @@ Fence *host_fence_create(Device *device);
 void host_fence_destroy(Device *device, Fence *fence);
 void host_fence_order(Device *device, Queue queue, Fence *fence);
 const char *host_fence_wait(Device *device, Fence *fence);
+void host_clear(Device *device, void *memory, size_t bytes);
 void host_sum(Device *device, const Sum *op);
 void host_histogram(Device *device, const Histogram *op);
 void host_narrow(Device *device, const Narrow *op);
@@ -22,7 +23,7 @@ void host_narrow(Device *device, const Narrow *op);
     .finish = host_finish, .fence_create = host_fence_create, .fence_destroy = host_fence_destroy, \
     .fence_place = host_fence_order, .fence_follow = host_fence_order,                             \
     .fence_wait = host_fence_wait, .sum = host_sum, .histogram = host_histogram,                   \
-    .narrow = host_narrow
+    .narrow = host_narrow, .clear = host_clear
 
 #define HOST_PRECISION                                                                             \
     .precision = PRECISION_FP32, .precisions = 1U << PRECISION_FP32, .element_size = sizeof(float)

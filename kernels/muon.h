@@ -25,3 +25,12 @@ EVERYWHERE int64_t muon_scratch(int64_t rows, int64_t columns) {
     const int64_t side = muon_side(rows, columns);
     return 2 * muon_padded(rows * columns) + 4 * muon_padded(side * side);
 }
+
+/* weights = decay x weights - step x the orthogonalised momentum */
+EVERYWHERE float muon_decay(const Muon *op) {
+    return (float)(1 - op->state->lr.muon * op->weight_decay);
+}
+
+EVERYWHERE float muon_step(const Muon *op) {
+    return (float)(op->state->lr.muon * op->lr_factor);
+}

@@ -2,15 +2,15 @@
  *
  * Memory. Every pointer in an argument struct is device memory from `allocate`, which host code
  * reaches only through `upload` and `download`. A `void *` tensor holds the device's compute type
- * (see precision.h); a `float *` is float32 everywhere. Matrices are dense and
- * row-major. Outputs never overlap inputs, except where a field says so.
+ * (see precision.h); a `float *` is float32 everywhere. Matrices are row-major, and dense
+ * unless they have a stride. Outputs never overlap inputs, except where a field says so.
  *
  * Order. Calls join one of four queues, and may run long after they return. Each queue runs in
  * order, and only fences order one queue against another or against the host. Host memory lent to a
  * copy belongs to the device until the host has waited for that copy.
  *
  * Results. Every reduction has a fixed order, so equal inputs give equal bits at any thread count.
- * Gradients of parameters are added to (+=); everything else is overwritten.
+ * Outputs are overwritten. With `accumulate`, the gradients of parameters are added to instead.
  *
  * Errors. Operations return nothing. A device remembers its first failure for `finish`.
  */
@@ -33,6 +33,9 @@ typedef struct Device Device;
 
 /* A place in a queue. One that was never placed has been passed. */
 typedef struct Fence Fence;
+
+/* Operations that were recorded once, to be run many times for the cost of one launch. */
+typedef struct Graph Graph;
 
 /* Operations run in the first. Copies of pinned memory, and collectives, overlap them. */
 typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUE_EXCHANGE, QUEUES } Queue;
@@ -61,6 +64,7 @@ typedef struct {
     const float *type; /* [width], or NULL */
 } EmbedForward;
 
+/* Always adds, since it touches only the rows of a table that the batch uses. */
 typedef struct {
     int64_t rows, width;
     const int32_t *tokens, *positions;
@@ -90,7 +94,10 @@ typedef struct {
     const void *in, *weight, *d_out;
     void *d_in;
     float *d_weight;
-    float *d_bias; /* or NULL */
+    float *d_bias;    /* the column sums of `d_out`; or NULL */
+    float *d_in_bias; /* with an activation, those of `d_in`, for the layer before; or NULL */
+    bool accumulate;
+    bool add_to_d_in; /* for an input that a residual connection used too; has no activation */
 } LinearBackward;
 
 /* sum = residual + dropout(branch); out = LayerNorm(sum).
@@ -115,9 +122,11 @@ typedef struct {
     const void *d_out;
     const void *d_sum; /* from later users of `sum`, or NULL for zero */
     void *d_residual;  /* may be `d_sum` */
-    void *d_branch;
+    void *d_branch;    /* NULL without dropout, where it would equal `d_residual` */
     float *d_gain;
-    float *d_bias; /* or NULL */
+    float *d_bias;        /* or NULL */
+    float *d_branch_bias; /* the column sums of the branch's gradient; or NULL */
+    bool accumulate;
 } NormBackward;
 
 /* out[r] = base[r] + dropout(in[from[r]]): gathers, adds and drops out rows. Where no row is taken
@@ -143,30 +152,40 @@ typedef struct {
     void *d_values;     /* replaced */
 } TanhBackward;
 
-/* Self-attention within each of the packed sequences. A row of `qkv` is [3, heads, head_size]. */
+/* Self-attention within each of the packed sequences. Query head h uses key-value head
+ * h / (heads / kv_heads). Rows outside the sequences are left alone. */
 typedef struct {
-    int64_t rows, sequences, longest, heads, head_size;
+    int64_t rows, sequences, longest, heads, kv_heads, head_size;
     const int32_t *offsets; /* [sequences + 1]: the first row of each; none is empty */
     bool causal;
-    Dropout dropout; /* on the attention weights */
-    const void *qkv;
-    void *out;          /* [rows, heads, head_size] */
-    float *log_sum_exp; /* [heads, rows] */
+    Dropout dropout;             /* on the attention weights */
+    const void *q;               /* [rows, heads, head_size] */
+    const void *k, *v;           /* [rows, kv_heads, head_size] */
+    int64_t q_stride, kv_stride; /* the elements from one row to the next */
+    void *out;                   /* [rows, heads, head_size] */
+    float *log_sum_exp;          /* [heads, rows] */
 } Attention;
 
 typedef struct {
     Attention forward; /* as it was run, with its outputs intact */
     const void *d_out;
-    void *d_qkv;
-    float *scratch; /* [heads, rows] */
+    void *d_q, *d_k, *d_v; /* with the strides of q, k and v */
+    float *scratch;        /* [heads, rows] */
 } AttentionBackward;
 
-/* The last of `length` rows attends to them all: one step of decoding from a key-value cache. */
+/* One query attends to `length` rows: one step of decoding from a key-value cache. */
 typedef struct {
-    int64_t length, heads, head_size;
-    const void *qkv; /* [length, 3, heads, head_size] */
-    void *out;       /* [heads, head_size] */
+    int64_t length, heads, kv_heads, head_size;
+    const void *q;     /* [heads, head_size] */
+    const void *k, *v; /* [length, kv_heads, head_size] */
+    int64_t kv_stride;
+    void *out; /* [heads, head_size] */
 } AttentionDecode;
+
+/* The host sets these before each update. They lie on the device so that a graph can be reused. */
+typedef struct {
+    double adamw, muon;
+} LearningRates;
 
 enum { LOSS_TERMS = 4 };
 
@@ -185,6 +204,7 @@ typedef struct {
     double term_sums[LOSS_TERMS];
     float terms[LOSS_TERMS];
     double loss_total; /* of every step not skipped */
+    LearningRates lr;
 } StepState;
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
@@ -240,25 +260,27 @@ typedef struct {
     bool dynamic_scale; /* adjust the loss scale, as fp16 needs */
 } StepDecide;
 
-/* One update as torch.optim.AdamW makes it, unless the step is skipped. Either way it leaves the
- * gradients zero, ready for the next step. */
+/* One update as torch.optim.AdamW makes it, at the state's rate, unless the step is skipped. */
 typedef struct {
     int64_t count;
-    double lr, beta1, beta2, epsilon, weight_decay;
+    double beta1, beta2, epsilon, weight_decay;
     const StepState *state;
-    float *gradients, *weights, *first_moments, *second_moments;
+    const float *gradients;
+    float *weights, *first_moments, *second_moments;
     void *narrow; /* gets the new weights in the compute type; or NULL */
 } AdamW;
 
 /* One update of one matrix as torch.optim.Muon makes it: Nesterov momentum, scaled to a norm of 1
- * and orthogonalised by muon.h's iteration, in the compute type. It skips and zeroes as AdamW does.
- */
+ * and orthogonalised by muon.h's iteration, in the compute type. It skips as AdamW does.
+ *
+ * weights = (1 - lr x weight_decay) x weights - lr x lr_factor x the orthogonalised momentum */
 typedef struct {
     int64_t rows, columns;
     float momentum;
-    float step, decay; /* weights = decay x weights - step x the orthogonalised momentum */
+    double lr_factor, weight_decay;
     const StepState *state;
-    float *gradients, *weights, *momenta;
+    const float *gradients;
+    float *weights, *momenta;
     void *narrow;  /* as for AdamW */
     void *scratch; /* [muon_scratch(rows, columns)] */
 } Muon;
@@ -307,6 +329,28 @@ typedef struct {
     void (*broadcast)(Device *device, void *memory, size_t bytes);
 } Collectives;
 
+/* For a device on which launching an operation costs the host time. */
+typedef struct {
+    /* Until `end`, operations are recorded and not run. Copies, fences and waits may not be called.
+     * Each operation must have run before with the same shapes, so that it has nothing to set up.
+     */
+    void (*begin)(Device *device);
+    /* NULL if recording failed. Then nothing has run, and the device is sound, with a warning. */
+    Graph *(*end)(Device *device);
+    /* In QUEUE_COMPUTE, with the arguments and addresses that were recorded. */
+    void (*launch)(Device *device, Graph *graph);
+    /* Accepts NULL. */
+    void (*destroy)(Device *device, Graph *graph);
+} Graphs;
+
+/* For a device that runs behind the host, whose clock says nothing of it. */
+typedef struct {
+    /* A fence that notes when it is passed. */
+    Fence *(*create)(Device *device);
+    /* Between two such fences, both of which have been passed. */
+    double (*seconds)(Device *device, Fence *from, Fence *to);
+} Timers;
+
 typedef struct {
     void (*close)(Device *device);
 
@@ -332,6 +376,8 @@ typedef struct {
     /* The host waits for it, from any thread. Returns as `finish` does. */
     const char *(*fence_wait)(Device *device, Fence *fence);
 
+    /* Writes zeros. It is an operation, like all that follow. */
+    void (*clear)(Device *device, void *memory, size_t bytes);
     void (*embed_forward)(Device *device, const EmbedForward *op);
     void (*embed_backward)(Device *device, const EmbedBackward *op);
     void (*linear_forward)(Device *device, const LinearForward *op);
@@ -353,11 +399,21 @@ typedef struct {
     void (*histogram)(Device *device, const Histogram *op);
     void (*narrow)(Device *device, const Narrow *op);
 
-    const Collectives *collectives; /* NULL where the host can reach the memory itself */
+    /* These are NULL on a CPU. */
+    const Collectives *collectives;
+    const Graphs *graphs;
+    const Timers *timers;
 } Ops;
 
-/* Fast kernels that a back end may be told to replace by its plain ones. */
-enum { PLAIN_ATTENTION = 1 << 0, PLAIN_PRODUCTS = 1 << 1 };
+/* Fast kernels that a back end may be told to replace by the plainer ones below them. */
+enum {
+    PLAIN_PRODUCTS = 1 << 0,  /* no cuBLASLt */
+    PLAIN_NORMS = 1 << 1,     /* LayerNorm reads its row again, rather than keep it in registers */
+    PLAIN_LOSS = 1 << 2,      /* cross-entropy reads its logits twice */
+    PLAIN_ATTENTION = 1 << 3, /* no flash attention of any kind */
+    PLAIN_WGMMA = 1 << 4,     /* flash attention keeps to sm_80's instructions */
+    PLAIN_GRAPHS = 1 << 5,    /* every kernel is launched by itself */
+};
 
 /* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
 struct Device {
@@ -366,8 +422,12 @@ struct Device {
     Precision precision;
     unsigned precisions; /* a bit for each that it could be opened in */
     size_t element_size;
-    int threads;   /* on a CPU */
-    bool discrete; /* it has memory of its own, and runs behind the host */
-    unsigned plain;
-    char warning[384]; /* for the user, or empty; an operation may be the first to set it */
+    int threads;        /* on a CPU */
+    bool discrete;      /* it has memory of its own, and runs behind the host */
+    unsigned fast;      /* the PLAIN_ bits that make a difference to it */
+    unsigned plain;     /* those that are in force */
+    char warning[1024]; /* for the user, or empty; an operation may be the first to set it */
+    /* Where set, it hears that an operation goes on to a part that moves this many bytes. */
+    void (*on_part)(Device *device, const char *name, double bytes);
+    void *listener; /* for whoever set that */
 };

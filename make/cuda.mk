@@ -15,7 +15,7 @@ CUDA_LIBRARY := $(BUILD)/libexec/millrace/libmillrace-cuda.so
 SELFTEST := $(BUILD)/libexec/millrace/millrace-selftest
 BUILT_LIBRARY := $(if $(filter yes,$(CUDA)),$(CUDA_LIBRARY))
 
-.PHONY: selftest test-cuda emulator-programs FORCE
+.PHONY: selftest test-cuda cuda-traffic emulator-programs FORCE
 all: $(SELFTEST) $(BUILT_LIBRARY)
 
 # Needs none of the product's libraries: the two files that it leaves can go to another machine.
@@ -26,9 +26,11 @@ $(SELFTEST): $(BARE_OBJECTS) $(BUILD)/objects/trainer/selftest/main.o $(BUILD)/o
 	@echo "link $@" && mkdir -p $(@D)
 	@$(LINK) -o $@ $^ -ldl -lm
 
-# The newest architecture also leaves PTX, which the driver compiles for later cards.
-NEWEST_ARCH = $(lastword $(shell printf '%s\n' $(CUDA_ARCHS) | sort -n))
-GENCODE = $(foreach a,$(CUDA_ARCHS),-gencode arch=compute_$a,code=sm_$a) \
+# wgmma needs sm_90a, which runs on Hopper alone. The newest architecture also leaves PTX, which the
+# driver compiles for later cards.
+ARCHS = $(patsubst %a,%,$(CUDA_ARCHS))
+NEWEST_ARCH = $(lastword $(shell printf '%s\n' $(ARCHS) | sort -n))
+GENCODE = $(foreach a,$(patsubst 90,90a,$(ARCHS)),-gencode arch=compute_$a,code=sm_$a) \
           -gencode arch=compute_$(NEWEST_ARCH),code=compute_$(NEWEST_ARCH)
 NVCC_FLAGS = -std=c++17 -O3 -lineinfo --threads 0 -I. -DMILLRACE_VERSION='"$(VERSION)"' $(GENCODE) \
              -Xcompiler -fPIC,-fvisibility=hidden -Xptxas -v
@@ -56,10 +58,15 @@ EMULATOR_CORE := $(call emulated,$(wildcard tests/cuda/emulator/*.cc) kernels/pr
 $(BUILD)/objects/emulated/%.c.o: %.c Makefile make/cuda.mk
 	@mkdir -p $(@D) && $(COMPILE) -fPIC -c -o $@ $<
 
+# Each of the kernels' loads and stores then calls the emulator, which counts bytes. TSan's own
+# library is never linked, and the flag cannot go with another sanitizer.
+$(call emulated,$(CUDA_SOURCES)): COUNTED = $(if $(findstring -fsanitize,$(CFLAGS)),, \
+    -fsanitize=thread --param tsan-instrument-func-entry-exit=0)
+
 $(BUILD)/objects/emulated/%.o: % Makefile make/cuda.mk
 	@echo "compile $< (emulated)" && mkdir -p $(@D)
 	@$(CXX) $(EMULATED_LANGUAGE) $(EMULATED_WARNINGS) $(filter-out -g,$(CFLAGS)) -g1 -fPIC \
-	    -fvisibility=hidden -MMD -MP -c -o $@ $<
+	    $(COUNTED) -fvisibility=hidden -MMD -MP -c -o $@ $<
 
 $(EMULATOR): $(call emulated,$(CUDA_SOURCES)) $(EMULATOR_CORE)
 	@echo "link $@" && mkdir -p $(@D)
@@ -71,7 +78,16 @@ $(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
 $(BUILD)/tests/large: $(BUILD)/objects/tests/cuda/large.o $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
 
-emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/planted $(BUILD)/tests/large
+$(BUILD)/tests/one_step: $(BUILD)/objects/tests/cuda/one_step.o $(BARE_OBJECTS) $(BUILD)/objects/kernels.a
+	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
+
+emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) \
+    $(addprefix $(BUILD)/tests/,planted large one_step)
+
+cuda-traffic:
+	@make/setup build test
+	@$(SUBMAKE) $(EMULATOR) $(BUILD)/tests/one_step
+	@PYTHONPATH=tests $$(make/setup --python) tests/cuda/traffic.py $(WORKLOAD)
 
 test-cuda:
 	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }

@@ -19,7 +19,7 @@ static void adamw_range(const Instance *model, AdamW op, int64_t first, int64_t 
     p->device->ops->adamw(p->device, &op);
 }
 
-static void muon_matrix(const Instance *model, const Config *config, const Tensor *t, double lr) {
+static void muon_matrix(const Instance *model, const Config *config, const Tensor *t) {
     const Parameters *p = model->parameters;
     /* torch.optim.Muon's "original" adjustment, for a weight of torch.nn.Linear. */
     const double widening = (double)(t->outputs * t->outputs) / (double)t->count;
@@ -27,8 +27,8 @@ static void muon_matrix(const Instance *model, const Config *config, const Tenso
                                         .rows = t->rows,
                                         .columns = t->columns,
                                         .momentum = (float)config->train.muon_momentum,
-                                        .step = (float)(lr * sqrt(fmax(1, widening))),
-                                        .decay = (float)(1 - lr * config->train.weight_decay),
+                                        .lr_factor = sqrt(fmax(1, widening)),
+                                        .weight_decay = config->train.weight_decay,
                                         .state = model->state,
                                         .gradients = gradients_of(p, t),
                                         .weights = weights_of(p, t),
@@ -38,21 +38,24 @@ static void muon_matrix(const Instance *model, const Config *config, const Tenso
                                     });
 }
 
-void optimizer_update(const Instance *model, const Config *config, double lr) {
+LearningRates optimizer_rates(const Config *config, double lr) {
+    const double share = config->train.lr > 0 ? lr / config->train.lr : 1;
+    return (LearningRates){.adamw = lr, .muon = share * config->train.muon_lr};
+}
+
+void optimizer_update(const Instance *model, const Config *config) {
     const Layout *layout = model->layout;
-    AdamW adamw = {.lr = lr,
-                   .beta1 = config->train.betas[0],
+    AdamW adamw = {.beta1 = config->train.betas[0],
                    .beta2 = config->train.betas[1],
                    .epsilon = config->train.eps};
     adamw_range(model, adamw, layout->matrices, layout->length);
 
     adamw.weight_decay = config->train.weight_decay;
-    const double share = config->train.lr > 0 ? lr / config->train.lr : 1;
     int64_t done = 0;
     for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
         if (!model->muon_scratch || t->outputs == 0) continue;
         adamw_range(model, adamw, done, t->offset);
-        muon_matrix(model, config, t, share * config->train.muon_lr);
+        muon_matrix(model, config, t);
         done = t->offset + t->count;
     }
     adamw_range(model, adamw, done, layout->matrices);

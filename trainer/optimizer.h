@@ -4,5 +4,8 @@
 #include "common/config/config.h"
 #include "common/models/instance.h"
 
-/* Queues the update of every parameter, once the step is decided. `lr` is AdamW's. */
-void optimizer_update(const Instance *model, const Config *config, double lr);
+/* The rates of a step in which AdamW's is `lr`. */
+LearningRates optimizer_rates(const Config *config, double lr);
+
+/* Queues the update of every parameter, once the step is decided, at the rates in the state. */
+void optimizer_update(const Instance *model, const Config *config);

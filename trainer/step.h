@@ -4,15 +4,26 @@
 
 #include "common/config/config.h"
 #include "common/models/instance.h"
+#include "trainer/replay.h"
 
 /* The steps whose results may be outstanding. */
 enum { STEPS_IN_FLIGHT = 2 };
 
+/* What goes to the device for one step, and what comes back. */
+typedef struct {
+    LearningRates lr;
+    StepState result;
+} StepBuffer;
+
 typedef struct {
     Instance *model;
     const Config *config;
-    StepState *results; /* pinned, one for each step in flight */
+    StepBuffer *buffers; /* pinned, one for each step in flight */
     Fence *arrived[STEPS_IN_FLIGHT];
+    /* A graph holds addresses and flags: so one for each staging buffer, writing and accumulating.
+     */
+    Replay passes[2][2];
+    Replay update;
 } Stepper;
 
 /* For a model whose weights are in place. Of `start`, it takes the totals, Adam's count and, in
@@ -21,11 +32,13 @@ bool stepper_open(Stepper *stepper, Instance *model, const Config *config, StepS
                   Error *error);
 void stepper_close(Stepper *stepper);
 
-/* Adds one micro-batch, which begins with this draw. For pairs, `step` counts all the step's. */
+/* Adds one micro-batch of train.batch samples, which begins with this draw. For pairs, `step`
+ * counts all the step's. */
 void stepper_accumulate(Stepper *stepper, const Samples *samples, int64_t first_draw,
                         const PairCounts *step);
 
-/* Clips and updates, or skips a step that is not finite. */
+/* Clips and updates, or skips a step that is not finite. The result of the step STEPS_IN_FLIGHT
+ * before must have been read. */
 void stepper_update(Stepper *stepper, int64_t step, double lr);
 
 /* Waits for what one of the last STEPS_IN_FLIGHT updates decided. */

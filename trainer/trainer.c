@@ -1,6 +1,8 @@
 #include "trainer/trainer.h"
 
 #include "common/run/compute.h"
+#include "kernels/plain.h"
+#include "kernels/warning.h"
 
 /* `expected` is their fingerprint, or 0 for any. */
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
@@ -55,8 +57,36 @@ static bool find_progress(Trainer *t, Error *error) {
     return ok;
 }
 
+typedef struct {
+    char text[sizeof((Progress *)0)->platform];
+} Platform;
+
+static Platform platform_of(const Device *device, unsigned plain) {
+    Platform platform;
+    snprintf(platform.text, sizeof platform.text, "millrace " MILLRACE_VERSION ", %s, %s%s",
+             device->name, precision_name(device->precision), plain_label(plain).text);
+    return platform;
+}
+
+/* Where only the kernels could change the bits, a resumed run uses those that it began with. */
+static void keep_kernels(Trainer *t) {
+    Device *device = t->worker.device;
+    const unsigned recorded = plain_labelled(t->progress.platform),
+                   kept = recorded & ~device->plain;
+    if (!kept || plain_setting() ||
+        strcmp(platform_of(device, recorded).text, t->progress.platform) != 0)
+        return;
+    device->plain |= kept;
+    device_warn(
+        device,
+        "the run goes on with the slower kernels of its checkpoint (%s); MILLRACE_CUDA_PLAIN=none "
+        "takes the fast ones, and changes the last bits",
+        plain_label(kept).text + strlen(", "));
+}
+
 static bool restore(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
+    keep_kernels(t);
     if (!(t->resumed >= 0 ? resume : begin)(t, error)) return false;
     /* A checkpoint from another precision has a scale of 1, which would lose fp16's small
      * gradients. */
@@ -70,9 +100,8 @@ static bool restore(Trainer *t, Error *error) {
 
 void trainer_relay_warning(Trainer *t) {
     char *warning = t->worker.device->warning;
-    if (*warning && !t->warned)
-        metrics_say(t->role->metrics, t->progress.step, "warning: %s", warning);
-    t->warned |= *warning != '\0';
+    if (*warning) metrics_say(t->role->metrics, t->progress.step, "warning: %s", warning);
+    *warning = '\0';
 }
 
 static void announce(Trainer *t) {
@@ -111,24 +140,20 @@ static void announce(Trainer *t) {
     if (!device->discrete)
         snprintf(threads, sizeof threads, ", %d thread%s", device->threads,
                  device->threads == 1 ? "" : "s");
-    metrics_say(metrics, step, "%s%s, %s%s; %s of memory planned", ranks, device->name,
-                precision_name(device->precision), threads,
+    metrics_say(metrics, step, "%s%s, %s%s%s; %s of memory planned", ranks, device->name,
+                precision_name(device->precision), plain_label(device->plain).text, threads,
                 label_bytes((uint64_t)t->role->plan.planned_bytes).text);
     trainer_relay_warning(t);
     if (t->resumed >= 0)
         metrics_say(metrics, step, "Resuming after step %s", label_count(step).text);
 
-    char platform[sizeof t->progress.platform];
-    snprintf(platform, sizeof platform, "millrace " MILLRACE_VERSION ", %s, %s%s%s", device->name,
-             precision_name(device->precision),
-             device->plain & PLAIN_ATTENTION ? ", plain attention" : "",
-             device->plain & PLAIN_PRODUCTS ? ", plain products" : "");
-    if (t->resumed >= 0 && strcmp(platform, t->progress.platform) != 0)
+    const Platform platform = platform_of(device, device->plain);
+    if (t->resumed >= 0 && strcmp(platform.text, t->progress.platform) != 0)
         metrics_say(metrics, step,
                     "warning: the checkpoint was made with %s; with %s the weights will differ in "
                     "their last bits",
-                    t->progress.platform, platform);
-    memcpy(t->progress.platform, platform, sizeof platform);
+                    t->progress.platform, platform.text);
+    memcpy(t->progress.platform, platform.text, sizeof platform.text);
 }
 
 static bool open_archive(Trainer *t, Error *error) {

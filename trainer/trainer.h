@@ -17,7 +17,6 @@ typedef struct {
     int skipped;      /* steps in a row, up to that one */
     int64_t last_due; /* the last step for which a checkpoint was asked */
     bool owed;        /* it was skipped, so a later step must stand in */
-    bool warned;
     Archive *archive;
     Saver *saver;
     Publisher *publisher;

@@ -1,6 +1,8 @@
 #include "trainer/worker.h"
 
 #include "common/run/compute.h"
+#include "kernels/plain.h"
+#include "kernels/warning.h"
 
 static Device *open_device(const Role *role, const World *world, Error *error) {
     Compute compute = trainer_compute(&role->config);
@@ -43,9 +45,21 @@ void worker_close(Worker *w) {
     memset(w, 0, sizeof *w);
 }
 
+/* Every rank updates its own copy of the weights, so all must use the same kernels. */
+static void agree_on_kernels(const World *world, Device *device) {
+    for (const FastKernel *k = fast_kernels; k < fast_kernels + FAST_KERNELS; k++) {
+        const int without = world->least(device->plain & k->bit ? world->rank : world->ranks);
+        if (without == world->ranks || device->plain & k->bit) continue;
+        device->plain |= k->bit;
+        device_warn(device, "rank %d cannot use %s, so on every rank %s", without, k->title,
+                    k->instead);
+    }
+}
+
 bool worker_muster(Worker *w, bool ready, Error *error) {
     if (!team_agree(w->team, ready, error)) return false;
     if (!w->team->world) return true;
+    agree_on_kernels(w->team->world, w->device);
     w->exchange = exchange_open(w->team->world, &w->model, error);
     return team_agree(w->team, w->exchange != NULL, error) &&
            team_agree(w->team, exchange_share(w->exchange, error), error);

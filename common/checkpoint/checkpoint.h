@@ -47,7 +47,7 @@ typedef struct {
     double loss_scale;
     int64_t quiet_steps; /* since the loss scale last changed */
     Origin origin;
-    char platform[160]; /* the build, device and precision, which decide the exact bits */
+    char platform[256]; /* the build, device, precision and kernels, which decide the exact bits */
     double loss_total;  /* of the steps that made an update */
     EpochStart epoch;
 } Progress;

@@ -10,9 +10,12 @@ static size_t lay_out(Embedder *e, const Mexma *m, Arena arena) {
 
 bool embedder_plan(Embedder *e, const Mexma *m, Arena *arena, Error *error) {
     /* Enough rows for fast products, and for the longest sentence. */
-    int64_t rows = m->parameters.device->discrete ? 16384 : 1536;
+    const Device *device = m->parameters.device;
+    int64_t rows = device->discrete ? 16384 : 1536;
     if (rows < m->shape.encoder.context) rows = m->shape.encoder.context;
-    if (!encoder_pass_plan(&e->encoder, &m->encoder, arena, rows, rows, 0, error)) return false;
+    if (!encoder_pass_plan(&e->encoder, &m->encoder, device, arena, rows, rows, 0, error))
+        return false;
+    rows = rows_padded(device, rows);
     e->encoder.stack.packing = (Packing){rows, .kept = rows};
     e->room.size = lay_out(e, m, (Arena){0});
     e->room.base = arena_take(arena, 1, 1, e->room.size);
@@ -25,8 +28,9 @@ void embedder_destroy(Embedder *e) {
 
 const void *embedder_run(Embedder *e, const Mexma *m, bool every_token) {
     Batch *batch = &e->encoder.batch;
-    e->encoder.stack.packing =
-        packing_of(batch, batch->sequences, every_token ? NULL : batch->offsets, batch->sequences);
+    int32_t *firsts = every_token ? NULL : row_map_take(batch, batch->sequences);
+    for (int64_t i = 0; firsts && i < batch->sequences; i++) firsts[i] = batch->offsets[i];
+    e->encoder.stack.packing = packing_of(batch, batch->sequences, firsts, batch->sequences);
     lay_out(e, m, e->room);
     return encoder_forward(&m->parameters, &m->encoder, &e->encoder, &e->work);
 }

@@ -26,13 +26,14 @@ size_t packing_bytes(int64_t rows) {
     return (size_t)rows * (2 * sizeof(int32_t) + sizeof(uint64_t)) + (size_t)3 * STAGING_ALIGNMENT;
 }
 
-bool encoder_pass_plan(EncoderPass *pass, const Encoder *encoder, Arena *arena, int64_t max_rows,
-                       int64_t max_sequences, size_t extra, Error *error) {
+bool encoder_pass_plan(EncoderPass *pass, const Encoder *encoder, const Device *device,
+                       Arena *arena, int64_t max_rows, int64_t max_sequences, size_t extra,
+                       Error *error) {
     encoder_pass_destroy(pass);
     pass->stack.layers = calloc((size_t)encoder->stack.shape.layers, sizeof(StackActivations));
     if (!pass->stack.layers) return FAIL_MEMORY(error);
-    return batch_plan(&pass->batch, arena, max_rows, max_sequences, packing_bytes(max_rows) + extra,
-                      error);
+    return batch_plan(&pass->batch, device, arena, max_rows, max_sequences,
+                      packing_bytes(rows_padded(device, max_rows)) + extra, error);
 }
 
 void encoder_pass_destroy(EncoderPass *pass) {
@@ -47,22 +48,32 @@ void encoder_pass_lay_out(EncoderPass *pass, const Encoder *encoder, Arena *aren
     stack_pass_lay_out(&pass->stack, &encoder->stack, arena, element);
 }
 
+int32_t *row_map_take(Batch *batch, int64_t count) {
+    const int64_t padded = rows_padded(batch->staging.owner, count);
+    int32_t *map = staging_take(&batch->staging, padded, sizeof *map);
+    for (int64_t r = 0; r < padded; r++) map[r] = -1;
+    return map;
+}
+
 Packing packing_of(Batch *batch, int64_t sequences, const int32_t *keep, int64_t kept) {
-    const int64_t rows = batch->offsets[sequences];
-    Packing packing = {rows,
-                       sequences,
-                       batch->longest,
-                       on_device(batch, batch->offsets),
-                       on_device(batch, batch->keys),
-                       .kept = keep ? kept : rows};
+    const Device *device = batch->staging.owner;
+    const int64_t used = batch->offsets[sequences];
+    Packing packing = {
+        .rows = rows_padded(device, used),
+        .sequences = sequences,
+        .longest = batch->longest,
+        .used = used,
+        .offsets = on_device(batch, batch->offsets),
+        .keys = on_device(batch, batch->keys),
+        .kept = rows_padded(device, keep ? kept : used),
+    };
     if (!keep) return packing;
 
-    int32_t *place = staging_take(&batch->staging, rows, sizeof *place);
-    uint64_t *keys = staging_take(&batch->staging, kept, sizeof *keys);
-    for (int64_t r = 0; r < rows; r++) place[r] = -1;
-    for (int32_t i = 0; i < kept; i++) {
-        place[keep[i]] = i;
-        keys[i] = batch->keys[keep[i]];
+    int32_t *place = row_map_take(batch, used);
+    uint64_t *keys = staging_take(&batch->staging, packing.kept, sizeof *keys);
+    for (int32_t i = 0; i < packing.kept; i++) {
+        if (i < kept) place[keep[i]] = i;
+        keys[i] = i < kept ? batch->keys[keep[i]] : 0;
     }
     packing.keep = on_device(batch, keep);
     packing.place = on_device(batch, place);
@@ -76,19 +87,20 @@ static void drop_embeddings(const Parameters *p, const Encoder *encoder, const E
     const StackShape *s = &encoder->stack.shape;
     const Dropout dropout = {(float)s->dropout, SITE_EMBEDDINGS, pass->stack.packing.keys};
     if (pass->stack.mode != STACK_INFER && s->dropout > 0)
-        mix(p, (Mix){pass->batch.rows, s->width, dropout, .in = values, .out = values});
+        mix(p, (Mix){pass->batch.padded, s->width, dropout, .in = values, .out = values});
 }
 
 void *encoder_forward(const Parameters *p, const Encoder *e, EncoderPass *pass,
                       const Workspace *work) {
-    const Batch *batch = &pass->batch;
-    staging_send(&batch->staging);
+    Batch *batch = &pass->batch;
+    batch_send(batch);
     p->device->ops->embed_forward(
         p->device,
-        &(EmbedForward){batch->rows, e->stack.shape.width, on_device(batch, batch->tokens),
+        &(EmbedForward){batch->padded, e->stack.shape.width, on_device(batch, batch->tokens),
                         on_device(batch, batch->positions), weights_of(p, e->words),
                         weights_of(p, e->positions), work->branch, weights_of(p, e->types)});
-    norm_forward(p, &e->norm, &pass->embedded, (NormForward){batch->rows, .branch = work->branch});
+    norm_forward(p, &e->norm, &pass->embedded,
+                 (NormForward){batch->padded, .branch = work->branch});
     drop_embeddings(p, e, pass, pass->embedded.out);
     return stack_forward(p, &e->stack, &pass->stack, work, pass->embedded.out);
 }
@@ -99,11 +111,13 @@ void encoder_backward(const Parameters *p, const Encoder *e, const EncoderPass *
     stack_backward(p, &e->stack, &pass->stack, work);
     drop_embeddings(p, e, pass, work->d);
     norm_backward(p, &e->norm, &pass->embedded,
-                  (NormBackward){batch->rows, .d_out = work->d, .d_residual = work->d_residual,
-                                 .d_branch = work->branch});
+                  (NormBackward){batch->padded, .d_out = work->d, .d_residual = work->d_residual});
+    sparse_gradient_begin(p, e->positions);
+    sparse_gradient_begin(p, e->types);
     p->device->ops->embed_backward(
-        p->device, &(EmbedBackward){
-                       batch->rows, e->stack.shape.width, on_device(batch, batch->tokens),
-                       on_device(batch, batch->positions), work->branch, gradients_of(p, e->words),
-                       gradients_of(p, e->positions), gradients_of(p, e->types)});
+        p->device,
+        &(EmbedBackward){batch->rows, e->stack.shape.width, on_device(batch, batch->tokens),
+                         on_device(batch, batch->positions), work->d_residual,
+                         gradients_of(p, e->words), gradients_of(p, e->positions),
+                         gradients_of(p, e->types)});
 }

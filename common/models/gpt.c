@@ -14,10 +14,15 @@ static Dropout dropout_at(const Gpt *gpt, const GptPass *pass, int64_t l, int si
                      on_device(&pass->batch, pass->batch.keys)};
 }
 
+/* Generation has no padding, which would overwrite the cache. */
+static int64_t rows_of(const GptPass *pass) {
+    return pass->mode == GPT_GENERATE ? pass->batch.rows : pass->batch.padded;
+}
+
 static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
     const Batch *batch = &pass->batch;
-    return (Attention){
-        .rows = batch->rows,
+    const Attention op = {
+        .rows = rows_of(pass),
         .sequences = batch->sequences,
         .longest = batch->longest,
         .heads = gpt->shape.heads,
@@ -25,10 +30,10 @@ static Attention attention_at(const Gpt *gpt, const GptPass *pass, int64_t l) {
         .offsets = on_device(batch, batch->offsets),
         .causal = true,
         .dropout = dropout_at(gpt, pass, l, SITE_ATTENTION),
-        .qkv = pass->blocks[l].qkv,
         .out = pass->blocks[l].attended,
         .log_sum_exp = pass->blocks[l].log_sum_exp,
     };
+    return attention_over(gpt->parameters.device, pass->blocks[l].qkv, op);
 }
 
 /* From the first LayerNorm's output to the last activation, with `branch` as a buffer. */
@@ -36,19 +41,26 @@ static void block_middle(const Gpt *gpt, GptPass *pass, int64_t l, void *branch)
     const Parameters *p = &gpt->parameters;
     const GptBlock *w = &gpt->blocks[l];
     const GptBlockActivations *a = &pass->blocks[l];
-    const int64_t rows = pass->batch.rows, cached = pass->batch.positions[0];
+    const int64_t rows = rows_of(pass), cached = pass->batch.positions[0];
     Device *device = p->device;
-    Attention attention = attention_at(gpt, pass, l);
+    const Attention attention = attention_at(gpt, pass, l);
+    void *qkv = element_at(device, a->qkv, cached * w->qkv.out_width);
 
-    linear_forward(p, &w->qkv,
-                   (LinearForward){rows, .in = a->norm_1.out,
-                                   .out = element_at(device, a->qkv, cached * w->qkv.out_width)});
+    linear_forward(p, &w->qkv, (LinearForward){rows, .in = a->norm_1.out, .out = qkv});
     if (cached > 0)
-        device->ops->attention_decode(device,
-                                      &(AttentionDecode){cached + 1, attention.heads,
-                                                         attention.head_size, a->qkv, a->attended});
+        device->ops->attention_decode(device, &(AttentionDecode){
+                                                  .length = cached + 1,
+                                                  .heads = attention.heads,
+                                                  .kv_heads = attention.kv_heads,
+                                                  .head_size = attention.head_size,
+                                                  .q = qkv,
+                                                  .k = attention.k,
+                                                  .v = attention.v,
+                                                  .kv_stride = attention.kv_stride,
+                                                  .out = a->attended,
+                                              });
     else
-        device->ops->attention_forward(device, &attention);
+        attention_forward(device, &attention, pass->batch.rows);
     linear_forward(p, &w->attention_out, (LinearForward){rows, .in = a->attended, .out = branch});
 
     norm_forward(p, &w->norm_2, &a->norm_2,
@@ -63,7 +75,7 @@ static void block_forward(const Gpt *gpt, GptPass *pass, int64_t l) {
     const Parameters *p = &gpt->parameters;
     const GptBlock *w = &gpt->blocks[l];
     const GptBlockActivations *a = &pass->blocks[l];
-    const int64_t rows = pass->batch.rows;
+    const int64_t rows = rows_of(pass);
     const void *residual = l > 0 ? pass->blocks[l - 1].norm_2.sum : NULL;
 
     norm_forward(p, &w->norm_1, &a->norm_1,
@@ -79,45 +91,52 @@ static void block_recompute(const Gpt *gpt, GptPass *pass, int64_t l) {
     const Normed *saved = &pass->blocks[l].norm_1;
     norm_forward(&gpt->parameters, &gpt->blocks[l].norm_1,
                  &(Normed){pass->d_narrow, saved->out, saved->statistics},
-                 (NormForward){pass->batch.rows, .branch = saved->sum});
+                 (NormForward){rows_of(pass), .branch = saved->sum});
     block_middle(gpt, pass, l, pass->d_narrow);
 }
 
-/* Takes the gradient of a LayerNorm's output from `d_narrow` into the stream and the branch. */
-static void residual_backward(const Gpt *gpt, GptPass *pass, const Norm *norm, const Normed *saved,
-                              Dropout dropout) {
-    bool last = norm == &gpt->final_norm;
-    norm_backward(&gpt->parameters, norm, saved,
-                  (NormBackward){pass->batch.rows, .dropout = dropout, .d_out = pass->d_narrow,
-                                 .d_sum = last ? NULL : pass->d_residual,
-                                 .d_residual = pass->d_residual, .d_branch = pass->branch});
+/* Takes the gradient of a LayerNorm's output from `d_narrow` into the stream, and returns that of
+ * the branch, which `last` ended. Without dropout the two are one tensor. */
+static const void *residual_backward(const Gpt *gpt, GptPass *pass, const Norm *norm,
+                                     const Normed *saved, Dropout dropout, const Linear *last) {
+    const Parameters *p = &gpt->parameters;
+    void *d_branch = dropout.probability > 0 ? pass->branch : NULL;
+    norm_backward(p, norm, saved,
+                  (NormBackward){rows_of(pass), .dropout = dropout, .d_out = pass->d_narrow,
+                                 .d_sum = norm == &gpt->final_norm ? NULL : pass->d_residual,
+                                 .d_residual = pass->d_residual, .d_branch = d_branch,
+                                 .d_branch_bias = last ? gradients_of(p, last->bias) : NULL});
+    return d_branch ? d_branch : pass->d_residual;
 }
 
-static void block_backward(const Gpt *gpt, GptPass *pass, int64_t l) {
+/* From the gradient of this block's MLP to that of the branch before the block. */
+static const void *block_backward(const Gpt *gpt, GptPass *pass, int64_t l, const void *d_branch) {
     const Parameters *p = &gpt->parameters;
     const GptBlock *w = &gpt->blocks[l];
     const GptBlockActivations *a = &pass->blocks[l];
-    const int64_t rows = pass->batch.rows;
-    void *d_branch = pass->branch, *d_narrow = pass->d_narrow, *d_wide = pass->d_wide;
+    const Attention attention = attention_at(gpt, pass, l);
+    const int64_t rows = rows_of(pass);
+    void *d_narrow = pass->d_narrow, *d_wide = pass->d_wide;
 
     linear_backward(p, &w->down,
                     (LinearBackward){rows, .in_activation = gpt->shape.gelu,
                                      .in_linear = a->up_linear, .in = a->up, .d_out = d_branch,
-                                     .d_in = d_wide});
+                                     .d_in = d_wide, .d_in_bias = gradients_of(p, w->up.bias)});
     linear_backward(p, &w->up,
                     (LinearBackward){rows, .in = a->norm_2.out, .d_out = d_wide, .d_in = d_narrow});
-    residual_backward(gpt, pass, &w->norm_2, &a->norm_2,
-                      dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2));
+    d_branch = residual_backward(gpt, pass, &w->norm_2, &a->norm_2,
+                                 dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2), &w->attention_out);
 
     linear_backward(p, &w->attention_out,
                     (LinearBackward){rows, .in = a->attended, .d_out = d_branch, .d_in = d_narrow});
-    p->device->ops->attention_backward(p->device,
-                                       &(AttentionBackward){attention_at(gpt, pass, l), d_narrow,
-                                                            d_wide, pass->attention_scratch});
+    attention_backward(p->device, &attention, pass->batch.rows, d_narrow, d_wide,
+                       pass->attention_scratch);
     linear_backward(p, &w->qkv,
-                    (LinearBackward){rows, .in = a->norm_1.out, .d_out = d_wide, .d_in = d_narrow});
-    residual_backward(gpt, pass, &w->norm_1, &a->norm_1,
-                      dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1));
+                    (LinearBackward){rows, .in = a->norm_1.out, .d_out = d_wide, .d_in = d_narrow,
+                                     .d_bias = gradients_of(p, w->qkv.bias)});
+    return residual_backward(gpt, pass, &w->norm_1, &a->norm_1,
+                             dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
+                             l > 0 ? &w[-1].down : NULL);
 }
 
 void gpt_forward(const Gpt *gpt, GptPass *pass) {
@@ -125,21 +144,22 @@ void gpt_forward(const Gpt *gpt, GptPass *pass) {
     const Batch *batch = &pass->batch;
     const int64_t L = gpt->shape.layers;
 
-    staging_send(&batch->staging);
     p->device->ops->embed_forward(
-        p->device, &(EmbedForward){batch->rows, gpt->shape.width, on_device(batch, batch->tokens),
+        p->device, &(EmbedForward){rows_of(pass), gpt->shape.width, on_device(batch, batch->tokens),
                                    on_device(batch, batch->positions), weights_of(p, gpt->tokens),
                                    weights_of(p, gpt->positions), pass->branch});
     for (int64_t l = 0; l < L; l++) block_forward(gpt, pass, l);
     norm_forward(p, &gpt->final_norm, &pass->final,
-                 (NormForward){batch->rows, .dropout = dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1),
+                 (NormForward){rows_of(pass),
+                               .dropout = dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1),
                                .residual = pass->blocks[L - 1].norm_2.sum, .branch = pass->branch});
 }
 
 static void head_loss(const Gpt *gpt, GptPass *pass, double weight, const StepState *state) {
     vocabulary_loss(&gpt->parameters, &gpt->head,
                     &(VocabularyLoss){
-                        .rows = pass->batch.rows,
+                        .rows = rows_of(pass),
+                        .used = pass->batch.rows,
                         .classes = gpt->shape.vocab,
                         .chunk = pass->chunk,
                         .targets = on_device(&pass->batch, pass->batch.targets),
@@ -164,16 +184,19 @@ void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state
 
     head_loss(gpt, pass, weight, state);
     p->device->ops->sum(p->device, &(Sum){batch->rows, weight, pass->losses, &state->loss_sum});
-    residual_backward(gpt, pass, &gpt->final_norm, &pass->final,
-                      dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1));
+    const void *d_branch =
+        residual_backward(gpt, pass, &gpt->final_norm, &pass->final,
+                          dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1), &gpt->blocks[L - 1].down);
     for (int64_t l = L - 1; l >= 0; l--) {
         if (pass->mode == GPT_RECOMPUTE && l < L - 1) block_recompute(gpt, pass, l);
-        block_backward(gpt, pass, l);
+        d_branch = block_backward(gpt, pass, l, d_branch);
         gradients_finished(p, gpt->blocks[l].qkv.weight);
     }
+    /* The tied head has written the token table's gradient. */
+    sparse_gradient_begin(p, gpt->positions);
     p->device->ops->embed_backward(
         p->device, &(EmbedBackward){batch->rows, gpt->shape.width, on_device(batch, batch->tokens),
-                                    on_device(batch, batch->positions), pass->branch,
+                                    on_device(batch, batch->positions), d_branch,
                                     gradients_of(p, gpt->tokens), gradients_of(p, gpt->positions)});
 }
 

@@ -54,7 +54,8 @@ typedef struct {
     Batch batch;
     GptBlockActivations *blocks;
     Normed final;
-    void *branch; /* what a sub-layer adds to the residual stream, and later its gradient */
+    void
+        *branch; /* what a sub-layer adds to the residual stream; under dropout, its gradient too */
     void *logits;
     float *losses; /* [rows] */
     int64_t chunk;
@@ -71,14 +72,14 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
                    int64_t length, Error *error);
 void gpt_pass_destroy(GptPass *pass);
 
-/* Uploads `pass->batch` and runs it as far as `pass->final.out`. When generating, a batch of one
+/* Runs `pass->batch`, once it is sent, as far as `pass->final.out`. When generating, a batch of one
  * token at a position above 0 continues the sequence that the pass holds. */
 void gpt_forward(const Gpt *gpt, GptPass *pass);
 
 /* After gpt_forward: each row's loss, into `pass->losses`. */
 void gpt_score(const Gpt *gpt, GptPass *pass);
 
-/* After gpt_forward: adds `weight` x the rows' losses to the state, and their gradient likewise. */
+/* After gpt_forward: adds `weight` x the rows' losses to the state, and finds their gradient. */
 void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state);
 
 /* After gpt_forward: the last row's logits, into `pass->logits`. */

@@ -86,14 +86,16 @@ static GptBlockActivations take_block(Arena *arena, const GptShape *s, int64_t r
 bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, int64_t sequences,
                    int64_t length, Error *error) {
     const GptShape *s = &gpt->shape;
-    const int64_t rows = sequences * length;
-    const size_t element = gpt->parameters.device->element_size;
+    const Device *device = gpt->parameters.device;
+    const int64_t rows = rows_padded(device, sequences * length);
+    const size_t element = device->element_size;
     const bool training = gpt_trains(mode);
     gpt_pass_destroy(pass);
     *pass = (GptPass){.mode = mode, .blocks = calloc((size_t)s->layers, sizeof *pass->blocks)};
     if (!pass->blocks) return FAIL_MEMORY(error);
 
-    if (!batch_plan(&pass->batch, arena, rows, sequences, 0, error)) return false;
+    if (!batch_plan(&pass->batch, device, arena, sequences * length, sequences, 0, error))
+        return false;
     for (int64_t l = 0; l < s->layers; l++) {
         pass->blocks[l] = l == 0 || mode == GPT_TRAIN
                               ? take_block(arena, s, rows, element, training)
@@ -105,8 +107,7 @@ bool gpt_pass_plan(GptPass *pass, const Gpt *gpt, Arena *arena, GptMode mode, in
     }
     pass->final = training ? normed_take(arena, rows, s->width, element) : pass->blocks[0].norm_1;
     pass->branch = arena_take(arena, rows, s->width, element);
-    pass->chunk =
-        mode == GPT_GENERATE ? 1 : vocabulary_chunk(gpt->parameters.device, s->vocab, rows);
+    pass->chunk = mode == GPT_GENERATE ? 1 : vocabulary_chunk(device, s->vocab, rows);
     pass->logits = arena_take(arena, pass->chunk, gpt->head.out_width, element);
     pass->losses = arena_take(arena, rows, 1, sizeof(float));
     if (training) {

@@ -25,6 +25,12 @@ void parameters_narrow(const Parameters *p, const Layout *layout) {
         p->device->ops->narrow(p->device, &(Narrow){layout->length, p->weights, p->narrow});
 }
 
+void sparse_gradient_begin(const Parameters *p, const Tensor *table) {
+    if (!p->accumulate)
+        p->device->ops->clear(p->device, gradients_of(p, table),
+                              (size_t)table->count * sizeof(float));
+}
+
 static const void *operand_of(const Parameters *p, const Tensor *tensor) {
     return p->narrow && tensor ? element_at(p->device, p->narrow, tensor->offset)
                                : weights_of(p, tensor);
@@ -45,7 +51,7 @@ void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op
     op.layout = layer->layout;
     op.weight = operand_of(p, layer->weight);
     op.d_weight = gradients_of(p, layer->weight);
-    op.d_bias = gradients_of(p, layer->bias);
+    op.accumulate |= p->accumulate;
     p->device->ops->linear_backward(p->device, &op);
 }
 
@@ -67,7 +73,43 @@ void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, 
     op.gain = weights_of(p, layer->gain);
     op.d_gain = gradients_of(p, layer->gain);
     op.d_bias = layer->fixed_bias ? NULL : gradients_of(p, layer->bias);
+    op.accumulate = p->accumulate;
     p->device->ops->norm_backward(p->device, &op);
+}
+
+static void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end) {
+    if (first < end)
+        device->ops->clear(device, element_at(device, tensor, first * width),
+                           (size_t)((end - first) * width) * device->element_size);
+}
+
+Attention attention_over(const Device *device, void *qkv, Attention op) {
+    const int64_t width = op.heads * op.head_size;
+    op.kv_heads = op.heads;
+    op.q = qkv;
+    op.k = element_at(device, qkv, width);
+    op.v = element_at(device, qkv, 2 * width);
+    op.q_stride = op.kv_stride = 3 * width;
+    return op;
+}
+
+void attention_forward(Device *device, const Attention *op, int64_t used) {
+    device->ops->attention_forward(device, op);
+    clear_rows(device, op->out, op->heads * op->head_size, used, op->rows);
+}
+
+void attention_backward(Device *device, const Attention *op, int64_t used, const void *d_out,
+                        void *d_qkv, float *scratch) {
+    const int64_t width = op->heads * op->head_size;
+    device->ops->attention_backward(device, &(AttentionBackward){
+                                                .forward = *op,
+                                                .d_out = d_out,
+                                                .d_q = d_qkv,
+                                                .d_k = element_at(device, d_qkv, width),
+                                                .d_v = element_at(device, d_qkv, 2 * width),
+                                                .scratch = scratch,
+                                            });
+    clear_rows(device, d_qkv, 3 * width, used, op->rows);
 }
 
 /* Of the chunk that starts at row `first`, for the rows from `start` to `end`. */
@@ -81,22 +123,32 @@ static void cross_entropy(Device *device, const VocabularyLoss *loss, int64_t st
                                 loss->losses + start});
 }
 
+static int64_t clamp(int64_t x, int64_t least, int64_t most) {
+    return x < least ? least : x < most ? x : most;
+}
+
 void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyLoss *loss) {
     Device *device = p->device;
     for (int64_t first = 0; first < loss->rows; first += loss->chunk) {
-        const int64_t end = loss->rows - first < loss->chunk ? loss->rows : first + loss->chunk;
-        const int64_t split = loss->split < first ? first : loss->split < end ? loss->split : end;
+        const int64_t end = clamp(first + loss->chunk, first, loss->rows);
+        const int64_t used = clamp(loss->used, first, end), split = clamp(loss->split, first, used);
         const int64_t at = first * layer->in_width;
         const void *in = element_at(device, loss->in, at);
         linear_forward(p, layer, (LinearForward){end - first, .in = in, .out = loss->logits});
         cross_entropy(device, loss, layer->out_width, first, first, split);
-        cross_entropy(device, loss, layer->out_width, first, split, end);
+        cross_entropy(device, loss, layer->out_width, first, split, used);
         if (!loss->state) continue;
-        LinearBackward op = {end - first, .in = in, .d_out = loss->logits,
-                             .d_in = element_at(device, loss->d_in, at)};
+        clear_rows(device, loss->logits, layer->out_width, used - first, end - first);
+        LinearBackward op = {end - first,
+                             .in = in,
+                             .d_out = loss->logits,
+                             .d_in = element_at(device, loss->d_in, at),
+                             .d_bias = gradients_of(p, layer->bias),
+                             .accumulate = first > 0};
         if (loss->in_linear) {
             op.in_activation = ACTIVATION_GELU_EXACT;
             op.in_linear = element_at(device, loss->in_linear, at);
+            op.d_in_bias = loss->d_in_bias;
         }
         linear_backward(p, layer, op);
     }
@@ -111,6 +163,9 @@ int64_t vocabulary_chunk(const Device *device, int64_t classes, int64_t rows) {
     /* Each chunk reads the whole embedding table, so it must have rows enough to pay for that. */
     int64_t most = (device->discrete ? 1 << 29 : 1 << 22) / classes;
     if (most < 384) most = 384;
-    int64_t chunks = (rows + most - 1) / most;
-    return (rows + chunks - 1) / chunks;
+    /* A GPU's chunks are whole tiles of its matmuls. */
+    const int64_t unit = device->discrete ? 128 : 1;
+    most -= most % unit;
+    const int64_t chunks = (rows + most - 1) / most;
+    return chunks == 1 ? rows : (rows + chunks * unit - 1) / (chunks * unit) * unit;
 }

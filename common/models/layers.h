@@ -10,6 +10,7 @@ typedef struct {
     float *weights;
     void *narrow;     /* the weights in the compute type, where that is not float32; else NULL */
     float *gradients; /* NULL unless training */
+    bool accumulate;  /* a backward pass adds to the gradients; a step's first writes them */
     /* Where set, it hears that a backward pass has done with the matrices from an offset on. */
     void (*on_finished)(void *listener, int64_t offset);
     void *listener;
@@ -25,6 +26,9 @@ void parameters_narrow(const Parameters *p, const Layout *layout);
 static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
     return tensor ? p->gradients + tensor->offset : NULL;
 }
+
+/* Before a table's rows are added to: in a step's first pass, those that it skips must be zero. */
+void sparse_gradient_begin(const Parameters *p, const Tensor *table);
 
 static inline void gradients_finished(const Parameters *p, const Tensor *from) {
     if (p->on_finished) p->on_finished(p->listener, from->offset);
@@ -57,24 +61,35 @@ static inline void mix(const Parameters *p, Mix op) {
     p->device->ops->mix(p->device, &op);
 }
 
-/* These complete `op` with the layer's shape and parameters, and run it. */
+/* These complete `op` with the layer's shape and parameters, and run it. A linear layer's bias gets
+ * its gradient from whichever operation has the output's gradient in hand, so the caller names it.
+ */
 void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
 void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op);
 void norm_forward(const Parameters *p, const Norm *layer, const Normed *to, NormForward op);
 void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, NormBackward op);
 
+/* The same for attention whose rows are [3, heads, head_size], as one linear layer makes them. The
+ * rows from `used` on are padding, and get zeros. */
+Attention attention_over(const Device *device, void *qkv, Attention op);
+void attention_forward(Device *device, const Attention *op, int64_t used);
+void attention_backward(Device *device, const Attention *op, int64_t used, const void *d_out,
+                        void *d_qkv, float *scratch);
+
 /* Cross-entropy of a projection onto the vocabulary, a chunk of rows at a time, so that the logits
  * of a whole batch never exist. With a `state`, it runs the backward pass of each chunk too. */
 typedef struct {
     int64_t rows, classes, chunk;
+    int64_t used; /* the rows after these are padding, with no target, loss or gradient */
     const int32_t *targets;
     int64_t split; /* the rows before this take the first weight, and the rest the second */
     float weights[2];
     const StepState *state;
     void *in, *d_in;
-    void *in_linear; /* where `in` came out of the exact GELU, what went in; else NULL */
-    void *logits;    /* [chunk, the layer's out_width] */
-    float *losses;   /* [rows] */
+    void *in_linear;  /* where `in` came out of the exact GELU, what went in; else NULL */
+    float *d_in_bias; /* and the gradient of the bias before that GELU */
+    void *logits;     /* [chunk, the layer's out_width] */
+    float *losses;    /* [used] */
 } VocabularyLoss;
 
 void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyLoss *loss);

@@ -35,7 +35,8 @@ static void pool(const Mexma *m, const MexmaPass *pass, const void *encoded) {
 /* Joins the embeddings' gradient to that of the head's input, in `work.d`. */
 static void pool_backward(const Mexma *m, const MexmaPass *pass) {
     const Parameters *p = &m->parameters;
-    const int64_t n = SIDES * pass->counts.pairs, T = pass->counts.tokens, C = m->head.shape.width;
+    const int64_t n = SIDES * pass->counts.pairs, T = pass->head.packing.rows,
+                  C = m->head.shape.width;
     void *d = pass->work.d, *d_embeddings = pass->d_embeddings;
     if (!m->shape.head.pooler) {
         mix(p, (Mix){T, C, .from = pass->embedding_at, .in = d_embeddings, .base = d, .out = d});
@@ -45,9 +46,10 @@ static void pool_backward(const Mexma *m, const MexmaPass *pass) {
         (Mix){n, C, .from = pass->first_rows, .in = d, .base = d_embeddings, .out = d_embeddings});
     p->device->ops->tanh_backward(p->device,
                                   &(TanhBackward){n * C, pass->embeddings, d_embeddings});
-    linear_backward(
-        p, &m->pooler,
-        (LinearBackward){n, .in = pass->firsts, .d_out = d_embeddings, .d_in = pass->d_firsts});
+    linear_backward(p, &m->pooler,
+                    (LinearBackward){n, .in = pass->firsts, .d_out = d_embeddings,
+                                     .d_in = pass->d_firsts,
+                                     .d_bias = gradients_of(p, m->pooler.bias)});
     mix(p, (Mix){T, C, .from = pass->other_rows, .in = d, .out = pass->work.branch});
     mix(p, (Mix){T, C, .from = pass->embedding_at, .in = pass->d_firsts, .base = pass->work.branch,
                  .out = d});
@@ -55,7 +57,7 @@ static void pool_backward(const Mexma *m, const MexmaPass *pass) {
 
 /* Without a pooler, the encoder has left each embedding where the head wants it. */
 static const void *head_input(const Mexma *m, const MexmaPass *pass, const void *encoded) {
-    const int64_t T = pass->counts.tokens, C = m->head.shape.width;
+    const int64_t T = pass->head.packing.rows, C = m->head.shape.width;
     if (!m->shape.head.pooler) return encoded;
     mix(&m->parameters, (Mix){T, C, .from = pass->other_rows, .in = encoded, .out = pass->head_in});
     mix(&m->parameters, (Mix){T, C, .from = pass->embedding_at, .in = pass->embeddings,
@@ -82,6 +84,7 @@ static void unmask(const Mexma *m, MexmaPass *pass, const void *in, const Shares
         p, &m->vocabulary,
         &(VocabularyLoss){
             .rows = targets,
+            .used = pass->counts.targets[0] + pass->counts.targets[1],
             .classes = m->shape.encoder.vocab,
             .chunk = pass->chunk,
             .targets = pass->targets,
@@ -91,6 +94,7 @@ static void unmask(const Mexma *m, MexmaPass *pass, const void *in, const Shares
             .in = hidden[dense],
             .d_in = d[dense % 2],
             .in_linear = dense > 0 ? pass->dense_linear[dense - 1] : NULL,
+            .d_in_bias = dense > 0 ? gradients_of(p, m->dense[dense - 1].bias) : NULL,
             .logits = pass->logits,
             .losses = pass->losses,
         });
@@ -101,8 +105,19 @@ static void unmask(const Mexma *m, MexmaPass *pass, const void *in, const Shares
             (LinearBackward){targets,
                              .in_activation = i > 0 ? ACTIVATION_GELU_EXACT : ACTIVATION_NONE,
                              .in_linear = i > 0 ? pass->dense_linear[i - 1] : NULL, .in = hidden[i],
-                             .d_out = d[(i + 1) % 2], .d_in = d[i % 2]});
+                             .d_out = d[(i + 1) % 2], .d_in = d[i % 2],
+                             .d_in_bias = i > 0 ? gradients_of(p, m->dense[i - 1].bias) : NULL});
     stack_backward(p, &m->head, &pass->head, &pass->work);
+}
+
+/* With no targets the head does not run, and every gradient that it would have written is zero. */
+static void skip_unmask_backward(const Mexma *m, const MexmaPass *pass) {
+    Device *device = m->parameters.device;
+    const int64_t count = pass->head.packing.rows * m->head.shape.width;
+    device->ops->clear(device, pass->work.d, (size_t)count * device->element_size);
+    if (!m->parameters.accumulate)
+        device->ops->clear(device, m->parameters.gradients,
+                           (size_t)m->layout.length * sizeof(float));
 }
 
 static void add_terms(Device *device, const MexmaPass *pass, const Shares *shares,
@@ -140,10 +155,7 @@ void mexma_run(const Mexma *m, MexmaPass *pass, const LossWeights *weights, cons
     add_terms(p->device, pass, &shares, state);
     if (!backward) return;
 
-    /* With no targets the head keeps no row, so its map is all zeros. */
-    if (!has_targets)
-        mix(p, (Mix){pass->counts.tokens, m->head.shape.width, .from = pass->head.packing.place,
-                     .in = encoded, .out = pass->work.d});
+    if (!has_targets) skip_unmask_backward(m, pass);
     pool_backward(m, pass);
     encoder_backward(p, &m->encoder, &pass->encoder, &pass->work);
 }

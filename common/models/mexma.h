@@ -55,7 +55,7 @@ typedef struct {
      * that each first row comes from the other side's clean sentence. */
     const int32_t *first_rows;   /* [2 pairs]: where each embedding lies among them */
     const int32_t *embedding_at; /* [tokens]: the inverse, with -1 for the other rows */
-    const int32_t *other_rows;   /* [tokens]: a row's own index, or -1 for a first one */
+    const int32_t *other_rows;   /* [tokens]: a row's own index; -1 for a first one, or padding */
     const int32_t *targets;      /* the label of each row that the head keeps */
 
     void *firsts, *embeddings, *d_embeddings, *d_firsts; /* [2 pairs, width] */
@@ -93,6 +93,6 @@ static inline double term_weight(const LossWeights *weights, int term) {
 }
 
 /* Runs a loaded pass. Each term is a mean over all of `whole`, of which this batch is a part; its
- * share is added to the state's sums. A training pass adds the gradient too. */
+ * share is added to the state's sums. A training pass finds the gradient too. */
 void mexma_run(const Mexma *model, MexmaPass *pass, const LossWeights *weights,
                const PairCounts *whole, StepState *state);

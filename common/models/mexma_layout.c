@@ -97,22 +97,25 @@ static size_t lay_out(MexmaPass *pass, const Mexma *m, Arena arena, StackMode mo
 
 /* With every token a target. */
 static size_t measure(MexmaPass *pass, const Mexma *m, int64_t tokens, StackMode mode) {
-    pass->encoder.stack.packing = (Packing){2 * tokens, .kept = tokens};
-    pass->head.packing = (Packing){tokens, .kept = tokens};
+    const Device *device = m->parameters.device;
+    const int64_t rows = rows_padded(device, tokens);
+    pass->encoder.stack.packing = (Packing){rows_padded(device, 2 * tokens), .kept = rows};
+    pass->head.packing = (Packing){rows, .kept = rows};
     return lay_out(pass, m, (Arena){0}, mode);
 }
 
 bool mexma_pass_plan(MexmaPass *pass, const Mexma *m, Arena *arena, StackMode mode,
                      const PairLoad *load, Error *error) {
-    const int64_t N = load->pairs, T = load->most_tokens;
-    const size_t maps =
-        (size_t)(SIDES * N + 3 * T) * sizeof(int32_t) + (size_t)4 * STAGING_ALIGNMENT;
+    const Device *device = m->parameters.device;
+    const int64_t N = load->pairs, T = load->most_tokens, padded = rows_padded(device, T);
+    const size_t maps = (size_t)(rows_padded(device, SIDES * N) + 3 * padded) * sizeof(int32_t) +
+                        (size_t)4 * STAGING_ALIGNMENT;
     mexma_pass_destroy(pass);
     *pass = (MexmaPass){mode != STACK_INFER, mode == STACK_RECOMPUTE, .counts.pairs = N};
     pass->head.layers = calloc((size_t)m->head.shape.layers, sizeof(StackActivations));
     if (!pass->head.layers) return FAIL_MEMORY(error);
-    if (!encoder_pass_plan(&pass->encoder, &m->encoder, arena, 2 * T, 2 * N * SIDES,
-                           packing_bytes(T) + maps, error))
+    if (!encoder_pass_plan(&pass->encoder, &m->encoder, device, arena, 2 * T, 2 * N * SIDES,
+                           packing_bytes(padded) + maps, error))
         return false;
 
     const size_t usual = measure(pass, m, load->usual_tokens, mode);
@@ -142,19 +145,12 @@ static void add_sentences(Batch *batch, const Samples *samples, int64_t first_po
     }
 }
 
-static int32_t *take_map(Batch *batch, int64_t count) {
-    return staging_take(&batch->staging, count, sizeof(int32_t));
-}
-
 static void map_encoder_rows(MexmaPass *pass) {
     Batch *batch = &pass->encoder.batch;
     const int64_t N = pass->counts.pairs, T = pass->counts.tokens;
-    int32_t *keep = take_map(batch, T), *first_rows = take_map(batch, SIDES * N);
-    int32_t *embedding_at = take_map(batch, T), *other_rows = take_map(batch, T);
-    for (int32_t r = 0; r < T; r++) {
-        keep[r] = other_rows[r] = r;
-        embedding_at[r] = -1;
-    }
+    int32_t *keep = row_map_take(batch, T), *first_rows = row_map_take(batch, SIDES * N);
+    int32_t *embedding_at = row_map_take(batch, T), *other_rows = row_map_take(batch, T);
+    for (int32_t r = 0; r < T; r++) keep[r] = other_rows[r] = r;
     for (int32_t i = 0; i < SIDES * N; i++) {
         const int32_t row = first_rows[i] = batch->offsets[(i + N) % (SIDES * N)];
         keep[row] = batch->offsets[SIDES * N + i];
@@ -170,7 +166,7 @@ static void map_encoder_rows(MexmaPass *pass) {
 static void map_head_rows(MexmaPass *pass) {
     Batch *batch = &pass->encoder.batch;
     const int64_t count = pass->counts.targets[0] + pass->counts.targets[1];
-    int32_t *keep = take_map(batch, count), *targets = take_map(batch, count);
+    int32_t *keep = row_map_take(batch, count), *targets = row_map_take(batch, count);
     for (int32_t r = 0, kept = 0; r < pass->counts.tokens; r++) {
         if (batch->targets[r] == NO_TARGET) continue;
         keep[kept] = r;

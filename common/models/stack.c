@@ -23,11 +23,11 @@ static Dropout dropout_at(const Stack *stack, const StackPass *pass, int64_t l, 
                      stack->first_site + (uint32_t)(SITES * l + site), keys};
 }
 
-static Layer layer_at(const Stack *stack, const StackPass *pass, int64_t l) {
+static Layer layer_at(const Device *device, const Stack *stack, const StackPass *pass, int64_t l) {
     const Packing *packing = &pass->packing;
     Layer x = {&stack->layers[l], &pass->layers[l],
                l > 0 ? pass->layers[l - 1].output.out : pass->in};
-    x.attention = (Attention){
+    const Attention attention = {
         .rows = packing->rows,
         .sequences = packing->sequences,
         .longest = packing->longest,
@@ -35,10 +35,10 @@ static Layer layer_at(const Stack *stack, const StackPass *pass, int64_t l) {
         .head_size = stack->shape.width / stack->shape.heads,
         .offsets = packing->offsets,
         .dropout = dropout_at(stack, pass, l, SITE_WEIGHTS, packing->keys),
-        .qkv = x.a->qkv,
         .out = x.a->attended,
         .log_sum_exp = x.a->log_sum_exp,
     };
+    x.attention = attention_over(device, x.a->qkv, attention);
     x.narrows = packing->keep && l == stack->shape.layers - 1;
     x.later = x.narrows ? packing->kept : packing->rows;
     x.attended = x.narrows ? pass->kept_attended : x.a->attended;
@@ -51,13 +51,13 @@ static Layer layer_at(const Stack *stack, const StackPass *pass, int64_t l) {
 
 static void layer_forward(const Parameters *p, const Stack *stack, const StackPass *pass,
                           const Workspace *work, int64_t l) {
-    const Layer x = layer_at(stack, pass, l);
+    const Layer x = layer_at(p->device, stack, pass, l);
     const StackLayer *w = x.w;
     const StackActivations *a = x.a;
     const int64_t C = stack->shape.width;
 
     linear_forward(p, &w->qkv, (LinearForward){pass->packing.rows, .in = x.in, .out = a->qkv});
-    p->device->ops->attention_forward(p->device, &x.attention);
+    attention_forward(p->device, &x.attention, pass->packing.used);
     if (x.narrows) {
         const int32_t *keep = pass->packing.keep;
         mix(p, (Mix){x.later, C, .from = keep, .in = a->attended, .out = pass->kept_attended});
@@ -78,39 +78,55 @@ static void layer_forward(const Parameters *p, const Stack *stack, const StackPa
                                .branch = work->branch});
 }
 
+/* Takes `op.d_out` back through a LayerNorm, and returns the gradient of the branch that `last`
+ * ended. Without dropout that is the residual's own. */
+static const void *residual_backward(const Parameters *p, const Norm *norm, const Normed *saved,
+                                     const Linear *last, NormBackward op) {
+    if (op.dropout.probability == 0) op.d_branch = NULL;
+    op.d_branch_bias = gradients_of(p, last->bias);
+    norm_backward(p, norm, saved, op);
+    return op.d_branch ? op.d_branch : op.d_residual;
+}
+
+/* Each sub-layer's first linear layer adds its input's gradient to that of the residual. */
 static void layer_backward(const Parameters *p, const Stack *stack, const StackPass *pass,
                            const Workspace *work, int64_t l) {
-    const Layer x = layer_at(stack, pass, l);
+    const Layer x = layer_at(p->device, stack, pass, l);
     const StackLayer *w = x.w;
     const StackActivations *a = x.a;
     const int64_t rows = pass->packing.rows, C = stack->shape.width;
-    const int32_t *place = x.narrows ? pass->packing.place : NULL;
-    void *d = work->d, *d_residual = work->d_residual, *d_branch = work->branch;
+    const int32_t *place = pass->packing.place;
+    void *d = work->d, *d_middle = work->d_residual;
 
-    norm_backward(p, &w->output_norm, &a->output,
-                  (NormBackward){x.later, .dropout = x.output_dropout, .d_out = d,
-                                 .d_residual = d_residual, .d_branch = d_branch});
+    const void *d_branch =
+        residual_backward(p, &w->output_norm, &a->output, &w->down,
+                          (NormBackward){x.later, .dropout = x.output_dropout, .d_out = d,
+                                         .d_residual = d_middle, .d_branch = work->branch});
     linear_backward(p, &w->down,
                     (LinearBackward){x.later, .in_activation = stack->shape.gelu,
                                      .in_linear = a->up_linear, .in = a->up, .d_out = d_branch,
-                                     .d_in = work->d_wide});
-    linear_backward(
-        p, &w->up,
-        (LinearBackward){x.later, .in = a->attention.out, .d_out = work->d_wide, .d_in = d});
-    mix(p, (Mix){x.later, C, .in = d_residual, .base = d, .out = d});
+                                     .d_in = work->d_wide,
+                                     .d_in_bias = gradients_of(p, w->up.bias)});
+    linear_backward(p, &w->up,
+                    (LinearBackward){x.later, .in = a->attention.out, .d_out = work->d_wide,
+                                     .d_in = d_middle, .add_to_d_in = true});
 
-    norm_backward(p, &w->attention_norm, &a->attention,
-                  (NormBackward){x.later, .dropout = x.attention_dropout, .d_out = d,
-                                 .d_residual = d_residual, .d_branch = d_branch});
-    linear_backward(p, &w->attention_out,
-                    (LinearBackward){x.later, .in = x.attended, .d_out = d_branch, .d_in = d});
-    if (x.narrows) mix(p, (Mix){rows, C, .from = place, .in = d, .out = d_branch});
-    p->device->ops->attention_backward(p->device,
-                                       &(AttentionBackward){x.attention, x.narrows ? d_branch : d,
-                                                            work->d_wide, work->attention_scratch});
+    /* Where rows were left out, `d` must stay free for their return. */
+    d_branch =
+        residual_backward(p, &w->attention_norm, &a->attention, &w->attention_out,
+                          (NormBackward){x.later, .dropout = x.attention_dropout, .d_out = d_middle,
+                                         .d_residual = x.narrows ? work->branch : d,
+                                         .d_branch = x.narrows ? d : work->branch});
+    linear_backward(
+        p, &w->attention_out,
+        (LinearBackward){x.later, .in = x.attended, .d_out = d_branch, .d_in = d_middle});
+    if (x.narrows) mix(p, (Mix){rows, C, .from = place, .in = d_middle, .out = d});
+    attention_backward(p->device, &x.attention, pass->packing.used, x.narrows ? d : d_middle,
+                       work->d_wide, work->attention_scratch);
+    if (x.narrows) mix(p, (Mix){rows, C, .from = place, .in = work->branch, .out = d});
     linear_backward(p, &w->qkv,
-                    (LinearBackward){rows, .in = x.in, .d_out = work->d_wide, .d_in = d});
-    mix(p, (Mix){rows, C, .from = place, .in = d_residual, .base = d, .out = d});
+                    (LinearBackward){rows, .in = x.in, .d_out = work->d_wide, .d_in = d,
+                                     .d_bias = gradients_of(p, w->qkv.bias), .add_to_d_in = true});
 }
 
 void *stack_forward(const Parameters *p, const Stack *stack, StackPass *pass, const Workspace *work,

@@ -28,15 +28,16 @@ bool stack_create(Stack *stack, const StackShape *shape, const Builder *builder,
                   uint32_t first_site, Error *error);
 void stack_destroy(Stack *stack);
 
-/* A batch's rows as a stack sees them. The arrays are on the device. */
+/* A batch's rows as a stack sees them, padding included. The arrays are on the device. */
 typedef struct {
     int64_t rows, sequences, longest;
+    int64_t used; /* the rows of the sequences */
     const int32_t *offsets;
     const uint64_t *keys;
 
     /* After its attention, the last layer goes on with only the rows that are wanted. */
     int64_t kept;
-    const int32_t *keep;  /* [kept]: the row of each; NULL keeps them all */
+    const int32_t *keep;  /* [kept]: the row of each, or -1 for padding; NULL keeps them all */
     const int32_t *place; /* [rows]: the inverse, with -1 for the rest */
     const uint64_t *kept_keys;
 } Packing;

@@ -15,5 +15,5 @@ typedef struct Case {
 extern const Case check_cases[];
 extern const int check_case_count;
 
-/* For the start-up check; ended by {0}. */
-extern const Case attention_cases[], product_cases[];
+/* What the start-up check runs for the fast kernel of a PLAIN_ bit; ended by {0}. */
+const Case *startup_cases(unsigned kernel);

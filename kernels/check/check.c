@@ -1,6 +1,5 @@
 #include "kernels/check/check.h"
 
-#include "kernels/check/cases.h"
 #include "kernels/device.h"
 #include "kernels/noise.h"
 
@@ -41,16 +40,18 @@ static uint64_t add_to_digest(uint64_t digest, const float *values, size_t count
     return digest;
 }
 
-/* `standard` may be the same device, which then runs the second time with these kernels plain. */
+/* `standard` may be the same device, which then runs first with these kernels plain. */
 static CheckResult compare(const Case *c, Device *device, Device *standard, unsigned plain) {
     const char *worst = "every tensor";
-    Trial found = {device, device->precision}, expected = {standard, device->precision};
-    c->run(&found, c);
+    Trial found = {device, device->precision, .as_graphs = plain == PLAIN_GRAPHS},
+          expected = {standard, device->precision};
     standard->plain ^= plain;
     c->run(&expected, c);
+    trial_finish(&expected);
     standard->plain ^= plain;
+    c->run(&found, c);
 
-    CheckResult result = {0};
+    CheckResult result = {.standard_faulted = expected.fault != NULL};
     for (int i = 0; i < found.count && i < expected.count; i++) {
         const TrialTensor *tensor = &found.tensors[i];
         float *ours = trial_read(&found, tensor),
@@ -73,6 +74,7 @@ static CheckResult compare(const Case *c, Device *device, Device *standard, unsi
     trial_end(&expected);
 
     const char *fault = found.fault ? found.fault : expected.fault;
+    result.faulted = fault != NULL;
     result.passed = !fault && result.share <= 1;
     if (fault)
         snprintf(result.text, sizeof result.text, "%s: %s", c->name, fault);
@@ -90,29 +92,6 @@ CheckResult check_run(Device *device, int index) {
     return result;
 }
 
-static void check_fast_kernels(Device *device, const Case *cases, unsigned plain,
-                               const char *what) {
-    for (const Case *c = cases; c->run && !(device->plain & plain); c++) {
-        CheckResult result = compare(c, device, device, plain);
-        if (result.passed) continue;
-        device->plain |= plain;
-        size_t used = strlen(device->warning);
-        snprintf(device->warning + used, sizeof device->warning - used,
-                 "%s%s gave wrong results (%.100s), so much slower plain kernels are used",
-                 used ? "; " : "", what, result.text);
-    }
-}
-
-bool check_at_start(Device *device, const char **why) {
-    static char message[384];
-    check_fast_kernels(device, product_cases, PLAIN_PRODUCTS, "cuBLASLt");
-    /* Flash attention serves only the 16-bit types. */
-    if (device->element_size == 2)
-        check_fast_kernels(device, attention_cases, PLAIN_ATTENTION, "flash attention");
-    const char *fault = device->ops->finish(device);
-    if (!fault) return true;
-    snprintf(message, sizeof message,
-             "the start-up check failed (%s); try MILLRACE_CUDA_PLAIN=attention,products", fault);
-    *why = message;
-    return false;
+CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel) {
+    return compare(c, device, device, kernel);
 }

@@ -1,14 +1,16 @@
 /* Compares any back end with the reference, operation by operation, on awkward shapes. */
 #pragma once
 
-#include "kernels/ops.h"
+#include "kernels/check/cases.h"
 
 typedef struct {
     bool passed;
-    double error;    /* the worst of |found - expected| / (|expected| + the tensor's RMS) */
-    double share;    /* of its tolerance */
-    uint64_t digest; /* of the device's outputs: equal digests mean equal bits */
-    char text[256];  /* the case, and its worst tensor or other fault */
+    bool faulted,
+        standard_faulted; /* the device could not run it; nor could what it was compared with */
+    double error;         /* the worst of |found - expected| / (|expected| + the tensor's RMS) */
+    double share;         /* of its tolerance */
+    uint64_t digest;      /* of the device's outputs: equal digests mean equal bits */
+    char text[256];       /* the case, and its worst tensor or other fault */
 } CheckResult;
 
 int check_count(void);
@@ -16,6 +18,5 @@ int check_count(void);
 /* Runs the index-th case on `device` and on the reference. */
 CheckResult check_run(Device *device, int index);
 
-/* Quickly compares the device's fast kernels with its own plain ones, and falls back to those, with
- * a warning, where they differ. Fails, with a static message, only if the device does. */
-bool check_at_start(Device *device, const char **why);
+/* Runs a case without the fast kernel of this PLAIN_ bit, and then with it. */
+CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel);

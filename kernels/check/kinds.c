@@ -22,6 +22,12 @@ static float *gradient(Trial *t, const char *name, int64_t count) {
     return trial_random(t, name, ELEMENT_FLOAT, count, 0, 1);
 }
 
+/* Of a layer's parameter. Written rather than added to, it starts as NaN. */
+static float *layer_gradient(Trial *t, const Case *c, const char *name, int64_t count) {
+    return c->options & FRESH ? trial_output(t, name, ELEMENT_FLOAT, count)
+                              : gradient(t, name, count);
+}
+
 void case_embed(Trial *t, const Case *c) {
     int64_t R = c->sizes[0], C = c->sizes[1], V = c->sizes[2], P = 19;
     t->exact = true;
@@ -54,11 +60,14 @@ void case_linear(Trial *t, const Case *c) {
                before, out);
 
     void *in_linear = input(t, R * I, spread), *d_out = input(t, R * O, 1);
-    void *d_in = output(t, "d_in", R * I);
-    float *d_weight = gradient(t, "d_weight", I * O);
-    float *d_bias = full ? gradient(t, "d_bias", O) : NULL;
+    void *d_in = c->options & ONTO ? trial_random(t, "d_in", ELEMENT_COMPUTE, R * I, 0, 1)
+                                   : output(t, "d_in", R * I);
+    float *d_weight = layer_gradient(t, c, "d_weight", I * O);
+    float *d_bias = full ? layer_gradient(t, c, "d_bias", O) : NULL;
+    float *d_in_bias = before ? layer_gradient(t, c, "d_in_bias", I) : NULL;
     TRIAL_CALL(t, linear_backward, LinearBackward, R, I, O, layout, activation, in_linear, in,
-               weight, d_out, d_in, d_weight, d_bias);
+               weight, d_out, d_in, d_weight, d_bias, d_in_bias,
+               .accumulate = !(c->options & FRESH), .add_to_d_in = c->options & ONTO);
 }
 
 void case_norm(Trial *t, const Case *c) {
@@ -74,12 +83,16 @@ void case_norm(Trial *t, const Case *c) {
     TRIAL_CALL(t, norm_forward, NormForward, R, C, 1e-3F, dropout, full ? sum : NULL, branch, gain,
                bias, sum, out, statistics);
 
-    void *d_out = input(t, R * C, 1), *d_branch = output(t, "d_branch", R * C);
+    void *d_out = input(t, R * C, 1),
+         *d_branch = c->options & DROP ? output(t, "d_branch", R * C) : NULL;
     void *d_residual = full ? trial_random(t, "d_residual", ELEMENT_COMPUTE, R * C, 0, 1)
                             : output(t, "d_residual", R * C);
-    float *d_gain = gradient(t, "d_gain", C), *d_bias = full ? gradient(t, "d_bias", C) : NULL;
+    float *d_gain = layer_gradient(t, c, "d_gain", C);
+    float *d_bias = full ? layer_gradient(t, c, "d_bias", C) : NULL;
+    float *d_branch_bias = full ? layer_gradient(t, c, "d_branch_bias", C) : NULL;
     TRIAL_CALL(t, norm_backward, NormBackward, R, C, dropout, sum, statistics, gain, d_out,
-               full ? d_residual : NULL, d_residual, d_branch, d_gain, d_bias);
+               full ? d_residual : NULL, d_residual, d_branch, d_gain, d_bias, d_branch_bias,
+               .accumulate = !(c->options & FRESH));
 }
 
 void case_mix(Trial *t, const Case *c) {
@@ -101,30 +114,76 @@ void case_squash(Trial *t, const Case *c) {
     TRIAL_CALL(t, tanh_backward, TanhBackward, N, saved, d_values);
 }
 
+static void *past(const Trial *t, void *tensor, int64_t count) {
+    return tensor ? (char *)tensor + (size_t)count * t->device->element_size : NULL;
+}
+
+/* As one linear layer makes them. */
+static void attention_together(Trial *t, AttentionBackward *op, float spread) {
+    Attention *f = &op->forward;
+    const int64_t Q = f->heads * f->head_size, KV = f->kv_heads * f->head_size;
+    f->q_stride = f->kv_stride = Q + 2 * KV;
+    void *qkv = input(t, f->rows * f->q_stride, spread),
+         *d_qkv = output(t, "d_qkv", f->rows * f->q_stride);
+    f->q = qkv;
+    f->k = past(t, qkv, Q);
+    f->v = past(t, qkv, Q + KV);
+    op->d_q = d_qkv;
+    op->d_k = past(t, d_qkv, Q);
+    op->d_v = past(t, d_qkv, Q + KV);
+    f->out = output(t, "out", f->rows * Q);
+    f->log_sum_exp = trial_output(t, "log_sum_exp", ELEMENT_FLOAT, f->heads * f->rows);
+}
+
+/* The outputs start with values, which the gaps and the padding must keep. */
+static void attention_apart(Trial *t, AttentionBackward *op, float spread) {
+    Attention *f = &op->forward;
+    const int64_t R = f->rows += 5, Q = f->heads * f->head_size;
+    f->q_stride = Q + 8;
+    f->kv_stride = f->kv_heads * f->head_size + 24;
+    f->q = input(t, R * f->q_stride, spread);
+    f->k = input(t, R * f->kv_stride, spread);
+    f->v = input(t, R * f->kv_stride, spread);
+    op->d_q = trial_random(t, "d_q", ELEMENT_COMPUTE, R * f->q_stride, 0, 0.1F);
+    op->d_k = trial_random(t, "d_k", ELEMENT_COMPUTE, R * f->kv_stride, 0, 0.1F);
+    op->d_v = trial_random(t, "d_v", ELEMENT_COMPUTE, R * f->kv_stride, 0, 0.1F);
+    f->out = trial_random(t, "out", ELEMENT_COMPUTE, R * Q, 0, 0.1F);
+    f->log_sum_exp = trial_random(t, "log_sum_exp", ELEMENT_FLOAT, f->heads * R, 0, 1);
+}
+
 void case_attention(Trial *t, const Case *c) {
-    Attention op = {.heads = c->sizes[0], .head_size = c->sizes[1], .causal = c->options & CAUSAL};
+    AttentionBackward op = {.forward = {.heads = c->sizes[0],
+                                        .kv_heads = c->sizes[2],
+                                        .head_size = c->sizes[1],
+                                        .causal = c->options & CAUSAL}};
+    Attention *f = &op.forward;
+    /* A steep softmax magnifies the rounding of its inputs. So as in the 16-bit types, both sides
+     * get inputs that the products hold exactly: TF32 has the digits of fp16. */
+    if (c->options & STEEP && t->rounding == PRECISION_TF32) t->rounding = PRECISION_FP16;
     int32_t offsets[sizeof c->lengths / sizeof *c->lengths] = {0};
     for (const int32_t *length = c->lengths; *length; length++) {
-        op.rows += *length;
-        offsets[++op.sequences] = (int32_t)op.rows;
-        if (*length > op.longest) op.longest = *length;
+        f->rows += *length;
+        offsets[++f->sequences] = (int32_t)f->rows;
+        if (*length > f->longest) f->longest = *length;
     }
-    int64_t count = op.rows * op.heads * op.head_size;
-    op.offsets = trial_bytes(t, offsets, (size_t)(op.sequences + 1) * sizeof *offsets);
-    op.dropout = trial_dropout(t, c->options & DROP ? 0.25F : 0, op.rows);
-    op.qkv = input(t, 3 * count, c->options & STEEP ? 4 : 1.5F);
-    op.out = output(t, "out", count);
-    op.log_sum_exp = trial_output(t, "log_sum_exp", ELEMENT_FLOAT, op.heads * op.rows);
-    void *d_out = input(t, count, 1), *d_qkv = output(t, "d_qkv", 3 * count);
-    float *scratch = trial_output(t, NULL, ELEMENT_FLOAT, op.heads * op.rows);
-    if (!t->fault) t->device->ops->attention_forward(t->device, &op);
-    TRIAL_CALL(t, attention_backward, AttentionBackward, op, d_out, d_qkv, scratch);
+    f->offsets = trial_bytes(t, offsets, (size_t)(f->sequences + 1) * sizeof *offsets);
+    f->dropout = trial_dropout(t, c->options & DROP ? 0.25F : 0, f->rows);
+    (c->options & APART ? attention_apart : attention_together)(t, &op,
+                                                                c->options & STEEP ? 4 : 1.5F);
+    op.d_out = input(t, f->rows * f->heads * f->head_size, 1);
+    op.scratch = trial_output(t, NULL, ELEMENT_FLOAT, f->heads * f->rows);
+    if (!trial_before_call(t)) return;
+    t->device->ops->attention_forward(t->device, f);
+    t->device->ops->attention_backward(t->device, &op);
+    trial_after_call(t);
 }
 
 void case_decode(Trial *t, const Case *c) {
-    int64_t H = c->sizes[0], D = c->sizes[1], T = c->sizes[2];
-    void *qkv = input(t, T * 3 * H * D, 2), *out = output(t, "out", H * D);
-    TRIAL_CALL(t, attention_decode, AttentionDecode, T, H, D, qkv, out);
+    const int64_t H = c->sizes[0], D = c->sizes[1], T = c->sizes[2];
+    const int64_t KV = c->options & APART ? H / 2 : H, stride = KV * D + 3;
+    void *q = input(t, H * D, 2), *k = input(t, T * stride, 2), *v = input(t, T * stride, 2);
+    void *out = output(t, "out", H * D);
+    TRIAL_CALL(t, attention_decode, AttentionDecode, T, H, KV, D, q, k, v, stride, out);
 }
 
 static void read_back(Trial *t, void *host, const void *from, size_t bytes) {
@@ -180,7 +239,8 @@ void case_update(Trial *t, const Case *c) {
                        .loss_scale = 4,
                        .updates = c->sizes[1],
                        .quiet_steps = GROWTH_INTERVAL - 1,
-                       .term_sums = {1, 2, 3, 4}};
+                       .term_sums = {1, 2, 3, 4},
+                       .lr.adamw = 0.05};
     StepState *state = trial_bytes(t, &start, sizeof start);
     float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
     float *first = trial_random(t, "first_moments", ELEMENT_FLOAT, N, 0, 0.1F);
@@ -193,8 +253,8 @@ void case_update(Trial *t, const Case *c) {
                                sizeof infinite);
     TRIAL_CALL(t, step_decide, StepDecide, N, (float)c->sizes[2], gradients, state,
                c->options & SCALED);
-    TRIAL_CALL(t, adamw, AdamW, N, 0.05, 0.9, 0.99, 1e-3, 0.1, state, gradients, weights, first,
-               second, narrow);
+    TRIAL_CALL(t, adamw, AdamW, N, 0.9, 0.99, 1e-3, 0.1, state, gradients, weights, first, second,
+               narrow);
     TRIAL_CALL(t, narrow, Narrow, N, weights, whole);
 
     StepState end = read_state(t, state);
@@ -210,15 +270,17 @@ void case_update(Trial *t, const Case *c) {
 
 void case_muon(Trial *t, const Case *c) {
     const int64_t R = c->sizes[0], C = c->sizes[1], N = R * C;
-    const StepState start = {.gradient_factor = 0.5F, .skipped = !!(c->options & BAD_LOSS)};
+    const StepState start = {
+        .gradient_factor = 0.5F, .skipped = !!(c->options & BAD_LOSS), .lr.muon = 0.1};
     StepState *state = trial_bytes(t, &start, sizeof start);
     float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
     float *momenta = trial_random(t, "momenta", ELEMENT_FLOAT, N, 0, 0.1F);
     void *narrow = c->options & BARE ? NULL : trial_random(t, "narrow", ELEMENT_COMPUTE, N, 0, 1);
+    void *scratch = output(t, NULL, muon_scratch(R, C));
     /* This step moves a weight by about a sixth of its size. */
-    const float step = 0.1F * sqrtf((float)(R > C ? R : C));
-    TRIAL_CALL(t, muon, Muon, R, C, 0.9F, step, 0.8F, state, gradients, weights, momenta, narrow,
-               output(t, NULL, muon_scratch(R, C)));
+    const double lr_factor = sqrt((double)(R > C ? R : C));
+    TRIAL_CALL(t, muon, Muon, R, C, 0.9F, lr_factor, 2, state, gradients, weights, momenta, narrow,
+               scratch);
 }
 
 void case_histogram(Trial *t, const Case *c) {

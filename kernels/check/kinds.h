@@ -16,6 +16,9 @@ enum {
     SCALED = 1U << 9, /* with a dynamic loss scale, one step short of growing */
     TYPED = 1U << 10,
     TWINS = 1U << 11, /* three embeddings are the same */
+    FRESH = 1U << 12, /* gradients are written, and not added to */
+    ONTO = 1U << 13,  /* with add_to_d_in */
+    APART = 1U << 14, /* q, k and v lie apart, with gaps after their rows and padding at the end */
 };
 
 /* rows, width, vocabulary */
@@ -28,9 +31,9 @@ void case_norm(Trial *t, const Case *c);
 void case_mix(Trial *t, const Case *c);
 /* count */
 void case_squash(Trial *t, const Case *c);
-/* heads, head size */
+/* heads, head size, key-value heads */
 void case_attention(Trial *t, const Case *c);
-/* heads, head size, length */
+/* heads, head size, length; with APART, two heads share a key-value head */
 void case_decode(Trial *t, const Case *c);
 /* rows, classes, stride */
 void case_loss(Trial *t, const Case *c);

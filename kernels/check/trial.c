@@ -19,9 +19,24 @@ static void *host_buffer(Trial *trial, size_t bytes) {
     return buffer;
 }
 
-static void finish(Trial *trial) {
+void trial_finish(Trial *trial) {
     const char *fault = trial->device->ops->finish(trial->device);
     if (!trial->fault) trial->fault = fault;
+}
+
+bool trial_before_call(Trial *trial) {
+    if (!trial->fault && trial->as_graphs) trial->device->ops->graphs->begin(trial->device);
+    return !trial->fault;
+}
+
+void trial_after_call(Trial *trial) {
+    if (!trial->as_graphs) return;
+    Device *device = trial->device;
+    Graph *graph = device->ops->graphs->end(device);
+    if (graph) device->ops->graphs->launch(device, graph);
+    trial_finish(trial);
+    device->ops->graphs->destroy(device, graph);
+    if (!graph && !trial->fault) trial->fault = "it cannot be recorded";
 }
 
 static Precision precision_of(const Trial *trial, Element element) {
@@ -48,7 +63,7 @@ static void *add_tensor(Trial *trial, const char *name, Element element, size_t 
         assert(trial->count < (int)(sizeof trial->tensors / sizeof *trial->tensors));
         trial->tensors[trial->count++] = (TrialTensor){name, element, count, bytes, memory};
         device->ops->upload(device, QUEUE_COMPUTE, memory, image, bytes);
-        finish(trial);
+        trial_finish(trial);
     } else {
         trial->fault = "out of device memory";
     }
@@ -106,7 +121,7 @@ float *trial_read(Trial *trial, const TrialTensor *tensor) {
     if (!image) return NULL;
     trial->device->ops->download(trial->device, QUEUE_COMPUTE, image, tensor->memory,
                                  tensor->bytes);
-    finish(trial);
+    trial_finish(trial);
     for (size_t i = 0; i < GUARD && !trial->fault; i++)
         if (image[i] != POISON || image[tensor->bytes - 1 - i] != POISON)
             trial->fault = "wrote outside a tensor";
@@ -119,7 +134,7 @@ float *trial_read(Trial *trial, const TrialTensor *tensor) {
 }
 
 void trial_end(Trial *trial) {
-    finish(trial);
+    trial_finish(trial);
     for (int i = 0; i < trial->count; i++)
         trial->device->ops->release(trial->device, trial->tensors[i].memory,
                                     trial->tensors[i].bytes);

@@ -18,6 +18,7 @@ typedef struct {
     Device *device;
     Precision rounding; /* of compute-type inputs, so that the reference gets the same ones */
     bool exact;         /* set by a case whose float32 results owe nothing to the compute type */
+    bool as_graphs;     /* each operation is recorded, and then launched */
     uint64_t random;
     const char *fault; /* once set, tensors are NULL and operations do nothing */
     int count;
@@ -26,8 +27,16 @@ typedef struct {
 
 /* Calls an operation of the table, with the fields of its argument struct. */
 #define TRIAL_CALL(trial, operation, Type, ...)                                                    \
-    ((trial)->fault ? (void)0                                                                      \
-                    : (trial)->device->ops->operation((trial)->device, &(Type){__VA_ARGS__}))
+    (trial_before_call(trial)                                                                      \
+     ? (trial)->device->ops->operation((trial)->device, &(Type){__VA_ARGS__}),                     \
+     trial_after_call(trial) : (void)0)
+
+/* False where the operation must not be called. */
+bool trial_before_call(Trial *trial);
+void trial_after_call(Trial *trial);
+
+/* Waits for the device, and takes any fault that it has. */
+void trial_finish(Trial *trial);
 
 /* Random values within `spread` of `centre`. With a name, the tensor is compared afterwards. */
 void *trial_random(Trial *trial, const char *name, Element element, int64_t count, float centre,

@@ -5,7 +5,7 @@
 #include "kernels/device.h"
 
 /* In floats. Scratch is each thread's own; partials carry a reduction between its two stages. */
-enum { CPU_SCRATCH = 768 * 1024, CPU_PARTIALS = 4 * MAX_WIDTH };
+enum { CPU_SCRATCH = 768 * 1024, CPU_PARTIALS = 6 * MAX_WIDTH };
 
 typedef struct {
     Device device;

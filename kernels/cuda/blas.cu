@@ -6,14 +6,14 @@
 
 #include <array>
 #include <cinttypes>
-#include <cstdio>
+
 #include <map>
 #include <new>
 
 namespace {
 
 constexpr size_t WORKSPACE_BYTES = 32 << 20; /* what NVIDIA recommends for Hopper */
-/* Batches of sentences have ever new numbers of rows. */
+/* Far more than training needs, but generation has a new number of rows for every prompt. */
 constexpr size_t MAX_PLANS = 1 << 15;
 
 /* The descriptors and the algorithm of one kind of product, found once. */
@@ -29,6 +29,7 @@ struct Plan {
 struct Blas {
     cublasLtHandle_t handle = nullptr;
     void *workspace = nullptr;
+    bool warned = false;
     std::map<std::array<int64_t, 11>, Plan> plans;
 };
 
@@ -91,11 +92,12 @@ void refused(Gpu &gpu, const Product &p, cublasStatus_t status) {
         p.columns | (p.a.transposed ? p.rows : p.depth) | (p.b.transposed ? p.depth : p.columns);
     const bool odd = widths * static_cast<int64_t>(gpu.element_size) % 16 != 0 ||
                      !aligned({p.a.data, p.b.data, p.c});
-    if (*gpu.warning || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || p.bias))) return;
-    snprintf(gpu.warning, sizeof gpu.warning,
-             "cuBLASLt refuses a product of %" PRId64 " x %" PRId64 " x %" PRId64
-             " (%s), so a much slower plain kernel is used",
-             p.rows, p.depth, p.columns, cublasLtGetStatusString(status));
+    if (gpu.blas->warned || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || p.bias))) return;
+    gpu.blas->warned = true;
+    device_warn(&gpu,
+                "cuBLASLt refuses a product of %" PRId64 " x %" PRId64 " x %" PRId64
+                " (%s), so a much slower plain kernel is used",
+                p.rows, p.depth, p.columns, cublasLtGetStatusString(status));
 }
 
 /* The heuristic's first choice, never a timed one, so that every run makes the same. A split sum
@@ -153,6 +155,7 @@ void blas_close(Gpu &gpu) {
 }
 
 bool blas_multiply(Gpu &gpu, const Product &p) {
+    if (gpu.halted()) return true;
     if (gpu.blas->plans.size() >= MAX_PLANS) forget_plans(gpu);
     auto [entry, fresh] = gpu.blas->plans.try_emplace(
         {p.rows, p.columns, p.depth, p.a.transposed, p.b.transposed, p.gradient, p.bias != nullptr,
@@ -161,14 +164,15 @@ bool blas_multiply(Gpu &gpu, const Product &p) {
     if (fresh && describe(gpu, p, plan)) choose(gpu, p, plan);
     if (!plan.found) return false;
 
-    const float alpha = 1, beta = p.gradient ? 1 : 0;
+    const float alpha = 1, beta = p.add ? 1 : 0;
     if (p.bias) set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
     const cublasStatus_t status =
         cublasLtMatmul(gpu.blas->handle, plan.operation, &alpha, p.b.data, plan.first, p.a.data,
                        plan.second, &beta, p.c, plan.result, p.c, plan.result, &plan.choice.algo,
                        gpu.blas->workspace, WORKSPACE_BYTES, gpu.compute());
-    /* The library can refuse at this point what its heuristic offered. */
-    plan.found = status != CUBLAS_STATUS_NOT_SUPPORTED;
+    /* The library can refuse at this point what its heuristic offered. What it has run before and
+     * refuses only in a capture must spoil the graph, and not change the kernel. */
+    plan.found = status != CUBLAS_STATUS_NOT_SUPPORTED || gpu.recorder != std::thread::id{};
     if (plan.found)
         check(gpu, status);
     else

@@ -14,8 +14,9 @@ struct Product {
     int64_t rows, columns, depth;
     Operand a, b;
     void *c;
-    bool gradient;    /* C is float32, and is added to; otherwise it has the compute type */
+    bool gradient;    /* C is float32; otherwise it has the compute type */
     const void *bias; /* [columns] of the compute type, or NULL; not for a gradient */
+    bool add;         /* to what C holds */
 };
 
 void blas_open(Gpu &gpu);

@@ -1,5 +1,6 @@
 /* Opening a GPU, its memory, and its queues. */
 #include "kernels/cuda/blas.cuh"
+#include "kernels/cuda/graphs.cuh"
 #include "kernels/cuda/library.h"
 #include "kernels/cuda/nccl.cuh"
 
@@ -9,6 +10,11 @@
 
 void Gpu::fail(const char *what, const char *why) {
     std::lock_guard<std::mutex> lock(failing);
+    if (recorder == std::this_thread::get_id()) {
+        if (!*recording_fault)
+            snprintf(recording_fault, sizeof recording_fault, "%s: %s", what, why);
+        return;
+    }
     if (!failed) snprintf(fault, sizeof fault, "%s: %s", what, why);
     failed = true;
 }
@@ -74,18 +80,40 @@ void download(Device *device, Queue queue, void *host, const void *from, size_t 
               "download");
 }
 
+void clear(Device *device, void *memory, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    if (!gpu.halted())
+        gpu.check(cudaMemsetAsync(memory, 0, bytes, gpu.compute()), "clearing memory");
+}
+
 cudaEvent_t event_of(Fence *fence) {
     return reinterpret_cast<cudaEvent_t>(fence);
 }
 
-Fence *fence_create(Device *device) {
+Fence *event_create(Device *device, unsigned flags) {
     cudaEvent_t event = nullptr;
     /* Blocking, so that a waiting thread sleeps and leaves its core to the loaders. */
-    gpu_of(device).check(
-        cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
-        "making a fence");
+    gpu_of(device).check(cudaEventCreateWithFlags(&event, flags | cudaEventBlockingSync),
+                         "making a fence");
     return reinterpret_cast<Fence *>(event);
 }
+
+Fence *fence_create(Device *device) {
+    return event_create(device, cudaEventDisableTiming);
+}
+
+Fence *timer_create(Device *device) {
+    return event_create(device, cudaEventDefault);
+}
+
+double timer_seconds(Device *device, Fence *from, Fence *to) {
+    float milliseconds = 0;
+    gpu_of(device).check(cudaEventElapsedTime(&milliseconds, event_of(from), event_of(to)),
+                         "reading a timer");
+    return milliseconds / 1e3;
+}
+
+constexpr Timers timers = {timer_create, timer_seconds};
 
 void fence_destroy(Device *device, Fence *fence) {
     if (fence) gpu_of(device).check(cudaEventDestroy(event_of(fence)), "freeing a fence");
@@ -136,6 +164,7 @@ constexpr Ops make_table() {
     ops.fence_place = fence_place;
     ops.fence_follow = fence_follow;
     ops.fence_wait = fence_wait;
+    ops.clear = clear;
     ops.embed_forward = cuda_embed_forward;
     ops.embed_backward = cuda_embed_backward;
     ops.linear_forward = cuda_linear_forward;
@@ -157,6 +186,8 @@ constexpr Ops make_table() {
     ops.histogram = cuda_histogram;
     ops.narrow = cuda_narrow;
     ops.collectives = &nccl_collectives;
+    ops.graphs = &cuda_graphs;
+    ops.timers = &timers;
     return ops;
 }
 
@@ -165,17 +196,22 @@ constexpr Ops table = make_table();
 __global__ void probe() {
 }
 
-/* Finds out now whether this build has code for the card, and whether that code is new enough. */
+/* Finds out now whether this build has code for the card, and which fast kernels are in it. */
 void check_build(Gpu &gpu) {
     cudaFuncAttributes code = {};
     if (!gpu.check(cudaFuncGetAttributes(&code, reinterpret_cast<const void *>(probe)),
                    "this build has no code for the GPU; set CUDA_ARCHS"))
         return;
-    if (gpu.capability < 80 || code.ptxVersion >= 80) return;
-    gpu.plain |= PLAIN_ATTENTION;
-    snprintf(gpu.warning, sizeof gpu.warning,
-             "this build is for sm_%d, so attention is much slower; build it with CUDA_ARCHS=%d",
-             code.ptxVersion, gpu.capability);
+    gpu.fast = PLAIN_PRODUCTS | PLAIN_NORMS | PLAIN_LOSS | PLAIN_GRAPHS;
+    if (gpu.capability >= 80 && gpu.precision != PRECISION_FP32) gpu.fast |= PLAIN_ATTENTION;
+    if (gpu.capability == 90 && gpu.element_size == 2) gpu.fast |= PLAIN_WGMMA;
+    const unsigned unbuilt = gpu.fast & ((code.ptxVersion < 80 ? PLAIN_ATTENTION : 0) |
+                                         (code.ptxVersion < 90 ? PLAIN_WGMMA : 0));
+    gpu.plain |= unbuilt;
+    if (unbuilt)
+        device_warn(&gpu,
+                    "this build is for sm_%d, so attention is slower; build it with CUDA_ARCHS=%d",
+                    code.ptxVersion, gpu.capability);
 }
 
 void start(Gpu &gpu, int ordinal, Precision precision) {
@@ -190,6 +226,7 @@ void start(Gpu &gpu, int ordinal, Precision precision) {
         return;
     gpu.ordinal = ordinal;
     gpu.capability = 10 * card.major + card.minor;
+    gpu.shared_limit = card.sharedMemPerBlockOptin;
     snprintf(gpu.name, sizeof gpu.name, "%.*s", static_cast<int>(sizeof gpu.name) - 1, card.name);
 
     bool ampere = gpu.capability >= 80;

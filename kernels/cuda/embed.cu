@@ -1,10 +1,13 @@
-/* Embeddings. Atomic adds would make the gradient differ from run to run, so each segment of rows
- * is sorted by id, and one block adds up all the rows of an id in a fixed order. */
+/* Embeddings. Atomic adds would make the gradient differ from run to run, so the rows are sorted by
+ * id, and each id's are added up in that order. Both tables go through the same four launches. */
 #include "kernels/cuda/columns.cuh"
 
 namespace {
 
 constexpr int THREADS = 128, SORT_THREADS = 1024, SEGMENT = 4096;
+/* A common token has thousands of rows, so threads divide the sorted rows and not the ids. */
+constexpr int CHUNK = 32;
+constexpr int64_t MAX_PASS_ROWS = int64_t{16} * SEGMENT;
 
 template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(EmbedForward op) {
     const int64_t at = global_thread() * V, r = at / op.width, column = at % op.width;
@@ -19,14 +22,39 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
     store(as<T>(op.out) + at, x);
 }
 
-/* A key is the id above the row's place in its segment. `size` is a power of two. */
-__global__ void __launch_bounds__(SORT_THREADS)
-    sort_segments(const int32_t *ids, int64_t rows, int size, uint64_t *sorted) {
-    auto *keys = shared_memory<uint64_t>();
+/* A key is the id above the row, so that no two are equal. */
+using Key = uint64_t;
+
+struct Table {
+    const int32_t *ids;
+    float *gradient;
+    Key *segments, *sorted; /* [rows]: sorted within each segment, and as a whole */
+    float *carried; /* [chunks, width]: the sum of the rows that continue an earlier chunk's id */
+
+    DEVICE int64_t id_at(int64_t place) const {
+        return static_cast<int64_t>(sorted[place] >> 32);
+    }
+};
+
+/* As many rows as the scratch has room for. A grid's second axis chooses the table. */
+struct Pass {
+    int64_t rows, width;
+    const void *d_out;
+    Table tokens, positions;
+
+    DEVICE Table table() const {
+        return blockIdx.y == 0 ? tokens : positions;
+    }
+};
+
+/* `size` is a power of two. */
+__global__ void __launch_bounds__(SORT_THREADS) sort_segments(Pass pass, int size) {
+    const Table table = pass.table();
+    auto *keys = shared_memory<Key>();
     const int64_t first = block_index() * SEGMENT;
     for (int i = thread_index(); i < size; i += thread_count())
-        keys[i] = first + i < rows
-                      ? static_cast<uint64_t>(ids[first + i]) << 32 | static_cast<uint32_t>(i)
+        keys[i] = first + i < pass.rows
+                      ? static_cast<Key>(table.ids[first + i]) << 32 | static_cast<Key>(first + i)
                       : UINT64_MAX;
     /* Batcher's bitonic sort. */
     for (int run = 2; run <= size; run *= 2)
@@ -34,61 +62,119 @@ __global__ void __launch_bounds__(SORT_THREADS)
             __syncthreads();
             for (int pair = thread_index(); pair < size / 2; pair += thread_count()) {
                 const int low = 2 * pair - (pair & (distance - 1));
-                const uint64_t a = keys[low], b = keys[low + distance];
+                const Key a = keys[low], b = keys[low + distance];
                 if ((a > b) != ((low & run) == 0)) continue;
                 keys[low] = b;
                 keys[low + distance] = a;
             }
         }
     __syncthreads();
-    for (int i = thread_index(); i < size; i += thread_count()) sorted[first + i] = keys[i];
+    for (int i = thread_index(); i < size && first + i < pass.rows; i += thread_count())
+        table.segments[first + i] = keys[i];
 }
 
-/* A block for each sorted place and slice of the columns; only an id's first place does anything.
- */
-template <typename T, int V>
-__global__ void __launch_bounds__(THREADS)
-    add_runs(const uint64_t *keys, const void *d_out, int64_t width, float *d_table) {
-    const int64_t place = block_index(), column = (int64_t{blockIdx.y} * WARP + lane_index()) * V;
-    const uint64_t id = keys[place] >> 32;
-    if (place > 0 && keys[place - 1] >> 32 == id) return;
-    Values<V> sum = {};
-    for (int64_t i = place + warp_index(); column < width && i < gridDim.x && keys[i] >> 32 == id;
-         i += THREADS / WARP) {
-        const Values<V> d = load<V>(as<T>(d_out) + static_cast<uint32_t>(keys[i]) * width + column);
-        UNROLL for (int v = 0; v < V; v++) sum[v] += d[v];
+/* A key's place is the number of smaller keys, which a binary search finds in each segment. */
+__global__ void __launch_bounds__(THREADS) merge_segments(Pass pass) {
+    const Table table = pass.table();
+    if (global_thread() >= pass.rows) return;
+    const Key key = table.segments[global_thread()];
+    int64_t place = 0;
+    for (int64_t first = 0; first < pass.rows; first += SEGMENT) {
+        int64_t low = first;
+        for (int64_t high = smaller(first + SEGMENT, pass.rows); low < high;) {
+            const int64_t middle = (low + high) / 2;
+            if (table.segments[middle] < key)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        place += low - first;
     }
-    sum = sum_of_warps(sum, shared_memory<float>());
-    if (warp_index() > 0 || column >= width) return;
-    float *to = d_table + static_cast<int64_t>(id) * width + column;
-    const Values<V> old = load<V>(to);
-    UNROLL for (int v = 0; v < V; v++) sum[v] += old[v];
+    table.sorted[place] = key;
+}
+
+template <int V> DEVICE void add_values(Values<V> &sum, const Values<V> &more) {
+    UNROLL for (int i = 0; i < V; i++) sum[i] += more[i];
+}
+
+template <int V> DEVICE void add_to(float *to, Values<V> sum) {
+    add_values(sum, load<V>(to));
     store(to, sum);
 }
 
-void add_to_table(Gpu &gpu, const EmbedBackward &op, const int32_t *ids, float *d_table) {
-    constexpr int64_t most = SCRATCH_BYTES / sizeof(uint64_t);
-    auto *keys = static_cast<uint64_t *>(gpu.scratch);
-    for (int64_t first = 0; first < op.rows; first += SEGMENT) {
-        const int64_t left = op.rows - first;
-        if (first % most == 0) {
-            int size = 2 * WARP;
-            while (size < left && size < SEGMENT) size *= 2;
-            launch(gpu, "sorting ids", sort_segments,
-                   {divide_up(smaller(left, most), SEGMENT), smaller(size / 2, SORT_THREADS),
-                    sizeof *keys * static_cast<size_t>(size)},
-                   ids + first, left, size, keys);
-        }
-        with_vector(gpu, op.width, {op.d_out, d_table}, [&](auto element, auto vector) {
-            using T = decltype(element);
-            constexpr int V = decltype(vector)::value;
-            launch(gpu, "embedding backward", add_runs<T, V>,
-                   {smaller<int64_t>(left, SEGMENT), THREADS, sizeof(float) * V * THREADS,
-                    divide_up(op.width, int64_t{WARP} * V)},
-                   keys + first % most, static_cast<const T *>(op.d_out) + first * op.width,
-                   op.width, d_table);
-        });
+/* A thread takes V columns of a chunk. Only the chunk in which an id starts touches its gradient.
+ */
+template <typename T, int V> __global__ void __launch_bounds__(THREADS) add_chunks(Pass pass) {
+    const Table table = pass.table();
+    const int64_t at = global_thread() * V, first = at / pass.width * CHUNK,
+                  column = at % pass.width;
+    const int64_t end = smaller(first + CHUNK, pass.rows);
+    if (first >= end) return;
+    const int64_t continued = first > 0 ? table.id_at(first - 1) : -1;
+    Values<V> sum = {};
+    for (int64_t place = first; place < end; place++) {
+        const Key key = table.sorted[place];
+        const auto id = static_cast<int64_t>(key >> 32);
+        add_values(sum,
+                   load<V>(as<T>(pass.d_out) + static_cast<uint32_t>(key) * pass.width + column));
+        if (place + 1 < end && table.id_at(place + 1) == id) continue;
+        if (id == continued)
+            store(table.carried + at, sum);
+        else
+            add_to(table.gradient + id * pass.width + column, sum);
+        sum = {};
     }
+}
+
+/* The first chunk that continues an id adds what it and the later ones carried. */
+template <int V> __global__ void __launch_bounds__(THREADS) add_carried(Pass pass) {
+    const Table table = pass.table();
+    const int64_t at = global_thread() * V, first = at / pass.width * CHUNK,
+                  column = at % pass.width;
+    if (first == 0 || first >= pass.rows) return;
+    const int64_t id = table.id_at(first);
+    if (table.id_at(first - 1) != id || (first > CHUNK && table.id_at(first - CHUNK - 1) == id))
+        return;
+    Values<V> sum = {};
+    for (int64_t place = first; place < pass.rows && table.id_at(place) == id; place += CHUNK)
+        add_values(sum, load<V>(table.carried + place / CHUNK * pass.width + column));
+    add_to(table.gradient + id * pass.width + column, sum);
+}
+
+/* Each table has half the scratch: its keys twice, and then what it carries. */
+constexpr int64_t TABLE_BYTES = SCRATCH_BYTES / 2, KEY_BYTES = sizeof(Key[2][MAX_PASS_ROWS]);
+
+Table table_at(char *scratch, const int32_t *ids, float *gradient, int64_t rows) {
+    auto *keys = reinterpret_cast<Key *>(scratch);
+    return {ids, gradient, keys, rows > SEGMENT ? keys + MAX_PASS_ROWS : keys,
+            reinterpret_cast<float *>(scratch + KEY_BYTES)};
+}
+
+void add_to_tables(Gpu &gpu, const EmbedBackward &op, int64_t first, int64_t rows) {
+    const char *name = "embedding backward";
+    auto *scratch = static_cast<char *>(gpu.scratch);
+    const Pass pass = {
+        rows, op.width,
+        static_cast<const char *>(op.d_out) +
+            static_cast<size_t>(first * op.width) * gpu.element_size,
+        table_at(scratch, op.tokens + first, op.d_token_table, rows),
+        table_at(scratch + TABLE_BYTES, op.positions + first, op.d_position_table, rows)};
+    int size = 2 * WARP;
+    while (size < rows && size < SEGMENT) size *= 2;
+    launch(gpu, name, sort_segments,
+           {divide_up(rows, SEGMENT), smaller(size / 2, SORT_THREADS),
+            sizeof(Key) * static_cast<size_t>(size), 2},
+           pass, size);
+    if (rows > SEGMENT)
+        launch(gpu, name, merge_segments, {divide_up(rows, THREADS), THREADS, 0, 2}, pass);
+    with_vector(gpu, op.width, {op.d_out, op.d_token_table, op.d_position_table},
+                [&](auto element, auto vector) {
+                    constexpr int V = decltype(vector)::value;
+                    const Launch shape = {divide_up(divide_up(rows, CHUNK) * op.width / V, THREADS),
+                                          THREADS, 0, 2};
+                    launch(gpu, name, add_chunks<decltype(element), V>, shape, pass);
+                    launch(gpu, name, add_carried<V>, shape, pass);
+                });
 }
 
 } // namespace
@@ -104,7 +190,10 @@ void cuda_embed_forward(Device *device, const EmbedForward *op) {
 }
 
 void cuda_embed_backward(Device *device, const EmbedBackward *op) {
-    add_to_table(gpu_of(device), *op, op->tokens, op->d_token_table);
-    add_to_table(gpu_of(device), *op, op->positions, op->d_position_table);
-    if (op->d_type) column_sums(gpu_of(device), {op->rows, op->width, op->d_out, op->d_type});
+    Gpu &gpu = gpu_of(device);
+    const int64_t chunks = (TABLE_BYTES - KEY_BYTES) / (op->width * int64_t{sizeof(float)});
+    const int64_t most = smaller(chunks * CHUNK, MAX_PASS_ROWS);
+    for (int64_t first = 0; first < op->rows; first += most)
+        add_to_tables(gpu, *op, first, smaller(most, op->rows - first));
+    column_sums(gpu, "embedding backward", op->d_out, op->rows, op->width, op->d_type, true);
 }

@@ -1,28 +1,87 @@
-/* Tiles and tensor-core products for flash attention (Dao, 2023), with sm_80 instructions.
+/* What every kind of flash attention (Dao, 2023) shares.
  *
- * A block keeps 64 positions, 16 to a warp, and streams the other side's through shared memory,
- * loading the next tile while it works on this one. */
+ * A block keeps a tile of its own positions, 16 to a warp, and streams the other side's through
+ * shared memory, loading the next tile while it works on this one. flash_forward.cuh and
+ * flash_backward.cuh have the algorithm once, for any Tiling, which supplies the products:
+ *
+ *     T, D                  the element type and the head size
+ *     THREADS, ROWS         of a block
+ *     STREAMED              the positions in a tile of the other side
+ *     GROUP_ROWS            the rows whose threads multiply together, and so must branch together
+ *     BLOCKS                that must fit on one SM, which limits the registers; 0 is any
+ *     COMPILED              whether the architecture being compiled for has the instructions
+ *     Tile<rows>            a layout in shared memory, with element(row, column)
+ *     group_row()           the first row of this thread's group
+ *     operand(own)          the block's tile, as the left side of dot_rows
+ *     weights(sums)         [16, STREAMED] floats, as the left side of add_rows
+ *     dot_rows(sums, operand, streamed)    sums = operand x the transpose of streamed
+ *     add_rows(sums, weights, streamed)    sums += weights x streamed
+ *
+ * Products may be asynchronous. So begin(inputs...) goes before a run of them, and their results
+ * are ready after wait<pending>(results...), which lets that many later ones go on. Copies reach
+ * them after arrive(), a barrier. */
 #pragma once
 
 #include "kernels/cuda/attention.cuh"
 
-constexpr int FLASH_THREADS = 128, WARP_ROWS = 16, BLOCK_ROWS = FLASH_THREADS / WARP * WARP_ROWS;
+constexpr int WARP_ROWS = 16;
 
-/* A warp's [16, N] floats. A lane holds two rows: at[j][2 part + i] is at (row(part), column(j,
- * i)). */
+/* A warp's [16, N] floats, as tensor cores leave them. A lane holds parts of two rows. */
 template <int N> struct Sums {
-    float at[N / 8][4];
+    static constexpr int COUNT = N / 2;
+    float at[COUNT];
 
-    DEVICE static int row(int part) {
-        return warp_index() * WARP_ROWS + lane_index() / 4 + 8 * part;
+    DEVICE float &operator[](int i) {
+        return at[i];
     }
-    DEVICE static int column(int j, int i) {
-        return 8 * j + 2 * (lane_index() % 4) + i;
+    DEVICE float operator[](int i) const {
+        return at[i];
     }
 };
 
-/* A warp's [16, K] 16-bit elements, as the left side of a product. */
-template <int K> struct Fragments { uint32_t at[K / 16][4]; };
+/* Which of the lane's two rows element i is in. */
+DEVICE constexpr int part_of(int i) {
+    return i / 2 % 2;
+}
+
+/* Within the block's tile. */
+DEVICE int row_of(int part) {
+    return warp_index() * WARP_ROWS + lane_index() / 4 + 8 * part;
+}
+
+DEVICE int column_of(int i) {
+    return i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+}
+
+/* Calls body(i) for each element that a lane holds of N columns. */
+template <int N, typename Body> DEVICE void each_element(Body body) {
+    UNROLL for (int i = 0; i < Sums<N>::COUNT; i++) body(i);
+}
+
+enum Hide { HIDE_BEFORE, HIDE_AFTER };
+
+/* If `needed`, hides the scores on one side of column edge(part) in each row. ptxas would predicate
+ * a plain branch, and every tile would pay to issue its instructions. So this is a loop of at most
+ * one round, whose counter enters the comparisons to keep them inside. */
+template <Hide side, int N, typename Edge>
+DEVICE void mask(Sums<N> &scores, bool needed, Edge edge) {
+    uint32_t rounds = needed;
+    pin_register(rounds);
+    NO_UNROLL for (int round = 0; round < static_cast<int>(rounds); round++) {
+        const int edges[2] = {edge(0) - column_of(0) + round, edge(1) - column_of(0) + round};
+        each_element<N>([&](int i) {
+            const int column = column_of(i) - column_of(0);
+            if (side == HIDE_AFTER ? column > edges[part_of(i)] : column < edges[part_of(i)])
+                scores[i] = -INFINITY;
+        });
+    }
+}
+
+/* A warp's 16 rows as the left side of a product, in STEPS of 32 bytes a row. */
+template <int STEPS> struct Fragments { uint32_t at[STEPS][4]; };
+
+template <typename T> constexpr int PIECE = 16 / sizeof(T);
+template <typename T> constexpr int STEP = 2 * PIECE<T>;
 
 template <typename T> DEVICE uint32_t pack(float low, float high) {
     uint32_t bits;
@@ -36,126 +95,106 @@ template <typename T> DEVICE uint32_t pack(float low, float high) {
     return bits;
 }
 
-/* The two layouts agree, so the result of one product feeds the next without leaving its lane. */
-template <typename T, int N> DEVICE Fragments<N> to_fragments(const Sums<N> &sums) {
-    Fragments<N> fragments;
-    UNROLL for (int j = 0; j < N / 8; j++) {
-        fragments.at[j / 2][j % 2 * 2] = pack<T>(sums.at[j][0], sums.at[j][1]);
-        fragments.at[j / 2][j % 2 * 2 + 1] = pack<T>(sums.at[j][2], sums.at[j][3]);
-    }
+/* In a 16-bit type the two layouts agree, so one product feeds the next without leaving its lane.
+ */
+template <typename T, int N> DEVICE Fragments<N / 16> to_fragments(const Sums<N> &sums) {
+    Fragments<N / 16> fragments;
+    UNROLL for (int i = 0; i < sums.COUNT; i += 2) fragments.at[i / 8][i / 2 % 4] =
+        pack<T>(sums[i], sums[i + 1]);
     return fragments;
 }
 
-/* ROWS positions of one head, in shared memory. */
-template <typename T, int ROWS, int D> struct alignas(16) Tile {
-    T at[ROWS][D + 8]; /* the padding spreads eight rows over all the banks */
+/* This warp's rows of a tile. */
+template <typename Tile> DEVICE auto load_fragments(const Tile &tile) {
+    using T = typename Tile::T;
+    Fragments<Tile::D / STEP<T>> fragments;
+    UNROLL for (int k = 0; k < Tile::D / STEP<T>; k++) load_matrices<false>(
+        fragments.at[k], tile.element(warp_index() * WARP_ROWS + lane_index() % 16,
+                                      k * STEP<T> + lane_index() / 16 * PIECE<T>));
+    return fragments;
+}
 
-    /* Starts to copy the positions from `first`, with zeros for those past the sequence's end. */
-    DEVICE void fetch(const T *rows, int64_t stride, int first, int length) {
-        constexpr int pieces = D / 8;
-        UNROLL for (int n = 0; n < ROWS * pieces / FLASH_THREADS; n++) {
-            const int i = n * FLASH_THREADS + thread_index(), r = i / pieces, c = i % pieces * 8;
-            const bool valid = first + r < length;
-            copy_async(&at[r][c], rows + (valid ? first + r : 0) * stride + c, valid);
-        }
+/* Starts to copy the positions from `first`, with zeros for those past the sequence's end. */
+template <int THREADS, typename Tile>
+DEVICE void fetch(Tile &tile, const typename Tile::T *rows, int64_t stride, int first, int length) {
+    constexpr int piece = PIECE<typename Tile::T>, across = Tile::D / piece,
+                  down = THREADS / across;
+    static_assert(THREADS % across == 0 && Tile::ROWS % down == 0, "the threads cover the tile");
+    const int row = thread_index() / across, column = thread_index() % across * piece;
+    const auto *from = rows + (first + row) * stride + column;
+    UNROLL for (int r = 0; r < Tile::ROWS; r += down, from += down * stride)
+        copy_async(tile.element(row + r, column), from, r < length - first - row);
+}
+
+/* Writes a warp's result, times each row's factor, in 16-byte pieces by way of its own rows of the
+ * block's tile. No product may still be reading that. */
+template <typename Tile>
+DEVICE void write(Tile &tile, const Sums<Tile::D> &sums, const float (&factors)[2],
+                  typename Tile::T *rows, int64_t stride, const Place &place) {
+    using T = typename Tile::T;
+    using Piece = typename Access<T, PIECE<T>>::Elements;
+    constexpr int across = Tile::D / PIECE<T>, down = WARP / across;
+    UNROLL for (int i = 0; i < sums.COUNT; i += 2) {
+        const float factor = factors[part_of(i)];
+        store(tile.element(row_of(part_of(i)), column_of(i)),
+              Values<2>{{sums[i] * factor, sums[i + 1] * factor}});
+    }
+    __syncwarp();
+    const int row = warp_index() * WARP_ROWS + lane_index() / across,
+              column = lane_index() % across * PIECE<T>;
+    T *to = rows + (place.first + row) * stride + column;
+    UNROLL for (int r = 0; r < WARP_ROWS; r += down, to += down * stride) {
+        const Piece piece = *reinterpret_cast<const Piece *>(tile.element(row + r, column));
+        if (r < place.length - place.first - row) *reinterpret_cast<Piece *>(to) = piece;
+    }
+}
+
+/* A block of queries, and the tiles of keys and values that it streams. */
+template <typename Tiling> struct KeyStream {
+    static constexpr int N = Tiling::STREAMED;
+    struct Shared {
+        typename Tiling::template Tile<N> keys[2], values[2];
+    };
+
+    const Attention &op;
+    const Place place;
+    const Head head;
+    const int group_query = place.first + Tiling::group_row();
+    /* The keys that some query of the block sees. */
+    const int end = op.causal ? smaller(place.first + Tiling::ROWS, place.length) : place.length;
+
+    DEVICE void fetch_tile(Shared &shared, int buffer, int first) const {
+        using T = typename Tiling::T;
+        if (first >= end) return;
+        fetch<Tiling::THREADS>(shared.keys[buffer], as<T>(op.k) + head.kv, op.kv_stride, first,
+                               place.length);
+        fetch<Tiling::THREADS>(shared.values[buffer], as<T>(op.v) + head.kv, op.kv_stride, first,
+                               place.length);
     }
 
-    /* This warp's 16 rows. */
-    DEVICE Fragments<D> fragments() const {
-        Fragments<D> f;
-        UNROLL for (int k = 0; k < D / 16; k++) load_matrices<false>(
-            f.at[k],
-            &at[warp_index() * WARP_ROWS + lane_index() % 16][16 * k + lane_index() / 16 * 8]);
-        return f;
+    DEVICE bool group_sees(int first) const {
+        return group_query < place.length &&
+               (!op.causal || first < group_query + Tiling::GROUP_ROWS);
     }
 
-    /* left [16, D] x this tile's transpose */
-    DEVICE Sums<ROWS> dot_rows(const Fragments<D> &left) const {
-        Sums<ROWS> sums = {};
-        UNROLL for (int k = 0; k < D / 16; k++) {
-            UNROLL for (int j = 0; j < ROWS / 8; j += 2) {
-                uint32_t b[4];
-                load_matrices<false>(b, &at[8 * j + lane_index() / 16 * 8 + lane_index() % 8]
-                                           [16 * k + lane_index() / 8 % 2 * 8]);
-                mma<T>(sums.at[j], left.at[k], b[0], b[1]);
-                mma<T>(sums.at[j + 1], left.at[k], b[2], b[3]);
-            }
-        }
-        return sums;
+    /* Hides the keys that are past the end or in a query's future. */
+    DEVICE void mask_keys(Sums<N> &scores, int first) const {
+        mask<HIDE_AFTER>(
+            scores, first + N > place.length || (op.causal && first + N > group_query + 1),
+            [&](int part) { return (op.causal ? query(part) : place.length - 1) - first; });
     }
 
-    /* sums += weights [16, ROWS] x this tile */
-    DEVICE void add_rows(Sums<D> &sums, const Sums<ROWS> &weights) const {
-        const Fragments<ROWS> left = to_fragments<T>(weights);
-        UNROLL for (int k = 0; k < ROWS / 16; k++) {
-            UNROLL for (int j = 0; j < D / 8; j += 2) {
-                uint32_t b[4];
-                load_matrices<true>(b,
-                                    &at[16 * k + lane_index() % 16][8 * j + lane_index() / 16 * 8]);
-                mma<T>(sums.at[j], left.at[k], b[0], b[1]);
-                mma<T>(sums.at[j + 1], left.at[k], b[2], b[3]);
-            }
-        }
+    /* Rows past the end borrow the last one's numbers, and are never written. */
+    DEVICE int query(int part) const {
+        return smaller(place.first + row_of(part), place.length - 1);
     }
 
-    /* Writes a warp's result out in 16-byte pieces, by way of its own rows of this tile. */
-    DEVICE void write(const Sums<D> &sums, const float (&factors)[2], T *rows, int64_t stride,
-                      int first, int length) {
-        constexpr int pieces = D / 8;
-        __syncwarp();
-        UNROLL for (int j = 0; j < D / 8; j++) {
-            UNROLL for (int part = 0; part < 2; part++)
-                store(&at[sums.row(part)][sums.column(j, 0)],
-                      Values<2>{{sums.at[j][2 * part] * factors[part],
-                                 sums.at[j][2 * part + 1] * factors[part]}});
-        }
-        __syncwarp();
-        UNROLL for (int n = 0; n < WARP_ROWS * pieces / WARP; n++) {
-            const int i = n * WARP + lane_index(), r = warp_index() * WARP_ROWS + i / pieces,
-                      c = i % pieces * 8;
-            using Piece = typename Access<T, 8>::Elements;
-            if (first + r < length)
-                *reinterpret_cast<Piece *>(rows + (first + r) * stride + c) =
-                    *reinterpret_cast<const Piece *>(&at[r][c]);
-        }
+    /* Whether this lane is the one that writes a row's statistic. */
+    DEVICE bool owns(int part) const {
+        return lane_index() % 4 == 0 && place.first + row_of(part) < place.length;
+    }
+
+    DEVICE uint64_t noise_key(const Noise &noise, int part) const {
+        return noise.key(op.dropout, place.row + query(part), place.head);
     }
 };
-
-/* Calls body(j, e, part, column) for each at[j][e] of a Sums<N>. */
-template <int N, typename Body> DEVICE void each_element(Body body) {
-    UNROLL for (int j = 0; j < N / 8; j++) {
-        UNROLL for (int e = 0; e < 4; e++) body(j, e, e / 2, Sums<N>::column(j, e % 2));
-    }
-}
-
-/* Hides the keys that are past the end or in a query's future, in a tile of [queries, keys]. */
-template <int N>
-DEVICE void mask_keys(Sums<N> &scores, bool causal, int first_query, int first_key, int length) {
-    if (first_key + N <= length && (!causal || first_key + N <= first_query + 1)) return;
-    each_element<N>([&](int j, int e, int part, int column) {
-        const int key = first_key + column;
-        if (key >= length || (causal && key > first_query + scores.row(part)))
-            scores.at[j][e] = -INFINITY;
-    });
-}
-
-/* Calls body(T{}, D) if flash attention can take this case. */
-template <typename Body>
-bool with_flash(const Gpu &gpu, const Attention &op, std::initializer_list<const void *> tensors,
-                Body body) {
-    if (gpu.capability < 80 || gpu.element_size != 2 || gpu.plain & PLAIN_ATTENTION ||
-        !aligned(tensors))
-        return false;
-    const auto with_size = [&](auto element) {
-        if (op.head_size == 32)
-            body(element, std::integral_constant<int, 32>{});
-        else if (op.head_size == 64)
-            body(element, std::integral_constant<int, 64>{});
-        else if (op.head_size == 128)
-            body(element, std::integral_constant<int, 128>{});
-        else
-            return false;
-        return true;
-    };
-    return gpu.precision == PRECISION_BF16 ? with_size(__nv_bfloat16{}) : with_size(__half{});
-}

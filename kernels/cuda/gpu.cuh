@@ -2,11 +2,12 @@
 #pragma once
 
 #include "kernels/cuda/hardware.cuh"
-#include "kernels/ops.h"
+#include "kernels/warning.h"
 
 #include <atomic>
 #include <initializer_list>
 #include <mutex>
+#include <thread>
 
 struct Blas;
 struct Nccl;
@@ -16,6 +17,7 @@ constexpr int64_t SCRATCH_BYTES = 16 << 20;
 
 struct Gpu : Device {
     int ordinal = 0, capability = 0; /* 80 for sm_80 */
+    size_t shared_limit = 0;         /* the most shared memory that a block may ask for */
     cudaStream_t streams[QUEUES] = {};
     void *scratch = nullptr;
     Blas *blas = nullptr;
@@ -24,9 +26,28 @@ struct Gpu : Device {
     std::atomic<bool> failed{false};
     std::mutex failing;
     char fault[256] = "";
+    /* While this thread records a graph, its failures spoil only the graph. */
+    std::thread::id recorder;
+    char recording_fault[256] = "";
 
     cudaStream_t compute() const {
         return streams[QUEUE_COMPUTE];
+    }
+
+    /* Whether it has the fast kernel that a PLAIN_ bit stands for, and may use it. */
+    bool uses(unsigned kernel) const {
+        return fast & ~plain & kernel;
+    }
+
+    /* Nothing more is launched after a failure. For the thread that launches. */
+    bool halted() const {
+        return failed || *recording_fault;
+    }
+
+    /* For the profile: the launches from here on are another part of the operation. */
+    void begin_part(const char *part, int64_t elements) {
+        if (on_part)
+            on_part(this, part, static_cast<double>(elements) * static_cast<double>(element_size));
     }
 
     /* Remembers the first failure. */
@@ -59,9 +80,9 @@ void launch(Gpu &gpu, const char *name, void (*kernel)(Parameters...), Launch sh
                                        cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        static_cast<int>(shape.shared)),
                   name);
-    if (gpu.failed) return;
+    if (gpu.halted()) return;
     dim3 grid(static_cast<unsigned>(shape.blocks), static_cast<unsigned>(shape.blocks_y));
-    gpu.check(launch_kernel(kernel, grid, static_cast<unsigned>(shape.threads), shape.shared,
+    gpu.check(launch_kernel(name, kernel, grid, static_cast<unsigned>(shape.threads), shape.shared,
                             gpu.compute(), arguments...),
               name);
 }

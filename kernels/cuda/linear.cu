@@ -12,7 +12,7 @@ struct Gate {
 
 DEVICE Gate gate(Activation activation, float x) {
     if (activation == ACTIVATION_GELU_EXACT)
-        return {0.5F * erfcf(x * -0.70710678119F), 0.3989422804F * fast_exp(-0.5F * x * x)};
+        return {0.5F + 0.5F * erff(x * 0.70710678119F), 0.3989422804F * fast_exp(-0.5F * x * x)};
     /* (1 + tanh(u)) / 2 is the logistic function of 2u, and a is 2 sqrt(2 / pi). */
     constexpr float a = 1.5957691216F, b = a * 0.044715F;
     const float value = fast_reciprocal(1 + fast_exp(-x * (a + b * x * x)));
@@ -36,17 +36,47 @@ __global__ void __launch_bounds__(THREADS) bias_activate(LinearForward op) {
     store(as<T>(op.out) + at, x);
 }
 
-template <typename T, int V>
-__global__ void __launch_bounds__(THREADS) activate_backward(LinearBackward op) {
-    const int64_t at = global_thread() * V;
-    if (at >= op.rows * op.in_width) return;
-    const Values<V> x = load<V>(as<T>(op.in_linear) + at);
-    Values<V> d = load<V>(as<T>(op.d_in) + at);
-    UNROLL for (int i = 0; i < V; i++) {
-        const Gate g = gate(op.in_activation, x[i]);
-        d[i] *= g.value + x[i] * g.slope;
+/* Takes V elements of `d_in` back through the activation, and returns them. */
+template <typename T, int V> struct ActivateBackward {
+    Activation activation;
+    const T *linear;
+    T *d_in;
+
+    DEVICE Values<V> operator()(int64_t /*row*/, int64_t at) const {
+        const Values<V> x = load<V>(linear + at);
+        Values<V> d = load<V>(d_in + at);
+        UNROLL for (int i = 0; i < V; i++) {
+            const Gate g = gate(activation, x[i]);
+            d[i] *= g.value + x[i] * g.slope;
+        }
+        store(d_in + at, d);
+        return d;
     }
-    store(as<T>(op.d_in) + at, d);
+};
+
+template <typename T, int V>
+__global__ void __launch_bounds__(THREADS)
+    activate_backward(ActivateBackward<T, V> backward, int64_t count) {
+    if (global_thread() * V < count) backward(0, global_thread() * V);
+}
+
+/* The bias's gradient comes out of the same pass. */
+void activation_backward(Gpu &gpu, const LinearBackward &op) {
+    const char *name = "GELU backward";
+    const int64_t count = op.rows * op.in_width;
+    gpu.begin_part(name, 3 * count);
+    with_vector(gpu, op.in_width, {op.in_linear, op.d_in}, [&](auto element, auto vector) {
+        using T = decltype(element);
+        constexpr int V = decltype(vector)::value;
+        const ActivateBackward<T, V> backward = {
+            op.in_activation, static_cast<const T *>(op.in_linear), static_cast<T *>(op.d_in)};
+        if (op.d_in_bias)
+            column_sums_of<V>(gpu, name, backward, op.rows, op.in_width, op.d_in_bias,
+                              op.accumulate);
+        else
+            launch(gpu, name, activate_backward<T, V>,
+                   {divide_up(count, int64_t{THREADS} * V), THREADS}, backward, count);
+    });
 }
 
 } // namespace
@@ -63,10 +93,12 @@ void cuda_linear_forward(Device *device, const LinearForward *op) {
                                false,
                                op->bias});
     if (!rest.bias && !rest.linear && rest.activation == ACTIVATION_NONE) return;
+    const char *name = rest.activation == ACTIVATION_NONE ? "bias" : "GELU";
+    gpu.begin_part(name, 2 * op->rows * op->out_width);
     with_vector(
         gpu, rest.out_width, {rest.bias, rest.linear, rest.out}, [&](auto element, auto vector) {
             constexpr int V = decltype(vector)::value;
-            launch(gpu, "bias and activation", bias_activate<decltype(element), V>,
+            launch(gpu, name, bias_activate<decltype(element), V>,
                    {divide_up(rest.rows * rest.out_width, int64_t{THREADS} * V), THREADS}, rest);
         });
 }
@@ -74,33 +106,21 @@ void cuda_linear_forward(Device *device, const LinearForward *op) {
 void cuda_linear_backward(Device *device, const LinearBackward *op) {
     Gpu &gpu = gpu_of(device);
     const bool in_out = op->layout == WEIGHT_IN_OUT;
-    if (op->d_bias) column_sums(gpu, {op->rows, op->out_width, op->d_out, op->d_bias});
-    if (in_out)
-        multiply(gpu, {op->in_width,
-                       op->out_width,
-                       op->rows,
-                       {op->in, true},
-                       {op->d_out, false},
-                       op->d_weight,
-                       true});
-    else
-        multiply(gpu, {op->out_width,
-                       op->in_width,
-                       op->rows,
-                       {op->d_out, true},
-                       {op->in, false},
-                       op->d_weight,
-                       true});
-    multiply(gpu, {op->rows,
-                   op->in_width,
-                   op->out_width,
-                   {op->d_out, false},
-                   {op->weight, in_out},
-                   op->d_in});
-    if (op->in_activation == ACTIVATION_NONE) return;
-    with_vector(gpu, op->in_width, {op->in_linear, op->d_in}, [&](auto element, auto vector) {
-        constexpr int V = decltype(vector)::value;
-        launch(gpu, "activation backward", activate_backward<decltype(element), V>,
-               {divide_up(op->rows * op->in_width, int64_t{THREADS} * V), THREADS}, *op);
-    });
+    Product d_weight = {
+        in_out ? op->in_width : op->out_width, in_out ? op->out_width : op->in_width, op->rows,
+        {in_out ? op->in : op->d_out, true},   {in_out ? op->d_out : op->in, false},  op->d_weight};
+    d_weight.gradient = true;
+    d_weight.add = op->accumulate;
+    multiply(gpu, d_weight);
+
+    Product d_in = {op->rows,           op->in_width,         op->out_width,
+                    {op->d_out, false}, {op->weight, in_out}, op->d_in};
+    d_in.add = op->add_to_d_in;
+    multiply(gpu, d_in);
+
+    if (op->in_activation != ACTIVATION_NONE) activation_backward(gpu, *op);
+    if (!op->d_bias) return;
+    gpu.begin_part("bias gradient", op->rows * op->out_width);
+    column_sums(gpu, "bias gradient", op->d_out, op->rows, op->out_width, op->d_bias,
+                op->accumulate);
 }

@@ -3,7 +3,7 @@
 #include "kernels/cuda/library.h"
 
 #include <dlfcn.h>
-#include <limits.h>
+
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -34,29 +34,39 @@ bool cuda_present(void) {
     return status != NO_DRIVER && status != NO_GPU;
 }
 
-Device *cuda_load(const char *library, int ordinal, Precision precision, const char **why) {
-    static char message[512];
-    char program[PATH_MAX] = "", beside[PATH_MAX + 32];
-    if (!library) {
-        int status = driver_status();
-        snprintf(message, sizeof message,
-                 "the NVIDIA driver fails with error %d; see what nvidia-smi says", status);
-        *why = status == NO_DRIVER ? "this machine has no NVIDIA driver (libcuda.so.1)"
-               : status == NO_GPU  ? "the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES"
-                                   : message;
-        if (status != READY) return NULL;
-        const char *slash = readlink("/proc/self/exe", program, sizeof program - 1) > 0
-                                ? strrchr(program, '/')
-                                : NULL;
-        snprintf(beside, sizeof beside, "%.*s/libmillrace-cuda.so",
-                 slash ? (int)(slash - program) : 0, program);
-        *why = "this Millrace was built without CUDA; run make again with nvcc on the PATH";
-        if (access(beside, F_OK) != 0) return NULL;
-        library = beside;
-    }
+FilePath beside_program(const char *name) {
+    char program[PATH_MAX] = "";
+    const char *slash =
+        readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? strrchr(program, '/') : NULL;
+    FilePath path;
+    snprintf(path.text, sizeof path.text, "%.*s/%s", slash ? (int)(slash - program) : 0, program,
+             name);
+    return path;
+}
+
+static const char library_name[] = "libmillrace-cuda.so";
+static char message[512];
+
+bool cuda_installed(const CudaRequest *request, const char **why) {
+    if (request->library) return true;
+    const int status = driver_status();
+    snprintf(message, sizeof message,
+             "the NVIDIA driver fails with error %d; see what nvidia-smi says", status);
+    *why = status == NO_DRIVER ? "this machine has no NVIDIA driver (libcuda.so.1)"
+           : status == NO_GPU  ? "the NVIDIA driver finds no GPU; check CUDA_VISIBLE_DEVICES"
+           : status != READY
+               ? message
+               : "this Millrace was built without CUDA; run make again with nvcc on the PATH";
+    return status == READY && access(beside_program(library_name).text, F_OK) == 0;
+}
+
+Device *cuda_load(const CudaRequest *request, const char **why) {
+    if (!cuda_installed(request, why)) return NULL;
+    const FilePath beside = beside_program(library_name);
     CudaOpen *open_gpu;
-    if (find_function(dlopen(library, RTLD_NOW), "millrace_cuda_open", &open_gpu))
-        return open_gpu(MILLRACE_VERSION, ordinal, precision, why);
+    if (find_function(dlopen(request->library ? request->library : beside.text, RTLD_NOW),
+                      "millrace_cuda_open", &open_gpu))
+        return open_gpu(MILLRACE_VERSION, request->ordinal, request->precision, why);
     snprintf(message, sizeof message, "%s", dlerror());
     *why = message;
     return NULL;

@@ -4,10 +4,25 @@
 
 #include "kernels/ops.h"
 
+#include <limits.h>
+
+typedef struct {
+    const char *library; /* NULL for the one beside this program */
+    int ordinal;
+    Precision precision;
+} CudaRequest;
+
+typedef struct {
+    char text[PATH_MAX + 32];
+} FilePath;
+
+FilePath beside_program(const char *name);
+
 /* Asks the driver alone. False where there is no driver or no GPU, and true where the driver is
  * there but fails, which the user should hear of. */
 bool cuda_present(void);
 
-/* `library` is a path, or NULL for the one beside this program. Returns NULL with a static message
- * in `why`. */
-Device *cuda_load(const char *library, int ordinal, Precision precision, const char **why);
+/* Whether the driver and the library are there, without opening the GPU. Both of these fail with a
+ * static message in `why`. */
+bool cuda_installed(const CudaRequest *request, const char **why);
+Device *cuda_load(const CudaRequest *request, const char **why);

@@ -4,37 +4,53 @@
 namespace {
 
 constexpr int MAX_THREADS = 1024;
+/* The loads that a thread has in flight. */
+constexpr int LOADS = 4;
 
-/* A block to a row: one pass with a running maximum for the loss, and one, from L2, that turns the
- * logits into their gradient. */
+using Slots = float[2][WARP];
+
+/* A block to a row: one pass with a running maximum for the loss, and one that turns the logits
+ * into their gradient. The first `kept` logits wait for that in shared memory, where each thread
+ * reads back its own; any others are read again. */
 template <typename T, int V>
-__global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op) {
-    T *logits = as<T>(op.logits) + block_index() * op.stride;
+__global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op, int kept) {
+    using Piece = typename Access<T, V>::Elements;
+    Slots &slots = *shared_memory<Slots>();
+    T *logits = as<T>(op.logits) + block_index() * op.stride,
+      *copy = reinterpret_cast<T *>(&slots + 1);
     const int classes = static_cast<int>(op.classes), target = op.targets[block_index()];
     const int first = thread_index() * V, step = thread_count() * V;
     /* Read before the barriers below, after which another thread may overwrite it. */
-    const float target_logit = static_cast<float>(logits[target]);
+    const float target_logit = thread_index() == 0 ? static_cast<float>(logits[target]) : 0;
 
     float max = -FLT_MAX, sum = 0;
-    for (int c = first; c < classes; c += step) {
-        Values<V> x = load<V>(logits + c);
-        float new_max = max;
-        UNROLL for (int i = 0; i < V; i++) {
-            if (c + i >= classes) x[i] = -INFINITY;
-            new_max = fmaxf(new_max, x[i]);
+    for (int start = first; start < classes; start += LOADS * step) {
+        Piece pieces[LOADS];
+        UNROLL for (int n = 0; n < LOADS; n++) if (start + n * step < classes) pieces[n] =
+            *reinterpret_cast<const Piece *>(logits + start + n * step);
+        UNROLL for (int n = 0; n < LOADS; n++) {
+            const int c = start + n * step;
+            if (c >= classes) continue;
+            if (c < kept) *reinterpret_cast<Piece *>(copy + c) = pieces[n];
+            Values<V> x;
+            float new_max = max;
+            UNROLL for (int i = 0; i < V; i++) {
+                x[i] = c + i < classes ? static_cast<float>(pieces[n].at[i]) : -INFINITY;
+                new_max = fmaxf(new_max, x[i]);
+            }
+            sum *= fast_exp(max - new_max);
+            max = new_max;
+            UNROLL for (int i = 0; i < V; i++) sum += fast_exp(x[i] - max);
         }
-        sum *= fast_exp(max - new_max);
-        max = new_max;
-        UNROLL for (int i = 0; i < V; i++) sum += fast_exp(x[i] - max);
     }
-    const float row_max = block_max(max, shared_memory<float>());
-    sum = block_sum(sum * fast_exp(max - row_max), shared_memory<float>() + WARP);
+    const float row_max = block_max(max, slots[0]);
+    sum = block_sum(sum * fast_exp(max - row_max), slots[1]);
     if (thread_index() == 0) op.losses[block_index()] = logf(sum) + (row_max - target_logit);
     if (!op.state) return;
 
     const float weight = op.weight * op.state->loss_scale, share = weight / sum;
-    for (int64_t c = first; c < op.stride; c += step) {
-        Values<V> x = load<V>(logits + c);
+    for (int c = first; c < op.stride; c += step) {
+        Values<V> x = c < kept ? load<V>(copy + c) : load<V>(logits + c);
         UNROLL for (int i = 0; i < V; i++) x[i] =
             c + i < classes ? fast_exp(x[i] - row_max) * share - (c + i == target ? weight : 0) : 0;
         store(logits + c, x);
@@ -56,11 +72,16 @@ void cuda_cross_entropy(Device *device, const CrossEntropy *op) {
     Gpu &gpu = gpu_of(device);
     with_vector(gpu, op->stride, {op->logits}, [&](auto element, auto vector) {
         constexpr int V = decltype(vector)::value;
-        /* Few rows are in flight when blocks are large, so those rows stay in L2. */
+        const auto room = static_cast<int64_t>((gpu.shared_limit - sizeof(Slots)) / sizeof element);
+        const int64_t pieces = divide_up(op->classes, V);
+        const int64_t kept = op->state && gpu.uses(PLAIN_LOSS) ? V * smaller(pieces, room / V) : 0;
+        /* Where two rows fit on an SM, one is read while the other is written. */
+        const int most = 2 * op->classes <= room ? MAX_THREADS / 2 : MAX_THREADS;
         const auto threads = static_cast<int>(
-            smaller<int64_t>(divide_up(op->classes, int64_t{4} * WARP * V) * WARP, MAX_THREADS));
+            smaller<int64_t>(divide_up(pieces, int64_t{LOADS} * WARP) * WARP, most));
         launch(gpu, "cross-entropy", cross_entropy<decltype(element), V>,
-               {op->rows, threads, sizeof(float[2 * WARP])}, *op);
+               {op->rows, threads, sizeof(Slots) + static_cast<size_t>(kept) * sizeof element}, *op,
+               static_cast<int>(kept));
     });
 }
 

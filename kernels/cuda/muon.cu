@@ -9,19 +9,20 @@ namespace {
 
 constexpr int THREADS = 256, MAX_BLOCKS = 1024;
 
-/* Leaves Nesterov's direction in place of the gradient, and each block's sum of its squares. */
+/* Nesterov's, from the new momentum. */
+DEVICE float direction(const Muon &op, float g, float momentum) {
+    return g + op.momentum * (momentum - g);
+}
+
+/* Leaves each block's sum of the direction's squares. */
 __global__ void __launch_bounds__(THREADS) blend_momenta(Muon op, float *partials) {
+    const int64_t count = op.state->skipped ? 0 : op.rows * op.columns;
+    const float factor = op.state->gradient_factor;
     float squares = 0;
-    for (int64_t at = global_thread(); at < op.rows * op.columns;
-         at += int64_t{gridDim.x} * THREADS) {
-        float x = 0;
-        if (!op.state->skipped) {
-            const float g = op.gradients[at] * op.state->gradient_factor;
-            const float m = g + op.momentum * (op.momenta[at] - g);
-            op.momenta[at] = m;
-            x = g + op.momentum * (m - g);
-        }
-        op.gradients[at] = x;
+    for (int64_t at = global_thread(); at < count; at += int64_t{gridDim.x} * THREADS) {
+        const float g = op.gradients[at] * factor, m = g + op.momentum * (op.momenta[at] - g);
+        const float x = direction(op, g, m);
+        op.momenta[at] = m;
         squares += x * x;
     }
     squares = block_sum(squares, shared_memory<float>());
@@ -35,11 +36,12 @@ __global__ void __launch_bounds__(THREADS) normalise(Muon op, const float *parti
         squares += partials[i];
     const float scale =
         1 / fmaxf(sqrtf(block_sum(squares, shared_memory<float>())), MUON_LEAST_NORM);
+    const bool skipped = op.state->skipped;
+    const float factor = op.state->gradient_factor;
     for (int64_t at = global_thread(); at < op.rows * op.columns;
-         at += int64_t{gridDim.x} * THREADS) {
-        x[at] = static_cast<T>(op.gradients[at] * scale);
-        op.gradients[at] = 0;
-    }
+         at += int64_t{gridDim.x} * THREADS)
+        x[at] = static_cast<T>(
+            skipped ? 0 : direction(op, op.gradients[at] * factor, op.momenta[at]) * scale);
 }
 
 /* From G G to a + b G + c G G. */
@@ -55,7 +57,8 @@ __global__ void __launch_bounds__(THREADS) finish_factor(int64_t side, const T *
 template <typename T> __global__ void __launch_bounds__(THREADS) take_step(Muon op, const T *x) {
     const int64_t at = global_thread();
     if (at >= op.rows * op.columns || op.state->skipped) return;
-    const float weight = op.weights[at] * op.decay - op.step * static_cast<float>(x[at]);
+    const float weight =
+        op.weights[at] * muon_decay(&op) - muon_step(&op) * static_cast<float>(x[at]);
     op.weights[at] = weight;
     if (op.narrow) as<T>(op.narrow)[at] = static_cast<T>(weight);
 }

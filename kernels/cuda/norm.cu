@@ -1,94 +1,219 @@
-/* Dropout, the residual sum and LayerNorm in one kernel, a warp to a row. A lane reads back only
- * what it wrote, and finds it in cache. */
+/* Dropout, the residual sum and LayerNorm in one kernel, which moves each tensor once.
+ *
+ * A block takes a group of rows, and each thread the same 16 bytes of every row. So a row stays in
+ * the block's registers, and a thread's gain and its column sums stay in its own. */
+#include "kernels/cuda/norm.cuh"
+
 #include "kernels/cuda/columns.cuh"
+
+#include <cstring>
 
 namespace {
 
-constexpr int THREADS = 128, ROWS = THREADS / WARP;
+constexpr int MAX_THREADS = 512, MAX_WARPS = MAX_THREADS / WARP;
+/* Rows in flight at once, which hide the latency of memory and share the barriers. */
+constexpr int FORWARD_ROWS = 4, BACKWARD_ROWS = 2;
 
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(NormForward op) {
-    const int64_t r = block_index() * ROWS + warp_index(), row = r * op.width;
-    if (r >= op.rows) return;
-    const int width = static_cast<int>(op.width), first = lane_index() * V;
-    const Noise noise(op.dropout);
-    const uint64_t key = noise.key(op.dropout, r, 0);
-    T *sum = as<T>(op.sum) + row;
+/* Two of these take turns, so that one barrier is enough for each sum. */
+using Slots = Access<float, 4>::Elements[MAX_WARPS];
 
-    float total = 0, squares = 0;
-    for (int c = first; c < width; c += WARP * V) {
-        const Values<V> branch = load<V>(as<T>(op.branch) + row + c);
-        Values<V> x = op.residual ? load<V>(as<T>(op.residual) + row + c) : Values<V>{};
-        /* Rounded now, so that the statistics are those of what is stored. */
-        UNROLL for (int i = 0; i < V; i++) {
-            x[i] = static_cast<float>(static_cast<T>(x[i] + branch[i] * noise.factor(key, c + i)));
-            total += x[i];
-        }
-        store(sum + c, x);
+/* Replaces each value by its mean over the row's `width` columns. */
+DEVICE void row_means(float (&values)[4], Slots &slots, int64_t width) {
+    Values<4> sums;
+    UNROLL for (int i = 0; i < 4; i++) sums[i] = warp_sum(values[i]);
+    if (lane_index() == 0) store(slots[warp_index()].at, sums);
+    __syncthreads();
+    sums = {};
+    NO_UNROLL for (int warp = 0; warp < thread_count() / WARP; warp++) {
+        const Values<4> more = load<4>(slots[warp].at);
+        UNROLL for (int i = 0; i < 4; i++) sums[i] += more[i];
     }
-    const float mean = warp_sum(total) / static_cast<float>(width);
-    for (int c = first; c < width; c += WARP * V) {
-        const Values<V> x = load<V>(sum + c);
-        UNROLL for (int i = 0; i < V; i++) squares += (x[i] - mean) * (x[i] - mean);
-    }
-    const float scale = 1 / sqrtf(warp_sum(squares) / static_cast<float>(width) + op.epsilon);
-    for (int c = first; c < width; c += WARP * V) {
-        const Values<V> gain = load<V>(op.gain + c), bias = load<V>(op.bias + c);
-        Values<V> x = load<V>(sum + c);
-        UNROLL for (int i = 0; i < V; i++) x[i] = (x[i] - mean) * scale * gain[i] + bias[i];
-        store(as<T>(op.out) + row + c, x);
-    }
-    if (lane_index() < 2) op.statistics[2 * r + lane_index()] = lane_index() == 0 ? mean : scale;
+    const float share = 1 / static_cast<float>(width);
+    UNROLL for (int i = 0; i < 4; i++) values[i] = sums[i] * share;
 }
 
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) backward(NormBackward op) {
-    const int64_t r = block_index() * ROWS + warp_index(), row = r * op.width;
-    if (r >= op.rows) return;
-    const int width = static_cast<int>(op.width), first = lane_index() * V;
-    const Noise noise(op.dropout);
-    const uint64_t key = noise.key(op.dropout, r, 0);
-    const T *sum = as<T>(op.sum) + row, *d_out = as<T>(op.d_out) + row;
-    const float mean = op.statistics[2 * r], scale = op.statistics[2 * r + 1];
+/* 16 bytes as they lie in memory. Converting them would wait for their load, so that comes later.
+ */
+template <typename T> struct Packed {
+    uint4 bits;
 
-    float average = 0, projection = 0;
-    for (int c = first; c < width; c += WARP * V) {
-        const Values<V> x = load<V>(sum + c), d = load<V>(d_out + c), gain = load<V>(op.gain + c);
-        UNROLL for (int i = 0; i < V; i++) {
-            average += d[i] * gain[i];
-            projection += d[i] * gain[i] * ((x[i] - mean) * scale);
+    DEVICE Values<16 / sizeof(T)> unpack() const {
+        alignas(16) T elements[16 / sizeof(T)];
+        memcpy(static_cast<void *>(elements), &bits, sizeof bits);
+        return load<16 / sizeof(T)>(elements);
+    }
+};
+
+/* A thread's share of a block's rows. Where it has no element, it computes with zeros. */
+template <int V> struct Share {
+    int64_t width, first, end;
+    int column = thread_index() * V;
+
+    DEVICE Share(int64_t rows, int64_t row_width, int64_t group_rows)
+        : width(row_width), first(block_index() * group_rows),
+          end(smaller(first + group_rows, rows)) {
+    }
+
+    DEVICE bool has(int64_t row) const {
+        return column < width && row < end;
+    }
+
+    template <typename T> DEVICE Packed<T> get(const T *tensor, int64_t row) const {
+        return {tensor && has(row) ? *reinterpret_cast<const uint4 *>(tensor + row * width + column)
+                                   : uint4{}};
+    }
+
+    DEVICE Values<V> get_vector(const float *vector) const {
+        return column < width ? load<V>(vector + column) : Values<V>{};
+    }
+
+    DEVICE void drop(const Noise &noise, const Dropout &dropout, int64_t row, Values<V> &x) const {
+        if (!noise.on || row >= end) return;
+        const uint64_t key = noise.key(dropout, row, 0);
+        UNROLL for (int i = 0; i < V; i++) x[i] *= noise.factor(key, column + i);
+    }
+};
+
+template <typename T, int V>
+__global__ void __launch_bounds__(MAX_THREADS) forward(NormForward op, int64_t group_rows) {
+    constexpr int R = FORWARD_ROWS;
+    const Share<V> share(op.rows, op.width, group_rows);
+    const Values<V> gain = share.get_vector(op.gain), bias = share.get_vector(op.bias);
+    const Noise noise(op.dropout);
+    for (int64_t top = share.first; top < share.end; top += R) {
+        Packed<T> residuals[R], branches[R];
+        UNROLL for (int r = 0; r < R; r++) {
+            residuals[r] = share.get(as<T>(op.residual), top + r);
+            branches[r] = share.get(as<T>(op.branch), top + r);
+        }
+        Values<V> x[R];
+        float mean[R] = {}, variance[R] = {};
+        UNROLL for (int r = 0; r < R; r++) {
+            x[r] = residuals[r].unpack();
+            Values<V> branch = branches[r].unpack();
+            share.drop(noise, op.dropout, top + r, branch);
+            /* Rounded now, so that the statistics are those of what is stored. */
+            UNROLL for (int i = 0; i < V; i++) {
+                x[r][i] = static_cast<float>(static_cast<T>(x[r][i] + branch[i]));
+                mean[r] += x[r][i];
+            }
+            if (share.has(top + r))
+                store(as<T>(op.sum) + (top + r) * op.width + share.column, x[r]);
+        }
+        row_means(mean, shared_memory<Slots>()[0], op.width);
+        UNROLL for (int r = 0; r < R; r++) {
+            UNROLL for (int i = 0; i < V; i++) {
+                x[r][i] -= mean[r];
+                if (share.has(top + r)) variance[r] += x[r][i] * x[r][i];
+            }
+        }
+        row_means(variance, shared_memory<Slots>()[1], op.width);
+        UNROLL for (int r = 0; r < R; r++) {
+            if (!share.has(top + r)) continue;
+            const float scale = 1 / sqrtf(variance[r] + op.epsilon);
+            UNROLL for (int i = 0; i < V; i++) x[r][i] = x[r][i] * scale * gain[i] + bias[i];
+            store(as<T>(op.out) + (top + r) * op.width + share.column, x[r]);
+            if (thread_index() > 0) continue;
+            op.statistics[2 * (top + r)] = mean[r];
+            op.statistics[2 * (top + r) + 1] = scale;
         }
     }
-    average = warp_sum(average) / static_cast<float>(width);
-    projection = warp_sum(projection) / static_cast<float>(width);
-    for (int c = first; c < width; c += WARP * V) {
-        const Values<V> x = load<V>(sum + c), d = load<V>(d_out + c), gain = load<V>(op.gain + c);
-        Values<V> d_sum = op.d_sum ? load<V>(as<T>(op.d_sum) + row + c) : Values<V>{};
-        UNROLL for (int i = 0; i < V; i++) d_sum[i] +=
-            (d[i] * gain[i] - average - (x[i] - mean) * scale * projection) * scale;
-        store(as<T>(op.d_residual) + row + c, d_sum);
-        UNROLL for (int i = 0; i < V; i++) d_sum[i] *= noise.factor(key, c + i);
-        store(as<T>(op.d_branch) + row + c, d_sum);
+}
+
+/* `partials` is [blocks, 3, width]: of the gain's, the bias's and the branch's bias's gradients. */
+template <typename T, int V>
+__global__ void __launch_bounds__(MAX_THREADS)
+    backward(NormBackward op, int64_t group_rows, float *partials) {
+    constexpr int R = BACKWARD_ROWS;
+    const Share<V> share(op.rows, op.width, group_rows);
+    const Values<V> gain = share.get_vector(op.gain);
+    const Noise noise(op.dropout);
+    Values<V> d_gain = {}, d_bias = {}, d_branch_bias = {};
+    for (int64_t top = share.first, turn = 0; top < share.end; top += R, turn ^= 1) {
+        Packed<T> sums[R], d_outs[R], d_sums[R];
+        float centre[R], scale[R];
+        UNROLL for (int r = 0; r < R; r++) {
+            const int64_t row = smaller(top + r, share.end - 1);
+            sums[r] = share.get(as<T>(op.sum), top + r);
+            d_outs[r] = share.get(as<T>(op.d_out), top + r);
+            d_sums[r] = share.get(as<T>(op.d_sum), top + r);
+            centre[r] = op.statistics[2 * row];
+            scale[r] = op.statistics[2 * row + 1];
+        }
+        /* Of each row's gradient, and then of its product with the normalised row. */
+        float means[2 * R] = {};
+        Values<V> x[R], d[R];
+        UNROLL for (int r = 0; r < R; r++) {
+            x[r] = sums[r].unpack();
+            d[r] = d_outs[r].unpack();
+            UNROLL for (int i = 0; i < V; i++) {
+                x[r][i] = (x[r][i] - centre[r]) * scale[r];
+                d_gain[i] += d[r][i] * x[r][i];
+                d_bias[i] += d[r][i];
+                d[r][i] *= gain[i];
+                means[r] += d[r][i];
+                means[R + r] += d[r][i] * x[r][i];
+            }
+        }
+        row_means(means, shared_memory<Slots>()[turn], op.width);
+        UNROLL for (int r = 0; r < R; r++) {
+            if (!share.has(top + r)) continue;
+            const int64_t at = (top + r) * op.width + share.column;
+            Values<V> d_sum = d_sums[r].unpack();
+            UNROLL for (int i = 0; i < V; i++) d_sum[i] +=
+                (d[r][i] - means[r] - x[r][i] * means[R + r]) * scale[r];
+            store(as<T>(op.d_residual) + at, d_sum);
+            share.drop(noise, op.dropout, top + r, d_sum);
+            if (op.d_branch) store(as<T>(op.d_branch) + at, d_sum);
+            UNROLL for (int i = 0; i < V; i++) d_branch_bias[i] += d_sum[i];
+        }
     }
+    if (share.column >= op.width) return;
+    float *to = partials + block_index() * 3 * op.width + share.column;
+    store(to, d_gain);
+    if (op.d_bias) store(to + op.width, d_bias);
+    if (op.d_branch_bias) store(to + 2 * op.width, d_branch_bias);
+}
+
+/* 0 where a row does not come in 16-byte pieces, or has too many. */
+int threads_for(const Gpu &gpu, int64_t width, std::initializer_list<const void *> tensors) {
+    const int64_t bytes = width * static_cast<int64_t>(gpu.element_size);
+    const bool fits =
+        gpu.uses(PLAIN_NORMS) && bytes % 16 == 0 && bytes / 16 <= MAX_THREADS && aligned(tensors);
+    return fits ? static_cast<int>(divide_up(bytes / 16, WARP)) * WARP : 0;
+}
+
+int64_t rows_per_group(int64_t rows, int64_t most_groups) {
+    return 8 * divide_up(rows, 8 * most_groups);
 }
 
 } // namespace
 
 void cuda_norm_forward(Device *device, const NormForward *op) {
     Gpu &gpu = gpu_of(device);
-    with_vector(gpu, op->width, {op->residual, op->branch, op->gain, op->bias, op->sum, op->out},
-                [&](auto element, auto vector) {
-                    launch(gpu, "LayerNorm", forward<decltype(element), decltype(vector)::value>,
-                           {divide_up(op->rows, ROWS), THREADS}, *op);
-                });
+    const int threads = threads_for(
+        gpu, op->width, {op->residual, op->branch, op->gain, op->bias, op->sum, op->out});
+    if (threads == 0) return plain_norm_forward(gpu, *op);
+    const int64_t group_rows = rows_per_group(op->rows, 2048);
+    with_element(gpu, [&](auto element) {
+        launch(gpu, "LayerNorm", forward<decltype(element), 16 / sizeof element>,
+               {divide_up(op->rows, group_rows), threads, sizeof(Slots[2])}, *op, group_rows);
+    });
 }
 
 void cuda_norm_backward(Device *device, const NormBackward *op) {
     Gpu &gpu = gpu_of(device);
-    column_sums(gpu,
-                {op->rows, op->width, op->d_out, op->d_bias, op->d_gain, op->sum, op->statistics});
-    with_vector(
-        gpu, op->width, {op->sum, op->gain, op->d_out, op->d_sum, op->d_residual, op->d_branch},
-        [&](auto element, auto vector) {
-            launch(gpu, "LayerNorm backward", backward<decltype(element), decltype(vector)::value>,
-                   {divide_up(op->rows, ROWS), THREADS}, *op);
-        });
+    const int threads = threads_for(
+        gpu, op->width, {op->sum, op->gain, op->d_out, op->d_sum, op->d_residual, op->d_branch});
+    if (threads == 0) return plain_norm_backward(gpu, *op);
+    const ColumnSums sums = {
+        op->width, 3, {op->d_gain, op->d_bias, op->d_branch_bias}, op->accumulate};
+    const int64_t group_rows = rows_per_group(op->rows, smaller<int64_t>(sums.most_groups(), 1024));
+    const int64_t groups = divide_up(op->rows, group_rows);
+    with_element(gpu, [&](auto element) {
+        launch(gpu, "LayerNorm backward", backward<decltype(element), 16 / sizeof element>,
+               {groups, threads, sizeof(Slots[2])}, *op, group_rows,
+               static_cast<float *>(gpu.scratch));
+    });
+    join_column_sums(gpu, "LayerNorm backward", sums, groups);
 }

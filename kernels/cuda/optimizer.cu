@@ -1,5 +1,5 @@
-/* One pass over the gradient for its norm, and one that unscales, clips, updates, refreshes the
- * narrow copy of the weights and zeroes the gradient. The host takes no part in the decision. */
+/* One pass over the gradient for its norm, and one that unscales, clips, updates and refreshes the
+ * narrow copy of the weights. The host takes no part in the decision. */
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/values.cuh"
 #include "kernels/decide.h"
@@ -30,28 +30,29 @@ __global__ void __launch_bounds__(THREADS)
 
 /* In float32, since most cards are slow at float64. */
 struct Rates {
-    float lr, beta1, rest1, log_beta1, beta2, rest2, log_beta2, epsilon, decay;
+    float beta1, rest1, log_beta1, beta2, rest2, log_beta2, epsilon;
 };
 
 template <typename T, int V>
 __global__ void __launch_bounds__(THREADS) adamw(AdamW op, Rates rates) {
     const int64_t at = global_thread() * V;
-    if (at >= op.count) return;
+    if (at >= op.count || op.state->skipped) return;
     const Values<V> gradients = load<V>(op.gradients + at);
-    store(op.gradients + at, Values<V>{});
-    if (op.state->skipped) return;
+    const double lr = op.state->lr.adamw;
+    const float factor = op.state->gradient_factor,
+                decay = static_cast<float>(1 - lr * op.weight_decay);
 
     /* 1 - beta^t, without the cancellation. */
     const auto t = static_cast<float>(op.state->updates);
-    const float step = rates.lr / -expm1f(t * rates.log_beta1),
+    const float step = static_cast<float>(lr) / -expm1f(t * rates.log_beta1),
                 unbias = 1 / sqrtf(-expm1f(t * rates.log_beta2));
     Values<V> w = load<V>(op.weights + at), m = load<V>(op.first_moments + at),
               v = load<V>(op.second_moments + at);
     UNROLL for (int i = 0; i < V; i++) {
-        const float g = gradients[i] * op.state->gradient_factor;
+        const float g = gradients[i] * factor;
         m[i] = m[i] * rates.beta1 + g * rates.rest1;
         v[i] = v[i] * rates.beta2 + g * g * rates.rest2;
-        w[i] = w[i] * rates.decay - step * m[i] / (sqrtf(v[i]) * unbias + rates.epsilon);
+        w[i] = w[i] * decay - step * m[i] / (sqrtf(v[i]) * unbias + rates.epsilon);
     }
     store(op.weights + at, w);
     store(op.first_moments + at, m);
@@ -80,9 +81,8 @@ void cuda_step_decide(Device *device, const StepDecide *op) {
 void cuda_adamw(Device *device, const AdamW *op) {
     Gpu &gpu = gpu_of(device);
     const auto f = [](double x) { return static_cast<float>(x); };
-    const Rates rates = {f(op->lr),         f(op->beta1),   f(1 - op->beta1),
-                         f(log(op->beta1)), f(op->beta2),   f(1 - op->beta2),
-                         f(log(op->beta2)), f(op->epsilon), f(1 - op->lr * op->weight_decay)};
+    const Rates rates = {f(op->beta1),     f(1 - op->beta1),  f(log(op->beta1)), f(op->beta2),
+                         f(1 - op->beta2), f(log(op->beta2)), f(op->epsilon)};
     with_vector(gpu, op->count,
                 {op->gradients, op->weights, op->first_moments, op->second_moments, op->narrow},
                 [&](auto element, auto vector) {

@@ -35,11 +35,12 @@ template <typename T> __global__ void __launch_bounds__(THREADS) plain_product(P
     UNROLL for (int n = 0; n < TILE / TILE_STEP; n++) {
         const int64_t row = top + (warp_index() + n * TILE_STEP), at = row * p.columns + column;
         if (row >= p.rows || column >= p.columns) continue;
+        if (p.bias) sums[n] += static_cast<float>(as<T>(p.bias)[column]);
+        if (p.add) sums[n] += p.gradient ? as<float>(p.c)[at] : static_cast<float>(as<T>(p.c)[at]);
         if (p.gradient)
-            as<float>(p.c)[at] += sums[n];
+            as<float>(p.c)[at] = sums[n];
         else
-            as<T>(p.c)[at] =
-                static_cast<T>(sums[n] + (p.bias ? static_cast<float>(as<T>(p.bias)[column]) : 0));
+            as<T>(p.c)[at] = static_cast<T>(sums[n]);
     }
 }
 
@@ -47,7 +48,7 @@ template <typename T> __global__ void __launch_bounds__(THREADS) plain_product(P
 
 const void *multiply(Gpu &gpu, Product p) {
     const void *bias = p.bias;
-    if (!(gpu.plain & PLAIN_PRODUCTS)) {
+    if (gpu.uses(PLAIN_PRODUCTS)) {
         if (blas_multiply(gpu, p)) return nullptr;
         p.bias = nullptr;
         if (bias && blas_multiply(gpu, p)) return bias;

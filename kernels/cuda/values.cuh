@@ -10,8 +10,10 @@
 #define DEVICE __device__ __forceinline__
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
 #else
 #define UNROLL
+#define NO_UNROLL
 #endif
 
 constexpr int WARP = 32;

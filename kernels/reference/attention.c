@@ -4,20 +4,30 @@
 #include <math.h>
 #include <string.h>
 
-enum { QUERY, KEY, VALUE };
-
 /* One query of one head, and the rows [first, end) that it sees. */
 typedef struct {
     const Attention *op;
     int64_t head, row, first, end;
 } Query;
 
-static int64_t qkv_index(const Query *q, int64_t row, int part) {
-    return ((row * 3 + part) * q->op->heads + q->head) * q->op->head_size;
+static int64_t query_index(const Query *q) {
+    return q->row * q->op->q_stride + q->head * q->op->head_size;
 }
 
-static const float *vector(const Query *q, int64_t row, int part) {
-    return (const float *)q->op->qkv + qkv_index(q, row, part);
+static int64_t key_index(const Query *q, int64_t key) {
+    return key * q->op->kv_stride + q->head / (q->op->heads / q->op->kv_heads) * q->op->head_size;
+}
+
+static const float *query_of(const Query *q) {
+    return (const float *)q->op->q + query_index(q);
+}
+
+static const float *key_of(const Query *q, int64_t key) {
+    return (const float *)q->op->k + key_index(q, key);
+}
+
+static const float *value_of(const Query *q, int64_t key) {
+    return (const float *)q->op->v + key_index(q, key);
 }
 
 static double dot(const float *a, const float *b, int64_t count) {
@@ -28,7 +38,7 @@ static double dot(const float *a, const float *b, int64_t count) {
 
 static double score(const Query *q, int64_t key) {
     int64_t D = q->op->head_size;
-    return dot(vector(q, q->row, QUERY), vector(q, key, KEY), D) / sqrt((double)D);
+    return dot(query_of(q), key_of(q, key), D) / sqrt((double)D);
 }
 
 static double log_sum_exp(const Query *q) {
@@ -47,7 +57,7 @@ static double attend(const Query *q, float *out) {
     double total = log_sum_exp(q), sum[MAX_HEAD_SIZE] = {0};
     for (int64_t key = q->first; key < q->end; key++) {
         double weight = exp(score(q, key) - total) * kept(q, key);
-        for (int64_t d = 0; d < q->op->head_size; d++) sum[d] += weight * vector(q, key, VALUE)[d];
+        for (int64_t d = 0; d < q->op->head_size; d++) sum[d] += weight * value_of(q, key)[d];
     }
     for (int64_t d = 0; d < q->op->head_size; d++) out[d] = (float)sum[d];
     return total;
@@ -61,7 +71,7 @@ static Query query_at(const Attention *op, int64_t head, int64_t row) {
 
 void reference_attention_forward(Device *device, const Attention *op) {
     (void)device;
-    for (int64_t row = 0; row < op->rows; row++)
+    for (int64_t row = op->offsets[0]; row < op->offsets[op->sequences]; row++)
         for (int64_t head = 0; head < op->heads; head++) {
             Query q = query_at(op, head, row);
             float *out = (float *)op->out + (row * op->heads + head) * op->head_size;
@@ -73,20 +83,19 @@ static void add_scaled(float *to, double factor, const float *from, int64_t coun
     for (int64_t i = 0; i < count; i++) to[i] = (float)(to[i] + factor * from[i]);
 }
 
-static void attend_backward(const Query *q, const float *d_out, float *d_qkv) {
+static void attend_backward(const Query *q, const float *d_out, const AttentionBackward *op) {
     int64_t D = q->op->head_size;
     double total = log_sum_exp(q), expected = 0;
     for (int64_t key = q->first; key < q->end; key++)
-        expected +=
-            exp(score(q, key) - total) * kept(q, key) * dot(d_out, vector(q, key, VALUE), D);
+        expected += exp(score(q, key) - total) * kept(q, key) * dot(d_out, value_of(q, key), D);
 
     for (int64_t key = q->first; key < q->end; key++) {
         double weight = exp(score(q, key) - total);
-        double d_weight = kept(q, key) * dot(d_out, vector(q, key, VALUE), D);
+        double d_weight = kept(q, key) * dot(d_out, value_of(q, key), D);
         double d_product = weight * (d_weight - expected) / sqrt((double)D);
-        add_scaled(d_qkv + qkv_index(q, q->row, QUERY), d_product, vector(q, key, KEY), D);
-        add_scaled(d_qkv + qkv_index(q, key, KEY), d_product, vector(q, q->row, QUERY), D);
-        add_scaled(d_qkv + qkv_index(q, key, VALUE), weight * kept(q, key), d_out, D);
+        add_scaled((float *)op->d_q + query_index(q), d_product, key_of(q, key), D);
+        add_scaled((float *)op->d_k + key_index(q, key), d_product, query_of(q), D);
+        add_scaled((float *)op->d_v + key_index(q, key), weight * kept(q, key), d_out, D);
     }
 }
 
@@ -94,19 +103,31 @@ void reference_attention_backward(Device *device, const AttentionBackward *op) {
     (void)device;
     const Attention *f = &op->forward;
     const float *d_out = op->d_out;
-    memset(op->d_qkv, 0, (size_t)(f->rows * 3 * f->heads * f->head_size) * sizeof(float));
-    for (int64_t row = 0; row < f->rows; row++)
+    const int64_t first = f->offsets[0], end = f->offsets[f->sequences];
+    const size_t head_bytes = (size_t)f->head_size * sizeof(float);
+    for (int64_t row = first; row < end; row++) {
+        memset((float *)op->d_q + row * f->q_stride, 0, (size_t)f->heads * head_bytes);
+        memset((float *)op->d_k + row * f->kv_stride, 0, (size_t)f->kv_heads * head_bytes);
+        memset((float *)op->d_v + row * f->kv_stride, 0, (size_t)f->kv_heads * head_bytes);
+    }
+    for (int64_t row = first; row < end; row++)
         for (int64_t head = 0; head < f->heads; head++) {
             Query q = query_at(f, head, row);
-            attend_backward(&q, d_out + (row * f->heads + head) * f->head_size, op->d_qkv);
+            attend_backward(&q, d_out + (row * f->heads + head) * f->head_size, op);
         }
 }
 
 void reference_attention_decode(Device *device, const AttentionDecode *op) {
     (void)device;
-    Attention whole = {.heads = op->heads, .head_size = op->head_size, .qkv = op->qkv};
+    const Attention whole = {.heads = op->heads,
+                             .kv_heads = op->kv_heads,
+                             .head_size = op->head_size,
+                             .q = op->q,
+                             .k = op->k,
+                             .v = op->v,
+                             .kv_stride = op->kv_stride};
     for (int64_t head = 0; head < op->heads; head++) {
-        Query q = {&whole, head, op->length - 1, 0, op->length};
+        Query q = {&whole, head, 0, 0, op->length};
         attend(&q, (float *)op->out + head * op->head_size);
     }
 }

@@ -4,8 +4,17 @@
 
 #include <math.h>
 
-static void add(float *to, double value) {
-    *to = (float)(*to + value);
+static void put(float *to, double value, bool add) {
+    *to = (float)(add ? *to + value : value);
+}
+
+/* `sums` may be NULL. */
+static void column_sums(float *sums, const float *matrix, int64_t rows, int64_t width, bool add) {
+    for (int64_t c = 0; sums && c < width; c++) {
+        double sum = 0;
+        for (int64_t r = 0; r < rows; r++) sum += matrix[r * width + c];
+        put(&sums[c], sum, add);
+    }
 }
 
 void reference_embed_forward(Device *device, const EmbedForward *op) {
@@ -82,18 +91,16 @@ void reference_linear_backward(Device *device, const LinearBackward *op) {
                 sum += (double)d_out[r * O + o] * weight[i * i_stride + o * o_stride];
             if (op->in_activation != ACTIVATION_NONE)
                 sum *= slope(op->in_activation, in_linear[r * I + i]);
-            d_in[r * I + i] = (float)sum;
+            put(&d_in[r * I + i], sum, op->add_to_d_in);
         }
-    for (int64_t o = 0; o < O; o++) {
+    for (int64_t o = 0; o < O; o++)
         for (int64_t i = 0; i < I; i++) {
             double sum = 0;
             for (int64_t r = 0; r < op->rows; r++) sum += (double)in[r * I + i] * d_out[r * O + o];
-            add(&op->d_weight[i * i_stride + o * o_stride], sum);
+            put(&op->d_weight[i * i_stride + o * o_stride], sum, op->accumulate);
         }
-        double sum = 0;
-        for (int64_t r = 0; r < op->rows; r++) sum += d_out[r * O + o];
-        if (op->d_bias) add(&op->d_bias[o], sum);
-    }
+    column_sums(op->d_bias, d_out, op->rows, O, op->accumulate);
+    column_sums(op->d_in_bias, d_in, op->rows, I, op->accumulate);
 }
 
 void reference_norm_forward(Device *device, const NormForward *op) {
@@ -126,7 +133,7 @@ static double normalised(const NormBackward *op, int64_t r, int64_t c) {
 void reference_norm_backward(Device *device, const NormBackward *op) {
     (void)device;
     const float *d_out = op->d_out, *d_sum = op->d_sum;
-    float *d_residual = op->d_residual, *d_branch = op->d_branch;
+    float *d_residual = op->d_residual, *d_branch = op->d_branch ? op->d_branch : d_residual;
     int64_t C = op->width;
 
     for (int64_t r = 0; r < op->rows; r++) {
@@ -145,12 +152,10 @@ void reference_norm_backward(Device *device, const NormBackward *op) {
         }
     }
     for (int64_t c = 0; c < C; c++) {
-        double d_gain = 0, d_bias = 0;
-        for (int64_t r = 0; r < op->rows; r++) {
-            d_gain += d_out[r * C + c] * normalised(op, r, c);
-            d_bias += d_out[r * C + c];
-        }
-        add(&op->d_gain[c], d_gain);
-        if (op->d_bias) add(&op->d_bias[c], d_bias);
+        double d_gain = 0;
+        for (int64_t r = 0; r < op->rows; r++) d_gain += d_out[r * C + c] * normalised(op, r, c);
+        put(&op->d_gain[c], d_gain, op->accumulate);
     }
+    column_sums(op->d_bias, d_out, op->rows, C, op->accumulate);
+    column_sums(op->d_branch_bias, d_branch, op->rows, C, op->accumulate);
 }

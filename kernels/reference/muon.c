@@ -32,25 +32,23 @@ static void one_round(const Muon *op, const float *x, float *next, float *gram, 
 
 void reference_muon(Device *device, const Muon *op) {
     (void)device;
+    if (op->state->skipped) return;
     const int64_t count = op->rows * op->columns, side = muon_side(op->rows, op->columns);
     float *both[] = {op->scratch, (float *)op->scratch + count}, *gram = both[1] + count;
     double squares = 0;
     for (int64_t i = 0; i < count; i++) {
         const double g = (double)op->gradients[i] * op->state->gradient_factor;
-        op->gradients[i] = 0;
-        if (op->state->skipped) continue;
         op->momenta[i] = (float)(g + op->momentum * (op->momenta[i] - g));
         both[0][i] = (float)(g + op->momentum * (op->momenta[i] - g));
         squares += (double)both[0][i] * both[0][i];
     }
-    if (op->state->skipped) return;
 
     for (int64_t i = 0; i < count; i++) both[0][i] /= fmaxf((float)sqrt(squares), MUON_LEAST_NORM);
     for (int round = 0; round < MUON_ROUNDS; round++)
         one_round(op, both[round % 2], both[1 - round % 2], gram, gram + side * side);
     for (int64_t i = 0; i < count; i++) {
-        op->weights[i] = (float)((double)op->weights[i] * op->decay -
-                                 (double)op->step * both[MUON_ROUNDS % 2][i]);
+        op->weights[i] = (float)((double)op->weights[i] * muon_decay(op) -
+                                 (double)muon_step(op) * both[MUON_ROUNDS % 2][i]);
         if (op->narrow) ((float *)op->narrow)[i] = op->weights[i];
     }
 }

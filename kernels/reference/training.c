@@ -30,20 +30,17 @@ void reference_step_decide(Device *device, const StepDecide *op) {
 
 void reference_adamw(Device *device, const AdamW *op) {
     (void)device;
-    double t = (double)op->state->updates;
+    if (op->state->skipped) return;
+    const double t = (double)op->state->updates, lr = op->state->lr.adamw;
     for (int64_t i = 0; i < op->count; i++) {
         double g = (double)op->gradients[i] * op->state->gradient_factor;
-        op->gradients[i] = 0;
-        if (op->state->skipped) continue;
-
         double m = op->beta1 * op->first_moments[i] + (1 - op->beta1) * g;
         double v = op->beta2 * op->second_moments[i] + (1 - op->beta2) * g * g;
         double update =
             m / (1 - pow(op->beta1, t)) / (sqrt(v / (1 - pow(op->beta2, t))) + op->epsilon);
         op->first_moments[i] = (float)m;
         op->second_moments[i] = (float)v;
-        op->weights[i] =
-            (float)(op->weights[i] * (1 - op->lr * op->weight_decay) - op->lr * update);
+        op->weights[i] = (float)(op->weights[i] * (1 - lr * op->weight_decay) - lr * update);
         if (op->narrow) ((float *)op->narrow)[i] = op->weights[i];
     }
 }

@@ -66,10 +66,10 @@ static void run_layer(const Layer *l, Sgemm *sgemm) {
     l->device->ops->linear_forward(l->device,
                                    &(LinearForward){l->rows, l->in_width, l->out_width, .in = l->in,
                                                     .weight = l->weight, .out = l->out});
-    l->device->ops->linear_backward(l->device, &(LinearBackward){l->rows, l->in_width, l->out_width,
-                                                                 .in = l->in, .weight = l->weight,
-                                                                 .d_out = l->out, .d_in = l->d_in,
-                                                                 .d_weight = l->d_weight});
+    l->device->ops->linear_backward(
+        l->device, &(LinearBackward){l->rows, l->in_width, l->out_width, .in = l->in,
+                                     .weight = l->weight, .d_out = l->out, .d_in = l->d_in,
+                                     .d_weight = l->d_weight, .accumulate = true});
 }
 
 static double now(void) {

@@ -76,25 +76,42 @@ static void check_embedding(void *out, int32_t *ids) {
     put_value(PRECISION_FP32, table, at, 3);
     device->ops->embed_forward(device, &(EmbedForward){1, width, ids, ids, table, table, out});
     expect("embedding", device->precision, out, width - 1, 6);
-    device->ops->embed_backward(device, &(EmbedBackward){1, width, ids, ids, out, table, table});
-    expect("its gradient", PRECISION_FP32, table, at, 15);
+    int32_t *first = take(sizeof *first);
+    float *positions = take(width * 4);
+    device->ops->embed_backward(device,
+                                &(EmbedBackward){1, width, ids, first, out, table, positions});
+    expect("its gradient", PRECISION_FP32, table, at, 9);
     device->ops->narrow(device, &(Narrow){at + 1, table, out});
-    expect("narrowing", device->precision, out, at, 15);
+    expect("narrowing", device->precision, out, at, 9);
     device->ops->release(device, table, 0);
 }
 
-/* A last sequence of two rows, past 2^31 elements of qkv. Equal keys give the mean of the values.
+/* A last sequence, past 2^31 elements of qkv. Equal keys give the mean of the values.
  */
-static void check_attention(void *qkv, int64_t head_size) {
-    const int64_t rows = 1 + ((INT64_C(1) << 31) + 999) / (3 * head_size) + 2;
+static void check_attention(void *qkv, int64_t head_size, int32_t length) {
+    const int64_t rows = 1 + ((INT64_C(1) << 31) + 999) / (3 * head_size) + length;
     int32_t *offsets = take(sizeof(int32_t[2]));
     void *out = take(rows * head_size * 2);
     float *log_sum_exp = take(rows * 4);
-    put(offsets, 0, (int32_t[]){(int32_t)rows - 2, (int32_t)rows}, sizeof(int32_t[2]));
+    put(offsets, 0, (int32_t[]){(int32_t)rows - length, (int32_t)rows}, sizeof(int32_t[2]));
     put_value(device->precision, qkv, rows * 3 * head_size - 1, 6);
-    device->ops->attention_forward(
-        device, &(Attention){rows, 1, 2, 1, head_size, offsets, true, {0}, qkv, out, log_sum_exp});
-    expect("attention", device->precision, out, rows * head_size - 1, 3);
+    const uint16_t *q = qkv;
+    device->ops->attention_forward(device, &(Attention){.rows = rows,
+                                                        .sequences = 1,
+                                                        .longest = length,
+                                                        .heads = 1,
+                                                        .kv_heads = 1,
+                                                        .head_size = head_size,
+                                                        .offsets = offsets,
+                                                        .causal = true,
+                                                        .q = q,
+                                                        .k = q + head_size,
+                                                        .v = q + 2 * head_size,
+                                                        .q_stride = 3 * head_size,
+                                                        .kv_stride = 3 * head_size,
+                                                        .out = out,
+                                                        .log_sum_exp = log_sum_exp});
+    expect("attention", device->precision, out, rows * head_size - 1, 6.0 / length);
     put_value(device->precision, qkv, rows * 3 * head_size - 1, 0);
     device->ops->release(device, out, 0);
 }
@@ -109,8 +126,9 @@ int main(void) {
     }
     void *tensor = take((last + STRIDE) * 2);
     int32_t *ids = take(ROWS * sizeof *ids);
-    check_attention(tensor, 64);
-    check_attention(tensor, 24);
+    check_attention(tensor, 64, 2);
+    check_attention(tensor, 64, 64);
+    check_attention(tensor, 24, 2);
     check_loss(tensor, ids);
     check_norm(tensor);
     check_embedding(tensor, ids);

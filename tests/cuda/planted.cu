@@ -18,7 +18,7 @@ float *device, host[N];
 
 template <typename... Parameters, typename... Arguments>
 void run(void (*kernel)(Parameters...), size_t shared, Arguments... arguments) {
-    launch_kernel(kernel, dim3(1), N, shared, stream, arguments...);
+    launch_kernel("planted", kernel, dim3(1), N, shared, stream, arguments...);
 }
 
 /* Brings `device` back, which must now hold expected(i). */
@@ -57,6 +57,95 @@ __global__ void copy_wide(float *values, int offset) {
 
 __global__ void diverge(float *values, int lanes) {
     if (lane_index() < lanes) values[thread_index()] = warp_max(values[thread_index()]);
+}
+
+enum class Mistake {
+    NONE,
+    PROXY_FENCE,
+    REGISTER_FENCE,
+    WAIT,
+    EARLY_WRITE,
+    OVERWRITE,
+    SWIZZLE,
+    STRIDE,
+    HALF_GROUP
+};
+
+/* One wgmma of A [64, 16], all ones, by a B whose column n holds n at depth 8 and zeros elsewhere.
+ * B lies with a swizzle of `span` bytes, along its depth or `across` it, by the manual's figures.
+ */
+__global__ void warpgroup_product(float *values, Mistake mistake, int span, bool across) {
+    using T = __nv_bfloat16;
+    const int row_elements = span / 2, eight_rows = 8 * span;
+    /* In bytes, from one group of eight rows to the next: along the depth, and along the columns.
+     */
+    const int depth_step = across || span == 16 ? eight_rows : 0,
+              column_step = across || span == 16 ? 2 * eight_rows : eight_rows;
+    for (int i = thread_index(); i < 64 * 16; i += N) {
+        const int n = i / 16, k = i % 16;
+        int at =
+            across ? n % row_elements * 2 + k % 8 * span + n / row_elements * column_step +
+                         k / 8 * depth_step
+                   : k % row_elements * 2 + n % 8 * span + n / 8 * column_step + k / 8 * depth_step;
+        at ^= at / 128 % (span / 16) * 16;
+        shared_memory<T>()[at / 2] = static_cast<T>(static_cast<float>(k == 8 ? n : 0));
+    }
+    if (mistake != Mistake::PROXY_FENCE) async_proxy_fence();
+    __syncthreads();
+
+    const bool depth_leads = !across || span == 16;
+    const auto leading = static_cast<uint64_t>(depth_leads ? depth_step : column_step) / 16;
+    const auto stride = static_cast<uint64_t>(depth_leads ? column_step : depth_step) /
+                        (mistake == Mistake::STRIDE ? 32 : 16);
+    const uint64_t swizzle = mistake == Mistake::SWIZZLE || span == 64 ? 2
+                             : span == 128                             ? 1
+                             : span == 32                              ? 3
+                                                                       : 0;
+    const uint64_t b =
+        shared_address(shared_memory<T>()) / 16 | leading << 16 | stride << 32 | swizzle << 62;
+    const uint32_t ones[4] = {0x3f803f80, 0x3f803f80, 0x3f803f80, 0x3f803f80};
+    float d[32] = {};
+    if (mistake != Mistake::REGISTER_FENCE) wgmma_fence();
+    if (mistake != Mistake::HALF_GROUP || warp_index() < 2)
+        across ? wgmma<T, true>(d, ones, b, false) : wgmma<T, false>(d, ones, b, false);
+    wgmma_commit();
+    if (mistake == Mistake::EARLY_WRITE) d[0] = 0;
+    if (mistake == Mistake::OVERWRITE) *shared_memory<T>() = static_cast<T>(1.0F);
+    if (mistake != Mistake::WAIT) wgmma_wait<0>();
+    float right = 0;
+    for (int i = 0; i < 32; i++) {
+        const int column = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+        right += d[i] == static_cast<float>(column) ? 1 : 0;
+    }
+    wgmma_wait<0>();
+    values[thread_index()] = right;
+}
+
+bool multiplies(Mistake mistake, int span = 128, bool across = false) {
+    run(warpgroup_product, 64 * 128, device, bug ? mistake : Mistake::NONE, span, across);
+    return holds([](int) { return 32; });
+}
+
+bool multiplies_in_every_layout() {
+    bool right = true;
+    for (int span = 16; span <= 128; span *= 2)
+        right &= multiplies(Mistake::NONE, span, false) && multiplies(Mistake::NONE, span, true);
+    return right;
+}
+
+/* Nothing runs during a capture, and each launch of the graph runs all of it. */
+bool wait_in_capture() {
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    run(shift, 0, device, 0);
+    if (bug) cudaStreamSynchronize(stream);
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiate(&executable, graph, 0);
+    cudaGraphDestroy(graph);
+    for (int i = 0; i < 3; i++) cudaGraphLaunch(executable, stream);
+    cudaGraphExecDestroy(executable);
+    return holds([](int i) { return i + 3; });
 }
 
 int same(int i) {
@@ -139,6 +228,16 @@ bool run_named(std::string_view name) {
     if (name == "host-read") return holds(same) && (bug ? device : host)[5] == 5;
     if (name == "missing-stream-wait") return missing_stream_wait();
     if (name == "bad-leading-dimension") return bad_leading_dimension();
+    if (name == "missing-proxy-fence") return multiplies(Mistake::PROXY_FENCE);
+    if (name == "missing-wgmma-fence") return multiplies(Mistake::REGISTER_FENCE);
+    if (name == "missing-wgmma-wait") return multiplies(Mistake::WAIT);
+    if (name == "accumulator-in-flight") return multiplies(Mistake::EARLY_WRITE);
+    if (name == "operand-in-flight") return multiplies(Mistake::OVERWRITE);
+    if (name == "wrong-swizzle") return multiplies(Mistake::SWIZZLE);
+    if (name == "wrong-stride") return multiplies(Mistake::STRIDE);
+    if (name == "half-a-warpgroup") return multiplies(Mistake::HALF_GROUP);
+    if (name == "layouts") return multiplies_in_every_layout();
+    if (name == "wait-in-capture") return wait_in_capture();
     return name == "conversions" && converts_alike<__half>(PRECISION_FP16) &&
            converts_alike<__nv_bfloat16>(PRECISION_BF16);
 }

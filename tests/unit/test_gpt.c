@@ -41,6 +41,7 @@ static double training_loss(Instance *model) {
     batch_add(&model->train.batch, tokens, tokens + 1, LONGEST, 0, 11);
     batch_add(&model->train.batch, tokens + 4, tokens + 5, 5, 0, 12);
     model->state->loss_sum = 0;
+    batch_send(&model->train.batch);
     gpt_forward(&model->gpt, &model->train);
     gpt_backward(&model->gpt, &model->train, 1.0 / (LONGEST + 5), model->state);
     return model->state->loss_sum;
@@ -88,6 +89,7 @@ TEST(decoding_from_the_cache_gives_the_logits_of_a_whole_pass) {
         batch_add(&model.score.batch, tokens, NULL, length, 0, 0);
         GptPass *passes[] = {&model.generate, &model.score};
         for (int i = 0; i < 2; i++) {
+            batch_send(&passes[i]->batch);
             gpt_forward(&model.gpt, passes[i]);
             gpt_predict(&model.gpt, passes[i]);
         }

@@ -15,7 +15,8 @@ static const LossWeights weights = {1, 1, 0.01};
 
 static Device *open_device(const char *name) {
     const char *why = NULL;
-    Device *device = device_open(&(DeviceRequest){name, 2, .precision = PRECISION_FP32}, &why);
+    Device *device = device_open(
+        &(DeviceRequest){name, 2, .precision = PRECISION_FP32, .unchecked = true}, &why);
     if (!device) fail_msg("%s", why);
     return device;
 }

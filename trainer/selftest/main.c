@@ -3,17 +3,20 @@
 #include "common/base/options.h"
 #include "common/base/process.h"
 #include "kernels/check/check.h"
+#include "kernels/check/startup.h"
 #include "kernels/device.h"
+#include "trainer/selftest/profile.h"
 #include "trainer/selftest/rehearsal.h"
 #include "trainer/selftest/speed.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct {
     const char *device, *precision;
     const char *timed; /* the workload to time, in place of the checks; or NULL */
-    bool untimed, small;
+    bool untimed, profiled, small;
 } Request;
 
 static Device *open_device(const char *name, Precision precision, bool unchecked, Error *error) {
@@ -105,7 +108,7 @@ static bool time_workload(const Request *request, const Workload *workload, Erro
     const Precision precision = precision_named(request->precision);
     Device *device = open_device(request->device, precision, false, error);
     const bool ok = device && has_precision(device, precision, error) &&
-                    report_timing(device, workload, error) &&
+                    (request->profiled ? report_profile : report_timing)(device, workload, error) &&
                     (!*device->warning || FAIL(error, FAILURE, "%s", device->warning));
     device_close(device);
     return ok;
@@ -114,21 +117,26 @@ static bool time_workload(const Request *request, const Workload *workload, Erro
 static bool answer(const Request *request, Error *error) {
     if (precision_named(request->precision) >= PRECISIONS)
         return FAIL(error, BAD_INPUT, "--precision must be fp32, tf32, bf16 or fp16");
-    if (request->timed && request->untimed)
-        return FAIL(error, BAD_INPUT, "give --time or --no-speed, not both");
+    const bool only_timed = request->timed || request->profiled;
+    if (only_timed && request->untimed)
+        return FAIL(error, BAD_INPUT, "give --%s or --no-speed, not both",
+                    request->timed ? "time" : "profile");
     Workload workload;
     return workload_named(request->timed ? request->timed : "gpt2", request->small, &workload,
                           error) &&
-           (request->timed ? time_workload : selftest)(request, &workload, error);
+           (only_timed ? time_workload : selftest)(request, &workload, error);
 }
 
 int main(int argc, char **argv) {
+    if (argc > 1 && strcmp(argv[1], STARTUP_COMMAND) == 0) return startup_child_main(argc, argv);
     Request request = {"auto", "auto"};
     const Option options[] = {
         {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &request.device},
         {"precision", "NAME", "Use only fp32, tf32, bf16 or fp16", .text = &request.precision},
         {"no-speed", .help = "Leave out the timing of GPT-2 124M", .flag = &request.untimed},
         {"time", "NAME", "Only time " WORKLOAD_NAMES, .text = &request.timed},
+        {"profile", .help = "Only time each operation of a step, of gpt2 or as --time says",
+         .flag = &request.profiled},
         {"small", .help = "Time a tiny model in place of the real one", .flag = &request.small},
         {0},
     };

@@ -6,7 +6,7 @@
 typedef struct {
     Workload workload;
     int64_t steps;   /* at least these, the untimed among them */
-    int64_t untimed; /* steps at the start; at least 1, and fewer than `steps` */
+    int64_t untimed; /* steps at the start; for a timing, at least 1 and fewer than `steps` */
     double seconds;  /* it goes on until the timed steps have taken so long */
 } Rehearsal;
 

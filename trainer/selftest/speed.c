@@ -2,7 +2,6 @@
 
 #include "common/base/number.h"
 #include "trainer/selftest/inventor.h"
-#include "trainer/selftest/rehearsal.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,14 +30,15 @@ static double dense_peak(const Device *device) {
     return 0;
 }
 
-static bool plan_timing(Device *device, const Workload *w, Rehearsal *r, Error *error) {
+bool plan_timing(Device *device, const Workload *w, Rehearsal *r, Error *error) {
     /* A GPU's first steps load its kernels and raise its clock. */
     *r = w->small           ? (Rehearsal){*w, 6, 2}
          : device->discrete ? (Rehearsal){*w, 12, 8, 3}
                             : (Rehearsal){*w, 4, 2, 3};
     /* Without flash attention a GPU is slow enough for a large batch to take minutes. */
     const bool fast = device->discrete && device->element_size == 2 &&
-                      device->precisions & 1U << PRECISION_BF16 && !device->plain;
+                      device->precisions & 1U << PRECISION_BF16 &&
+                      !(device->plain & (PLAIN_PRODUCTS | PLAIN_ATTENTION));
     if (!w->small && !fast) r->workload.batch /= 64;
     const int64_t wanted = r->workload.batch;
     if (!rehearsal_fit(device, r, error)) return false;

@@ -1,7 +1,10 @@
 /* Timing a workload. */
 #pragma once
 
-#include "trainer/selftest/workloads.h"
+#include "trainer/selftest/rehearsal.h"
+
+/* Shrinks the batch to suit the device's speed and memory, and says so. Fails if none fits. */
+bool plan_timing(Device *device, const Workload *w, Rehearsal *r, Error *error);
 
 /* Prints its tokens/s, its memory and, for a GPT on a known card, MFU; or that it does not fit.
  * Fails unless the loss falls. */

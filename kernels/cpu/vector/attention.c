@@ -27,10 +27,10 @@ static_assert(sizeof(Scratch) <= CPU_SCRATCH * sizeof(float), "the tiles fit the
 typedef struct {
     const Attention *op;
     Scratch *s;
-    int64_t head, row, length;      /* the sequence's first row, and how many it has */
-    int64_t size, qkv_row, out_row; /* the head's size, and the strides between positions */
-    int64_t qkv_at, out_at;         /* where the head starts in those arrays */
-    int64_t first, count, block;    /* the queries, which go `block` at a time */
+    int64_t head, row, length;   /* the sequence's first row, and how many it has */
+    int64_t size, out_row;       /* the head's size, and the output's stride */
+    int64_t q_at, kv_at, out_at; /* where the head starts in those arrays */
+    int64_t first, count, block; /* the queries, which go `block` at a time */
     float scale;
     bool dropout;
     float *q_columns, *d_out_columns; /* [blocks, size, block] */
@@ -64,9 +64,9 @@ static Band band_at(const Attention *op, int64_t sequence, int64_t head, int64_t
         row,
         length,
         .size = D,
-        .qkv_row = 3 * C,
         .out_row = C,
-        .qkv_at = row * 3 * C + head * D,
+        .q_at = row * op->q_stride + head * D,
+        .kv_at = row * op->kv_stride + head / (op->heads / op->kv_heads) * D,
         .out_at = row * C + head * D,
         .first = first,
         .count = min_i64(band_of(op), length - first),
@@ -115,7 +115,7 @@ static void take_queries(const Band *b, float *rows, float *columns, const float
 }
 
 static void open_band(const Band *b) {
-    take_queries(b, b->q, b->q_columns, (const float *)b->op->qkv + b->qkv_at, b->qkv_row,
+    take_queries(b, b->q, b->q_columns, (const float *)b->op->q + b->q_at, b->op->q_stride,
                  b->scale);
     for (int64_t i = 0; b->dropout && i < b->count; i++) {
         const uint64_t key = noise_key(&b->op->dropout, b->row + b->first + i, b->head);
@@ -127,9 +127,9 @@ static void open_band(const Band *b) {
 }
 
 static void take_keys(const Band *b, Span keys) {
-    const float *k = (const float *)b->op->qkv + b->qkv_at + keys.first * b->qkv_row + b->out_row;
-    copy_rows(b, b->k, k, b->qkv_row, keys.end - keys.first, 1);
-    copy_rows(b, b->v, k + b->out_row, b->qkv_row, keys.end - keys.first, 1);
+    const int64_t stride = b->op->kv_stride, at = b->kv_at + keys.first * stride;
+    copy_rows(b, b->k, (const float *)b->op->k + at, stride, keys.end - keys.first, 1);
+    copy_rows(b, b->v, (const float *)b->op->v + at, stride, keys.end - keys.first, 1);
 }
 
 /* tile [keys, queries] = rows [keys, size] x columns [size, queries] */
@@ -287,20 +287,21 @@ static void softmax_lanes_backward(const Band *b, Patch p, int64_t lane) {
     clear_keys(d_scores, block, seen, p.keys);
 }
 
-/* Adds a tile's gradients to those of the bands before, where any of those saw the key. */
+/* Adds a tile's gradients to those of the heads and bands before, where any of those saw the key.
+ */
 static void return_keys(const Band *b, float *d_rows, const float *tile, Span keys) {
+    const Attention *op = b->op;
+    const bool later_head = b->head % (op->heads / op->kv_heads) > 0;
     for (int64_t key = keys.first; key < keys.end; key++, tile += b->size)
-        if (b->first > 0 && (!b->op->causal || key < b->first))
-            row_add(d_rows + key * b->qkv_row, 1, tile, b->size);
-        else
-            row_copy(d_rows + key * b->qkv_row, 1, tile, b->size);
+        row_put(d_rows + b->kv_at + key * op->kv_stride, tile, b->size,
+                later_head || (b->first > 0 && (!op->causal || key < b->first)));
 }
 
 static void backward_band(const AttentionBackward *op, const Band *b) {
     const Attention *f = b->op;
     Scratch *s = b->s;
     const float *out = (const float *)f->out + b->out_at + b->first * b->out_row;
-    float *d_q = (float *)op->d_qkv + b->qkv_at;
+    float *d_q = (float *)op->d_q + b->q_at;
 
     open_band(b);
     take_queries(b, b->d_out, b->d_out_columns, (const float *)op->d_out + b->out_at, b->out_row,
@@ -326,24 +327,27 @@ static void backward_band(const AttentionBackward *op, const Band *b) {
             sum_over_queries(b, p, b->d_k, s->d_scores, b->q);
             sum_over_keys(b, p, s->d_scores, b->k);
         }
-        return_keys(b, d_q + b->out_row, b->d_k, keys);
-        return_keys(b, d_q + 2 * b->out_row, b->d_v, keys);
+        return_keys(b, op->d_k, b->d_k, keys);
+        return_keys(b, op->d_v, b->d_v, keys);
     }
     for (int64_t i = 0; i < b->count; i++)
-        row_copy(d_q + (b->first + i) * b->qkv_row, b->scale, b->result + i * b->size, b->size);
+        row_copy(d_q + (b->first + i) * f->q_stride, b->scale, b->result + i * b->size, b->size);
 }
 
-/* Every band adds to the same keys and values, so one task takes them in order. */
-static void backward_head(const void *argument, int64_t index, float *scratch) {
+/* Every band of every head that shares them adds to the same keys and values, so one task takes
+ * them in order. */
+static void backward_kv_head(const void *argument, int64_t index, float *scratch) {
     const AttentionBackward *op = argument;
     const Attention *f = &op->forward;
-    for (int64_t first = 0;; first += band_of(f)) {
-        const Band b = band_at(f, index / f->heads, index % f->heads, first, scratch);
-        if (b.count <= 0) return;
-        backward_band(op, &b);
-    }
+    const int64_t sequence = index / f->kv_heads, sharing = f->heads / f->kv_heads;
+    const int64_t length = f->offsets[sequence + 1] - f->offsets[sequence];
+    for (int64_t i = 0; i < sharing; i++)
+        for (int64_t first = 0; first < length; first += band_of(f)) {
+            const Band b = band_at(f, sequence, index % f->kv_heads * sharing + i, first, scratch);
+            backward_band(op, &b);
+        }
 }
 
 void ISA(attention_backward)(Device *device, const AttentionBackward *op) {
-    cpu_run(device, op->forward.sequences * op->forward.heads, backward_head, op);
+    cpu_run(device, op->forward.sequences * op->forward.kv_heads, backward_kv_head, op);
 }

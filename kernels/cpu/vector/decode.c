@@ -5,22 +5,24 @@
 
 static void decode_head(const void *argument, int64_t head, float *scratch) {
     const AttentionDecode *op = argument;
-    const int64_t D = op->head_size, C = op->heads * D;
-    const float *qkv = (const float *)op->qkv + head * D, *query = qkv + (op->length - 1) * 3 * C;
+    const int64_t D = op->head_size, stride = op->kv_stride;
+    const int64_t kv_at = head / (op->heads / op->kv_heads) * D;
+    const float *query = (const float *)op->q + head * D;
     float *out = (float *)op->out + head * D;
     float scale = 1 / sqrtf((float)D), max = -INFINITY, sum = 0;
 
     memset(out, 0, (size_t)D * sizeof(float));
     for (int64_t first = 0; first < op->length; first += LANES) {
-        const float *keys = qkv + first * 3 * C + C, *values = keys + C;
+        const float *keys = (const float *)op->k + kv_at + first * stride;
+        const float *values = (const float *)op->v + kv_at + first * stride;
         int64_t count = min_i64(LANES, op->length - first);
         for (int64_t i = 0; i < count; i++)
-            scratch[i] = row_dot(query, keys + i * 3 * C, D) * scale;
+            scratch[i] = row_dot(query, keys + i * stride, D) * scale;
         Vec scores = vec_pad(vec_get(scratch, count), count, -INFINITY);
         float new_max = fmaxf(max, vec_largest(scores)), shrink = expf(max - new_max);
         Vec weights = vec_exp(scores - new_max);
         row_scale(out, shrink, D);
-        for (int64_t i = 0; i < count; i++) row_add(out, weights[i], values + i * 3 * C, D);
+        for (int64_t i = 0; i < count; i++) row_add(out, weights[i], values + i * stride, D);
         sum = sum * shrink + vec_sum(weights);
         max = new_max;
     }

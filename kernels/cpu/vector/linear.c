@@ -46,48 +46,53 @@ static void activate_backward(const void *context, int64_t offset, int64_t count
     }
 }
 
-/* Rows go in groups fixed by the shape, and each group leaves its own sums. */
+/* The sums down the columns of a matrix: a bias's gradient. */
 typedef struct {
-    const LinearBackward *op;
+    int64_t rows, width;
+    const float *matrix;
+    float *sums;
+    bool add;
+    /* Rows go in groups fixed by the shape, and each group leaves its own sums. */
     int64_t group_rows;
-    float *partials; /* [groups, out_width] */
-} Groups;
+    float *partials; /* [groups, width] */
+} ColumnSums;
 
 static void sum_group(const void *argument, int64_t index, float *scratch) {
     (void)scratch;
-    const Groups *groups = argument;
-    const int64_t C = groups->op->out_width;
-    const Span rows = span_of(index, groups->group_rows, groups->op->rows);
-    const float *d_out = groups->op->d_out;
-    float *sum = groups->partials + index * C;
-    row_copy(sum, 1, d_out + rows.first * C, C);
-    for (int64_t r = rows.first + 1; r < rows.end; r++) row_add(sum, 1, d_out + r * C, C);
+    const ColumnSums *op = argument;
+    const int64_t C = op->width;
+    const Span rows = span_of(index, op->group_rows, op->rows);
+    const float *matrix = op->matrix;
+    float *sum = op->partials + index * C;
+    row_copy(sum, 1, matrix + rows.first * C, C);
+    for (int64_t r = rows.first + 1; r < rows.end; r++) row_add(sum, 1, matrix + r * C, C);
 }
 
 enum { MAX_GROUPS = 16, BIAS_COLUMNS = 4096 };
 
 static void sum_columns(const void *argument, int64_t index, float *scratch) {
-    const LinearBackward *op = argument;
-    Span columns = span_of(index, BIAS_COLUMNS, op->out_width);
+    const ColumnSums *op = argument;
+    Span columns = span_of(index, BIAS_COLUMNS, op->width);
     int64_t count = columns.end - columns.first;
     memset(scratch, 0, BIAS_COLUMNS * sizeof(float));
     for (int64_t r = 0; r < op->rows; r++)
-        row_add(scratch, 1, (const float *)op->d_out + r * op->out_width + columns.first, count);
-    row_add(op->d_bias + columns.first, 1, scratch, count);
+        row_add(scratch, 1, op->matrix + r * op->width + columns.first, count);
+    row_put(op->sums + columns.first, scratch, count, op->add);
 }
 
 /* Either way a task reads long runs of memory in order. */
-static void bias_backward(Device *device, const LinearBackward *op) {
-    const int64_t C = op->out_width;
+static void column_sums(Device *device, ColumnSums op) {
+    const int64_t C = op.width;
+    if (!op.sums) return;
     if (C > CPU_PARTIALS / MAX_GROUPS) {
-        cpu_run(device, divide_up(C, BIAS_COLUMNS), sum_columns, op);
+        cpu_run(device, divide_up(C, BIAS_COLUMNS), sum_columns, &op);
         return;
     }
-    const Groups groups = {op, divide_up(op->rows, min_i64(MAX_GROUPS, divide_up(op->rows, 128))),
-                           ((Cpu *)device)->partials};
-    const int64_t count = divide_up(op->rows, groups.group_rows);
-    cpu_run(device, count, sum_group, &groups);
-    for (int64_t g = 0; g < count; g++) row_add(op->d_bias, 1, groups.partials + g * C, C);
+    op.group_rows = divide_up(op.rows, min_i64(MAX_GROUPS, divide_up(op.rows, 128)));
+    op.partials = ((Cpu *)device)->partials;
+    const int64_t count = divide_up(op.rows, op.group_rows);
+    cpu_run(device, count, sum_group, &op);
+    for (int64_t g = 0; g < count; g++) row_put(op.sums, op.partials + g * C, C, op.add || g > 0);
 }
 
 void ISA(linear_backward)(Device *device, const LinearBackward *op) {
@@ -99,7 +104,7 @@ void ISA(linear_backward)(Device *device, const LinearBackward *op) {
         .a = {in_out ? op->in : op->d_out, true},
         .b = {in_out ? op->d_out : op->in, false},
         .c = op->d_weight,
-        .accumulate = true,
+        .accumulate = op->accumulate,
     };
     Product d_in = {
         .rows = op->rows,
@@ -108,12 +113,16 @@ void ISA(linear_backward)(Device *device, const LinearBackward *op) {
         .a = {op->d_out, false},
         .b = {op->weight, in_out},
         .c = op->d_in,
+        .accumulate = op->add_to_d_in,
         .epilogue = op->in_activation != ACTIVATION_NONE ? activate_backward : NULL,
         .context = op,
         .beside = op->in_linear,
     };
-    if (op->d_bias) bias_backward(device, op);
+    column_sums(device,
+                (ColumnSums){op->rows, op->out_width, op->d_out, op->d_bias, op->accumulate});
     ISA(product_run)(device, &d_weight);
     /* Last, so that the next operation finds it in cache. */
     ISA(product_run)(device, &d_in);
+    column_sums(device,
+                (ColumnSums){op->rows, op->in_width, op->d_in, op->d_in_bias, op->accumulate});
 }

@@ -29,7 +29,6 @@ static void blend_momenta(const void *argument, int64_t index, float *scratch) {
         squares = vec_fma(x, x, squares);
         vec_put(w.op.momenta + i, m, left);
         vec_put(w.x + i, x, left);
-        vec_put(w.op.gradients + i, vec_set(0), left);
     }
     w.partials[index] = vec_sum(squares);
 }
@@ -45,9 +44,9 @@ static void take_step(const void *argument, int64_t index, float *scratch) {
     (void)scratch;
     const Work w = *(const Work *)argument;
     const Span span = span_of(index, w.chunk, w.count);
+    const float decay = muon_decay(&w.op), step = muon_step(&w.op);
     for (int64_t i = span.first, left = span.end - i; left > 0; i += LANES, left -= LANES) {
-        const Vec weights =
-            vec_get(w.op.weights + i, left) * w.op.decay - vec_get(w.x + i, left) * w.op.step;
+        const Vec weights = vec_get(w.op.weights + i, left) * decay - vec_get(w.x + i, left) * step;
         vec_put(w.op.weights + i, weights, left);
         if (w.op.narrow) vec_put((float *)w.op.narrow + i, weights, left);
     }
@@ -137,10 +136,7 @@ void ISA(muon)(Device *device, const Muon *op) {
               .side = muon_side(op->rows, op->columns),
               .partials = ((Cpu *)device)->partials,
               .x = op->scratch};
-    if (op->state->skipped) {
-        memset(op->gradients, 0, (size_t)w.count * sizeof(float));
-        return;
-    }
+    if (op->state->skipped) return;
     w.chunk = CHUNK * divide_up(w.count, (int64_t)CHUNK * MAX_CHUNKS);
     const int64_t chunks = divide_up(w.count, w.chunk), square = muon_padded(w.side * w.side);
     w.next = w.x + muon_padded(w.count);

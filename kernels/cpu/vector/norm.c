@@ -41,8 +41,14 @@ void ISA(norm_forward)(Device *device, const NormForward *op) {
     cpu_run(device, divide_up(op->rows, rows_per_task(op->width)), forward_rows, op);
 }
 
-INLINE void backward_row(const NormBackward *op, int64_t r, float *d_gain, float *d_bias) {
+/* The column sums that the backward pass yields. */
+enum { D_GAIN, D_BIAS, D_BRANCH_BIAS, SUMS };
+
+/* `sums` is [SUMS, width]. */
+INLINE void backward_row(const NormBackward *op, int64_t r, float *sums) {
     const int64_t C = op->width;
+    float *d_gain = sums + D_GAIN * C, *d_bias = sums + D_BIAS * C,
+          *d_branch_bias = sums + D_BRANCH_BIAS * C;
     const float *sum = (const float *)op->sum + r * C, *d_out = (const float *)op->d_out + r * C;
     const float *d_sum = op->d_sum;
     const float mean = op->statistics[2 * r], scale = op->statistics[2 * r + 1];
@@ -64,35 +70,37 @@ INLINE void backward_row(const NormBackward *op, int64_t r, float *d_gain, float
         d = (d - average - normal * projection) * scale;
         if (d_sum) d += vec_get(d_sum + r * C + c, left);
         vec_put((float *)op->d_residual + r * C + c, d, left);
-        vec_put((float *)op->d_branch + r * C + c, drop(&noise, d, c), left);
+        d = drop(&noise, d, c);
+        if (op->d_branch) vec_put((float *)op->d_branch + r * C + c, d, left);
+        if (op->d_branch_bias)
+            vec_put(d_branch_bias + c, d + vec_get(d_branch_bias + c, left), left);
     }
 }
 
-/* Rows go in groups fixed by the shape; each group leaves its own sums for the gain and bias. */
+/* Rows go in groups fixed by the shape; each group leaves its own sums. */
 typedef struct {
     NormBackward op;
     int64_t group_rows;
-    float *partials; /* [groups, 2, width] */
+    float *partials; /* [groups, SUMS, width] */
 } Groups;
 
 static void backward_group(const void *argument, int64_t index, float *scratch) {
     const Groups groups = *(const Groups *)argument;
     const int64_t C = groups.op.width;
     Span rows = span_of(index, groups.group_rows, groups.op.rows);
-    memset(scratch, 0, 2 * (size_t)C * sizeof(float));
-    for (int64_t r = rows.first; r < rows.end; r++)
-        backward_row(&groups.op, r, scratch, scratch + C);
-    memcpy(groups.partials + index * 2 * C, scratch, 2 * (size_t)C * sizeof(float));
+    memset(scratch, 0, SUMS * (size_t)C * sizeof(float));
+    for (int64_t r = rows.first; r < rows.end; r++) backward_row(&groups.op, r, scratch);
+    memcpy(groups.partials + index * SUMS * C, scratch, SUMS * (size_t)C * sizeof(float));
 }
 
 void ISA(norm_backward)(Device *device, const NormBackward *op) {
     const int64_t C = op->width;
-    int64_t most = min_i64(min_i64(64, CPU_PARTIALS / (2 * C)), divide_up(op->rows, 32));
+    int64_t most = min_i64(min_i64(64, CPU_PARTIALS / (SUMS * C)), divide_up(op->rows, 32));
     Groups groups = {*op, divide_up(op->rows, most), ((Cpu *)device)->partials};
     int64_t count = divide_up(op->rows, groups.group_rows);
     cpu_run(device, count, backward_group, &groups);
-    for (int64_t g = 0; g < count; g++) {
-        row_add(op->d_gain, 1, groups.partials + g * 2 * C, C);
-        if (op->d_bias) row_add(op->d_bias, 1, groups.partials + (g * 2 + 1) * C, C);
-    }
+    float *const sums[SUMS] = {op->d_gain, op->d_bias, op->d_branch_bias};
+    for (int i = 0; i < SUMS; i++)
+        for (int64_t g = 0; sums[i] && g < count; g++)
+            row_put(sums[i], groups.partials + (g * SUMS + i) * C, C, op->accumulate || g > 0);
 }

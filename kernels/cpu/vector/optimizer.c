@@ -36,17 +36,13 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
     (void)scratch;
     const AdamW op = *(const AdamW *)argument;
     Span span = span_of(index, CHUNK, op.count);
-    if (op.state->skipped) {
-        memset(op.gradients + span.first, 0, (size_t)(span.end - span.first) * sizeof(float));
-        return;
-    }
-    const double t = (double)op.state->updates;
+    const double t = (double)op.state->updates, lr = op.state->lr.adamw;
     const float factor = op.state->gradient_factor, epsilon = (float)op.epsilon;
     const float beta1 = (float)op.beta1, rest1 = (float)(1 - op.beta1);
     const float beta2 = (float)op.beta2, rest2 = (float)(1 - op.beta2);
-    const float step = (float)(op.lr / (1 - pow(op.beta1, t)));
+    const float step = (float)(lr / (1 - pow(op.beta1, t)));
     const float unbias = (float)(1 / sqrt(1 - pow(op.beta2, t)));
-    const float decay = (float)(1 - op.lr * op.weight_decay);
+    const float decay = (float)(1 - lr * op.weight_decay);
 
     for (int64_t i = span.first, left = span.end - i; left > 0; i += LANES, left -= LANES) {
         Vec g = vec_get(op.gradients + i, left) * factor;
@@ -56,7 +52,6 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
         vec_put(op.weights + i, vec_get(op.weights + i, left) * decay - update, left);
         vec_put(op.first_moments + i, m, left);
         vec_put(op.second_moments + i, v, left);
-        vec_put(op.gradients + i, vec_set(0), left);
     }
     if (op.narrow)
         memcpy((float *)op.narrow + span.first, op.weights + span.first,
@@ -64,5 +59,5 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
 }
 
 void ISA(adamw)(Device *device, const AdamW *op) {
-    cpu_run(device, divide_up(op->count, CHUNK), update_chunk, op);
+    if (!op->state->skipped) cpu_run(device, divide_up(op->count, CHUNK), update_chunk, op);
 }

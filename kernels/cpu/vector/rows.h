@@ -3,6 +3,8 @@
 
 #include "kernels/cpu/vector/simd.h"
 
+#include <stdbool.h>
+
 /* to += factor x from */
 INLINE void row_add(float *to, float factor, const float *from, int64_t count) {
     for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
@@ -14,6 +16,14 @@ INLINE void row_add(float *to, float factor, const float *from, int64_t count) {
 INLINE void row_copy(float *to, float factor, const float *from, int64_t count) {
     for (int64_t i = 0, left = count; left > 0; i += LANES, left -= LANES)
         vec_put(to + i, vec_get(from + i, left) * factor, left);
+}
+
+/* to = from, or to += from */
+INLINE void row_put(float *to, const float *from, int64_t count, bool add) {
+    if (add)
+        row_add(to, 1, from, count);
+    else
+        row_copy(to, 1, from, count);
 }
 
 INLINE void row_scale(float *row, float factor, int64_t count) {

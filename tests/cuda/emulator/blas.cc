@@ -1,6 +1,6 @@
 /* A stand-in for cuBLASLt. It refuses what the library's documentation rules out, and offers no
  * algorithm for poorly aligned matrices, so that the fallbacks run too. */
-#include "kernels/precision.h"
+
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cublasLt.h>
@@ -87,6 +87,13 @@ struct Problem {
             (operation.epilogue != CUBLASLT_EPILOGUE_BIAS || !operation.bias))
             fail("cuBLASLt: only the default epilogue is allowed, or that of a bias with its "
                  "pointer");
+    }
+
+    /* The least that the library could do: each matrix moves once. */
+    Work work(bool reads_c) const {
+        return {static_cast<double>(a.extent() + b.extent() + (reads_c ? c.extent() : 0)),
+                static_cast<double>(d.extent()),
+                2 * static_cast<double>(d.rows * d.columns * depth())};
     }
 
     /* As [outer, depth], whichever way it lies. */
@@ -224,6 +231,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     const Problem p = {as<Operation>(operationDesc), as<Layout>(Adesc), as<Layout>(Bdesc),
                        as<Layout>(Cdesc), as<Layout>(Ddesc)};
     const auto &wishes = as<Preference>(preference);
+    Lock lock(mutex);
+    forbid_in_capture("cuBLASLt's heuristic");
+    counts.heuristics++;
     p.check();
     if (wishes.reductions & ~uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE})
         fail("cuBLASLt: a split sum may be joined only in the compute type");
@@ -262,11 +272,16 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
         workspaceSizeInBytes < promised.workspace || !on_device(workspace, workspaceSizeInBytes))
         fail("cuBLASLt: the workspace is misaligned, or smaller than the heuristic was told");
 
-    if (setting("REFUSE_BLAS", 0)) return CUBLAS_STATUS_NOT_SUPPORTED;
-    counts.library_products++;
+    if (setting("REFUSE_BLAS", 0) || (capturing() && setting("REFUSE_CAPTURED_BLAS", 0)))
+        return CUBLAS_STATUS_NOT_SUPPORTED;
+    counts.launches += !capturing();
     /* A broken library, for the test of the start-up check. */
     const float a = *static_cast<const float *>(alpha) * (setting("BREAK_BLAS", 0) ? 2.0F : 1.0F),
                 b = *static_cast<const float *>(beta);
-    enqueue(stream, [=] { p.run(a, A, B, b, C, D); });
+    enqueue(stream, [=] {
+        counts.library_products++;
+        trace("matmul", p.work(b != 0));
+        if (!count_only()) p.run(a, A, B, b, C, D);
+    });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -2,6 +2,8 @@
  * It is stricter than hardware wherever hardware might forgive a bug. docs/cuda.md describes it. */
 #pragma once
 
+#include "kernels/precision.h"
+
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
@@ -23,9 +25,13 @@ extern std::recursive_mutex mutex;
 /* What a training step must not do. Written at exit to $MILLRACE_EMULATOR_COUNTS.PROGRAM. */
 struct Counts {
     long allocations, synchronisations, pageable_copies, launches, library_products, collectives;
+    long heuristics, graphs,
+        graph_launches; /* a launch that is captured counts only in its graph's */
 };
 extern Counts counts;
 extern int chosen_device;
+/* A kernel has faulted, and as on a card, every wait fails from now on. */
+extern bool faulted;
 
 /* memory.cc */
 
@@ -41,12 +47,16 @@ void check_pointers(const void *argument, size_t bytes);
 /* Work runs as late as it can: when the host waits for it, or for something that follows it. */
 void enqueue(cudaStream_t stream, std::function<void()> work);
 void drain_all();
+/* Fails if this thread is capturing a stream, which rules out that call. */
+void forbid_in_capture(const char *call);
+bool capturing();
 /* Without counting as a wait by the host. */
 void run_now(cudaStream_t stream);
 
 /* grid.cc */
 
 struct Kernel {
+    const char *name;
     const void *function;
     dim3 grid;
     unsigned threads;
@@ -58,16 +68,31 @@ cudaError_t launch(Kernel kernel, cudaStream_t stream);
 
 extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
+/* A card keeps the first 1,024 bytes of shared memory to itself. */
+constexpr uint32_t SHARED_BASE = 1024;
 void *shared_memory();
 void copy_async(void *to, const void *from, bool valid);
 void copy_wait();
 
-enum Meeting { BLOCK_BARRIER, WARP_BARRIER, SHUFFLE, LOAD_MATRICES, MMA, EXIT };
+enum Meeting {
+    BLOCK_BARRIER,
+    WARP_BARRIER,
+    SHUFFLE,
+    LOAD_MATRICES,
+    MMA,
+    PROXY_FENCE,
+    WGMMA_FENCE,
+    WGMMA,
+    WGMMA_COMMIT,
+    WGMMA_WAIT,
+    EXIT
+};
 
 /* One thread's part in something that its warp or block does together. */
 struct Part {
     Meeting meeting;
-    int variant = 0; /* a shuffle's distance; whether transposed; whether fp16 */
+    int variant =
+        0; /* a shuffle's distance; whether transposed; a Precision; the groups left pending */
     const void *in = nullptr;
     void *out = nullptr;
     size_t bytes = 0;
@@ -79,6 +104,40 @@ void check_shared(const void *pointer, size_t bytes, const char *what);
 /* warp.cc */
 
 constexpr int LANES = 32;
-void perform(const Part *const (&parts)[LANES]);
+using Parts = const Part *const[LANES];
+void perform(const Parts &parts);
+/* A lane's four registers of a 16-bit A [16, 16]. */
+void read_a_fragment(float (*a)[16], int lane, Precision type, const void *registers);
+
+/* wgmma.cc */
+
+struct WgmmaOperands {
+    const uint32_t *a_registers; /* or NULL, and then `a` describes A */
+    uint64_t a, b;
+    bool add, b_across, fp16;
+};
+
+void wgmma_begin_block(size_t warp_count, size_t shared_bytes);
+void wgmma_perform(const Parts &parts, unsigned index);
+/* When every warp has reached a barrier, or the end. */
+void wgmma_check_warps(bool ended);
+
+/* trace.cc */
+
+struct Work {
+    double loaded, stored; /* bytes of device memory */
+    double flops;          /* on tensor cores */
+};
+
+void trace(const char *name, const Work &work);
+/* Around a kernel, of whose blocks one in `factor` ran. */
+void count_begin();
+Work count_end(double factor);
+/* Before each lane runs to its warp's next meeting. */
+void count_lane(bool first);
+void count_load(const void *address, size_t bytes);
+void count_flops(int flops);
+/* MILLRACE_EMULATOR_COUNT_ONLY: products are not computed, and new memory is not NaN. */
+bool count_only();
 
 } // namespace emulator

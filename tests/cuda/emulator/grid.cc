@@ -4,8 +4,10 @@
 #include "tests/cuda/emulator/fiber.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <map>
+
 #include <numeric>
 #include <random>
 #include <vector>
@@ -35,7 +37,7 @@ Thread threads[MAX_THREADS];
 Fiber scheduler;
 const Kernel *running;
 char *shared;
-bool ampere;
+bool ampere, hopper;
 std::mt19937 shuffler;
 std::map<const void *, size_t> shared_limits;
 
@@ -59,6 +61,7 @@ Meeting run_warp(unsigned warp) {
             Thread &thread = lanes[i ^ flip];
             threadIdx.x = warp * LANES + (i ^ flip);
             if (!thread.fiber.stack_pointer) thread.fiber.start(thread_main);
+            count_lane(i == 0);
             scheduler.switch_to(thread.fiber);
             parts[i ^ flip] = thread.waiting;
         }
@@ -67,7 +70,12 @@ Meeting run_warp(unsigned warp) {
                 fail("the lanes of a warp diverged at a barrier or a warp-wide instruction");
         if (parts[0]->meeting == BLOCK_BARRIER || parts[0]->meeting == EXIT)
             return parts[0]->meeting;
-        perform(parts);
+        if (parts[0]->meeting < PROXY_FENCE)
+            perform(parts);
+        else if (hopper)
+            wgmma_perform(parts, warp);
+        else
+            fail("wgmma needs sm_90a");
     }
 }
 
@@ -75,35 +83,49 @@ void run_block() {
     std::vector<unsigned> warps(running->threads / LANES);
     std::iota(warps.begin(), warps.end(), 0);
     memset(shared, 0xff, running->shared);
+    if (hopper) wgmma_begin_block(warps.size(), running->shared);
     for (size_t ended = 0; ended < warps.size();) {
         std::shuffle(warps.begin(), warps.end(), shuffler);
         for (unsigned warp : warps) ended += run_warp(warp) == EXIT;
         if (ended > 0 && ended < warps.size())
             fail("some warps ended while others wait at a barrier");
+        if (hopper) wgmma_check_warps(ended > 0);
     }
+}
+
+/* All, unless LAST_BLOCKS sets a limit. Kernels that ALL_BLOCKS_OF names are exempt from that. */
+uint64_t blocks_to_run(const Kernel &kernel, uint64_t all) {
+    const char *exempt = getenv("MILLRACE_EMULATOR_ALL_BLOCKS_OF");
+    if (exempt && strcmp(exempt, kernel.name) == 0) return all;
+    return std::min(all, static_cast<uint64_t>(setting("LAST_BLOCKS", INT64_MAX)));
 }
 
 void run_grid(const Kernel &kernel) {
     running = &kernel;
     ampere = setting("PTX", setting("SM", 80)) >= 80;
+    hopper = setting("SM", 80) == 90 && setting("PTX", 90) == 90;
     gridDim = kernel.grid;
     blockDim = dim3(kernel.threads);
     /* From the heap, where ASan sees an overrun. */
-    std::vector<char> memory(std::max<size_t>(kernel.shared, 1));
-    shared = memory.data();
+    void *memory = nullptr;
+    if (posix_memalign(&memory, SHARED_BASE, std::max<size_t>(kernel.shared, 1)) != 0)
+        fail("no memory for a block");
+    shared = static_cast<char *>(memory);
     shuffler.seed(static_cast<uint32_t>(setting("SEED", 1)) * 2654435761U +
                   static_cast<uint32_t>(shuffler()));
 
     const uint64_t all = uint64_t{gridDim.x} * gridDim.y;
-    std::vector<uint64_t> blocks(
-        std::min(all, static_cast<uint64_t>(setting("LAST_BLOCKS", INT64_MAX))));
+    std::vector<uint64_t> blocks(blocks_to_run(kernel, all));
     std::iota(blocks.begin(), blocks.end(), all - blocks.size());
     std::shuffle(blocks.begin(), blocks.end(), shuffler);
+    count_begin();
     for (uint64_t block : blocks) {
         blockIdx = {static_cast<unsigned>(block % gridDim.x),
                     static_cast<unsigned>(block / gridDim.x), 0};
         run_block();
     }
+    trace(kernel.name, count_end(static_cast<double>(all) / static_cast<double>(blocks.size())));
+    free(memory);
     running = nullptr;
 }
 
@@ -111,7 +133,7 @@ void run_grid(const Kernel &kernel) {
 
 cudaError_t launch(Kernel kernel, cudaStream_t stream) {
     Lock lock(mutex);
-    counts.launches++;
+    counts.launches += !capturing();
     const dim3 grid = kernel.grid;
     const auto raised = shared_limits.find(kernel.function);
     if (grid.x < 1 || grid.x > INT32_MAX || grid.y < 1 || grid.y > UINT16_MAX || grid.z != 1 ||
@@ -144,8 +166,9 @@ void check_shared(const void *pointer, size_t bytes, const char *what) {
 
 void copy_async(void *to, const void *from, bool valid) {
     check_shared(to, 16, "cp.async");
-    if (reinterpret_cast<uintptr_t>(from) % 16 != 0 || !on_device(from, 16))
+    if (reinterpret_cast<uintptr_t>(from) % 16 != 0 || (valid && !on_device(from, 16)))
         fail("cp.async reads misaligned, or outside device memory");
+    if (valid) count_load(from, 16);
     /* From now until the wait, the destination may hold anything. */
     memset(to, 0xff, 16);
     threads[threadIdx.x].copies.push_back({to, valid ? from : nullptr});
@@ -162,9 +185,10 @@ void copy_wait() {
 
 cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value) {
     emulator::Lock lock(emulator::mutex);
-    /* The least that any card of its generation offers: sm_75, and then sm_86, 89 and 120. */
-    const int most = (emulator::setting("SM", 80) < 80 ? 64 : 99) << 10;
-    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most)
+    cudaDeviceProp card;
+    cudaGetDeviceProperties(&card, emulator::chosen_device);
+    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize ||
+        static_cast<size_t>(value) > card.sharedMemPerBlockOptin)
         return cudaErrorInvalidValue;
     emulator::shared_limits[func] = static_cast<size_t>(value);
     return cudaSuccess;

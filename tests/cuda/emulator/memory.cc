@@ -101,6 +101,7 @@ using namespace emulator;
 
 cudaError_t cudaMalloc(void **devPtr, size_t size) {
     Lock lock(mutex);
+    forbid_in_capture("cudaMalloc");
     watch_faults();
     counts.allocations++;
     if (size > capacity() - allocated) return cudaErrorMemoryAllocation;
@@ -111,7 +112,7 @@ cudaError_t cudaMalloc(void **devPtr, size_t size) {
     char *pages = static_cast<char *>(mapping) + page, *start = pages + length - rounded;
     mprotect(pages, length, PROT_READ | PROT_WRITE);
     /* Only the start, since every page that is touched slows each later mprotect. */
-    memset(pages, 0xff, std::min<size_t>(length, 1 << 20));
+    if (!count_only()) memset(pages, 0xff, std::min<size_t>(length, 1 << 20));
     mprotect(pages, length, PROT_NONE);
     ASAN_POISON_MEMORY_REGION(pages, length - rounded);
     ASAN_POISON_MEMORY_REGION(start + size, rounded - size);
@@ -138,6 +139,7 @@ cudaError_t cudaFree(void *devPtr) {
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /*flags*/) {
     Lock lock(mutex);
+    forbid_in_capture("cudaHostAlloc");
     counts.allocations++;
     if (posix_memalign(pHost, 256, size) != 0) return cudaErrorMemoryAllocation;
     memset(*pHost, 0xff, size);
@@ -163,7 +165,11 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
     Lock lock(mutex);
     if (!on_device(devPtr, count)) fail("cudaMemsetAsync outside device memory");
-    if (count < SPARSE) enqueue(stream, [=] { memset(devPtr, value, count); });
+    if (count < SPARSE)
+        enqueue(stream, [=] {
+            memset(devPtr, value, count);
+            trace("memset", {0, static_cast<double>(count), 0});
+        });
     return cudaSuccess;
 }
 
@@ -174,6 +180,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     const void *host = up ? src : dst, *device = up ? dst : src;
     if ((!up && kind != cudaMemcpyDeviceToHost) || on_device(host, 1) || !on_device(device, count))
         fail("a copy of %zu bytes goes the wrong way, or outside its allocation", count);
+    forbid_in_capture("cudaMemcpyAsync");
     counts.pageable_copies += !is_pinned(host, count);
     /* Until the copy has run, its destination holds nothing to rely on. */
     if (!up) memset(dst, 0xff, count);

@@ -14,6 +14,7 @@ namespace emulator {
 std::recursive_mutex mutex;
 Counts counts;
 int chosen_device;
+bool faulted;
 
 void fail(const char *format, ...) {
     va_list arguments;
@@ -40,9 +41,10 @@ __attribute__((destructor)) static void write_counts() {
     if (!file) return;
     fprintf(
         file,
-        R"({"allocations": %ld, "synchronisations": %ld, "pageable_copies": %ld, "launches": %ld, "library_products": %ld, "collectives": %ld})",
+        R"({"allocations": %ld, "synchronisations": %ld, "pageable_copies": %ld, "launches": %ld, "library_products": %ld, "collectives": %ld, "heuristics": %ld, "graphs": %ld, "graph_launches": %ld})",
         counts.allocations, counts.synchronisations, counts.pageable_copies, counts.launches,
-        counts.library_products, counts.collectives);
+        counts.library_products, counts.collectives, counts.heuristics, counts.graphs,
+        counts.graph_launches);
     fclose(file);
 }
 
@@ -65,6 +67,11 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
     *prop = {};
     prop->major = capability / 10;
     prop->minor = capability % 10;
+    /* The least that any card of its generation offers: sm_75, Hopper, and sm_86, 89 and 120. */
+    prop->sharedMemPerBlockOptin = size_t{capability < 80    ? 64U
+                                          : capability == 90 ? 227U
+                                                             : 99U}
+                                   << 10;
     snprintf(prop->name, sizeof prop->name, "emulated sm_%d", capability);
     return cudaSetDevice(device);
 }
@@ -74,7 +81,9 @@ cudaError_t cudaGetLastError() {
 }
 
 const char *cudaGetErrorString(cudaError_t error) {
-    return error == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
+    return error == cudaErrorMemoryAllocation ? "out of memory"
+           : error == cudaErrorIllegalAddress ? "an illegal memory access"
+                                              : "invalid argument";
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void * /*func*/) {

@@ -1,9 +1,12 @@
-/* Streams run nothing until it is needed, so whatever lacks a wait sees stale data every time. */
+/* Streams run nothing until it is needed, so whatever lacks a wait sees stale data every time.
+ * A captured stream's work goes into a graph instead, with its arguments as they were then. */
 #include "tests/cuda/emulator/emulator.h"
 
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <unistd.h>
+#include <vector>
 
 namespace {
 
@@ -45,7 +48,16 @@ void host_waits_for(const Mark &mark) {
 
 } // namespace
 
+struct CUgraph_st {
+    std::vector<std::function<void()>> work;
+};
+
+struct CUgraphExec_st {
+    std::shared_ptr<const CUgraph_st> graph;
+};
+
 struct CUstream_st {
+    std::unique_ptr<CUgraph_st> capture;
     std::shared_ptr<Queue> queue = std::make_shared<Queue>();
 
     Mark end() const {
@@ -54,14 +66,29 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+    using Clock = std::chrono::steady_clock;
     Mark mark;
+    std::shared_ptr<Clock::time_point> passed; /* NULL without timing */
 };
+
+static thread_local bool thread_captures;
 
 namespace emulator {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
     if (!stream) fail("work was put on the default stream");
-    stream->queue->work.push_back(std::move(work));
+    if (stream->capture)
+        stream->capture->work.push_back(std::move(work));
+    else
+        stream->queue->work.push_back(std::move(work));
+}
+
+bool capturing() {
+    return thread_captures;
+}
+
+void forbid_in_capture(const char *call) {
+    if (capturing()) fail("%s during a stream capture", call);
 }
 
 void run_now(cudaStream_t stream) {
@@ -69,6 +96,7 @@ void run_now(cudaStream_t stream) {
 }
 
 void drain_all() {
+    forbid_in_capture("cudaFree");
     counts.synchronisations++;
     for (const auto &queue : queues) host_waits_for({queue, queue->issued()});
 }
@@ -86,9 +114,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned /*flags*/)
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     Lock lock(mutex);
+    forbid_in_capture("cudaStreamSynchronize");
     counts.synchronisations++;
     if (stream) host_waits_for(stream->end());
-    return cudaSuccess;
+    return faulted ? cudaErrorIllegalAddress : cudaSuccess;
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -97,10 +126,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
     return cudaSuccess;
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
     Lock lock(mutex);
     counts.allocations++;
     *event = new CUevent_st;
+    if (!(flags & cudaEventDisableTiming))
+        (*event)->passed = std::make_shared<CUevent_st::Clock::time_point>();
     return cudaSuccess;
 }
 
@@ -111,12 +142,16 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     Lock lock(mutex);
+    forbid_in_capture("cudaEventRecord");
+    if (event->passed)
+        enqueue(stream, [passed = event->passed] { *passed = CUevent_st::Clock::now(); });
     event->mark = stream->end();
     return cudaSuccess;
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
     Lock lock(mutex);
+    forbid_in_capture("cudaStreamWaitEvent");
     enqueue(stream, [mark = event->mark] { mark.reach(); });
     return cudaSuccess;
 }
@@ -125,6 +160,67 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     /* Lets the main thread run ahead of a checkpoint's, as it would during a long copy. */
     if (gettid() != getpid()) usleep(static_cast<useconds_t>(setting("THREAD_DELAY_MS", 0)) * 1000);
     Lock lock(mutex);
+    forbid_in_capture("cudaEventSynchronize");
     host_waits_for(event->mark);
+    return faulted ? cudaErrorIllegalAddress : cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    Lock lock(mutex);
+    for (cudaEvent_t event : {start, end})
+        if (!event->passed || !event->mark.queue || event->mark.queue->done < event->mark.count)
+            fail("cudaEventElapsedTime of an event that has no timing, or has not been passed");
+    *ms = std::chrono::duration<float, std::milli>(*end->passed - *start->passed).count();
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+    Lock lock(mutex);
+    forbid_in_capture("cudaStreamBeginCapture");
+    if (mode != cudaStreamCaptureModeThreadLocal)
+        fail("a capture must leave other threads free to wait");
+    stream->capture = std::make_unique<CUgraph_st>();
+    thread_captures = true;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+    Lock lock(mutex);
+    if (!stream->capture || !thread_captures)
+        fail("cudaStreamEndCapture without a capture by this thread");
+    *pGraph = stream->capture.release();
+    thread_captures = false;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+    Lock lock(mutex);
+    /* Too little memory for a step's graph, while the start-up check's small ones fit. */
+    if (graph->work.size() > static_cast<size_t>(setting("GRAPH_NODES", INT64_MAX)))
+        return cudaErrorMemoryAllocation;
+    counts.graphs++;
+    *pGraphExec = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph)};
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+    Lock lock(mutex);
+    counts.graph_launches++;
+    /* A broken driver, for the test of the start-up check. */
+    const size_t first = static_cast<size_t>(setting("BREAK_GRAPHS", 0));
+    enqueue(stream, [graph = graphExec->graph, first] {
+        for (size_t i = first; i < graph->work.size(); i++) graph->work[i]();
+    });
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    delete graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
+    delete graphExec;
     return cudaSuccess;
 }

@@ -1,14 +1,12 @@
 /* Warp-wide instructions, with the fragment layouts of the PTX manual. There, a lane's group is
  * lane / 4, its place in the group lane % 4, and a register holds its lower element first. */
-#include "kernels/precision.h"
+
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cstring>
 
 namespace emulator {
 namespace {
-
-using Parts = const Part *const[LANES];
 
 void load_matrices(const Parts &parts) {
     uint16_t matrices[4][8][8];
@@ -27,20 +25,41 @@ void load_matrices(const Parts &parts) {
     }
 }
 
-/* mma.m16n8k16: a lane has elements a0 to a7, b0 to b3 and c0 to c3. */
+/* mma.m16n8k8: a lane has a0 to a3, b0 and b1, of which only the upper 19 bits count. */
+void read_tf32_fragments(float (*a)[16], float (*b)[8], int lane, const void *registers) {
+    const int group = lane / 4, place = lane % 4;
+    uint32_t bits[6];
+    float elements[6];
+    memcpy(bits, registers, sizeof bits);
+    for (uint32_t &word : bits) word &= ~0x1fffU;
+    memcpy(elements, bits, sizeof bits);
+    for (int i = 0; i < 4; i++) a[group + (i & 1 ? 8 : 0)][place + (i >= 2 ? 4 : 0)] = elements[i];
+    for (int i = 0; i < 2; i++) b[place + 4 * i][group] = elements[4 + i];
+}
+
+/* mma.m16n8k16: a lane has a0 to a7, and b0 to b3. */
+void read_fragments(float (*a)[16], float (*b)[8], int lane, Precision type,
+                    const void *registers) {
+    float elements[4];
+    read_a_fragment(a, lane, type, registers);
+    precision_widen(type, elements, static_cast<const uint32_t *>(registers) + 4, 4);
+    for (int i = 0; i < 4; i++)
+        b[lane % 4 * 2 + (i & 1) + (i >= 2 ? 8 : 0)][lane / 4] = elements[i];
+}
+
 void multiply(const Parts &parts) {
-    const Precision type = parts[0]->variant ? PRECISION_FP16 : PRECISION_BF16;
+    const auto type = static_cast<Precision>(parts[0]->variant);
+    const int depth = type == PRECISION_TF32 ? 8 : 16;
+    count_flops(2 * 16 * 8 * depth);
+    if (count_only()) return;
     float a[16][16], b[16][8], c[16][8] = {};
-    for (int lane = 0; lane < LANES; lane++) {
-        const int group = lane / 4, pair = lane % 4 * 2;
-        float elements[12];
-        precision_widen(type, elements, parts[lane]->in, 12);
-        for (int i = 0; i < 8; i++)
-            a[group + (i & 2 ? 8 : 0)][pair + (i & 1) + (i >= 4 ? 8 : 0)] = elements[i];
-        for (int i = 0; i < 4; i++) b[pair + (i & 1) + (i >= 2 ? 8 : 0)][group] = elements[8 + i];
-    }
+    for (int lane = 0; lane < LANES; lane++)
+        if (type == PRECISION_TF32)
+            read_tf32_fragments(a, b, lane, parts[lane]->in);
+        else
+            read_fragments(a, b, lane, type, parts[lane]->in);
     for (int row = 0; row < 16; row++)
-        for (int k = 0; k < 16; k++)
+        for (int k = 0; k < depth; k++)
             for (int column = 0; column < 8; column++) c[row][column] += a[row][k] * b[k][column];
     /* A broken card, for the test of the start-up check. */
     static const bool broken = setting("BREAK_MMA", 0);
@@ -51,6 +70,13 @@ void multiply(const Parts &parts) {
 }
 
 } // namespace
+
+void read_a_fragment(float (*a)[16], int lane, Precision type, const void *registers) {
+    float elements[8];
+    precision_widen(type, elements, registers, 8);
+    for (int i = 0; i < 8; i++)
+        a[lane / 4 + (i & 2 ? 8 : 0)][lane % 4 * 2 + (i & 1) + (i >= 4 ? 8 : 0)] = elements[i];
+}
 
 void perform(const Parts &parts) {
     const Part &first = *parts[0];

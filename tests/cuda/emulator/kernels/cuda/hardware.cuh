@@ -12,7 +12,9 @@
 #include <type_traits>
 
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
+
+constexpr bool HAS_MMA = true, HAS_WGMMA = true;
 
 using emulator::blockDim;
 using emulator::blockIdx;
@@ -27,10 +29,11 @@ template <typename T> void check_argument(T argument) {
 }
 
 template <typename... Parameters, typename... Arguments>
-cudaError_t launch_kernel(void (*kernel)(Parameters...), dim3 grid, unsigned threads, size_t shared,
-                          cudaStream_t stream, Arguments... arguments) {
+cudaError_t launch_kernel(const char *name, void (*kernel)(Parameters...), dim3 grid,
+                          unsigned threads, size_t shared, cudaStream_t stream,
+                          Arguments... arguments) {
     (check_argument<Parameters>(arguments), ...);
-    return emulator::launch({reinterpret_cast<const void *>(kernel), grid, threads, shared,
+    return emulator::launch({name, reinterpret_cast<const void *>(kernel), grid, threads, shared,
                              [=] { kernel(arguments...); }},
                             stream);
 }
@@ -70,7 +73,68 @@ template <bool transposed> void load_matrices(uint32_t (&to)[4], const void *row
     emulator::meet({emulator::LOAD_MATRICES, transposed, row, to});
 }
 
-template <typename T> void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+[[noreturn]] inline void __trap() {
+    emulator::fail("a kernel trapped");
+}
+
+inline uint32_t shared_address(const void *pointer) {
+    return emulator::SHARED_BASE +
+           static_cast<uint32_t>(static_cast<const char *>(pointer) - shared_memory<char>());
+}
+
+inline float __uint_as_float(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+inline uint32_t to_tf32(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return std::isnan(x) ? 0x7fffffff : (bits + 0x1000) & ~0x1fffU;
+}
+
+template <typename T> void mma(float *c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    constexpr Precision type = std::is_same_v<T, float>    ? PRECISION_TF32
+                               : std::is_same_v<T, __half> ? PRECISION_FP16
+                                                           : PRECISION_BF16;
     const uint32_t operands[6] = {a[0], a[1], a[2], a[3], b0, b1};
-    emulator::meet({emulator::MMA, std::is_same_v<T, __half>, operands, c});
+    emulator::meet({emulator::MMA, type, operands, c});
+}
+
+/* Lanes whose values differ count as diverged. */
+inline int warp_uniform(int value) {
+    emulator::meet({emulator::WARP_BARRIER, value});
+    return value;
+}
+
+inline void async_proxy_fence() {
+    emulator::meet({emulator::PROXY_FENCE});
+}
+
+inline void wgmma_fence() {
+    emulator::meet({emulator::WGMMA_FENCE});
+}
+
+inline void wgmma_commit() {
+    emulator::meet({emulator::WGMMA_COMMIT});
+}
+
+template <int PENDING> void wgmma_wait() {
+    emulator::meet({emulator::WGMMA_WAIT, PENDING});
+}
+
+template <typename T> void pin_register(T & /*value*/) {
+}
+
+template <typename T, bool B_ACROSS>
+void wgmma(float *d, const uint32_t (&a)[4], uint64_t b, bool add) {
+    const emulator::WgmmaOperands operands = {a, 0, b, add, B_ACROSS, std::is_same_v<T, __half>};
+    emulator::meet({emulator::WGMMA, B_ACROSS, &operands, d});
+}
+
+template <typename T, bool B_ACROSS> void wgmma(float *d, uint64_t a, uint64_t b, bool add) {
+    const emulator::WgmmaOperands operands = {nullptr, a,        b,
+                                              add,     B_ACROSS, std::is_same_v<T, __half>};
+    emulator::meet({emulator::WGMMA, B_ACROSS, &operands, d});
 }

@@ -1,0 +1,27 @@
+/* Flash attention in the 16-bit types, with sm_80's instructions. */
+#include "kernels/cuda/flash_mma.cuh"
+
+namespace {
+
+template <typename T, int D> const AttentionKernels *kernels(bool narrow) {
+    /* The backward pass streams fewer positions of a wide head, whose sums fill the registers. */
+    using Forward = MmaTiling<T, D, 4, 64>;
+    using Backward = MmaTiling<T, D, 4, (D > 64 ? 32 : 64)>;
+    return narrow ? &narrow_kernels<T, D> : &mma_kernels<Forward, Backward>;
+}
+
+template <typename T> const AttentionKernels *kernels(int64_t head_size, bool narrow) {
+    switch (head_size) {
+    case 32: return kernels<T, 32>(narrow);
+    case 64: return kernels<T, 64>(narrow);
+    case 128: return kernels<T, 128>(narrow);
+    default: return nullptr;
+    }
+}
+
+} // namespace
+
+const AttentionKernels *mma_attention(const Gpu &gpu, int64_t head_size, bool narrow) {
+    return gpu.precision == PRECISION_BF16 ? kernels<__nv_bfloat16>(head_size, narrow)
+                                           : kernels<__half>(head_size, narrow);
+}

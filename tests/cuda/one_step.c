@@ -1,0 +1,19 @@
+/* `one_step WORKLOAD` takes one training step at full size, for the emulator to count. */
+#include "kernels/device.h"
+#include "trainer/selftest/rehearsal.h"
+
+#include <stdio.h>
+
+int main(int argc, char **argv) {
+    const char *why = "name a workload";
+    Device *device =
+        argc == 2 ? device_open(&(DeviceRequest){.name = "cuda", .unchecked = true}, &why) : NULL;
+    Rehearsal rehearsal = {.steps = 1};
+    Outcome outcome;
+    Error error;
+    const bool ok = device && workload_named(argv[1], false, &rehearsal.workload, &error) &&
+                    rehearse(device, &rehearsal, &outcome, &error);
+    if (!ok) fprintf(stderr, "%s\n", device ? error.message : why);
+    device_close(device);
+    return !ok;
+}

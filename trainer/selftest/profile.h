@@ -1,0 +1,8 @@
+/* `selftest --profile`: where a step's time goes. */
+#pragma once
+
+#include "trainer/selftest/workloads.h"
+
+/* Prints each operation's time and rates beside the device's ceilings, and under it the same for
+ * each plainer kernel that could replace it. */
+bool report_profile(Device *device, const Workload *workload, Error *error);
