@@ -8,14 +8,13 @@
  *     THREADS, ROWS         of a block
  *     STREAMED              the positions in a tile of the other side
  *     GROUP_ROWS            the rows whose threads multiply together, and so must branch together
- *     BLOCKS                that must fit on one SM, which limits the registers; 0 is any
+ *     BLOCKS                that must fit on one SM, which limits the registers
  *     COMPILED              whether the architecture being compiled for has the instructions
  *     Tile<rows>            a layout in shared memory, with element(row, column)
  *     group_row()           the first row of this thread's group
- *     operand(own)          the block's tile, as the left side of dot_rows
  *     weights(sums)         [16, STREAMED] floats, as the left side of add_rows
- *     dot_rows(sums, operand, streamed)    sums = operand x the transpose of streamed
- *     add_rows(sums, weights, streamed)    sums += weights x streamed
+ *     dot_rows(sums, own, group_row, streamed)    sums = own x the transpose of streamed
+ *     add_rows(sums, weights, streamed)           sums += weights x streamed
  *
  * Products may be asynchronous. So begin(inputs...) goes before a run of them, and their results
  * are ready after wait<pending>(results...), which lets that many later ones go on. Copies reach
@@ -104,16 +103,6 @@ template <typename T, int N> DEVICE Fragments<N / 16> to_fragments(const Sums<N>
     return fragments;
 }
 
-/* This warp's rows of a tile. */
-template <typename Tile> DEVICE auto load_fragments(const Tile &tile) {
-    using T = typename Tile::T;
-    Fragments<Tile::D / STEP<T>> fragments;
-    UNROLL for (int k = 0; k < Tile::D / STEP<T>; k++) load_matrices<false>(
-        fragments.at[k], tile.element(warp_index() * WARP_ROWS + lane_index() % 16,
-                                      k * STEP<T> + lane_index() / 16 * PIECE<T>));
-    return fragments;
-}
-
 /* Starts to copy the positions from `first`, with zeros for those past the sequence's end. */
 template <int THREADS, typename Tile>
 DEVICE void fetch(Tile &tile, const typename Tile::T *rows, int64_t stride, int first, int length) {
@@ -159,7 +148,7 @@ template <typename Tiling> struct KeyStream {
     const Attention &op;
     const Place place;
     const Head head;
-    const int group_query = place.first + Tiling::group_row();
+    const int group_row = Tiling::group_row(), group_query = place.first + group_row;
     /* The keys that some query of the block sees. */
     const int end = op.causal ? smaller(place.first + Tiling::ROWS, place.length) : place.length;
 

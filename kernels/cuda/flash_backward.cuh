@@ -50,7 +50,6 @@ template <typename Tiling> DEVICE void flash_queries_block(const AttentionBackwa
                                            s.d_out, row_of(part));
         if (stream.owns(part)) op.scratch[head.statistics + query] = expected[part];
     }
-    auto queries = Tiling::operand(s.queries), d_out = Tiling::operand(s.d_out);
 
     Sums<D> d_queries = {};
     for (int first = 0, now = 0; first < stream.end; first += N, now ^= 1) {
@@ -58,8 +57,8 @@ template <typename Tiling> DEVICE void flash_queries_block(const AttentionBackwa
         if (stream.group_sees(first)) {
             Sums<N> scores, d;
             Tiling::begin();
-            Tiling::dot_rows(scores, queries, s.stream.keys[now]);
-            Tiling::dot_rows(d, d_out, s.stream.values[now]);
+            Tiling::dot_rows(scores, s.queries, stream.group_row, s.stream.keys[now]);
+            Tiling::dot_rows(d, s.d_out, stream.group_row, s.stream.values[now]);
             Tiling::template wait<1>(scores);
             stream.mask_keys(scores, first);
             each_element<N>(
@@ -170,7 +169,7 @@ template <typename Tiling> DEVICE void flash_keys_block(const AttentionBackward 
     QueryStream<Tiling> stream = {op, place};
     auto &s = *shared_memory<KeyShared<Tiling>>();
     const int64_t kv_at = Head(f, place.row, stream.head).kv;
-    const int group_key = place.first + Tiling::group_row();
+    const int group_row = Tiling::group_row(), group_key = place.first + group_row;
     const float scale = score_scale(f), to_base_2 = scale * LOG2_E;
     const Noise noise(f.dropout);
 
@@ -179,7 +178,6 @@ template <typename Tiling> DEVICE void flash_keys_block(const AttentionBackward 
     stream.fetch_tile(s.stream, 0);
     stream.store_statistics(s.stream.statistics[0], noise);
     Tiling::arrive();
-    auto keys = Tiling::operand(s.keys), values = Tiling::operand(s.values);
 
     Sums<D> d_keys = {}, d_values = {};
     for (int now = 0; !stream.done(); now ^= 1) {
@@ -190,8 +188,8 @@ template <typename Tiling> DEVICE void flash_keys_block(const AttentionBackward 
             const auto &of = s.stream.statistics[now];
             Sums<N> scores, d;
             Tiling::begin();
-            Tiling::dot_rows(scores, keys, s.stream.queries[now]);
-            Tiling::dot_rows(d, values, s.stream.d_out[now]);
+            Tiling::dot_rows(scores, s.keys, group_row, s.stream.queries[now]);
+            Tiling::dot_rows(d, s.values, group_row, s.stream.d_out[now]);
             const uint32_t kept = noise.on ? kept_weights(noise, of.row_keys, place.first) : 0;
             Tiling::template wait<1>(scores);
             mask<HIDE_BEFORE>(scores, f.causal && first < group_key + Tiling::GROUP_ROWS,

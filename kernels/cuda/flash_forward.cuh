@@ -47,7 +47,6 @@ template <typename Tiling> DEVICE void flash_forward_block(const Attention &op) 
     stream.fetch_tile(s.stream, 0, 0);
     const uint64_t row_keys[2] = {stream.noise_key(noise, 0), stream.noise_key(noise, 1)};
     Tiling::arrive();
-    auto queries = Tiling::operand(s.queries);
 
     Sums<D> out = {};
     RunningSoftmax softmax;
@@ -56,7 +55,7 @@ template <typename Tiling> DEVICE void flash_forward_block(const Attention &op) 
         if (stream.group_sees(first)) {
             Sums<N> scores;
             Tiling::begin();
-            Tiling::dot_rows(scores, queries, s.stream.keys[now]);
+            Tiling::dot_rows(scores, s.queries, stream.group_row, s.stream.keys[now]);
             Tiling::template wait<0>(scores);
             stream.mask_keys(scores, first);
             softmax.add(scores, to_base_2, out);

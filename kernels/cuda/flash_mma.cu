@@ -5,9 +5,11 @@ namespace {
 
 template <typename T, int D> const AttentionKernels *kernels(bool narrow) {
     /* The backward pass streams fewer positions of a wide head, whose sums fill the registers. */
-    using Forward = MmaTiling<T, D, 4, 64>;
-    using Backward = MmaTiling<T, D, 4, (D > 64 ? 32 : 64)>;
-    return narrow ? &narrow_kernels<T, D> : &mma_kernels<Forward, Backward>;
+    constexpr int streamed = D > 64 ? 32 : 64, blocks = D > 64 ? 2 : 3;
+    using Forward = MmaTiling<T, D, 4, 64, blocks>;
+    using Queries = MmaTiling<T, D, 4, streamed, blocks>;
+    using Keys = MmaTiling<T, D, 4, streamed, 2>;
+    return narrow ? &narrow_kernels<T, D> : &mma_kernels<Forward, Queries, Keys>;
 }
 
 template <typename T> const AttentionKernels *kernels(int64_t head_size, bool narrow) {

@@ -19,20 +19,16 @@ template <typename Element, int ROWS_, int D_> struct alignas(16) PaddedTile {
     }
 };
 
-template <typename Element, int D_, int WARPS, int STREAMED_> struct MmaTiling {
+template <typename Element, int D_, int WARPS, int STREAMED_, int BLOCKS_ = 1> struct MmaTiling {
     using T = Element;
     static constexpr int D = D_, THREADS = WARPS * WARP, ROWS = WARPS * WARP_ROWS;
-    static constexpr int STREAMED = STREAMED_, GROUP_ROWS = WARP_ROWS, BLOCKS = 0;
+    static constexpr int STREAMED = STREAMED_, GROUP_ROWS = WARP_ROWS, BLOCKS = BLOCKS_;
     static constexpr bool COMPILED = HAS_MMA, TF32 = std::is_same_v<T, float>;
     template <int N> using Tile = PaddedTile<T, N, D>;
     using Weights = Fragments<STREAMED / STEP<T>>;
 
     DEVICE static int group_row() {
         return warp_index() * WARP_ROWS;
-    }
-
-    DEVICE static const Tile<ROWS> *operand(const Tile<ROWS> &own) {
-        return &own;
     }
 
     /* TF32's left side wants columns t and t + 4 where a lane has 2 t and 2 t + 1. They go in as
@@ -47,13 +43,13 @@ template <typename Element, int D_, int WARPS, int STREAMED_> struct MmaTiling {
         return fragments;
     }
 
-    DEVICE static void dot_rows(Sums<STREAMED> &sums, const Tile<ROWS> *own,
+    DEVICE static void dot_rows(Sums<STREAMED> &sums, const Tile<ROWS> &own, int group_row,
                                 const Tile<STREAMED> &tile) {
         sums = {};
         UNROLL for (int k = 0; k < D; k += STEP<T>) {
             uint32_t a[4];
             load_operand(
-                a, own->element(group_row() + lane_index() % 16, k + lane_index() / 16 * PIECE<T>));
+                a, own.element(group_row + lane_index() % 16, k + lane_index() / 16 * PIECE<T>));
             UNROLL for (int n = 0; n < STREAMED; n += 16) {
                 uint32_t b[4];
                 load_operand(b, tile.element(n + lane_index() / 16 * 8 + lane_index() % 8,
@@ -102,8 +98,8 @@ template <typename Element, int D_, int WARPS, int STREAMED_> struct MmaTiling {
     }
 };
 
-template <typename Forward, typename Backward = Forward>
-constexpr AttentionKernels mma_kernels = {flash_forward<Forward>, flash_backward<Backward>};
+template <typename Forward, typename Queries = Forward, typename Keys = Queries>
+constexpr AttentionKernels mma_kernels = {flash_forward<Forward>, flash_backward<Queries, Keys>};
 
 /* A warp to 16 positions, against 16 at a time. */
 template <typename T, int D>

@@ -1,5 +1,5 @@
 /* Flash attention with Hopper's wgmma. A warpgroup of four warps multiplies 64 rows at a time,
- * reading the streamed tile straight from shared memory. An SM holds several warpgroups, so that
+ * reading its tiles straight from shared memory. An SM holds several warpgroups, so that
  * one's products run during another's softmax. */
 #include "kernels/cuda/flash_backward.cuh"
 #include "kernels/cuda/flash_forward.cuh"
@@ -48,9 +48,10 @@ template <int STEPS> DEVICE void pin(Fragments<STEPS> &fragments) {
     }
 }
 
-/* With IN_REGISTERS the block's own side stays there, which halves what a product reads of shared
- * memory. Without, it would take all of that memory's bandwidth. */
-template <typename Element, int D_, int GROUPS, int BLOCKS_, bool IN_REGISTERS> struct WgmmaTiling {
+/* The block's own side is read from shared memory for every tile. It must not stay in registers:
+ * where a wgmma's A outlives a round of the loop, ptxas 13.0 may give its registers to other
+ * values. */
+template <typename Element, int D_, int GROUPS, int BLOCKS_> struct WgmmaTiling {
     using T = Element;
     static constexpr int D = D_, THREADS = GROUPS * WARPGROUP, GROUP_ROWS = 64;
     static constexpr int ROWS = GROUPS * GROUP_ROWS, STREAMED = 64, BLOCKS = BLOCKS_;
@@ -58,37 +59,19 @@ template <typename Element, int D_, int GROUPS, int BLOCKS_, bool IN_REGISTERS> 
     template <int N> using Tile = SwizzledTile<T, N, D>;
     using Weights = Fragments<STREAMED / 16>;
 
-    struct InShared {
-        const Tile<ROWS> *tile;
-        int row;
-    };
-
     /* ptxas serialises the products under a branch unless it knows that a warp takes it as one. */
     DEVICE static int group_row() {
         return GROUPS == 1 ? 0 : warp_uniform(thread_index() / WARPGROUP) * GROUP_ROWS;
-    }
-
-    DEVICE static auto operand(const Tile<ROWS> &own) {
-        if constexpr (IN_REGISTERS)
-            return load_fragments(own);
-        else
-            return InShared{&own, group_row()};
     }
 
     DEVICE static Weights weights(const Sums<STREAMED> &sums) {
         return to_fragments<T>(sums);
     }
 
-    DEVICE static void dot_rows(Sums<STREAMED> &sums, const Fragments<D / 16> &own,
+    DEVICE static void dot_rows(Sums<STREAMED> &sums, const Tile<ROWS> &own, int group_row,
                                 const Tile<STREAMED> &tile) {
         UNROLL for (int k = 0; k < D; k += 16)
-            wgmma<T, false>(sums.at, own.at[k / 16], tile.descriptor(0, k), k > 0);
-        wgmma_commit();
-    }
-
-    DEVICE static void dot_rows(Sums<STREAMED> &sums, InShared own, const Tile<STREAMED> &tile) {
-        UNROLL for (int k = 0; k < D; k += 16) wgmma<T, false>(
-            sums.at, own.tile->descriptor(own.row, k), tile.descriptor(0, k), k > 0);
+            wgmma<T, false>(sums.at, own.descriptor(group_row, k), tile.descriptor(0, k), k > 0);
         wgmma_commit();
     }
 
@@ -120,14 +103,12 @@ template <typename Element, int D_, int GROUPS, int BLOCKS_, bool IN_REGISTERS> 
 /* The forward pass does the least with each streamed tile, so two warpgroups share it. The blocks
  * are as many as leave each kernel its registers. */
 template <typename T>
-constexpr AttentionKernels kernels_64 = {
-    flash_forward<WgmmaTiling<T, 64, 2, 2, true>>,
-    flash_backward<WgmmaTiling<T, 64, 1, 3, true>, WgmmaTiling<T, 64, 1, 3, false>>};
+constexpr AttentionKernels kernels_64 = {flash_forward<WgmmaTiling<T, 64, 2, 2>>,
+                                         flash_backward<WgmmaTiling<T, 64, 1, 3>>};
 
 template <typename T>
-constexpr AttentionKernels kernels_128 = {
-    flash_forward<WgmmaTiling<T, 128, 1, 2, true>>,
-    flash_backward<WgmmaTiling<T, 128, 1, 2, true>, WgmmaTiling<T, 128, 1, 2, false>>};
+constexpr AttentionKernels kernels_128 = {flash_forward<WgmmaTiling<T, 128, 2, 2>>,
+                                          flash_backward<WgmmaTiling<T, 128, 1, 2>>};
 
 template <typename T> const AttentionKernels *kernels(int64_t head_size) {
     return head_size == 64 ? &kernels_64<T> : head_size == 128 ? &kernels_128<T> : nullptr;
