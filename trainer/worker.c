@@ -57,7 +57,7 @@ static void agree_on_kernels(const World *world, Device *device) {
 }
 
 bool worker_muster(Worker *w, bool ready, Error *error) {
-    if (!team_agree(w->team, ready, error)) return false;
+    if (!team_agree(w->team, ready, error) || !ready) return false;
     if (!w->team->world) return true;
     agree_on_kernels(w->team->world, w->device);
     w->exchange = exchange_open(w->team->world, &w->model, error);

@@ -92,6 +92,20 @@ CheckResult check_run(Device *device, int index) {
     return result;
 }
 
+uint64_t check_digest(Device *device, int index) {
+    Trial trial = {device, device->precision};
+    check_cases[index].run(&trial, &check_cases[index]);
+    uint64_t digest = 0;
+    for (const TrialTensor *tensor = trial.tensors; tensor < trial.tensors + trial.count;
+         tensor++) {
+        float *values = tensor->name ? trial_read(&trial, tensor) : NULL;
+        if (values) digest = add_to_digest(digest, values, tensor->count);
+        free(values);
+    }
+    trial_end(&trial);
+    return trial.fault ? 0 : digest;
+}
+
 CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel) {
     return compare(c, device, device, kernel);
 }

@@ -18,5 +18,8 @@ int check_count(void);
 /* Runs the index-th case on `device` and on the reference. */
 CheckResult check_run(Device *device, int index);
 
+/* The digest that the device gives for that case, without the reference; 0 after a fault. */
+uint64_t check_digest(Device *device, int index);
+
 /* Runs a case without the fast kernel of this PLAIN_ bit, and then with it. */
 CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel);

@@ -104,7 +104,8 @@ template <int V> DEVICE void add_to(float *to, Values<V> sum) {
 
 /* A thread takes V columns of a chunk. Only the chunk in which an id starts touches its gradient.
  */
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) add_chunks(Pass pass) {
+template <typename T, int V>
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) add_chunks(Pass pass) {
     const Table table = pass.table();
     const int64_t at = global_thread() * V, first = at / pass.width * CHUNK,
                   column = at % pass.width;

@@ -34,7 +34,7 @@ struct Rates {
 };
 
 template <typename T, int V>
-__global__ void __launch_bounds__(THREADS) adamw(AdamW op, Rates rates) {
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) adamw(AdamW op, Rates rates) {
     const int64_t at = global_thread() * V;
     if (at >= op.count || op.state->skipped) return;
     const Values<V> gradients = load<V>(op.gradients + at);

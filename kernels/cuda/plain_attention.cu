@@ -94,7 +94,8 @@ template <typename T> DEVICE float attend(const View<T> &h, int query) {
     return max + logf(sum);
 }
 
-template <typename T> __global__ void __launch_bounds__(THREADS) forward(Attention op) {
+template <typename T>
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) forward(Attention op) {
     const View<T> h = {op, block_place(op, POSITIONS, op.heads, true)};
     const int query = h.place.first + warp_index();
     if (query >= h.place.length) return;
@@ -123,7 +124,7 @@ DEVICE Weight weight_at(const AttentionBackward &op, const View<T> &h, int query
 }
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS) backward_queries(AttentionBackward op) {
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) backward_queries(AttentionBackward op) {
     const Attention &f = op.forward;
     const View<T> h = {f, block_place(f, POSITIONS, f.heads, true)};
     const int query = h.place.first + warp_index(), visible = f.causal ? query + 1 : h.place.length;
@@ -143,7 +144,7 @@ __global__ void __launch_bounds__(THREADS) backward_queries(AttentionBackward op
 }
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS) backward_keys(AttentionBackward op) {
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) backward_keys(AttentionBackward op) {
     const Attention &f = op.forward;
     const Place place = block_place(f, POSITIONS, f.kv_heads, false);
     const int key = place.first + warp_index(), length = place.length,

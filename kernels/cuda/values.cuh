@@ -17,6 +17,8 @@
 #endif
 
 constexpr int WARP = 32;
+/* As a launch bound, it keeps ptxas from spilling registers to fit one more block on an SM. */
+constexpr int ANY_OCCUPANCY = 1;
 constexpr float LOG2_E = 1.44269504089F;
 
 __host__ DEVICE constexpr int64_t divide_up(int64_t a, int64_t b) {

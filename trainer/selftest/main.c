@@ -33,7 +33,7 @@ static int check_operations(Device *device) {
     CheckResult worst = {0};
     for (int i = 0; i < check_count(); i++) {
         CheckResult result = check_run(device, i);
-        bool repeats = check_run(device, i).digest == result.digest;
+        bool repeats = check_digest(device, i) == result.digest;
         if (!result.passed || !repeats)
             printf("  FAILED %s%s\n", result.text, repeats ? "" : ", and not the same twice");
         failed += !result.passed || !repeats;

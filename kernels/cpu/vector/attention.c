@@ -340,10 +340,11 @@ static void backward_kv_head(const void *argument, int64_t index, float *scratch
     const AttentionBackward *op = argument;
     const Attention *f = &op->forward;
     const int64_t sequence = index / f->kv_heads, sharing = f->heads / f->kv_heads;
-    const int64_t length = f->offsets[sequence + 1] - f->offsets[sequence];
+
     for (int64_t i = 0; i < sharing; i++)
-        for (int64_t first = 0; first < length; first += band_of(f)) {
+        for (int64_t first = 0;; first += band_of(f)) {
             const Band b = band_at(f, sequence, index % f->kv_heads * sharing + i, first, scratch);
+            if (b.count <= 0) break;
             backward_band(op, &b);
         }
 }
