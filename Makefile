@@ -29,6 +29,7 @@ help:
 	@echo "make test         unit and end-to-end tests, and some again under ASan and UBSan;"
 	@echo "                  SANITIZED_TESTS=tests/pipeline repeats them all, as CI does"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one"
+	@echo "make cuda-traffic the launches and bytes of a GPT-2 step, by the emulator's count"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"
 	@echo "make gpu-kit      an archive that checks and times a GPU on a bare machine; test-kit: tries it"
 	@echo "make test-peers   checks against PyTorch, transformers and others; test-sinks: only W&B,"

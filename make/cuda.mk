@@ -60,7 +60,7 @@ $(BUILD)/objects/emulated/%.c.o: %.c Makefile make/cuda.mk
 
 # Each of the kernels' loads and stores then calls the emulator, which counts bytes. TSan's own
 # library is never linked, and the flag cannot go with another sanitizer.
-$(call emulated,$(CUDA_SOURCES)): COUNTED = $(if $(findstring -fsanitize,$(CFLAGS)),, \
+$(call emulated,$(CUDA_SOURCES) tests/cuda/planted.cu): COUNTED = $(if $(findstring -fsanitize,$(CFLAGS)),, \
     -fsanitize=thread --param tsan-instrument-func-entry-exit=0)
 
 $(BUILD)/objects/emulated/%.o: % Makefile make/cuda.mk
@@ -75,14 +75,11 @@ $(EMULATOR): $(call emulated,$(CUDA_SOURCES)) $(EMULATOR_CORE)
 $(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
 	@mkdir -p $(@D) && $(CXX) $(CFLAGS) -pthread -o $@ $^
 
-$(BUILD)/tests/large: $(BUILD)/objects/tests/cuda/large.o $(BUILD)/objects/kernels.a
+DRIVERS := $(addprefix $(BUILD)/tests/,large one_step sentences)
+$(DRIVERS): $(BUILD)/tests/%: $(BUILD)/objects/tests/cuda/%.o $(BARE_OBJECTS) $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
 
-$(BUILD)/tests/one_step: $(BUILD)/objects/tests/cuda/one_step.o $(BARE_OBJECTS) $(BUILD)/objects/kernels.a
-	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
-
-emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) \
-    $(addprefix $(BUILD)/tests/,planted large one_step)
+emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/planted $(DRIVERS)
 
 cuda-traffic:
 	@make/setup build test

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -8,6 +9,10 @@ from harness import MILLRACE
 BUILD = Path(MILLRACE).parents[1]
 SANITIZED = BUILD / "sanitized"
 PRECISIONS = ["fp32", "tf32", "bf16", "fp16"]
+# A head size that every flash attention takes, a length just past a tile, and more micro-batches
+# than there are buffers for them.
+SMALL = ("model.width=64", "model.heads=1", "model.ffn=104", "data.seq_len=67", "model.dropout=0.1")
+SMALL += ("train.batch=1", "train.accumulate=3", "train.steps=10", "train.decay_steps=10")
 HAS_GPU = (
     bool(shutil.which("nvidia-smi"))
     and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
@@ -25,3 +30,8 @@ def emulated(build=BUILD, **settings):
 def execute(*command, env=None):
     environment = {**os.environ, **(env or {})}
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+
+
+def read_counts(work, program="trainer"):
+    """Of a run with emulated(counts=work / "counts")."""
+    return json.loads((work / f"counts.millrace-{program}").read_text())

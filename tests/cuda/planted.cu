@@ -122,7 +122,7 @@ __global__ void warpgroup_product(float *values, Mistake mistake, int span, bool
 }
 
 bool multiplies(Mistake mistake, int span = 128, bool across = false) {
-    run(warpgroup_product, 64 * 128, device, bug ? mistake : Mistake::NONE, span, across);
+    run(warpgroup_product, size_t{64} * 128, device, bug ? mistake : Mistake::NONE, span, across);
     return holds([](int) { return 32; });
 }
 

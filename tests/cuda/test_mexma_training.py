@@ -36,11 +36,13 @@ def test_the_golden_trajectory(mexma, card):
     assert_follows_the_original(mexma)
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, precision):
+@pytest.mark.parametrize(
+    ("sm", "precision"), [(80, "bf16"), (80, "fp16"), (90, "bf16"), (90, "tf32")]
+)
+def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, sm, precision):
     settings = (*OPTIONS, "run.device=cuda", "eval.device=cuda", f"run.precision={precision}")
     mexma.run(*OPTIONS, "run.dir=cpu")
-    mexma.run(*settings, env=card())
+    mexma.run(*settings, env=card(sm=sm))
     assert mexma.rows("train/skipped") == []
     for key in ("train/loss", "train/src_mlm_loss", "val/loss", "norm/gradients/mlp_head.2.bias"):
         assert mexma.series(key) == pytest.approx(mexma.series(key, "cpu"), rel=2e-2)
@@ -49,7 +51,7 @@ def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, precision):
     (mexma / "run/checkpoints/step-4").rename(mexma / "elsewhere")
     assert (
         "Resuming after step 2"
-        in mexma.run(*settings, "train.recompute=true", env=card(seed=2)).stderr
+        in mexma.run(*settings, "train.recompute=true", env=card(sm=sm, seed=2)).stderr
     )
     assert mexma.weights() == whole
 

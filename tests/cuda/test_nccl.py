@@ -1,9 +1,7 @@
 """Two ranks on two emulated GPUs, with the stand-in for NCCL."""
 
-import json
-
 import pytest
-from cuda_harness import emulated, execute
+from cuda_harness import SMALL, emulated, execute, read_counts
 
 from harness import assert_close_runs
 
@@ -29,7 +27,7 @@ def test_two_gpus_match_one_and_resume_exactly(request, family, cards):
     work.run(*settings, "run.ranks=2", env=counted)
     assert_close_runs(work, "run", "one", 1e-5)
     # Four to share the state and four to end each step; the rest went during a backward pass.
-    assert json.loads((work / "counts.millrace-trainer").read_text())["collectives"] > 4 + 4 * 4
+    assert read_counts(work)["collectives"] > 4 + 4 * 4
 
     whole = work.weights()
     (work / "run/checkpoints/step-4").rename(work / "elsewhere")
@@ -45,6 +43,14 @@ def test_an_overflow_in_fp16_is_skipped_by_both(work, cards):
     for key in ("train/skipped", "train/loss_scale"):
         assert work.series(key) == work.series(key, "one")
     assert work.series("train/loss") == pytest.approx(work.series("train/loss", "one"), rel=1e-3)
+
+
+def test_a_kernel_that_fails_on_one_gpu_is_replaced_on_both(work, cards):
+    settings = (*SMALL, *COMMON, "train.accumulate=1", "run.ranks=2")
+    work.run(*settings, "run.dir=plain", env={**cards, "MILLRACE_CUDA_PLAIN": "attention"})
+    result = work.run(*settings, env={**cards, **emulated(break_mma=1, broken_gpu=1)})
+    assert "warning: rank 1 cannot use flash attention, so on every rank" in result.stderr
+    assert work.weights() == work.weights("plain")
 
 
 def test_a_missing_gpu_or_nccl_is_named(work, cards):

@@ -5,31 +5,31 @@ import re
 import subprocess
 
 import pytest
-from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, emulated, execute
+from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, SMALL, emulated, execute
 
-from harness import ENDLESS, PATIENCE
+from harness import ENDLESS, PATIENCE, assert_close_runs
 
-# A head size that flash attention takes, a length just past its tile, and more micro-batches than
-# there are buffers for them.
-SMALL = ("model.width=64", "model.heads=2", "model.ffn=104", "data.seq_len=67", "model.dropout=0.1")
-SMALL += ("train.batch=1", "train.accumulate=3", "train.steps=10", "train.decay_steps=10")
 CUDA = (*SMALL, "run.device=cuda")
 ALONE = (*CUDA, "run.evaluators=0")
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
+@pytest.mark.parametrize(
+    ("sm", "precision", "heads"),
+    [*((80, p, 2) for p in PRECISIONS), (90, "bf16", 1), (90, "fp16", 1)],
+)
+def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, sm, precision, heads):
     tolerance = 1e-4 if precision == "fp32" else 2e-2
     settings = (
         *CUDA,
+        f"model.heads={heads}",
         f"run.precision={precision}",
         "eval.device=cuda",
         "eval.tokens=4",
         "eval.every=0",
     )
-    work.run(*SMALL, "run.dir=cpu", "eval.tokens=4", "eval.every=0")
+    work.run(*SMALL, f"model.heads={heads}", "run.dir=cpu", "eval.tokens=4", "eval.every=0")
     # With a late copy, the update after a checkpoint must wait for it.
-    work.run(*settings, "checkpoint.every=4", env=card(thread_delay_ms=1000))
+    work.run(*settings, "checkpoint.every=4", env=card(sm=sm, thread_delay_ms=1000))
     assert work.series("plan/precision")[0] == precision
     assert work.rows("train/skipped") == []
     for key in ("train/loss", "train/grad_norm", "val/loss"):
@@ -40,7 +40,9 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, precision):
 
     whole = work.weights()
     (work / "run/checkpoints/step-10").rename(work / "elsewhere")
-    result = work.run(*settings, "train.recompute=true", "checkpoint.async=false", env=card(seed=2))
+    result = work.run(
+        *settings, "train.recompute=true", "checkpoint.async=false", env=card(sm=sm, seed=2)
+    )
     assert "Resuming after step 8" in result.stderr
     assert work.weights() == whole
 
@@ -58,6 +60,14 @@ def test_muon_follows_the_cpu_and_resumes_exactly(work, card, precision, toleran
     (work / "run/checkpoints/step-4").rename(work / "elsewhere")
     assert "Resuming after step 3" in work.run(*settings, env=card(seed=2)).stderr
     assert work.weights() == whole
+
+
+@pytest.mark.parametrize("shape", [("model.dropout=0",), ("model.dropout=0", "model.bias=false")])
+def test_without_dropout_or_biases_the_gradients_are_the_cpus(work, card, shape):
+    shared = (*shape, "train.steps=5", "log.watch=5", "run.evaluators=0", "train.eps=1e-5")
+    work.run(*SMALL, *shared, "run.dir=cpu")
+    work.run(*CUDA, *shared, "run.precision=fp32", env=card())
+    assert_close_runs(work, "run", "cpu", 1e-4)
 
 
 def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, card):
@@ -117,36 +127,6 @@ def test_ten_steps_that_are_not_finite_end_the_run_though_read_late(work, card):
     )
     assert "steps 2 to 11" in work.run(*ALONE, *settings, status=1, env=card()).stderr
     assert work.checkpoints() == [1]
-
-
-def test_steps_and_checkpoints_neither_allocate_nor_synchronise(work):
-    counts = []
-    for steps in (2, 6):
-        settings = (f"train.steps={steps}", f"run.dir={steps}", "checkpoint.every=2")
-        work.run(*ALONE, *settings, env=emulated(counts=work / "counts"))
-        counts.append(json.loads((work / "counts.millrace-trainer").read_text()))
-    for key in ("allocations", "synchronisations", "pageable_copies"):
-        assert counts[0][key] == counts[1][key]
-    # Three products for each of 2 x 4 layers and the head, in 4 x 3 more micro-batches.
-    assert counts[1]["library_products"] - counts[0]["library_products"] == 3 * 9 * 12
-
-
-@pytest.mark.parametrize(
-    ("fault", "warning"),
-    [
-        ({"break_mma": 1}, "flash attention gave wrong results"),
-        ({"break_blas": 1}, "cuBLASLt gave wrong results"),
-        ({"refuse_blas": 1}, "cuBLASLt refuses a product"),
-        ({"ptx": 75}, "this build is for sm_75"),
-    ],
-)
-def test_fast_kernels_that_fail_are_replaced_loudly(work, fault, warning):
-    work.run(*SMALL, "train.steps=2", "run.dir=cpu")
-    result = work.run(*ALONE, "train.steps=2", env=emulated(**fault))
-    assert result.stderr.count(f"warning: {warning}") == 1
-    assert work.series("train/grad_norm") == pytest.approx(
-        work.series("train/grad_norm", "cpu"), rel=2e-2
-    )
 
 
 def test_the_roles_choose_devices_apart_and_a_checkpoint_moves_between_them(work):

@@ -15,8 +15,6 @@ from harness import ROOT, wait_for
 ARCHIVE = Path(os.environ.get("MILLRACE_KIT", ROOT / "build/millrace-gpu-kit.tar.xz"))
 WORKLOADS = ("gpt2", "baby", "mexma")
 SMALL = ("--device", "cpu", "--small")
-# The stages that may fail without failing a test.
-TOLERATED = {"profile"}
 GLIBC = re.compile(r"lib(c|m|dl|pthread|rt|resolv)\.so")
 H100 = "NVIDIA H100 80GB HBM3"
 
@@ -95,8 +93,7 @@ def kit(tmp_path_factory):
 
 
 def failures(rows):
-    failed = {name: row[0] for name, row in rows.items() if row[0] in ("FAILED", "TIMED OUT")}
-    return {name: result for name, result in failed.items() if name not in TOLERATED}
+    return {name: row[0] for name, row in rows.items() if row[0] in ("FAILED", "TIMED OUT")}
 
 
 def test_the_archive_is_small_and_has_its_own_libraries_and_their_licences(kit):
@@ -121,7 +118,7 @@ def test_every_stage_runs_without_python(kit):
     kit.environment["HF_TOKEN"] = "a secret"
     rows = kit.check(*SMALL)
     assert failures(rows) == {}
-    for name in ("selftest", "train", "resume", *WORKLOADS):
+    for name in ("selftest", "train", "resume", "profile", *WORKLOADS):
         assert rows[name][0] == "passed"
     for name in WORKLOADS:
         assert int(rows[name][1].replace(",", "")) > 0

@@ -78,6 +78,25 @@ TEST(each_gradient_with_dropout_on_matches_finite_differences) {
     close_model(&numeric);
 }
 
+TEST(a_steps_first_pass_writes_every_gradient_and_later_ones_add) {
+    Instance fresh, used;
+    open_model(&fresh, "cpu");
+    open_model(&used, "cpu");
+    const Layout *layout = fresh.layout;
+    for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
+        memset(gradients_of(used.parameters, t), 0xff, (size_t)t->count * sizeof(float));
+    training_loss(&fresh);
+    training_loss(&used);
+    const float *once = fresh.parameters->gradients, *twice = used.parameters->gradients;
+    assert_memory_equal(once, twice, (size_t)layout->length * sizeof(float));
+
+    used.parameters->accumulate = true;
+    training_loss(&used);
+    for (int64_t i = 0; i < layout->length; i++) assert_true(fabsf(twice[i] - 2 * once[i]) < 1e-6F);
+    close_model(&fresh);
+    close_model(&used);
+}
+
 TEST(decoding_from_the_cache_gives_the_logits_of_a_whole_pass) {
     Instance model;
     open_model(&model, "cpu");
@@ -109,6 +128,7 @@ TEST(a_plan_that_overflows_stays_too_large) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_gradient_with_dropout_on_matches_finite_differences),
+        cmocka_unit_test(a_steps_first_pass_writes_every_gradient_and_later_ones_add),
         cmocka_unit_test(decoding_from_the_cache_gives_the_logits_of_a_whole_pass),
         cmocka_unit_test(a_plan_that_overflows_stays_too_large),
     };

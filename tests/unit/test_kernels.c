@@ -25,7 +25,7 @@ TEST(every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_c
             CheckResult result = check_run(devices[0], c);
             if (!result.passed) fail_msg("%s: %s", cpu_isa(i), result.text);
             for (int d = 1; d < 3; d++)
-                if (check_run(devices[d], c).digest != result.digest)
+                if (check_digest(devices[d], c) != result.digest)
                     fail_msg("%s, %d threads: other bits in %s", cpu_isa(i), devices[d]->threads,
                              result.text);
             worst = fmax(worst, result.error);
@@ -67,6 +67,69 @@ TEST(the_harness_catches_planted_faults) {
         device->ops = sound_ops;
     }
     device_close(device);
+}
+
+enum { ROWS = 7, HEADS = 6, SIZE = 4, WIDTH = HEADS * SIZE };
+
+typedef struct {
+    float q[ROWS][WIDTH], k[ROWS][WIDTH], v[ROWS][WIDTH], d_out[ROWS][WIDTH];
+    float out[ROWS][WIDTH], d_q[ROWS][WIDTH], d_k[ROWS][WIDTH], d_v[ROWS][WIDTH];
+} Heads;
+
+static float any_value(int tensor, int row, int column) {
+    return sinf((float)(tensor * 1000 + row * 37 + column * column));
+}
+
+/* Head h of k and v holds the values of head h / repeats, as torch.repeat_interleave leaves them.
+ */
+static void attend(Heads *h, int64_t kv_heads, int repeats) {
+    const char *why = NULL;
+    Device *device = device_open(&(DeviceRequest){.name = "reference"}, &why);
+    float log_sum_exp[HEADS][ROWS];
+    for (int r = 0; r < ROWS; r++)
+        for (int c = 0; c < WIDTH; c++) {
+            h->q[r][c] = any_value(0, r, c);
+            h->k[r][c] = any_value(1, r, c / SIZE / repeats * SIZE + c % SIZE);
+            h->v[r][c] = any_value(2, r, c / SIZE / repeats * SIZE + c % SIZE);
+            h->d_out[r][c] = any_value(3, r, c);
+        }
+    const Attention op = {.rows = ROWS,
+                          .sequences = 2,
+                          .longest = 4,
+                          .heads = HEADS,
+                          .kv_heads = kv_heads,
+                          .head_size = SIZE,
+                          .offsets = (int32_t[]){0, 3, ROWS},
+                          .causal = true,
+                          .q = h->q,
+                          .k = h->k,
+                          .v = h->v,
+                          .q_stride = WIDTH,
+                          .kv_stride = WIDTH,
+                          .out = h->out,
+                          .log_sum_exp = log_sum_exp[0]};
+    device->ops->attention_forward(device, &op);
+    device->ops->attention_backward(device,
+                                    &(AttentionBackward){op, h->d_out, h->d_q, h->d_k, h->d_v});
+    device_close(device);
+}
+
+TEST(shared_key_value_heads_act_as_repeated_ones) {
+    static Heads shared, repeated;
+    attend(&shared, 2, 1);
+    attend(&repeated, HEADS, 3);
+    assert_memory_equal(shared.out, repeated.out, sizeof shared.out);
+    assert_memory_equal(shared.d_q, repeated.d_q, sizeof shared.d_q);
+    for (int r = 0; r < ROWS; r++)
+        for (int c = 0; c < 2 * SIZE; c++) {
+            float d_k = 0, d_v = 0;
+            for (int i = 0; i < 3; i++) {
+                d_k += repeated.d_k[r][(c / SIZE * 3 + i) * SIZE + c % SIZE];
+                d_v += repeated.d_v[r][(c / SIZE * 3 + i) * SIZE + c % SIZE];
+            }
+            assert_true(fabsf(shared.d_k[r][c] - d_k) < 1e-5F &&
+                        fabsf(shared.d_v[r][c] - d_v) < 1e-5F);
+        }
 }
 
 TEST(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads) {
@@ -133,6 +196,7 @@ int main(void) {
             every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_count),
         cmocka_unit_test(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch),
         cmocka_unit_test(the_harness_catches_planted_faults),
+        cmocka_unit_test(shared_key_value_heads_act_as_repeated_ones),
         cmocka_unit_test(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads),
         cmocka_unit_test(the_pool_runs_each_task_once_and_has_finished_when_it_returns),
     };

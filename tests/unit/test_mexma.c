@@ -244,6 +244,31 @@ TEST(one_pair_repeated_sentences_and_no_targets_give_small_finite_gradients) {
     }
 }
 
+TEST(a_steps_first_pass_writes_every_gradient_and_later_ones_add_with_or_without_targets) {
+    int32_t none[LENGTH(labels)];
+    memset(none, -1, sizeof none);
+    const Samples batches[] = {three_pairs, {3, lengths, tokens, tokens, none}};
+    for (size_t b = 0; b < LENGTH(batches); b++) {
+        Instance fresh, used;
+        open_small(&fresh, "cpu", 0.1, 25);
+        open_small(&used, "cpu", 0.1, 25);
+        const Layout *layout = fresh.layout;
+        for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
+            memset(gradients_of(used.parameters, t), 0xff, (size_t)t->count * sizeof(float));
+        run_batch(&fresh, &batches[b], &weights);
+        run_batch(&used, &batches[b], &weights);
+        const float *once = fresh.parameters->gradients, *twice = used.parameters->gradients;
+        assert_memory_equal(once, twice, (size_t)layout->length * sizeof(float));
+
+        used.parameters->accumulate = true;
+        run_batch(&used, &batches[b], &weights);
+        for (int64_t i = 0; i < layout->length; i++)
+            assert_true(fabsf(twice[i] - 2 * once[i]) < 1e-6F);
+        close_small(&fresh);
+        close_small(&used);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
@@ -251,6 +276,8 @@ int main(void) {
         cmocka_unit_test(
             each_gradient_with_dropout_a_pooler_and_dense_layers_matches_finite_differences),
         cmocka_unit_test(a_batch_too_large_for_its_room_is_recomputed_to_the_same_bits),
+        cmocka_unit_test(
+            a_steps_first_pass_writes_every_gradient_and_later_ones_add_with_or_without_targets),
         cmocka_unit_test(one_pair_repeated_sentences_and_no_targets_give_small_finite_gradients),
     };
     return cmocka_run_group_tests_name("mexma", tests, NULL, NULL);

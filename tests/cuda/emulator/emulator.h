@@ -1,5 +1,5 @@
 /* A CUDA emulator for tests: the runtime's and cuBLASLt's functions, and kernels run on fibers.
- * It is stricter than hardware wherever hardware might forgive a bug. docs/cuda.md describes it. */
+ * It is stricter than hardware wherever hardware might forgive a bug. See docs/gpu-internals.md. */
 #pragma once
 
 #include "kernels/precision.h"
@@ -46,6 +46,8 @@ void check_pointers(const void *argument, size_t bytes);
 
 /* Work runs as late as it can: when the host waits for it, or for something that follows it. */
 void enqueue(cudaStream_t stream, std::function<void()> work);
+/* The same for work that is given no access to device memory, which is slow to expose. */
+void enqueue_unexposed(cudaStream_t stream, std::function<void()> work);
 void drain_all();
 /* Fails if this thread is capturing a stream, which rules out that call. */
 void forbid_in_capture(const char *call);

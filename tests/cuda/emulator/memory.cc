@@ -60,6 +60,15 @@ void watch_faults() {
     });
 }
 
+/* A checkpoint is thousands of copies, and each exposes only its own pages. */
+void copy_with_device(void *to, const void *from, size_t bytes, const void *device) {
+    char *start = const_cast<char *>(static_cast<const char *>(device));
+    const size_t before = reinterpret_cast<uintptr_t>(start) % page;
+    if (!exposed_now) mprotect(start - before, before + bytes, PROT_READ | PROT_WRITE);
+    memcpy(to, from, bytes);
+    if (!exposed_now) mprotect(start - before, before + bytes, PROT_NONE);
+}
+
 size_t capacity() {
     return static_cast<size_t>(setting("MEGABYTES", 16000)) * 1000000;
 }
@@ -75,6 +84,7 @@ bool is_pinned(const void *pointer, size_t bytes) {
 }
 
 void expose_memory(bool exposed) {
+    if (exposed == exposed_now) return;
     exposed_now = exposed;
     for (const auto &[start, a] : device_memory)
         mprotect(a.pages, a.length, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
@@ -184,6 +194,6 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpy
     counts.pageable_copies += !is_pinned(host, count);
     /* Until the copy has run, its destination holds nothing to rely on. */
     if (!up) memset(dst, 0xff, count);
-    enqueue(stream, [=] { memcpy(dst, src, count); });
+    enqueue_unexposed(stream, [=] { copy_with_device(dst, src, count, device); });
     return cudaSuccess;
 }

@@ -41,7 +41,6 @@ std::deque<std::shared_ptr<Queue>> queues;
 
 void host_waits_for(const Mark &mark) {
     if (!mark.queue || mark.queue->done >= mark.count) return;
-    emulator::expose_memory(true);
     mark.reach();
     emulator::expose_memory(false);
 }
@@ -76,6 +75,13 @@ static thread_local bool thread_captures;
 namespace emulator {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
+    enqueue_unexposed(stream, [work = std::move(work)] {
+        expose_memory(true);
+        work();
+    });
+}
+
+void enqueue_unexposed(cudaStream_t stream, std::function<void()> work) {
     if (!stream) fail("work was put on the default stream");
     if (stream->capture)
         stream->capture->work.push_back(std::move(work));

@@ -62,7 +62,8 @@ void multiply(const Parts &parts) {
         for (int k = 0; k < depth; k++)
             for (int column = 0; column < 8; column++) c[row][column] += a[row][k] * b[k][column];
     /* A broken card, for the test of the start-up check. */
-    static const bool broken = setting("BREAK_MMA", 0);
+    static const bool broken =
+        setting("BREAK_MMA", 0) && setting("BROKEN_GPU", chosen_device) == chosen_device;
     for (int lane = 0; lane < LANES; lane++)
         for (int i = 0; i < 4; i++)
             static_cast<float *>(parts[lane]->out)[i ^ broken] +=
