@@ -84,7 +84,7 @@ emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/
 cuda-traffic:
 	@make/setup build test
 	@$(SUBMAKE) $(EMULATOR) $(BUILD)/tests/one_step
-	@PYTHONPATH=tests $$(make/setup --python) tests/cuda/traffic.py $(WORKLOAD)
+	@PYTHONPATH=tests $$(make/setup --python) tests/cuda/traffic.py
 
 test-cuda:
 	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }

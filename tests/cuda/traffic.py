@@ -1,10 +1,10 @@
 """The emulator's count of one training step at full size: `make cuda-traffic` prints it.
 
 Every launch is made with its real grid. Only its last blocks run, and their count is scaled up.
+That is fair only where all sequences have one length.
 """
 
 import json
-import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ def others(counts: dict[str, Count]) -> Count:
 
 def main() -> None:
     # A whole number of attention's heads, which have 9 or 17 blocks each at a length of 1,024.
-    counts = count_step(sys.argv[1] if len(sys.argv) > 1 else "gpt2", blocks=9 * 17)
+    counts = count_step("gpt2", blocks=9 * 17)
     rows = sorted(counts.items(), key=lambda row: -row[1].moved)
     rows += [("all but matmuls and attention", others(counts)), ("all", total([*counts.values()]))]
     print(f"{'Kernels':32}{'Launches':>9}{'GB':>9}{'TFLOP':>9}")
