@@ -38,11 +38,10 @@ def test_later_steps_are_graphs_alone_and_give_the_same_bits(work, optimizer):
 
 def test_batches_of_sentences_soon_stop_asking_the_heuristic(mexma):
     settings = ("run.device=cuda", "run.evaluators=0", "train.batch=4", "checkpoint.every=0")
-    uncomputed = emulated(count_only=1)
-    few, more = (counts_of(mexma, *settings, steps=n, env=uncomputed) for n in (12, 24))
-    print(few["heuristics"], more["heuristics"])
+    few, more = (counts_of(mexma, *settings, steps=n)["heuristics"] for n in (12, 24))
+    print(few, more)
     # One new number of rows asks for a dozen algorithms. Unpadded, nearly every step has three.
-    assert more["heuristics"] - few["heuristics"] <= 24
+    assert 0 < few <= more <= few + 24
 
 
 def test_a_step_of_gpt2_moves_each_tensor_once():
