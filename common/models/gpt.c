@@ -96,17 +96,14 @@ static void block_recompute(const Gpt *gpt, GptPass *pass, int64_t l) {
 }
 
 /* Takes the gradient of a LayerNorm's output from `d_narrow` into the stream, and returns that of
- * the branch, which `last` ended. Without dropout the two are one tensor. */
-static const void *residual_backward(const Gpt *gpt, GptPass *pass, const Norm *norm,
-                                     const Normed *saved, Dropout dropout, const Linear *last) {
-    const Parameters *p = &gpt->parameters;
-    void *d_branch = dropout.probability > 0 ? pass->branch : NULL;
-    norm_backward(p, norm, saved,
-                  (NormBackward){rows_of(pass), .dropout = dropout, .d_out = pass->d_narrow,
-                                 .d_sum = norm == &gpt->final_norm ? NULL : pass->d_residual,
-                                 .d_residual = pass->d_residual, .d_branch = d_branch,
-                                 .d_branch_bias = last ? gradients_of(p, last->bias) : NULL});
-    return d_branch ? d_branch : pass->d_residual;
+ * the branch, which `last` ended. */
+static const void *stream_backward(const Gpt *gpt, GptPass *pass, const Norm *norm,
+                                   const Normed *saved, Dropout dropout, const Linear *last) {
+    return residual_backward(
+        &gpt->parameters, norm, saved, last,
+        (NormBackward){rows_of(pass), .dropout = dropout, .d_out = pass->d_narrow,
+                       .d_sum = norm == &gpt->final_norm ? NULL : pass->d_residual,
+                       .d_residual = pass->d_residual, .d_branch = pass->branch});
 }
 
 /* From the gradient of this block's MLP to that of the branch before the block. */
@@ -124,8 +121,8 @@ static const void *block_backward(const Gpt *gpt, GptPass *pass, int64_t l, cons
                                      .d_in = d_wide, .d_in_bias = gradients_of(p, w->up.bias)});
     linear_backward(p, &w->up,
                     (LinearBackward){rows, .in = a->norm_2.out, .d_out = d_wide, .d_in = d_narrow});
-    d_branch = residual_backward(gpt, pass, &w->norm_2, &a->norm_2,
-                                 dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2), &w->attention_out);
+    d_branch = stream_backward(gpt, pass, &w->norm_2, &a->norm_2,
+                               dropout_at(gpt, pass, l, SITE_BEFORE_NORM_2), &w->attention_out);
 
     linear_backward(p, &w->attention_out,
                     (LinearBackward){rows, .in = a->attended, .d_out = d_branch, .d_in = d_narrow});
@@ -134,9 +131,9 @@ static const void *block_backward(const Gpt *gpt, GptPass *pass, int64_t l, cons
     linear_backward(p, &w->qkv,
                     (LinearBackward){rows, .in = a->norm_1.out, .d_out = d_wide, .d_in = d_narrow,
                                      .d_bias = gradients_of(p, w->qkv.bias)});
-    return residual_backward(gpt, pass, &w->norm_1, &a->norm_1,
-                             dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
-                             l > 0 ? &w[-1].down : NULL);
+    return stream_backward(gpt, pass, &w->norm_1, &a->norm_1,
+                           dropout_at(gpt, pass, l, SITE_BEFORE_NORM_1),
+                           l > 0 ? &w[-1].down : NULL);
 }
 
 void gpt_forward(const Gpt *gpt, GptPass *pass) {
@@ -185,8 +182,8 @@ void gpt_backward(const Gpt *gpt, GptPass *pass, double weight, StepState *state
     head_loss(gpt, pass, weight, state);
     p->device->ops->sum(p->device, &(Sum){batch->rows, weight, pass->losses, &state->loss_sum});
     const void *d_branch =
-        residual_backward(gpt, pass, &gpt->final_norm, &pass->final,
-                          dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1), &gpt->blocks[L - 1].down);
+        stream_backward(gpt, pass, &gpt->final_norm, &pass->final,
+                        dropout_at(gpt, pass, L, SITE_BEFORE_NORM_1), &gpt->blocks[L - 1].down);
     for (int64_t l = L - 1; l >= 0; l--) {
         if (pass->mode == GPT_RECOMPUTE && l < L - 1) block_recompute(gpt, pass, l);
         d_branch = block_backward(gpt, pass, l, d_branch);

@@ -54,8 +54,7 @@ typedef struct {
     Batch batch;
     GptBlockActivations *blocks;
     Normed final;
-    void
-        *branch; /* what a sub-layer adds to the residual stream; under dropout, its gradient too */
+    void *branch; /* what a sub-layer adds to the stream; under dropout, its gradient too */
     void *logits;
     float *losses; /* [rows] */
     int64_t chunk;

@@ -77,6 +77,14 @@ void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, 
     p->device->ops->norm_backward(p->device, &op);
 }
 
+const void *residual_backward(const Parameters *p, const Norm *layer, const Normed *saved,
+                              const Linear *last, NormBackward op) {
+    if (op.dropout.probability == 0) op.d_branch = NULL;
+    op.d_branch_bias = last ? gradients_of(p, last->bias) : NULL;
+    norm_backward(p, layer, saved, op);
+    return op.d_branch ? op.d_branch : op.d_residual;
+}
+
 static void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end) {
     if (first < end)
         device->ops->clear(device, element_at(device, tensor, first * width),

@@ -69,6 +69,12 @@ void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op
 void norm_forward(const Parameters *p, const Norm *layer, const Normed *to, NormForward op);
 void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, NormBackward op);
 
+/* The same for a LayerNorm over a residual and a branch that `last` ended, whose bias it serves
+ * too; `last` may be NULL. Returns the branch's gradient, which without dropout is the residual's
+ * own. */
+const void *residual_backward(const Parameters *p, const Norm *layer, const Normed *saved,
+                              const Linear *last, NormBackward op);
+
 /* The same for attention whose rows are [3, heads, head_size], as one linear layer makes them. The
  * rows from `used` on are padding, and get zeros. */
 Attention attention_over(const Device *device, void *qkv, Attention op);

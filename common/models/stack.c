@@ -78,16 +78,6 @@ static void layer_forward(const Parameters *p, const Stack *stack, const StackPa
                                .branch = work->branch});
 }
 
-/* Takes `op.d_out` back through a LayerNorm, and returns the gradient of the branch that `last`
- * ended. Without dropout that is the residual's own. */
-static const void *residual_backward(const Parameters *p, const Norm *norm, const Normed *saved,
-                                     const Linear *last, NormBackward op) {
-    if (op.dropout.probability == 0) op.d_branch = NULL;
-    op.d_branch_bias = gradients_of(p, last->bias);
-    norm_backward(p, norm, saved, op);
-    return op.d_branch ? op.d_branch : op.d_residual;
-}
-
 /* Each sub-layer's first linear layer adds its input's gradient to that of the residual. */
 static void layer_backward(const Parameters *p, const Stack *stack, const StackPass *pass,
                            const Workspace *work, int64_t l) {
