@@ -29,8 +29,7 @@ __global__ void __launch_bounds__(COLUMN_THREADS)
     Values<V> sum = {};
     for (int64_t r = group * WARPS + warp_index(); column < width && r < rows;
          r += int64_t{gridDim.y} * WARPS) {
-        const Values<V> x = source(r, r * width + column);
-        UNROLL for (int i = 0; i < V; i++) sum[i] += x[i];
+        sum += source(r, r * width + column);
     }
     sum = sum_of_warps(sum, shared_memory<float>());
     if (warp_index() == 0 && column < width) store(partials + group * width + column, sum);

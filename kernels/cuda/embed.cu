@@ -93,12 +93,8 @@ __global__ void __launch_bounds__(THREADS) merge_segments(Pass pass) {
     table.sorted[place] = key;
 }
 
-template <int V> DEVICE void add_values(Values<V> &sum, const Values<V> &more) {
-    UNROLL for (int i = 0; i < V; i++) sum[i] += more[i];
-}
-
 template <int V> DEVICE void add_to(float *to, Values<V> sum) {
-    add_values(sum, load<V>(to));
+    sum += load<V>(to);
     store(to, sum);
 }
 
@@ -116,8 +112,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) add_chunks(Pass pass) 
     for (int64_t place = first; place < end; place++) {
         const Key key = table.sorted[place];
         const auto id = static_cast<int64_t>(key >> 32);
-        add_values(sum,
-                   load<V>(as<T>(pass.d_out) + static_cast<uint32_t>(key) * pass.width + column));
+        sum += load<V>(as<T>(pass.d_out) + static_cast<uint32_t>(key) * pass.width + column);
         if (place + 1 < end && table.id_at(place + 1) == id) continue;
         if (id == continued)
             store(table.carried + at, sum);
@@ -138,7 +133,7 @@ template <int V> __global__ void __launch_bounds__(THREADS) add_carried(Pass pas
         return;
     Values<V> sum = {};
     for (int64_t place = first; place < pass.rows && table.id_at(place) == id; place += CHUNK)
-        add_values(sum, load<V>(table.carried + place / CHUNK * pass.width + column));
+        sum += load<V>(table.carried + place / CHUNK * pass.width + column);
     add_to(table.gradient + id * pass.width + column, sum);
 }
 

@@ -187,3 +187,21 @@ template <typename Tiling> struct KeyStream {
         return noise.key(op.dropout, place.row + query(part), place.head);
     }
 };
+
+/* Each pass is an overload of flash_block, told apart by the layout of its shared memory. */
+template <typename Tiling, template <typename> class Shared, typename Op>
+__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS) flash_kernel(Op op) {
+    if constexpr (Tiling::COMPILED)
+        flash_block(op, *shared_memory<Shared<Tiling>>());
+    else
+        __trap();
+}
+
+template <typename Tiling, template <typename> class Shared, typename Op>
+void launch_flash(Gpu &gpu, const char *name, const Op &op, const Attention &forward,
+                  int64_t heads) {
+    launch(
+        gpu, name, flash_kernel<Tiling, Shared, Op>,
+        {attention_blocks(forward, Tiling::ROWS, heads), Tiling::THREADS, sizeof(Shared<Tiling>)},
+        op);
+}

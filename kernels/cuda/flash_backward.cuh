@@ -23,8 +23,9 @@ DEVICE float expected_gradient(const typename Tile::T *out, const Tile &d_out, i
     return warp_sum<4>(sum);
 }
 
-/* It also leaves each query's expected gradient in the scratch, for the next kernel. */
-template <typename Tiling> DEVICE void flash_queries_block(const AttentionBackward &op) {
+/* The queries' gradient. It also leaves their expected gradients in the scratch, for the keys. */
+template <typename Tiling>
+DEVICE void flash_block(const AttentionBackward &op, QueryShared<Tiling> &s) {
     using T = typename Tiling::T;
     constexpr int N = Tiling::STREAMED, D = Tiling::D;
     const Attention &f = op.forward;
@@ -32,7 +33,6 @@ template <typename Tiling> DEVICE void flash_queries_block(const AttentionBackwa
     if (place.empty()) return;
     const Head head(f, place.row, place.head);
     const KeyStream<Tiling> stream = {f, place, head};
-    auto &s = *shared_memory<QueryShared<Tiling>>();
     const float scale = score_scale(f), to_base_2 = scale * LOG2_E;
     const Noise noise(f.dropout);
 
@@ -151,23 +151,24 @@ DEVICE uint32_t kept_weights(const Noise &noise, const uint64_t (&row_keys)[N], 
     uint32_t kept = 0;
     NO_UNROLL for (int first = 0; first < Sums<N>::COUNT; first += 8) {
         uint32_t bits = 0;
-        UNROLL for (int i = 0; i < 8; i++) if (noise.keeps(row_keys[2 * first + column_of(i)],
-                                                           first_key + row_of(part_of(i)))) bits |=
-            1U << i;
+        UNROLL for (int i = 0; i < 8; i++) {
+            const uint64_t row_key = row_keys[2 * first + column_of(i)];
+            if (noise.keeps(row_key, first_key + row_of(part_of(i)))) bits |= 1U << i;
+        }
         kept |= bits << first;
     }
     return kept;
 }
 
-/* Here a tile of weights is [keys, queries]. */
-template <typename Tiling> DEVICE void flash_keys_block(const AttentionBackward &op) {
+/* The keys' and values' gradients. Here a tile of weights is [keys, queries]. */
+template <typename Tiling>
+DEVICE void flash_block(const AttentionBackward &op, KeyShared<Tiling> &s) {
     using T = typename Tiling::T;
     constexpr int N = Tiling::STREAMED, D = Tiling::D;
     const Attention &f = op.forward;
     const Place place = block_place(f, Tiling::ROWS, f.kv_heads, false);
     if (place.empty()) return;
     QueryStream<Tiling> stream = {op, place};
-    auto &s = *shared_memory<KeyShared<Tiling>>();
     const int64_t kv_at = Head(f, place.row, stream.head).kv;
     const int group_row = Tiling::group_row(), group_key = place.first + group_row;
     const float scale = score_scale(f), to_base_2 = scale * LOG2_E;
@@ -218,32 +219,9 @@ template <typename Tiling> DEVICE void flash_keys_block(const AttentionBackward 
           place);
 }
 
-template <typename Tiling>
-__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
-    flash_queries_kernel(AttentionBackward op) {
-    if constexpr (Tiling::COMPILED)
-        flash_queries_block<Tiling>(op);
-    else
-        __trap();
-}
-
-template <typename Tiling>
-__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
-    flash_keys_kernel(AttentionBackward op) {
-    if constexpr (Tiling::COMPILED)
-        flash_keys_block<Tiling>(op);
-    else
-        __trap();
-}
-
 template <typename Queries, typename Keys = Queries>
 void flash_backward(Gpu &gpu, const AttentionBackward &op) {
     const Attention &f = op.forward;
-    launch(gpu, "attention backward", flash_queries_kernel<Queries>,
-           {attention_blocks(f, Queries::ROWS, f.heads), Queries::THREADS,
-            sizeof(QueryShared<Queries>)},
-           op);
-    launch(gpu, "attention backward", flash_keys_kernel<Keys>,
-           {attention_blocks(f, Keys::ROWS, f.kv_heads), Keys::THREADS, sizeof(KeyShared<Keys>)},
-           op);
+    launch_flash<Queries, QueryShared>(gpu, "attention backward", op, f, f.heads);
+    launch_flash<Keys, KeyShared>(gpu, "attention backward", op, f, f.kv_heads);
 }

@@ -32,14 +32,13 @@ struct RunningSoftmax {
     }
 };
 
-template <typename Tiling> DEVICE void flash_forward_block(const Attention &op) {
+template <typename Tiling> DEVICE void flash_block(const Attention &op, ForwardShared<Tiling> &s) {
     using T = typename Tiling::T;
     constexpr int N = Tiling::STREAMED, D = Tiling::D;
     const Place place = block_place(op, Tiling::ROWS, op.heads, true);
     if (place.empty()) return;
     const Head head(op, place.row, place.head);
     const KeyStream<Tiling> stream = {op, place, head};
-    auto &s = *shared_memory<ForwardShared<Tiling>>();
     const float to_base_2 = score_scale(op) * LOG2_E;
     const Noise noise(op.dropout);
 
@@ -84,18 +83,6 @@ template <typename Tiling> DEVICE void flash_forward_block(const Attention &op) 
     write(s.queries, out, factors, as<T>(op.out) + head.out, head.out_stride, place);
 }
 
-template <typename Tiling>
-__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
-    flash_forward_kernel(Attention op) {
-    if constexpr (Tiling::COMPILED)
-        flash_forward_block<Tiling>(op);
-    else
-        __trap();
-}
-
 template <typename Tiling> void flash_forward(Gpu &gpu, const Attention &op) {
-    launch(gpu, "attention", flash_forward_kernel<Tiling>,
-           {attention_blocks(op, Tiling::ROWS, op.heads), Tiling::THREADS,
-            sizeof(ForwardShared<Tiling>)},
-           op);
+    launch_flash<Tiling, ForwardShared>(gpu, "attention", op, op, op.heads);
 }

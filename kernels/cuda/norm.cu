@@ -25,8 +25,7 @@ DEVICE void row_means(float (&values)[4], Slots &slots, int64_t width) {
     __syncthreads();
     sums = {};
     NO_UNROLL for (int warp = 0; warp < thread_count() / WARP; warp++) {
-        const Values<4> more = load<4>(slots[warp].at);
-        UNROLL for (int i = 0; i < 4; i++) sums[i] += more[i];
+        sums += load<4>(slots[warp].at);
     }
     const float share = 1 / static_cast<float>(width);
     UNROLL for (int i = 0; i < 4; i++) values[i] = sums[i] * share;
@@ -165,7 +164,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
             store(as<T>(op.d_residual) + at, d_sum);
             share.drop(noise, op.dropout, top + r, d_sum);
             if (op.d_branch) store(as<T>(op.d_branch) + at, d_sum);
-            UNROLL for (int i = 0; i < V; i++) d_branch_bias[i] += d_sum[i];
+            d_branch_bias += d_sum;
         }
     }
     if (share.column >= op.width) return;

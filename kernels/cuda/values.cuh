@@ -66,6 +66,9 @@ template <int V> struct Values {
     DEVICE float operator[](int i) const {
         return at[i];
     }
+    DEVICE void operator+=(const Values &more) {
+        UNROLL for (int i = 0; i < V; i++) at[i] += more[i];
+    }
 };
 
 /* One memory access. */
