@@ -21,13 +21,13 @@ static Device *open_cuda(const DeviceRequest *request, const char *library, int 
                          const char **why) {
     const CudaRequest cuda = {library, ordinal, request->precision};
     StartupVerdict verdict = {0};
-    if (!read_plain(&verdict.plain, why) || !cuda_installed(&cuda, why) ||
-        (!request->unchecked && !startup_check(&cuda, verdict.plain, &verdict, why)))
+    if (!read_plain(&verdict.plain, why) ||
+        (!request->unchecked && !startup_check(&cuda, &verdict, why)))
         return NULL;
     Device *device = cuda_load(&cuda, why);
     if (!device) return NULL;
     device->plain |= verdict.plain & device->fast;
-    if (*verdict.warning) device_warn(device, "%s", verdict.warning);
+    if (*verdict.warning) warning_add(device->warning, "%s", verdict.warning);
     return device;
 }
 

@@ -415,6 +415,8 @@ enum {
     PLAIN_GRAPHS = 1 << 5,    /* every kernel is launched by itself */
 };
 
+enum { WARNING_SIZE = 1024 };
+
 /* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
 struct Device {
     const Ops *ops;
@@ -422,11 +424,11 @@ struct Device {
     Precision precision;
     unsigned precisions; /* a bit for each that it could be opened in */
     size_t element_size;
-    int threads;        /* on a CPU */
-    bool discrete;      /* it has memory of its own, and runs behind the host */
-    unsigned fast;      /* the PLAIN_ bits that make a difference to it */
-    unsigned plain;     /* those that are in force */
-    char warning[1024]; /* for the user, or empty; an operation may be the first to set it */
+    int threads;                /* on a CPU */
+    bool discrete;              /* it has memory of its own, and runs behind the host */
+    unsigned fast;              /* the PLAIN_ bits that make a difference to it */
+    unsigned plain;             /* those that are in force */
+    char warning[WARNING_SIZE]; /* for the user, or empty; an operation may add to it */
     /* Where set, it hears that an operation goes on to a part that moves this many bytes. */
     void (*on_part)(Device *device, const char *name, double bytes);
     void *listener; /* for whoever set that */

@@ -7,14 +7,14 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Adds to the device's warning, as far as there is room. */
-__attribute__((format(printf, 2, 3))) static inline void device_warn(Device *device,
+/* Adds to a warning of WARNING_SIZE bytes, as far as there is room. */
+__attribute__((format(printf, 2, 3))) static inline void warning_add(char *warning,
                                                                      const char *format, ...) {
-    size_t used = strlen(device->warning);
-    if (used > 0) snprintf(device->warning + used, sizeof device->warning - used, "; ");
-    used = strlen(device->warning);
+    size_t used = strlen(warning);
+    if (used > 0) snprintf(warning + used, WARNING_SIZE - used, "; ");
+    used = strlen(warning);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(device->warning + used, sizeof device->warning - used, format, arguments);
+    vsnprintf(warning + used, WARNING_SIZE - used, format, arguments);
     va_end(arguments);
 }

@@ -77,8 +77,8 @@ static void keep_kernels(Trainer *t) {
         strcmp(platform_of(device, recorded).text, t->progress.platform) != 0)
         return;
     device->plain |= kept;
-    device_warn(
-        device,
+    warning_add(
+        device->warning,
         "the run goes on with the slower kernels of its checkpoint (%s); MILLRACE_CUDA_PLAIN=none "
         "takes the fast ones, and changes the last bits",
         plain_label(kept).text + strlen(", "));

@@ -51,8 +51,8 @@ static void agree_on_kernels(const World *world, Device *device) {
         const int without = world->least(device->plain & k->bit ? world->rank : world->ranks);
         if (without == world->ranks || device->plain & k->bit) continue;
         device->plain |= k->bit;
-        device_warn(device, "rank %d cannot use %s, so on every rank %s", without, k->title,
-                    k->instead);
+        warning_add(device->warning, "rank %d cannot use %s, so on every rank %s", without,
+                    k->title, k->instead);
     }
 }
 

@@ -5,12 +5,12 @@
 
 typedef struct {
     bool passed;
-    bool faulted,
-        standard_faulted; /* the device could not run it; nor could what it was compared with */
-    double error;         /* the worst of |found - expected| / (|expected| + the tensor's RMS) */
-    double share;         /* of its tolerance */
-    uint64_t digest;      /* of the device's outputs: equal digests mean equal bits */
-    char text[256];       /* the case, and its worst tensor or other fault */
+    bool faulted;          /* the case could not run */
+    bool standard_faulted; /* not even on what it is compared with */
+    double error;          /* the worst of |found - expected| / (|expected| + the tensor's RMS) */
+    double share;          /* of its tolerance */
+    uint64_t digest;       /* of the device's outputs: equal digests mean equal bits */
+    char text[256];        /* the case, and its worst tensor or other fault */
 } CheckResult;
 
 int check_count(void);

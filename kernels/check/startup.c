@@ -2,6 +2,7 @@
 #include "kernels/check/startup.h"
 
 #include "kernels/plain.h"
+#include "kernels/warning.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,9 +22,9 @@ enum { MAX_INTERRUPTIONS = 3 };
 
 typedef struct {
     const CudaRequest *request;
-    long seconds; /* that a case may take */
-    unsigned plain;
-    int first;
+    long seconds;            /* that a case may take */
+    StartupVerdict *verdict; /* so far */
+    int first;               /* the index of the next kernel to try */
 } Job;
 
 typedef struct {
@@ -41,7 +42,7 @@ static int spawn(const Job *job, int descriptor, pid_t *child) {
     const char *named = job->request->library;
     snprintf(ordinal, sizeof ordinal, "%d", job->request->ordinal);
     snprintf(precision, sizeof precision, "%s", precision_name(job->request->precision));
-    snprintf(plain, sizeof plain, "%u", job->plain);
+    snprintf(plain, sizeof plain, "%u", job->verdict->plain);
     snprintf(first, sizeof first, "%d", job->first);
     snprintf(library.text, sizeof library.text, "%s", named ? named : "");
     char *arguments[] = {
@@ -100,7 +101,7 @@ static bool interrupted(const Ending *e) {
                         e->signal == SIGHUP);
 }
 
-static void blame(const Job *job, const Ending *e, StartupVerdict *verdict) {
+static void blame(const Job *job, const Ending *e) {
     const FastKernel *kernel = &fast_kernels[e->last.kernel];
     char how[48];
     if (e->last.state == STARTUP_TRYING && e->hung)
@@ -110,10 +111,9 @@ static void blame(const Job *job, const Ending *e, StartupVerdict *verdict) {
                  e->last.state == STARTUP_WRONG     ? "gave wrong results"
                  : e->last.state == STARTUP_FAULTED ? "failed"
                                                     : "crashed");
-    const size_t used = strlen(verdict->warning);
-    snprintf(verdict->warning + used, sizeof verdict->warning - used, "%s%s %s (%.140s), so %s",
-             used ? "; " : "", kernel->title, how, e->last.text, kernel->instead);
-    verdict->plain |= kernel->bit;
+    warning_add(job->verdict->warning, "%s %s (%.140s), so %s", kernel->title, how, e->last.text,
+                kernel->instead);
+    job->verdict->plain |= kernel->bit;
 }
 
 static bool read_seconds(long *seconds) {
@@ -124,10 +124,8 @@ static bool read_seconds(long *seconds) {
     return *seconds > 0 && (!end || !*end);
 }
 
-bool startup_check(const CudaRequest *request, unsigned plain, StartupVerdict *verdict,
-                   const char **why) {
-    Job job = {.request = request, .plain = plain};
-    *verdict = (StartupVerdict){.plain = plain};
+bool startup_check(const CudaRequest *request, StartupVerdict *verdict, const char **why) {
+    Job job = {.request = request, .verdict = verdict};
     *why = message;
     if (!read_seconds(&job.seconds)) return false;
 
@@ -147,8 +145,7 @@ bool startup_check(const CudaRequest *request, unsigned plain, StartupVerdict *v
                                           : "ended while it opened the GPU");
             break;
         }
-        blame(&job, &ending, verdict);
-        job.plain = verdict->plain;
+        blame(&job, &ending);
         job.first = last->kernel + 1;
     }
     return false;

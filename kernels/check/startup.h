@@ -9,12 +9,12 @@
 
 typedef struct {
     unsigned plain; /* the kernels that failed, and those that were not to be used anyway */
-    char warning[sizeof((Device *)0)->warning];
+    char warning[WARNING_SIZE];
 } StartupVerdict;
 
-/* Fails, with a static message, where the check itself cannot be made. */
-bool startup_check(const CudaRequest *request, unsigned plain, StartupVerdict *verdict,
-                   const char **why);
+/* Tries the kernels that the verdict has not ruled out, and adds those that fail. Fails, with a
+ * static message, where the check itself cannot be made. */
+bool startup_check(const CudaRequest *request, StartupVerdict *verdict, const char **why);
 
 /* The child is this program, beside the parent's, with this first argument. */
 #define STARTUP_PROGRAM "millrace-selftest"

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <cinttypes>
-
 #include <map>
 #include <new>
 
@@ -94,7 +93,7 @@ void refused(Gpu &gpu, const Product &p, cublasStatus_t status) {
                      !aligned({p.a.data, p.b.data, p.c});
     if (gpu.blas->warned || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || p.bias))) return;
     gpu.blas->warned = true;
-    device_warn(&gpu,
+    warning_add(gpu.warning,
                 "cuBLASLt refuses a product of %" PRId64 " x %" PRId64 " x %" PRId64
                 " (%s), so a much slower plain kernel is used",
                 p.rows, p.depth, p.columns, cublasLtGetStatusString(status));

@@ -209,7 +209,7 @@ void check_build(Gpu &gpu) {
                                          (code.ptxVersion < 90 ? PLAIN_WGMMA : 0));
     gpu.plain |= unbuilt;
     if (unbuilt)
-        device_warn(&gpu,
+        warning_add(gpu.warning,
                     "this build is for sm_%d, so attention is slower; build it with CUDA_ARCHS=%d",
                     code.ptxVersion, gpu.capability);
 }

@@ -13,7 +13,6 @@ void set_recorder(Gpu &gpu, std::thread::id thread) {
 
 void begin(Device *device) {
     Gpu &gpu = gpu_of(device);
-    *gpu.recording_fault = '\0';
     set_recorder(gpu, std::this_thread::get_id());
     /* In this mode a checkpoint's thread may go on waiting for its fences. */
     gpu.check(cudaStreamBeginCapture(gpu.compute(), cudaStreamCaptureModeThreadLocal),
@@ -35,7 +34,7 @@ Graph *end(Device *device) {
     cudaGetLastError();
     gpu.plain |= PLAIN_GRAPHS;
     if (*gpu.recording_fault)
-        device_warn(&gpu,
+        warning_add(gpu.warning,
                     "a CUDA graph cannot be recorded (%s), so kernels are launched one by one",
                     gpu.recording_fault);
     *gpu.recording_fault = '\0';

@@ -3,7 +3,6 @@
 #include "kernels/cuda/library.h"
 
 #include <dlfcn.h>
-
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -44,11 +43,10 @@ FilePath beside_program(const char *name) {
     return path;
 }
 
-static const char library_name[] = "libmillrace-cuda.so";
 static char message[512];
 
-bool cuda_installed(const CudaRequest *request, const char **why) {
-    if (request->library) return true;
+/* Whether the driver has a GPU, and this build has the library. */
+static bool installed(const char *library, const char **why) {
     const int status = driver_status();
     snprintf(message, sizeof message,
              "the NVIDIA driver fails with error %d; see what nvidia-smi says", status);
@@ -57,12 +55,12 @@ bool cuda_installed(const CudaRequest *request, const char **why) {
            : status != READY
                ? message
                : "this Millrace was built without CUDA; run make again with nvcc on the PATH";
-    return status == READY && access(beside_program(library_name).text, F_OK) == 0;
+    return status == READY && access(library, F_OK) == 0;
 }
 
 Device *cuda_load(const CudaRequest *request, const char **why) {
-    if (!cuda_installed(request, why)) return NULL;
-    const FilePath beside = beside_program(library_name);
+    const FilePath beside = beside_program("libmillrace-cuda.so");
+    if (!request->library && !installed(beside.text, why)) return NULL;
     CudaOpen *open_gpu;
     if (find_function(dlopen(request->library ? request->library : beside.text, RTLD_NOW),
                       "millrace_cuda_open", &open_gpu))

@@ -22,7 +22,5 @@ FilePath beside_program(const char *name);
  * there but fails, which the user should hear of. */
 bool cuda_present(void);
 
-/* Whether the driver and the library are there, without opening the GPU. Both of these fail with a
- * static message in `why`. */
-bool cuda_installed(const CudaRequest *request, const char **why);
+/* Returns NULL with a static message in `why`. */
 Device *cuda_load(const CudaRequest *request, const char **why);
