@@ -1,6 +1,5 @@
 /* A stand-in for cuBLASLt. It refuses what the library's documentation rules out, and offers no
  * algorithm for poorly aligned matrices, so that the fallbacks run too. */
-
 #include "tests/cuda/emulator/emulator.h"
 
 #include <cublasLt.h>
@@ -111,14 +110,6 @@ struct Problem {
             }
         }
         return all;
-    }
-
-    static float round_to_tf32(float x) {
-        uint32_t bits;
-        memcpy(&bits, &x, sizeof bits);
-        if (x == x) bits = (bits + 0x1000) & ~0x1fffU; // NOLINT(misc-redundant-expression): not NaN
-        memcpy(&x, &bits, sizeof x);
-        return x;
     }
 
     void run(float alpha, const void *a_data, const void *b_data, float beta, const void *c_data,

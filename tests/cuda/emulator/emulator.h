@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <mutex>
 
@@ -18,6 +19,9 @@ namespace emulator {
 /* MILLRACE_EMULATOR_<NAME>, as a number. */
 long setting(const char *name, long fallback);
 
+/* Opens $VARIABLE.PROGRAM to be written. NULL where the variable is not set. */
+FILE *open_output(const char *variable);
+
 /* Held by every entry point, since a checkpoint's thread waits on the device too. */
 using Lock = std::lock_guard<std::recursive_mutex>;
 extern std::recursive_mutex mutex;
@@ -25,8 +29,8 @@ extern std::recursive_mutex mutex;
 /* What a training step must not do. Written at exit to $MILLRACE_EMULATOR_COUNTS.PROGRAM. */
 struct Counts {
     long allocations, synchronisations, pageable_copies, launches, library_products, collectives;
-    long heuristics, graphs,
-        graph_launches; /* a launch that is captured counts only in its graph's */
+    long heuristics, graphs;
+    long graph_launches; /* a launch that is captured counts only here */
 };
 extern Counts counts;
 extern int chosen_device;
@@ -93,8 +97,8 @@ enum Meeting {
 /* One thread's part in something that its warp or block does together. */
 struct Part {
     Meeting meeting;
-    int variant =
-        0; /* a shuffle's distance; whether transposed; a Precision; the groups left pending */
+    /* A shuffle's distance; whether transposed; a Precision; the groups left pending. */
+    int variant = 0;
     const void *in = nullptr;
     void *out = nullptr;
     size_t bytes = 0;
@@ -108,6 +112,8 @@ void check_shared(const void *pointer, size_t bytes, const char *what);
 constexpr int LANES = 32;
 using Parts = const Part *const[LANES];
 void perform(const Parts &parts);
+/* To the nearest, as cvt.rna does. */
+float round_to_tf32(float x);
 /* A lane's four registers of a 16-bit A [16, 16]. */
 void read_a_fragment(float (*a)[16], int lane, Precision type, const void *registers);
 

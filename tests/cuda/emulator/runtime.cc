@@ -33,11 +33,14 @@ long setting(const char *name, long fallback) {
     return value ? strtol(value, nullptr, 10) : fallback;
 }
 
+FILE *open_output(const char *variable) {
+    const char *prefix = getenv(variable);
+    return prefix ? fopen((std::string(prefix) + "." + program_invocation_short_name).c_str(), "we")
+                  : nullptr;
+}
+
 __attribute__((destructor)) static void write_counts() {
-    const char *prefix = getenv("MILLRACE_EMULATOR_COUNTS");
-    FILE *file =
-        prefix ? fopen((std::string(prefix) + "." + program_invocation_short_name).c_str(), "we")
-               : nullptr;
+    FILE *file = open_output("MILLRACE_EMULATOR_COUNTS");
     if (!file) return;
     fprintf(
         file,

@@ -5,10 +5,6 @@
  * lanes which read one address in one instruction count once, as they do on a card. */
 #include "tests/cuda/emulator/emulator.h"
 
-#include <cerrno>
-#include <cstdio>
-#include <cstdlib>
-#include <string>
 #include <vector>
 
 namespace emulator {
@@ -22,10 +18,7 @@ size_t next_load;
 bool in_first_lane;
 
 FILE *trace_file() {
-    static const char *const prefix = getenv("MILLRACE_EMULATOR_TRACE");
-    static FILE *const file =
-        prefix ? fopen((std::string(prefix) + "." + program_invocation_short_name).c_str(), "we")
-               : nullptr;
+    static FILE *const file = open_output("MILLRACE_EMULATOR_TRACE");
     return file;
 }
 

@@ -1,8 +1,8 @@
 /* Warp-wide instructions, with the fragment layouts of the PTX manual. There, a lane's group is
  * lane / 4, its place in the group lane % 4, and a register holds its lower element first. */
-
 #include "tests/cuda/emulator/emulator.h"
 
+#include <cmath>
 #include <cstring>
 
 namespace emulator {
@@ -71,6 +71,15 @@ void multiply(const Parts &parts) {
 }
 
 } // namespace
+
+float round_to_tf32(float x) {
+    if (std::isnan(x)) return NAN;
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits = (bits + 0x1000) & ~0x1fffU;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
 
 void read_a_fragment(float (*a)[16], int lane, Precision type, const void *registers) {
     float elements[8];

@@ -89,9 +89,10 @@ inline float __uint_as_float(uint32_t bits) {
 }
 
 inline uint32_t to_tf32(float x) {
+    const float rounded = emulator::round_to_tf32(x);
     uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return std::isnan(x) ? 0x7fffffff : (bits + 0x1000) & ~0x1fffU;
+    memcpy(&bits, &rounded, sizeof bits);
+    return bits;
 }
 
 template <typename T> void mma(float *c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
