@@ -40,9 +40,21 @@ bool check_ownership(const char *run, Error *error) {
 
 static bool read_checkpoint(Checks *c, const char *folder, Error *error) {
     c->has_earlier = true;
+    /* A checkpoint that names no split has the one by position. */
     return progress_read(folder, &c->progress, error) &&
            config_load(&c->earlier, path_join(folder, PIPELINE_FILE).text, error) &&
+           (strcmp(c->earlier.data.split, "auto") != 0 ||
+            config_set_text(&c->earlier.data.split, "position", error)) &&
            model_open_whole(&c->base, folder, error);
+}
+
+static bool settle_split(Checks *c, Error *error) {
+    char **split = &c->config.data.split;
+    if (strcmp(*split, "auto") == 0)
+        return config_set_text(split, is_resume(c) ? c->earlier.data.split : "content", error);
+    return is_resume(c) || strcmp(*split, "content") == 0 ||
+           FAIL(error, BAD_INPUT,
+                "data.split=position would train on what is held out; set it to auto");
 }
 
 static bool read_earlier(Checks *c, Error *error) {
@@ -167,7 +179,7 @@ bool check_history(Checks *c, Error *error) {
     if (!check_ownership(c->config.run.dir, error)) return false;
     const bool named = *c->config.checkpoint.resume && (c->fresh || !resumed_before(c));
     return (named ? read_named(c, error) : c->fresh || read_earlier(c, error)) &&
-           read_init(c, error);
+           settle_split(c, error) && read_init(c, error);
 }
 
 bool check_resume(Checks *c, Error *error) {

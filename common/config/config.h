@@ -16,7 +16,7 @@ typedef struct Config {
         int64_t seed, threads, loaders, evaluators, ranks, max_restarts, backoff, hang_timeout;
     } run;
     struct {
-        char *train, *val, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
+        char *train, *val, *split, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
         int64_t seq_len;
         double holdout, mask_probability[2];
     } data;

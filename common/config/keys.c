@@ -21,6 +21,7 @@ const Key config_keys[] = {
     {KEY(data.train, PATHS, FREE), "", "Training data: token files, text or sentence pairs; a pattern such as shards/*.bin stands for its matches. It may move, but not change"},
     {KEY(data.val, PATHS, FREE), "", "Validation data, likewise; optional"},
     {KEY(data.holdout, REAL, REFUSED), "0", "With no data.val, the samples of data.train to validate on instead: a fraction, or from 1 on a count", 0, 1e15, .counts = true},
+    {KEY(data.split, CHOICE, REFUSED), "auto", "How validation is kept from training. auto is content; position is only for resuming a run that began with it", .words = "auto content position"},
     {KEY(data.tokenizer, PATH, FREE), "", "A tokenizer's file, folder or model; char and unigram:N make one from the data. By default that of model.init, or the one beside the tokens, or for GPT char", .words = "char", .hub = true},
     {KEY(data.seq_len, INTEGER, REFUSED), "auto", "GPT: targets per sample, and auto is 64. MEXMA: the tokens at which the losses cut a sentence, and auto is 200", 1, 1 << 20, .words = "auto"},
     {KEY(data.order, CHOICE, REFUSED), "auto", "Any sample at each draw, or epochs over them all; auto is shuffle for MEXMA and under train.epochs, and otherwise random", .words = "auto random shuffle sequential"},
