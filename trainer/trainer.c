@@ -2,7 +2,7 @@
 
 #include "common/run/compute.h"
 #include "kernels/plain.h"
-#include "kernels/warning.h"
+#include "trainer/platform.h"
 
 /* `expected` is their fingerprint, or 0 for any. */
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
@@ -57,36 +57,9 @@ static bool find_progress(Trainer *t, Error *error) {
     return ok;
 }
 
-typedef struct {
-    char text[sizeof((Progress *)0)->platform];
-} Platform;
-
-static Platform platform_of(const Device *device, unsigned plain) {
-    Platform platform;
-    snprintf(platform.text, sizeof platform.text, "millrace " MILLRACE_VERSION ", %s, %s%s",
-             device->name, precision_name(device->precision), plain_label(plain).text);
-    return platform;
-}
-
-/* Where only the kernels could change the bits, a resumed run uses those that it began with. */
-static void keep_kernels(Trainer *t) {
-    Device *device = t->worker.device;
-    const unsigned recorded = plain_labelled(t->progress.platform),
-                   kept = recorded & ~device->plain;
-    if (!kept || plain_setting() ||
-        strcmp(platform_of(device, recorded).text, t->progress.platform) != 0)
-        return;
-    device->plain |= kept;
-    warning_add(
-        device->warning,
-        "the run goes on with the slower kernels of its checkpoint (%s); MILLRACE_CUDA_PLAIN=none "
-        "takes the fast ones, and changes the last bits",
-        plain_label(kept).text + strlen(", "));
-}
-
 static bool restore(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
-    keep_kernels(t);
+    platform_keep_kernels(&t->worker, &t->progress);
     if (!(t->resumed >= 0 ? resume : begin)(t, error)) return false;
     /* A checkpoint from another precision has a scale of 1, which would lose fp16's small
      * gradients. */
@@ -146,14 +119,7 @@ static void announce(Trainer *t) {
     trainer_relay_warning(t);
     if (t->resumed >= 0)
         metrics_say(metrics, step, "Resuming after step %s", label_count(step).text);
-
-    const Platform platform = platform_of(device, device->plain);
-    if (t->resumed >= 0 && strcmp(platform.text, t->progress.platform) != 0)
-        metrics_say(metrics, step,
-                    "warning: the checkpoint was made with %s; with %s the weights will differ in "
-                    "their last bits",
-                    t->progress.platform, platform.text);
-    memcpy(t->progress.platform, platform.text, sizeof platform.text);
+    platform_record(t->role, &t->worker, &t->progress);
 }
 
 static bool open_archive(Trainer *t, Error *error) {
