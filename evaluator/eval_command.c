@@ -3,10 +3,12 @@
 #include "common/input/flores.h"
 #include "common/run/plan.h"
 #include "common/run/raw_data.h"
+#include "common/run/relocate.h"
 #include "evaluator/commands.h"
 #include "evaluator/exam.h"
 #include "evaluator/loaded.h"
 #include "evaluator/results.h"
+#include "evaluator/run_data.h"
 
 #include <inttypes.h>
 #include <unistd.h>
@@ -39,6 +41,7 @@ typedef struct {
     int64_t seq_len;
     Config config;
     Path scratch;          /* a folder for the store that is made from text; or empty */
+    uint64_t text_hash;    /* of that text, where it is not pairs */
     const char *no_losses; /* why, where an encoder has a head */
     Exam exam;
 } Evaluation;
@@ -71,7 +74,9 @@ static bool configure(Evaluation *e, Error *error) {
     const bool gpt = model->shape.family == FAMILY_GPT;
     const int64_t context = shape_context(&model->shape);
     const Path pipeline = path_join(model->folder.text, PIPELINE_FILE);
+    Path run;
     if (!config_load(c, path_exists(pipeline.text) ? pipeline.text : NULL, error) ||
+        (run_around(model->folder.text, &run) && !config_relocate(c, run.text, error)) ||
         !config_set(c, "model.kind", gpt ? "gpt" : "mexma", error) || !choose_data(e, error))
         return false;
     c->model.vocab = shape_vocab(&model->shape);
@@ -111,6 +116,7 @@ static bool make_store(Evaluation *e, char **list, Error *error) {
     Path folder = path_join(path_temporary(), "millrace-XXXXXX");
     RawData raw;
     bool ok = raw_open(&raw, *list, &e->config, error) && model_require_tokenizer(model, error) &&
+              (e->data || raw.of_pairs || raw_hash(&raw, model->tokenizer, &e->text_hash, error)) &&
               raw_read(&raw, model->tokenizer, &e->config, path_temporary(), error) &&
               (mkdtemp(folder.text) || FAIL_ERRNO(error, FAILURE, "%s", folder.text));
     if (ok) {
@@ -131,16 +137,28 @@ static bool check_beside(const Model *model, const char *list, Error *error) {
     return ok;
 }
 
+static bool check_runs_data(const Evaluation *e, const char *list, Error *error) {
+    const Config *c = &e->config;
+    const char *model = e->loaded.model.folder.text;
+    return e->data || e->given[FLORES] ||
+           ((!*list ||
+             run_data_check(model, c, c->data.holdout > 0 ? DATA_TRAIN : DATA_VAL, list,
+                            e->text_hash ? e->text_hash : e->exam.train.fingerprint, error)) &&
+            (!*c->eval.flores || run_data_check(model, c, DATA_FLORES, "", 0, error)));
+}
+
 static bool open_exam(Evaluation *e, Error *error) {
     Config *c = &e->config;
     char **list = c->data.holdout > 0 ? &c->data.train : &c->data.val;
     bool raw;
-    const bool ok = data_is_raw(*list, &raw, error) &&
-                    (raw ? make_store(e, list, error)
-                         : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
-                    exam_open(&e->exam, c, ALL_TASKS, c->data.train, c->data.val, error) &&
-                    store_check_tokenizer(&e->exam.val.tokens,
-                                          tokenizer_fingerprint(e->loaded.model.tokenizer), error);
+    const bool ok =
+        data_is_raw(*list, &raw, error) &&
+        (raw ? make_store(e, list, error)
+             : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
+        exam_open(&e->exam, c, ALL_TASKS, c->data.train, c->data.val, error) &&
+        store_check_tokenizer(&e->exam.val.tokens, tokenizer_fingerprint(e->loaded.model.tokenizer),
+                              error) &&
+        check_runs_data(e, *list, error);
     /* The store stays open. */
     if (*e->scratch.text) tree_remove(e->scratch.text);
     return ok;

@@ -4,6 +4,7 @@
 #include "common/base/verb.h"
 #include "common/checkpoint/locate.h"
 #include "common/run/compute.h"
+#include "common/run/digests.h"
 #include "common/run/role.h"
 #include "evaluator/commands.h"
 #include "evaluator/exam.h"
@@ -53,7 +54,8 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
     }
     buffer_free(&sample);
     json_decref(results);
-    return ok;
+    /* Once the trainer has the score, these weights are not offered again. */
+    return ok && metrics_secure(e->role->metrics, error);
 }
 
 static bool check_fit(const Shape *shape, const Config *config, Error *error) {
@@ -72,10 +74,6 @@ static bool evaluate_next(Evaluator *e, Error *error) {
     Model *model = &delivery.model;
     bool ok = subscription_next(&e->subscription, &delivery, error) &&
               check_fit(&model->shape, &e->role->config, error);
-    if (ok && delivery.skipped > 0)
-        metrics_say(e->role->metrics, delivery.step,
-                    "The evaluator fell behind, and skipped %s to reach step %s",
-                    label_count(delivery.skipped).text, label_count(delivery.step).text);
     ok = ok && model_parse_tokenizer(model, error) &&
          exam_purpose(&e->exam, model, &purpose, error) &&
          instance_create(&instance, e->device, &model->shape, &purpose, error) &&
@@ -90,6 +88,20 @@ static bool evaluate_next(Evaluator *e, Error *error) {
     return ok;
 }
 
+/* An evaluator that is restarted must score what the one before it did. */
+static bool check_val_unchanged(const Role *role, Error *error) {
+    Digests *then = digests_read(role->folder, error),
+            *now = then ? digests_read(NULL, error) : NULL;
+    DataMatch match = DATA_SAME;
+    const bool ok =
+        now && (!digests_lists(then, DATA_VAL) ||
+                digests_compare(now, then, DATA_VAL, buffer_text(&role->plan.val), &match, error));
+    digests_close(then);
+    digests_close(now);
+    return ok && (match == DATA_SAME ||
+                  FAIL(error, BAD_INPUT, "data.val has changed while it was in use; run again"));
+}
+
 static bool serve(Role *role, Error *error) {
     const Config *config = &role->config;
     Evaluator e = {role, compute_open(evaluator_compute(config), error)};
@@ -97,11 +109,12 @@ static bool serve(Role *role, Error *error) {
     s->tasks =
         role->plan.guest ? tasks_of_guest(config) : tasks_of_evaluator(config, role->instance);
     snprintf(s->name.text, sizeof s->name.text, "evaluator-%" PRId64, role->instance);
-    bool ok = e.device &&
+    bool ok = e.device && check_val_unchanged(role, error) &&
               exam_open(&e.exam, config, s->tasks, buffer_text(&role->plan.train),
                         buffer_text(&role->plan.val), error) &&
               link_use(&s->link, &role->network, CHANNEL_WEIGHTS, 4, error);
     s->last = (Score){-1, .basis = e.exam.basis};
+    s->metrics = role->plan.guest ? role->metrics : NULL;
     if (ok && *e.device->warning)
         metrics_say(role->metrics, 0, "warning: in the evaluator, %s", e.device->warning);
     while (ok) ok = evaluate_next(&e, error);

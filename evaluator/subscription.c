@@ -33,6 +33,7 @@ static json_t *await_offer(Subscription *s, Delivery *d) {
             message_put_hash(&next, "weights", last->weights);
             message_put_real(&next, "score", last->value);
             message_put_hash(&next, "basis", last->basis);
+            message_put_integer(&next, "logged", !s->metrics || metrics_delivered(s->metrics));
         }
         link_send(link, NULL, &next);
         for (double deadline = clock_now() + REPEAT_AFTER; receive_until(link, deadline);) {
@@ -40,7 +41,7 @@ static json_t *await_offer(Subscription *s, Delivery *d) {
             d->step = field_count(link->fields, "step");
             d->weights = field_hash(link->fields, "weights");
             d->tasks = (Tasks)field_count(link->fields, "tasks") & s->tasks;
-            d->skipped = field_count(link->fields, "skipped");
+
             d->written = clock_now() - field_real(link->fields, "age");
             /* The next request scores this one again, for a trainer that did not get it. */
             if (d->step == last->step && d->weights == last->weights && !(d->tasks & ~last->tasks))

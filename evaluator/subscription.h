@@ -4,15 +4,16 @@
 
 #include "common/base/number.h"
 #include "common/checkpoint/model.h"
+#include "common/metrics/metrics.h"
 #include "common/run/tasks.h"
 #include "common/wire/link.h"
 
 typedef struct {
     int64_t step;
     uint64_t weights;
-    Tasks tasks;     /* to do */
-    int64_t skipped; /* evaluations that were passed over to reach this one */
-    double written;  /* when the trainer saved it, on this process's clock */
+    Tasks tasks; /* to do */
+
+    double written; /* when the trainer saved it, on this process's clock */
     Model model;
     Buffer files[MODEL_FILES]; /* what the model's files point into */
 } Delivery;
@@ -29,7 +30,8 @@ typedef struct {
     Label name;
     Tasks tasks; /* that this evaluator can do */
     Score last;
-    double patience; /* seconds that a chunk may take before it is asked for again */
+    Metrics *metrics; /* a guest's, whose spool the logger cannot read; else NULL */
+    double patience;  /* seconds that a chunk may take before it is asked for again */
 } Subscription;
 
 /* Reports the last score, and waits for a whole model whose checksums hold. Fails with STOPPED when

@@ -92,8 +92,12 @@ bool journal_commit(Journal *journal, Error *error) {
     if (journal->pending.failed) return FAIL_MEMORY(error);
     if (journal->pending.size == 0) return true;
     if (!file_write_all(journal->descriptor, buffer_bytes(&journal->pending)) ||
-        fdatasync(journal->descriptor) != 0)
-        return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(journal->path.text));
+        fdatasync(journal->descriptor) != 0) {
+        error_set_errno(error, FAILURE, "cannot write %s", path_short(journal->path.text));
+        /* The next logger would take lines that never reached the disk for written. */
+        (void)!ftruncate(journal->descriptor, journal->size);
+        return false;
+    }
     journal->size += (int64_t)journal->pending.size;
     buffer_clear(&journal->pending);
     return true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/checkpoint/locate.h"
+#include "common/run/digests.h"
 #include "common/run/plan.h"
 #include "common/run/raw_data.h"
 
@@ -32,8 +33,14 @@ typedef struct {
 
     bool has_earlier; /* a run goes on, which had these settings */
     Config earlier;
+    Origin earlier_origin;
     Progress progress; /* `step` is -1 without a checkpoint */
     Path imported;     /* the checkpoint, where checkpoint.resume brings it in; else empty */
+    bool from_final;   /* the checkpoint is `final`, since checkpoints/ is gone */
+    bool trains_nothing;
+
+    /* Of the data now, at the folder's last start, and in the checkpoint. */
+    Digests *digests, *last_digests, *trained_digests;
 
     Model base; /* the checkpoint, or else model.init; its `config` is NULL with neither */
     Shape shape;
@@ -60,9 +67,6 @@ static inline const char *data_list(const Checks *checks, int split) {
 void checks_say_notes(Checks *checks);
 void checks_free(Checks *checks);
 
-/* Neither a run nor --fresh may take over files that merely have our names. */
-bool check_ownership(const char *run, Error *error);
-
 /* In this order. Each relies on those before it. */
 bool check_network(Checks *checks, Error *error);
 bool check_history(Checks *checks, Error *error);
@@ -74,6 +78,18 @@ bool check_schedule(Checks *checks, Error *error);
 bool check_evaluation(Checks *checks, Error *error);
 bool check_resume(Checks *checks, Error *error);
 bool check_memory(Checks *checks, Error *error);
+
+/* Makes this a run of its own, for which any in the folder is set aside. */
+bool begin_new_run(Checks *checks, Error *error);
+
+/* Puts the error in the words of a run that cannot be continued. Returns false. */
+bool refuse_earlier(const Checks *checks, const char *what, Error *error);
+
+bool read_digests(Checks *checks, Error *error);
+/* With the checkpoint's. */
+bool compare_training_data(Checks *checks, DataMatch *match, Error *error);
+/* Once the stores are there. */
+bool record_digests(Checks *checks, Error *error);
 
 /* For a guest, in place of all those: checks the splits that it uses, under `base`'s tokenizer. */
 bool check_guest_data(Checks *checks, Error *error);

@@ -11,7 +11,8 @@
 
 enum { MAX_LOADERS = 256 };
 
-static const double scale_patience = 60;
+/* Seconds. A stop takes as long as its checkpoint. */
+static const double scale_patience = 60, stop_patience = 3600, say_after = 10;
 static const Option no_options[] = {{0}};
 
 /* `pid` is 0 for a run that is not live. */
@@ -76,7 +77,14 @@ static bool stop(const char *run, Error *error) {
     }
     /* It may have been suspended. */
     if (kill(supervisor, SIGTERM) == 0) kill(supervisor, SIGCONT);
-    while (live_supervisor(run) == supervisor) clock_sleep(0.02);
+    bool said = false;
+    for (const double start = clock_now(); live_supervisor(run) == supervisor; clock_sleep(0.02)) {
+        if (clock_now() > start + stop_patience)
+            return FAIL(error, FAILURE, "%s has not stopped after %g s; see its logs", run,
+                        stop_patience);
+        if (!said && clock_now() > start + say_after) say("Waiting for the checkpoint of %s", run);
+        said = clock_now() > start + say_after;
+    }
     const int64_t status = last_exit_status(run);
     if (status == FAILURE || status == BAD_INPUT)
         return FAIL(error, FAILURE, "%s has ended with a failure; see %s/logs", run, run);

@@ -1,11 +1,16 @@
 #include "pipelines/folder.h"
 
 #include "common/base/hash.h"
+#include "common/base/list.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
+#include "common/base/temporary.h"
 #include "common/checkpoint/encoder_config.h"
 #include "common/checkpoint/gpt_config.h"
 #include "common/checkpoint/pooling.h"
+#include "common/run/relocate.h"
+#include "common/store/records.h"
+#include "pipelines/aside.h"
 #include "pipelines/live.h"
 
 #include <dirent.h>
@@ -45,7 +50,11 @@ bool folder_await_roles(const char *run, const char *prefix, bool others, Error 
 
 bool folder_lock(const char *run, bool create, int *lock, Error *error) {
     Path path = path_join(run, LOCK_FILE);
-    if (*lock >= 0 || (!create && !path_exists(path.text))) return true;
+    if (*lock >= 0)
+        return path_same(path.text, path_format("/proc/self/fd/%d", *lock).text) ||
+               FAIL(error, FAILURE, "%s was moved or removed while the run was starting; run again",
+                    path_short(run));
+    if (!create && !path_exists(path.text) && !is_run_folder(run)) return true;
     if (!folder_create(run, error)) return false;
     *lock = file_lock(path.text);
     /* `millrace status` takes it for a moment. */
@@ -57,43 +66,7 @@ bool folder_lock(const char *run, bool create, int *lock, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "%s holds a live run; stop that first, or choose another run.dir",
                     path_short(run));
-    return *lock >= 0 || FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path.text));
-}
-
-/* Beside the run folder, or inside it where that is a mount or its parent is closed to us. */
-static bool make_aside(const char *run, Path *aside, Error *error) {
-    struct stat own, parent;
-    Path above = path_parent(run);
-    bool beside = stat(run, &own) == 0 && stat(above.text, &parent) == 0 &&
-                  own.st_dev == parent.st_dev && access(above.text, W_OK) == 0;
-    for (int n = 1;; n++) {
-        *aside = path_format("%s%cold-%d", run, beside ? '.' : '/', n);
-        if (mkdir(aside->text, 0777) == 0) return true;
-        if (errno != EEXIST)
-            return FAIL_ERRNO(error, FAILURE, "cannot make %s", path_short(aside->text));
-    }
-}
-
-/* Moves only what a run writes: the folder may hold the user's data too. */
-bool folder_set_aside(const char *run, Error *error) {
-    static const char *const names[] = {
-        "checkpoints", "final",         "best",       "metrics.jsonl", "spool",
-        "logs",        SNAPSHOT_FOLDER, SETUP_FOLDER, "report.html",   "loss.svg",
-        "metrics.csv", "tensorboard",   "wandb",      PIPELINE_FILE,   PLAN_FILE};
-    Path aside = {""};
-    if (!path_exists(path_join(run, PLAN_FILE).text) &&
-        !path_exists(path_join(run, "checkpoints").text))
-        return true;
-    for (size_t i = 0; i < LENGTH(names); i++) {
-        struct stat status;
-        Path from = path_join(run, names[i]);
-        if (lstat(from.text, &status) != 0) continue;
-        if ((!*aside.text && !make_aside(run, &aside, error)) ||
-            !file_rename(from.text, path_join(aside.text, names[i]).text, error))
-            return false;
-    }
-    if (*aside.text) say("Moved the earlier run to %s", path_short(aside.text));
-    return true;
+    return *lock >= 0 ? aside_recover(run, error) : file_lock_refuse(path.text, error);
 }
 
 /* A socket's path holds about 107 bytes and cannot be on NFS, so it is not in the run folder. The
@@ -124,8 +97,7 @@ static json_t *model_config(const Checks *c) {
 static bool write_setup(const Checks *c, Error *error) {
     const Path path = path_join(c->config.run.dir, SETUP_FOLDER);
     const char *folder = path.text;
-    tree_remove(folder);
-    return folder_create(folder, error) &&
+    return tree_clear(folder, error) && folder_create(folder, error) &&
            (c->tokenizer
                 ? tokenizer_save(c->tokenizer, folder, error)
                 : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
@@ -137,39 +109,82 @@ static bool write_setup(const Checks *c, Error *error) {
                           error);
 }
 
-/* The checkpoint may lie in the run that is set aside, so it is cloned first. */
-static bool start_afresh(const Checks *c, Error *error) {
-    const char *run = c->config.run.dir;
-    if (!*c->imported.text) return folder_set_aside(run, error);
-    const Path staged = path_join(run, ".resumed"),
-               place = checkpoint_path(run, (CheckpointId){c->progress.step, true});
-    /* Early stopping goes on with the scores so far. The trainer drops those that lie ahead. */
-    const Path source = path_format("%s/../../" SCORES_FILE, c->imported.text);
-    Mapping scores = {0};
-    const bool ok =
-        (c->config.eval.patience == 0 || !path_exists(source.text) ||
-         mapping_open(&scores, source.text, error)) &&
-        checkpoint_clone(c->imported.text, staged.text, true, error) &&
-        folder_set_aside(run, error) && folder_create(path_parent(place.text).text, error) &&
-        file_rename(staged.text, place.text, error) &&
-        (!scores.address || file_replace(path_join(run, SCORES_FILE).text, scores.bytes, error));
-    mapping_close(&scores);
-    return ok;
+static bool write_plan(const Config *config, Plan *plan, const char *folder, Error *error) {
+    plan->folder = path_format("%s", config->run.dir);
+    buffer_clear(&plan->settings);
+    config_write(config, &plan->settings);
+    return plan_write(plan, folder, error);
 }
 
-bool folder_describe(const Config *config, const Plan *plan, Error *error) {
+/* Both runs then have the stores that the new one needs, and neither is made again. */
+static bool stage_stores(const char *list, const char *run, const char *staging, Error *error) {
+    const Path prepared = path_join(run, "prepared");
+    for (Path store; list_next(&list, &store);) {
+        if (path_is_lmdb(store.text)) store = path_join(store.text, "data.mdb");
+        const char *name = path_within(store.text, prepared.text);
+        const Path staged = path_format("%s/prepared%s", staging, name ? name : "");
+        if (name && path_exists(store.text) && !path_exists(staged.text) &&
+            !file_clone(store.text, staged.text, error))
+            return false;
+    }
+    return true;
+}
+
+static bool stage_checkpoint(const Checks *c, const char *staging, Error *error) {
+    /* Early stopping goes on with the scores so far. The trainer drops those that lie ahead. */
+    Path source;
+    const bool scored = c->config.eval.patience > 0 && run_around(c->imported.text, &source) &&
+                        path_exists((source = path_join(source.text, SCORES_FILE)).text);
+    return checkpoint_clone(c->imported.text,
+                            checkpoint_path(staging, (CheckpointId){c->progress.step, true}).text,
+                            true, error) &&
+           (!scored || file_clone(source.text, path_join(staging, SCORES_FILE).text, error));
+}
+
+static bool start_afresh(Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    Path staging;
+    return aside_stage(run, &staging, error) &&
+           (!*c->imported.text || stage_checkpoint(c, staging.text, error)) &&
+           stage_stores(buffer_text(&c->plan.train), run, staging.text, error) &&
+           stage_stores(buffer_text(&c->plan.val), run, staging.text, error) &&
+           write_plan(&c->config, &c->plan, staging.text, error) && aside_commit(run, error);
+}
+
+static bool restore_from_final(const Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    const Path staged = path_join(run, "checkpoints/" WRITING_FOLDER);
+    return checkpoint_clone(c->base.folder.text, staged.text, true, error) &&
+           file_rename(staged.text,
+                       checkpoint_path(run, (CheckpointId){c->progress.step, true}).text, error);
+}
+
+bool folder_describe(const Config *config, Plan *plan, Error *error) {
     static const char *const folders[] = {"logs", "pids", "spool"};
     const char *run = config->run.dir;
     /* The plan comes first, since it marks the rest as ours. */
-    bool ok = plan_write(plan, run, error) &&
-              config_save(config, path_join(run, PIPELINE_FILE).text, error);
-    for (size_t i = 0; ok && i < LENGTH(folders); i++)
+    bool ok = write_plan(config, plan, run, error);
+    for (size_t i = 0; ok && i < LENGTH(folders); i++) {
         ok = folder_create(path_join(run, folders[i]).text, error);
+        temporaries_sweep(path_join(run, folders[i]).text);
+    }
     return ok;
 }
 
+/* pipeline.yaml says what trained the run. So on a resume it is the trainer that writes it, with
+ * its first step, and a run that trains nothing has its checkpoint's. */
+static bool write_record(Checks *c, Error *error) {
+    const Path path = path_join(c->config.run.dir, PIPELINE_FILE);
+    if (!is_resume(c)) return config_save(&c->config, path.text, error);
+    if (!c->trains_nothing && path_exists(path.text)) return true;
+    if (is_trained(c)) c->earlier.train.steps = c->progress.step;
+    return config_set_text(&c->earlier.run.dir, c->config.run.dir, error) &&
+           config_save(&c->earlier, path.text, error);
+}
+
 bool folder_set_up(Checks *c, Error *error) {
-    return prepare_stores(c, error) && stamp_stores(c, error) &&
-           (!c->fresh || start_afresh(c, error)) && make_sockets(c, error) &&
-           folder_describe(&c->config, &c->plan, error) && write_setup(c, error);
+    return make_sockets(c, error) && (!c->fresh || start_afresh(c, error)) &&
+           (!c->from_final || restore_from_final(c, error)) && prepare_stores(c, error) &&
+           stamp_stores(c, error) && folder_describe(&c->config, &c->plan, error) &&
+           write_record(c, error) && record_digests(c, error) && write_setup(c, error);
 }

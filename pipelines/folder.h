@@ -3,19 +3,16 @@
 
 #include "pipelines/checks.h"
 
-/* Takes the lock that marks a live run, unless `*lock` is one already. Without `create`, a folder
- * that has never had a run is left untouched. */
+/* Takes the lock that marks a live run, unless `*lock` is one already, and completes what a killed
+ * command left half done. Without `create`, a folder that has never had a run is left untouched. */
 bool folder_lock(const char *run, bool create, int *lock, Error *error);
 
 /* Waits until the roles of an earlier attempt are gone: those whose names start so, or with
  * `others` the rest. */
 bool folder_await_roles(const char *run, const char *prefix, bool others, Error *error);
 
-/* Moves what a run writes out of the way. */
-bool folder_set_aside(const char *run, Error *error);
-
-/* Writes the settings and the plan, and makes the folders that roles need. */
-bool folder_describe(const Config *config, const Plan *plan, Error *error);
+/* Writes the plan with the settings, and makes the folders that roles need. */
+bool folder_describe(const Config *config, Plan *plan, Error *error);
 
 /* Sets an earlier run aside if asked to, then describes this one. */
 bool folder_set_up(Checks *checks, Error *error);

@@ -25,6 +25,8 @@ typedef struct {
     Lodging lodging;
     pid_t child;  /* or 0 */
     Buffer terms; /* under which it was started */
+    bool lodged;  /* its folder is ready, and its data has yet to be found the run's */
+    int pending;  /* answers that lacked a digest */
     bool wants_files, finished, complained;
     double heard, ask_at, patience;
 } Guest;
@@ -52,9 +54,21 @@ static bool open_link(Guest *g, Error *error) {
     return link_use(&g->link, &g->network, CHANNEL_JOIN, 1, error);
 }
 
+static Path name_of(const Guest *g) {
+    return path_format("%s-%lld", role_names[g->kind], (long long)g->lodging.instance);
+}
+
 static bool send_join(Guest *g) {
     Message join = link_message(&g->link, "join");
     message_put_integer(&join, "files", g->wants_files);
+    char host[HOST_NAME_MAX + 1] = "";
+    if (g->child > 0 && gethostname(host, HOST_NAME_MAX) == 0) {
+        message_put_text(&join, "name", bytes_of(name_of(g).text));
+        message_put_text(&join, "host", bytes_of(host));
+    }
+    message_put_hash(&join, "pipeline", g->lodging.pipeline);
+    for (DataKind kind = 0; kind < DATA_KINDS; kind++)
+        message_put_hash(&join, data_kind_keys[kind], g->lodging.digests[kind]);
     return link_send(&g->link, NULL, &join);
 }
 
@@ -64,6 +78,9 @@ static bool ask(Guest *g, Error *error) {
     /* A tokenizer may take a while on a slow link. */
     g->patience = g->wants_files && sent ? fmin(2 * g->patience, 16) : REPEAT_AFTER;
     g->ask_at = clock_now() + (sent ? g->patience : REPEAT_AFTER / 10);
+    if (clock_now() > g->heard + (double)g->own.net.timeout)
+        return FAIL(error, FAILURE, "no word from the trainer %s within net.timeout=%s s",
+                    whereabouts(g).text, label_count(g->own.net.timeout).text);
     if (g->complained || clock_now() < g->heard + complain_after) return true;
     g->complained = true;
     say("No word from the trainer %s; still waiting%s", whereabouts(g).text,
@@ -90,18 +107,47 @@ static bool end_role(Guest *g, Error *error) {
     return check_status(g, status, error);
 }
 
-static bool start_role(Guest *g, Error *error) {
+static bool lodge(Guest *g, Error *error) {
     Error stale; /* what it could not deliver stays in its spool */
     end_role(g, &stale);
-    if (!lodging_prepare(&g->lodging, g->kind, g->link.fields, g->request, &g->own, error))
-        return false;
+    g->lodged = lodging_prepare(&g->lodging, g->kind, g->link.fields, g->request, &g->own, error);
+    g->ask_at = 0;
+    return g->lodged;
+}
+
+static bool start_role(Guest *g, Error *error) {
+    g->lodged = false;
+    g->ask_at = 0;
     Path program = path_beside_program(path_format("millrace-%s", role_names[g->kind]).text);
     Path instance = path_format("%lld", (long long)g->lodging.instance);
     char serve[] = "serve";
-    say("Joined the trainer %s, as %s-%s", whereabouts(g).text, role_names[g->kind], instance.text);
+    say("Joined the trainer %s, as %s", whereabouts(g).text, name_of(g).text);
     g->child = child_start(
         (char *[]){program.text, serve, g->lodging.folder.text, instance.text, NULL}, false, error);
     return g->child > 0;
+}
+
+/* The role runs only once the trainer knows the data that it reads, and for as long as that is the
+ * same. The data may have been replaced on both sides, so it is read again before a refusal. */
+static bool check_data_and_start(Guest *g, Error *error) {
+    for (DataKind kind = 0; !g->wants_files && kind < DATA_KINDS; kind++) {
+        const uint64_t own = g->lodging.digests[kind],
+                       runs = field_hash(g->link.fields, data_kind_keys[kind]);
+        if (own && !runs && g->lodged) {
+            if (g->pending++ == 2)
+                say("Waiting for the trainer's hash of %s", data_kind_keys[kind]);
+            return true;
+        }
+        if (!own || !runs || own == runs) continue;
+        if (g->lodged)
+            return FAIL(error, BAD_INPUT,
+                        "the trainer refuses this %s: %s here is not what the run has; copy the "
+                        "run's to this machine",
+                        role_names[g->kind], data_kind_keys[kind]);
+        buffer_clear(&g->terms);
+        return end_role(g, error);
+    }
+    return !g->lodged || g->wants_files || start_role(g, error);
 }
 
 /* A trainer that has come back may have other settings, or even another run. */
@@ -121,7 +167,7 @@ static bool follow_terms(Guest *g, Error *error) {
     if (changed && complete) {
         buffer_clear(&g->terms);
         buffer_append(&g->terms, terms.data, terms.size);
-        ok = start_role(g, error);
+        ok = lodge(g, error);
     }
     buffer_free(&terms);
     return ok;
@@ -131,7 +177,7 @@ static bool take_welcome(Guest *g, Error *error) {
     if (g->complained && g->child > 0) say("The trainer is back");
     g->complained = false;
     g->finished = field_count(g->link.fields, "finished") > 0;
-    const bool ok = g->finished || follow_terms(g, error);
+    const bool ok = g->finished || (follow_terms(g, error) && check_data_and_start(g, error));
     g->heard = clock_now();
     return ok;
 }

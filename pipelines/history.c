@@ -1,48 +1,30 @@
-/* What the run folder already holds, and whether these settings may continue it. */
+/* What the run folder already holds, and which checkpoint or model the run starts from. */
 #include "pipelines/checks.h"
 
+#include "common/base/environment.h"
+#include "common/base/hash.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/checkpoint/manifest.h"
 #include "common/hub/id.h"
+#include "common/run/relocate.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
-static bool refuse(const Checks *c, const char *what, Error *error) {
-    Error cause = *error;
-    if (*c->imported.text)
-        return FAIL(error, BAD_INPUT, "checkpoint.resume: %s holds %s: %s",
-                    path_short(c->imported.text), what, cause.message);
-    return FAIL(error, BAD_INPUT,
-                "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
-                path_short(c->config.run.dir), what, cause.message);
+static Label new_id(void) {
+    return label_hash(random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()));
 }
 
-bool check_ownership(const char *run, Error *error) {
-    Buffer checkpoints = {0};
-    bool ok = checkpoint_list(run, &checkpoints, error);
-    const CheckpointId *ids = (const void *)checkpoints.data;
-    bool ours =
-        path_exists(path_join(run, PLAN_FILE).text) ||
-        (ids && path_exists(path_join(checkpoint_path(run, ids[0]).text, MANIFEST_FILE).text));
-    buffer_free(&checkpoints);
-    if (!ok || ours) return ok;
-    static const char *const taken[] = {PIPELINE_FILE, "metrics.jsonl", "checkpoints",      "final",
-                                        "best",        SETUP_FOLDER,    "model.safetensors"};
-    for (size_t i = 0; i < LENGTH(taken); i++)
-        if (path_exists(path_join(run, taken[i]).text))
-            return FAIL(error, BAD_INPUT,
-                        "%s holds a '%s' that is not from a Millrace run; choose another run.dir",
-                        path_short(run), taken[i]);
-    return true;
+/* Only a run's own checkpoint has moved with it. */
+static bool read_settings(Checks *c, const char *folder, Error *error) {
+    c->has_earlier = true;
+    return config_load(&c->earlier, path_join(folder, PIPELINE_FILE).text, error) &&
+           (*c->imported.text || config_relocate(&c->earlier, c->config.run.dir, error));
 }
 
 static bool read_checkpoint(Checks *c, const char *folder, Error *error) {
-    c->has_earlier = true;
     /* A checkpoint that names no split has the one by position. */
-    return progress_read(folder, &c->progress, error) &&
-           config_load(&c->earlier, path_join(folder, PIPELINE_FILE).text, error) &&
+    return progress_read(folder, &c->progress, error) && read_settings(c, folder, error) &&
            (strcmp(c->earlier.data.split, "auto") != 0 ||
             config_set_text(&c->earlier.data.split, "position", error)) &&
            model_open_whole(&c->base, folder, error);
@@ -59,40 +41,27 @@ static bool settle_split(Checks *c, Error *error) {
 
 static bool read_earlier(Checks *c, Error *error) {
     const char *run = c->config.run.dir;
-    bool ours = path_exists(path_join(run, PLAN_FILE).text);
     Buffer repeated_by_trainer = {0};
-    bool ok = (!ours || plan_read(&c->plan, run, error)) &&
-              checkpoint_find(run, &c->progress.step, &repeated_by_trainer, error);
+    const bool ok = checkpoint_find(run, &c->progress.step, &repeated_by_trainer, error);
     buffer_free(&repeated_by_trainer);
     if (!ok) return false;
     if (c->plan.guest)
         return FAIL(error, BAD_INPUT,
                     "%s is a logger's, for a trainer elsewhere; choose another run.dir",
                     path_short(run));
-
     if (is_resume(c))
         return read_checkpoint(c, checkpoint_path(run, (CheckpointId){c->progress.step, true}).text,
                                error);
-    if (ours) {
-        Path pipeline = path_join(run, PIPELINE_FILE);
-        c->has_earlier = path_exists(pipeline.text);
-        return !c->has_earlier || config_load(&c->earlier, pipeline.text, error);
-    }
-    return true;
-}
-
-/* checkpoint.resume acts once: the run that it began goes on from its own checkpoints. */
-static bool resumed_before(const Checks *c) {
-    Config earlier;
-    Error ignored;
-    Buffer checkpoints = {0};
-    const char *run = c->config.run.dir;
-    const bool before = config_load(&earlier, path_join(run, PIPELINE_FILE).text, &ignored) &&
-                        strcmp(earlier.checkpoint.resume, c->config.checkpoint.resume) == 0 &&
-                        checkpoint_list(run, &checkpoints, &ignored) && checkpoints.size > 0;
-    buffer_free(&checkpoints);
-    config_free(&earlier);
-    return before;
+    const Path final = path_join(run, "final");
+    c->from_final = path_exists(path_join(final.text, PROGRESS_FILE).text);
+    if (c->from_final)
+        return manifest_verify(final.text, NULL, error) && read_checkpoint(c, final.text, error);
+    if (!is_run_folder(run) || !path_exists(path_join(run, PIPELINE_FILE).text)) return true;
+    c->has_earlier = true;
+    c->earlier_origin = c->plan.origin;
+    return plan_settings(&c->plan, run, &c->earlier, error) &&
+           (strcmp(c->earlier.data.split, "auto") != 0 ||
+            config_set_text(&c->earlier.data.split, "content", error));
 }
 
 static bool take_if_there(Checks *c, const char *run, const char *name) {
@@ -113,8 +82,34 @@ static void find_named(Checks *c) {
     while (older > 0 &&
            !take_if_there(c, path_format("%s.old-%d", run, older).text, path_name(named)))
         older--;
-    if (older > 0)
-        buffer_printf(&c->notes, "note: checkpoint.resume is %s\n", path_short(c->imported.text));
+}
+
+static uint64_t manifest_hash(const char *folder) {
+    uint64_t hash;
+    int64_t size;
+    Error absent;
+    return hash_file(path_join(folder, MANIFEST_FILE).text, &hash, &size, &absent) ? hash : 0;
+}
+
+/* checkpoint.resume acts once: the run that it began goes on from its own checkpoints, wherever it
+ * has been moved and whatever the working directory. */
+static bool resumed_before(Checks *c) {
+    const char *run = c->config.run.dir, *named = c->config.checkpoint.resume;
+    Config last = {0};
+    Error ignored;
+    Buffer checkpoints = {0};
+    find_named(c);
+    const bool alike =
+        strcmp(path_name(c->plan.resumed.text), path_name(named)) == 0 &&
+        (!*c->imported.text || manifest_hash(c->imported.text) == c->plan.resumed_hash);
+    const bool before = (alike || (plan_settings(&c->plan, run, &last, &ignored) &&
+                                   config_relocate(&last, run, &ignored) &&
+                                   strcmp(last.checkpoint.resume, named) == 0)) &&
+                        checkpoint_list(run, &checkpoints, &ignored) && checkpoints.size > 0;
+    *c->imported.text = '\0';
+    buffer_free(&checkpoints);
+    config_free(&last);
+    return before;
 }
 
 static bool read_named(Checks *c, Error *error) {
@@ -129,18 +124,39 @@ static bool read_named(Checks *c, Error *error) {
                     "checkpoint.resume: %s holds no optimizer state; to start from its weights, "
                     "set model.init",
                     path_short(folder));
-    c->fresh = true;
+    if (!path_within(folder, c->config.run.dir) && strcmp(folder, named) != 0)
+        buffer_printf(&c->notes, "note: checkpoint.resume is %s\n", path_short(folder));
+    c->plan.resumed = path_format("%s", named);
+    c->plan.resumed_hash = manifest_hash(folder);
     return (manifest_verify(folder, NULL, error) && read_checkpoint(c, folder, error)) ||
            FAIL_WITHIN(error, "checkpoint.resume");
 }
 
 /* Whether setting the earlier run aside would take a model along. */
 static bool lies_in_run(const char *folder, const char *run) {
+    static const char *const places[] = {"checkpoints", SNAPSHOT_FOLDER, "final", "best"};
     Path model, root;
-    if (!realpath(folder, model.text) || !realpath(run, root.text)) return false;
-    const Path parent = path_parent(model.text);
-    return strcmp(parent.text, path_join(root.text, "checkpoints").text) == 0 ||
-           strcmp(parent.text, path_join(root.text, SNAPSHOT_FOLDER).text) == 0;
+    bool lies = false;
+    if (realpath(folder, model.text) && realpath(run, root.text))
+        for (size_t i = 0; i < LENGTH(places); i++)
+            lies |= path_within(model.text, path_join(root.text, places[i]).text) != NULL;
+    return lies;
+}
+
+static void name_new_run(Plan *plan) {
+    const char *job = ENVIRONMENT("SLURM_JOB_ID");
+    plan->guest = false;
+    plan->id = new_id();
+    *plan->resumed.text = '\0';
+    snprintf(plan->job.text, sizeof plan->job.text, "%.20s", job ? job : "");
+}
+
+bool begin_new_run(Checks *c, Error *error) {
+    c->fresh = true;
+    name_new_run(&c->plan);
+    return *c->config.checkpoint.resume || !lies_in_run(c->config.model.init, c->config.run.dir) ||
+           FAIL(error, BAD_INPUT,
+                "model.init lies in the run that --fresh would move; choose another run.dir");
 }
 
 /* A run with a checkpoint no longer needs its model.init, but must not be given another. */
@@ -153,10 +169,6 @@ static bool read_init(Checks *c, Error *error) {
     const bool other_id =
         names_hub_model(init) && (!resuming || strcmp(init, c->earlier.model.init) != 0);
     if (!*init || (c->plan.origin.init != 0 && !path_exists(init) && !other_id)) return true;
-    if (c->fresh && !resuming && lies_in_run(init, c->config.run.dir))
-        return FAIL(error, BAD_INPUT,
-                    "model.init lies in the run that --fresh would move; choose another run.dir");
-
     Model model;
     bool ok = (model_open_named(&model, init, error) &&
                model_fingerprint(&model, &c->plan.origin.init, error)) ||
@@ -168,36 +180,49 @@ static bool read_init(Checks *c, Error *error) {
         model_close(&model);
     if (!ok || !resuming || c->plan.origin.init == c->progress.origin.init) return ok;
     error_set(error, BAD_INPUT, "it did not start from model.init=%s", path_short(init));
-    return refuse(c, "a different model", error);
+    return refuse_earlier(c, "a different model", error);
+}
+
+/* Slurm runs a requeued job's command again, and its --fresh has been served by then. */
+static bool was_begun_by_this_job(const Plan *plan) {
+    const char *job = ENVIRONMENT("SLURM_JOB_ID"), *restarts = ENVIRONMENT("SLURM_RESTART_COUNT");
+    return job && restarts && strcmp(restarts, "0") != 0 && strcmp(job, plan->job.text) == 0;
+}
+
+/* A copy is a run of its own, so that it sends nothing to the original's guests or W&B run. */
+static bool is_copy(const Checks *c) {
+    const char *run = c->config.run.dir;
+    Config last = {0};
+    Plan original = {0};
+    Error absent;
+    const char *was = *c->plan.folder.text                           ? c->plan.folder.text
+                      : plan_settings(&c->plan, run, &last, &absent) ? last.run.dir
+                                                                     : run;
+    const bool copy = !path_same(was, run) && plan_read(&original, was, &absent) &&
+                      strcmp(original.id.text, c->plan.id.text) == 0;
+    plan_free(&original);
+    config_free(&last);
+    return copy;
+}
+
+static bool read_plan(Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    if (!is_run_folder(run)) {
+        name_new_run(&c->plan);
+        return true;
+    }
+    if (!plan_read(&c->plan, run, error)) return c->fresh;
+    if (was_begun_by_this_job(&c->plan)) c->fresh = false;
+    if (is_copy(c)) c->plan.id = new_id();
+    buffer_clear(&c->plan.changes);
+    return true;
 }
 
 bool check_history(Checks *c, Error *error) {
     c->progress.step = -1;
-    c->plan.id = label_hash(random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()));
-    if (path_exists(c->config.run.dir) && !path_is_folder(c->config.run.dir))
-        return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(c->config.run.dir));
-    if (!check_ownership(c->config.run.dir, error)) return false;
+    if (!read_plan(c, error)) return false;
     const bool named = *c->config.checkpoint.resume && (c->fresh || !resumed_before(c));
-    return (named ? read_named(c, error) : c->fresh || read_earlier(c, error)) &&
-           settle_split(c, error) && read_init(c, error);
-}
-
-bool check_resume(Checks *c, Error *error) {
-    const Config *config = &c->config;
-    const bool resuming = is_resume(c);
-    Buffer changes = {0};
-    bool ok = !c->has_earlier ||
-              config_compare(&c->earlier, config, resuming ? &c->notes : &changes, error) ||
-              refuse(c, "a different model or run", error);
-    buffer_free(&changes);
-    if (!ok || !resuming) return ok;
-    if (c->plan.origin.data != c->progress.origin.data) {
-        error_set(error, BAD_INPUT, "%s is not what it was trained on",
-                  path_short(config->data.train));
-        return refuse(c, "a run on other data", error);
-    }
-    if (config->train.steps >= c->progress.step) return true;
-    error_set(error, BAD_INPUT, "it is at step %" PRId64 ", past train.steps=%" PRId64,
-              c->progress.step, config->train.steps);
-    return refuse(c, "a longer run", error);
+    return (named || c->fresh ? begin_new_run(c, error) : read_earlier(c, error)) &&
+           (!named || read_named(c, error)) && settle_split(c, error) && read_init(c, error) &&
+           read_digests(c, error);
 }

@@ -4,6 +4,7 @@
 #include "pipelines/folder.h"
 #include "pipelines/guest.h"
 #include "pipelines/live.h"
+#include "pipelines/ownership.h"
 #include "pipelines/preview.h"
 #include "pipelines/recipes.h"
 
@@ -39,10 +40,28 @@ static bool check(Launch *l, const Request *request, Error *error) {
     if (request->is_recipe)
         buffer_printf(&c->notes, "Using the recipe %s\n", path_short(request->file.text));
     if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
-    return (c->dry_run || take_folder(l, false, error)) && check_network(c, error) &&
-           check_history(c, error) && check_family(c, error) && check_tokenizer(c, error) &&
-           check_model(c, error) && check_data(c, error) && check_schedule(c, error) &&
-           check_evaluation(c, error) && check_resume(c, error) && check_memory(c, error);
+    const AutoKeys automatic = config_auto_keys(&c->config);
+    const char *run = c->config.run.dir;
+    if (path_exists(run) && !path_is_folder(run))
+        return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(run));
+    return (c->dry_run || take_folder(l, false, error)) && check_ownership(run, error) &&
+           check_network(c, error) && check_history(c, error) && check_family(c, error) &&
+           check_tokenizer(c, error) && check_model(c, error) && check_data(c, error) &&
+           check_schedule(c, error) && check_evaluation(c, error) && check_resume(c, error) &&
+           check_memory(c, error) && config_note_derived(&c->config, &automatic, error);
+}
+
+/* A folder with no run was checked without its lock, so that a refusal leaves nothing behind. */
+static bool hold_folder(Launch *l, Error *error) {
+    const bool held = l->lock >= 0;
+    const char *run = l->checks.config.run.dir;
+    if (!take_folder(l, true, error)) return false;
+    if (!held && is_run_folder(run))
+        return FAIL(error, BAD_INPUT,
+                    "another run began in %s while this one was being checked; run again to "
+                    "resume that, or choose another run.dir",
+                    path_short(run));
+    return held || check_ownership(run, error);
 }
 
 static Label word(int64_t number) {
@@ -55,15 +74,18 @@ static bool become_supervisor(const Launch *l, Error *error) {
     const Config *config = &c->config;
     /* Bash cannot trap a signal that was ignored when it started, as SIGINT is under `&`. */
     signal(SIGINT, SIG_DFL);
-    unlink(path_join(config->run.dir, EXIT_STATUS_FILE).text);
-    unlink(path_join(config->run.dir, LOADERS_FILE).text);
+    /* The exit status gets its room now, since the disk may be full by then. */
+    if (!file_replace(path_join(config->run.dir, EXIT_STATUS_FILE).text, bytes_of("\n"), error) ||
+        !tree_clear(path_join(config->run.dir, LOADERS_FILE).text, error))
+        return false;
     if (dprintf(l->lock, "%-10d\n", getpid()) > 0 && dup2(l->lock, LOCK_DESCRIPTOR) >= 0 &&
         fcntl(LOCK_DESCRIPTOR, F_SETFD, 0) == 0)
         execl(script.text, script.text, config->run.dir, c->plan.sockets.text,
               word(l->trainer_only ? 0 : config->run.loaders).text,
               word(l->trainer_only ? 0 : config->run.evaluators).text, word(has_logger(l)).text,
               word(is_trained(c) ? 1 : config->run.ranks).text, word(config->run.max_restarts).text,
-              word(config->run.backoff).text, word(config->run.hang_timeout).text, (char *)NULL);
+              word(config->run.backoff).text, word(config->run.hang_timeout).text,
+              word(config->run.wait_timeout).text, (char *)NULL);
     return FAIL_ERRNO(error, FAILURE, "cannot run %s", script.text);
 }
 
@@ -71,8 +93,8 @@ static bool become_supervisor(const Launch *l, Error *error) {
 static bool launch(const Request *request, bool fresh, bool trainer_only, Error *error) {
     static Launch l;
     l = (Launch){{.fresh = fresh}, trainer_only, -1};
-    if (check(&l, request, error) && take_folder(&l, true, error) &&
-        folder_set_up(&l.checks, error)) {
+    if (check(&l, request, error) && hold_folder(&l, error) && folder_set_up(&l.checks, error) &&
+        hold_folder(&l, error)) {
         checks_say_notes(&l.checks);
         become_supervisor(&l, error);
     }

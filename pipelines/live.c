@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 bool require_run(const char *run, Error *error) {
-    return path_exists(path_join(run, PLAN_FILE).text) ||
+    return is_run_folder(run) ||
            FAIL(error, BAD_INPUT, "%s is not a run folder; name the run.dir of a run",
                 path_short(run));
 }
@@ -20,7 +20,7 @@ int64_t number_in(const char *path) {
     FILE *file = fopen(path, "re");
     const bool read = file && fgets(line, sizeof line, file);
     if (file) fclose(file);
-    return read ? strtoll(line, NULL, 10) : -1;
+    return read && *line != '\n' ? strtoll(line, NULL, 10) : -1;
 }
 
 static pid_t holder_of(const char *path) {

@@ -26,5 +26,5 @@ int64_t count_loaders(json_t *roles);
 /* How the run last ended, or -1. */
 int64_t last_exit_status(const char *run);
 
-/* The number that a small file starts with, or -1 if it cannot be read. */
+/* The number that a small file starts with, or -1 if it is blank or cannot be read. */
 int64_t number_in(const char *path);

@@ -1,12 +1,15 @@
 #include "pipelines/lodging.h"
 
+#include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/config/keys.h"
 #include "common/run/tasks.h"
+#include "pipelines/aside.h"
 #include "pipelines/folder.h"
 #include "pipelines/live.h"
+#include "pipelines/ownership.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -42,6 +45,20 @@ bool lodging_settings(Fields *welcome, const Request *request, const Config *own
     return config_override(settings, request->overrides, request->override_count, error);
 }
 
+/* Scores under other settings would not compare with the run's. */
+static bool check_scoring(Fields *welcome, const Config *settings, Error *error) {
+    static const char deciding[] = "eval.batches\neval.languages\neval.split\neval.margin\neval.k\n"
+                                   "eval.direction\neval.compare";
+    Config run;
+    bool ok = config_parse(&run, field_text(welcome, "pipeline"), "the trainer's pipeline", error);
+    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++)
+        ok = (key->change == CHANGE_FREE && !list_has(deciding, key->name)) ||
+             key_check_same(key, &run, settings, error) ||
+             FAIL_WITHIN(error, "an evaluator must score as the trainer's run does");
+    config_free(&run);
+    return ok;
+}
+
 static bool check_tasks(Fields *welcome, const Config *settings, Error *error) {
     return tasks_check(settings, true, error) &&
            ((tasks_of_guest(settings) & (Tasks)field_count(welcome, "tasks")) ||
@@ -57,8 +74,7 @@ static bool take_folder(Lodging *l, RoleKind kind, const Checks *c, Error *error
                                 role_names[kind], n);
         if (!folder_create(l->folder.text, error)) return false;
         l->lock = file_lock(path_join(l->folder.text, LOCK_FILE).text);
-        if (l->lock < 0 && errno != EWOULDBLOCK)
-            return FAIL_ERRNO(error, FAILURE, "cannot lock %s", path_short(l->folder.text));
+        if (l->lock < 0 && errno != EWOULDBLOCK) return file_lock_refuse(l->folder.text, error);
     }
     const Path file = path_join(l->folder.text, "instance");
     const uint64_t chance = random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid());
@@ -80,6 +96,21 @@ static bool take_setup(Checks *c, Fields *welcome, Error *error) {
            model_open(&c->base, folder.text, error) && model_parse_tokenizer(&c->base, error);
 }
 
+static bool hash_data(Lodging *l, RoleKind kind, Checks *c, Error *error) {
+    const char *lists[] = {
+        [DATA_TRAIN] = buffer_text(&c->plan.train), [DATA_VAL] = buffer_text(&c->plan.val)};
+    if (!(c->digests = digests_read(l->folder.text, error))) return false;
+    for (DataKind data = 0; data < LENGTH(lists); data++) {
+        if (!digests_list(c->digests, data, lists[data], error) ||
+            !digests_hash_here(c->digests, data, lists[data], error))
+            return false;
+        l->digests[data] = digests_get(c->digests, data);
+    }
+    return digests_write(c->digests, l->folder.text, error) &&
+           (kind != ROLE_EVALUATOR || !tasks_use_flores(&c->config, tasks_of_guest(&c->config)) ||
+            digest_flores(&c->config, &l->digests[DATA_FLORES], error));
+}
+
 static bool lodge_worker(Lodging *l, RoleKind kind, Fields *welcome, Checks *c, Error *error) {
     const Config *config = &c->config;
     const bool evaluates = kind == ROLE_EVALUATOR;
@@ -87,10 +118,13 @@ static bool lodge_worker(Lodging *l, RoleKind kind, Fields *welcome, Checks *c, 
     c->splits[VAL].unused = !validates;
     c->splits[TRAIN].unused =
         evaluates && !(validates && (config->data.holdout > 0 || config->eval.train_batches > 0));
-    return (!evaluates || check_tasks(welcome, config, error)) && take_folder(l, kind, c, error) &&
+    return (!evaluates ||
+            (check_tasks(welcome, config, error) && check_scoring(welcome, config, error))) &&
+           take_folder(l, kind, c, error) &&
            config_set_text(&c->config.run.dir, l->folder.text, error) &&
            take_setup(c, welcome, error) && check_guest_data(c, error) &&
-           prepare_stores(c, error) && folder_describe(config, &c->plan, error);
+           prepare_stores(c, error) && folder_describe(config, &c->plan, error) &&
+           hash_data(l, kind, c, error);
 }
 
 /* The logger writes in run.dir itself, which may be the trainer's very folder. */
@@ -101,8 +135,8 @@ static bool lodge_logger(Lodging *l, Checks *c, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "a logger on a machine of its own needs net.logger, here and at the trainer");
     Plan there = {.guest = true, .id = c->plan.id};
-    const bool read = path_exists(path_join(run, PLAN_FILE).text) ? plan_read(&there, run, error)
-                                                                  : check_ownership(run, error);
+    const bool read =
+        is_run_folder(run) ? plan_read(&there, run, error) : check_ownership(run, error);
     const bool same = strcmp(there.id.text, c->plan.id.text) == 0;
     plan_free(&there);
     if (!read) return false;
@@ -110,8 +144,11 @@ static bool lodge_logger(Lodging *l, Checks *c, Error *error) {
         return same || FAIL(error, BAD_INPUT, "%s holds another run; choose another run.dir",
                             path_short(run));
     unlink(path_join(run, EXIT_STATUS_FILE).text);
-    return folder_await_roles(run, "", false, error) && (same || folder_set_aside(run, error)) &&
-           folder_create(run, error) && folder_describe(&c->config, &c->plan, error);
+    Path staging;
+    return folder_await_roles(run, "", false, error) && aside_recover(run, error) &&
+           (same || (aside_stage(run, &staging, error) && aside_commit(run, error))) &&
+           folder_create(run, error) && folder_describe(&c->config, &c->plan, error) &&
+           config_save(&c->config, path_join(run, PIPELINE_FILE).text, error);
 }
 
 bool lodging_prepare(Lodging *l, RoleKind kind, Fields *welcome, const Request *request,
@@ -126,7 +163,7 @@ bool lodging_prepare(Lodging *l, RoleKind kind, Fields *welcome, const Request *
     c->plan.samples = field_count(welcome, "samples");
     c->plan.stamp = field_hash(welcome, "stamp");
     if (l->lock >= 0) close(l->lock);
-    l->lock = -1;
+    *l = (Lodging){.lock = -1, .pipeline = hash_bytes(field_text(welcome, "pipeline"), 0)};
     const bool ok = lodging_settings(welcome, request, own, &c->config, error) &&
                     (kind == ROLE_LOGGER ? lodge_logger(l, c, error)
                                          : lodge_worker(l, kind, welcome, c, error));

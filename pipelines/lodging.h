@@ -1,6 +1,7 @@
 /* A guest's settings and folder, from the trainer's `welcome`. */
 #pragma once
 
+#include "common/run/digests.h"
 #include "common/run/routes.h"
 #include "common/wire/message.h"
 #include "pipelines/request.h"
@@ -8,7 +9,9 @@
 typedef struct {
     Path folder;
     int64_t instance;
-    int lock; /* of the folder; starts as -1 */
+    int lock;                     /* of the folder; starts as -1 */
+    uint64_t digests[DATA_KINDS]; /* of the data that the role reads; else 0 */
+    uint64_t pipeline;            /* a hash of the settings that they are for */
 } Lodging;
 
 /* The run's settings, except for this machine's paths, devices and addresses, which come from

@@ -23,7 +23,10 @@ interrupt() {
 trap 'interrupt USR1' USR1
 trap 'interrupt TERM' TERM
 
-"$millrace" run "$1" run.ranks="${SLURM_NTASKS:-1}" "${@:2}" &
+# A --fresh among the arguments acts once: the run knows the job that began it.
+arguments=("$@")
+[[ " $*" == *" run.ranks="* ]] || arguments+=(run.ranks="${SLURM_NTASKS:-1}")
+"$millrace" run "${arguments[@]}" &
 run=$!
 [[ $interrupted == 0 ]] || kill -TERM "$run"
 

@@ -46,16 +46,35 @@ static json_t *newest_checkpoint(const char *run) {
     return step >= 0 ? json_integer(step) : json_null();
 }
 
+/* The host of each process that has joined a live trainer, by its name. */
+static json_t *joined_roles(const char *run) {
+    Error absent;
+    json_t *hosts = strcmp(state_of(run), "running") == 0
+                        ? json_read_object(path_join(run, JOINED_FILE).text, &absent)
+                        : NULL;
+    return hosts ? hosts : json_object();
+}
+
+static json_t *best_step(const char *run) {
+    Error absent;
+    json_t *scores = json_read_object(path_join(run, SCORES_FILE).text, &absent);
+    const int64_t step = scores ? json_get_integer(scores, "best_step") : -1;
+    json_decref(scores);
+    return step >= 0 ? json_integer(step) : json_null();
+}
+
 static json_t *gather(const char *run, const Config *config) {
     Mapping journal;
     Error ignored;
     mapping_open(&journal, path_join(run, "metrics.jsonl").text, &ignored);
-    json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run);
+    json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run),
+           *joined = joined_roles(run);
     json_t *status = json_pack(
-        "{ss sI sI so sI so so so}", "state", state_of(run), "step",
+        "{ss sI sI so so sI so so so so}", "state", state_of(run), "step",
         (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
-        "checkpoint", newest_checkpoint(run), "loaders", (json_int_t)count_loaders(roles), "pids",
-        roles, "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
+        "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
+        (json_int_t)(count_loaders(roles) + count_loaders(joined)), "pids", roles, "joined", joined,
+        "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
     mapping_close(&journal);
     return status;
 }
@@ -80,20 +99,27 @@ static void describe(const char *run, const json_t *status, Buffer *out) {
                   label_count(json_get_integer(status, "steps")).text);
     describe_row(json_object_get(status, "training"), "training", out);
     describe_row(json_object_get(status, "evaluation"), "evaluation", out);
-    if (json_is_integer(json_object_get(status, "checkpoint")))
-        buffer_printf(out, "%-12sstep %s\n", "checkpoint",
-                      label_count(json_get_integer(status, "checkpoint")).text);
+    static const char *const models[] = {"checkpoint", "best"};
+    for (size_t i = 0; i < LENGTH(models); i++)
+        if (json_is_integer(json_object_get(status, models[i])))
+            buffer_printf(out, "%-12sstep %s\n", models[i],
+                          label_count(json_get_integer(status, models[i])).text);
     json_t *roles = json_object_get(status, "pids");
     for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
         buffer_printf(out, "%-11s pid %lld\n", json_object_iter_key(at),
                       json_integer_value(json_object_iter_value(at)));
+    json_t *joined = json_object_get(status, "joined");
+    for (void *at = json_object_iter(joined); at; at = json_object_iter_next(joined, at))
+        buffer_printf(out, "%-11s on %s\n", json_object_iter_key(at),
+                      json_get_text(joined, json_object_iter_key(at)));
 }
 
 static bool show(const char *run, bool as_json, Error *error) {
+    Plan plan = {0};
     Config config = {0};
     Buffer text = {0};
-    bool ok =
-        require_run(run, error) && config_load(&config, path_join(run, PIPELINE_FILE).text, error);
+    bool ok = require_run(run, error) && plan_read(&plan, run, error) &&
+              plan_settings(&plan, run, &config, error);
     json_t *status = ok ? gather(run, &config) : NULL;
     if (ok && as_json) json_append(&text, status, 0);
     if (ok && !as_json) describe(run, status, &text);
@@ -102,6 +128,7 @@ static bool show(const char *run, bool as_json, Error *error) {
     json_decref(status);
     buffer_free(&text);
     config_free(&config);
+    plan_free(&plan);
     return ok;
 }
 

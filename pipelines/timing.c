@@ -4,6 +4,7 @@
 #include "common/base/list.h"
 #include "common/input/flores.h"
 #include "common/run/compute.h"
+#include "common/run/schedule.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,13 +29,58 @@ static bool settle_length(Checks *c, Error *error) {
         config->train.steps = (int64_t)steps_for_epochs(c);
     }
     if (config->train.steps == AUTO) config->train.steps = 2000;
-    if (config->train.decay_steps == AUTO)
-        config->train.decay_steps =
-            is_resume(c) ? c->earlier.train.decay_steps : config->train.steps;
-    if (config->train.warmup_share > 0)
-        config->train.warmup =
-            llround(config->train.warmup_share * (double)config->train.decay_steps);
     return true;
+}
+
+static void set_span(Config *config, int64_t steps) {
+    config->train.decay_steps = steps;
+    if (config->train.warmup_share > 0)
+        config->train.warmup = llround(config->train.warmup_share * (double)steps);
+}
+
+/* Of the steps that are left, the second with a rate of 0, or else 0. A rate only rises in the
+ * warm-up and falls after it, so such steps lie at either end. */
+static int64_t second_idle_step(const Checks *c) {
+    const Config *config = &c->config;
+    const int64_t first = is_resume(c) ? c->progress.step + 1 : 1, last = config->train.steps;
+    int idle = 0;
+    for (int64_t step = first; config->train.lr > 0 && step <= last; step++) {
+        if (step > first + 1 && step < last - 1) step = last - 1;
+        idle += (float)learning_rate(config, step) == 0;
+        if (idle == 2) return step;
+    }
+    return 0;
+}
+
+/* A span that the user did not set ends with the run. It stays as it was while the end does, so
+ * that a resume repeats the rates. */
+static void settle_span(Checks *c) {
+    Config *config = &c->config;
+    const Config *earlier = &c->earlier;
+    if (config->train.decay_steps != AUTO) {
+        set_span(config, config->train.decay_steps);
+        return;
+    }
+    const bool stays =
+        is_resume(c) && (is_trained(c) || (config->train.steps == earlier->train.steps &&
+                                           (!*earlier->run.derived ||
+                                            config_is_derived(earlier, "train.decay_steps"))));
+    if (stays) set_span(config, earlier->train.decay_steps);
+    if (!stays || second_idle_step(c)) set_span(config, config->train.steps);
+}
+
+static bool check_rates(const Checks *c, Error *error) {
+    const Config *config = &c->config;
+    const int64_t idle = second_idle_step(c);
+    if (idle == 0) return true;
+    const bool decays = list_has("cosine\nlinear\nwsd", config->train.schedule);
+    return FAIL(error, BAD_INPUT,
+                "the schedule has a learning rate of 0 at step %s and others, which would train "
+                "nothing; %s",
+                label_count(idle).text,
+                idle <= config->train.warmup ? "raise train.warmup_start"
+                : decays ? "raise train.min_lr, or set train.decay_steps to auto"
+                         : "raise train.gamma, or lower train.steps");
 }
 
 static bool check_milestones(const Config *config, Error *error) {
@@ -58,6 +104,8 @@ bool check_schedule(Checks *c, Error *error) {
         config->train.min_lr == 0 && config->train.lr > 0)
         return FAIL(error, BAD_INPUT,
                     "an exponential never reaches train.min_lr=0; raise that, or set train.gamma");
+    settle_span(c);
+    if (!check_rates(c, error)) return false;
     if (!list_has("cosine\nlinear\nwsd", config->train.schedule)) return true;
 
     if (config->train.min_lr > config->train.lr)
@@ -101,8 +149,16 @@ static void check_prompt(Checks *c) {
     buffer_free(&ids);
 }
 
+static bool settle_sampling(Config *config, Error *error) {
+    if (config->eval.temperature == AUTO) config->eval.temperature = config->eval.top_k > 0;
+    return config->eval.temperature > 0 || config->eval.top_k <= 1 ||
+           FAIL(error, BAD_INPUT,
+                "eval.top_k needs sampling, and eval.temperature=0 is greedy; remove one of them");
+}
+
 bool check_evaluation(Checks *c, Error *error) {
     const Config *config = &c->config;
+    if (!settle_sampling(&c->config, error)) return false;
     if (*config->eval.flores && !config_is_mexma(config))
         return FAIL(error, BAD_INPUT,
                     "eval.flores scores sentence encoders, and model.kind is gpt");

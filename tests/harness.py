@@ -151,6 +151,9 @@ class Workspace:
     def weights(self, run="run"):
         return (self / run / "final/model.safetensors").read_bytes()
 
+    def step_of(self, model):
+        return json.loads((self / model / "manifest.json").read_text())["step"]
+
     def checkpoints(self, run="run"):
         folders = (self / run / "checkpoints").glob("step-*[0-9]")
         return sorted(int(p.name[5:]) for p in folders if p.name[5:].isdigit())

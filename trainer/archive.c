@@ -1,33 +1,36 @@
 #include "trainer/archive.h"
 
 #include "common/base/files.h"
-
 #include "common/base/process.h"
+#include "common/base/temporary.h"
 #include "common/checkpoint/manifest.h"
+#include "trainer/outputs.h"
 #include "trainer/scores.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <unistd.h>
 
-/* An evaluator within this many seconds of the trainer is not slow, and misses nothing. */
-static const double grace = 3;
-
 typedef struct {
     CheckpointId id;
     Tasks awaiting, claimed;
+    bool kept; /* for good */
     double added;
 } Entry;
 
 struct Archive {
     const char *run;
     const Cadence *cadence;
+    ArchiveStart start;
     int bell;
     pthread_mutex_t mutex;
     Buffer entries; /* oldest first */
-    int64_t skipped[TASK_COUNT];
+    bool prunes_checkpoints;
+    bool unsure; /* a score may not have reached the disk, where the earlier best still counts */
+    int64_t good, good_soon;
 
     Scores scores;
+    int64_t newest_scored[TASK_COUNT];
 };
 
 static const CheckpointId none = {-1, false};
@@ -44,119 +47,136 @@ static size_t entry_count(const Archive *a) {
     return a->entries.size / sizeof(Entry);
 }
 
+static Entry *find(const Archive *a, CheckpointId id) {
+    for (size_t i = 0; i < entry_count(a); i++)
+        if (same(entries(a)[i].id, id)) return &entries(a)[i];
+    return NULL;
+}
+
+static Path trash_of(const Archive *a) {
+    return path_join(a->run, "checkpoints/.trash");
+}
+
 /* Renamed first, so that a crash cannot leave half a folder under a real name. */
-static void discard(Archive *a, size_t index) {
-    Entry *entry = &entries(a)[index];
-    Path trash = path_join(a->run, "checkpoints/.trash");
-    tree_remove(trash.text);
-    if (rename(checkpoint_path(a->run, entry->id).text, trash.text) == 0) tree_remove(trash.text);
+static bool discard(Archive *a, Entry *entry, Error *error) {
+    const Path path = checkpoint_path(a->run, entry->id), trash = trash_of(a);
+    if (path_is_taken(path.text) && rename(path.text, trash.text) != 0)
+        return FAIL_ERRNO(error, FAILURE, "cannot prune %s", path_short(path.text));
     a->entries.size -= sizeof *entry;
-    memmove(entry, entry + 1, (entry_count(a) - index) * sizeof *entry);
+    memmove(entry, entry + 1, (size_t)(entries(a) + entry_count(a) - entry) * sizeof *entry);
+    return tree_clear(trash.text, error);
 }
 
-static Path keep_mark(const Archive *a, CheckpointId id) {
-    return path_join(checkpoint_path(a->run, id).text, "keep");
+static bool keep_for_good(const Archive *a, CheckpointId id, const char *reason, Error *error) {
+    return file_replace(path_join(checkpoint_path(a->run, id).text, "keep").text, bytes_of(reason),
+                        error);
 }
 
-/* Gives up on folders that newer ones have waited behind for too long. */
-static void skip_stale(Archive *a, int task) {
-    const Tasks bit = 1U << task;
-    double superseded = INFINITY, now = clock_now();
-    for (size_t i = entry_count(a); i-- > 0;) {
-        Entry *entry = &entries(a)[i];
-        if (!(entry->awaiting & bit)) continue;
-        if (now >= superseded + grace && !(entry->claimed & bit)) {
-            entry->awaiting &= ~bit;
-            a->skipped[task]++;
-        }
-        superseded = entry->added;
-    }
+static void update_good(Archive *a) {
+    if (find(a, (CheckpointId){a->good_soon, true})) a->good = a->good_soon;
 }
 
-static void prune(Archive *a) {
-    const Config *config = a->cadence->config;
-    for (int t = 0; config->eval.patience == 0 && t < TASK_COUNT; t++) skip_stale(a, t);
+static bool prune(Archive *a, Error *error) {
+    update_good(a);
     int64_t newer = 0;
-    for (size_t i = entry_count(a); i-- > 0;) {
-        const Entry *entry = &entries(a)[i];
+    for (size_t i = a->unsure ? 0 : entry_count(a); i-- > 0;) {
+        Entry *entry = &entries(a)[i];
         newer += entry->id.resumable;
-        if (entry->awaiting || same(entry->id, a->scores.best) ||
-            (entry->id.resumable && newer <= config->checkpoint.keep) ||
-            path_exists(keep_mark(a, entry->id).text))
+        if (entry->kept || entry->awaiting || same(entry->id, a->scores.best) ||
+            (entry->id.resumable && (!a->prunes_checkpoints || entry->id.step == a->good ||
+                                     newer <= a->cadence->config->checkpoint.keep)))
             continue;
-        discard(a, i);
+        const Path path = checkpoint_path(a->run, entry->id);
+        entry->kept = path_is_taken(path.text) && !manifest_covers(path.text);
+        if (!entry->kept && !discard(a, entry, error)) return false;
     }
+    return true;
 }
 
 static Tasks unscored(const Archive *a, int64_t step) {
     return tasks_awaited(a->cadence->config) & scores_lacking(&a->scores, step);
 }
 
-static bool link_best(const Archive *a, Error *error) {
-    Path link = path_join(a->run, "best");
-    if (a->scores.best.step >= 0)
-        return link_replace(link.text, checkpoint_name(a->scores.best).text, error);
-    link_remove(link.text);
-    return true;
+static bool place_best(const Archive *a, Error *error) {
+    return a->scores.best.step >= 0 ? output_place(a->run, "best", a->scores.best, error)
+                                    : output_remove(a->run, "best", error);
 }
 
-static bool is_whole(const Archive *a, CheckpointId id) {
-    Error cause;
-    bool whole = manifest_verify(checkpoint_path(a->run, id).text, NULL, &cause);
-    if (!whole) say("warning: %s; it will not be scored", cause.message);
-    return whole;
+/* For a checkpoint that the resume passed over. */
+static bool set_damaged_aside(const Archive *a, CheckpointId id, Error *error) {
+    const Path path = checkpoint_path(a->run, id);
+    return file_rename(path.text, path_format("%s.damaged-%.0f", path.text, clock_wall()).text,
+                       error);
 }
 
-static bool take_stock(Archive *a, int64_t resumed, Error *error) {
+static bool take_stock(Archive *a, Buffer *damaged, Error *error) {
     Buffer list = {0};
     bool ok = checkpoint_list(a->run, &list, error);
     const CheckpointId *ids = (const void *)list.data;
     for (size_t i = 0; ok && i < list.size / sizeof *ids; i++) {
-        CheckpointId id = ids[i];
-        /* The resume passed over it, so it is damaged. */
-        if (id.resumable && id.step > resumed) {
-            Path path = checkpoint_path(a->run, id);
-            ok = file_rename(path.text,
-                             path_format("%s.damaged-%.0f", path.text, clock_wall()).text, error);
+        const CheckpointId id = ids[i];
+        if (id.resumable && id.step > a->start.resumed) {
+            ok = set_damaged_aside(a, id, error);
             continue;
         }
-        bool twin = i > 0 && ids[i - 1].step == id.step;
-        const bool awaits = unscored(a, id.step) && id.step <= resumed && !twin &&
-                            step_is_evaluated(a->cadence, id.step) && is_whole(a, id);
-        const Entry entry = {id, awaits ? unscored(a, id.step) : 0, .added = clock_now()};
+        const bool twin = i > 0 && ids[i - 1].step == id.step;
+        bool awaits = unscored(a, id.step) && id.step <= a->start.resumed && !twin &&
+                      (!id.resumable || step_is_evaluated(a->cadence, id.step));
+        if (awaits && !manifest_verify(checkpoint_path(a->run, id).text, NULL, error)) {
+            ok = manifest_found_damage(error);
+            awaits = false;
+            buffer_append(damaged, &(Claim){.id = id, .tasks = unscored(a, id.step)},
+                          sizeof(Claim));
+        }
+        const Entry entry = {
+            .id = id, .awaiting = awaits ? unscored(a, id.step) : 0, .added = clock_now()};
         buffer_append(&a->entries, &entry, sizeof entry);
     }
     buffer_free(&list);
-    /* With nothing to resume, the earlier attempt may have been another run altogether. */
-    if (resumed < 0 || !path_exists(checkpoint_path(a->run, a->scores.best).text))
-        a->scores.best = none;
     return ok && (!a->entries.failed || FAIL_MEMORY(error));
 }
 
-Archive *archive_open(const char *run_folder, const Cadence *cadence, int64_t resumed,
-                      Error *error) {
+/* The steps after the checkpoint are about to be trained and scored again. */
+static bool rewind_scores(Archive *a, Error *error) {
+    Scores *s = &a->scores;
+    const int64_t resumed = a->start.resumed;
+    /* With nothing to resume, the initial weights may be other ones now. */
+    if (!find(a, s->best) || (resumed < 0 && s->best.step == 0)) s->best = none;
+    const bool ahead = scores_lacking(s, resumed + 1) != ALL_TASKS;
+    for (int t = 0; t < TASK_COUNT; t++) {
+        if (s->scored[t] > resumed) s->scored[t] = resumed;
+        a->newest_scored[t] = s->scored[t];
+    }
+    scores_rewind(s, resumed);
+    return !ahead || scores_write(s, a->run, error);
+}
+
+static bool clear_leftovers(const Archive *a, Error *error) {
+    const Path folder = path_join(a->run, "checkpoints");
+    temporaries_sweep(folder.text);
+    return folder_create(folder.text, error) && tree_clear(trash_of(a).text, error) &&
+           tree_clear(path_join(folder.text, WRITING_FOLDER).text, error) &&
+           tree_clear(path_join(a->run, SNAPSHOT_FOLDER "/" WRITING_FOLDER).text, error);
+}
+
+Archive *archive_open(const char *run_folder, const Cadence *cadence, ArchiveStart start,
+                      Buffer *damaged, Error *error) {
     Archive *a = malloc(sizeof *a);
     if (!a) {
         (void)FAIL_MEMORY(error);
         return NULL;
     }
-    *a = (Archive){run_folder, cadence, bell_create()};
+    *a = (Archive){.run = run_folder, .cadence = cadence, .start = start, .bell = bell_create()};
     pthread_mutex_init(&a->mutex, NULL);
-    bool ok = (a->bell >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) &&
-              folder_create(path_join(run_folder, "checkpoints").text, error) &&
-              scores_read(&a->scores, run_folder, error) && take_stock(a, resumed, error) &&
-              link_best(a, error);
-    if (ok && scores_lacking(&a->scores, resumed + 1) != ALL_TASKS) {
-        for (int t = 0; t < TASK_COUNT; t++)
-            if (a->scores.scored[t] > resumed) a->scores.scored[t] = resumed;
-        scores_rewind(&a->scores, resumed);
-        ok = scores_write(&a->scores, a->run, error);
-    }
-    if (!ok) {
+    if (!((a->bell >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) && clear_leftovers(a, error) &&
+          scores_read(&a->scores, run_folder, error) && take_stock(a, damaged, error) &&
+          rewind_scores(a, error) && place_best(a, error))) {
         archive_close(a);
         return NULL;
     }
-    prune(a);
+    /* One that is gone gave way to the checkpoint that named it. */
+    a->good = a->good_soon =
+        start.good < 0 || find(a, (CheckpointId){start.good, true}) ? start.good : start.resumed;
     return a;
 }
 
@@ -173,60 +193,112 @@ int archive_bell(const Archive *a) {
     return a->bell;
 }
 
+/* A replay after a crash writes the best folder again. Under other settings, the weights differ. */
+static bool make_way(Archive *a, const char *written, Entry *entry, Error *error) {
+    const Path path = checkpoint_path(a->run, entry->id);
+    if (manifest_same_weights(written, path.text)) return tree_clear(written, error);
+    if (same(entry->id, a->scores.best) || !manifest_covers(path.text)) {
+        if (same(entry->id, a->scores.best)) a->scores.best = none;
+        if (!scores_write(&a->scores, a->run, error) ||
+            !file_rename(path.text, path_format("%s.replaced-%.0f", path.text, clock_wall()).text,
+                         error))
+            return false;
+    }
+    return discard(a, entry, error);
+}
+
+static int oldest_first(const void *a, const void *b) {
+    return checkpoint_order(&((const Entry *)a)->id, &((const Entry *)b)->id);
+}
+
+static bool add(Archive *a, const char *written, CheckpointId id, Tasks awaiting, Error *error) {
+    if (find(a, id) && !make_way(a, written, find(a, id), error)) return false;
+    if (!find(a, id)) {
+        if (!file_rename(written, checkpoint_path(a->run, id).text, error)) return false;
+        buffer_append(&a->entries, &(Entry){.id = id}, sizeof(Entry));
+        if (a->entries.failed) return FAIL_MEMORY(error);
+        qsort(a->entries.data, entry_count(a), sizeof(Entry), oldest_first);
+    }
+    *find(a, id) = (Entry){.id = id, .awaiting = awaiting, .added = clock_now()};
+    a->prunes_checkpoints |= id.resumable;
+    return true;
+}
+
 bool archive_add(Archive *a, const char *written, CheckpointId id, bool awaits_score,
                  Error *error) {
     pthread_mutex_lock(&a->mutex);
-    /* A replay after a crash writes the best folder again. */
-    for (size_t i = entry_count(a); i-- > 0;)
-        if (same(entries(a)[i].id, id)) discard(a, i);
-    bool ok = file_rename(written, checkpoint_path(a->run, id).text, error);
-    if (ok) {
-        const Entry entry = {id, awaits_score ? tasks_awaited(a->cadence->config) : 0,
-                             .added = clock_now()};
-        buffer_append(&a->entries, &entry, sizeof entry);
-        ok = !a->entries.failed || FAIL_MEMORY(error);
-        prune(a);
-    }
+    const bool ok =
+        add(a, written, id, awaits_score ? tasks_awaited(a->cadence->config) : 0, error);
     pthread_mutex_unlock(&a->mutex);
-    if (ok && awaits_score) bell_ring(a->bell);
+    bell_ring(a->bell);
+    return ok;
+}
+
+bool archive_prune(Archive *a, Error *error) {
+    pthread_mutex_lock(&a->mutex);
+    const bool ok = prune(a, error);
+    pthread_mutex_unlock(&a->mutex);
+    return ok;
+}
+
+void archive_mark_good(Archive *a, int64_t step) {
+    pthread_mutex_lock(&a->mutex);
+    update_good(a);
+    a->good_soon = step;
+    pthread_mutex_unlock(&a->mutex);
+    bell_ring(a->bell);
+}
+
+int64_t archive_good(Archive *a) {
+    pthread_mutex_lock(&a->mutex);
+    update_good(a);
+    const int64_t good = a->good;
+    pthread_mutex_unlock(&a->mutex);
+    return good;
+}
+
+bool archive_extend(Archive *a, Error *error) {
+    const CheckpointId end = {a->start.resumed, true};
+    pthread_mutex_lock(&a->mutex);
+    const bool ok =
+        (!manifest_same_weights(path_join(a->run, "final").text,
+                                checkpoint_path(a->run, end).text) ||
+         keep_for_good(a, end, "The run's end, before it was trained further.\n", error)) &&
+        output_remove(a->run, "final", error);
+    pthread_mutex_unlock(&a->mutex);
+    return ok;
+}
+
+bool archive_finish(Archive *a, int64_t step, Error *error) {
+    pthread_mutex_lock(&a->mutex);
+    a->prunes_checkpoints |= !path_is_taken(path_join(a->run, "final").text);
+    const bool ok =
+        prune(a, error) && output_place(a->run, "final", (CheckpointId){step, true}, error);
+    pthread_mutex_unlock(&a->mutex);
     return ok;
 }
 
 Claim archive_claim(Archive *a, Tasks tasks) {
     pthread_mutex_lock(&a->mutex);
-    prune(a);
     /* Early stopping needs its scores in order. */
     for (size_t i = 0; a->cadence->config->eval.patience > 0 && i < entry_count(a); i++)
         tasks &= ~entries(a)[i].claimed;
-    Claim claim = {none};
-    for (int t = 0; t < TASK_COUNT; t++) {
-        if (!(tasks & 1U << t)) continue;
-        if (a->skipped[t] > claim.skipped) claim.skipped = a->skipped[t];
-        a->skipped[t] = 0;
-    }
-    Entry *chosen = NULL;
-    for (size_t i = 0; i < entry_count(a); i++) {
+    Claim claim = {.id = none};
+    for (size_t i = 0; !claim.tasks && i < entry_count(a); i++) {
         Entry *entry = &entries(a)[i];
         const Tasks open = entry->awaiting & ~entry->claimed & tasks;
-        /* An evaluator that has fallen behind goes straight to the newest. */
-        if (!open || (chosen && claim.skipped == 0)) continue;
-        if (chosen) chosen->awaiting &= ~(claim.tasks & open);
-        claim =
-            (Claim){entry->id, open, claim.skipped + (chosen != NULL), clock_now() - entry->added};
-        chosen = entry;
+        if (open)
+            claim = (Claim){.id = entry->id, .tasks = open, .age = clock_now() - entry->added};
+        entry->claimed |= open;
     }
-    if (chosen) chosen->claimed |= claim.tasks;
     pthread_mutex_unlock(&a->mutex);
     return claim;
 }
 
 static void end_claim(Archive *a, const Claim *claim, bool done) {
-    for (size_t i = 0; i < entry_count(a); i++) {
-        Entry *entry = &entries(a)[i];
-        if (!same(entry->id, claim->id)) continue;
-        entry->claimed &= ~claim->tasks;
-        if (done) entry->awaiting &= ~claim->tasks;
-    }
+    Entry *entry = find(a, claim->id);
+    if (entry) entry->claimed &= ~claim->tasks;
+    if (entry && done) entry->awaiting &= ~claim->tasks;
 }
 
 void archive_release(Archive *a, const Claim *claim) {
@@ -235,18 +307,22 @@ void archive_release(Archive *a, const Claim *claim) {
     pthread_mutex_unlock(&a->mutex);
 }
 
+void archive_forgo(Archive *a, const Claim *claim) {
+    pthread_mutex_lock(&a->mutex);
+    end_claim(a, claim, true);
+    pthread_mutex_unlock(&a->mutex);
+}
+
 static bool rank(Archive *a, CheckpointId id, double value, uint64_t basis, Error *error) {
     Scores *s = &a->scores;
     scores_rewind(s, isfinite(value) && basis != s->basis ? -1 : id.step - 1);
     if (a->cadence->config->eval.patience > 0)
         buffer_append(&s->history, &(PastScore){id.step, value}, sizeof(PastScore));
-    if (!isfinite(value) ||
-        (s->best.step >= 0 && basis == s->basis && value >= s->best_value && !same(s->best, id)))
-        return true;
+    const bool better = value < s->best_value || (value == s->best_value && id.step < s->best.step);
+    if (!isfinite(value) || (s->best.step >= 0 && basis == s->basis && !better)) return true;
     /* A best under other settings cannot be compared, so it is not ours to delete. */
     if (s->best.step >= 0 && basis != s->basis &&
-        !file_replace(keep_mark(a, s->best).text,
-                      bytes_of("The best before the evaluation changed.\n"), error))
+        !keep_for_good(a, s->best, "The best before the evaluation changed.\n", error))
         return false;
     s->best = id;
     s->best_value = value;
@@ -254,17 +330,28 @@ static bool rank(Archive *a, CheckpointId id, double value, uint64_t basis, Erro
     return true;
 }
 
+/* Evaluators may finish out of order, so a task has come only as far as its oldest open work. */
+static void advance_scored(Archive *a, const Claim *claim) {
+    for (int t = 0; t < TASK_COUNT; t++) {
+        if (!(claim->tasks & 1U << t)) continue;
+        if (claim->id.step > a->newest_scored[t]) a->newest_scored[t] = claim->id.step;
+        a->scores.scored[t] = a->newest_scored[t];
+        for (const Entry *e = entries(a); e < entries(a) + entry_count(a); e++)
+            if (e->awaiting & 1U << t && !same(e->id, claim->id) &&
+                e->id.step <= a->scores.scored[t])
+                a->scores.scored[t] = e->id.step - 1;
+    }
+}
+
 bool archive_score(Archive *a, const Claim *claim, double value, uint64_t basis, Error *error) {
     pthread_mutex_lock(&a->mutex);
-    for (int t = 0; t < TASK_COUNT; t++)
-        if (claim->tasks & scores_lacking(&a->scores, claim->id.step) & 1U << t)
-            a->scores.scored[t] = claim->id.step;
+    advance_scored(a, claim);
     const bool ok = (!(claim->tasks & ranking_task(a->cadence->config)) ||
-                     rank(a, claim->id, value, basis, error)) &&
+                     rank(a, claim->id, value, basis + (uint64_t)a->start.edits, error)) &&
                     scores_write(&a->scores, a->run, error) &&
-                    (!same(a->scores.best, claim->id) || link_best(a, error));
+                    (!same(a->scores.best, claim->id) || place_best(a, error));
     end_claim(a, claim, ok);
-    if (ok) prune(a);
+    a->unsure |= !ok;
     pthread_mutex_unlock(&a->mutex);
     return ok;
 }
@@ -276,6 +363,14 @@ Tasks archive_outstanding(Archive *a, int64_t step) {
         if (entries(a)[i].id.step <= step) tasks |= entries(a)[i].awaiting;
     pthread_mutex_unlock(&a->mutex);
     return tasks;
+}
+
+int64_t archive_waiting(Archive *a, Tasks tasks) {
+    int64_t count = 0;
+    pthread_mutex_lock(&a->mutex);
+    for (size_t i = 0; i < entry_count(a); i++) count += (entries(a)[i].awaiting & tasks) != 0;
+    pthread_mutex_unlock(&a->mutex);
+    return count;
 }
 
 int64_t archive_stalled(Archive *a, int64_t step) {

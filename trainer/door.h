@@ -2,11 +2,14 @@
  * `millrace start` which run this is, and when it is over. */
 #pragma once
 
+#include "common/run/digests.h"
 #include "common/run/role.h"
 
 typedef struct Door Door;
 
-Door *door_open(const Role *role, Error *error);
+/* Guests check their data against `digests`. Of data that only they have, the first one's digest is
+ * put there. */
+Door *door_open(const Role *role, Digests *digests, Error *error);
 
 /* With `finished`, the guests are told to end. Accepts NULL. */
 void door_close(Door *door, bool finished);

@@ -179,14 +179,20 @@ void feed_pump(Feed *f) {
 }
 
 bool feed_await(Feed *f, Error *error) {
-    double complain_at = clock_now() + complain_after;
+    const int64_t patience = f->role->config.run.wait_timeout;
+    double complain_at = clock_now() + complain_after, deadline = clock_now() + (double)patience;
     feed_pump(f);
     for (int64_t n = f->head; n < f->head + f->accumulate; n++) {
         const Slot *slot = &f->slots[n % f->window];
         while (!slot->ready) {
             if (!stop_check(error)) return false;
+            const int64_t step = f->first_step + n / f->accumulate;
+            if (clock_now() > deadline)
+                return FAIL(error, FAILURE,
+                            "step %s had no batch from a loader within run.wait_timeout=%s s; "
+                            "start one, or see its log",
+                            label_count(step).text, label_count(patience).text);
             if (clock_now() > complain_at) {
-                int64_t step = f->first_step + n / f->accumulate;
                 metrics_say(f->role->metrics, step - 1, "Step %s is waiting for a loader",
                             label_count(step).text);
                 complain_at = clock_now() + 6 * complain_after;

@@ -1,14 +1,20 @@
 #include "trainer/loop.h"
 
 #include "common/base/process.h"
+#include "common/run/schedule.h"
+#include "trainer/health.h"
 #include "trainer/meter.h"
-#include "trainer/schedule.h"
 #include "trainer/watch.h"
+
+#include <math.h>
 
 enum { MAX_SKIPPED = 10 };
 
 static bool save(Trainer *t, Save what, Error *error) {
     what.progress = t->progress;
+    if (what.resumable) t->saved = t->progress.step;
+    /* No later step will speak for the last weights, so the one that made them must. */
+    if (what.last && t->healthy) archive_mark_good(t->archive, t->progress.step);
     return !(what.resumable || what.evaluated || what.snapshot) ||
            saver_save(t->saver, &what, error);
 }
@@ -40,6 +46,14 @@ static Order deal(Trainer *t) {
     return order;
 }
 
+/* Until a step is made, the folder goes on describing the training that it holds. */
+static bool begin_record(const Trainer *t, Error *error) {
+    const Role *role = t->role;
+    return archive_extend(t->archive, error) &&
+           (t->resumed < 0 ||
+            config_save(&role->config, path_join(role->folder, PIPELINE_FILE).text, error));
+}
+
 /* Hands the device the next step. A lone trainer abandons it between micro-batches when asked to
  * stop, since no checkpoint holds a gradient. */
 static bool issue_step(Trainer *t, Meter *meter, Error *error) {
@@ -62,6 +76,7 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
     if (watch > 0 && step % watch == 0 &&
         !watch_tensors(&t->worker.model, t->role->metrics, step, error))
         return false;
+    if (progress->step == t->cadence.step && !begin_record(t, error)) return false;
     feed_advance(t->feed);
     progress->step = step;
     progress->draws += draws_per_step(config);
@@ -74,6 +89,14 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
     return true;
 }
 
+static Path way_back(const Trainer *t) {
+    const int64_t good = archive_good(t->archive);
+    return good < 0
+               ? path_format("try a lower train.lr, with --fresh")
+               : path_format("to go back, set checkpoint.resume=step-%lld and a lower train.lr",
+                             (long long)good);
+}
+
 /* Reads and logs the results up to a step. */
 static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
     while (t->settled < until) {
@@ -81,15 +104,18 @@ static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
         const int64_t step = t->settled + 1;
         if (!stepper_result(&t->worker.stepper, step, &result, error)) return false;
         t->settled = step;
-        meter_step(meter, step, &result, &t->progress.epoch);
+        meter_step(meter, step, &result, &t->progress);
+        t->healthy = health_add(&t->progress.health, result.skipped ? NAN : result.loss);
+        if (t->healthy && step - 1 == t->saved) archive_mark_good(t->archive, t->saved);
         t->owed |= result.skipped && step == t->last_due;
         /* An overflow is fp16 finding its scale, and no sign of trouble. */
         t->skipped = result.skipped ? t->skipped + !result.overflowed : 0;
         if (t->skipped == MAX_SKIPPED)
             return FAIL(error, FAILURE,
                         "steps %s to %s had a loss or gradient that is not finite, and changed "
-                        "nothing; try a lower train.lr, from a checkpoint before those",
-                        label_count(step - MAX_SKIPPED + 1).text, label_count(step).text);
+                        "nothing; %s",
+                        label_count(step - MAX_SKIPPED + 1).text, label_count(step).text,
+                        way_back(t).text);
     }
     return true;
 }
@@ -119,7 +145,7 @@ static bool stop_early(Trainer *t, Meter *meter, bool *stopped, Error *error) {
 static bool take_step(Trainer *t, Meter *meter, Error *error) {
     const Cadence *cadence = &t->cadence;
     if (!saver_check(t->saver, false, error) || !publisher_check(t->publisher, error) ||
-        !issue_step(t, meter, error))
+        !hasher_check(t->hasher, error) || !issue_step(t, meter, error))
         return false;
     const int64_t step = t->progress.step;
     if (!settle(t, meter, step - 1, error)) return false;
@@ -127,15 +153,16 @@ static bool take_step(Trainer *t, Meter *meter, Error *error) {
                due = t->owed || step_is_checkpoint(cadence, step);
     if (due) t->last_due = step;
     t->owed = false;
-    /* A GPU's results are read a step late, so that it always has work in hand. */
-    const bool wanted_now = last || !t->worker.device->discrete || step_ends_epoch(cadence, step);
-    return (!wanted_now || settle(t, meter, step, error)) &&
-           save(t,
-                (Save){.resumable = due || last,
-                       step_is_evaluated(cadence, step),
-                       step_is_snapshot(cadence, step),
-                       last},
-                error);
+    /* A GPU's results are read a step late, so that it always has work in hand. A checkpoint needs
+     * its step on record. */
+    const bool wanted_now =
+        due || last || !t->worker.device->discrete || step_is_snapshot(cadence, step);
+    const Save what = {.resumable = due || last,
+                       .evaluated = step_is_evaluated(cadence, step),
+                       .snapshot = step_is_snapshot(cadence, step),
+                       .last = last};
+    return (!wanted_now || settle(t, meter, step, error)) && save(t, what, error) &&
+           (!what.evaluated || last || publisher_await_room(t->publisher, step, error));
 }
 
 static bool take_steps(Trainer *t, Meter *meter, Error *error) {
@@ -145,7 +172,12 @@ static bool take_steps(Trainer *t, Meter *meter, Error *error) {
     for (bool stopped = false; !stopped && t->progress.step < t->role->config.train.steps;)
         if (!stop_early(t, meter, &stopped, error) || (!stopped && !take_step(t, meter, error)))
             return false;
-    return true;
+    const Health *health = &t->progress.health;
+    if (health_is_poor(health))
+        metrics_say(t->role->metrics, t->progress.step,
+                    "warning: train/loss has risen from %.3g to %.3g; %s", health->lowest,
+                    health->smoothed, way_back(t).text);
+    return hasher_check(t->hasher, error);
 }
 
 void trainer_say_stopped(const Trainer *t) {
@@ -167,7 +199,7 @@ bool trainer_loop(Trainer *t, Error *error) {
     if (ok && t->progress.step > newest_checkpoint(t) &&
         (t->skipped < 2 || newest_checkpoint(t) < 0))
         ok = save(t, (Save){.resumable = true, .last = true}, &later);
-    if (!ok) *error = later;
+    if (!(ok && archive_prune(t->archive, &later))) *error = later;
     if (error->kind == STOPPED) trainer_say_stopped(t);
     return false;
 }

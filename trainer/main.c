@@ -8,41 +8,44 @@ static Team team;
 static bool finish(Trainer *t, Error *error) {
     const Role *role = t->role;
     const int64_t step = t->progress.step;
-    Path final = path_join(role->folder, "final");
     trainer_release(t);
-    bool scored = publisher_drain(t->publisher, step, error);
+    const bool scored = publisher_drain(t->publisher, step, error);
     if (!scored && error->kind == STOPPED) {
-        link_remove(final.text);
         trainer_say_stopped(t);
         return false;
     }
-    if (!link_replace(final.text, checkpoint_name((CheckpointId){step, true}).text, error))
-        return false;
+    if (!archive_finish(t->archive, step, error)) return false;
     if (scored)
-        metrics_say(role->metrics, step, "Done: the model is in %s", path_short(final.text));
+        metrics_say(role->metrics, step, "Done: the model is in %s",
+                    path_short(path_join(role->folder, "final").text));
     return scored;
 }
 
 /* A logger that has yet to join can do so only while the door is open. */
-static bool await_logger(const Role *role, Error *error) {
+static bool await_logger(const Trainer *t, Error *error) {
     for (const double deadline = clock_now() + LOGGER_PATIENCE;
-         !metrics_delivered(role->metrics) && !stop_requested();) {
+         !(metrics_delivered(t->role->metrics) && publisher_all_logged(t->publisher)) &&
+         !stop_requested();) {
         if (clock_now() > deadline) return metrics_refuse_silence(LOGGER_PATIENCE, error);
-        clock_sleep(0.001);
+
+        clock_sleep(0.002);
     }
-    return true;
+    return publisher_check(t->publisher, error);
 }
 
 static bool train(Role *role, Error *error) {
     if (role->instance > 0) return worker_follow(role, &team, error);
-    Door *door = door_open(role, error);
-    if (!door) return false;
-    Trainer trainer;
-    bool ok = trainer_open(&trainer, role, &team, error) && trainer_loop(&trainer, error) &&
-              finish(&trainer, error);
-    trainer_close(&trainer);
-    ok = ok && await_logger(role, error);
+    Hasher *hasher = hasher_open(role, error);
+    Door *door = hasher ? door_open(role, hasher_digests(hasher), error) : NULL;
+    bool ok = door != NULL;
+    if (ok) {
+        Trainer trainer;
+        ok = trainer_open(&trainer, role, &team, hasher, error) && trainer_loop(&trainer, error) &&
+             finish(&trainer, error) && await_logger(&trainer, error);
+        trainer_close(&trainer);
+    }
     door_close(door, ok);
+    hasher_close(hasher);
     return ok;
 }
 
@@ -50,15 +53,16 @@ static bool train(Role *role, Error *error) {
  * the ranks end well together and the first leaves its status in a file. */
 static int serve_as_rank(char **argv) {
     Error error;
-    if (!team_open(&team, &error)) return error_report(&error);
+    Path run;
+    if (!path_pin(argv[2], &run, &error) || !team_open(&team, &error)) return error_report(&error);
     char serve[] = "serve";
     Label rank = label_real(team_rank(&team));
     const int status =
-        role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, argv[2], rank.text});
+        role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, run.text, rank.text});
     if (team_rank(&team) > 0 && status != 0) return status;
     if (team_rank(&team) == 0) team_disband(&team);
     team_close(&team);
-    return team_rank(&team) > 0 || file_replace(path_join(argv[2], RANKS_STATUS_FILE).text,
+    return team_rank(&team) > 0 || file_replace(path_join(run.text, RANKS_STATUS_FILE).text,
                                                 bytes_of(label_real(status).text), &error)
                ? 0
                : error_report(&error);

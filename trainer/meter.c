@@ -1,7 +1,7 @@
 #include "trainer/meter.h"
 
 #include "common/base/process.h"
-#include "trainer/schedule.h"
+#include "common/run/schedule.h"
 
 #include <math.h>
 
@@ -15,7 +15,7 @@ static Message record_of(const Meter *m, int64_t step) {
     return record;
 }
 
-static void log_step(Meter *m, int64_t step, const StepState *result) {
+static void log_step(Meter *m, int64_t step, const StepState *result, int64_t tokens) {
     const Config *c = &m->role->config;
     const double now = clock_now(), seconds = now - m->record.since;
     Message record = record_of(m, step);
@@ -26,6 +26,7 @@ static void log_step(Meter *m, int64_t step, const StepState *result) {
         message_put_real(&record, path_join("train", mexma_term_names[t]).text, result->terms[t]);
     message_put_real(&record, "train/grad_norm", result->gradient_norm);
     message_put_real(&record, "train/lr", learning_rate(c, step));
+    if (tokens >= 0) message_put_integer(&record, "train/tokens", tokens);
     message_put_real(&record, "train/tokens_per_s", (double)m->record.tokens / seconds);
     message_put_real(&record, "train/steps_per_s", (double)m->record.steps / seconds);
     message_put_real(&record, "train/data_wait", m->waited / seconds);
@@ -51,17 +52,18 @@ static void log_epoch(Meter *m, int64_t step, const StepState *result, const Epo
     metrics_send(m->role->metrics, &record);
 }
 
-void meter_step(Meter *m, int64_t step, const StepState *result, EpochStart *epoch) {
+void meter_step(Meter *m, int64_t step, const StepState *result, Progress *progress) {
     const Config *c = &m->role->config;
     m->record.steps++;
+    if (progress->tokens >= 0) progress->tokens += m->tokens[step % STEPS_IN_FLIGHT];
     m->record.tokens += m->tokens[step % STEPS_IN_FLIGHT];
     m->epoch.tokens += m->tokens[step % STEPS_IN_FLIGHT];
     /* Where early stopping may act, the step may be the last. */
     if (step % c->log.every == 0 || step == 1 || step == c->train.steps || result->skipped ||
         step_judged_at(m->cadence, step) >= 0)
-        log_step(m, step, result);
-    if (step_ends_epoch(m->cadence, step)) log_epoch(m, step, result, epoch);
+        log_step(m, step, result, progress->tokens);
+    if (step_ends_epoch(m->cadence, step)) log_epoch(m, step, result, &progress->epoch);
     if (!step_takes_last_sample(m->cadence, step)) return;
     m->epoch = (Stretch){clock_now()};
-    *epoch = (EpochStart){result->loss_total, result->updates};
+    progress->epoch = (EpochStart){result->loss_total, result->updates};
 }

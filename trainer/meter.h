@@ -22,5 +22,5 @@ typedef struct {
 void meter_start(Meter *meter);
 
 /* Counts a step, and logs it if it is due or was skipped. At an epoch's end it logs that too, and
- * moves `epoch` on. */
-void meter_step(Meter *meter, int64_t step, const StepState *result, EpochStart *epoch);
+ * moves the progress's epoch on. It also counts its tokens there. */
+void meter_step(Meter *meter, int64_t step, const StepState *result, Progress *progress);

@@ -13,6 +13,16 @@ void publisher_close(Publisher *publisher);
 /* Fails if the thread has. */
 bool publisher_check(Publisher *publisher, Error *error);
 
-/* Waits until everything up to a step is scored or skipped. Fails with STOPPED, or after
- * eval.timeout. */
+/* These fail with STOPPED, or once no score has come for too long. */
+
+/* Waits until everything up to a step is scored. */
 bool publisher_drain(Publisher *publisher, int64_t step, Error *error);
+
+/* Waits while the evaluators on this machine are several sets of weights behind. */
+bool publisher_await_room(Publisher *publisher, int64_t step, Error *error);
+
+/* Whether the logger has the scores of every evaluator that is still connected. */
+bool publisher_all_logged(Publisher *publisher);
+
+/* Records that a folder will never be scored. */
+void record_unscored(Metrics *metrics, const Claim *claim);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 
 struct Saver {
@@ -13,6 +14,7 @@ struct Saver {
     const Model *setup;
     const Instance *model;
     Archive *archive;
+    Hasher *hasher;
     Device *device;
     float *copy;      /* pinned room for the weights and the moments, or NULL */
     StepState *state; /* pinned */
@@ -43,6 +45,7 @@ static bool write_files(const Saver *s, const char *folder, Error *error) {
 
     bool ok = folder_create(folder, error) &&
               config_save(&s->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
+              digests_write(hasher_digests(s->hasher), folder, error) &&
               model_copy_files(s->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
     for (Part part = 0; ok && part < PARTS; part++)
         ok = !layout_has(layout, part) ||
@@ -52,19 +55,22 @@ static bool write_files(const Saver *s, const char *folder, Error *error) {
         ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, PARTS, s->arrays + 1,
                                MOMENTS, error) &&
              progress_write(folder, &s->save.progress, error);
-    return ok && manifest_write(folder, error);
+    return ok && manifest_write(folder, s->save.progress.step, error);
 }
 
 /* Before the checkpoint has its name, so that a crash between the two loses neither. */
 static bool keep_snapshot(const Saver *s, const char *written, Error *error) {
     const Path folder = path_join(s->role->folder, SNAPSHOT_FOLDER),
-               staged = path_join(folder.text, ".writing");
+               staged = path_join(folder.text, WRITING_FOLDER);
     const Path name = path_format("%s/step-%" PRId64, folder.text, s->save.progress.step);
-    if (!checkpoint_clone(written, staged.text, s->role->config.checkpoint.snapshot_resumable,
-                          error))
-        return false;
-    tree_remove(name.text);
-    return file_rename(staged.text, name.text, error);
+    const bool resumable = s->role->config.checkpoint.snapshot_resumable;
+    /* A replay after a crash comes here again. Under other settings, the weights differ. */
+    if (manifest_same_weights(written, name.text)) return true;
+    return checkpoint_clone(written, staged.text, resumable, error) &&
+           (!path_is_taken(name.text) ||
+            file_rename(name.text, path_format("%s.replaced-%.0f", name.text, clock_wall()).text,
+                        error)) &&
+           file_rename(staged.text, name.text, error);
 }
 
 static bool write_folder(Saver *s, const char *folder, Error *error) {
@@ -77,21 +83,21 @@ static bool write_folder(Saver *s, const char *folder, Error *error) {
     if (s->state->skipped && !save->last) save->resumable = false;
     const bool archived = save->resumable || save->evaluated;
     if (!archived && !save->snapshot) return true;
-    tree_remove(folder);
-    if (!write_files(s, folder, error) || (save->snapshot && !keep_snapshot(s, folder, error)))
+    save->progress.health.good = archive_good(s->archive);
+    /* Once a checkpoint has its name, the steps before it are not logged again. */
+    if (!write_files(s, folder, error) || (save->snapshot && !keep_snapshot(s, folder, error)) ||
+        (save->resumable && !metrics_secure(s->role->metrics, error)))
         return false;
-    if (!archived) {
-        tree_remove(folder);
-        return true;
-    }
-    return archive_add(s->archive, folder, (CheckpointId){save->progress.step, save->resumable},
-                       save->evaluated, error);
+    return archived ? archive_add(s->archive, folder,
+                                  (CheckpointId){save->progress.step, save->resumable},
+                                  save->evaluated, error)
+                    : tree_clear(folder, error);
 }
 
 static void *write_checkpoint(void *argument) {
     Saver *s = argument;
     double start = clock_now();
-    Path folder = path_join(s->role->folder, "checkpoints/.writing");
+    Path folder = path_join(s->role->folder, "checkpoints/" WRITING_FOLDER);
     s->ok = write_folder(s, folder.text, &s->error);
     CheckpointId id = {s->save.progress.step, s->save.resumable};
     if (!s->ok) {
@@ -113,10 +119,16 @@ static void *write_checkpoint(void *argument) {
 }
 
 static void await_writer(Saver *s) {
-    while (s->running)
-        s->running = pthread_timedjoin_np(
-                         s->thread, NULL,
-                         &(struct timespec){.tv_sec = (time_t)(clock_wall() + PULSE)}) == ETIMEDOUT;
+    const int64_t patience = s->role->config.run.wait_timeout;
+    for (const double deadline = clock_now() + (double)patience; s->running;) {
+        const struct timespec until = {.tv_sec = (time_t)(clock_wall() + PULSE)};
+        s->running = pthread_timedjoin_np(s->thread, NULL, &until) == ETIMEDOUT;
+        if (!s->running || clock_now() < deadline) continue;
+        /* The thread cannot be abandoned, so the supervisor must start over. */
+        say("millrace: the checkpoint of step %s was not written within run.wait_timeout=%s s",
+            label_count(s->save.progress.step).text, label_count(patience).text);
+        raise(SIGKILL);
+    }
 }
 
 static size_t copy_bytes(const Saver *s) {
@@ -124,14 +136,14 @@ static size_t copy_bytes(const Saver *s) {
 }
 
 Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
-                  Error *error) {
+                  Hasher *hasher, Error *error) {
     Saver *s = malloc(sizeof *s);
     if (!s) {
         (void)FAIL_MEMORY(error);
         return NULL;
     }
     Device *device = model->parameters->device;
-    *s = (Saver){role, setup, model, archive, device, .newest = -1, .ok = true};
+    *s = (Saver){role, setup, model, archive, hasher, device, .newest = -1, .ok = true};
     s->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(s)) : NULL;
     s->state = device->ops->allocate_pinned(device, sizeof *s->state);
     s->updated = device->ops->fence_create(device);
@@ -170,6 +182,7 @@ bool saver_check(Saver *s, bool wait, Error *error) {
 bool saver_save(Saver *s, const Save *save, Error *error) {
     double start = clock_now();
     if (!saver_check(s, true, error)) return false;
+    if (save->last) hasher_await(s->hasher, save->progress.step);
     Device *device = s->device;
     size_t length = (size_t)s->model->layout->length;
     bool background = s->copy && !save->last;

@@ -6,6 +6,7 @@
 #include "common/models/instance.h"
 #include "common/run/role.h"
 #include "trainer/archive.h"
+#include "trainer/hasher.h"
 
 typedef struct Saver Saver;
 
@@ -17,9 +18,9 @@ typedef struct {
     bool last;
 } Save;
 
-/* Borrows all four. */
+/* Borrows all five. */
 Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
-                  Error *error);
+                  Hasher *hasher, Error *error);
 void saver_close(Saver *saver);
 
 /* Waits for the save before, and fails if that one did. */

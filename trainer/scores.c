@@ -31,6 +31,7 @@ bool scores_write(const Scores *s, const char *run, Error *error) {
         "{si sI so sI sb sf ss so}", "version", SCORES_VERSION, "scored", (json_int_t)scored,
         "tasks", tasks, "best_step", (json_int_t)s->best.step, "best_resumable", s->best.resumable,
         "best_value", s->best_value, "basis", label_hash(s->basis).text, "history", history);
+    json_object_set_new(scores, "best_exact", json_string(label_real(s->best_value).text));
     return json_write_new(path_join(run, SCORES_FILE).text, scores, error);
 }
 
@@ -47,6 +48,9 @@ bool scores_read(Scores *s, const char *run, Error *error) {
     s->best = (CheckpointId){json_get_integer(scores, "best_step"),
                              json_is_true(json_object_get(scores, "best_resumable"))};
     s->best_value = json_get_real(scores, "best_value");
+    /* A number is written with 15 digits, which would let a resume break a tie. */
+    if (!isnan(s->best_value) && *json_get_text(scores, "best_exact"))
+        s->best_value = strtod(json_get_text(scores, "best_exact"), NULL);
     s->basis = json_get_hash(scores, "basis");
     const json_t *history = json_object_get(scores, "history");
     for (size_t i = 0; i < json_array_size(history); i++) {

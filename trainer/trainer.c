@@ -1,8 +1,12 @@
 #include "trainer/trainer.h"
 
+#include "common/base/environment.h"
 #include "common/run/compute.h"
+#include "common/run/schedule.h"
 #include "kernels/plain.h"
 #include "trainer/platform.h"
+
+#include <math.h>
 
 /* `expected` is their fingerprint, or 0 for any. */
 static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Error *error) {
@@ -43,7 +47,8 @@ static bool begin(Trainer *t, Error *error) {
 static bool find_progress(Trainer *t, Error *error) {
     const char *run = t->role->folder;
     Buffer notes = {0};
-    t->progress = (Progress){.origin = t->role->plan.origin};
+    t->progress = (Progress){.origin = t->role->plan.origin,
+                             .health = {.smoothed = NAN, .lowest = NAN, .good = -1}};
     bool ok = checkpoint_find(run, &t->resumed, &notes, error);
     for (char *rest = notes.data, *line; ok && (line = strsep(&rest, "\n")) && *line;)
         metrics_say(t->role->metrics, t->resumed, "%s", line);
@@ -54,6 +59,9 @@ static bool find_progress(Trainer *t, Error *error) {
     t->cadence =
         (Cadence){&t->role->config, t->role->plan.samples, t->progress.step, t->progress.draws};
     t->settled = t->progress.step;
+    t->saved = t->resumed;
+    if (!config_is_mexma(&t->role->config))
+        t->progress.tokens = t->progress.draws * t->role->config.data.seq_len;
     return ok;
 }
 
@@ -92,6 +100,10 @@ static void announce(Trainer *t) {
     message_put_text(&record, "plan/device", bytes_of(t->worker.device->name));
     message_put_text(&record, "plan/precision",
                      bytes_of(precision_name(t->worker.device->precision)));
+    const bool restarted = environment_says("MILLRACE_RESTARTED");
+    message_put_integer(&record, "plan/restart", restarted);
+    if (t->role->plan.changes.size > 0 && !restarted)
+        message_put_text(&record, "plan/changes", buffer_bytes(&t->role->plan.changes));
     metrics_send(metrics, &record);
 
     metrics_say(metrics, step,
@@ -118,18 +130,30 @@ static void announce(Trainer *t) {
                 label_bytes((uint64_t)t->role->plan.planned_bytes).text);
     trainer_relay_warning(t);
     if (t->resumed >= 0)
-        metrics_say(metrics, step, "Resuming after step %s", label_count(step).text);
+        metrics_say(metrics, step, "Resuming after step %s, at a learning rate of %.3g",
+                    label_count(step).text, learning_rate(c, step + 1));
     platform_record(t->role, &t->worker, &t->progress);
 }
 
 static bool open_archive(Trainer *t, Error *error) {
-    t->archive = archive_open(t->role->folder, &t->cadence, t->resumed, error);
+    const ArchiveStart start = {.resumed = t->resumed,
+                                .good = t->progress.health.good,
+                                .edits = digests_edits(hasher_digests(t->hasher))};
+    Buffer damaged = {0};
+    t->archive = archive_open(t->role->folder, &t->cadence, start, &damaged, error);
+    const Claim *claims = (const void *)damaged.data;
+    for (size_t i = 0; t->archive && i < damaged.size / sizeof *claims; i++) {
+        metrics_say(t->role->metrics, claims[i].id.step, "warning: %s is damaged, so goes unscored",
+                    checkpoint_name(claims[i].id).text);
+        record_unscored(t->role->metrics, &claims[i]);
+    }
+    buffer_free(&damaged);
     t->publisher = t->archive ? publisher_open(t->role, t->archive, error) : NULL;
     return t->publisher != NULL;
 }
 
-bool trainer_open(Trainer *t, Role *role, Team *team, Error *error) {
-    *t = (Trainer){role, team, {team}};
+bool trainer_open(Trainer *t, Role *role, Team *team, Hasher *hasher, Error *error) {
+    *t = (Trainer){.role = role, .team = team, .hasher = hasher, .worker = {team}};
     Worker *w = &t->worker;
     const bool found = find_progress(t, error);
     if (found && t->progress.step >= role->config.train.steps) {
@@ -141,9 +165,10 @@ bool trainer_open(Trainer *t, Role *role, Team *team, Error *error) {
     if (!worker_muster(w, found && worker_open(w, role, team, error) && restore(t, error), error))
         return false;
     announce(t);
-    link_remove(path_join(role->folder, "final").text);
-    t->saver =
-        open_archive(t, error) ? saver_open(role, &w->setup, &w->model, t->archive, error) : NULL;
+
+    t->saver = open_archive(t, error)
+                   ? saver_open(role, &w->setup, &w->model, t->archive, hasher, error)
+                   : NULL;
     t->feed = t->saver ? feed_open(role, &t->progress, error) : NULL;
     return t->feed != NULL;
 }

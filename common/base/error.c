@@ -20,10 +20,12 @@ static void append_cause(Error *error, const char *cause) {
 
 void error_set(Error *error, ErrorKind kind, const char *format, ...) {
     error->kind = kind;
+    error->number = 0;
     FORMAT_INTO(error->message, format);
 }
 
 void error_set_errno(Error *error, ErrorKind kind, const char *format, ...) {
+    error->number = errno;
     const char *cause = strerror(errno);
     error->kind = kind;
     FORMAT_INTO(error->message, format);

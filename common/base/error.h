@@ -9,6 +9,7 @@ typedef enum { FAILURE = 1, BAD_INPUT = 2, STOPPED = 143 } ErrorKind;
 typedef struct {
     ErrorKind kind;
     char message[1024]; /* one line: the thing, the cause and the remedy */
+    int number;         /* errno, where a system call failed; else 0 */
 } Error;
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))

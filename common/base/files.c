@@ -1,5 +1,7 @@
 #include "common/base/files.h"
 
+#include "common/base/temporary.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -19,8 +21,11 @@ int file_unnamed(const char *near) {
     Path folder = path_format("%s", near);
     while (!path_is_folder(folder.text) && strcmp(folder.text, ".") != 0)
         folder = path_parent(folder.text);
-    Path name = path_join(folder.text, ".millrace-XXXXXX");
-    int descriptor = mkostemp(name.text, O_CLOEXEC);
+    int descriptor = open(folder.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (descriptor >= 0 || errno != EOPNOTSUPP) return descriptor;
+    /* NFS has no unnamed files. */
+    const Path name = temporary_for(path_join(folder.text, "unnamed").text);
+    descriptor = open(name.text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor >= 0) unlink(name.text);
     return descriptor;
 }
@@ -104,13 +109,9 @@ bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *er
                 path_short(path));
 }
 
-static Path temporary_name(const char *path) {
-    return path_format("%s/.%s.%d.tmp", path_parent(path).text, path_name(path), getpid());
-}
-
 bool new_file_open(NewFile *file, const char *path, Error *error) {
-    *file = (NewFile){.path = path_format("%s", path), .temporary = temporary_name(path)};
-    file->stream = fopen(file->temporary.text, "we");
+    *file = (NewFile){.path = path_format("%s", path), .temporary = temporary_for(path)};
+    file->stream = fopen(file->temporary.text, "wxe");
     return file->stream || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(path));
 }
 
@@ -125,6 +126,7 @@ bool new_file_commit(NewFile *file, Error *error) {
     bool ok = file->cause
                   ? FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(file->path.text))
                   : file_rename(file->temporary.text, file->path.text, error);
+    if (ok) *file->temporary.text = '\0';
     new_file_discard(file);
     return ok;
 }
@@ -133,7 +135,7 @@ void new_file_discard(NewFile *file) {
     if (!file->stream) return;
     fclose(file->stream);
     file->stream = NULL;
-    unlink(file->temporary.text);
+    if (*file->temporary.text) unlink(file->temporary.text);
 }
 
 bool file_replace(const char *path, Bytes content, Error *error) {
@@ -143,25 +145,20 @@ bool file_replace(const char *path, Bytes content, Error *error) {
     return new_file_commit(&file, error);
 }
 
-/* A copy of a run may have turned a link into a folder. */
-static void set_folder_aside(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
-        (void)rename(path, path_format("%s.copy-%d", path, getpid()).text);
-}
-
-void link_remove(const char *path) {
-    set_folder_aside(path);
-    unlink(path);
-}
-
 bool link_replace(const char *path, const char *target, Error *error) {
-    Path temporary = temporary_name(path);
-    unlink(temporary.text);
+    const Path temporary = temporary_for(path);
     if (symlink(target, temporary.text) != 0)
         return FAIL_ERRNO(error, FAILURE, "cannot make the link %s", path_short(path));
-    set_folder_aside(path);
     return file_rename(temporary.text, path, error);
+}
+
+bool file_clone(const char *from, const char *to, Error *error) {
+    if (!folder_create(path_parent(to).text, error)) return false;
+    if (linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0) return true;
+    Mapping file;
+    const bool ok = mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
+    mapping_close(&file);
+    return ok;
 }
 
 bool file_rename(const char *from, const char *to, Error *error) {
@@ -187,24 +184,45 @@ bool folder_create(const char *path, Error *error) {
     for (const char *end = path; *end;) {
         end = strchrnul(end + 1, '/');
         Path part = path_format("%.*s", (int)(end - path), path);
-        if (mkdir(part.text, 0777) == 0) continue;
+        if (path_is_folder(part.text) || mkdir(part.text, 0777) == 0) continue;
         int cause = errno == EEXIST ? ENOTDIR : errno;
         if (path_is_folder(part.text)) continue;
         errno = cause;
-        return FAIL_ERRNO(error, cause == ENOSPC ? FAILURE : BAD_INPUT, "cannot make the folder %s",
-                          path_short(path));
+        return FAIL_ERRNO(error,
+                          cause == ENOSPC || cause == EDQUOT || cause == EIO ? FAILURE : BAD_INPUT,
+                          "cannot make the folder %s", path_short(path));
     }
     return true;
 }
 
+/* The first errno of a removal, since nftw passes no context. */
+static _Thread_local int unremoved;
+
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
-    (void)status, (void)type, (void)walk;
-    (void)remove(path);
+    (void)status, (void)walk;
+    if ((type == FTW_DP ? rmdir : unlink)(path) != 0 && errno != ENOENT && !unremoved)
+        unremoved = errno;
     return 0;
 }
 
-void tree_remove(const char *path) {
-    (void)nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+bool tree_remove(const char *path) {
+    unremoved = 0;
+    if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0) return errno == ENOENT;
+    errno = unremoved;
+    return !unremoved;
+}
+
+bool tree_clear(const char *path, Error *error) {
+    return tree_remove(path) || FAIL_ERRNO(error, FAILURE, "cannot remove %s", path_short(path));
+}
+
+bool file_lock_refuse(const char *path, Error *error) {
+    if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP)
+        return FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path));
+    return FAIL(error, BAD_INPUT,
+                "cannot lock %s: its file system has no flock, which keeps two writers apart; "
+                "choose a folder elsewhere, or have it mounted with the option flock",
+                path_short(path));
 }
 
 int file_lock(const char *path) {

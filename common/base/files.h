@@ -39,7 +39,8 @@ FileStamp file_stamp(int descriptor);
 /* For data that a run is reading. */
 bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *error);
 
-/* A file that appears under its name whole and on disk, or not at all. */
+/* A file that appears under its name whole and on disk, or not at all. What a killed process leaves
+ * of one is removed when the next is written in that folder. */
 typedef struct {
     FILE *stream;
     int cause; /* errno of the first failed write */
@@ -54,7 +55,9 @@ void new_file_discard(NewFile *file);
 
 bool file_replace(const char *path, Bytes content, Error *error);
 bool link_replace(const char *path, const char *target, Error *error);
-void link_remove(const char *path);
+
+/* A hard link where the file system allows one, and otherwise a copy. Makes the folder too. */
+bool file_clone(const char *from, const char *to, Error *error);
 
 /* Renames, then makes the new name durable. */
 bool file_rename(const char *from, const char *to, Error *error);
@@ -65,9 +68,16 @@ bool file_write_all(int descriptor, Bytes content);
 /* With its parents; it may exist. */
 bool folder_create(const char *path, Error *error);
 
-/* Removes a file, a link or a folder with all in it, as far as it can. */
-void tree_remove(const char *path);
+/* Removes a file, a link or a folder with all in it, as far as it can. False, with errno set, if
+ * any of it is left. */
+bool tree_remove(const char *path);
+
+/* The same, for what must go. */
+bool tree_clear(const char *path, Error *error);
 
 /* Returns a descriptor that holds the lock until it is closed, or -1; errno is EWOULDBLOCK when
  * another process holds it. */
 int file_lock(const char *path);
+
+/* Explains any other failure of file_lock, from errno. Returns false. */
+bool file_lock_refuse(const char *path, Error *error);

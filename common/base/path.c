@@ -1,5 +1,6 @@
 #include "common/base/path.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,11 +47,49 @@ Path path_absolute(const char *path) {
     return result;
 }
 
+#define DESCRIPTORS "/proc/self/fd/"
+
+bool path_pin(const char *folder, Path *pinned, Error *error) {
+    const int descriptor = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    *pinned = path_format(DESCRIPTORS "%d", descriptor);
+    return descriptor >= 0 || FAIL_ERRNO(error, FAILURE, "%s", path_short(folder));
+}
+
+static const char *unpinned(const char *path) {
+    static _Thread_local Path shown[4];
+    static _Thread_local size_t turn;
+    if (strncmp(path, DESCRIPTORS, strlen(DESCRIPTORS)) != 0) return path;
+    const char *rest = strchrnul(path + strlen(DESCRIPTORS), '/');
+    Path folder = {""};
+    if (readlink(path_format("%.*s", (int)(rest - path), path).text, folder.text, PATH_MAX) <= 0 ||
+        *folder.text != '/')
+        return path;
+    Path *result = &shown[turn++ % LENGTH(shown)];
+    *result = path_format("%s%s", folder.text, rest);
+    return result->text;
+}
+
+const char *path_within(const char *path, const char *folder) {
+    const size_t size = strlen(folder);
+    return strncmp(path, folder, size) == 0 && (!path[size] || path[size] == '/') ? path + size
+                                                                                  : NULL;
+}
+
 const char *path_short(const char *path) {
     Path here;
-    if (!getcwd(here.text, sizeof here.text)) return path;
-    size_t size = strlen(here.text);
-    return strncmp(path, here.text, size) == 0 && path[size] == '/' ? path + size + 1 : path;
+    path = unpinned(path);
+    const char *rest = getcwd(here.text, sizeof here.text) ? path_within(path, here.text) : NULL;
+    return rest && *rest ? rest + 1 : path;
+}
+
+bool path_same(const char *a, const char *b) {
+    struct stat x, y;
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+bool path_is_taken(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
 }
 
 const char *path_temporary(void) {

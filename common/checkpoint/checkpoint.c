@@ -6,9 +6,9 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
+
 #include <inttypes.h>
-#include <unistd.h>
+#include <math.h>
 
 Path checkpoint_name(CheckpointId id) {
     return path_format("checkpoints/%s-%" PRId64, id.resumable ? "step" : "eval", id.step);
@@ -18,7 +18,7 @@ Path checkpoint_path(const char *run, CheckpointId id) {
     return path_join(run, checkpoint_name(id).text);
 }
 
-static int oldest_first(const void *a, const void *b) {
+int checkpoint_order(const void *a, const void *b) {
     const CheckpointId *x = a, *y = b;
     return x->step != y->step ? (x->step > y->step) - (x->step < y->step)
                               : x->resumable - y->resumable;
@@ -38,7 +38,7 @@ bool checkpoint_list(const char *run, Buffer *ids, Error *error) {
     }
     closedir(folder);
     if (ids->size > 0)
-        qsort(ids->data, ids->size / sizeof(CheckpointId), sizeof(CheckpointId), oldest_first);
+        qsort(ids->data, ids->size / sizeof(CheckpointId), sizeof(CheckpointId), checkpoint_order);
     return !ids->failed || FAIL_MEMORY(error);
 }
 
@@ -50,9 +50,14 @@ bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error
     for (size_t i = list.size / sizeof *ids; ok && *step < 0 && i-- > 0;) {
         if (!ids[i].resumable) continue;
         Path folder = checkpoint_path(run, ids[i]);
-        damaged = !manifest_verify(folder.text, NULL, error);
-        if (!damaged)
+        const bool whole = manifest_verify(folder.text, NULL, error);
+        damaged = !whole && manifest_found_damage(error);
+        if (whole)
             *step = ids[i].step;
+        else if (!damaged)
+            ok = FAIL_WITHIN(error,
+                             "a checkpoint cannot be read; mend that, or move it away to resume "
+                             "from the one before");
         else if (manifest_is_foreign(folder.text))
             ok = false;
         else
@@ -71,6 +76,11 @@ bool progress_write(const char *folder, const Progress *p, Error *error) {
         "quiet_steps", (json_int_t)p->quiet_steps, "data", label_hash(p->origin.data).text, "init",
         label_hash(p->origin.init).text, "platform", p->platform, "loss_total", p->loss_total,
         "epoch_loss_total", p->epoch.loss_total, "epoch_updates", (json_int_t)p->epoch.updates);
+    json_object_set_new(value, "tokens", json_integer(p->tokens));
+    json_object_set_new(value, "good_step", json_integer(p->health.good));
+    /* Jansson leaves out a NaN. */
+    json_object_set_new(value, "smoothed_loss", json_real(p->health.smoothed));
+    json_object_set_new(value, "lowest_loss", json_real(p->health.lowest));
     return json_write_new(path_join(folder, PROGRESS_FILE).text, value, error);
 }
 
@@ -90,20 +100,17 @@ bool progress_read(const char *folder, Progress *p, Error *error) {
     p->epoch = totalled ? (EpochStart){json_get_real(value, "epoch_loss_total"),
                                        json_get_integer(value, "epoch_updates")}
                         : (EpochStart){0, p->updates};
+    const bool counted = json_object_get(value, "tokens") != NULL;
+    const double mean = totalled ? p->loss_total / (double)p->updates : NAN;
+    p->tokens = counted ? json_get_integer(value, "tokens") : -1;
+    p->health = counted ? (Health){.smoothed = json_get_real(value, "smoothed_loss"),
+                                   .lowest = json_get_real(value, "lowest_loss"),
+                                   .good = json_get_integer(value, "good_step")}
+                        : (Health){.smoothed = NAN, .lowest = mean, .good = p->step};
     snprintf(p->platform, sizeof p->platform, "%s", json_get_text(value, "platform"));
     json_decref(value);
     return (p->step >= 0 && p->draws >= 0 && p->updates >= 0 && p->loss_scale > 0) ||
            FAIL(error, BAD_INPUT, "%s: a value is missing or out of range", path_short(path.text));
-}
-
-/* A hard link where the file system allows one. */
-static bool clone_file(const char *from, const char *to, Error *error) {
-    if (!folder_create(path_parent(to).text, error)) return false;
-    if (linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0) return true;
-    Mapping file;
-    const bool ok = mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
-    mapping_close(&file);
-    return ok;
 }
 
 bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error) {
@@ -112,15 +119,16 @@ bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *e
         json_object_del(files, OPTIMIZER_FILE);
         json_object_del(files, PROGRESS_FILE);
     }
-    tree_remove(to);
-    bool ok = manifest != NULL;
+    bool ok = manifest && tree_clear(to, error);
     for (void *at = json_object_iter(files); ok && at; at = json_object_iter_next(files, at)) {
         const char *name = json_object_iter_key(at);
         ok = strstr(name, "..")
                  ? FAIL(error, BAD_INPUT, "%s lists a file outside itself", path_short(from))
-                 : clone_file(path_join(from, name).text, path_join(to, name).text, error);
+                 : file_clone(path_join(from, name).text, path_join(to, name).text, error);
     }
-    ok = ok && json_write_new(path_join(to, MANIFEST_FILE).text, json_incref(manifest), error);
+    const Path copy = path_join(to, MANIFEST_FILE);
+    ok = ok && (resumable ? file_clone(path_join(from, MANIFEST_FILE).text, copy.text, error)
+                          : json_write_new(copy.text, json_incref(manifest), error));
     json_decref(manifest);
     return ok;
 }

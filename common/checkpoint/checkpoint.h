@@ -9,6 +9,8 @@
 #define OPTIMIZER_FILE "optimizer.safetensors"
 #define PROGRESS_FILE "trainer.json"
 #define SNAPSHOT_FOLDER "snapshots"
+/* Where a checkpoint or snapshot is written, before it has its name. */
+#define WRITING_FOLDER ".writing"
 #define SCORES_FILE "checkpoints/scores.json"
 
 typedef struct {
@@ -20,11 +22,15 @@ typedef struct {
 Path checkpoint_name(CheckpointId id);
 Path checkpoint_path(const char *run, CheckpointId id);
 
+/* For qsort: by step, and a model alone before a checkpoint. */
+int checkpoint_order(const void *a, const void *b);
+
 /* Appends a CheckpointId for each folder, oldest first. */
 bool checkpoint_list(const char *run, Buffer *ids, Error *error);
 
 /* Finds the newest resumable checkpoint whose checksums hold; `step` is -1 where the run has none
- * at all. Adds a line to `notes` for each newer one, and fails if every one is damaged. */
+ * at all. Adds a line to `notes` for each newer one, and fails if every one is damaged, or one
+ * cannot be read at all. */
 bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error);
 
 /* Makes another folder with the same files, less those of a resume unless `resumable`. */
@@ -41,6 +47,12 @@ typedef struct {
     int64_t updates;
 } EpochStart;
 
+/* The training loss, as far as it tells a divergence. */
+typedef struct {
+    double smoothed, lowest; /* NaN before the first step */
+    int64_t good;            /* the newest checkpoint that training went on well from, or -1 */
+} Health;
+
 /* trainer.json: with the weights and the moments, all that a resume needs. */
 typedef struct {
     int64_t step, draws, updates;
@@ -50,6 +62,8 @@ typedef struct {
     char platform[256]; /* the build, device, precision and kernels, which decide the exact bits */
     double loss_total;  /* of the steps that made an update */
     EpochStart epoch;
+    int64_t tokens; /* trained on; -1 where they were not counted */
+    Health health;
 } Progress;
 
 bool progress_write(const char *folder, const Progress *progress, Error *error);

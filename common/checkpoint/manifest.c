@@ -4,9 +4,11 @@
 #include "common/base/number.h"
 #include "common/input/inputs.h"
 
+#include <errno.h>
+
 enum { CHECKPOINT_VERSION = 1 };
 
-bool manifest_write(const char *folder, Error *error) {
+bool manifest_write(const char *folder, int64_t step, Error *error) {
     Inputs found = {0};
     json_t *files = json_object();
     bool ok = inputs_add(&found, folder, error);
@@ -21,9 +23,10 @@ bool manifest_write(const char *folder, Error *error) {
               FAIL_MEMORY(error));
     }
     inputs_free(&found);
-    ok = ok &&
-         json_write_new(path_join(folder, MANIFEST_FILE).text,
-                        json_pack("{si sO}", "version", CHECKPOINT_VERSION, "files", files), error);
+    ok = ok && json_write_new(path_join(folder, MANIFEST_FILE).text,
+                              json_pack("{si sI sO}", "version", CHECKPOINT_VERSION, "step",
+                                        (json_int_t)step, "files", files),
+                              error);
     json_decref(files);
     return ok;
 }
@@ -63,6 +66,46 @@ bool manifest_verify(const char *folder, const char *name, Error *error) {
                                 : verify_all(manifest, folder, error));
     json_decref(manifest);
     return ok;
+}
+
+bool manifest_found_damage(const Error *error) {
+    return error->kind == BAD_INPUT && (error->number == 0 || error->number == ENOENT);
+}
+
+bool manifest_covers(const char *folder) {
+    Error ignored;
+    Inputs found = {0};
+    json_t *manifest = manifest_read(folder, &ignored);
+    bool covers = manifest && inputs_add(&found, folder, &ignored);
+    for (size_t i = 0; covers && i < inputs_count(&found); i++) {
+        const char *name = inputs_at(&found, i)->path + strlen(folder) + 1;
+        covers =
+            strcmp(name, MANIFEST_FILE) == 0 ||
+            (path_ends_with(name, ".safetensors") ? manifest_entry(manifest, name).listed
+                                                  : verify_file(manifest, folder, name, &ignored));
+    }
+    inputs_free(&found);
+    json_decref(manifest);
+    return covers;
+}
+
+int64_t manifest_step(const char *folder) {
+    Error ignored;
+    json_t *manifest = manifest_read(folder, &ignored);
+    const int64_t step =
+        json_object_get(manifest, "step") ? json_get_integer(manifest, "step") : -1;
+    json_decref(manifest);
+    return step;
+}
+
+bool manifest_same_weights(const char *a, const char *b) {
+    Error ignored;
+    json_t *manifests[] = {manifest_read(a, &ignored), manifest_read(b, &ignored)};
+    const ManifestEntry x = manifest_entry(manifests[0], "model.safetensors"),
+                        y = manifest_entry(manifests[1], "model.safetensors");
+    json_decref(manifests[0]);
+    json_decref(manifests[1]);
+    return x.listed && y.listed && x.hash == y.hash;
 }
 
 bool manifest_is_foreign(const char *folder) {

@@ -5,8 +5,8 @@
 
 #define MANIFEST_FILE "manifest.json"
 
-/* Lists the files that the folder holds now. */
-bool manifest_write(const char *folder, Error *error);
+/* Lists the files that the folder holds now, and the step of its weights. */
+bool manifest_write(const char *folder, int64_t step, Error *error);
 
 json_t *manifest_read(const char *folder, Error *error);
 
@@ -20,6 +20,20 @@ ManifestEntry manifest_entry(const json_t *manifest, const char *name);
 
 /* Compares the folder's file of this name with the manifest, or for NULL, every listed file. */
 bool manifest_verify(const char *folder, const char *name, Error *error);
+
+/* Whether a failure of that was about the content. Permissions or a failing mount say nothing of
+ * it. */
+bool manifest_found_damage(const Error *error);
+
+/* Whether the folder holds no visible file that its manifest does not list, and no edited setting.
+ * Any other is the user's by now. */
+bool manifest_covers(const char *folder);
+
+/* The step that a folder's manifest names, or -1. */
+int64_t manifest_step(const char *folder);
+
+/* Whether both folders' manifests list the same weights. */
+bool manifest_same_weights(const char *a, const char *b);
 
 /* Whether the folder was written in a format that this build does not know, rather than damaged. */
 bool manifest_is_foreign(const char *folder);

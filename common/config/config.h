@@ -12,8 +12,9 @@ enum { AUTO = -1, MAX_KEYS = 192 };
  * common/base/list.h has them. */
 typedef struct Config {
     struct {
-        char *dir, *device, *precision, *launcher;
+        char *dir, *device, *precision, *launcher, *derived;
         int64_t seed, threads, loaders, evaluators, ranks, max_restarts, backoff, hang_timeout;
+        int64_t wait_timeout;
     } run;
     struct {
         char *train, *val, *split, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
@@ -51,6 +52,7 @@ typedef struct Config {
     } log;
     struct {
         char *trainer, *logger, *loaders, *evaluators, *listen, *key, *known;
+        int64_t timeout;
     } net;
 } Config;
 
@@ -95,3 +97,20 @@ bool config_save(const Config *config, const char *path, Error *error);
 /* Adds a line to `notes` for each key that differs, and fails on one that a resume cannot change.
  */
 bool config_compare(const Config *old, const Config *new, Buffer *notes, Error *error);
+
+/* Fails, naming it, on the first key that differs and would change the weights. */
+bool config_check_same_results(const Config *old, const Config *new, Error *error);
+
+/* The keys that are at auto. */
+typedef struct {
+    bool is[MAX_KEYS];
+} AutoKeys;
+
+AutoKeys config_auto_keys(const Config *config);
+
+/* Lists in run.derived those of them that have since been given a value. */
+bool config_note_derived(Config *config, const AutoKeys *keys, Error *error);
+
+/* Whether run.derived lists a key with the value that it has, and puts all such back to auto. */
+bool config_is_derived(const Config *config, const char *name);
+bool config_reset_derived(Config *config, Error *error);

@@ -16,7 +16,9 @@ const Key config_keys[] = {
     {KEY(run.launcher, TEXT, FREE), "mpirun", "What starts several ranks: a command and its options, between spaces, to which -n and the program are added"},
     {KEY(run.max_restarts, INTEGER, FREE), "3", "Restarts of a crashed process in a row, without progress", 0, 1e6},
     {KEY(run.backoff, INTEGER, FREE), "1", "Seconds before the second of those; each further one waits twice as long", 0, 3600},
-    {KEY(run.hang_timeout, INTEGER, FREE), "120", "Seconds with no sign of life after which a process is restarted; 0 is never", 0, 1e9},
+    {KEY(run.hang_timeout, INTEGER, FREE), "120", "Seconds for which a process may stand still, or spin without progress, before it is restarted; 0 is for ever", 0, 1e9},
+    {KEY(run.wait_timeout, INTEGER, FREE), "3600", "Seconds for which training waits for a batch, for a local evaluator's next score or for the disk", 1, 1e9},
+    {KEY(run.derived, WORDS, FREE), "", "Written into a resolved pipeline: the values that auto gave. While a key still has that value, it counts as auto"},
 
     {KEY(data.train, PATHS, FREE), "", "Training data: token files, text or sentence pairs; a pattern such as shards/*.bin stands for its matches. It may move, but not change"},
     {KEY(data.val, PATHS, FREE), "", "Validation data, likewise; optional"},
@@ -75,14 +77,14 @@ const Key config_keys[] = {
     {KEY(train.warmup_kind, CHOICE, WARNS), "linear", "Whether the warm-up rises, or holds its first rate", .words = "linear constant"},
     {KEY(train.warmup_start, REAL, WARNS), "auto", "The first step's share of train.lr; auto is 1 / train.warmup when linear, and 1/3 when constant", 0, 1, .words = "auto"},
     {KEY(train.min_lr, REAL, WARNS), "auto", "Where cosine, linear and wsd end; auto is a tenth of train.lr", 0, 1e38, .words = "auto"},
-    {KEY(train.decay_steps, INTEGER, WARNS), "auto", "The schedule's span; auto is train.steps as it was when the run began", 1, 1e10, .words = "auto"},
+    {KEY(train.decay_steps, INTEGER, WARNS), "auto", "The schedule's span; auto is train.steps, also when a resume changes that", 1, 1e10, .words = "auto"},
     {KEY(train.decay_share, REAL, WARNS), "0.2", "wsd: the share of train.decay_steps, at its end, over which the rate falls", 0, 1},
     {KEY(train.gamma, REAL, WARNS), "auto", "step, multistep and exponential: the factor of each fall; auto is 0.1, or for exponential what reaches train.min_lr", 0, 1, .words = "auto"},
     {KEY(train.step_size, INTEGER, WARNS), "1000", "step: the steps between falls", 1, 1e10},
     {KEY(train.milestones, WORDS, WARNS), "", "multistep: the steps after the warm-up at which the rate falls"},
 
     {KEY(checkpoint.every, INTEGER, FREE), "500", "Steps between checkpoints; 0 is only at the end or a stop", 0, 1e10},
-    {KEY(checkpoint.keep, INTEGER, FREE), "2", "The newest checkpoints to keep, besides the best", 1, 1e9},
+    {KEY(checkpoint.keep, INTEGER, FREE), "2", "The newest checkpoints to keep, besides the best and the last one from before a divergence", 1, 1e9},
     {KEY(checkpoint.async, SWITCH, FREE), "auto", "Write from a copy, in the background; auto does where memory allows", .words = "auto"},
     {KEY(checkpoint.snapshot_every, INTEGER, FREE), "0", "Steps between snapshots, which are never pruned; 0 is none", 0, 1e10},
     {KEY(checkpoint.snapshot_resumable, SWITCH, FREE), "false", "Whether snapshots hold the optimizer's state too"},
@@ -93,7 +95,7 @@ const Key config_keys[] = {
     {KEY(eval.train_batches, INTEGER, FREE), "0", "Fixed batches of the training data to score as well", 0, 1e9},
     {KEY(eval.prompt, TEXT, FREE), "", "What samples continue; by default a new line"},
     {KEY(eval.tokens, INTEGER, FREE), "100", "Tokens per sample; 0 is no samples", 0, 100000},
-    {KEY(eval.temperature, REAL, FREE), "0", "Of samples; 0 is greedy", 0, 1e6},
+    {KEY(eval.temperature, REAL, FREE), "auto", "Of samples; 0 is greedy, and auto is 1 with eval.top_k and otherwise 0", 0, 1e6, .words = "auto"},
     {KEY(eval.top_k, INTEGER, FREE), "0", "Samples draw among this many of the likeliest tokens; 0 is all", 0, 1e9},
     {KEY(eval.flores, PATH, FREE), "", "MEXMA: a FLORES-200 folder, to score each language against English"},
     {KEY(eval.languages, WORDS, FREE), "all", "MEXMA: such as deu_Latn; all is every one in the folder"},
@@ -108,7 +110,7 @@ const Key config_keys[] = {
     {KEY(eval.lag, INTEGER, FREE), "auto", "Steps after an evaluation at which early stopping acts on it; auto is eval.every, or else an epoch", 1, 1e10, .words = "auto"},
     {KEY(eval.tasks, WORDS, FREE), "all", "What the evaluators on this machine do: any of validation, flores and sample"},
     {KEY(eval.device, TEXT, FREE), "auto", "Where the evaluator computes, named as in run.device", .words = "auto"},
-    {KEY(eval.timeout, REAL, FREE), "3600", "Seconds to wait for the last score", 0, 1e9},
+    {KEY(eval.timeout, REAL, FREE), "3600", "Seconds to wait for each score that is outstanding at the end, or that early stopping needs", 0, 1e9},
 
     {KEY(log.every, INTEGER, FREE), "10", "Steps between training records", 1, 1e10},
     {KEY(log.name, TEXT, FREE), "", "The run's name on screen; by default its folder's"},
@@ -127,6 +129,7 @@ const Key config_keys[] = {
     {KEY(net.logger, TEXT, FREE), "", "Where the logger listens, if it is on a machine of its own; run then starts none"},
     {KEY(net.key, PATH, FREE), "", "This machine's secret key, from millrace keygen. Any address beyond loopback needs one"},
     {KEY(net.known, PATHS, FREE), "", "The public keys of the other machines, unless they share that secret key"},
+    {KEY(net.timeout, INTEGER, FREE), "604800", "For millrace start: seconds for which a role waits for a trainer that is silent", 1, 1e9},
 };
 // clang-format on
 

@@ -48,6 +48,9 @@ bool key_set_list(const Key *key, Config *config, const char *items, Error *erro
 
 bool key_copy(const Key *key, const Config *from, Config *to, Error *error);
 
+/* Fails, giving both values, unless they are equal. */
+bool key_check_same(const Key *key, const Config *there, const Config *here, Error *error);
+
 /* Says what a sequence for this key should have been. Returns false. */
 bool key_refuse_list(const Key *key, Error *error);
 

@@ -23,8 +23,16 @@ struct Metrics {
     Spool spool;
     int64_t sequence;
     double deadline; /* infinite until closing */
-    int lost;        /* errno of a record that could not be spooled */
+    Buffer backlog;  /* newer records than the spool's, for which the disk had no room */
 };
+
+/* Leaves errno set if any is left. */
+static bool spool_backlog(Metrics *m) {
+    if (m->backlog.failed) errno = ENOMEM;
+    if (m->backlog.failed || !spool_append(&m->spool, buffer_bytes(&m->backlog))) return false;
+    buffer_clear(&m->backlog);
+    return true;
+}
 
 static bool acknowledged(Link *link, int64_t parcel) {
     bool found = false;
@@ -49,9 +57,11 @@ static void *run_courier(void *argument) {
             out = false;
         }
         double deadline = m->deadline, now = clock_now();
+        const bool spooled = spool_backlog(m);
         if (!out) {
             spool_peek(&m->spool, &records);
-            last = isfinite(deadline) && m->spool.head + (int64_t)records.size == m->spool.end;
+            last = isfinite(deadline) && spooled &&
+                   m->spool.head + (int64_t)records.size == m->spool.end;
             /* The first goes out even if empty, so that a stopping logger waits for the last. */
             out = records.size > 0 || last || parcel == 0;
             parcel += out;
@@ -95,6 +105,7 @@ static bool open_spool(Metrics *m, const char *run_folder, Error *error) {
 static void destroy(Metrics *m) {
     link_close(&m->link);
     spool_close(&m->spool);
+    buffer_free(&m->backlog);
     if (m->bell >= 0) close(m->bell);
     pthread_mutex_destroy(&m->mutex);
     free(m);
@@ -132,16 +143,23 @@ bool metrics_close(Metrics *m, double seconds, Error *error) {
     bell_ring(m->bell);
     pthread_join(m->courier, NULL);
 
-    errno = m->lost;
-    bool ok = m->lost ? FAIL_ERRNO(error, FAILURE, "some metrics could not be kept")
-                      : m->spool.head == m->spool.end || metrics_refuse_silence(seconds, error);
+    const bool ok = metrics_secure(m, error) &&
+                    (m->spool.head == m->spool.end || metrics_refuse_silence(seconds, error));
     destroy(m);
+    return ok;
+}
+
+bool metrics_secure(Metrics *m, Error *error) {
+    pthread_mutex_lock(&m->mutex);
+    const bool ok = (spool_backlog(m) && spool_sync(&m->spool)) ||
+                    FAIL_ERRNO(error, FAILURE, "cannot keep the metrics");
+    pthread_mutex_unlock(&m->mutex);
     return ok;
 }
 
 bool metrics_delivered(Metrics *m) {
     pthread_mutex_lock(&m->mutex);
-    const bool delivered = m->spool.head == m->spool.end;
+    const bool delivered = m->spool.head == m->spool.end && m->backlog.size == 0;
     pthread_mutex_unlock(&m->mutex);
     return delivered;
 }
@@ -159,8 +177,9 @@ void metrics_send(Metrics *m, Message *record) {
     message_put_integer(record, "instance", m->instance);
     pthread_mutex_lock(&m->mutex);
     message_put_integer(record, "sequence", ++m->sequence);
-    if (record->bytes.failed || !spool_append(&m->spool, buffer_bytes(&record->bytes)))
-        m->lost = errno;
+    buffer_append(&m->backlog, record->bytes.data, record->bytes.size);
+    m->backlog.failed |= record->bytes.failed;
+    spool_backlog(m);
     pthread_mutex_unlock(&m->mutex);
     bell_ring(m->bell);
     buffer_free(&record->bytes);

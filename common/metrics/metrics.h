@@ -13,6 +13,10 @@ Metrics *metrics_open(const Network *network, const char *run_folder, const char
 /* Waits up to `seconds` for the logger, and fails if a record is unwritten. Accepts NULL. */
 bool metrics_close(Metrics *metrics, double seconds, Error *error);
 
+/* Fails unless every record so far would survive this process and this machine. Call it before
+ * anything that would keep those records from being made again, such as naming a checkpoint. */
+bool metrics_secure(Metrics *metrics, Error *error);
+
 /* Whether the logger has written everything so far. */
 bool metrics_delivered(Metrics *metrics);
 

@@ -100,6 +100,10 @@ bool spool_append(Spool *spool, Bytes record) {
     return true;
 }
 
+bool spool_sync(const Spool *spool) {
+    return spool->head == spool->end || fdatasync(spool->descriptor) == 0;
+}
+
 void spool_peek(Spool *spool, Buffer *records) {
     read_some(spool, spool->head, records);
 }

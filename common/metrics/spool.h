@@ -19,6 +19,9 @@ void spool_close(Spool *spool);
 /* On failure errno is set, and the spool is as it was. */
 bool spool_append(Spool *spool, Bytes record);
 
+/* Puts it on disk, or leaves errno set. */
+bool spool_sync(const Spool *spool);
+
 /* The oldest records, whole, up to a few hundred kilobytes. Empty when none waits. */
 void spool_peek(Spool *spool, Buffer *records);
 

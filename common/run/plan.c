@@ -2,30 +2,55 @@
 
 #include "common/base/hash.h"
 #include "common/base/json.h"
+#include "common/base/list.h"
 #include "common/base/random.h"
 
 enum { RUN_VERSION = 1 };
 
+/* Appends a list, with `to` in place of the folder `from`. */
+static void move_list(const char *list, const char *from, const char *to, Buffer *out) {
+    for (Path item; list_next(&list, &item);) {
+        const char *within = *from ? path_within(item.text, from) : NULL;
+        list_append(out, within ? path_format("%s%s", to, within).text : item.text);
+    }
+}
+
 bool plan_write(const Plan *p, const char *run_folder, Error *error) {
-    json_t *value =
-        json_pack("{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI sb}", "version", RUN_VERSION,
-                  "id", p->id.text, "train", buffer_text(&p->train), "val", buffer_text(&p->val),
-                  "sockets", p->sockets.text, "samples", (json_int_t)p->samples, "fingerprint",
-                  label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
-                  label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async,
-                  "planned_bytes", (json_int_t)p->planned_bytes, "init_folder", p->init.text,
-                  "stamp", label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs,
-                  "usual_tokens", (json_int_t)p->pairs.usual_tokens, "most_tokens",
-                  (json_int_t)p->pairs.most_tokens, "guest", p->guest);
+    const Path prepared = path_join(p->folder.text, "prepared");
+    Buffer train = {0}, val = {0};
+    move_list(buffer_text(&p->train), prepared.text, "prepared", &train);
+    move_list(buffer_text(&p->val), prepared.text, "prepared", &val);
+    json_t *value = json_pack(
+        "{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI sb ss ss ss ss ss ss}", "version",
+        RUN_VERSION, "id", p->id.text, "train", buffer_text(&train), "val", buffer_text(&val),
+        "sockets", p->sockets.text, "samples", (json_int_t)p->samples, "fingerprint",
+        label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
+        label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async, "planned_bytes",
+        (json_int_t)p->planned_bytes, "init_folder", p->init.text, "stamp",
+        label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs, "usual_tokens",
+        (json_int_t)p->pairs.usual_tokens, "most_tokens", (json_int_t)p->pairs.most_tokens, "guest",
+        p->guest, "folder", p->folder.text, "job", p->job.text, "resumed", p->resumed.text,
+        "resumed_hash", label_hash(p->resumed_hash).text, "changes", buffer_text(&p->changes),
+        "settings", buffer_text(&p->settings));
+    if (train.failed || val.failed || p->settings.failed) json_decref(value), value = NULL;
+    buffer_free(&train);
+    buffer_free(&val);
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
 }
 
 bool plan_read(Plan *p, const char *run_folder, Error *error) {
     json_t *value = json_read_versioned(path_join(run_folder, PLAN_FILE).text, RUN_VERSION, error);
     if (!value) return false;
+    const Path prepared = path_join(run_folder, "prepared");
     p->id = label_hash(json_get_hash(value, "id"));
-    buffer_printf(&p->train, "%s", json_get_text(value, "train"));
-    buffer_printf(&p->val, "%s", json_get_text(value, "val"));
+    move_list(json_get_text(value, "train"), "prepared", prepared.text, &p->train);
+    move_list(json_get_text(value, "val"), "prepared", prepared.text, &p->val);
+    buffer_printf(&p->settings, "%s", json_get_text(value, "settings"));
+    buffer_printf(&p->changes, "%s", json_get_text(value, "changes"));
+    p->folder = path_format("%s", json_get_text(value, "folder"));
+    snprintf(p->job.text, sizeof p->job.text, "%s", json_get_text(value, "job"));
+    p->resumed = path_format("%s", json_get_text(value, "resumed"));
+    p->resumed_hash = json_get_hash(value, "resumed_hash");
     p->init = path_format("%s", json_get_text(value, "init_folder"));
     p->stamp = json_get_hash(value, "stamp");
     p->pairs = (PairLoad){json_get_integer(value, "pairs"), json_get_integer(value, "usual_tokens"),
@@ -43,9 +68,28 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
            FAIL(error, BAD_INPUT, "%s/" PLAN_FILE " is damaged; remove it", path_short(run_folder));
 }
 
+bool is_run_folder(const char *folder) {
+    const Path path = path_join(folder, PLAN_FILE);
+    if (!path_exists(path.text)) return false;
+    Error ignored;
+    json_t *value = json_read_object(path.text, &ignored);
+    const bool ours =
+        json_object_get(value, "sockets") || path_is_folder(path_join(folder, "spool").text);
+    json_decref(value);
+    return ours;
+}
+
 void plan_free(Plan *p) {
     buffer_free(&p->train);
     buffer_free(&p->val);
+    buffer_free(&p->settings);
+    buffer_free(&p->changes);
+}
+
+bool plan_settings(const Plan *p, const char *run_folder, Config *config, Error *error) {
+    return p->settings.size > 0
+               ? config_parse(config, buffer_bytes(&p->settings), PLAN_FILE, error)
+               : config_load(config, path_join(run_folder, PIPELINE_FILE).text, error);
 }
 
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config) {

@@ -12,6 +12,8 @@
 #define SETUP_FOLDER "setup"
 /* How the first of several ranks ended. */
 #define RANKS_STATUS_FILE "pids/ranks-status"
+/* The processes of `millrace start` that the trainer hears from. */
+#define JOINED_FILE "pids/joined.json"
 /* Beside the programs, where they were built with MPI. */
 #define MPI_LIBRARY "libmillrace-mpi.so"
 
@@ -29,11 +31,25 @@ typedef struct {
     bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
     int64_t planned_bytes; /* by the trainer and the evaluator together */
+
+    Buffer settings; /* resolved, as YAML. The processes read these, and never pipeline.yaml */
+    Buffer changes;  /* a line for each that differs from the checkpoint's */
+    Path folder;     /* where the run was then, which tells a copy from the original */
+    Label job;       /* the Slurm job that began the run, or empty */
+    Path resumed;    /* the checkpoint.resume that began it, or empty */
+    uint64_t resumed_hash; /* of that checkpoint's manifest */
 } Plan;
 
+/* The stores that a run prepared are written relative to its folder, so that it may move. */
 bool plan_write(const Plan *plan, const char *run_folder, Error *error);
 bool plan_read(Plan *plan, const char *run_folder, Error *error);
 void plan_free(Plan *plan);
+
+/* Whether the folder's run.json is ours, even a damaged one. */
+bool is_run_folder(const char *folder);
+
+/* The settings that the run's processes have, or last had. Free them either way. */
+bool plan_settings(const Plan *plan, const char *run_folder, Config *config, Error *error);
 
 /* Covers everything that decides which tokens a draw yields. */
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config);

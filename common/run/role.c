@@ -16,15 +16,16 @@ static bool take_lock(Role *role, Error *error) {
     role->lock = file_lock(path.text);
     if (role->lock < 0 && errno == EWOULDBLOCK)
         return FAIL(error, BAD_INPUT, "%s is held by a live %s", path_short(path.text), role->name);
+    if (role->lock < 0) return file_lock_refuse(path.text, error);
     /* Padded, and never truncated, so that a reader cannot find it empty. */
-    return (role->lock >= 0 && dprintf(role->lock, "%-10d\n", getpid()) > 0) ||
+    return dprintf(role->lock, "%-10d\n", getpid()) > 0 ||
            FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
 }
 
 static bool start(Role *role, Error *error) {
     if (!stop_install(error) || !take_lock(role, error) ||
         !plan_read(&role->plan, role->folder, error) ||
-        !config_load(&role->config, path_join(role->folder, PIPELINE_FILE).text, error))
+        !plan_settings(&role->plan, role->folder, &role->config, error))
         return false;
     role->network = (Network){role->plan.id.text, role->plan.sockets};
     if (role->kind == ROLE_TRAINER && role->instance > 0) return true;
@@ -42,7 +43,8 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
         say("millrace: the %s is started by 'millrace run'", role.name);
         return BAD_INPUT;
     }
-    role.folder = argv[2];
+    Path folder;
+    role.folder = folder.text;
 #ifdef M_MMAP_THRESHOLD
     /* Otherwise glibc raises this after the first large free, and then keeps such blocks for good.
      */
@@ -50,7 +52,7 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
 #endif
 
     Error error, later;
-    bool ok = start(&role, &error) && body(&role, &error);
+    bool ok = path_pin(argv[2], &folder, &error) && start(&role, &error) && body(&role, &error);
     if (!metrics_close(role.metrics,
                        ok && !stop_requested() ? LOGGER_PATIENCE : patience_when_stopping,
                        &later) &&

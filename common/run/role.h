@@ -7,7 +7,8 @@
 
 typedef struct {
     RoleKind kind;
-    const char *name, *folder;
+    const char *name;
+    const char *folder; /* pinned, so that nothing is written to a successor at the same path */
     int64_t instance;
     Config config;
     Plan plan;

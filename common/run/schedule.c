@@ -1,4 +1,4 @@
-#include "trainer/schedule.h"
+#include "common/run/schedule.h"
 
 #include "common/base/list.h"
 #include "common/base/number.h"
@@ -26,7 +26,9 @@ static double fallen(const Config *c, double times) {
 }
 
 static double cosine(const Config *c, double t) {
-    return between(c, (1 + cos(M_PI * progress(t, span_of(c)))) / 2);
+    const double p = progress(t, span_of(c)), share = (1 + cos(M_PI * p)) / 2;
+    /* Near the end of a very long span, that sum rounds to 0. */
+    return between(c, share > 0 ? share : pow(sin(M_PI * (1 - p) / 2), 2));
 }
 
 static double linear(const Config *c, double t) {
