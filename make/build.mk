@@ -36,7 +36,7 @@ VECTOR_OBJECTS := $(foreach isa,$(ISAS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.
 
 # What selftest links, besides the kernels. None of it needs a library.
 BARE_OBJECTS := $(call objects,common/models) $(call objects,trainer/selftest) \
-    $(patsubst %,$(BUILD)/objects/%.o,trainer/step trainer/optimizer trainer/replay $(addprefix common/base/,error number options process random))
+    $(patsubst %,$(BUILD)/objects/%.o,trainer/step trainer/optimizer trainer/replay $(addprefix common/base/,error memory number options process random))
 
 # Archives, so that each program links only what it calls.
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a

@@ -1,5 +1,7 @@
 #include "common/base/crew.h"
 
+#include "kernels/cpu/cgroup.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -54,7 +56,9 @@ bool crew_run(const Crew *crew, Error *error) {
     cpu_set_t allowed;
     int wanted = crew->threads, started = 0;
     if (wanted == 0)
-        wanted = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+        wanted = sched_getaffinity(0, sizeof allowed, &allowed)
+                     ? 1
+                     : cgroup_threads("", CPU_COUNT(&allowed));
     pthread_t helpers[MAX_THREADS];
     while (started + 1 < wanted && started < MAX_THREADS &&
            pthread_create(&helpers[started], NULL, run_jobs, &team) == 0)

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -93,33 +92,6 @@ int stop_bell(void) {
 
 bool stop_check(Error *error) {
     return !stopping || FAIL(error, STOPPED, "stopped");
-}
-
-/* The number after `prefix` on the first line that starts with it, or 0. */
-static uint64_t read_number(const char *path, const char *prefix) {
-    uint64_t number = 0;
-    char line[256];
-    FILE *file = fopen(path, "re");
-    while (file && number == 0 && fgets(line, sizeof line, file))
-        if (strncmp(line, prefix, strlen(prefix)) == 0)
-            number = strtoull(line + strlen(prefix), NULL, 10);
-    if (file) fclose(file);
-    return number;
-}
-
-uint64_t memory_available(void) {
-    struct rlimit address_space = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_AS, &address_space);
-    const uint64_t limits[] = {
-        read_number("/proc/meminfo", "MemAvailable:") * 1024,
-        read_number("/sys/fs/cgroup/memory.max", ""),
-        read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""),
-        address_space.rlim_cur,
-    };
-    uint64_t least = UINT64_MAX - 1;
-    for (size_t i = 0; i < LENGTH(limits); i++)
-        if (limits[i] > 0 && limits[i] < least) least = limits[i];
-    return least;
 }
 
 int64_t memory_resident(void) {

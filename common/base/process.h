@@ -32,7 +32,7 @@ int stop_bell(void);
 /* Fails with STOPPED once a stop has been requested. */
 bool stop_check(Error *error);
 
-/* What could be allocated without swapping, within any container or ulimit. */
+/* What could be allocated without swapping, within the control groups and the ulimit. */
 uint64_t memory_available(void);
 
 /* What this process holds now. */

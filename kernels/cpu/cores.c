@@ -1,5 +1,7 @@
 #include "kernels/cpu/cores.h"
 
+#include "kernels/cpu/cgroup.h"
+
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -34,10 +36,5 @@ static int physical_cores(void) {
 }
 
 int cores_available(void) {
-    long quota[2]; /* microseconds of CPU time, per period */
-    read_numbers("/sys/fs/cgroup/cpu.max", quota);
-    int cores = physical_cores();
-    if (quota[0] <= 0 || quota[1] <= 0) return cores;
-    long allowed = (quota[0] + quota[1] - 1) / quota[1];
-    return allowed < cores ? (int)allowed : cores;
+    return cgroup_threads("", physical_cores());
 }
