@@ -1,5 +1,6 @@
 #include "common/checkpoint/safetensors.h"
 
+#include "common/base/number.h"
 #include "common/models/arena.h"
 
 enum { MAX_HEADER = 100000000 }; /* the format's own limit */
@@ -29,6 +30,7 @@ static bool check_extents(const TensorFile *f, Error *error) {
         all[count++] = extent_of(json_object_iter_value(at), json_object_iter_key(at));
     qsort(all, count, sizeof *all, by_place);
     bool ok = true;
+    uint64_t covered = 0;
     for (size_t i = 0; ok && i < count; i++) {
         if (all[i].first > all[i].end || all[i].end > f->data.size)
             ok = FAIL(error, BAD_INPUT,
@@ -38,9 +40,14 @@ static bool check_extents(const TensorFile *f, Error *error) {
             ok =
                 FAIL(error, BAD_INPUT, "%s: %s overlaps %s, so the file is damaged; fetch it again",
                      f->name, all[i].name, all[i - 1].name);
+        covered += all[i].end - all[i].first;
     }
     free(all);
-    return ok;
+    return ok && (covered == f->data.size ||
+                  FAIL(error, BAD_INPUT,
+                       "%s: %s of its bytes belong to no tensor, so the file is damaged; fetch it "
+                       "again",
+                       f->name, label_count((int64_t)(f->data.size - covered)).text));
 }
 
 static bool add_file(TensorSet *set, Mapping file, bool owned, const char *name, Error *error) {
