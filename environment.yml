@@ -20,6 +20,7 @@ dependencies:
   - pcre2
   - libsentencepiece
   - libcurl
+  - openssl
   - protobuf-c
   # For several ranks
   - openmpi

@@ -7,7 +7,7 @@ MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-
 # LMDB's own build leaves no file for pkg-config; only distributions add one.
 LMDB := $(shell $(PKG_CONFIG) --exists lmdb 2>/dev/null && echo lmdb)
 PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib $(LMDB) sentencepiece \
-            libcurl libpcre2-8 libprotobuf-c
+            libcurl libcrypto libpcre2-8 libprotobuf-c
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
 LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) $(if $(LMDB),,-llmdb) \
              -lstdc++ -ldl -lm

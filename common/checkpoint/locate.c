@@ -56,18 +56,41 @@ static bool fetch_weights(Hub *hub, Error *error) {
     return ok;
 }
 
+static bool fetch_config(Hub *hub, Error *error) {
+    return fetch_files(hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
+           (holds(hub, model_file_names[MODEL_CONFIG]) ||
+            FAIL(error, BAD_INPUT, "%s has no config.json%s, so it is not a model",
+                 hub->repository.text, hub->connection ? "" : " in the cache"));
+}
+
 /* The small files come first, so that a model that cannot be used costs no large download. */
 static bool fetch_model(const char *id, Path *folder, Error *error) {
+    const Path wanted = path_format("%s\n" SHARD_INDEX_FILE "\n" PICKLED_WEIGHTS_FILE "\n",
+                                    model_file_names[MODEL_WEIGHTS]);
     Hub hub;
     Model trial = {0};
-    bool ok = hub_open(&hub, id, model_file_names[MODEL_CONFIG], error) &&
-              fetch_files(&hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
+    bool ok = hub_open(&hub, id, wanted.text, error) && fetch_config(&hub, error) &&
               (model_open(&trial, hub.folder.text, error) || FAIL_WITHIN(error, "%s", id)) &&
-              fetch_files(&hub, MODEL_CONFIG, MODEL_FILES, error) && fetch_weights(&hub, error) &&
-              hub_finish(&hub, error);
+              fetch_files(&hub, MODEL_CONFIG + 1, MODEL_FILES, error) &&
+              fetch_weights(&hub, error) && hub_finish(&hub, error);
     *folder = hub.folder;
     model_close(&trial);
     hub_close(&hub);
+    return ok;
+}
+
+/* A folder that the user names may be a snapshot in the hub's cache. */
+static bool check_links(const char *folder, Error *error) {
+    Buffer names = {0};
+    Error later;
+    for (int i = 0; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
+    list_append(&names, SHARD_INDEX_FILE);
+    model_shard_names(folder, &names, &later);
+    bool ok = !names.failed || FAIL_MEMORY(error);
+    Path name;
+    for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
+        ok = hub_check_link(path_join(folder, name.text).text, error);
+    buffer_free(&names);
     return ok;
 }
 
@@ -87,7 +110,7 @@ static bool check_weights(const Model *model, Error *error) {
 bool model_open_named(Model *model, const char *name, Error *error) {
     *model = (Model){0};
     Path folder = path_format("%s", name);
-    if ((names_hub_model(name) && !fetch_model(name, &folder, error)) ||
+    if (!(names_hub_model(name) ? fetch_model(name, &folder, error) : check_links(name, error)) ||
         !model_open(model, folder.text, error))
         return false;
     model->name = path_format("%s", path_short(name));
@@ -96,12 +119,17 @@ bool model_open_named(Model *model, const char *name, Error *error) {
 
 Tokenizer *tokenizer_named(const char *name, Error *error) {
     if (!names_hub_model(name)) return tokenizer_load(name, error);
+    Buffer wanted = {0};
+    for (int i = MODEL_TOKENIZER; i < MODEL_FILES; i++) list_append(&wanted, model_file_names[i]);
     Hub hub;
-    const bool ok = hub_open(&hub, name, model_file_names[MODEL_CONFIG], error) &&
+    const bool ok = hub_open(&hub, name, buffer_text(&wanted), error) &&
                     fetch_files(&hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
                     fetch_files(&hub, MODEL_TOKENIZER, MODEL_FILES, error) &&
+                    (path_is_folder(hub.folder.text) ||
+                     FAIL(error, BAD_INPUT, "%s holds no tokenizer; check the name", name)) &&
                     hub_finish(&hub, error);
     hub_close(&hub);
+    buffer_free(&wanted);
     return ok ? tokenizer_load(hub.folder.text, error) : NULL;
 }
 

@@ -1,15 +1,20 @@
 /* CACHE/models--OWNER--NAME holds blobs/ETAG, snapshots/COMMIT/FILE as links to those,
- * refs/REVISION, and .no_exist/COMMIT/FILE for what is known to be missing. */
+ * refs/REVISION, and .no_exist/COMMIT/FILE for what is known to be missing. We add .verified/ETAG.
+ */
 #include "common/hub/hub.h"
 
 #include "common/base/environment.h"
 #include "common/base/files.h"
-#include "common/base/process.h"
+#include "common/base/list.h"
 #include "common/base/text.h"
+#include "common/hub/blob.h"
+#include "common/hub/digest.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
+
+/* Seconds for which a request is repeated when the cache could serve instead. */
+static const double patience_when_cached = 5;
 
 static Path home_folder(void) {
     const char *home = ENVIRONMENT("HF_HOME"), *caches = ENVIRONMENT("XDG_CACHE_HOME");
@@ -27,12 +32,28 @@ static Path read_word(const char *path) {
     return text;
 }
 
-static Path find_token(void) {
-    const char *token = ENVIRONMENT("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
-               *file = ENVIRONMENT("HF_TOKEN_PATH");
-    if (environment_says("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return (Path){""};
-    if (token) return path_format("%.*s", (int)strcspn(token, " \r\n"), token);
-    return read_word(file ? path_absolute(file).text : path_join(home_folder().text, "token").text);
+static Connection *connect_with(Bytes text, const char *source, Error *error) {
+    Bytes rest = text_trim(text), token = bytes_of("");
+    text_next_line(&rest, &token);
+    return connection_open(token, source, error);
+}
+
+static Connection *connect_with_token(Error *error) {
+    static const char *const variables[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
+    if (environment_says("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
+        return connection_open(bytes_of(""), "", error);
+    for (size_t i = 0; i < LENGTH(variables); i++) {
+        const char *token = ENVIRONMENT(variables[i]);
+        if (token) return connect_with(bytes_of(token), variables[i], error);
+    }
+    const char *given = ENVIRONMENT("HF_TOKEN_PATH");
+    const Path path = given ? path_absolute(given) : path_join(home_folder().text, "token");
+    Mapping file;
+    Error absent;
+    Connection *connection = connect_with(
+        mapping_open(&file, path.text, &absent) ? file.bytes : bytes_of(""), path.text, error);
+    mapping_close(&file);
+    return connection;
 }
 
 static void name_folders(Hub *hub, const char *id) {
@@ -51,9 +72,13 @@ static void name_folders(Hub *hub, const char *id) {
 static Path url_of(const Hub *hub, const char *revision, const char *name) {
     const char *endpoint = ENVIRONMENT("HF_ENDPOINT");
     if (!endpoint) endpoint = "https://huggingface.co";
+    /* A revision such as refs/pr/1 is one part of the path. */
+    Path part = path_format("%s", revision);
+    for (const char *slash; (slash = strchr(part.text, '/'));)
+        part = path_format("%.*s%%2F%s", (int)(slash - part.text), part.text, slash + 1);
     return path_format("%.*s/%s/resolve/%s/%s",
                        (int)(strlen(endpoint) - path_ends_with(endpoint, "/")), endpoint,
-                       hub->repository.text, revision, name);
+                       hub->repository.text, part.text, name);
 }
 
 static Path reference_of(const Hub *hub) {
@@ -65,43 +90,54 @@ static void take_commit(Hub *hub, const char *commit) {
     hub->folder = path_format("%s/snapshots/%s", hub->cache.text, hub->commit);
 }
 
-/* `error` says why the hub cannot be asked. */
-static bool use_cache(Hub *hub, Error *error) {
-    const bool asked = hub->connection != NULL;
-    hub_close(hub);
+static void take_cached_commit(Hub *hub) {
     const Path commit = read_word(reference_of(hub).text);
     take_commit(hub, *commit.text ? commit.text : hub->revision.text);
+}
+
+static bool holds_any(const Hub *hub, const char *names) {
+    for (Path name; list_next(&names, &name);)
+        if (path_exists(path_join(hub->folder.text, name.text).text)) return true;
+    return false;
+}
+
+/* `error` says why the hub cannot be asked, and `kind` is that of a failure. */
+static bool use_cache(Hub *hub, ErrorKind kind, Error *error) {
+    const bool asked = hub->connection != NULL;
+    hub_close(hub);
     const Error cause = *error;
+    if (cause.kind == STOPPED) return false;
     if (!path_is_folder(hub->folder.text))
-        return FAIL(error, BAD_INPUT,
+        return FAIL(error, kind,
                     "%s: no such folder, nor a model in the Hugging Face cache, and %s",
                     hub->repository.text, cause.message);
     if (asked) say("note: using the cached %s, since %s", hub->repository.text, cause.message);
     return true;
 }
 
-bool hub_open(Hub *hub, const char *id, const char *first_file, Error *error) {
+bool hub_open(Hub *hub, const char *id, const char *wanted, Error *error) {
     *hub = (Hub){0};
     name_folders(hub, id);
+    take_cached_commit(hub);
     if (environment_says("HF_HUB_OFFLINE") || environment_says("TRANSFORMERS_OFFLINE")) {
         error_set(error, BAD_INPUT, "HF_HUB_OFFLINE forbids asking the hub");
-        return use_cache(hub, error);
+        return use_cache(hub, BAD_INPUT, error);
     }
-    Remote remote;
-    if (!(hub->connection = connection_open(find_token().text, error))) return false;
-    if (!transfer_head(hub->connection, url_of(hub, hub->revision.text, first_file).text, &remote,
-                       error)) {
-        error_prefix(error, "the hub cannot be reached");
-        return use_cache(hub, error);
-    }
-    if (remote.status == 200 && *remote.commit) {
+    if (!(hub->connection = connect_with_token(error))) return false;
+    const double patience = holds_any(hub, wanted) ? patience_when_cached : HUB_PATIENCE;
+    /* The hub names the commit even of a file that is missing, but a mirror may not. */
+    Remote remote = {.status = 404};
+    for (Path name; remote.status == 404 && !*remote.commit && list_next(&wanted, &name);)
+        if (!transfer_head(hub->connection, url_of(hub, hub->revision.text, name.text).text,
+                           patience, &remote, error))
+            return use_cache(hub, remote.status >= 400 ? error->kind : BAD_INPUT, error);
+    if (*remote.commit) {
         take_commit(hub, remote.commit);
         return true;
     }
-    const bool unknown = remote.status == 401 || remote.status == 403 || remote.status == 404;
-    error_set(error, BAD_INPUT, "the hub answers HTTP %ld%s", remote.status,
-              unknown ? "; check the name, and for a private or gated model set HF_TOKEN" : "");
-    return use_cache(hub, error);
+    error_set(error, BAD_INPUT, "the hub answers HTTP %ld and names no commit; check %s",
+              remote.status, remote.status == 404 ? "the name" : "HF_ENDPOINT and any proxy");
+    return use_cache(hub, BAD_INPUT, error);
 }
 
 void hub_close(Hub *hub) {
@@ -109,76 +145,96 @@ void hub_close(Hub *hub) {
     hub->connection = NULL;
 }
 
-/* Another process may be fetching the same blob; then this one waits, and finds it done. */
-static int lock_blob(const Hub *hub, const char *etag, const char *name) {
-    const Path path = path_format("%s/%s.lock", hub->locks.text, etag);
-    int lock;
-    for (bool said = false; (lock = file_lock(path.text)) < 0 && errno == EWOULDBLOCK;
-         said = true) {
-        if (!said) say("Waiting for another process that is downloading %s", name);
-        clock_sleep(0.2);
-    }
-    return lock;
+/* False for anything but a snapshot's link. */
+static bool find_blob(const char *link, Path *blob) {
+    Path target = {""};
+    if (readlink(link, target.text, PATH_MAX) <= 0 || !strstr(target.text, "../../blobs/"))
+        return false;
+    *blob = *target.text == '/' ? target : path_join(path_parent(link).text, target.text);
+    return true;
 }
 
-static bool download(const Hub *hub, const char *name, const Remote *remote, const char *blob,
-                     Error *error) {
-    const Path partial = path_format("%s.incomplete", blob),
-               shown = path_join(hub->repository.text, name);
-    if (!folder_create(hub->locks.text, error) || !folder_create(path_parent(blob).text, error))
-        return false;
-    const int lock = lock_blob(hub, remote->etag, shown.text);
-    bool ok = true;
-    if (!path_exists(blob)) {
-        const int file = open(partial.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-        ok = (file >= 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", partial.text)) &&
-             transfer_get(hub->connection, url_of(hub, hub->commit, name).text, file, remote->size,
-                          shown.text, error) &&
-             (fsync(file) == 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", partial.text)) &&
-             file_rename(partial.text, blob, error);
-        if (file >= 0) close(file);
-    }
-    if (lock >= 0) close(lock);
+bool hub_check_link(const char *path, Error *error) {
+    Path blob;
+    bool intact = true;
+    if (find_blob(path, &blob) && !digest_check_blob(blob.text, &intact, error)) return false;
+    return intact || FAIL(error, BAD_INPUT,
+                          "%s is damaged in the Hugging Face cache; with the hub in reach, give "
+                          "the model's id to fetch it again",
+                          path_short(path));
+}
+
+/* A cache that was copied may hold the files themselves, whose etags only the hub knows. */
+static bool check_copy(const char *path, const char *etag, bool *intact, Error *error) {
+    const int file = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    *intact = false;
+    if (file < 0) return true;
+    const bool ok = digest_check(file, etag, path, intact, error);
+    close(file);
     return ok;
+}
+
+static bool download(const Hub *hub, const char *name, const Remote *remote, const char *link,
+                     Error *error) {
+    const Blob blob = {.path = path_format("%s/blobs/%s", hub->cache.text, remote->etag),
+                       .lock = path_format("%s/%s.lock", hub->locks.text, remote->etag),
+                       .url = url_of(hub, hub->commit, name),
+                       .name = path_join(hub->repository.text, name),
+                       .size = remote->size};
+    const Path target =
+        path_format("../../%sblobs/%s", strchr(name, '/') ? "../" : "", remote->etag);
+    return blob_download(&blob, hub->connection, error) &&
+           folder_create(path_parent(link).text, error) && link_replace(link, target.text, error);
+}
+
+/* Only the hub's own word lasts: a proxy or a mirror may answer 404 for a moment. The mark only
+ * saves asking again, and the cache may be read-only. */
+static void mark_absent(const Hub *hub, const Remote *remote, const char *mark) {
+    Error ignored;
+    if (strcmp(remote->code, "EntryNotFound") == 0 && strcmp(remote->commit, hub->commit) == 0 &&
+        folder_create(path_parent(mark).text, &ignored))
+        file_replace(mark, bytes_of(""), &ignored);
 }
 
 bool hub_fetch(Hub *hub, const char *name, Error *error) {
     const Path link = path_join(hub->folder.text, name);
     const Path absent = path_format("%s/.no_exist/%s/%s", hub->cache.text, hub->commit, name);
-    if (!hub->connection || path_exists(link.text) || path_exists(absent.text)) return true;
+    if (!hub->connection) return hub_check_link(link.text, error);
+    Path blob;
+    bool intact = false;
+    const bool linked = find_blob(link.text, &blob), known = linked || path_exists(link.text);
+    if (linked && !digest_check_blob(blob.text, &intact, error)) return false;
+    if (intact || (!known && path_exists(absent.text))) return true;
 
     Remote remote;
-    if (!transfer_head(hub->connection, url_of(hub, hub->commit, name).text, &remote, error))
+    if (!transfer_head(hub->connection, url_of(hub, hub->commit, name).text, HUB_PATIENCE, &remote,
+                       error))
         return FAIL_WITHIN(error, "%s/%s", hub->repository.text, name);
     if (remote.status == 404) {
-        /* The mark only saves asking again, and the cache may be read-only. */
-        Error ignored;
-        if (folder_create(path_parent(absent.text).text, &ignored))
-            file_replace(absent.text, bytes_of(""), &ignored);
-        return true;
+        mark_absent(hub, &remote, absent.text);
+        return hub_check_link(link.text, error);
     }
-    if (remote.status != 200 || !*remote.etag)
-        return FAIL(error, FAILURE, "%s/%s: the hub answers HTTP %ld%s", hub->repository.text, name,
-                    remote.status, remote.status == 200 ? " with no etag" : "");
-    const Path blob = path_format("%s/blobs/%s", hub->cache.text, remote.etag);
-    const Path target =
-        path_format("../../%sblobs/%s", strchr(name, '/') ? "../" : "", remote.etag);
-    return download(hub, name, &remote, blob.text, error) &&
-           folder_create(path_parent(link.text).text, error) &&
-           link_replace(link.text, target.text, error);
+    if (!*remote.etag)
+        return FAIL(error, FAILURE, "%s/%s: the hub gives no etag; check HF_ENDPOINT and any proxy",
+                    hub->repository.text, name);
+    return check_copy(link.text, remote.etag, &intact, error) &&
+           (intact || download(hub, name, &remote, link.text, error));
 }
 
 bool hub_has(Hub *hub, const char *name) {
     Remote remote;
     Error ignored;
     return hub->connection &&
-           transfer_head(hub->connection, url_of(hub, hub->commit, name).text, &remote, &ignored) &&
+           transfer_head(hub->connection, url_of(hub, hub->commit, name).text, 0, &remote,
+                         &ignored) &&
            remote.status == 200;
 }
 
 bool hub_finish(const Hub *hub, Error *error) {
     const Path reference = reference_of(hub);
-    if (!hub->connection || strcmp(hub->revision.text, hub->commit) == 0 ||
+    if (!hub->connection) return true;
+    blobs_sweep(path_join(hub->cache.text, "blobs").text);
+    if (strcmp(hub->revision.text, hub->commit) == 0 ||
         strcmp(read_word(reference.text).text, hub->commit) == 0)
         return true;
     return folder_create(path_parent(reference.text).text, error) &&

@@ -11,12 +11,13 @@ typedef struct {
     Connection *connection; /* NULL when only the cache is used */
 } Hub;
 
-/* Settles the commit by asking for a file that the repository must have. With no network, or under
- * HF_HUB_OFFLINE, it takes the one that was last fetched. Closing is safe after a failure. */
-bool hub_open(Hub *hub, const char *id, const char *first_file, Error *error);
+/* Settles the commit by asking for a list of files, of which the repository must have one. With no
+ * network, or under HF_HUB_OFFLINE, it takes the commit that was last fetched; if that has one of
+ * the files, a busy hub is not waited for long. Closing is safe after a failure. */
+bool hub_open(Hub *hub, const char *id, const char *wanted, Error *error);
 void hub_close(Hub *hub);
 
-/* Downloads a file unless it is there. One that the repository lacks is no failure. */
+/* Downloads a file unless it is there and intact. One that the repository lacks is no failure. */
 bool hub_fetch(Hub *hub, const char *name, Error *error);
 
 /* Whether the repository has a file, without fetching it. */
@@ -24,3 +25,6 @@ bool hub_has(Hub *hub, const char *name);
 
 /* Once all is fetched, makes this the commit that the revision means without a network. */
 bool hub_finish(const Hub *hub, Error *error);
+
+/* Fails if a path is a snapshot's link to a blob that is damaged or gone. */
+bool hub_check_link(const char *path, Error *error);

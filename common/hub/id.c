@@ -15,7 +15,7 @@ static const char *skip_name(const char *text) {
 bool names_hub_model(const char *text) {
     const char *first_end = skip_name(text), *end = first_end;
     if (end && *end == '/') end = skip_name(end + 1);
-    if (end && *end == '@') end = skip_name(end + 1);
+    for (char mark = '@'; end && *end == mark; mark = '/') end = skip_name(end + 1);
     return end && !*end && !strstr(text, "--") && !strstr(text, "..") && !path_exists(text) &&
            !path_exists(path_format("%.*s", (int)(first_end - text), text).text);
 }

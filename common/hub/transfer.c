@@ -6,6 +6,7 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/ticker.h"
+#include "common/hub/backoff.h"
 
 #include <ctype.h>
 #include <curl/curl.h>
@@ -14,12 +15,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Tries in a row that may get nowhere. */
-enum { TRIES = 4 };
-
 struct Connection {
     CURL *curl;
-    char token[512];
+    Buffer token;
+    Path source;
+    bool anonymous; /* the hub has refused the token, and answered without it */
     char cause[CURL_ERROR_SIZE];
 };
 
@@ -27,47 +27,41 @@ static long seconds_from(const char *variable) {
     return (long)ceil(fmin(environment_seconds(variable, 10), 86400));
 }
 
-Connection *connection_open(const char *token, Error *error) {
+Connection *connection_open(Bytes token, const char *source, Error *error) {
     Connection *c = calloc(1, sizeof *c);
-    if (c && (c->curl = curl_easy_init())) {
-        snprintf(c->token, sizeof c->token, "%s", token);
-        return c;
+    if (c) {
+        c->curl = curl_easy_init();
+        c->source = path_format("%s", source);
+        buffer_append(&c->token, token.data, token.size);
+        if (c->curl && !c->token.failed) return c;
     }
-    free(c);
+    connection_close(c);
     error_set(error, FAILURE, "cannot start libcurl");
     return NULL;
 }
 
 void connection_close(Connection *c) {
-    if (c) curl_easy_cleanup(c->curl);
+    if (!c) return;
+    curl_easy_cleanup(c->curl);
+    buffer_free(&c->token);
     free(c);
 }
 
-/* libcurl keeps the token from any other host that a redirect leads to. */
-static void start_request(Connection *c, const char *url) {
-    const char *authorities = ENVIRONMENT("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
-    curl_easy_reset(c->curl);
-    c->cause[0] = '\0';
-    curl_easy_setopt(c->curl, CURLOPT_URL, url);
-    curl_easy_setopt(c->curl, CURLOPT_ERRORBUFFER, c->cause);
-    curl_easy_setopt(c->curl, CURLOPT_USERAGENT, "millrace/" MILLRACE_VERSION);
-    curl_easy_setopt(c->curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(c->curl, CURLOPT_MAXREDIRS, 10L);
-    curl_easy_setopt(c->curl, CURLOPT_CONNECTTIMEOUT, 20L);
-    if (authorities) curl_easy_setopt(c->curl, CURLOPT_CAINFO, authorities);
-    if (!*c->token) return;
-    curl_easy_setopt(c->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(c->curl, CURLOPT_XOAUTH2_BEARER, c->token);
-}
-
-static const char *cause_of(const Connection *c, CURLcode code) {
-    return *c->cause ? c->cause : curl_easy_strerror(code);
-}
+typedef struct {
+    int descriptor, cause; /* errno of a failed write */
+    int64_t have, size;
+    const char *name;
+    Ticker ticker;
+    bool quiet;
+} Download;
 
 typedef struct {
-    Remote *remote;
-    bool linked; /* the file lies on another host, and the hub has said all there is to say */
-} Head;
+    Download *download; /* NULL for HEAD */
+    CURLcode result;
+    Remote remote;
+    bool linked;  /* the etag is that of a file on another host */
+    double delay; /* that the hub asks for, or -1 */
+} Reply;
 
 static bool header_value(Bytes line, const char *name, Path *value) {
     if (line.size < strlen(name) || strncasecmp(line.data, name, strlen(name)) != 0) return false;
@@ -84,50 +78,42 @@ static void keep_name(char *to, size_t room, const char *value) {
     to[size] = '\0';
 }
 
+/* It gives seconds, or a date. */
+static double retry_after(const char *value) {
+    int64_t seconds;
+    if (text_to_integer(value, &seconds)) return (double)seconds;
+    const time_t date = curl_getdate(value, NULL);
+    return (double)date > clock_wall() ? ceil((double)date - clock_wall()) : -1;
+}
+
+/* Then the other host need not be asked. */
+static bool says_all(const Reply *r) {
+    return !r->download && r->linked && r->remote.size >= 0;
+}
+
 static size_t take_header(char *data, size_t one, size_t size, void *argument) {
     (void)one;
-    Head *head = argument;
-    Remote *remote = head->remote;
+    Reply *r = argument;
+    Remote *remote = &r->remote;
     const Bytes line = {data, size};
     Path value;
     if (header_value(line, "x-repo-commit:", &value))
         keep_name(remote->commit, sizeof remote->commit, value.text);
-    if (header_value(line, "x-linked-size:", &value) && !text_to_integer(value.text, &remote->size))
+    if (header_value(line, "x-error-code:", &value))
+        keep_name(remote->code, sizeof remote->code, value.text);
+    if (header_value(line, "x-linked-size:", &value) &&
+        (!text_to_integer(value.text, &remote->size) || remote->size < 0))
         remote->size = -1;
+    if (header_value(line, "retry-after:", &value))
+        r->delay = fmax(r->delay, retry_after(value.text));
+    if (header_value(line, "ratelimit:", &value))
+        r->delay = fmax(r->delay, rate_limit_reset(value.text));
     const bool linked = header_value(line, "x-linked-etag:", &value);
-    if (linked || (!head->linked && header_value(line, "etag:", &value)))
+    if (linked || (!r->linked && header_value(line, "etag:", &value)))
         keep_name(remote->etag, sizeof remote->etag, value.text);
-    head->linked |= linked;
-    return text_trim(line).size == 0 && head->linked && remote->size >= 0 ? 0 : size;
+    r->linked |= linked;
+    return text_trim(line).size == 0 && says_all(r) ? 0 : size;
 }
-
-bool transfer_head(Connection *c, const char *url, Remote *remote, Error *error) {
-    *remote = (Remote){.size = -1};
-    Head head = {remote};
-    start_request(c, url);
-    curl_easy_setopt(c->curl, CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(c->curl, CURLOPT_TIMEOUT, seconds_from("HF_HUB_ETAG_TIMEOUT"));
-    curl_easy_setopt(c->curl, CURLOPT_HEADERFUNCTION, take_header);
-    curl_easy_setopt(c->curl, CURLOPT_HEADERDATA, &head);
-    const CURLcode code = curl_easy_perform(c->curl);
-    if (head.linked && remote->size >= 0) {
-        remote->status = 200;
-        return true;
-    }
-    curl_off_t size = -1;
-    curl_easy_getinfo(c->curl, CURLINFO_RESPONSE_CODE, &remote->status);
-    curl_easy_getinfo(c->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
-    remote->size = size;
-    return code == CURLE_OK || FAIL(error, FAILURE, "%s", cause_of(c, code));
-}
-
-typedef struct {
-    int descriptor, cause; /* errno of a failed write */
-    int64_t have, size;
-    const char *name;
-    Ticker ticker;
-    bool quiet;
-} Download;
 
 static size_t take_body(char *data, size_t one, size_t size, void *argument) {
     (void)one;
@@ -143,43 +129,172 @@ static size_t take_body(char *data, size_t one, size_t size, void *argument) {
     return size;
 }
 
-static CURLcode get_rest(Connection *c, const char *url, Download *d) {
-    start_request(c, url);
-    curl_easy_setopt(c->curl, CURLOPT_FAILONERROR, 1L);
-    curl_easy_setopt(c->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)d->have);
-    curl_easy_setopt(c->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(c->curl, CURLOPT_LOW_SPEED_TIME, seconds_from("HF_HUB_DOWNLOAD_TIMEOUT"));
-    curl_easy_setopt(c->curl, CURLOPT_WRITEFUNCTION, take_body);
-    curl_easy_setopt(c->curl, CURLOPT_WRITEDATA, d);
-    return curl_easy_perform(c->curl);
+/* libcurl keeps the token from any other host that a redirect leads to. */
+static void start_request(Connection *c, const char *url, bool with_token) {
+    const char *authorities = ENVIRONMENT("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
+    curl_easy_reset(c->curl);
+    c->cause[0] = '\0';
+    curl_easy_setopt(c->curl, CURLOPT_URL, url);
+    curl_easy_setopt(c->curl, CURLOPT_ERRORBUFFER, c->cause);
+    curl_easy_setopt(c->curl, CURLOPT_USERAGENT, "millrace/" MILLRACE_VERSION);
+    curl_easy_setopt(c->curl, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(c->curl, CURLOPT_MAXREDIRS, 10L);
+    curl_easy_setopt(c->curl, CURLOPT_CONNECTTIMEOUT, 20L);
+    if (authorities) curl_easy_setopt(c->curl, CURLOPT_CAINFO, authorities);
+    if (!with_token) return;
+    curl_easy_setopt(c->curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(c->curl, CURLOPT_XOAUTH2_BEARER, c->token.data);
+}
+
+static Reply perform(Connection *c, const char *url, Download *d, bool with_token) {
+    Reply r = {.download = d, .remote.size = -1, .delay = -1};
+    start_request(c, url, with_token);
+    curl_easy_setopt(c->curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(c->curl, CURLOPT_HEADERDATA, &r);
+    if (d) {
+        curl_easy_setopt(c->curl, CURLOPT_FAILONERROR, 1L);
+        curl_easy_setopt(c->curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)d->have);
+        curl_easy_setopt(c->curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
+        curl_easy_setopt(c->curl, CURLOPT_LOW_SPEED_TIME, seconds_from("HF_HUB_DOWNLOAD_TIMEOUT"));
+        curl_easy_setopt(c->curl, CURLOPT_WRITEFUNCTION, take_body);
+        curl_easy_setopt(c->curl, CURLOPT_WRITEDATA, d);
+    } else {
+        curl_easy_setopt(c->curl, CURLOPT_NOBODY, 1L);
+        curl_easy_setopt(c->curl, CURLOPT_TIMEOUT, seconds_from("HF_HUB_ETAG_TIMEOUT"));
+    }
+    r.result = curl_easy_perform(c->curl);
+    curl_off_t size = -1;
+    curl_easy_getinfo(c->curl, CURLINFO_RESPONSE_CODE, &r.remote.status);
+    curl_easy_getinfo(c->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
+    if (says_all(&r) && r.remote.status < 400) {
+        r.result = CURLE_OK;
+        r.remote.status = 200;
+    } else {
+        r.remote.size = size;
+    }
+    return r;
+}
+
+/* A header that is malformed or too long gets the first or the last. */
+static bool is_denied(long status) {
+    return status == 400 || status == 401 || status == 403 || status == 431;
+}
+
+static bool is_busy(long status) {
+    return status == 408 || status == 429 || status >= 500;
+}
+
+static bool lacks_file(const Reply *r) {
+    return r->remote.status == 404 && !r->linked &&
+           (!*r->remote.code || strcmp(r->remote.code, "EntryNotFound") == 0);
+}
+
+/* The hub refuses an expired token even where it needs none. */
+static Reply request(Connection *c, const char *url, Download *d) {
+    const bool with_token = c->token.size > 0 && !c->anonymous;
+    const Reply first = perform(c, url, d, with_token);
+    if (!with_token || !is_denied(first.remote.status)) return first;
+    const Reply second = perform(c, url, d, false);
+    const long status = second.remote.status;
+    if (status >= 400 && !is_busy(status) && !lacks_file(&second)) return first;
+    /* A 403 is about this file, and the token may still be good for others. */
+    c->anonymous = status == 200 && first.remote.status != 403;
+    if (c->anonymous)
+        say("note: the hub refuses the token in %s, so this download goes without it",
+            c->source.text);
+    return second;
+}
+
+static Path remedy_for(const Connection *c, const Remote *remote) {
+    const bool denied = is_denied(remote->status), gated = strcmp(remote->code, "GatedRepo") == 0;
+    if (strcmp(remote->code, "RevisionNotFound") == 0) return (Path){"; check the revision"};
+    if (remote->status == 429 && (c->token.size == 0 || c->anonymous))
+        return (Path){"; a valid HF_TOKEN raises its rate limit"};
+    if (!denied && remote->status != 404) return (Path){""};
+    if (c->token.size == 0)
+        return (Path){"; check the name, and for a private or gated model set HF_TOKEN"};
+    if (gated && remote->status == 403)
+        return path_format("; ask for access on the model's page, for the token in %s",
+                           c->source.text);
+    if (remote->status == 403 || (!denied && !c->anonymous))
+        return path_format("; check the name, and that the token in %s may read it",
+                           c->source.text);
+    return path_format("; the token in %s is wrong or has expired, so renew it, and check the name",
+                       c->source.text);
+}
+
+/* Describes a failure, and returns whether it may pass. */
+static bool explain(const Connection *c, const Reply *r, Error *error) {
+    const Remote *remote = &r->remote;
+    if (remote->status >= 400 || r->result == CURLE_OK) {
+        error_set(error, is_busy(remote->status) ? FAILURE : BAD_INPUT,
+                  "the hub answers HTTP %ld%s%s%s", remote->status, *remote->code ? " " : "",
+                  remote->code, remedy_for(c, remote).text);
+        return is_busy(remote->status);
+    }
+    error_set(error, FAILURE, "%s: %s",
+              r->download ? "the transfer broke" : "the hub cannot be reached",
+              *c->cause ? c->cause : curl_easy_strerror(r->result));
+    /* A machine with no network should not wait to hear so. */
+    return r->download || r->result == CURLE_OPERATION_TIMEDOUT || r->result == CURLE_GOT_NOTHING ||
+           r->result == CURLE_SEND_ERROR || r->result == CURLE_RECV_ERROR ||
+           r->result == CURLE_HTTP2 || r->result == CURLE_HTTP2_STREAM;
+}
+
+bool transfer_head(Connection *c, const char *url, double patience, Remote *remote, Error *error) {
+    for (Backoff backoff = backoff_start(patience);;) {
+        const Reply r = request(c, url, NULL);
+        *remote = r.remote;
+        if (r.result == CURLE_OK && (remote->status == 200 || lacks_file(&r))) return true;
+        if (!explain(c, &r, error) || !backoff_wait(&backoff, r.delay, error)) return false;
+    }
+}
+
+static void cut_back(Download *d, int64_t size) {
+    if (ftruncate(d->descriptor, size) == 0)
+        d->have = size;
+    else
+        d->cause = errno;
+}
+
+static bool get_rest(Connection *c, const char *url, Download *d, Error *error) {
+    Backoff backoff = backoff_start(HUB_PATIENCE);
+    for (int64_t furthest = 0; d->have != d->size && !d->cause;) {
+        if (d->have > furthest && d->have < d->size) furthest = d->have;
+        if (d->have > d->size) cut_back(d, 0);
+        const int64_t start = d->have;
+        lseek(d->descriptor, start, SEEK_SET);
+        const Reply r = request(c, url, d);
+        const bool whole = r.result == CURLE_OK && r.remote.status < 300;
+        if (whole && d->size < 0) d->size = d->have;
+        if (d->have == d->size || d->cause) break;
+
+        if (!whole && !explain(c, &r, error) && r.remote.status != 416) return false;
+        /* A whole reply of another length is not the file, but some error page. */
+        if (whole) error_set(error, FAILURE, "its size is not what the hub said");
+        if (whole) cut_back(d, start);
+        if (r.result == CURLE_RANGE_ERROR || r.remote.status == 416) cut_back(d, 0);
+        if (d->have > furthest && d->have < d->size) backoff = backoff_start(HUB_PATIENCE);
+        ticker_end(&d->ticker);
+        if (!backoff_wait(&backoff, r.delay, error)) return false;
+    }
+    return !d->cause || FAIL(error, FAILURE, "%s", strerror(d->cause));
 }
 
 bool transfer_get(Connection *c, const char *url, int descriptor, int64_t size, const char *name,
                   Error *error) {
-    Download d = {descriptor, .have = file_stamp(descriptor).size, size, name,
+    Download d = {.descriptor = descriptor,
+                  .have = file_stamp(descriptor).size,
+                  .size = size,
+                  .name = name,
                   .quiet = environment_says("HF_HUB_DISABLE_PROGRESS_BARS")};
     if (!d.quiet && size >= 1 << 22)
         say("%s %s (%s)", d.have > 0 ? "Resuming" : "Downloading", name,
             label_bytes((uint64_t)size).text);
-    CURLcode code = CURLE_OK;
-    int64_t furthest = d.have;
-    for (int failures = 0; d.have != size && failures < TRIES && !d.cause;) {
-        if (failures > 0) clock_sleep(0.1 * (1 << failures));
-        if ((d.have > size || code == CURLE_RANGE_ERROR) && ftruncate(descriptor, 0) == 0)
-            d.have = 0;
-        const int64_t start = d.have;
-        code = get_rest(c, url, &d);
-        if (code == CURLE_OK && size < 0) size = d.have;
-        /* A whole reply of another length is not the file, but some error page. */
-        if (code == CURLE_OK && d.have != size && ftruncate(descriptor, start) == 0) d.have = start;
-        failures = d.have > furthest && d.have <= size ? 0 : failures + 1;
-        if (d.have > furthest) furthest = d.have;
-    }
+    const bool ok = get_rest(c, url, &d, error);
     ticker_end(&d.ticker);
-    if (d.have == size && !d.cause) return true;
-    return FAIL(error, FAILURE, "cannot download %s: %s; running again goes on from %s", name,
-                d.cause            ? strerror(d.cause)
-                : code != CURLE_OK ? cause_of(c, code)
-                                   : "its size is not what the hub said",
-                label_bytes((uint64_t)d.have).text);
+    if (ok) return true;
+    const Error cause = *error;
+    return FAIL(error, cause.kind, "cannot download %s: %s; running again goes on from %s", name,
+                cause.message, label_bytes((uint64_t)d.have).text);
 }

@@ -68,8 +68,8 @@ void fuzz_hub(Bytes input) {
     Remote remote;
     Error error = {0};
     replies = input;
-    Connection *connection = connection_open("", &error);
-    if (checked(transfer_head(connection, "http://127.0.0.1", &remote, &error), &error))
+    Connection *connection = connection_open(bytes_of("token"), "HF_TOKEN", &error);
+    if (checked(transfer_head(connection, "http://127.0.0.1", -1, &remote, &error), &error))
         assert(!strpbrk(remote.commit, "/.") && !strpbrk(remote.etag, "/.") && remote.size >= -1);
     connection_close(connection);
 }

@@ -1,0 +1,172 @@
+#include "common/hub/blob.h"
+
+#include "common/base/environment.h"
+#include "common/base/files.h"
+#include "common/base/process.h"
+#include "common/hub/digest.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Ours are ETAG.millrace-RANDOM.incomplete. Other programs' are only watched. */
+#define OURS ".millrace-"
+#define PARTIAL ".incomplete"
+
+enum { WEEK = 7 * 86400, ROUNDS = 8 };
+
+typedef struct {
+    Path path;
+    struct stat status;
+    const char *mark; /* where OURS stands in the path, or NULL */
+} Partial;
+
+/* `etag` may be empty, for those of every blob. */
+static bool next_partial(DIR *listing, const char *folder, const char *etag, Partial *p) {
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        p->path = path_join(folder, entry->d_name);
+        p->mark = strstr(path_name(p->path.text), OURS);
+        if (path_ends_with(entry->d_name, PARTIAL) &&
+            (!*etag || bytes_start_with(bytes_of(entry->d_name), path_format("%s.", etag).text)) &&
+            lstat(p->path.text, &p->status) == 0)
+            return true;
+    }
+    return false;
+}
+
+void blobs_sweep(const char *folder) {
+    DIR *listing = opendir(folder);
+    for (Partial p; next_partial(listing, folder, "", &p);)
+        if (p.mark &&
+            (clock_wall() - (double)p.status.st_mtime > WEEK ||
+             path_exists(path_format("%.*s", (int)(p.mark - p.path.text), p.path.text).text)))
+            unlink(p.path.text);
+    if (listing) closedir(listing);
+}
+
+/* A blob's partial files. */
+typedef struct {
+    int count;
+    int64_t bytes, most;
+    Path longest; /* of ours */
+} Survey;
+
+static Survey survey(const Blob *b) {
+    const Path folder = path_parent(b->path.text);
+    Survey s = {0};
+    DIR *listing = opendir(folder.text);
+    for (Partial p; next_partial(listing, folder.text, path_name(b->path.text), &p); s.count++) {
+        s.bytes += p.status.st_size;
+        if (!p.mark || p.status.st_size <= s.most) continue;
+        s.most = p.status.st_size;
+        s.longest = p.path;
+    }
+    if (listing) closedir(listing);
+    return s;
+}
+
+static void remove_others(const Blob *b, const char *own) {
+    const Path folder = path_parent(b->path.text);
+    DIR *listing = opendir(folder.text);
+    for (Partial p; next_partial(listing, folder.text, path_name(b->path.text), &p);)
+        if (p.mark && strcmp(path_name(p.path.text), path_name(own)) != 0) unlink(p.path.text);
+    if (listing) closedir(listing);
+}
+
+/* Waits as long as another process's download gets further. One that is known to be alive, since it
+ * holds the lock or has overtaken this one in an earlier round, may pause for longer. Leaves the
+ * lock in `lock`, or -1. */
+static bool await_others(const Blob *b, int round, int *lock, Error *error) {
+    const double pause = 3 * round * environment_seconds("HF_HUB_DOWNLOAD_TIMEOUT", 10);
+    int64_t most = survey(b).bytes;
+    bool said = false;
+    for (double grown = clock_now(); stop_check(error); clock_sleep(0.1)) {
+        const bool held =
+            *lock < 0 && (*lock = file_lock(b->lock.text)) < 0 && errno == EWOULDBLOCK;
+        const Survey s = survey(b);
+        const bool growing = s.bytes > most;
+        if (growing) {
+            most = s.bytes;
+            grown = clock_now();
+        }
+        if (!held && s.count == 0) return true;
+        if (clock_now() >= grown + (held || round > 1 ? pause : 1)) return true;
+        if (said || !(held || growing || round > 1)) continue;
+        say("Waiting for another process that is downloading %s", b->name.text);
+        said = true;
+    }
+    return false;
+}
+
+/* By copying, since the file's owner may be alive and write to it again. */
+static bool inherit(const Blob *b, int file, const char *own, Error *error) {
+    const int source = open(survey(b).longest.text, O_RDONLY | O_CLOEXEC);
+    if (source < 0) return true;
+    ssize_t sent;
+    while ((sent = sendfile(file, source, NULL, 1 << 30)) > 0) continue;
+    const bool ok = sent == 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own));
+    close(source);
+    if (ok)
+        remove_others(b, own);
+    else
+        (void)!ftruncate(file, 0);
+    return ok;
+}
+
+/* The damage may lie in what was inherited, so a wrong file gets one more try from its start. */
+static bool complete(const Blob *b, Connection *connection, int file, Error *error) {
+    for (int tries = 0; tries < 2; tries++) {
+        bool intact;
+        if (!transfer_get(connection, b->url.text, file, b->size, b->name.text, error) ||
+            !digest_check(file, path_name(b->path.text), b->name.text, &intact, error))
+            return false;
+        if (intact) return true;
+        if (ftruncate(file, 0) != 0)
+            return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(b->path.text));
+    }
+    return FAIL(error, FAILURE,
+                "cannot download %s: it came twice with another checksum than the hub gives; check "
+                "HF_ENDPOINT and any proxy",
+                b->name.text);
+}
+
+/* `overtaken` tells that another process took this one for dead, or finished first. */
+static bool download(const Blob *b, Connection *connection, bool *overtaken, Error *error) {
+    unsigned long long tag = 0;
+    (void)!getrandom(&tag, sizeof tag, 0);
+    const Path own = path_format("%s" OURS "%016llx" PARTIAL, b->path.text, tag);
+    const int file = open(own.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0) return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own.text));
+    const bool ok =
+        inherit(b, file, own.text, error) && complete(b, connection, file, error) &&
+        (fsync(file) == 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own.text))) &&
+        file_rename(own.text, b->path.text, error);
+    *overtaken = !ok && error->kind != STOPPED && !path_exists(own.text);
+    if (ok) digest_remember(b->path.text, file);
+    if (!ok && file_stamp(file).size == 0) unlink(own.text);
+    close(file);
+    return ok;
+}
+
+bool blob_download(const Blob *b, Connection *connection, Error *error) {
+    bool ok = false, intact;
+    if (!digest_check_blob(b->path.text, &intact, error)) return false;
+    if (intact) return true;
+    if (path_exists(b->path.text)) say("The cached %s is damaged; fetching it again", b->name.text);
+    if (!folder_create(path_parent(b->lock.text).text, error) ||
+        !folder_create(path_parent(b->path.text).text, error))
+        return false;
+    int lock = -1, round = 0;
+    for (bool overtaken = true; overtaken && round++ < ROUNDS;) {
+        overtaken = false;
+        ok = await_others(b, round, &lock, error) &&
+             digest_check_blob(b->path.text, &intact, error) &&
+             (intact || download(b, connection, &overtaken, error));
+    }
+    if (lock >= 0) close(lock);
+    return ok;
+}
