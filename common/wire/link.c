@@ -1,6 +1,7 @@
 #include "common/wire/link.h"
 
 #include "common/base/process.h"
+#include "common/wire/local.h"
 
 #include <errno.h>
 #include <math.h>
@@ -22,7 +23,8 @@ static bool link_open(Link *link, const Network *network, Channel channel, bool 
                     socket_set(socket, ZMQ_RECONNECT_IVL_MAX, 250) &&
                     (!serving || (socket_set(socket, ZMQ_ROUTER_MANDATORY, 1) &&
                                   socket_set(socket, ZMQ_IMMEDIATE, 1)));
-    return ok ? network_attach(network, channel, socket, serving, error)
+    return ok ? network_attach(network, channel, socket, serving, error) &&
+                    dialer_open(&link->dialer, network, channel, socket, error)
               : FAIL(error, FAILURE, "cannot make a socket: %s", zmq_strerror(errno));
 }
 
@@ -41,6 +43,7 @@ void link_close(Link *link) {
             (long long)link->dropped);
     msgpack_unpacked_destroy(&link->unpacked);
     zmq_msg_close(&link->frame);
+    dialer_close(link->dialer);
     zmq_close(link->socket);
     *link = (Link){0};
 }
@@ -87,6 +90,19 @@ static int receive_frames(Link *link) {
     return count;
 }
 
+static void tend(Link *link) {
+    const double now = clock_now();
+    if (!link->socket || now < link->tend_at) return;
+    link->tend_at = now + fmin(dialer_tend(link->dialer), PULSE);
+    const Network *n = link->network;
+    if (!link->serving || !n->routes[link->channel].local) return;
+    Error error;
+    const bool ok = local_restore(n->folder.text, link->channel, link->socket, &error);
+    if (!ok && !link->unreachable)
+        say("%s: its socket was removed, and %s", channel_names[link->channel], error.message);
+    link->unreachable = !ok;
+}
+
 bool link_receive(Link *link) {
     link->fields = &link->unpacked.data;
     for (int frames; (frames = receive_frames(link)) > 0;) {
@@ -107,6 +123,7 @@ bool link_receive(Link *link) {
         else
             return true;
     }
+    tend(link);
     return false;
 }
 
@@ -115,6 +132,8 @@ bool link_received(const Link *link, const char *type) {
 }
 
 void link_wait(Link *link, int bell, double seconds) {
+    tend(link);
+    if (link->dialer) seconds = fmin(seconds, link->tend_at - clock_now());
     zmq_pollitem_t items[] = {{.socket = link->socket, .fd = -1, .events = ZMQ_POLLIN},
                               {.fd = bell, .events = ZMQ_POLLIN}};
     (void)zmq_poll(items, bell >= 0 ? 2 : 1, lround(ceil(1000 * fmin(fmax(seconds, 0), PULSE))));

@@ -2,6 +2,7 @@
  * message may be lost when a peer dies, so each protocol repeats what has had no answer. */
 #pragma once
 
+#include "common/wire/dialer.h"
 #include "common/wire/message.h"
 #include "common/wire/network.h"
 
@@ -22,13 +23,17 @@ static inline bool peer_equal(const Peer *a, const Peer *b) {
     return a->size == b->size && memcmp(a->id, b->id, a->size) == 0;
 }
 
-/* Belongs to one thread at a time. Closing is safe after a failure, and on {0}. */
+/* Belongs to one thread at a time, which mends its connections whenever it finds no message, or
+ * waits. Closing is safe after a failure, and on {0}. */
 typedef struct {
     const Network *network;
     Channel channel;
     void *socket;
     bool serving;
     int64_t dropped;
+    Dialer *dialer;
+    double tend_at;
+    bool unreachable; /* its socket file is gone, and that has been said */
 
     /* The message last received, valid until the next. */
     Peer sender;
@@ -60,5 +65,5 @@ bool link_received(const Link *link, const char *type);
 void link_drop(Link *link, const char *why);
 
 /* Sleeps until a message waits, the bell (or -1) rings, or the time is up, but for no longer
- * than a PULSE. */
+ * than a PULSE, and less while a peer is being dialled. */
 void link_wait(Link *link, int bell, double seconds);

@@ -1,8 +1,10 @@
 #include "common/wire/network.h"
 
-#include "common/base/list.h"
+#include "common/wire/local.h"
+#include "common/wire/lookup.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 #include <zmq.h>
 
 /* The frames of a request, by ZeroMQ's authentication protocol (RFC 27). */
@@ -43,14 +45,16 @@ static void *keep_door(void *argument) {
         if (!receive_request(n->requests, frames)) break;
         char key[KEY_TEXT_SIZE] = "";
         if (frames[ZAP_KEY].size == 32) zmq_z85_encode(key, (uint8_t *)frames[ZAP_KEY].data, 32);
-        const bool known = keyring_admits(&n->keyring, key);
+        /* Only a local listener that was made again asks without a key: TCP ones speak CURVE. */
+        const bool known =
+            strcmp(frames[ZAP_MECHANISM].data, "NULL") == 0 || keyring_admits(&n->keyring, key);
         if (!known && strcmp(key, refused) != 0 && refusals++ < 10) {
             say("Refused a peer at %s, whose key is not in net.known: %s", frames[ZAP_ADDRESS].data,
                 key);
             memcpy(refused, key, sizeof key);
         }
-        /* After a 400 the peer would never try again, even once its key is known here. */
-        const char *reply[] = {"1.0", frames[ZAP_ID].data, known ? "200" : "300", "", "", ""};
+        /* Only a 400 tells the peer why. */
+        const char *reply[] = {"1.0", frames[ZAP_ID].data, known ? "200" : "400", "", "", ""};
         for (size_t i = 0; i < LENGTH(reply); i++)
             zmq_send(n->requests, reply[i], strlen(reply[i]),
                      i + 1 < LENGTH(reply) ? ZMQ_SNDMORE : 0);
@@ -59,7 +63,16 @@ static void *keep_door(void *argument) {
     return NULL;
 }
 
+/* Each peer takes a descriptor, and ZeroMQ aborts when it has none for a local one. */
+static void raise_file_limit(void) {
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+}
+
 bool network_start(Network *n, Error *error) {
+    raise_file_limit();
     n->context = zmq_ctx_new();
     if (!n->context) return FAIL_ERRNO(error, FAILURE, "cannot start ZeroMQ");
     if (keyring_is_empty(&n->keyring)) return true;
@@ -111,41 +124,32 @@ static bool listen_at(const Network *n, Channel channel, void *socket, const cha
                 socket_set(socket, ZMQ_CURVE_SERVER, 1) &&
                 set_key(socket, ZMQ_CURVE_SECRETKEY, n->keyring.secret))) &&
               zmq_bind(socket, endpoint.text) == 0;
-    /* A name, or an address that a router forwards here, says nothing of the interface. */
+    /* A name, or an address that a router forwards here, says nothing of the interface. A name's
+     * peers may come by IPv6 too, and ZeroMQ does without that where the kernel lacks it. */
     if (!ok && (errno == ENODEV || errno == EADDRNOTAVAIL) && !address_is_loopback(&address)) {
+        const bool ipv6 = *address.host == '[' || !host_is_numeric(address.host, &(Addresses){0});
         snprintf(address.host, sizeof address.host, "*");
-        ok = zmq_bind(socket, address_endpoint(&address, channel).text) == 0;
+        ok = socket_set(socket, ZMQ_IPV6, ipv6) &&
+             zmq_bind(socket, address_endpoint(&address, channel).text) == 0;
     }
     return ok || FAIL(error, BAD_INPUT, "cannot listen on %s: %s; each address takes %d ports",
                       endpoint.text, zmq_strerror(errno), CHANNELS);
 }
 
-static bool dial(const Network *n, Channel channel, void *socket, const char *text, Error *error) {
+/* A socket that also listens is a CURVE server, until the listener's key is set. */
+bool network_dial(const Network *n, Channel channel, void *socket, const Address *address) {
     const Keyring *keys = &n->keyring;
-    Address address;
-    if (!address_parse(&address, text, error)) return false;
-    const Path endpoint = address_endpoint(&address, channel);
-    return (prepare_tcp(socket, &address) &&
-            (keyring_is_empty(keys) ||
-             (set_key(socket, ZMQ_CURVE_SERVERKEY, keyring_find(keys, address.key_name)) &&
-              set_key(socket, ZMQ_CURVE_PUBLICKEY, keyring_find(keys, "")) &&
-              set_key(socket, ZMQ_CURVE_SECRETKEY, keys->secret))) &&
-            zmq_connect(socket, endpoint.text) == 0) ||
-           FAIL(error, BAD_INPUT, "cannot connect to %s: %s", endpoint.text, zmq_strerror(errno));
+    return prepare_tcp(socket, address) &&
+           (keyring_is_empty(keys) ||
+            (set_key(socket, ZMQ_CURVE_SERVERKEY, keyring_find(keys, address->key_name)) &&
+             set_key(socket, ZMQ_CURVE_PUBLICKEY, keyring_find(keys, "")) &&
+             set_key(socket, ZMQ_CURVE_SECRETKEY, keys->secret))) &&
+           zmq_connect(socket, address_endpoint(address, channel).text) == 0;
 }
 
 /* Each endpoint keeps the options that were set when it was added, so the local one has no keys. */
 bool network_attach(const Network *n, Channel channel, void *socket, bool serving, Error *error) {
     const Route *route = &n->routes[channel];
-    const Path local = path_format("ipc://%s/%s", n->folder.text, channel_names[channel]);
-    if (route->local && (serving ? zmq_bind : zmq_connect)(socket, local.text) != 0)
-        return FAIL(error, FAILURE, "cannot %s %s: %s", serving ? "listen on" : "connect to",
-                    local.text, zmq_strerror(errno));
-    if (*route->listen && !listen_at(n, channel, socket, route->listen, error)) return false;
-    for (size_t i = 0; i < LENGTH(route->dial); i++) {
-        const char *list = route->dial[i];
-        for (Path item; list && list_next(&list, &item);)
-            if (!dial(n, channel, socket, item.text, error)) return false;
-    }
-    return true;
+    return (!route->local || local_attach(n->folder.text, channel, socket, serving, error)) &&
+           (!*route->listen || listen_at(n, channel, socket, route->listen, error));
 }

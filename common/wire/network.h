@@ -24,12 +24,17 @@ typedef struct {
     pthread_t doorkeeper;
 } Network;
 
-/* Stopping frees the keyring too, waits for every link to close, and is safe after a failure. */
+/* Starting raises the limit on open files as far as it may.
+ * Stopping frees the keyring too, waits for every link to close, and is safe after a failure. */
 bool network_start(Network *network, Error *error);
 void network_stop(Network *network);
 
-/* Binds and connects a socket as its channel's route says. */
+/* Gives a socket the local end and the listener that its channel's route has. A Dialer does the
+ * rest. */
 bool network_attach(const Network *network, Channel channel, void *socket, bool serving,
                     Error *error);
+
+/* Connects it to a numeric address, or leaves errno set. */
+bool network_dial(const Network *network, Channel channel, void *socket, const Address *address);
 
 bool socket_set(void *socket, int option, int value);
