@@ -79,13 +79,16 @@ static bool fetch_model(const char *id, Path *folder, Error *error) {
     return ok;
 }
 
-/* A folder that the user names may be a snapshot in the hub's cache. */
-static bool check_links(const char *folder, Error *error) {
+/* A folder that the user names may be a snapshot in the hub's cache. The files from `first` on
+ * count, and with the weights their shards. */
+static bool check_links(const char *folder, int first, Error *error) {
     Buffer names = {0};
     Error later;
-    for (int i = 0; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
-    list_append(&names, SHARD_INDEX_FILE);
-    model_shard_names(folder, &names, &later);
+    for (int i = first; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
+    if (first == MODEL_WEIGHTS) {
+        list_append(&names, SHARD_INDEX_FILE);
+        model_shard_names(folder, &names, &later);
+    }
     bool ok = !names.failed || FAIL_MEMORY(error);
     Path name;
     for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
@@ -110,7 +113,8 @@ static bool check_weights(const Model *model, Error *error) {
 bool model_open_named(Model *model, const char *name, Error *error) {
     *model = (Model){0};
     Path folder = path_format("%s", name);
-    if (!(names_hub_model(name) ? fetch_model(name, &folder, error) : check_links(name, error)) ||
+    if (!(names_hub_model(name) ? fetch_model(name, &folder, error)
+                                : check_links(name, MODEL_WEIGHTS, error)) ||
         !model_open(model, folder.text, error))
         return false;
     model->name = path_format("%s", path_short(name));
@@ -118,7 +122,8 @@ bool model_open_named(Model *model, const char *name, Error *error) {
 }
 
 Tokenizer *tokenizer_named(const char *name, Error *error) {
-    if (!names_hub_model(name)) return tokenizer_load(name, error);
+    if (!names_hub_model(name))
+        return check_links(name, MODEL_TOKENIZER, error) ? tokenizer_load(name, error) : NULL;
     Buffer wanted = {0};
     for (int i = MODEL_TOKENIZER; i < MODEL_FILES; i++) list_append(&wanted, model_file_names[i]);
     Hub hub;

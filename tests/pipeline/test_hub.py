@@ -268,6 +268,9 @@ def test_a_damaged_cache_is_mended_or_refused(work, hub, name):
     os.utime(link, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert f"{name} is damaged" in work.refused(*EVAL, env={**hub.env, **OFFLINE})
     assert f"{name} is damaged" in work.refused("eval", link.parent, *EVAL[2:])
+    if name != WEIGHTS:
+        prepare = ("prepare", f"--tokenizer={link.parent}", "--out=out", "text.txt")
+        assert f"{name} is damaged" in work.refused(*prepare)
     assert "is damaged; fetching it again" in assert_scores_rightly(work, hub)
     assert link.read_bytes() == hub.files[name]
 
