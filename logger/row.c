@@ -15,6 +15,12 @@ bool key_starts_with(const char *key, const char *prefix) {
     return strncmp(key, prefix, strlen(prefix)) == 0;
 }
 
+int64_t row_step(const json_t *row, int64_t *trained) {
+    const int64_t step = json_get_integer(row, "step");
+    if (json_object_get(row, "train/loss") || json_object_get(row, "plan/steps")) *trained = step;
+    return row_is_of_idle_loader(row) ? *trained : step;
+}
+
 double json_measure(const json_t *value) {
     if (json_is_boolean(value)) return json_is_true(value);
     return json_is_number(value) ? json_number_value(value) : NAN;

@@ -19,6 +19,15 @@ static inline Bytes json_bytes(const json_t *string) {
                    json_string_length(string)};
 }
 
+static inline bool row_is_of_idle_loader(const json_t *row) {
+    return json_is_integer(json_object_get(row, "loader/batches")) &&
+           json_get_integer(row, "loader/batches") == 0;
+}
+
+/* The step at which to draw a record. A loader that was never asked for a batch knows none, and
+ * stands at the trainer's latest, which `trained` keeps from one record to the next. */
+int64_t row_step(const json_t *row, int64_t *trained);
+
 /* NaN for null, and 0 or 1 for a boolean. */
 double json_measure(const json_t *value);
 

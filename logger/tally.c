@@ -2,6 +2,7 @@
 
 #include "common/base/number.h"
 #include "common/base/text.h"
+#include "logger/row.h"
 
 #include <math.h>
 
@@ -14,6 +15,7 @@ Tally tally_start(const Config *config) {
     return (Tally){.config = config,
                    .loaders = config->run.loaders,
                    .loss = NAN,
+                   .losses = {.loss = NAN, .lowest = NAN, .highest = NAN},
                    .tokens_per_s = NAN,
                    .steps_per_s = NAN,
                    .validation = none,
@@ -24,6 +26,22 @@ Tally tally_start(const Config *config) {
 static void smooth(double *average, double value, double weight) {
     if (isfinite(value))
         *average = isnan(*average) ? value : *average + weight * (value - *average);
+}
+
+/* A moving average lags behind a loss that falls, so this is the end of a line through the recent
+ * losses, fitted with the same weights. It stays within the range of all of them. */
+static double fit_loss(Trend *t, double step, double loss, double weight) {
+    if (!isfinite(t->loss) || !isfinite(t->covariance))
+        *t = (Trend){.step = step, .loss = loss, .lowest = t->lowest, .highest = t->highest};
+    const double across = step - t->step, up = loss - t->loss;
+    t->step += weight * across;
+    t->loss += weight * up;
+    t->variance = (1 - weight) * (t->variance + weight * across * across);
+    t->covariance = (1 - weight) * (t->covariance + weight * across * up);
+    t->lowest = fmin(t->lowest, loss);
+    t->highest = fmax(t->highest, loss);
+    const double slope = t->variance > 0 ? t->covariance / t->variance : 0;
+    return fmax(t->lowest, fmin(t->highest, t->loss + slope * (step - t->step)));
 }
 
 static double steps_per_second(const Config *config, const json_t *row) {
@@ -53,7 +71,7 @@ static void add_training(Tally *t, const json_t *row) {
     double steps = fmax(1, (double)step - (double)t->step), age = (double)step + 1;
     double weight = fmax(1 - exp(-steps / 50), fmin(1, 4 * steps / age));
     double slow_weight = fmax(weight / 4, fmin(1, 2 * steps / age));
-    smooth(&t->loss, loss, weight);
+    if (isfinite(loss)) t->loss = fit_loss(&t->losses, (double)step, loss, weight);
     smooth(&t->tokens_per_s, rate, slow_weight);
     smooth(&t->steps_per_s, pace, slow_weight);
 
@@ -63,7 +81,6 @@ static void add_training(Tally *t, const json_t *row) {
         t->recent.waited += wait * steps / pace;
     }
     if (t->recent.seconds >= stretch) judge_data(t);
-    t->restarts += t->attempt > 0 && attempt != t->attempt;
     t->step = step;
     t->attempt = attempt;
     if (step <= t->furthest) return;
@@ -92,7 +109,25 @@ static void add_score(Score *score, const json_t *row, const char *key) {
     score->best_step = score->last_step;
 }
 
+/* Where an attempt does not say whether it follows a crash, the last words of the one before do. */
+static void follow_trainer(Tally *t, const json_t *row) {
+    static const char *const last_words[] = {"Done: ", "Stopped, ", "Already trained "};
+    const int64_t attempt = json_get_integer(row, "attempt");
+    const json_t *told = json_object_get(row, "plan/restart");
+    if (attempt > t->trainer.attempt &&
+        (told || json_object_get(row, "plan/steps") || json_object_get(row, "train/loss"))) {
+        t->trainer.restarted =
+            told ? json_measure(told) > 0 : t->trainer.attempt > 0 && !t->trainer.ended;
+        t->trainer.attempt = attempt;
+        t->trainer.ended = false;
+        t->restarts += t->trainer.restarted;
+    }
+    for (size_t i = 0; i < LENGTH(last_words); i++)
+        t->trainer.ended |= key_starts_with(json_get_text(row, "message"), last_words[i]);
+}
+
 void tally_add(Tally *t, const json_t *row) {
+    if (row_is_from(row, "trainer")) follow_trainer(t, row);
     if (json_object_get(row, "train/loss")) {
         add_training(t, row);
         return;

@@ -16,15 +16,28 @@ typedef struct {
     int64_t loaders, needed;
 } Shortage;
 
+/* Moving moments of the loss against the step, and its range. */
+typedef struct {
+    double step, loss, variance, covariance, lowest, highest;
+} Trend;
+
 typedef struct {
     const Config *config;
     int64_t step, attempt;                  /* of the latest training record */
     double loss, tokens_per_s, steps_per_s; /* smoothed; NaN until known */
+    Trend losses;
     Score validation, heldout_xsim, xsim;
 
     /* Over the whole run. A step that is replayed counts once. */
     int64_t furthest, skipped, restarts;
     double loss_sum, loss_steps, seconds, tokens, waited;
+
+    /* The trainer's latest attempt, whether it followed a crash, and whether it has ended in order.
+     */
+    struct {
+        int64_t attempt;
+        bool restarted, ended;
+    } trainer;
 
     /* The wait for data when it was last judged, and since. */
     Shortage shortage;

@@ -53,14 +53,15 @@ function logTicks(low, high, count) {
   return ticks.filter((tick) => tick >= low && tick <= high);
 }
 
-// A moving average that its start does not drag towards zero.
-function smoothed(points, weight) {
-  let sum = 0;
-  let total = 0;
-  return points.map((point) => {
-    sum = weight * sum + point.value;
-    total = weight * total + 1;
-    return {step: point.step, value: sum / total};
+// The mean of as many points on either side, so that it does not lag. It narrows towards the ends,
+// and sooner at the start, where a loss falls fast. plot.c does likewise.
+function smoothed(points, strength) {
+  const widest = Math.ceil(strength / (1 - strength));
+  return points.map((point, i) => {
+    const reach = Math.min(widest, Math.floor(i / 4), points.length - 1 - i);
+    let sum = 0;
+    for (let k = i - reach; k <= i + reach; k++) sum += points[k].value;
+    return {step: point.step, value: sum / (2 * reach + 1)};
   });
 }
 
@@ -71,11 +72,13 @@ const stroke = (line) => `stroke: var(--c${line.colour % 12}); stroke-dasharray:
 const swatch = (line) => svg(
   "svg", {class: "swatch"}, svg("path", {d: "M0 4H20", "stroke-width": 2.5, style: stroke(line)}));
 
-// A line is {label, points, colour, dash, noisy}. A point is {step, value}, and has a `low` and a
-// `high` point where it stands for many steps. The options are title, unit, lastStep, restarts and
-// broken (lists of steps), and the switches wide, log and fromZero.
+// A line is {label, run, points, colour, dash, noisy}. A point is {step, value}, and has a `low`
+// and a `high` point where it stands for many steps. The options are title, unit, restarts and
+// broken (lists of {run, step}), and the switches wide, log and fromZero.
 class Chart {
   static smoothing = 0;
+  // The horizontal one: {name, last, leastTick, place(run, step), describe(place)}.
+  static axis;
 
   constructor(options, lines) {
     this.options = options;
@@ -83,7 +86,7 @@ class Chart {
     this.log.checked = Boolean(options.log);
     this.log.onchange = () => this.draw();
     this.title = html("h3", {}, options.title);
-    this.plot = svg("svg", {class: "plot", role: "img", "aria-label": `${options.title} by step`});
+    this.plot = svg("svg", {class: "plot", role: "img"});
     this.legend = html("div", {class: "legend"});
     this.tip = html("div", {class: "tip", hidden: ""});
     this.element = html("figure", {class: options.wide ? "card wide" : "card"},
@@ -147,63 +150,68 @@ class Chart {
     const ticks = log ? logTicks(10 ** low, 10 ** high, rows) : linearTicks(low, high, rows);
     const labels = tickLabels(ticks, log);
     const left = 26 + 7 * Math.max(3, ...labels.map((label) => label.length));
-    const last = this.options.lastStep;
-    const x = (step) => (left + (step / last) * (right - left)).toFixed(1);
+    const {axis} = Chart;
+    const across = (place) => (left + (place / axis.last) * (right - left)).toFixed(1);
+    const x = (run, step) => across(axis.place(run, step));
     const y = (value) =>
       (bottom - ((scale(value) - low) / (high - low)) * (bottom - top)).toFixed(1);
-    const path = (points) =>
-      points.map((p, i) => `${i ? "L" : "M"}${x(p.step)} ${y(p.value)}`).join("");
+    const path = (run, points) =>
+      points.map((p, i) => `${i ? "L" : "M"}${x(run, p.step)} ${y(p.value)}`).join("");
     const text = (at, label, anchor = "middle") =>
       svg("text", {...at, "text-anchor": anchor}, label);
-    const steps = linearTicks(0, last, Math.max(2, (right - left) / 64), 1);
+    const cross = ({run, step}) =>
+      svg("path", {class: "broken", d: `M${x(run, step)} ${top}m-3 -3l6 6m0 -6l-6 6`});
+    const places = linearTicks(0, axis.last, Math.max(2, (right - left) / 64), axis.leastTick);
 
     const curves = this.shown.map((line) => {
       const points = line.smooth.filter(fits);
       const dots = points.length <= (line.noisy ? 1 : width / 16) ? points : [];
       return svg("g", {class: "line"}, svg("path", {
-        d: path(line.raw),
+        d: path(line.run, line.raw),
         opacity: 0.3,
         style: stroke({...line, dash: "none"}),
         visibility: line.noisy || line.raw.length > points.length ? "visible" : "hidden"
       }),
-        svg("path", {d: path(points), "stroke-width": 1.8, style: stroke(line)}),
-        dots.map(
-          (p) => svg("circle",
-            {cx: x(p.step), cy: y(p.value), r: 2.6, style: `fill: var(--c${line.colour % 12})`})));
+        svg("path", {d: path(line.run, points), "stroke-width": 1.8, style: stroke(line)}),
+        dots.map((p) => svg("circle", {
+          cx: x(line.run, p.step),
+          cy: y(p.value),
+          r: 2.6,
+          style: `fill: var(--c${line.colour % 12})`
+        })));
     });
     this.cursor = svg("g", {});
     this.frame = {left, right, top, bottom, x, y, fits};
     this.tip.hidden = true;
+    this.plot.setAttribute("aria-label", `${this.options.title} by ${axis.name}`);
     this.plot.replaceChildren(svg("g", {},
       ticks.map((tick, i) => [svg("path", {class: "rule", d: `M${left} ${y(tick)}H${right}`}),
                   text({x: left - 6, y: y(tick), dy: 4}, labels[i], "end")]),
       svg("path", {class: "rule", d: `M${left} ${top}V${bottom}H${right}`}),
-      tickLabels(steps).map((label, i) => text({x: x(steps[i]), y: bottom + 16}, label)),
-      text({x: (left + right) / 2, y: height - 4}, "step"),
+      tickLabels(places).map((label, i) => text({x: across(places[i]), y: bottom + 16}, label)),
+      text({x: (left + right) / 2, y: height - 4}, axis.name),
       text({transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)`}, this.options.unit),
       this.options.restarts.map(
-        (step) => svg("path", {class: "restart", d: `M${x(step)} ${top}V${bottom}`})),
-      curves,
-      this.options.broken.map(
-        (step) => svg("path", {class: "broken", d: `M${x(step)} ${top}m-3 -3l6 6m0 -6l-6 6`})),
-      this.cursor));
+        ({run, step}) => svg("path", {class: "restart", d: `M${x(run, step)} ${top}V${bottom}`})),
+      curves, this.options.broken.map(cross), this.cursor));
   }
 
   hover(event) {
     const {left, right, top, bottom, x, y, fits} = this.frame;
     const box = this.plot.getBoundingClientRect();
     const [across, down] = [event.clientX - box.left, event.clientY - box.top];
-    const aim = ((across - left) / (right - left)) * this.options.lastStep;
+    const {axis} = Chart;
+    const aim = ((across - left) / (right - left)) * axis.last;
     // Of the points that share a few pixels, the one whose peak is nearest, so spikes can be read.
-    const distance = (p) => {
-      const pixels = (Math.abs(p.step - aim) / this.options.lastStep) * (right - left);
+    const distance = (run, p) => {
+      const pixels = (Math.abs(axis.place(run, p.step) - aim) / axis.last) * (right - left);
       const peak = p.high ?? p;
       return pixels < 3 && fits(peak) ? Math.abs(y(peak.value) - down) / 1000 + pixels / 200 :
                                         pixels + 3;
     };
     const found = this.shown.filter((line) => line.points.length).slice(0, 12).map((line) => {
-      const i = line.points.reduce(
-        (best, p, k) => (distance(p) < distance(line.points[best]) ? k : best), 0);
+      const distances = line.points.map((p) => distance(line.run, p));
+      const i = distances.indexOf(Math.min(...distances));
       return {line, point: line.points[i], smooth: line.smooth[i].value};
     });
     if (!found.length) return;
@@ -212,7 +220,7 @@ class Chart {
       svg("path",
         {class: "cursor", d: `M${Math.max(left, Math.min(right, across))} ${top}V${bottom}`}),
       ...found.filter(({point}) => fits(point)).map(({line, point}) => svg("circle", {
-        cx: x(point.step),
+        cx: x(line.run, point.step),
         cy: y(point.value),
         r: 4,
         style: `fill: var(--c${line.colour % 12})`
@@ -221,6 +229,7 @@ class Chart {
       ({line, point, smooth}) =>
         html("div", {}, swatch(line), `${line.label} `, html("b", {}, precise(point.value)),
           ` ${point.high ? "around" : "at"} step ${whole(point.step)}`,
+          axis.describe && html("small", {}, axis.describe(axis.place(line.run, point.step))),
           line.noisy && Chart.smoothing > 0 && html("small", {}, `smoothed ${precise(smooth)}`),
           point.high &&
             html("small", {},

@@ -134,17 +134,48 @@ static void add_event(json_t *events, json_t *event) {
     if (json_array_size(events) > MAX_EVENTS) json_array_remove(events, 0);
 }
 
-static void note_attempt(Digest *d, const json_t *row, int64_t step) {
+static void add_restart(Digest *d, const json_t *row, int64_t step, const char *process) {
+    add_event(d->restarts,
+              json_pack("[IfsI]", (json_int_t)step, fmax(0, json_get_real(row, "time")), process,
+                        (json_int_t)json_get_integer(row, "attempt")));
+}
+
+/* `begins` is for the record with which the tally took up a new attempt. */
+static void follow_trainer(Digest *d, const json_t *row, int64_t step, bool begins) {
+    const double time = json_get_real(row, "time");
+    if (begins && d->tally.trainer.restarted) add_restart(d, row, step, "trainer-0");
+    if (begins && !d->tally.trainer.restarted) d->launched = time;
+    if (begins) d->clock.read = time;
+    /* A run that starts from another's checkpoint has its first second there. */
+    if (!json_object_get(row, "train/loss") && (!begins || find(d, TIME_CURVE))) return;
+    d->clock.seconds += fmax(0, time - d->clock.read);
+    d->clock.read = time;
+    add_point(d, TIME_CURVE, (Point){step, d->clock.seconds}, json_get_integer(row, "attempt"));
+}
+
+/* Each role also has a new attempt whenever the user starts the run, and that is no restart. */
+static void follow_other(Digest *d, const json_t *row, int64_t step) {
     char process[64];
     snprintf(process, sizeof process, "%.31s-%lld", json_get_text(row, "source"),
              (long long)json_get_integer(row, "instance"));
-    json_int_t attempt = json_get_integer(row, "attempt"),
-               before = json_get_integer(d->attempts, process);
-    if (attempt <= before) return;
-    json_object_set_new(d->attempts, process, json_integer(attempt));
-    if (before > 0)
-        add_event(d->restarts, json_pack("[IfsI]", (json_int_t)step,
-                                         fmax(0, json_get_real(row, "time")), process, attempt));
+    const json_t *latest = json_object_get(d->attempts, process);
+    const json_int_t attempt = json_get_integer(row, "attempt"),
+                     before = json_integer_value(json_array_get(latest, 0));
+    if (attempt < before) return;
+    if (before > 0 && attempt > before && !d->tally.trainer.ended &&
+        json_real_value(json_array_get(latest, 1)) >= d->launched)
+        add_restart(d, row, step, process);
+    json_object_set_new(d->attempts, process,
+                        json_pack("[If]", attempt, fmax(0, json_get_real(row, "time"))));
+}
+
+/* The idle loaders of a run that trained nothing must not replace what was done at its last step.
+ */
+static void add_measure(Digest *d, const json_t *row, const char *key, Point point,
+                        int64_t attempt) {
+    const char *name = row_curve(row, key, &d->name);
+    const Curve *idle = row_is_of_idle_loader(row) ? find(d, name) : NULL;
+    if (!idle || idle->series.latest.step != point.step) add_point(d, name, point, attempt);
 }
 
 static bool is_plotted(const char *key) {
@@ -164,11 +195,14 @@ static void add_fact(Digest *d, const char *key, json_t *value) {
 }
 
 bool digest_add(Digest *d, json_t *row, Error *error) {
-    const int64_t step = json_get_integer(row, "step"),
+    const int64_t step = row_step(row, &d->trained), known = d->tally.trainer.attempt,
                   attempt = row_is_from(row, "trainer") ? json_get_integer(row, "attempt") : 0;
     tally_add(&d->tally, row);
     d->time = fmax(d->time, json_get_real(row, "time"));
-    note_attempt(d, row, step);
+    if (row_is_from(row, "trainer"))
+        follow_trainer(d, row, step, d->tally.trainer.attempt > known);
+    else
+        follow_other(d, row, step);
 
     const char *key;
     json_t *value;
@@ -182,8 +216,7 @@ bool digest_add(Digest *d, json_t *row, Error *error) {
         else if (json_is_string(value) || key_starts_with(key, "plan/"))
             add_fact(d, key, value);
         else if (is_plotted(key))
-            add_point(d, row_curve(row, key, &d->name), (Point){step, json_measure(value)},
-                      attempt);
+            add_measure(d, row, key, (Point){step, json_measure(value)}, attempt);
     }
     const json_t *loss = json_object_get(row, "train/loss");
     bool broken = json_is_null(loss) || json_get_integer(row, "train/skipped") != 0 ||

@@ -7,13 +7,20 @@
 
 /* The steps whose loss was not finite, as a curve of ones. */
 #define BROKEN_CURVE "not finite"
+/* The seconds of training up to each step. Those between attempts do not count. */
+#define TIME_CURVE "time trained"
 
 enum { FAMILIES = 5 };
 
 typedef struct {
     const Run *run;
     Tally tally;
-    double time; /* of the newest record */
+    double time;     /* of the newest record */
+    int64_t trained; /* for row_step */
+    double launched; /* when the user last started the run */
+    struct {
+        double seconds, read; /* and the time of the record that they were counted up to */
+    } clock;
 
     json_t *positions; /* in `curves`, by name */
     Buffer curves;
@@ -23,7 +30,7 @@ typedef struct {
     json_t *samples;  /* [step, text], in order */
     json_t *messages; /* the newest few, likewise */
     json_t *restarts; /* the newest few [step, time, process, attempt] */
-    json_t *attempts; /* by process */
+    json_t *attempts; /* the latest [attempt, time] by process */
     Buffer name;
 } Digest;
 

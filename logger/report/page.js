@@ -20,9 +20,51 @@ const names = [...new Set(runs.flatMap((run) => [...run.curves.keys()]))];
 const unused = new Set(names);
 const charts = [];
 const trainerRestarts = runs.flatMap(
-  (run) => run.restarts.filter(([, , process]) => process === "trainer-0").map(([step]) => step));
-const lastStep = Math.max(1, ...trainerRestarts,
+  (run) =>
+    run.restarts.filter(([, , process]) => process === "trainer-0").map(([step]) => ({run, step})));
+const lastStep = Math.max(1, ...trainerRestarts.map(({step}) => step),
   ...runs.flatMap((run) => [...run.curves.values()].map((curve) => curve.latest.step)));
+
+// The value of a running total at any step, between those that were logged.
+function totalAt(knots, step) {
+  let [low, high] = [0, knots.length - 1];
+  if (step >= knots[high].step) return knots[high].value;
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    [low, high] = knots[middle].step <= step ? [middle, high] : [low, middle];
+  }
+  const [a, b] = [knots[low], knots[high]];
+  return a.value + ((step - a.step) / (b.step - a.step)) * (b.value - a.value);
+}
+
+// An axis along a running total, if every run has it. Of its units, as [size, name], it takes the
+// largest that the longest run has three of.
+function totalAxis(choice, curve, units, describe) {
+  unused.delete(curve);
+  if (!runs.every((run) => run.curves.has(curve))) return null;
+  const knots = new Map(runs.map((run) => {
+    const {points, latest} = run.curves.get(curve);
+    return [run, [{step: 0, value: 0}, ...extremes(points), latest]];
+  }));
+  const most = Math.max(...runs.map((run) => run.curves.get(curve).latest.value));
+  const [size, name] = units.find(([unit]) => most >= 3 * unit) ?? units.at(-1);
+  return most > 0 && {
+    choice,
+    name,
+    last: most / size,
+    leastTick: 0,
+    place: (run, step) => totalAt(knots.get(run), step) / size,
+    describe: (place) => describe(place * size),
+  };
+}
+
+const axes = [
+  {choice: "By step", name: "step", last: lastStep, leastTick: 1, place: (run, step) => step},
+  totalAxis("By tokens", "train/tokens", [[1, "tokens"]],
+    (tokens) => `after ${tickLabels([Number(tokens.toPrecision(4))])[0]} tokens`),
+  totalAxis("By time", "time trained", [[3600, "hours"], [60, "minutes"], [1, "seconds"]],
+    (seconds) => `after ${duration(seconds)}`),
+].filter((axis) => axis);
 
 // The curves under a prefix, each labelled by the rest of its name.
 function family(prefix) {
@@ -42,6 +84,7 @@ function linesOf(curves, factor = 1) {
     label: !several      ? label :
       present.length > 1 ? `${run.name}: ${label}` :
                            run.name,
+    run,
     points: run.curves.get(name).points.map(scaled),
     colour: several ? r : curves.findIndex(([other]) => other === name),
     dash: several ? dashes[c % dashes.length] : "none",
@@ -53,8 +96,7 @@ function linesOf(curves, factor = 1) {
 function chart(title, unit, curves, options = {}) {
   const lines = linesOf(curves, options.factor);
   if (!lines.length) return null;
-  charts.push(
-    new Chart({title, unit, lastStep, restarts: trainerRestarts, broken: [], ...options}, lines));
+  charts.push(new Chart({title, unit, restarts: trainerRestarts, broken: [], ...options}, lines));
   return charts.at(-1);
 }
 
@@ -109,8 +151,8 @@ const both = (name) => [[`train/${name}`, "training"], [`val/${name}`, "validati
 
 function training() {
   unused.delete("not finite");
-  const broken =
-    runs.flatMap((run) => run.curves.get("not finite")?.points.map((p) => p.step) ?? []);
+  const broken = runs.flatMap(
+    (run) => run.curves.get("not finite")?.points.map(({step}) => ({run, step})) ?? []);
   return section("Training", [
     chart("Loss", "loss",
       [
@@ -268,6 +310,13 @@ function configuration() {
   ];
 }
 
+const axis =
+  build(document.getElementById("axis"), {}, axes.map(({choice}) => html("option", {}, choice)));
+axis.onchange = () => {
+  Chart.axis = axes[axis.selectedIndex];
+  charts.forEach((one) => one.draw());
+};
+axis.onchange();
 const smoothing = document.getElementById("smoothing");
 smoothing.oninput = () => {
   Chart.smoothing = smoothing.valueAsNumber;

@@ -77,7 +77,7 @@ bool history_add(History *h, json_t *record) {
     double time = fmax(0, json_get_real(record, "time"));
     if (h->rows == 0) h->start = time;
     h->runtime = fmax(h->runtime, round((time - h->start) * 1000) / 1000);
-    put_number(h, axis, json_get_real(record, "step"));
+    put_number(h, axis, (double)row_step(record, &h->trained));
     put_number(h, "_step", (double)h->rows++);
     put_number(h, "_timestamp", time);
     put_number(h, "_runtime", h->runtime);

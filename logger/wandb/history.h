@@ -10,7 +10,7 @@
 
 /* Values are held as their JSON text, in which W&B allows NaN. */
 typedef struct {
-    int64_t rows;
+    int64_t rows, trained;
     double start, runtime;
     json_t *items;   /* of the latest row */
     json_t *summary; /* each key's latest value */

@@ -110,13 +110,54 @@ def test_mexma_has_its_terms_and_languages_on_a_phone_in_the_dark(rig, visit):
     assert background < 40 < 200 < text
 
 
+def vertices_of(path):
+    return [tuple(map(float, vertex.split())) for vertex in path[1:].split("L")]
+
+
+def test_smoothing_does_not_lag(rig, visit):
+    records = Records()
+    for step in range(10, 201, 10):
+        records.add("trainer", step, training(step, 8 - step / 100))
+    page = visit(report_of(rig, records))
+    for strength in ("0.7", "0.99"):
+        page.locator("#smoothing").fill(strength)
+        raw, smooth = map(vertices_of, curves(chart(page, "Loss")))
+        assert [y for _, y in smooth] == pytest.approx([y for _, y in raw], abs=0.11)
+
+
+def test_the_axis_can_be_tokens_where_they_were_logged_or_time(rig, visit):
+    records = Records()
+    records.add("trainer", 0, {"plan/steps": 4})
+    for step, (tokens, seconds) in enumerate([(1000, 600), (2000, 60), (6000, 60), (8000, 80)], 1):
+        records.clock += seconds - 0.25
+        records.add("trainer", step, training(step, 5 - step, tokens=tokens))
+    records.add("evaluator", 2, {"val/loss": 3})
+    page = visit(report_of(rig, records))
+    loss = chart(page, "Loss")
+    for choice, name, places, tip in (
+        ("By tokens", "tokens", [1000, 2000, 6000, 8000], "after 8,000 tokens"),
+        ("By time", "minutes", [600, 660, 720, 800], "after 13 min 20 s"),
+    ):
+        page.get_by_label("Horizontal axis").select_option(choice)
+        raw, _, score, _ = ([x for x, _ in vertices_of(path)] for path in curves(loss))
+        shares = [(place - places[0]) / (places[-1] - places[0]) for place in places]
+        assert [(x - raw[0]) / (raw[-1] - raw[0]) for x in raw] == pytest.approx(shares, abs=1e-3)
+        assert score == [raw[1]]
+        assert name in loss.locator("text").all_text_contents()
+        loss.locator(".plot").hover(position={"x": raw[-1], "y": 50})
+        assert tip in loss.locator(".tip").inner_text()
+    assert page.get_by_role("heading", name="Other").count() == 0
+
+    choices = visit(report_of(rig, every_kind())).locator("#axis option").all_inner_texts()
+    assert choices == ["By step", "By time"]
+
+
 def test_a_spike_among_many_steps_can_be_read(rig, visit):
     records = Records()
     for step in range(1, 40_001):
         records.add("trainer", step, training(step, 9.5 if step == 20_003 else 2.0))
     loss = chart(visit(report_of(rig, records)), "Loss")
-    vertices = [vertex.split() for vertex in curves(loss)[0][1:].split("L")]
-    x, y = min(([float(x), float(y)] for x, y in vertices), key=lambda vertex: vertex[1])
+    x, y = min(vertices_of(curves(loss)[0]), key=lambda vertex: vertex[1])
     loss.locator(".plot").hover(position={"x": x + 2, "y": y})
     assert "to 9.5 (step 20,003)" in loss.locator(".tip").inner_text()
 
