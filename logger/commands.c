@@ -2,15 +2,23 @@
 
 #include "common/base/files.h"
 #include "common/base/options.h"
+#include "common/base/process.h"
 #include "common/metrics/ledger.h"
 #include "common/run/plan.h"
 #include "logger/relay.h"
 #include "logger/report/report.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 enum { MAX_RUNS = 12 };
+
+/* Seconds for which `report` waits for another that writes the same files. */
+static const double patience = 120;
 
 /* A run folder as a command finds it. */
 typedef struct {
@@ -23,29 +31,49 @@ typedef struct {
 /* Free `s->config` even after a failure. */
 static bool source_open(Source *s, const char *folder, Error *error) {
     s->folder = path_absolute(folder);
-    s->run = (Run){s->folder.text, s->plan.id.text, &s->config, .deadline = INFINITY, .bell = -1};
+    s->run = (Run){s->folder.text,       s->plan.id.text,      &s->config,
+                   .patience = patience, .deadline = INFINITY, .bell = -1};
     if (!path_exists(path_join(s->folder.text, METRICS_FILE).text))
         return FAIL(error, BAD_INPUT, "%s is not a run folder: it has no " METRICS_FILE, folder);
     return config_load(&s->config, path_join(s->folder.text, PIPELINE_FILE).text, error);
 }
 
-/* A live logger keeps its own files up to date. */
 static bool rebuild(Source *s, Error *error) {
+    if (run_is_live(&s->run)) {
+        say("The run is live, and its logger keeps the report up to date");
+        return true;
+    }
     Relay relay = {0};
     relay_add(&relay, &report_sink);
-    if (!run_is_live(&s->run)) {
-        relay_add(&relay, &csv_sink);
-        if (tensorboard_sink.wanted(&s->config)) relay_add(&relay, &tensorboard_sink);
-    }
+    relay_add(&relay, &csv_sink);
+    if (tensorboard_sink.wanted(&s->config)) relay_add(&relay, &tensorboard_sink);
     return relay_once(&relay, &s->run, error);
 }
 
+/* So that the page and the plot are from one command. It is the folder that is locked, since a lock
+ * file would stay among the user's. */
+static bool lock_folder_of(const char *page, int *lock, Error *error) {
+    const double deadline = clock_now() + patience;
+    *lock = open(path_parent(page).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*lock < 0) return FAIL_ERRNO(error, BAD_INPUT, "cannot write %s", path_short(page));
+    for (bool told = false; flock(*lock, LOCK_EX | LOCK_NB) != 0; told = true) {
+        if (errno != EWOULDBLOCK || clock_now() >= deadline)
+            return FAIL_ERRNO(error, FAILURE, "cannot lock the folder of %s", path_short(page));
+        if (!told) say("Waiting for the process that has locked the folder of %s", page);
+        clock_sleep(0.1);
+    }
+    return true;
+}
+
 static bool overlay(Source *sources, size_t count, const char *page, Error *error) {
+    const Path plot = path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
     Digest digests[MAX_RUNS] = {0};
-    bool ok = true;
+    int lock = -1;
+    bool ok = report_check_paths(page, plot.text, error);
     for (size_t i = 0; ok && i < count; i++) ok = digest_read(&digests[i], &sources[i].run, error);
-    Path plot = path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
-    ok = ok && report_write(digests, count, page, plot.text, error);
+    ok = ok && lock_folder_of(page, &lock, error) &&
+         report_write(digests, count, page, plot.text, error);
+    if (lock >= 0) close(lock);
     for (size_t i = 0; i < count; i++) digest_close(&digests[i]);
     return ok;
 }
@@ -97,7 +125,7 @@ bool sync_command(int argc, char **argv, Error *error) {
     Command command = {"sync",
                        "DIR [--offline] [--timeout SECONDS]",
                        "Sends Weights & Biases whatever it lacks of a run, even one that had "
-                       "log.wandb off.\nThe key is WANDB_API_KEY, or is in ~/.netrc.",
+                       "log.wandb off.\nThe server and the key are those of the wandb command.",
                        options,
                        1,
                        1};

@@ -7,6 +7,8 @@
 #include "logger/row.h"
 #include "logger/tally.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -19,8 +21,9 @@ static const double frame = 0.05, evaluation_interval = 30;
 struct Console {
     pthread_mutex_t mutex;
     const Config *config;
-    FILE *log;
-    bool terminal, bar_shown, worked, finished;
+    Path path;
+    int log, cause; /* errno of its latest failed write */
+    bool terminal, worked, finished;
     double drawn, epoch_shown;
     Tally tally;
     struct {
@@ -28,7 +31,7 @@ struct Console {
     } evaluation;
     int64_t advised; /* the number of loaders that was last called too few */
     Buffer line;
-    Buffer screen; /* lines that wait to be printed */
+    Buffer screen, unwritten; /* lines that wait to be printed, and to be logged */
 };
 
 static void draw_bar(Console *c) {
@@ -59,23 +62,37 @@ static void draw_bar(Console *c) {
     /* A line that wrapped could not be drawn over. */
     fprintf(stderr, "\r%s%.*s\033[K", bar, columns - 1 - (int)strlen(bar), buffer_text(&figures));
     buffer_free(&figures);
-    c->bar_shown = true;
     c->drawn = clock_now();
 }
 
 /* Emits `c->line`. On a terminal it goes above the bar, or with `routine` only to the log. */
 static void emit(Console *c, bool routine) {
     buffer_append(&c->line, "\n", 1);
-    fputs(buffer_text(&c->line), c->log);
+    buffer_append(&c->unwritten, buffer_text(&c->line), c->line.size);
     if (!c->terminal || !routine) buffer_append(&c->screen, buffer_text(&c->line), c->line.size);
     buffer_clear(&c->line);
+}
+
+/* What the file does not take now waits for the next time. */
+static void write_log(Console *c) {
+    Buffer *lines = &c->unwritten;
+    while (lines->size > 0) {
+        const ssize_t size = write(c->log, lines->data, lines->size);
+        if (size <= 0) {
+            c->cause = errno;
+            return;
+        }
+        lines->size -= (size_t)size;
+        memmove(lines->data, lines->data + size, lines->size + 1);
+    }
 }
 
 /* Once for many lines, since a write costs more than a line does. */
 static void present(Console *c) {
     bool printing = c->screen.size > 0;
-    fflush(c->log);
-    if (printing) fprintf(stderr, "%s%s", c->bar_shown ? "\r\033[K" : "", buffer_text(&c->screen));
+    write_log(c);
+    /* The line may hold the bar of a logger that was killed. */
+    if (printing) fprintf(stderr, "%s%s", c->terminal ? "\r\033[K" : "", buffer_text(&c->screen));
     buffer_clear(&c->screen);
     if (c->terminal && c->worked && !c->finished && (printing || clock_now() >= c->drawn + frame))
         draw_bar(c);
@@ -196,28 +213,34 @@ Console *console_open(const char *run_folder, const Config *config, Error *error
     Path path = path_join(run_folder, CONSOLE_FILE);
     const char *term = getenv("TERM");
     Console *c = malloc(sizeof *c);
-    FILE *log = c ? fopen(path.text, "ae") : NULL;
-    if (!log) {
+    const int log = c ? open(path.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666) : -1;
+    if (log < 0) {
         error_set_errno(error, FAILURE, "%s", path_short(path.text));
         free(c);
         return NULL;
     }
     *c = (Console){.config = config,
+                   .path = path,
                    .log = log,
                    .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0),
                    .epoch_shown = -INFINITY,
                    .tally = tally_start(config),
                    .evaluation = {NAN, NAN}};
     pthread_mutex_init(&c->mutex, NULL);
+    /* An earlier logger may have ended within a line. */
+    char last;
+    if (pread(log, &last, 1, lseek(log, 0, SEEK_END) - 1) == 1 && last != '\n')
+        buffer_append(&c->unwritten, "\n", 1);
     return c;
 }
 
 void console_close(Console *c) {
     if (!c) return;
-    fclose(c->log);
+    close(c->log);
     pthread_mutex_destroy(&c->mutex);
     buffer_free(&c->line);
     buffer_free(&c->screen);
+    buffer_free(&c->unwritten);
     free(c);
 }
 
@@ -233,6 +256,19 @@ void console_show(Console *c, const json_t *rows) {
     pthread_mutex_unlock(&c->mutex);
 }
 
+void console_refresh(Console *c) {
+    pthread_mutex_lock(&c->mutex);
+    if (clock_now() >= c->drawn + PULSE / 2) present(c);
+    pthread_mutex_unlock(&c->mutex);
+}
+
+bool console_check(Console *c, Error *error) {
+    write_log(c);
+    errno = c->cause;
+    return c->unwritten.size == 0 ||
+           FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
+}
+
 void console_finish(Console *c) {
     pthread_mutex_lock(&c->mutex);
     c->evaluation.share = NAN;
@@ -240,7 +276,6 @@ void console_finish(Console *c) {
         draw_bar(c);
         fputc('\n', stderr);
     }
-    c->bar_shown = false;
     c->finished = true;
     if (c->worked) {
         tally_summarize(&c->tally, &c->line);

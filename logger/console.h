@@ -19,6 +19,12 @@ void console_recall(Console *console, const json_t *row);
 /* Shows an array of new records. */
 void console_show(Console *console, const json_t *rows);
 
+/* Draws the bar again unless it is fresh: another process may have printed over it. */
+void console_refresh(Console *console);
+
+/* Once no other thread uses the console, fails if its file still lacks lines. */
+bool console_check(Console *console, Error *error);
+
 /* Ends the bar, and sums up the run if this logger saw any of its training. */
 void console_finish(Console *console);
 

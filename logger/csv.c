@@ -1,11 +1,16 @@
 /* metrics.csv: a line per record and a column per key, in the order of their first use. */
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "logger/derived.h"
 #include "logger/row.h"
 #include "logger/sink.h"
 
 #include <fcntl.h>
 #include <unistd.h>
+
+#define CSV_FILE "metrics.csv"
+static const Signature signature = {.start = "step,time,source,instance,attempt,sequence",
+                                    .mark = "\n"};
 
 typedef struct {
     Path path;
@@ -61,9 +66,13 @@ static bool refuse(const Csv *c, Error *error) {
     return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
 }
 
+static bool csv_check(const Run *run, Error *error) {
+    return derived_check(path_join(run->folder, CSV_FILE).text, &signature, error);
+}
+
 static bool csv_open(void *state, const Run *run, Error *error) {
     Csv *c = state;
-    c->path = path_join(run->folder, "metrics.csv");
+    c->path = path_join(run->folder, CSV_FILE);
     c->columns = json_object();
     for (size_t i = 0; i < STAMPS; i++) column_of(c, stamp_keys[i]);
     const int descriptor = file_unnamed(run->folder);
@@ -130,7 +139,9 @@ static bool copy_padded(Csv *c, FILE *from, bool header, NewFile *out, Error *er
 
 static bool widen(Csv *c, Error *error) {
     NewFile out;
-    if (!new_file_open(&out, c->path.text, error)) return false;
+    if (!derived_check(c->path.text, &signature, error) ||
+        !new_file_open(&out, c->path.text, error))
+        return false;
     const char *key;
     const json_t *position;
     buffer_clear(&c->line);
@@ -155,8 +166,9 @@ static bool widen(Csv *c, Error *error) {
 
 static bool csv_flush(void *state, bool last, Error *error) {
     Csv *c = state;
-    (void)last;
-    return c->outgrown ? widen(c, error) : fflush(c->file) == 0 || refuse(c, error);
+    if (c->outgrown) return widen(c, error);
+    return (fflush(c->file) == 0 || refuse(c, error)) &&
+           (!last || derived_sync(fileno(c->file), c->path.text, error));
 }
 
 static void csv_close(void *state) {
@@ -169,5 +181,12 @@ static void csv_close(void *state) {
     buffer_free(&c->text);
 }
 
-const Sink csv_sink = {"CSV",     "report",  sizeof(Csv), .open = csv_open,
-                       csv_write, csv_flush, csv_close};
+const Sink csv_sink = {.name = "CSV",
+                       .remedy = "report",
+                       .lock = "csv.lock",
+                       .size = sizeof(Csv),
+                       .check = csv_check,
+                       .open = csv_open,
+                       .write = csv_write,
+                       .flush = csv_flush,
+                       .close = csv_close};

@@ -1,8 +1,10 @@
 #include "logger/mirror.h"
 
 #include "common/base/files.h"
+#include "logger/derived.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum { BLOCK = 1 << 16 };
@@ -13,7 +15,12 @@ static bool refuse(const Mirror *m, Error *error) {
 
 bool mirror_open(Mirror *m, const char *path, Error *error) {
     *m = (Mirror){.path = path_format("%s", path)};
-    if (!folder_create(path_parent(path).text, error)) return false;
+    if (!folder_create(path_parent(path).text, error) || !derived_check(path, NULL, error))
+        return false;
+    /* A copy of the run may share the file, as a hard link. */
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_nlink > 1 && unlink(path) != 0)
+        return refuse(m, error);
     m->descriptor = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     m->open = m->descriptor >= 0;
     m->inherited = m->open ? lseek(m->descriptor, 0, SEEK_END) : -1;
@@ -69,6 +76,6 @@ bool mirror_check(Mirror *m, Error *error) {
     return (m->pending.size < BLOCK && !m->pending.failed) || settle(m, false, error);
 }
 
-bool mirror_flush(Mirror *m, Error *error) {
-    return settle(m, true, error);
+bool mirror_flush(Mirror *m, bool last, Error *error) {
+    return settle(m, true, error) && (!last || derived_sync(m->descriptor, m->path.text, error));
 }

@@ -17,7 +17,8 @@ typedef struct {
     Buffer pending;
 } Mirror;
 
-/* Makes its folder too. Closing is safe after a failure, and on {0}. */
+/* Makes its folder too, and refuses a link or a pipe. Closing is safe after a failure, and on {0}.
+ */
 bool mirror_open(Mirror *mirror, const char *path, Error *error);
 void mirror_close(Mirror *mirror);
 
@@ -27,5 +28,5 @@ void mirror_write_number(Mirror *mirror, uint64_t number, size_t size); /* littl
 /* Call between records. Writes out what is pending, if that is much. */
 bool mirror_check(Mirror *mirror, Error *error);
 
-/* Makes the file hold exactly what was written. */
-bool mirror_flush(Mirror *mirror, Error *error);
+/* Makes the file hold exactly what was written, and with `last` puts it on disk. */
+bool mirror_flush(Mirror *mirror, bool last, Error *error);

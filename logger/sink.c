@@ -44,3 +44,20 @@ bool run_is_live(const Run *run) {
     if (lock >= 0) close(lock);
     return lock < 0 && errno == EWOULDBLOCK;
 }
+
+bool sink_lock(const Sink *sink, const Run *run, int *lock, Error *error) {
+    const Path path = path_format("%s/logs/%s", run->folder, sink->lock);
+    if (!folder_create(path_parent(path.text).text, error)) return false;
+    const double limit = clock_now() + (sink->remote && !run->console ? 0 : run->patience);
+    for (bool told = false; (*lock = file_lock(path.text)) < 0; told = true) {
+        if (errno != EWOULDBLOCK) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
+        if (clock_now() >= fmin(limit, run->deadline))
+            return FAIL(error, BAD_INPUT, "a live process is already %s %s",
+                        sink->remote ? "sending" : "writing it for", path_short(run->folder));
+        if (!told)
+            console_say(run->console, "%s: waiting for the process that holds %s", sink->name,
+                        path_short(path.text));
+        run_sleep(run, 0.1);
+    }
+    return true;
+}

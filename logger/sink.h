@@ -21,7 +21,7 @@ typedef struct {
 /* Sleeps, but wakes when the logger begins to end, and at its deadline. */
 void run_sleep(const Run *run, double seconds);
 
-/* What `millrace run` exits with, or -1 while that is unknown. */
+/* How the training ended, as an exit status, or -1 while that is unknown. */
 int run_exit_status(const char *folder);
 
 /* Whether the run is still going, as far as this process can tell. */
@@ -30,10 +30,14 @@ bool run_is_live(const Run *run);
 typedef struct {
     const char *name;
     const char *remedy; /* the command that brings it up to date, less the folder */
+    const char *lock;   /* the file in logs/ that its one writer holds */
     size_t size;        /* of its state, which starts as zeros */
+    bool retries;       /* by itself, so that a failure is final */
     bool remote;        /* it may wait for long, so it gets a thread to itself */
 
     bool (*wanted)(const Config *config); /* NULL is always */
+    /* Refuses what is sure to fail, before anything is written or trained. May be NULL. */
+    bool (*check)(const Run *run, Error *error);
     bool (*open)(void *state, const Run *run, Error *error);
     bool (*write)(void *state, json_t *row, Error *error);
     /* Called every second or so once it has had all that an earlier logger wrote. With `last`, it
@@ -42,5 +46,9 @@ typedef struct {
     /* Also called after a failure, even of `open`. */
     void (*close)(void *state);
 } Sink;
+
+/* Waits for another process that has the lock: a logger until its deadline, a command for as long
+ * as its patience, or not at all if the sink is remote. */
+bool sink_lock(const Sink *sink, const Run *run, int *lock, Error *error);
 
 extern const Sink report_sink, csv_sink, tensorboard_sink, wandb_offline_sink, wandb_online_sink;

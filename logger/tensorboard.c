@@ -5,11 +5,15 @@
 #include "logger/row.h"
 #include "logger/sink.h"
 
+#include <errno.h>
 #include <logger/tensorboard.pb-c.h>
 #include <math.h>
+#include <unistd.h>
 
 typedef struct {
-    Mirror file;
+    const Run *run;
+    Mirror file; /* closed until the first record */
+    int64_t trained;
     uint32_t remainders[256];
     Buffer summary, event, tag, text;
 } Board;
@@ -112,19 +116,40 @@ static bool board_wanted(const Config *config) {
 
 static bool board_open(void *state, const Run *run, Error *error) {
     Board *b = state;
+    (void)error;
+    b->run = run;
     tabulate_checksum(b);
-    Tb__Event event = TB__EVENT__INIT;
+    return true;
+}
+
+static Path file_path(const Board *b, const char *time) {
+    return path_format("%s/tensorboard/events.out.tfevents.%s.millrace", b->run->folder, time);
+}
+
+/* An open TensorBoard moves on only to a name that sorts later. The time of the run's first record
+ * gives one after --fresh, and the same one on a resume. */
+static bool begin_file(Board *b, double time, Error *error) {
+    Tb__Event version = TB__EVENT__INIT, start = TB__EVENT__INIT;
+    Tb__SessionLog session = TB__SESSION_LOG__INIT;
+    version.wall_time = start.wall_time = time;
     /* Under version 1, a late evaluation would erase the training steps after it. */
-    event.has_file_version = true;
-    event.file_version = protobuf_text("brain.Event:2");
-    Path path = path_join(run->folder, "tensorboard/events.out.tfevents.0.millrace");
-    return mirror_open(&b->file, path.text, error) && write_event(b, &event, error);
+    version.has_file_version = true;
+    version.file_version = protobuf_text("brain.Event:2");
+    /* A start at step 0 makes a reader forget the earlier run, unless it is the first one it sees.
+     */
+    start.session_log = &session;
+    const Path stamp = path_format("%014.3f", fmin(time, 9999999999));
+    return mirror_open(&b->file, file_path(b, stamp.text).text, error) &&
+           write_event(b, &version, error) && write_event(b, &start, error) &&
+           write_event(b, &start, error);
 }
 
 static bool board_write(void *state, json_t *row, Error *error) {
     Board *b = state;
     const char *key;
     const json_t *value;
+    const double time = fmax(0, json_get_real(row, "time"));
+    if (!b->file.open && !begin_file(b, time, error)) return false;
     buffer_clear(&b->summary);
     json_object_foreach (row, key, value) {
         RowHistogram histogram;
@@ -137,8 +162,8 @@ static bool board_write(void *state, json_t *row, Error *error) {
             add_scalar(b, row_curve(row, key, &b->tag), json_measure(value));
     }
     Tb__Event event = TB__EVENT__INIT;
-    event.wall_time = fmax(0, json_get_real(row, "time"));
-    event.step = json_get_integer(row, "step");
+    event.wall_time = time;
+    event.step = row_step(row, &b->trained);
     event.has_summary = true;
     event.summary = protobuf_bytes(buffer_bytes(&b->summary));
     return write_event(b, &event, error);
@@ -146,8 +171,12 @@ static bool board_write(void *state, json_t *row, Error *error) {
 
 static bool board_flush(void *state, bool last, Error *error) {
     Board *b = state;
-    (void)last;
-    return mirror_flush(&b->file, error);
+    if (!b->file.open) return true;
+    /* The same events under a name without a time would be shown twice. */
+    const Path timeless = file_path(b, "0");
+    return mirror_flush(&b->file, last, error) &&
+           (!path_exists(timeless.text) || unlink(timeless.text) == 0 || errno == ENOENT ||
+            FAIL_ERRNO(error, FAILURE, "cannot remove %s", path_short(timeless.text)));
 }
 
 static void board_close(void *state) {
@@ -159,5 +188,12 @@ static void board_close(void *state) {
     buffer_free(&b->text);
 }
 
-const Sink tensorboard_sink = {"TensorBoard", "report",    sizeof(Board), .wanted = board_wanted,
-                               board_open,    board_write, board_flush,   board_close};
+const Sink tensorboard_sink = {.name = "TensorBoard",
+                               .remedy = "report",
+                               .lock = "tensorboard.lock",
+                               .size = sizeof(Board),
+                               .wanted = board_wanted,
+                               .open = board_open,
+                               .write = board_write,
+                               .flush = board_flush,
+                               .close = board_close};

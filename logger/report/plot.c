@@ -139,6 +139,7 @@ void plot_loss(Digest *runs, size_t count, Buffer *out) {
         "%d\" "
         "role=\"img\" font-family=\"system-ui, sans-serif\" font-size=\"13\">\n"
         "<style>rect{fill:#fff} text{fill:#333} .grid{stroke:#e3e5e8}\n"
+        /* report_check_paths knows our plots by the second rule of this line. */
         "polyline{fill:none;stroke-linejoin:round} .val{stroke-width:2;stroke-dasharray:6 4}\n"
         "@media (prefers-color-scheme:dark){rect{fill:#14171c} text{fill:#d5d9e0} "
         ".grid{stroke:#2e333b}}</style>\n"

@@ -5,9 +5,11 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"
+#include "logger/derived.h"
 #include "logger/row.h"
 
 #include <math.h>
+#include <unistd.h>
 
 /* The files beside this one; make/logger.mk turns them into strings. */
 extern const char report_page_html[], report_page_css[], report_chart_js[], report_page_js[];
@@ -155,13 +157,32 @@ static void append_page(Digest *runs, size_t count, Buffer *out) {
     buffer_printf(out, "%s", rest);
 }
 
+bool report_check_paths(const char *page, const char *plot, Error *error) {
+    static const Signature html = {.start = "<!doctype html>", .mark = " \u00b7 Millrace</title>"},
+                           svg = {.start = "<svg ",
+                                  .mark = " .val{stroke-width:2;stroke-dasharray:"};
+    return derived_check(page, &html, error) && derived_check(plot, &svg, error);
+}
+
+/* The page is on disk before the plot takes its name, so that a full disk changes neither. */
+static bool replace_both(const char *page, Bytes html, const char *plot, Bytes svg, Error *error) {
+    NewFile file;
+    if (!report_check_paths(page, plot, error) || !new_file_open(&file, page, error)) return false;
+    const int descriptor = fileno(file.stream);
+    const bool ok = ((file_write_all(descriptor, html) && fsync(descriptor) == 0) ||
+                     FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(page))) &&
+                    file_replace(plot, svg, error) && new_file_commit(&file, error);
+    new_file_discard(&file);
+    return ok;
+}
+
 bool report_write(Digest *runs, size_t count, const char *page, const char *plot, Error *error) {
     Buffer html = {0}, svg = {0};
     append_page(runs, count, &html);
     plot_loss(runs, count, &svg);
-    bool ok = html.failed || svg.failed ? FAIL_MEMORY(error)
-                                        : file_replace(page, buffer_bytes(&html), error) &&
-                                              file_replace(plot, buffer_bytes(&svg), error);
+    bool ok = html.failed || svg.failed
+                  ? FAIL_MEMORY(error)
+                  : replace_both(page, buffer_bytes(&html), plot, buffer_bytes(&svg), error);
     buffer_free(&html);
     buffer_free(&svg);
     return ok;
@@ -172,6 +193,11 @@ typedef struct {
     bool changed;
     double due;
 } Report;
+
+static bool report_check(const Run *run, Error *error) {
+    return report_check_paths(path_join(run->folder, REPORT_FILE).text,
+                              path_join(run->folder, PLOT_FILE).text, error);
+}
 
 static bool report_open(void *state, const Run *run, Error *error) {
     Report *r = state;
@@ -189,10 +215,11 @@ static bool report_add(void *state, json_t *row, Error *error) {
 static bool report_flush(void *state, bool last, Error *error) {
     Report *r = state;
     const char *folder = r->digest.run->folder;
+    const Path page = path_join(folder, REPORT_FILE), plot = path_join(folder, PLOT_FILE);
     const double start = clock_now();
-    if (!last && (!r->changed || start < r->due)) return true;
-    bool ok = report_write(&r->digest, 1, path_join(folder, REPORT_FILE).text,
-                           path_join(folder, PLOT_FILE).text, error);
+    const bool removed = r->due > 0 && !path_exists(page.text);
+    if (!last && !removed && (!r->changed || start < r->due)) return true;
+    bool ok = report_write(&r->digest, 1, page.text, plot.text, error);
     /* At most a hundredth of the time goes on this. */
     r->due = start + fmax(interval, fmin(60, 100 * (clock_now() - start)));
     r->changed = false;
@@ -204,5 +231,12 @@ static void report_close(void *state) {
     digest_close(&r->digest);
 }
 
-const Sink report_sink = {"report",   "report",     sizeof(Report), .open = report_open,
-                          report_add, report_flush, report_close};
+const Sink report_sink = {.name = "report",
+                          .remedy = "report",
+                          .lock = "report.lock",
+                          .size = sizeof(Report),
+                          .check = report_check,
+                          .open = report_open,
+                          .write = report_add,
+                          .flush = report_flush,
+                          .close = report_close};

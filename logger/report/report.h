@@ -6,7 +6,10 @@
 #define REPORT_FILE "report.html"
 #define PLOT_FILE "loss.svg"
 
-/* Replaces both files. Several runs are overlaid. */
+/* Refuses paths that hold something other than a page and a plot of ours. */
+bool report_check_paths(const char *page, const char *plot, Error *error);
+
+/* Checks both paths, and then replaces the files. Several runs are overlaid. */
 bool report_write(Digest *runs, size_t count, const char *page, const char *plot, Error *error);
 
 /* Appends the training and validation loss as an SVG document. */

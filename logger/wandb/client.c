@@ -6,8 +6,10 @@
 #include "common/base/text.h"
 #include "logger/row.h"
 #include "logger/wandb/key.h"
+#include "logger/wandb/preferences.h"
 
 #include <math.h>
+#include <strings.h>
 
 enum { LARGEST_REPLY = 16 << 20 };
 
@@ -21,6 +23,9 @@ static const Service graphql = {30, "WANDB__GRAPHQL_RETRY_WAIT_MIN_SECONDS", tru
                      stream = {180, "WANDB__FILE_STREAM_RETRY_WAIT_MIN_SECONDS", false};
 static const double first_wait = 2, longest_wait = 60;
 
+/* Seconds for which something in front of the server may answer 404 in its place. */
+static const double longest_absence = 7200;
+
 static Path url_part(CURLU *url, CURLUPart part) {
     char *text = NULL;
     Path copy = path_format("%s", curl_url_get(url, part, &text, 0) == CURLUE_OK ? text : "");
@@ -29,7 +34,10 @@ static Path url_part(CURLU *url, CURLUPart part) {
 }
 
 static bool find_server(Client *c, Error *error) {
-    const char *given = ENVIRONMENT("WANDB_BASE_URL");
+    json_t *files = preferences_read(error);
+    if (!files) return false;
+    const char *given = preference(files, "WANDB_BASE_URL", "base_url");
+    c->own_server = given != NULL;
     CURLU *url = curl_url();
     bool ok = url && !curl_url_set(url, CURLUPART_URL, given ? given : "https://api.wandb.ai", 0);
     if (ok) {
@@ -42,7 +50,25 @@ static bool find_server(Client *c, Error *error) {
         ok = strcmp(scheme.text, "https") == 0 || strcmp(scheme.text, "http") == 0;
     }
     curl_url_cleanup(url);
-    return ok || FAIL(error, BAD_INPUT, "WANDB_BASE_URL must be an http:// or https:// address");
+    json_decref(files);
+    return ok ||
+           FAIL(error, BAD_INPUT, "%s must be an http:// or https:// address",
+                ENVIRONMENT("WANDB_BASE_URL") ? "WANDB_BASE_URL" : "base_url in its settings file");
+}
+
+static bool header_is(Bytes line, const char *name, const char *value) {
+    const size_t size = strlen(name);
+    return line.size > size && strncasecmp(line.data, name, size) == 0 &&
+           bytes_equal(text_trim(bytes_after(line, size)), value);
+}
+
+static size_t take_header(char *data, size_t size, size_t count, void *client) {
+    Client *c = client;
+    const Bytes line = {data, size * count};
+    c->answer.from_wandb |= header_is(line, "X-Wandb-Server:", "gorilla");
+    c->answer.at_metric_limit |=
+        header_is(line, "X-Wandb-Error-Code:", "run_metric_limit_exceeded");
+    return line.size;
 }
 
 static size_t take_reply(char *data, size_t size, size_t count, void *reply) {
@@ -69,6 +95,8 @@ bool client_open(Client *c, const Run *run, Error *error) {
     curl_easy_setopt(c->curl, CURLOPT_USERNAME, "api");
     curl_easy_setopt(c->curl, CURLOPT_PASSWORD, c->key.data);
     curl_easy_setopt(c->curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(c->curl, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(c->curl, CURLOPT_HEADERDATA, c);
     curl_easy_setopt(c->curl, CURLOPT_WRITEFUNCTION, take_reply);
     curl_easy_setopt(c->curl, CURLOPT_WRITEDATA, &c->reply);
     curl_easy_setopt(c->curl, CURLOPT_XFERINFOFUNCTION, is_too_late);
@@ -78,7 +106,7 @@ bool client_open(Client *c, const Run *run, Error *error) {
     /* Do not wait for a name look-up that hangs. */
     curl_easy_setopt(c->curl, CURLOPT_QUICK_EXIT, 1L);
 #endif
-    const char *authorities = ENVIRONMENT("SSL_CERT_FILE");
+    const char *authorities = ENVIRONMENT("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE");
     if (authorities) curl_easy_setopt(c->curl, CURLOPT_CAINFO, authorities);
     return true;
 }
@@ -110,11 +138,12 @@ static Path reason(const Client *c) {
     return copy;
 }
 
-typedef enum { TAKEN, AGAIN, REFUSED } Outcome;
+typedef enum { TAKEN, AGAIN, ABSENT, REFUSED } Outcome;
 
 static Outcome try_once(Client *c, const Service *service, Error *error) {
     static const long final[] = {400, 401, 403, 404, 409, 410, 413, 422, 501};
     buffer_clear(&c->reply);
+    c->answer.from_wandb = c->answer.at_metric_limit = false;
     CURLcode code = curl_easy_perform(c->curl);
     if (code != CURLE_OK) {
         error_set(error, FAILURE, "%s: %s", c->host.text,
@@ -125,10 +154,14 @@ static Outcome try_once(Client *c, const Service *service, Error *error) {
     }
     long status = 0;
     curl_easy_getinfo(c->curl, CURLINFO_RESPONSE_CODE, &status);
+    c->reached |= status / 100 == 2;
+    c->answer.at_metric_limit &= status == 400;
     if (status / 100 == 2) return TAKEN;
     bool denied = status == 401 || status == 403;
     error_set(error, denied ? BAD_INPUT : FAILURE, "%s %s HTTP %ld%s", c->host.text,
               denied ? "refused the key with" : "answered with", status, reason(c).text);
+    /* Before the server has ever answered, it is more likely that the address is wrong. */
+    if (status == 404 && !c->answer.from_wandb && c->reached) return ABSENT;
     if (status == 409 && service->retries_conflict) return AGAIN;
     for (size_t i = 0; i < LENGTH(final); i++)
         if (status == final[i]) return REFUSED;
@@ -147,17 +180,19 @@ static bool post(Client *c, const Service *service, const char *path, Bytes body
     curl_easy_setopt(c->curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)body.size);
     curl_easy_setopt(c->curl, CURLOPT_POSTFIELDS, body.data);
     const double limit = clock_now() + run->patience;
+    double absent_since = INFINITY;
     for (int failures = 0;; failures += failures < 30) {
         c->expiry = fmin(limit, clock_now() + service->timeout);
         Outcome outcome = try_once(c, service, error);
-        if (outcome != AGAIN) return outcome == TAKEN;
+        if (outcome == TAKEN || outcome == REFUSED) return outcome == TAKEN;
+        absent_since = outcome == ABSENT ? fmin(absent_since, clock_now()) : INFINITY;
 
         curl_off_t asked = 0;
         curl_easy_getinfo(c->curl, CURLINFO_RETRY_AFTER, &asked);
         const bool ending = isfinite(run->deadline);
         const double earliest = clock_now() + fmin((double)asked, 3600);
         const double next = asked > 0 ? earliest : clock_now() + backoff(service, failures);
-        if (next >= fmin(limit, run->deadline)) return false;
+        if (next >= fmin(fmin(limit, absent_since + longest_absence), run->deadline)) return false;
         if (!c->warned) console_say(run->console, "warning: W&B: %s; trying again", error->message);
         c->warned = true;
         run_sleep(run, next - clock_now());

@@ -8,12 +8,16 @@
 
 typedef struct {
     const Run *run;
-    Path base, host; /* WANDB_BASE_URL with no user, password or final slash; its host and port */
+    Path base, host; /* the address with no user, password or final slash; its host and port */
     CURL *curl;
     struct curl_slist *headers;
     Buffer key, reply;
-    double expiry; /* of the request under way */
-    bool warned;
+    double expiry;   /* of the request under way */
+    bool own_server; /* the user named it */
+    bool reached, warned;
+    struct {
+        bool from_wandb, at_metric_limit;
+    } answer; /* what the latest one's headers said */
 } Client;
 
 /* Finds the server and the key, and sends nothing. Closing is safe after a failure, and on {0}. */

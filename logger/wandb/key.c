@@ -3,6 +3,7 @@
 #include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "logger/wandb/preferences.h"
 
 #include <ctype.h>
 
@@ -52,8 +53,8 @@ static Bytes netrc_password(Bytes text, const char *host) {
     return (Bytes){"", 0};
 }
 
-bool api_key_find(const char *host, Buffer *key, Error *error) {
-    const char *given = ENVIRONMENT("WANDB_API_KEY"), *netrc = ENVIRONMENT("NETRC");
+static bool take_key(const char *given, const char *host, Buffer *key, Error *error) {
+    const char *netrc = ENVIRONMENT("NETRC");
     Path path = path_absolute(netrc ? netrc : "~/.netrc");
     Mapping file = {.bytes = {"", 0}};
     if (!given && path_exists(path.text) && !mapping_open(&file, path.text, error)) return false;
@@ -69,7 +70,18 @@ bool api_key_find(const char *host, Buffer *key, Error *error) {
     return (key->size >= SHORTEST_KEY && strspn(key->data, KEY_CHARACTERS) == key->size) ||
            FAIL(error, BAD_INPUT,
                 "the key in %s is not one of W&B's, which have %d or more letters and digits",
-                given ? "WANDB_API_KEY" : path.text, SHORTEST_KEY);
+                !given                         ? path.text
+                : ENVIRONMENT("WANDB_API_KEY") ? "WANDB_API_KEY"
+                                               : "the settings file",
+                SHORTEST_KEY);
+}
+
+bool api_key_find(const char *host, Buffer *key, Error *error) {
+    json_t *files = preferences_read(error);
+    const bool ok =
+        files && take_key(preference(files, "WANDB_API_KEY", "api_key"), host, key, error);
+    json_decref(files);
+    return ok;
 }
 
 void api_key_hide(const char *key, char *text) {

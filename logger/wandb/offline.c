@@ -10,18 +10,17 @@
 #include "logger/wandb/history.h"
 #include "logger/wandb/settings.h"
 
+#include <errno.h>
 #include <logger/wandb/record.pb-c.h>
 #include <math.h>
 #include <time.h>
 #include <unistd.h>
 #include <zlib.h>
 
-#define PART_FILE "logs/wandb-offline.json"
 enum { PART_VERSION = 1, BLOCK = 32768, CHUNK_HEADER = 7 };
 
 typedef struct {
     const Run *run;
-    int lock;
     json_t *settings;
     /* The file's place in the run: when it was begun, and the rows and lines that precede it. */
     int64_t begun, rows_before, lines_before;
@@ -162,11 +161,11 @@ static bool save_part(const Offline *o, bool ended, Error *error) {
         json_object_set_new(part, "rows", json_integer(o->history.rows));
         json_object_set_new(part, "lines", json_integer(o->lines));
     }
-    return json_write_new(path_join(o->run->folder, PART_FILE).text, part, error);
+    return json_write_new(path_join(o->run->folder, WANDB_PART_FILE).text, part, error);
 }
 
 static bool choose_part(Offline *o, Error *error) {
-    Path path = path_join(o->run->folder, PART_FILE);
+    Path path = path_join(o->run->folder, WANDB_PART_FILE);
     o->begun = time(NULL);
     if (!path_exists(path.text)) return true;
     json_t *part = json_read_versioned(path.text, PART_VERSION, error);
@@ -187,10 +186,9 @@ static bool offline_wanted(const Config *config) {
 
 static bool offline_open(void *state, const Run *run, Error *error) {
     Offline *o = state;
-    *o = (Offline){.run = run, .lock = -1};
+    *o = (Offline){.run = run};
     history_open(&o->history);
     lines_open(&o->console, path_join(run->folder, CONSOLE_FILE).text);
-    if (!wandb_lock(run, &o->lock, error)) return false;
     o->settings = wandb_settings(run, error);
     if (!o->settings || !wandb_remember(run, o->settings, error) || !choose_part(o, error) ||
         !save_part(o, false, error) || !mirror_open(&o->file, file_path(o).text, error))
@@ -259,11 +257,12 @@ static void write_ending(Offline *o) {
 static bool offline_flush(void *state, bool last, Error *error) {
     Offline *o = state;
     if (!write_output(o, error)) return false;
-    if (!last) return mirror_flush(&o->file, error);
+    if (!last) return mirror_flush(&o->file, false, error);
     write_ending(o);
     /* A mark from before now is for a part of the file. */
-    unlink(mark_path(o).text);
-    if (!mirror_flush(&o->file, error) || !save_part(o, true, error)) return false;
+    if (unlink(mark_path(o).text) != 0 && errno != ENOENT)
+        return FAIL_ERRNO(error, FAILURE, "cannot remove %s", path_short(mark_path(o).text));
+    if (!mirror_flush(&o->file, true, error) || !save_part(o, true, error)) return false;
     buffer_clear(&o->text);
     text_append_shell_word(&o->text, path_short(path_parent(o->file.path.text).text));
     console_say(o->run->console, "W&B: to upload the run: wandb sync %s%s",
@@ -280,9 +279,16 @@ static void offline_close(void *state) {
     buffer_free(&o->record);
     buffer_free(&o->part);
     buffer_free(&o->text);
-    if (o->lock >= 0) close(o->lock);
 }
 
-const Sink wandb_offline_sink = {"W&B",          "sync --offline", sizeof(Offline),
-                                 .remote = true, offline_wanted,   offline_open,
-                                 offline_write,  offline_flush,    offline_close};
+const Sink wandb_offline_sink = {.name = "W&B",
+                                 .remedy = "sync --offline",
+                                 .lock = "wandb.lock",
+                                 .size = sizeof(Offline),
+                                 .remote = true,
+                                 .wanted = offline_wanted,
+                                 .check = wandb_check,
+                                 .open = offline_open,
+                                 .write = offline_write,
+                                 .flush = offline_flush,
+                                 .close = offline_close};

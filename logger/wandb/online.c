@@ -11,10 +11,12 @@
 
 #include <math.h>
 #include <time.h>
-#include <unistd.h>
 
 /* Seconds between batches, and of silence before a heartbeat. */
 static const double batch_interval = 15, heartbeat_interval = 30;
+#define AT_LIMIT                                                                                   \
+    "the run has more keys than the server allows, so it takes no more rows; have its limit on "   \
+    "metrics raised"
 enum { BATCH_BYTES = 2 << 20, LONGEST_OUTPUT = 60000 };
 
 static const char find_query[] =
@@ -38,7 +40,6 @@ typedef struct {
 
 typedef struct {
     const Run *run;
-    int lock;
     json_t *settings, *bucket;
     Client client;
     Buffer path, line, body;
@@ -48,6 +49,7 @@ typedef struct {
     int64_t rows_found, output_read;
     Lines console;
     double posted;
+    bool at_limit; /* the server takes nothing more but the exit status */
 } Online;
 
 /* How `define_metric` is stored: 1 is a key, 5 the position of its axis from 1, and 6 its flags. */
@@ -124,12 +126,11 @@ static bool find(Online *o, Error *error) {
                 json_get_text(o->settings, "id"));
 }
 
-/* A run that was meant for a private server must not reach the public one for want of a variable.
- */
-static bool check_server(const Online *o, Error *error) {
-    return !json_is_true(json_object_get(o->settings, "own_server")) ||
-           ENVIRONMENT("WANDB_BASE_URL") ||
-           FAIL(error, BAD_INPUT, "WANDB_BASE_URL was set for this run before; set it again");
+/* A run that was meant for a private server must not reach the public one from another shell. */
+static bool check_server(const json_t *settings, const Client *client, Error *error) {
+    return !json_is_true(json_object_get(settings, "own_server")) || client->own_server ||
+           FAIL(error, BAD_INPUT,
+                "this run had a server of its own, and none is named here; set WANDB_BASE_URL");
 }
 
 static bool announce(Online *o, Error *error) {
@@ -156,15 +157,25 @@ static bool online_wanted(const Config *config) {
     return wandb_mode(config) == WANDB_ONLINE;
 }
 
+static bool online_check(const Run *run, Error *error) {
+    Client client = {0};
+    json_t *settings = wandb_settings(run, error);
+    const bool ok =
+        settings && client_open(&client, run, error) && check_server(settings, &client, error);
+    client_close(&client);
+    json_decref(settings);
+    return ok;
+}
+
 static bool online_open(void *state, const Run *run, Error *error) {
     Online *o = state;
-    *o = (Online){.run = run, .lock = -1, .posted = -INFINITY};
+    *o = (Online){.run = run, .posted = -INFINITY};
     history_open(&o->history);
     lines_open(&o->console, path_join(run->folder, CONSOLE_FILE).text);
-    if (!wandb_lock(run, &o->lock, error)) return false;
     o->settings = wandb_settings(run, error);
-    return o->settings && check_server(o, error) && wandb_remember(run, o->settings, error) &&
-           client_open(&o->client, run, error) && find(o, error) && upsert(o, error) &&
+    return o->settings && client_open(&o->client, run, error) &&
+           check_server(o->settings, &o->client, error) &&
+           wandb_remember(run, o->settings, error) && find(o, error) && upsert(o, error) &&
            announce(o, error);
 }
 
@@ -228,11 +239,15 @@ static bool send_batch(Online *o, Error *error) {
     add_file(o, "output.log", &o->output);
     buffer_free(&summary.content);
     buffer_printf(&o->body, o->body.size > 0 ? "}}" : "{}");
-    return post_body(o, error);
+    if (post_body(o, error)) return true;
+    o->at_limit = o->client.answer.at_metric_limit;
+    if (o->at_limit && run_is_live(o->run)) console_say(o->run->console, "warning: W&B: " AT_LIMIT);
+    return o->at_limit;
 }
 
 static bool online_write(void *state, json_t *record, Error *error) {
     Online *o = state;
+    if (o->at_limit) return true;
     if (!history_add(&o->history, record) || o->history.rows <= o->rows.sent) return true;
     buffer_clear(&o->line);
     history_append_line(&o->line, o->history.items);
@@ -245,6 +260,7 @@ static bool finish(Online *o, Error *error) {
     int status = run_exit_status(o->run->folder);
     if (status >= 0) buffer_printf(&o->body, "{\"complete\":true,\"exitcode\":%d}", status);
     if (status >= 0 && !post_body(o, error)) return false;
+    if (o->at_limit) return FAIL(error, FAILURE, AT_LIMIT);
     console_say(o->run->console, "W&B: sent %s rows, and it has all %s",
                 label_count(o->rows.sent - o->rows_found).text, label_count(o->rows.sent).text);
     return true;
@@ -252,6 +268,7 @@ static bool finish(Online *o, Error *error) {
 
 static bool online_flush(void *state, bool last, Error *error) {
     Online *o = state;
+    if (o->at_limit) return !last || finish(o, error);
     if (o->history.rows < o->rows.sent)
         return FAIL(
             error, BAD_INPUT,
@@ -262,11 +279,11 @@ static bool online_flush(void *state, bool last, Error *error) {
     double idle = clock_now() - o->posted;
     if (!last && idle < environment_seconds("WANDB__FILE_STREAM_TRANSMIT_INTERVAL", batch_interval))
         return true;
-    while (queue_output(o))
+    while (!o->at_limit && queue_output(o))
         if (!send_batch(o, error)) return false;
     bool due =
         axes_owed || o->rows.waiting > 0 || o->output.waiting > 0 || idle >= heartbeat_interval;
-    return (!due || send_batch(o, error)) && (!last || finish(o, error));
+    return (!due || o->at_limit || send_batch(o, error)) && (!last || finish(o, error));
 }
 
 static void online_close(void *state) {
@@ -278,9 +295,17 @@ static void online_close(void *state) {
     lines_close(&o->console);
     json_decref(o->settings);
     json_decref(o->bucket);
-    if (o->lock >= 0) close(o->lock);
 }
 
-const Sink wandb_online_sink = {"W&B",          "sync",        sizeof(Online),
-                                .remote = true, online_wanted, online_open,
-                                online_write,   online_flush,  online_close};
+const Sink wandb_online_sink = {.name = "W&B",
+                                .remedy = "sync",
+                                .lock = "wandb.lock",
+                                .size = sizeof(Online),
+                                .retries = true,
+                                .remote = true,
+                                .wanted = online_wanted,
+                                .check = online_check,
+                                .open = online_open,
+                                .write = online_write,
+                                .flush = online_flush,
+                                .close = online_close};

@@ -3,15 +3,23 @@
 
 #include "logger/sink.h"
 
+/* Which rows the latest offline file holds. */
+#define WANDB_PART_FILE "logs/wandb-offline.json"
+
 typedef enum { WANDB_OFF, WANDB_ONLINE, WANDB_OFFLINE } WandbMode;
 
+/* Offline where the user's wish cannot be read, which wandb_check then refuses. */
 WandbMode wandb_mode(const Config *config);
 
-/* An object of "id", "project", "entity", "name", "group", "job_type", "notes" and "tags", with
- * "own_server" once WANDB_BASE_URL has been set. Each comes from the configuration, or else the
- * environment, or else what was last remembered; one that none of them gives is absent. NULL with a
- * BAD_INPUT for a name that W&B would refuse. */
+/* An object of "id", "project", "entity", "name", "group", "job_type", "notes" and "tags", with the
+ * id of run.json as "run", and "own_server" once one has been named. Each comes from the
+ * configuration, or else the environment, or else what was last remembered, or for a new run W&B's
+ * settings files; one that none of them gives is absent. NULL with a BAD_INPUT for a name that W&B
+ * would refuse. */
 json_t *wandb_settings(const Run *run, Error *error);
+
+/* Whether the mode and those settings can be had. */
+bool wandb_check(const Run *run, Error *error);
 
 /* Keeps them for a resume or a sync from another shell. They hold no key. */
 bool wandb_remember(const Run *run, json_t *settings, Error *error);
@@ -22,6 +30,3 @@ json_t *wandb_config(const Run *run);
 
 /* Appends some of that as JSON, with every digit of its numbers. */
 void wandb_append_config(Buffer *out, const json_t *part);
-
-/* Takes the lock that lets one process at a time send a run. A logger waits for it. */
-bool wandb_lock(const Run *run, int *lock, Error *error);

@@ -1,12 +1,15 @@
 """`millrace report`, and what the page and the plot hold. tests/sinks has them in a browser."""
 
+import fcntl
 import itertools
+import os
 import random
+import resource
 from xml.etree import ElementTree
 
 import pytest
 
-from harness import wait_for
+from harness import MILLRACE, PATIENCE, wait_for
 from sinks.rig import reported, rig_fixture, server_fixture, spikes_of  # noqa: F401
 from sinks.synthetic import HOSTILE, Records, every_kind, training
 
@@ -28,6 +31,8 @@ def test_the_page_is_rewritten_as_the_run_goes(rig):
     assert "secondsLeft" in run
     rig.call("report", "run")
     assert "secondsLeft" in reported(page)[0]
+    page.unlink()
+    wait_for(page.exists)
     rig.stop(status=143)
     assert reported(page)[0]["status"] == 143
 
@@ -43,6 +48,74 @@ def test_the_latest_attempt_counts_and_late_scores_stand_at_their_step(rig):
         (6, "trainer-0", 2)
     ]
     assert run["samples"] == [[4, HOSTILE], [12, "the mill\nturns"]]
+
+
+def test_an_idle_loader_stands_at_the_trainers_step_everywhere(rig, server):
+    records = every_kind()
+    records.add("loader", 0, {"loader/batches": 0, "loader/tokens_per_s": 0}, instance=2)
+    records.restart("loader")
+    records.add("loader", 0, {"loader/batches": 0, "loader/tokens_per_s": 0})
+    curves = rebuilt(rig, records)["curves"]
+    assert curves["loader/tokens_per_s/loader-2"] == [[12, 0]]
+    assert curves["loader/tokens_per_s/loader-0"] == [[12, 10.5]]
+    rig.call("sync", "run")
+    assert server.run.summary()["train/step"] == 12
+
+
+def attempt(records, first, last, plan, ending=None):
+    """Of the trainer, and of a loader beside it. A step takes half a second."""
+    records.add("trainer", first - 1, {"plan/steps": last, **plan})
+    for step in range(first, last + 1):
+        records.add("loader", step, {"loader/batches": step})
+        records.add("trainer", step, training(step, 2.0))
+    if ending:
+        records.add("trainer", last, {"message": ending})
+        records.restart("loader")
+    records.restart("trainer")
+    records.clock += 5000
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_only_a_crash_is_a_restart_and_the_time_between_attempts_does_not_count(rig, told):
+    start, restart = ({"plan/restart": flag} if told else {} for flag in (0, 1))
+    records = Records()
+    attempt(records, 1, 2, start, "Stopped, with a checkpoint at step 2")
+    attempt(records, 3, 4, start, "Done: the model is in run/final")
+    attempt(records, 5, 7, start)
+    attempt(records, 7, 8, restart)
+    records.restart("loader")
+    records.add("loader", 8, {"loader/batches": 1})
+    if told:
+        records.restart("loader")
+        attempt(records, 9, 9, start)
+    assert "restarts of the trainer: 1\n" in rig.log(records)
+    run = reported(rig.folder / "report.html")[0]
+    assert [(step, name) for step, _, name, _ in run["restarts"]] == [
+        (6, "trainer-0"),
+        (8, "loader-0"),
+    ]
+    seconds = [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 4.5]
+    assert run["curves"]["time trained"][:9] == [list(pair) for pair in enumerate(seconds)]
+
+
+def test_a_real_continuation_is_no_restart(work, server):
+    work.run("train.steps=4")
+    assert "restarts" not in work.run().stderr
+    work.run()
+    assert reported(work / "run/report.html")[0]["restarts"] == []
+
+
+@pytest.mark.parametrize("steps", [10, 100, 1000])
+def test_the_plots_smooth_line_does_not_lag(rig, steps):
+    records = Records()
+    for step in range(1, steps + 1):
+        records.add("trainer", step, training(step, 8 - 2 * step / steps))
+    rebuilt(rig, records)
+    raw, smooth, _ = (
+        [float(number) for number in line.get("points").replace(",", " ").split()]
+        for line in ElementTree.parse(rig.folder / "loss.svg").iter(f"{SVG}polyline")
+    )
+    assert smooth == pytest.approx(raw, abs=0.11)
 
 
 def test_a_long_run_with_every_curve_stays_small_and_keeps_its_spikes(rig):
@@ -113,3 +186,76 @@ def test_a_journal_that_was_edited_or_is_empty_still_gives_a_report(rig):
 def test_bad_usage_changes_nothing(rig, arguments, complaint):
     rig.write(every_kind())
     assert complaint in rig.work.refused(*arguments)
+
+
+def test_only_our_own_files_are_replaced(rig):
+    rig.write(every_kind())
+    obstacles = {
+        "not a file that Millrace wrote": lambda path: path.write_text("<!doctype html>mine\n"),
+        "a link": lambda path: path.symlink_to(rig.folder / "metrics.jsonl"),
+        "not a plain file": os.mkfifo,
+    }
+    places = {
+        ("report", "run", "--out", "page.html"): ["page.html", "page.svg"],
+        ("report", "run", "run"): ["comparison.html"],
+        ("report", "run"): ["run/report.html", "run/loss.svg", "run/metrics.csv"],
+    }
+    for command, names in places.items():
+        for name, (what, put) in itertools.product(names, obstacles.items()):
+            (rig.work / name).unlink(missing_ok=True)
+            put(rig.work / name)
+            assert f"{name} is {what}, and is left as it is" in rig.work.refused(*command)
+            (rig.work / name).unlink()
+        rig.call(*command)
+        rig.call(*command)
+    assert "cannot write no/page.html" in rig.work.refused("report", "run", "--out", "no/page.html")
+
+
+def test_a_full_disk_changes_neither_the_page_nor_the_plot(rig):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    rig.write(every_kind()[:9])
+    rig.call("report", "run", "--out", "page.html")
+    rig.write(every_kind())
+    before = rig.work.snapshot()
+    said = rig.work.call("report", "run", "--out", "page.html", status=1, preexec_fn=limit).stderr
+    assert "cannot write page.html" in said
+    assert rig.work.snapshot() == before
+
+
+def test_a_file_that_grows_in_place_is_not_written_through_a_link(rig):
+    rig.configure(log={"tensorboard": True})
+    records = every_kind()
+    for command, pattern in ((["report"], "tensorboard/*"), (["sync", "--offline"], "wandb/*/*")):
+        rig.write(records[:9])
+        rig.call(*command, "run")
+        (path,), other = rig.folder.glob(pattern), rig.work / command[0]
+        other.hardlink_to(path)
+        before = other.read_bytes()
+        rig.write(records)
+        rig.call(*command, "run")
+        assert len(path.read_bytes()) > len(before)
+        path.unlink()
+        path.symlink_to(other)
+        assert "is a link" in rig.call(*command, "run", status=2).stderr
+        assert other.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "lock"), [([], "run/logs/tensorboard.lock"), (["--out", "page.html"], ".")]
+)
+def test_a_second_report_waits_for_the_first(rig, options, lock):
+    rig.configure(log={"tensorboard": True})
+    rig.write(every_kind())
+    (rig.work / lock).touch()
+    held = os.open(rig.work / lock, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    outputs = ("page.*", "run/tensorboard/*")
+    process = rig.work.spawn(MILLRACE, "report", "run", *options)
+    assert b"aiting for the process that" in process.stderr.readline()
+    assert not any(any(rig.work.path.glob(pattern)) for pattern in outputs)
+    os.close(held)
+    process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0
+    assert any(any(rig.work.path.glob(pattern)) for pattern in outputs)

@@ -34,7 +34,7 @@ def test_a_real_run_leaves_its_files_and_sends_nothing(work, server):
     assert {int(row["step"]): float(row["train/loss"]) for row in rows} == losses
     assert len(reported(work / "run/report.html")[0]["curves"]["train/loss"]) == 12
     assert [p.name for p in (work / "run/tensorboard").iterdir()] == [
-        "events.out.tfevents.0.millrace"
+        f"events.out.tfevents.{work.rows()[0]['time']:.3f}.millrace"
     ]
     assert f"and {sum(losses.values()) / 12:.4f} over the whole run" in said
     assert said.endswith("  report: run/report.html\n")
@@ -77,6 +77,7 @@ def test_the_files_catch_up_after_a_kill_and_a_torn_line(rig):
 
     rig.start()
     rig.send(records[:15])
+    wait_for(lambda: all(path.exists() for path in files))
     rig.kill()
     for path in files:
         with path.open("a") as file:
@@ -108,14 +109,89 @@ def test_odd_values_break_no_sink(rig, server):
 def test_a_sink_that_fails_warns_once_and_report_makes_up_for_it(rig):
     rig.configure(log={"tensorboard": True})
     (rig.folder / "tensorboard").write_text("in the way")
-    said = rig.log(every_kind())
+    rig.start()
+    rig.send(every_kind())
+    wait_for(lambda: "trying again" in rig.said())
+    said = rig.stop(complete=False)
     assert said.count("warning: TensorBoard: cannot make the folder run/tensorboard") == 1
-    assert "to catch up: millrace report run\n" in said
+    assert said.endswith("to catch up: millrace report run\n")
     assert len(table(rig.folder)) == len(every_kind()) - 1
     assert "TensorBoard: cannot make" in rig.call("report", "run", status=2).stderr
     (rig.folder / "tensorboard").unlink()
     rig.call("report", "run")
     assert b"the mill\nturns" in next((rig.folder / "tensorboard").iterdir()).read_bytes()
+
+
+def test_a_sink_that_failed_catches_up_by_itself_once_it_can(rig):
+    rig.configure(log={"tensorboard": True})
+    (rig.folder / "tensorboard").write_text("in the way")
+    records = every_kind()
+    rig.start()
+    rig.send(records[:15])
+    wait_for(lambda: "trying again" in rig.said())
+    (rig.folder / "tensorboard").unlink()
+    (events,) = wait_for(lambda: list(rig.folder.glob("tensorboard/*")))
+    (rig.folder / "metrics.csv").unlink()
+    rig.send(records[15:])
+    rig.stop()
+    assert len(table(rig.folder)) == len(records) - 1
+    written = events.read_bytes()
+    events.unlink()
+    rig.call("report", "run")
+    assert events.read_bytes() == written
+
+
+def test_a_run_with_a_sink_that_lacks_records_fails_until_it_has_them(work, server):
+    work.run("train.steps=2")
+    (work / "run/tensorboard").write_text("in the way")
+    said = work.run("log.tensorboard=true", status=1).stderr
+    assert said.splitlines()[-1].startswith("millrace: TensorBoard: cannot make the folder")
+    weights = work.weights()
+    (work / "run/tensorboard").unlink()
+    work.run("log.tensorboard=true")
+    assert next((work / "run/tensorboard").iterdir()).read_bytes().count(b"train/loss") == 12
+    assert work.weights() == weights
+
+
+def test_the_event_file_sorts_later_after_fresh_and_stays_on_a_resume(work, server):
+    def events():
+        (path,) = (work / "run/tensorboard").iterdir()
+        return path.name, path.read_bytes()
+
+    work.run("log.tensorboard=true", "train.steps=4")
+    name, start = events()
+    work.run("log.tensorboard=true")
+    assert events()[0] == name
+    assert events()[1].startswith(start)
+    work.run("log.tensorboard=true", "--fresh")
+    assert events()[0] > name
+
+
+def test_an_event_file_without_a_time_gives_way_and_a_users_stays(rig):
+    rig.configure(log={"tensorboard": True})
+    folder = rig.folder / "tensorboard"
+    folder.mkdir()
+    (folder / "events.out.tfevents.0.millrace").write_text("the same events")
+    (folder / "events.out.tfevents.1.host").write_text("others")
+    rig.log(every_kind())
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "events.out.tfevents.1.host",
+        "events.out.tfevents.1767225600.250.millrace",
+    ]
+
+
+def test_a_torn_line_of_the_console_log_is_not_continued(rig):
+    log = rig.folder / "logs/console.log"
+    log.write_text("torn")
+    rig.log(steady(Records(), 1, 1))
+    assert log.read_text().startswith("torn\nstep 1/12 ")
+
+
+def test_the_smoothed_loss_does_not_lag_behind_one_that_falls(rig):
+    records = Records()
+    for step in (1, *range(10, 101, 10)):
+        records.add("trainer", step, training(step, 8 - step / 50))
+    assert "train/loss 6.0000 smoothed" in rig.log(records)
 
 
 def test_the_averages_span_restarts_and_count_a_replayed_step_once(rig):
@@ -172,6 +248,33 @@ def test_the_bar_shows_an_evaluation_under_way(rig):
     os.close(terminal)
     os.close(screen)
     assert re.fullmatch(
-        rb"\r(\[=+\] )?100%  12/12  loss 2.0000 .* left  evaluating 45%\x1b\[K", shown
+        rb"(\r(\[=+\] )?100%  12/12  loss 2.0000 [^\r]* left  evaluating 45%\x1b\[K)+", shown
     )
     assert "step 12  evaluating: 45%\n" in (rig.folder / "logs/console.log").read_text()
+
+
+def test_the_bar_comes_back_below_the_line_of_another_process(rig):
+    screen, terminal = pty.openpty()
+    shown = b""
+
+    def await_ending(pattern):
+        nonlocal shown
+        while not re.search(pattern + rb"\Z", shown):
+            assert select.select([screen], [], [], PATIENCE)[0]
+            shown += os.read(screen, 65536)
+
+    bar = rb"(\r[^\r\n]*6/12  loss 2.0000 [^\r\n]*\x1b\[K)+"
+    records = Records()
+    rig.start(stderr=terminal, TERM="xterm")
+    rig.send(steady(records, 1, 6))
+    await_ending(bar)
+    os.write(terminal, b"\r\x1b[Krestarting it\n")
+    await_ending(rb"restarting it\r\n" + bar)
+    rig.kill()
+    rig.start(stderr=terminal, TERM="xterm")
+    records.add("trainer", 6, {"message": "over the old bar"})
+    rig.send(records)
+    await_ending(rb"\r\x1b\[Kover the old bar\r\n")
+    rig.stop()
+    os.close(terminal)
+    os.close(screen)

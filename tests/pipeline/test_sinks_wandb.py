@@ -1,6 +1,7 @@
 """Weights & Biases, against a recording server on loopback that fails in every way."""
 
 import base64
+import json
 import os
 import signal
 from pathlib import Path
@@ -94,7 +95,7 @@ def test_a_server_that_never_answers_holds_up_no_record_and_no_exit(online, serv
     wait_for(lambda: server.requests["stream"] > before)
     online.send(records[20:])
     assert "already sending run" in online.call("sync", "run", status=2).stderr
-    said = online.stop()
+    said = online.stop(complete=False)
     assert "no answer in time. No record is lost; to catch up: millrace sync run\n" in said
     assert server.run.exit_codes == []
 
@@ -122,7 +123,7 @@ def test_the_wait_that_a_server_asks_for_is_kept(online, server):
     online.start()
     online.send(steps(3))
     wait_for(lambda: "trying again" in online.said())
-    assert "HTTP 429" in online.stop().splitlines()[-1]
+    assert "HTTP 429" in online.stop(complete=False).splitlines()[-1]
     assert "HTTP 429" in online.call("sync", "run", "--timeout", "60", status=1).stderr
     assert server.requests == {"graphql": 2}
 
@@ -130,17 +131,48 @@ def test_the_wait_that_a_server_asks_for_is_kept(online, server):
 @pytest.mark.parametrize("status", [400, 403, 404, 409, 413, 501])
 def test_a_final_refusal_is_not_retried(online, server, status):
     server.faults["stream"] = [status]
-    said = online.log(steps(5))
-    assert said.count(f"HTTP {status}") == 1
+    said = online.log(steps(5), complete=False)
+    assert f"HTTP {status}" in said.splitlines()[-1]
     assert server.requests["stream"] == 1
     online.call("sync", "run")
     assert_whole(server, 5)
 
 
+def test_a_404_from_in_front_of_the_server_is_retried_once_it_has_answered(online, server):
+    online.write(steps(5))
+    server.faults["graphql"] = ["absent"]
+    assert "HTTP 404" in online.call("sync", "run", status=1).stderr
+    server.faults = {"graphql": [None, "absent"], "stream": ["absent", "absent"]}
+    online.call("sync", "run")
+    assert_whole(server, 5)
+
+
+def test_a_run_at_its_metric_limit_is_sent_nothing_more_but_its_end(online, server):
+    records = steps(9)
+    online.start()
+    online.send(records[:3])
+    await_rows(server, 3)
+    server.outage = "metric limit"
+    online.send(records[3:6])
+    wait_for(lambda: "more keys than the server allows" in online.said())
+    server.outage, before = None, server.requests["stream"]
+    online.send(records[6:])
+    assert "more keys than" in online.stop(status=130, complete=False).splitlines()[-1]
+    assert (server.requests["stream"], server.run.exit_codes) == (before + 1, [130])
+    assert_whole(server, 3)
+
+    server.faults["stream"] = ["metric limit"]
+    assert "more keys than" in online.call("sync", "run", status=1).stderr
+    assert server.run.exit_codes == [130, 130]
+    online.call("sync", "run")
+    assert_whole(server, 9)
+
+
 def test_a_refused_key_is_never_shown_and_sync_sends_the_run_later(work, server):
     server.key = "f" * 40
-    said = work.run("log.wandb=true").stderr
-    assert said.count("warning: W&B") == 1
+    said = work.run("log.wandb=true", status=1).stderr
+    assert said.count("millrace: W&B") == 1
+    assert said.endswith("to catch up: millrace sync run\n")
     assert f"{server.host} refused the key with HTTP 401: no luck for" in said
     said += work.call("sync", "run", status=2).stderr
     assert_no_key(said.encode() + b"".join(c for c in work.snapshot().values() if c))
@@ -193,6 +225,48 @@ def test_rows_that_are_not_this_journals_are_not_taken_for_its_own(online, serve
     online.log(steps(5), WANDB_RUN_ID="shared")
     online.write(steps(3))
     assert "has 5 rows, and metrics.jsonl only 3" in online.call("sync", "run", status=2).stderr
-    said = online.work.run("run.dir=other", "log.wandb=true", env={"WANDB_RUN_ID": "shared"}).stderr
+    shared = {"WANDB_RUN_ID": "shared"}
+    said = online.work.run("run.dir=other", "log.wandb=true", env=shared, status=1).stderr
     assert "the id shared belongs to another run" in said
     assert_whole(server, 5)
+
+
+@pytest.mark.parametrize("names_its_run", [True, False])
+def test_a_copy_is_a_run_of_its_own_in_the_same_project(online, server, names_its_run):
+    online.log(steps(3), WANDB_PROJECT="mills")
+    original = server.runs[online.plan["id"]]
+    if not names_its_run:
+        state = online.folder / "logs/wandb.json"
+        kept = {key: value for key, value in json.loads(state.read_text()).items() if key != "run"}
+        state.write_text(json.dumps(kept))
+    online.copy()
+    said = online.call("sync", "run", status=2, WANDB_RUN_ID=original.name).stderr
+    assert "names the run of which run is a copy" in said
+    online.log(steps(5))
+    assert (len(original.rows()), original.exit_codes) == (3, [0])
+    del server.runs[original.name]
+    assert (server.run.name, server.run.project) == (online.plan["id"], "mills")
+    assert_whole(server, 5)
+
+
+def test_a_moved_run_goes_on_under_the_id_that_was_chosen_for_it(online, server):
+    online.log(steps(3), WANDB_RUN_ID="chosen")
+    online.write(steps(5))
+    online.folder.rename(online.work / "moved")
+    online.call("sync", "moved")
+    assert server.run.name == "chosen"
+    assert_whole(server, 5)
+
+
+def test_the_offline_file_of_a_copy_holds_the_rows_that_the_original_has_sent(rig):
+    rig.configure(log={"wandb": "offline"})
+    rig.log(steps(3), WANDB_RUN_ID="chosen")
+    (first,) = rig.folder.glob("wandb/*/*.wandb")
+    first.with_suffix(".wandb.synced").touch()
+    assert "--append" in rig.log(steps(4))
+    before = {path: path.read_bytes() for path in rig.folder.glob("wandb/*/*")}
+    rig.copy()
+    assert "--append" not in rig.log(steps(5))
+    (own,) = rig.folder.glob(f"wandb/*/run-{rig.plan['id']}.wandb")
+    assert own.read_bytes().count(b"_timestamp") == 5 + 1, "each row, and the summary"
+    assert {path: path.read_bytes() for path in before} == before

@@ -54,6 +54,11 @@ class Rig:
         path.write_text(yaml.safe_dump(config))
         return config
 
+    def copy(self):
+        """Becomes a copy of itself, to which `millrace run` has given an id of its own."""
+        self.plan["id"] = f"{int(self.plan['id'], 16) ^ 1:016x}"
+        (self.folder / "run.json").write_text(json.dumps(self.plan))
+
     def write(self, records):
         write_journal(self.folder / "metrics.jsonl", records)
 
@@ -88,17 +93,17 @@ class Rig:
     def kill(self):
         self.end(signal.SIGKILL)
 
-    def stop(self, status=0):
+    def stop(self, status=0, complete=True):
         """As the supervisor does. Returns what the logger printed."""
         if status is not None:
             (self.folder / "logs/exit-status").write_text(f"{status}\n")
-        assert self.end(signal.SIGTERM) == 0, self.said()
+        assert self.end(signal.SIGTERM) == (0 if complete else 1), self.said()
         return self.said()
 
-    def log(self, records, status=0, **variables):
+    def log(self, records, status=0, complete=True, **variables):
         self.start(**variables)
         self.send(records)
-        return self.stop(status)
+        return self.stop(status, complete)
 
     def call(self, *arguments, status=0, **variables):
         return self.work.call(*arguments, status=status, env=variables)
@@ -115,6 +120,7 @@ def server_fixture(monkeypatch, tmp_path):
         for name, value in server.environment().items():
             monkeypatch.setenv(name, value)
         yield server
+        assert set(server.requests) <= {"graphql", "stream"}, server.requests
 
 
 @pytest.fixture(name="rig")

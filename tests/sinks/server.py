@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 KEY = "0123456789abcdef" * 2 + "deadbeef"
 HISTORY = "wandb-history.jsonl"
+PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 
 
 @dataclasses.dataclass
@@ -94,6 +95,7 @@ class Handler(BaseHTTPRequestHandler):
         for header in (
             ("Content-Type", "application/json"),
             ("Content-Length", len(body)),
+            ("X-Wandb-Server", "gorilla"),
             *headers,
         ):
             self.send_header(*header)
@@ -103,6 +105,11 @@ class Handler(BaseHTTPRequestHandler):
     def hang_up(self):
         self.close_connection = True
         self.connection.shutdown(socket.SHUT_RDWR)
+
+    def do_CONNECT(self):
+        """As the tests' proxy, it is where a request for any other host ends."""
+        self.server.requests[self.path] += 1
+        self.send_error(403)
 
     def do_PUT(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -125,6 +132,10 @@ class Handler(BaseHTTPRequestHandler):
                 )
         if fault is None:
             self.reply(200, answer)
+        elif fault == "absent":
+            self.send_error(404)
+        elif fault == "metric limit":
+            self.reply(400, {}, [("x-wandb-error-code", "run_metric_limit_exceeded")])
         elif isinstance(fault, int):
             # As a careless proxy might, it quotes the credentials.
             quoted = f"{credentials} {base64.b64decode(credentials[6:]).decode()}"
@@ -137,7 +148,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """A fault is a status, "drop", "lose the reply" (after storing the request) or "stall".
+    """A fault is a status, "drop", "lose the reply" (after storing the request), "stall",
+    "absent" (the 404 of something in front of the server) or "metric limit".
 
     `faults` has those for each service's next requests, and `outage` one for all the others."""
 
@@ -177,8 +189,9 @@ class Server(ThreadingHTTPServer):
             "WANDB__GRAPHQL_RETRY_WAIT_MIN_SECONDS": "0.01",
             "WANDB__FILE_STREAM_RETRY_WAIT_MIN_SECONDS": "0.01",
             "WANDB__FILE_STREAM_TRANSMIT_INTERVAL": "0.1",
-            "no_proxy": "127.0.0.1",
-            "NO_PROXY": "127.0.0.1",
+            **dict.fromkeys(PROXIES, f"http://{self.host}"),
+            "no_proxy": "127.0.0.1,localhost",
+            "NO_PROXY": "127.0.0.1,localhost",
             **changes,
         }
 

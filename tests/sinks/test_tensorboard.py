@@ -1,8 +1,14 @@
 """The event file, through TensorBoard's own readers."""
 
+import contextlib
 import html
+import json
 import math
 import re
+import shutil
+import sys
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import numpy
 import pytest
@@ -13,6 +19,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import (
 )
 from tensorboard.util.tensor_util import make_ndarray
 
+from harness import PATIENCE, wait_for
 from sinks.synthetic import HOSTILE, every_kind
 
 
@@ -71,3 +78,41 @@ def test_the_dashboard_shows_every_text_as_text(rig, logged):
         "message": [(0, visible)],
         "sample": [(4, visible), (12, "the mill\nturns")],
     }
+
+
+def test_an_open_dashboard_follows_a_resume_and_then_shows_only_the_fresh_run(work, server):
+    options = (
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "0",
+        "--reload_interval",
+        "1",
+        "--load_fast",
+        "true",
+    )
+    board = work.spawn(sys.executable, "-m", "tensorboard.main", "--logdir", ".", *options)
+    url = next(filter(None, (re.search(rb"http://127\S+", line) for line in board.stderr)))[0]
+    query = f"{url.decode()}data/plugin/scalars/scalars?run=run/tensorboard&tag=train/loss"
+
+    def shows_the_run():
+        logged = [[step, float(numpy.float32(x))] for step, x in work.series("train/loss").items()]
+        with contextlib.suppress(HTTPError), urlopen(query, timeout=PATIENCE) as reply:
+            return [point[1:] for point in json.load(reply)] == logged
+        return False
+
+    work.run("log.tensorboard=true", "train.steps=5")
+    (events,) = (work / "run/tensorboard").iterdir()
+    events.rename(events.with_name("events.out.tfevents.0.millrace"))
+    wait_for(shows_the_run)
+    for overrides in ([], ["train.steps=14"], ["train.steps=7", "train.lr=0.01", "--fresh"]):
+        work.run("log.tensorboard=true", *overrides)
+        wait_for(shows_the_run)
+
+
+def test_the_python_reader_forgets_what_an_earlier_file_held(rig, logged):
+    (events,) = (rig.folder / "tensorboard").iterdir()
+    once = PluginAccumulator(str(events.parent)).Reload().Tensors("train/loss")
+    shutil.copy(events, events.with_name("events.out.tfevents.0.millrace"))
+    again = PluginAccumulator(str(events.parent)).Reload().Tensors("train/loss")
+    assert [event.step for event in again] == [event.step for event in once]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE
-from sinks.server import Server
+from sinks.server import KEY, Server
 from sinks.synthetic import Records, every_kind, training
 
 NAMES = {
@@ -21,6 +21,7 @@ NAMES = {
     "tags": ["x", "y z"],
 }
 BLOCK = 32768
+BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 READERS = {"old": ["sync"], "new": ["beta", "sync"]}
 
 
@@ -164,5 +165,34 @@ def test_https_needs_a_certificate_that_checks_out(work, rig):
         assert "certificate" in said
         assert "trying again" not in said
         assert not secure.requests
-        rig.call("sync", "run", WANDB_BASE_URL=f"{secure.url}/", SSL_CERT_FILE="cert.pem")
-        assert len(secure.run.rows()) == len(every_kind()) - 1
+        for name in BUNDLES:
+            secure.runs.clear()
+            bundles = {**dict.fromkeys(BUNDLES, ""), name: "cert.pem"}
+            rig.call("sync", "run", WANDB_BASE_URL=f"{secure.url}/", **bundles)
+            assert len(secure.run.rows()) == len(every_kind()) - 1
+
+
+@pytest.mark.parametrize("place", [None, "WANDB_DIR", "WANDB_CONFIG_DIR"])
+def test_what_the_official_commands_store_is_obeyed(work, rig, server, monkeypatch, place):
+    if place:
+        (work / "elsewhere").mkdir()
+        monkeypatch.setenv(place, str(work / "elsewhere"))
+    monkeypatch.delenv("WANDB_API_KEY")
+    rig.configure(log={"wandb": True})
+    python(work, "-m", "wandb", "login", "--host", server.url, KEY)
+    python(work, "-m", "wandb", "init", "--project", "mills", "--entity", "team")
+    python(work, "-m", "wandb", "disabled")
+    assert "W&B" not in rig.log(every_kind(), WANDB_BASE_URL="")
+    python(work, "-m", "wandb", "offline")
+    assert "wandb sync run/wandb/offline-run-" in rig.log(every_kind(), WANDB_BASE_URL="")
+    assert not server.runs
+
+    # As the official command does, ours uploads whatever the mode.
+    upload(work, "old")
+    assert len(server.runs.popitem()[1].rows()) == len(every_kind()) - 1
+    rig.call("sync", "run", WANDB_BASE_URL="")
+    assert len(server.runs.popitem()[1].rows()) == len(every_kind()) - 1
+    python(work, "-m", "wandb", "online")
+    rig.log(every_kind(), WANDB_BASE_URL="")
+    assert (server.run.entity, server.run.project) == ("team", "mills")
+    assert len(server.run.rows()) == len(every_kind()) - 1

@@ -85,7 +85,7 @@ TEST(a_mirror_ends_as_what_was_written_whatever_it_held) {
             if (cases[c].damage == SIZE)
                 assert_true(lseek(mirror.descriptor, 0, SEEK_END) >= (off_t)cases[c].size);
         }
-        assert_true(mirror_flush(&mirror, &error));
+        assert_true(mirror_flush(&mirror, true, &error));
         mirror_close(&mirror);
         assert_true(mapping_open(&result, scratch_file().text, &error));
         assert_int_equal(result.bytes.size, SIZE);
