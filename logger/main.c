@@ -132,6 +132,8 @@ static bool log_run(Role *role, Error *error) {
     link_close(&logger.link);
     console_finish(console);
     end_sinks(&logger);
+    ok = ok && relay_check(logger.relays, LENGTH(logger.relays), error) &&
+         console_check(console, error);
     console_close(console);
     journal_close(&logger.journal);
     json_decref(logger.senders);
