@@ -15,7 +15,7 @@ typedef struct {
 
 // clang-format off
 /* fp32 unless asked, so that a model scores the same on any device. */
-#define LOADED {{"auto", "fp32", AUTO}}
+#define LOADED {{"auto", "fp32", AUTO, .cpu_setting = "--device cpu"}}
 
 #define THREADS_OPTION(count) \
     {"threads", "N", "CPU threads (one per core)", .integer = &(count), .min = 1, .max = 1024}

@@ -7,7 +7,6 @@
 #include "kernels/reference/reference.h"
 #include "kernels/warning.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,32 +30,25 @@ static Device *open_cuda(const DeviceRequest *request, const char *library, int 
     return device;
 }
 
-static Device *open_best(const DeviceRequest *request, const char **why) {
-    if (!cuda_present()) return cpu_open(request, why);
-    /* A mistyped setting is refused, and is no reason to take the CPU. */
-    if (!read_plain(&(unsigned){0}, why)) return NULL;
-    const char *trouble = "";
-    Device *device = open_cuda(request, NULL, 0, &trouble);
-    if (device) return device;
-    device = cpu_open(request, why);
-    if (device)
-        snprintf(device->warning, sizeof device->warning,
-                 "the CPU is used, since the GPU cannot be: %s", trouble);
-    return device;
+static bool is_numbered(const char *name) {
+    return strncmp(name, "cuda:", 5) == 0 && name[5] && strlen(name) < 9 &&
+           !name[5 + strspn(name + 5, "0123456789")];
+}
+
+int device_gpu(const char *name) {
+    if (is_numbered(name)) return (int)strtol(name + 5, NULL, 10);
+    return strcmp(name, "cuda") == 0 || (strcmp(name, "auto") == 0 && cuda_present()) ? 0 : -1;
 }
 
 Device *device_open(const DeviceRequest *request, const char **why) {
     const char *name = request->name;
-    if (strcmp(name, "auto") == 0) return open_best(request, why);
-    if (strcmp(name, "cpu") == 0) return cpu_open(request, why);
-    if (strcmp(name, "reference") == 0) return reference_open(request, why);
-
-    bool numbered = strncmp(name, "cuda:", 5) == 0 && name[5] && strlen(name) < 9 &&
-                    !name[5 + strspn(name + 5, "0123456789")];
+    const bool automatic = strcmp(name, "auto") == 0;
+    const int gpu = device_gpu(name);
     /* Only a GPU that is asked for by name may come from another library, such as the emulator. */
-    if (numbered || strcmp(name, "cuda") == 0)
-        return open_cuda(request, getenv("MILLRACE_CUDA_LIBRARY"),
-                         numbered ? (int)strtol(name + 5, NULL, 10) : 0, why);
+    if (gpu >= 0)
+        return open_cuda(request, automatic ? NULL : getenv("MILLRACE_CUDA_LIBRARY"), gpu, why);
+    if (automatic || strcmp(name, "cpu") == 0) return cpu_open(request, why);
+    if (strcmp(name, "reference") == 0) return reference_open(request, why);
     *why = "the devices are auto, cpu, cuda and cuda:N";
     return NULL;
 }

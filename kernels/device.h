@@ -12,6 +12,10 @@ typedef struct {
     int sharers;         /* the processes among which 0 threads divides the cores; 0 is one */
 } DeviceRequest;
 
+/* The GPU that a name stands for, or -1. `auto` is the first wherever there is one, even one that
+ * cannot be used: nobody should find days later that the CPU took its place. */
+int device_gpu(const char *name);
+
 /* Returns NULL with a static message in `why`. */
 Device *device_open(const DeviceRequest *request, const char **why);
 

@@ -420,12 +420,15 @@ enum { WARNING_SIZE = 1024 };
 /* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
 struct Device {
     const Ops *ops;
-    char name[64]; /* e.g. "cpu avx512"; with the precision and `plain`, it decides the bits */
+    char name[64];    /* e.g. "cpu avx512"; with the precision and `plain`, it decides the bits */
+    char details[96]; /* what else does on a GPU: its SM count and its libraries' versions */
     Precision precision;
     unsigned precisions; /* a bit for each that it could be opened in */
     size_t element_size;
     int threads;                /* on a CPU */
     bool discrete;              /* it has memory of its own, and runs behind the host */
+    bool integrated;            /* that memory comes out of the host's */
+    const char *cpu_setting;    /* for messages: how its user would choose the CPU; or NULL */
     unsigned fast;              /* the PLAIN_ bits that make a difference to it */
     unsigned plain;             /* those that are in force */
     char warning[WARNING_SIZE]; /* for the user, or empty; an operation may add to it */

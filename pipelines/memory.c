@@ -4,14 +4,16 @@
 #include "common/base/process.h"
 #include "common/run/compute.h"
 #include "common/run/dataset.h"
+#include "pipelines/cards.h"
 
 #include <math.h>
 
 /* Keeps a micro-batch within one message. */
 enum { MAX_BATCH_TOKENS = 1 << 22 };
 
-/* Allowances on a GPU: for kernels that are loaded at first use, and for a second process. */
-static const double kernel_bytes = 256e6, context_bytes = 600e6;
+/* Allowances on a GPU: for kernels that are loaded at first use, for a process's context, and for
+ * NCCL, which takes from 0.5 GB up to this. */
+static const double kernel_bytes = 256e6, context_bytes = 600e6, nccl_bytes = 1.6e9;
 
 /* Where a role computes, and how much is free there; in bytes. */
 typedef struct {
@@ -30,15 +32,19 @@ typedef struct {
     MemoryPlan parts;         /* with the copy that a background checkpoint would add */
     const char *short_of;     /* NULL if it fits */
     double needed, available; /* of that */
+    const Device *gpu;        /* where that is a GPU's */
 } Needs;
 
 static bool open_place(Place *place, Compute compute, Error *error) {
     compute.threads = 1;
     compute.unchecked = true;
     place->device = compute_open(compute, error);
-    if (place->device && place->device->discrete)
-        place->free = (double)place->device->ops->free_memory(place->device);
-    return place->device != NULL;
+    Device *device = place->device;
+    /* An integrated GPU counts the page cache as taken. */
+    if (device && device->discrete)
+        place->free =
+            (double)(device->integrated ? memory_available() : device->ops->free_memory(device));
+    return device != NULL;
 }
 
 static double arena_bytes(const Checks *c, Device *device, Purpose purpose, Layout *sizes) {
@@ -52,9 +58,11 @@ static double arena_bytes(const Checks *c, Device *device, Purpose purpose, Layo
     return bytes;
 }
 
-static void require(Needs *needs, const char *what, double needed, double available) {
+static void require(Needs *needs, const char *what, const Device *gpu, double needed,
+                    double available) {
     if (needs->short_of || needed <= available) return;
     needs->short_of = what;
+    needs->gpu = gpu;
     needs->needed = needed;
     needs->available = available;
 }
@@ -66,6 +74,12 @@ static PairLoad load_of(const Checks *c, int split, int64_t batch) {
     PairLoad load = pair_load(pairs, batch, c->config.data.seq_len);
     if (split == VAL) load.most_tokens = load.usual_tokens;
     return load;
+}
+
+/* What a role takes of the host's memory. An integrated GPU has no other. */
+static double host_share(const Device *device, double on_cpu, double on_gpu) {
+    if (!device || !device->discrete) return on_cpu;
+    return device->integrated ? on_gpu : 0;
 }
 
 static Needs needs_at(const Machine *m, int64_t batch) {
@@ -92,23 +106,26 @@ static Needs needs_at(const Machine *m, int64_t batch) {
     double buffers =
         (double)feed_window(config) * (double)ids * sizeof(int32_t) + evaluators * weights;
 
-    const int first_gpu = gpu_number(config->run.device);
     const bool scores_on_gpu = scores && scores->discrete;
-    const bool shared = trains->discrete && scores_on_gpu &&
-                        gpu_number(config->eval.device) >= first_gpu &&
-                        gpu_number(config->eval.device) < first_gpu + m->ranks;
-    const double host =
-        buffers + (trains->discrete ? 0 : ranks * trainer) + (scores_on_gpu ? 0 : evaluator);
+    const bool shared =
+        scores_on_gpu && trainers_take(config, m->ranks, device_gpu(config->eval.device));
+    const double rank_on_gpu = trainer + kernel_bytes + (config->run.ranks > 1 ? nccl_bytes : 0),
+                 evaluators_on_gpu = evaluator + evaluators * context_bytes;
+    const double host = buffers +
+                        host_share(trains, ranks * trainer, ranks * (rank_on_gpu + context_bytes)) +
+                        host_share(scores, evaluator, evaluators_on_gpu + kernel_bytes);
     const double copy = m->ranks > 0 ? 3 * weights : 0;
     Needs needs = {{parameters, .trainers = ranks * trainer, evaluator, buffers, copy,
                     .rank = trainer, host, m->host_free, m->trainer.free}};
-    if (trains->discrete)
-        require(&needs, "the GPU's memory",
-                trainer + kernel_bytes + (shared ? evaluator + evaluators * context_bytes : 0),
+    if (trains->discrete && !trains->integrated)
+        require(&needs, "the GPU's memory", trains, rank_on_gpu + (shared ? evaluators_on_gpu : 0),
                 m->trainer.free);
-    if (scores_on_gpu && !shared)
-        require(&needs, "the evaluator's GPU", evaluator + kernel_bytes, m->evaluator.free);
-    require(&needs, "memory", host + (config->checkpoint.async == true ? copy : 0), m->host_free);
+    /* What is free was measured with one context there. */
+    if (scores_on_gpu && !shared && !scores->integrated)
+        require(&needs, "the evaluator's GPU", scores,
+                evaluators_on_gpu - context_bytes + kernel_bytes, m->evaluator.free);
+    require(&needs, "memory", NULL, host + (config->checkpoint.async == true ? copy : 0),
+            m->host_free);
     return needs;
 }
 
@@ -123,21 +140,14 @@ static bool refuse(const Machine *m, const Needs *needs, Error *error) {
             ? path_format("train.batch=%lld would fit, and train.accumulate can make up the rest",
                           (long long)fits)
             : path_format("no batch size would fit, so shrink the model or data.seq_len");
+    const Path without =
+        needs->gpu ? path_format("; %s does without the GPU", needs->gpu->cpu_setting) : (Path){""};
     return FAIL(error, BAD_INPUT,
-                "the model is too large for %s: the run needs %s, and %s is available; %s%s",
+                "the model is too large for %s: the run needs %s, and %s is available; %s%s%s",
                 needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
                 label_bytes((uint64_t)needs->available).text, advice.text,
-                m->checks->config.train.recompute ? "" : "; train.recompute=true needs less");
-}
-
-/* Under Slurm the ranks are taken to be spread evenly, and under a launcher's own options, thinly.
- */
-static int64_t ranks_here(const Config *config) {
-    const char *text = getenv("SLURM_JOB_NUM_NODES");
-    int64_t nodes;
-    if (text && text_to_integer(text, &nodes) && nodes > 0)
-        return (config->run.ranks + nodes - 1) / nodes;
-    return strchr(config->run.launcher, ' ') ? 1 : config->run.ranks;
+                m->checks->config.train.recompute ? "" : "; train.recompute=true needs less",
+                without.text);
 }
 
 static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
@@ -154,9 +164,9 @@ static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
 }
 
 bool check_memory(Checks *c, Error *error) {
+    if (!check_cards(c, error)) return false;
     const Config *config = &c->config;
-    Machine m = {c, .host_free = (double)memory_available(),
-                 is_trained(c) ? 0 : ranks_here(config)};
+    Machine m = {c, .host_free = (double)memory_available(), .ranks = ranks_here(c)};
     /* A run that only awaits its scores can do so on any machine. */
     const Compute trainer = is_trained(c) ? (Compute){"cpu", "auto"} : trainer_compute(config);
     bool ok =

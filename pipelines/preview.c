@@ -44,7 +44,7 @@ static void print_memory(const Checks *c) {
     print_part(m->evaluators, "to evaluate");
     print_part(m->buffers, "for batches and weights on their way");
     print_part(m->copy, "for checkpoints in the background, which checkpoint.async=false saves");
-    printf("# Host:    %s of that, with %s available\n", size_of(m->host).text,
+    printf("# Host:    %s needed, with %s available\n", size_of(m->host).text,
            size_of(m->host_free).text);
     if (c->plan.on_gpu)
         printf("# GPU:     %s for each rank, with %s free\n", size_of(m->rank).text,

@@ -1,6 +1,7 @@
 #include "pipelines/ranks.h"
 
 #include "common/base/process.h"
+#include "common/run/environment.h"
 #include "common/run/plan.h"
 #include "pipelines/child.h"
 #include "pipelines/folder.h"
@@ -56,6 +57,7 @@ static pid_t start_launcher(const Config *config, const char *run, Error *error)
         {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}};
     for (size_t i = 0; i < LENGTH(defaults); i++) setenv(defaults[i][0], defaults[i][1], 0);
     unsetenv("MILLRACE_SUPERVISOR");
+    if (!environment_pack(error)) return -1;
 
     Path line = path_format("%s -n %d", config->run.launcher, (int)config->run.ranks);
     Path trainer = path_beside_program("millrace-trainer"), folder = path_format("%s", run);

@@ -2,11 +2,13 @@
 
 #include "common/base/path.h"
 #include "common/base/process.h"
+#include "common/run/environment.h"
 #include "common/run/plan.h"
 
 #include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -18,6 +20,9 @@ enum { PARTING = 8 };
 bool team_open(Team *team, Error *error) {
     *team = (Team){0};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!environment_unpack(error)) return false;
+    /* Sums that the NVLink switch makes do not repeat their bits. */
+    setenv("NCCL_NVLS_ENABLE", "0", 0);
     /* Open MPI's plug-ins need its symbols. */
     void *library = dlopen(path_beside_program(MPI_LIBRARY).text, RTLD_NOW | RTLD_GLOBAL);
     void *symbol = library ? dlsym(library, "millrace_world_open") : NULL;
@@ -30,7 +35,6 @@ bool team_open(Team *team, Error *error) {
 }
 
 void team_close(Team *team) {
-
     if (team_rank(team) == 0) alarm(PARTING);
     team->world->close();
 }

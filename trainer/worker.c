@@ -8,8 +8,9 @@ static Device *open_device(const Role *role, const World *world, Error *error) {
     Compute compute = trainer_compute(&role->config);
     Path numbered;
     if (world) compute.sharers = world->local_ranks;
-    if (world && role->plan.on_gpu) {
-        numbered = path_format("cuda:%d", gpu_number(compute.device) + world->local_rank);
+    const int first = device_gpu(compute.device);
+    if (world && role->plan.on_gpu && first >= 0) {
+        numbered = path_format("cuda:%d", first + world->local_rank);
         compute.device = numbered.text;
     }
     return compute_open(compute, error);
@@ -27,8 +28,9 @@ bool worker_open(Worker *w, const Role *role, Team *team, Error *error) {
                     (int)config->run.ranks, ranks);
     w->device = open_device(role, team->world, error);
     if (w->device && role->plan.on_gpu && !w->device->discrete)
-        return FAIL(error, FAILURE, "the GPU that the run was planned for cannot be used now. %s",
-                    w->device->warning);
+        return FAIL(error, FAILURE,
+                    "the GPU that the run was planned for is gone; see what nvidia-smi says, or "
+                    "set run.device=cpu");
     if (!w->device || !model_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error))
         return false;
     if (w->setup.shape.family == FAMILY_MEXMA)

@@ -20,8 +20,13 @@ void *arena_take(Arena *arena, int64_t rows, int64_t columns, size_t element_siz
 bool arena_allocate(Arena *arena, Device *device, Error *error) {
     size_t size = arena->used;
     *arena = (Arena){device, size < SIZE_MAX ? device->ops->allocate(device, size) : NULL, size, 0};
-    return arena->base ||
-           FAIL(error, BAD_INPUT, "the model needs %s of memory, which the device (%s) cannot give",
+    if (arena->base) return true;
+    if (device->cpu_setting)
+        return FAIL(error, BAD_INPUT,
+                    "the model needs %s of memory, which the GPU (%s) cannot give; %s does "
+                    "without it",
+                    label_bytes(size).text, device->name, device->cpu_setting);
+    return FAIL(error, BAD_INPUT, "the model needs %s of memory, which the device (%s) cannot give",
                 label_bytes(size).text, device->name);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "kernels/cuda/load.h"
 #include "kernels/device.h"
 
 /* Fails where the device lacks the precision, unless `any_precision`. `threads` < 0 is auto. */
@@ -9,11 +10,9 @@ typedef struct {
     const char *device, *precision;
     int64_t threads;
     bool any_precision, unchecked;
-    int sharers; /* the processes among which auto divides the cores; 0 is one */
+    int sharers;             /* the processes among which auto divides the cores; 0 is one */
+    const char *cpu_setting; /* how the user would choose the CPU, such as run.device=cpu */
 } Compute;
 
 /* Close it with device_close. Its `warning` is the caller's to show. */
 Device *compute_open(Compute compute, Error *error);
-
-/* The N of cuda:N, and otherwise 0. */
-int gpu_number(const char *device);

@@ -1,12 +1,21 @@
 #include "common/run/compute.h"
 
 Compute trainer_compute(const Config *config) {
-    return (Compute){config->run.device, config->run.precision, config->run.threads};
+    return (Compute){.device = config->run.device,
+                     .precision = config->run.precision,
+                     .threads = config->run.threads,
+                     .cpu_setting = "run.device=cpu"};
 }
 
 Compute evaluator_compute(const Config *config) {
-    return (Compute){config->eval.device, config->run.precision, config->run.threads,
-                     .any_precision = true};
+    /* So run.device=cpu alone keeps a run off the GPU. */
+    const bool follows =
+        strcmp(config->eval.device, "auto") == 0 && strcmp(config->run.device, "cpu") == 0;
+    return (Compute){.device = follows ? "cpu" : config->eval.device,
+                     .precision = config->run.precision,
+                     .threads = config->run.threads,
+                     .any_precision = true,
+                     .cpu_setting = "eval.device=cpu"};
 }
 
 Purpose trainer_purpose(const Config *config, PairLoad pairs) {

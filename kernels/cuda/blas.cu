@@ -137,6 +137,10 @@ void forget_plans(Gpu &gpu) {
 
 } // namespace
 
+int blas_version() {
+    return static_cast<int>(cublasLtGetVersion());
+}
+
 void blas_open(Gpu &gpu) {
     gpu.blas = new (std::nothrow) Blas();
     if (!gpu.blas) return gpu.fail("cuBLASLt", "out of memory");

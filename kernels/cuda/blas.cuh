@@ -19,6 +19,9 @@ struct Product {
     bool add;         /* to what C holds */
 };
 
+/* Of the library that was loaded: 130002 is 13.0.2. */
+int blas_version();
+
 void blas_open(Gpu &gpu);
 void blas_close(Gpu &gpu);
 

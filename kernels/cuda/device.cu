@@ -4,9 +4,11 @@
 #include "kernels/cuda/library.h"
 #include "kernels/cuda/nccl.cuh"
 
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <new>
+#include <set>
 
 void Gpu::fail(const char *what, const char *why) {
     std::lock_guard<std::mutex> lock(failing);
@@ -137,14 +139,25 @@ const char *fence_wait(Device *device, Fence *fence) {
     return fault_of(gpu);
 }
 
+/* The card of each open device that is exclusive. Devices on one card share a context. */
+std::multiset<int> held_cards;
+
+/* A context outlives its last device, and would keep other processes off the card. */
+void release_card(const Gpu &gpu) {
+    held_cards.erase(held_cards.find(gpu.ordinal));
+    if (held_cards.count(gpu.ordinal) == 0) cudaDeviceReset();
+}
+
 void close_gpu(Device *device) {
     Gpu *gpu = &gpu_of(device);
+    gpu->check(cudaSetDevice(gpu->ordinal), "choosing the GPU");
     finish(gpu);
     nccl_close(*gpu);
     blas_close(*gpu);
     gpu->check(cudaFree(gpu->scratch), "closing");
     for (cudaStream_t stream : gpu->streams)
         if (stream) gpu->check(cudaStreamDestroy(stream), "closing");
+    if (gpu->exclusive) release_card(*gpu);
     delete gpu;
 }
 
@@ -214,20 +227,48 @@ void check_build(Gpu &gpu) {
                     code.ptxVersion, gpu.capability);
 }
 
-void start(Gpu &gpu, int ordinal, Precision precision) {
+bool find_card(Gpu &gpu, int ordinal) {
     int count = 0; /* left unwritten where there is no driver */
-    cudaDeviceProp card;
-    if (!gpu.check(cudaGetDeviceCount(&count), "no GPU can be used")) return;
-    if (ordinal >= count)
-        return gpu.fail("there is no such GPU",
-                        "they count from cuda:0, within CUDA_VISIBLE_DEVICES");
-    if (!gpu.check(cudaSetDevice(ordinal), "choosing the GPU") ||
-        !gpu.check(cudaGetDeviceProperties(&card, ordinal), "asking the GPU"))
-        return;
+    if (gpu.check(cudaGetDeviceCount(&count), "counting the GPUs") && ordinal >= count)
+        gpu.fail("there is no such GPU", "they count from cuda:0, within CUDA_VISIBLE_DEVICES");
+    return !gpu.failed;
+}
+
+/* A process that has just been killed holds an exclusive card for a moment longer. */
+bool take_card(Gpu &gpu, int ordinal) {
+    cudaError_t status = cudaSetDevice(ordinal);
+    for (int tries = 0; status == cudaErrorDevicesUnavailable && tries < 20; tries++) {
+        cudaGetLastError();
+        std::this_thread::sleep_for(std::chrono::milliseconds(100));
+        status = cudaSetDevice(ordinal);
+    }
+    int mode = cudaComputeModeDefault;
+    if (!gpu.check(status, "choosing the GPU") ||
+        !gpu.check(cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal),
+                   "asking the GPU"))
+        return false;
     gpu.ordinal = ordinal;
+    gpu.exclusive = mode == cudaComputeModeExclusiveProcess;
+    if (gpu.exclusive) held_cards.insert(ordinal);
+    return true;
+}
+
+/* cuBLAS repeats its bits only within one version, and at one number of SMs. */
+void describe(Gpu &gpu, const cudaDeviceProp &card) {
+    snprintf(gpu.name, sizeof gpu.name, "%.*s", static_cast<int>(sizeof gpu.name) - 1, card.name);
+    const int blas = blas_version();
+    snprintf(gpu.details, sizeof gpu.details, "%d SMs, CUDA %d.%d, cuBLAS %d.%d.%d",
+             card.multiProcessorCount, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10,
+             blas / 10000, blas / 100 % 100, blas % 100);
+}
+
+void start(Gpu &gpu, Precision precision) {
+    cudaDeviceProp card;
+    if (!gpu.check(cudaGetDeviceProperties(&card, gpu.ordinal), "asking the GPU")) return;
+    gpu.integrated = card.integrated != 0;
     gpu.capability = 10 * card.major + card.minor;
     gpu.shared_limit = card.sharedMemPerBlockOptin;
-    snprintf(gpu.name, sizeof gpu.name, "%.*s", static_cast<int>(sizeof gpu.name) - 1, card.name);
+    describe(gpu, card);
 
     bool ampere = gpu.capability >= 80;
     gpu.precisions = 1U << PRECISION_FP32 | 1U << PRECISION_FP16 |
@@ -258,10 +299,15 @@ Device *millrace_cuda_open(const char *build, int ordinal, Precision precision, 
     if (!gpu) return nullptr;
     gpu->ops = &table;
     gpu->discrete = true;
-    start(*gpu, ordinal, precision);
+    const bool taken = find_card(*gpu, ordinal) && take_card(*gpu, ordinal);
+    if (taken) start(*gpu, precision);
     if (!gpu->failed) return gpu;
     memcpy(fault, gpu->fault, sizeof fault);
     *why = fault;
-    close_gpu(gpu);
+    /* With no card chosen, closing would make a context on the first. */
+    if (taken)
+        close_gpu(gpu);
+    else
+        delete gpu;
     return nullptr;
 }

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -14,23 +15,56 @@ static bool find_function(void *library, const char *name, void *function) {
     return symbol != NULL;
 }
 
-/* The last two are the driver's own codes. */
-enum { NO_DRIVER = -1, READY = 0, NO_GPU = 100 };
+static bool find_in_driver(const char *name, void *function) {
+    return find_function(dlopen("libcuda.so.1", RTLD_LAZY), name, function);
+}
 
-static int driver_status(void) {
-    int (*initialise)(unsigned flags), (*count_devices)(int *count), count = 0;
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-    if (!find_function(driver, "cuInit", &initialise) ||
-        !find_function(driver, "cuDeviceGetCount", &count_devices))
+/* But for the first, these are the driver's own codes. */
+enum { NO_DRIVER = -1, READY = 0, NO_GPU = 100 };
+enum { COMPUTE_MODE = 20, MPS_ENABLED = 133, EXCLUSIVE_PROCESS = 3 };
+
+/* A driver that fails does so before it reads this variable. */
+static bool all_hidden(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return visible && (!*visible || *visible == '-');
+}
+
+static int driver_status(int *count) {
+    int (*initialise)(unsigned flags), (*count_devices)(int *count);
+    *count = 0;
+    if (!find_in_driver("cuInit", &initialise) ||
+        !find_in_driver("cuDeviceGetCount", &count_devices))
         return NO_DRIVER;
-    int status = initialise(0);
-    if (status == READY) status = count_devices(&count);
-    return status == READY && count == 0 ? NO_GPU : status;
+    int status = all_hidden() ? NO_GPU : initialise(0);
+    if (status == READY) status = count_devices(count);
+    return status == READY && *count == 0 ? NO_GPU : status;
 }
 
 bool cuda_present(void) {
-    int status = driver_status();
+    const int status = driver_status(&(int){0});
     return status != NO_DRIVER && status != NO_GPU;
+}
+
+int cuda_count(void) {
+    int count;
+    return driver_status(&count) == READY ? count : 0;
+}
+
+static int attribute_of(int ordinal, int attribute) {
+    int (*get_device)(int *card, int ordinal),
+        (*get_attribute)(int *value, int attribute, int card);
+    int card, value;
+    const bool known = ordinal < cuda_count() && find_in_driver("cuDeviceGet", &get_device) &&
+                       find_in_driver("cuDeviceGetAttribute", &get_attribute) &&
+                       get_device(&card, ordinal) == READY &&
+                       get_attribute(&value, attribute, card) == READY;
+    return known ? value : 0;
+}
+
+/* Under MPS, its server is the one process, and takes any number of clients. */
+bool cuda_exclusive(int ordinal) {
+    return attribute_of(ordinal, COMPUTE_MODE) == EXCLUSIVE_PROCESS &&
+           !attribute_of(ordinal, MPS_ENABLED);
 }
 
 FilePath beside_program(const char *name) {
@@ -47,7 +81,7 @@ static char message[512];
 
 /* Whether the driver has a GPU, and this build has the library. */
 static bool installed(const char *library, const char **why) {
-    const int status = driver_status();
+    const int status = driver_status(&(int){0});
     snprintf(message, sizeof message,
              "the NVIDIA driver fails with error %d; see what nvidia-smi says", status);
     *why = status == NO_DRIVER ? "this machine has no NVIDIA driver (libcuda.so.1)"

@@ -22,5 +22,10 @@ FilePath beside_program(const char *name);
  * there but fails, which the user should hear of. */
 bool cuda_present(void);
 
+/* These ask the driver too, and take no card. Without a driver they give 0 and false. */
+int cuda_count(void);
+/* Whether the card takes only one process at a time. */
+bool cuda_exclusive(int ordinal);
+
 /* Returns NULL with a static message in `why`. */
 Device *cuda_load(const CudaRequest *request, const char **why);

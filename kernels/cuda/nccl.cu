@@ -9,6 +9,7 @@ struct Nccl {
     enum Type { BYTE = 0, FLOAT = 7, DOUBLE = 8 };
     static constexpr int SUM = 0;
 
+    int (*get_version)(int *version);
     int (*get_unique_id)(GroupToken *id);
     int (*init_rank)(void **group, int ranks, GroupToken id, int rank);
     int (*all_reduce)(const void *from, void *to, size_t count, int type, int operation,
@@ -33,12 +34,24 @@ const char *check(Gpu &gpu, int status, const char *what) {
     return gpu.failed ? gpu.fault : nullptr;
 }
 
+/* The order of a sum may change with the version. 22705 is 2.27.5, and before 2.9, 2804 was 2.8.4.
+ */
+void note_version(Gpu &gpu) {
+    int version = 0;
+    check(gpu, gpu.nccl->get_version(&version), "asking NCCL");
+    const int major = version < 10000 ? 1000 : 10000;
+    const size_t used = strlen(gpu.details);
+    snprintf(gpu.details + used, sizeof gpu.details - used, ", NCCL %d.%d.%d", version / major,
+             version % major / 100, version % 100);
+}
+
 const char *invite(Device *device, GroupToken *token) {
     Gpu &gpu = gpu_of(device);
     const char *named = getenv("MILLRACE_NCCL_LIBRARY");
     void *library = dlopen(named ? named : "libnccl.so.2", RTLD_NOW);
     Nccl n = {};
-    if (!library || !find(library, "ncclGetUniqueId", n.get_unique_id) ||
+    if (!library || !find(library, "ncclGetVersion", n.get_version) ||
+        !find(library, "ncclGetUniqueId", n.get_unique_id) ||
         !find(library, "ncclCommInitRank", n.init_rank) ||
         !find(library, "ncclAllReduce", n.all_reduce) ||
         !find(library, "ncclBroadcast", n.broadcast) ||
@@ -50,6 +63,7 @@ const char *invite(Device *device, GroupToken *token) {
     }
     gpu.nccl = new (std::nothrow) Nccl(n);
     if (!gpu.nccl) return "out of memory";
+    note_version(gpu);
     return token ? check(gpu, n.get_unique_id(token), "starting NCCL") : nullptr;
 }
 

@@ -1,5 +1,8 @@
 """Two ranks on two emulated GPUs, with the stand-in for NCCL."""
 
+import json
+import re
+
 import pytest
 from cuda_harness import SMALL, emulated, execute, read_counts
 
@@ -58,3 +61,21 @@ def test_a_missing_gpu_or_nccl_is_named(work, cards):
     assert "rank 1: device cuda:1" in work.run(*COMMON, "run.ranks=2", env=few, status=2).stderr
     lacking = {**cards, "MILLRACE_NCCL_LIBRARY": "nowhere.so"}
     assert "need NCCL 2" in work.run(*COMMON, "run.ranks=2", env=lacking, status=2).stderr
+
+
+def test_a_resume_says_that_nccl_has_changed_and_the_user_may_choose_nvls(work, cards):
+    # The stand-in fails unless every rank has NCCL_NVLS_ENABLE as its own setting says, or 0.
+    settings = (*COMMON, "run.ranks=2")
+    work.run(*settings, "train.steps=1", env=cards)
+    progress = json.loads((work / "run/final/trainer.json").read_text())
+    assert progress["platform"].endswith("cuBLAS 13.0.2, NCCL 2.27.5, 1 node")
+    assert "will differ" not in work.run(*settings, "train.steps=2", env=cards).stderr
+    other = {**cards, **emulated(nccl=2804, nvls=1), "NCCL_NVLS_ENABLE": "1"}
+    assert "NCCL 2.8.4, 1 node) the weights will differ" in work.run(*settings, env=other).stderr
+
+
+def test_nccls_memory_is_planned_for(work, cards):
+    small = {**cards, **emulated(megabytes=1500)}
+    work.run(*COMMON, "--dry-run", env=small)
+    message = work.refused("run", "pipeline.yaml", *COMMON, "run.ranks=2", env=small)
+    assert re.search(r"the GPU's memory: the run needs 1\.[89]\d* GB.*run.device=cpu", message)

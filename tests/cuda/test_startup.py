@@ -17,7 +17,7 @@ WRONG, FAULT, CRASH, HANG = 1, 2, 3, 4
 
 
 def platform(work, run="run"):
-    return json.loads((work / run / "final/trainer.json").read_text())["platform"]
+    return json.loads((work / run / "final/trainer.json").read_text())["platform"].partition(";")[0]
 
 
 @pytest.mark.parametrize(

@@ -179,9 +179,7 @@ def test_a_missing_driver_gpu_or_build_is_named(work):
         return {"LD_LIBRARY_PATH": str(work.path)}
 
     assert "finds no GPU" in work.refused(*run, env=driver(100))
-    assert "warning" not in work.run("run.device=auto", env=driver(100)).stderr
-    failing = work.run("run.device=auto", "--fresh", env=driver(803))
-    assert "driver fails with error 803" in failing.stderr
+    assert "driver fails with error 803" in work.refused(*run, env=driver(803))
     without_cuda = execute(
         SANITIZED / "bin/millrace", "selftest", "--device", "cuda", env=driver(0)
     )

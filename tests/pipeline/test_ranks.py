@@ -1,6 +1,7 @@
 """Several ranks under MPI, against one rank with the same global batch."""
 
 import contextlib
+import json
 import os
 import signal
 from pathlib import Path
@@ -95,3 +96,12 @@ def test_a_launcher_that_is_missing_or_wrong_is_named(work):
     (work / "lone").write_text('#!/bin/sh\nshift 2\nexec mpirun -n 1 "$@"\n')
     (work / "lone").chmod(0o755)
     assert "MPI knows of 1" in work.run(*TWO, "run.launcher=./lone", status=2).stderr
+
+
+def test_our_variables_reach_ranks_that_are_given_only_open_mpis(work):
+    (work / "far").write_text('#!/bin/sh\nshift 2\nexec mpirun -n 2 env -u MILLRACE_CPU_ISA "$@"\n')
+    (work / "far").chmod(0o755)
+    result = work.run(*TWO, "run.launcher=./far", env={"MILLRACE_CPU_ISA": "baseline"})
+    assert "2 ranks of cpu baseline" in result.stderr
+    progress = json.loads((work / "run/final/trainer.json").read_text())
+    assert progress["platform"].endswith("cpu baseline, fp32; 1 node")

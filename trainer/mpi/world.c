@@ -62,5 +62,7 @@ const World *millrace_world_open(const char *build) {
     MPI_Comm_rank(machine, &world.local_rank);
     MPI_Comm_size(machine, &world.local_ranks);
     MPI_Comm_free(&machine);
+    world.nodes = world.local_rank == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &world.nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     return threads >= MPI_THREAD_SERIALIZED ? &world : NULL;
 }

@@ -9,6 +9,7 @@
 typedef struct {
     int rank, ranks;
     int local_rank, local_ranks; /* among those on this machine */
+    int nodes;
 
     void (*send)(int to, const void *data, size_t bytes);
     /* The size of a message that waits, or -1; `from` is set to its sender. */

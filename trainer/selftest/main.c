@@ -23,7 +23,9 @@ static Device *open_device(const char *name, Precision precision, bool unchecked
     const char *why = "";
     Device *device = device_open(
         &(DeviceRequest){.name = name, .precision = precision, .unchecked = unchecked}, &why);
-    if (!device) error_set(error, BAD_INPUT, "device %s: %s", name, why);
+    if (!device)
+        error_set(error, BAD_INPUT, "device %s: %s%s", name, why,
+                  device_gpu(name) >= 0 ? "; --device cpu checks the CPU instead" : "");
     return device;
 }
 
@@ -121,6 +123,9 @@ static bool answer(const Request *request, Error *error) {
     if (only_timed && request->untimed)
         return FAIL(error, BAD_INPUT, "give --%s or --no-speed, not both",
                     request->timed ? "time" : "profile");
+    if (request->small && request->untimed)
+        return FAIL(error, BAD_INPUT,
+                    "--small is for the timing, which --no-speed leaves out; give only one");
     Workload workload;
     return workload_named(request->timed ? request->timed : "gpt2", request->small, &workload,
                           error) &&

@@ -138,6 +138,10 @@ struct Problem {
 
 } // namespace
 
+size_t cublasLtGetVersion() {
+    return static_cast<size_t>(emulator::setting("BLAS", 130002));
+}
+
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
     *lightHandle = reinterpret_cast<cublasLtHandle_t>(new char);
     return CUBLAS_STATUS_SUCCESS;

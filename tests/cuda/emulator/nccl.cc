@@ -93,6 +93,11 @@ ncclResult_t exchange(ncclComm &c, const Call &call, const void *from, void *to,
 
 } // namespace
 
+ncclResult_t ncclGetVersion(int *version) {
+    *version = static_cast<int>(setting("NCCL", 22705));
+    return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
     static_assert(sizeof *uniqueId == 128);
     const char *temporary = getenv("TMPDIR");
@@ -102,6 +107,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
+    const char *nvls = getenv("NCCL_NVLS_ENABLE");
+    if (!nvls || strtol(nvls, nullptr, 10) != setting("NVLS", 0))
+        fail("rank %d has NCCL_NVLS_ENABLE %s", rank, nvls ? nvls : "unset");
     const ncclComm &c = *(*comm = new ncclComm{commId.internal, rank, nranks, 1});
     const Call call = {JOIN, nranks, sizeof chosen_device};
     post(c, 0, call, &chosen_device);

@@ -6,7 +6,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fcntl.h>
+#include <map>
 #include <string>
+#include <sys/file.h>
 #include <unistd.h>
 
 namespace emulator {
@@ -51,6 +54,27 @@ __attribute__((destructor)) static void write_counts() {
     fclose(file);
 }
 
+/* With MILLRACE_EMULATOR_EXCLUSIVE=PREFIX, a context is a lock on the file PREFIX.ORDINAL. Like a
+ * context, it is given up only by a reset or by the process's end. */
+static std::map<int, int> contexts;
+
+static const char *exclusive_prefix() {
+    return getenv("MILLRACE_EMULATOR_EXCLUSIVE");
+}
+
+static bool create_context(int device) {
+    if (!exclusive_prefix() || contexts.count(device) > 0) return true;
+    const std::string path = std::string(exclusive_prefix()) + "." + std::to_string(device);
+    const int lock = open(path.c_str(), O_RDWR | O_CREAT, 0600);
+    if (lock < 0) fail("cannot open %s", path.c_str());
+    if (flock(lock, LOCK_EX | LOCK_NB) != 0) {
+        close(lock);
+        return false;
+    }
+    contexts[device] = lock;
+    return true;
+}
+
 } // namespace emulator
 
 cudaError_t cudaGetDeviceCount(int *count) {
@@ -61,7 +85,23 @@ cudaError_t cudaGetDeviceCount(int *count) {
 cudaError_t cudaSetDevice(int device) {
     if (device >= emulator::setting("GPUS", 1)) return cudaErrorInvalidDevice;
     emulator::Lock lock(emulator::mutex);
+    if (!emulator::create_context(device)) return cudaErrorDevicesUnavailable;
     emulator::chosen_device = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceReset() {
+    emulator::Lock lock(emulator::mutex);
+    const auto context = emulator::contexts.extract(emulator::chosen_device);
+    if (context) close(context.mapped());
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
+    if (device >= emulator::setting("GPUS", 1)) return cudaErrorInvalidDevice;
+    if (attr != cudaDevAttrComputeMode) return cudaErrorInvalidValue;
+    *value =
+        emulator::exclusive_prefix() ? cudaComputeModeExclusiveProcess : cudaComputeModeDefault;
     return cudaSuccess;
 }
 
@@ -75,6 +115,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *prop, int device) {
                                           : capability == 90 ? 227U
                                                              : 99U}
                                    << 10;
+    prop->multiProcessorCount = static_cast<int>(emulator::setting("SMS", 108));
+    prop->integrated = static_cast<int>(emulator::setting("INTEGRATED", 0));
     snprintf(prop->name, sizeof prop->name, "emulated sm_%d", capability);
     return cudaSetDevice(device);
 }
@@ -84,9 +126,10 @@ cudaError_t cudaGetLastError() {
 }
 
 const char *cudaGetErrorString(cudaError_t error) {
-    return error == cudaErrorMemoryAllocation ? "out of memory"
-           : error == cudaErrorIllegalAddress ? "an illegal memory access"
-                                              : "invalid argument";
+    return error == cudaErrorMemoryAllocation     ? "out of memory"
+           : error == cudaErrorDevicesUnavailable ? "the device is busy or unavailable"
+           : error == cudaErrorIllegalAddress     ? "an illegal memory access"
+                                                  : "invalid argument";
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attr, const void * /*func*/) {
