@@ -6,8 +6,7 @@
 #include "evaluator/commands.h"
 #include "evaluator/embedding.h"
 #include "evaluator/loaded.h"
-
-#include <errno.h>
+#include "evaluator/npy_output.h"
 
 enum { CHUNK_LINES = 4096, CHUNK_BYTES = 4 << 20 };
 
@@ -21,47 +20,56 @@ static bool read_chunk(Source *source, Rows *lines, Error *error) {
     return rows_check(lines, error);
 }
 
-static void write_header(NewFile *file, int64_t rows, int64_t width) {
+static bool write_header(NpyOutput *output, int64_t rows, int64_t width, Error *error) {
     const NpyHeader header = npy_header("<f4", rows, width);
-    if (fseek(file->stream, 0, SEEK_SET) != 0 && !file->cause) file->cause = errno;
-    new_file_write(file, header.bytes, sizeof header.bytes);
+    return npy_output_rewind(output, error) &&
+           npy_output_write(output, (Bytes){header.bytes, sizeof header.bytes}, error);
 }
 
-static bool write_vectors(const Embedding *e, Source *source, NewFile *file, Error *error) {
+static bool write_vectors(const Embedding *e, Source *source, NpyOutput *output, Error *error) {
     Rows lines = {0};
     Vectors vectors = {0};
-    write_header(file, 0, 0);
-    bool ok;
-    while ((ok = read_chunk(source, &lines, error)) && rows_count(&lines) > 0 && !file->cause &&
-           (ok = embed_texts(e, &lines, &vectors, error)))
-        new_file_write(file, vectors.values,
-                       (size_t)(vectors.rows * vectors.width) * sizeof(float));
+    bool ok = write_header(output, 0, 0, error);
+    while (ok && (ok = read_chunk(source, &lines, error)) && rows_count(&lines) > 0)
+        ok = embed_texts(e, &lines, &vectors, error) &&
+             npy_output_write(output,
+                              (Bytes){(const char *)vectors.values,
+                                      (size_t)(vectors.rows * vectors.width) * sizeof(float)},
+                              error);
     ticker_end(&e->pacer->ticker);
-    write_header(file, e->pacer->done, e->pooling.width);
     rows_free(&lines);
     vectors_free(&vectors);
     return ok && (e->pacer->done > 0 || FAIL(error, BAD_INPUT, "%s is empty", source->name.text)) &&
-           new_file_commit(file, error);
+           write_header(output, e->pacer->done, e->pooling.width, error) &&
+           npy_output_commit(output, error);
+}
+
+/* Even a file that the model lacks would be read as its own from then on. */
+static bool check_apart(const NpyOutput *output, const Model *model, Error *error) {
+    for (int i = 0; i < MODEL_FILES; i++)
+        if (npy_output_is(output, path_join(model->folder.text, model_file_names[i]).text))
+            return FAIL(error, BAD_INPUT, "--out would be the %s of %s; choose another name",
+                        model_file_names[i], model->name.text);
+    return true;
 }
 
 static bool embed(Loaded *l, char *const *operands, const char *out, Error *error) {
     if (!out || !*out) return FAIL(error, BAD_INPUT, "embed needs --out FILE.npy");
-    if (!path_is_folder(path_parent(out).text) || path_is_folder(out))
-        return FAIL(error, BAD_INPUT, "--out %s must name a file in a folder that exists", out);
+    NpyOutput output;
+    if (!npy_output_choose(&output, out, operands[1], error)) return false;
     Pacer pacer = {0};
     Embedding e = {&l->instance, .pacer = &pacer};
     Source source;
-    NewFile file = {0};
     bool ok = source_open_path(&source, operands[1], error) &&
               loaded_open(l, operands[0], FAMILY_MEXMA, error) &&
-              pooling_read(&e.pooling, &l->model, error);
+              check_apart(&output, &l->model, error) && pooling_read(&e.pooling, &l->model, error);
     e.tokenizer = l->model.tokenizer;
     if (ok) l->model.shape.mexma.head = (HeadShape){0};
     ok = ok && loaded_start(l, &(Purpose){.embed = true}, error) &&
-         new_file_open(&file, out, error) && write_vectors(&e, &source, &file, error);
+         npy_output_open(&output, error) && write_vectors(&e, &source, &output, error);
     if (ok)
         say("%s: %s x %s", out, label_count(pacer.done).text, label_count(e.pooling.width).text);
-    new_file_discard(&file);
+    npy_output_close(&output);
     pooling_free(&e.pooling);
     source_close(&source);
     return ok;

@@ -149,11 +149,9 @@ static bool settle_head(Checks *c, Error *error) {
     StackShape *stack = &s->head.stack;
     if (!given) s->head = usual;
     if (c->base.head_guessed && config->model.head_heads == AUTO)
-        buffer_printf(
-            &c->notes,
-            "warning: model.init does not say how many attention heads its head.safetensors has; "
-            "%" PRId64 " are assumed, unless model.head_heads is set\n",
-            stack->heads);
+        return FAIL(error, BAD_INPUT,
+                    "model.init does not say how many attention heads its head.safetensors was "
+                    "trained with; set model.head_heads, which is 8 in MEXMA's own recipe");
     stack->dropout =
         config->model.head_dropout != AUTO ? config->model.head_dropout : usual.stack.dropout;
     stack->attention_dropout = usual.stack.attention_dropout;

@@ -3,11 +3,14 @@
 import array
 import json
 import math
+import os
+import shutil
 import struct
+import subprocess
 
 import pytest
 
-from harness import ROOT, read_npy, write_npy
+from harness import MILLRACE, PATIENCE, ROOT, read_npy, write_npy
 from pair_harness import GOLDEN, MODEL, PAIRS, write_flores
 
 XSIM = ROOT / "tests/golden/xsim"
@@ -115,6 +118,75 @@ def test_embed_gives_the_originals_rows_one_for_each_line(work):
     )
     assert "is empty" in work.refused("embed", MODEL, "-", "--out", "x.npy")
     assert "a sentence encoder, which writes no text" in work.refused("sample", MODEL)
+
+
+def test_embed_destroys_nothing(work):
+    shutil.copytree(MODEL, work / "model")
+    (work / "link.npy").symlink_to("text.txt")
+    (work / "hard.npy").hardlink_to(work / "text.txt")
+    (work / "weights.npy").symlink_to("model/model.safetensors")
+    (work / "loop.npy").symlink_to("loop.npy")
+    (work / "notes.npy").write_text("not an array")
+    for out, cause in (
+        ("text.txt", "is the input"),
+        ("data/../text.txt", "is the input"),
+        ("link.npy", "is the input"),
+        ("hard.npy", "is the input"),
+        ("weights.npy", "not a .npy"),
+        ("model/config.json", "not a .npy"),
+        ("data/../model/modules.json", "the modules.json of model"),
+        ("notes.npy", "not a .npy"),
+        ("data", "must name a file"),
+        ("loop.npy", "symbolic links"),
+    ):
+        assert cause in work.refused("embed", "model", "text.txt", "--out", out)
+    with (work / "text.txt").open() as text:
+        process = work.spawn(MILLRACE, "embed", MODEL, "-", "--out=link.npy", stdin=text)
+    assert b"is the input" in process.communicate(timeout=PATIENCE)[1]
+
+
+def test_embed_writes_through_links_and_pipes(work):
+    embed = ("embed", MODEL, "text.txt", "--out")
+    (work / "x.npy").touch()
+    work.call(*embed, "x.npy")
+    expected = (work / "x.npy").read_bytes()
+
+    (work / "data/link").symlink_to("../made.npy")
+    for _ in range(2):
+        work.call(*embed, "data/link")
+        assert (work / "data/link").is_symlink()
+        assert (work / "made.npy").read_bytes() == expected
+        save(work / "made.npy", [[1]])
+
+    os.mkfifo(work / "pipe")
+    (work / "to-pipe").symlink_to("pipe")
+    for name in ("pipe", "to-pipe"):
+        writer, reader = work.spawn(MILLRACE, *embed, name), work.spawn("cat", "pipe")
+        assert reader.communicate(timeout=PATIENCE)[0] == expected
+        assert writer.wait(PATIENCE) == 0
+        assert (work / "pipe").is_fifo()
+        assert (work / "to-pipe").is_symlink()
+
+
+def test_two_embeds_at_once_leave_one_whole_result(work):
+    texts = (b"Tee\n" * 30000, b"Kaffee und Kuchen\n" * 9000)
+    command = (MILLRACE, "embed", MODEL, "-", "--out=data/x.npy", "--threads=1")
+    before = set((work / "data").iterdir())
+    processes = [work.spawn(*command, stdin=subprocess.PIPE) for _ in texts]
+    for process, text in zip(processes, texts, strict=True):
+        process.stdin.write(text)
+        process.stdin.flush()
+    assert not (work / "data/x.npy").exists()
+    for process, text in zip(processes, texts, strict=True):
+        process.communicate(timeout=PATIENCE)
+        assert process.returncode == 0
+        rows = read_npy(work / "data/x.npy")
+        assert rows == [rows[0]] * text.count(b"\n")
+    assert set((work / "data").iterdir()) == before | {work / "data/x.npy"}
+
+
+def test_a_head_whose_attention_heads_are_unknown_is_not_trained(mexma):
+    assert "set model.head_heads" in mexma.refused("run", "pipeline.yaml", "model.head_heads=auto")
 
 
 def test_flores_options_agree_with_embed_and_xsim(work):
