@@ -3,6 +3,7 @@
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/checkpoint/gpt_config.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -116,13 +117,35 @@ static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
     if (!tokenizer_encode(tokenizer, &(Bytes){"\n", 1}, ids, &ignored)) ids_append(ids, 0);
 }
 
+/* As in transformers, generation_config.json goes before config.json. */
+static bool read_end_tokens(const Model *model, Buffer *ends, Error *error) {
+    const Bytes content = model->files[MODEL_GENERATION].bytes;
+    const Path name = path_join(model->name.text, model_file_names[MODEL_GENERATION]);
+    json_t *generation = content.data ? json_parse_object(content, name.text, error) : NULL;
+    if (content.data && !generation) return false;
+    const bool decides = json_object_get(generation, "eos_token_id") != NULL;
+    const bool ok = gpt_config_end_tokens(decides ? generation : model->config, ends, error) ||
+                    FAIL_WITHIN(error, "%s/%s", model->name.text,
+                                model_file_names[decides ? MODEL_GENERATION : MODEL_CONFIG]);
+    json_decref(generation);
+    return ok;
+}
+
+static bool is_among(int32_t id, Bytes ids) {
+    for (int64_t i = 0; i < id_count(ids); i++)
+        if (ids_of(ids)[i] == id) return true;
+    return false;
+}
+
 bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, Buffer *text,
               Error *error) {
     const size_t vocab = (size_t)model->gpt.shape.vocab;
     float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
-    Buffer ids = {0}, waiting = {0};
-    bool ok = logits && candidates ? encode_prompt(tokenizer, g, &ids, error) : FAIL_MEMORY(error);
+    Buffer ids = {0}, ends = {0}, waiting = {0};
+    bool ok = ((logits && candidates) || FAIL_MEMORY(error)) &&
+              (!g->ends_from || read_end_tokens(g->ends_from, &ends, error)) &&
+              encode_prompt(tokenizer, g, &ids, error);
     for (int64_t i = 0; ok && i < id_count(buffer_bytes(&ids)); i++)
         tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], &waiting);
     emit(g, &waiting, waiting.size, text);
@@ -134,13 +157,15 @@ bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, 
         precision_widen(model->gpt.parameters.device->precision, logits, logits + vocab, vocab);
         const int32_t id = choose(g, logits, candidates, (int32_t)tokenizer->size,
                                   random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
+        if (is_among(id, buffer_bytes(&ends))) break;
         ids_append(&ids, id);
         tokenizer_decode(tokenizer, id, &waiting);
-        emit(g, &waiting,
-             i + 1 < g->tokens ? whole_characters(buffer_bytes(&waiting)) : waiting.size, text);
+        emit(g, &waiting, whole_characters(buffer_bytes(&waiting)), text);
     }
+    if (ok) emit(g, &waiting, waiting.size, text);
     ok = ok && (!(text->failed || ids.failed || waiting.failed) || FAIL_MEMORY(error));
     buffer_free(&ids);
+    buffer_free(&ends);
     buffer_free(&waiting);
     free(logits);
     free(candidates);

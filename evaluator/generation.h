@@ -1,8 +1,7 @@
 /* Continuing a prompt, a token at a time, from a key-value cache. */
 #pragma once
 
-#include "common/models/instance.h"
-#include "common/tokenizer/tokenizer.h"
+#include "common/checkpoint/model.h"
 
 #include <stdio.h>
 
@@ -13,10 +12,11 @@ typedef struct {
     double temperature; /* 0 is greedy */
     int64_t top_k;      /* 0 is all */
     uint64_t seed;
-    FILE *stream; /* gets the text as it comes; may be NULL */
+    FILE *stream;           /* gets the text as it comes; may be NULL */
+    const Model *ends_from; /* the model at whose end tokens it stops; NULL goes on past them */
 } Generation;
 
-/* Appends the prompt and its continuation. Past the model's context it sees the newest tokens
- * that fit. Needs the instance's generating pass. */
+/* Appends the prompt and its continuation, without the end token. Past the model's context it sees
+ * the newest tokens that fit. Needs the instance's generating pass. */
 bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *settings, Buffer *text,
               Error *error);

@@ -40,6 +40,7 @@ bool command_parse(Command *command, int argc, char **argv, Error *error) {
         table[i + 1] = (struct option){option->name, option->flag ? no_argument : required_argument,
                                        NULL, FIRST_OPTION + i};
     }
+    bool given[MAX_OPTIONS] = {0};
     for (int found; (found = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
         if (found == 'h') {
             print_help(command);
@@ -52,7 +53,12 @@ bool command_parse(Command *command, int argc, char **argv, Error *error) {
             return FAIL(error, BAD_INPUT, "unknown option %s; see 'millrace %s --help'",
                         optopt > 0 && optopt < FIRST_OPTION ? letter : argv[optind - 1],
                         command->name);
-        if (!set_option(&command->options[found - FIRST_OPTION], optarg, error)) return false;
+        const int index = found - FIRST_OPTION;
+        if (given[index])
+            return FAIL(error, BAD_INPUT, "--%s is given twice; give it once",
+                        command->options[index].name);
+        given[index] = true;
+        if (!set_option(&command->options[index], optarg, error)) return false;
     }
     command->operands = argv + optind;
     command->operand_count = argc - optind;

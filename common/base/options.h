@@ -27,7 +27,7 @@ typedef struct {
     bool helped; /* --help was given and answered, and nothing else was checked */
 } Command;
 
-/* argv[0] is the command's name. Reorders argv. */
+/* argv[0] is the command's name. Reorders argv. An option that is given twice is refused. */
 bool command_parse(Command *command, int argc, char **argv, Error *error);
 
 /* Flushes standard output, so that a full disk or a closed pipe is an error. */

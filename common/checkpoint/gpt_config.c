@@ -2,6 +2,8 @@
 
 #include "common/checkpoint/config_fields.h"
 
+#include <math.h>
+
 bool gpt_config_read(const json_t *config, GptShape *s, Error *error) {
     bool biased;
     int64_t trained;
@@ -29,6 +31,20 @@ bool gpt_config_read(const json_t *config, GptShape *s, Error *error) {
 int64_t gpt_config_seq_len(const json_t *config, const GptShape *shape) {
     int64_t trained = json_get_integer(config, "trained_seq_len");
     return trained >= 1 && trained <= shape->context ? trained : shape->context;
+}
+
+bool gpt_config_end_tokens(const json_t *config, Buffer *ids, Error *error) {
+    const json_t *given = json_given(config, "eos_token_id");
+    const size_t count = json_is_array(given) ? json_array_size(given) : given != NULL;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *value = json_is_array(given) ? json_array_get(given, i) : given;
+        const double number = json_number_value(value);
+        if (!json_is_number(value) || fabs(number) > INT32_MAX || number != floor(number))
+            return json_refuse(value, "eos_token_id", "a token's id, or a list of them", error);
+        const int32_t id = (int32_t)number;
+        buffer_append(ids, &id, sizeof id);
+    }
+    return !ids->failed || FAIL_MEMORY(error);
 }
 
 json_t *gpt_config_create(const GptShape *s, int64_t seq_len, int32_t end_of_text,

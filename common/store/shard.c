@@ -28,6 +28,7 @@ static bool read_npy(Shard *s, Bytes file, Error *error) {
                     path_short(s->path));
     s->header = (int64_t)npy.offset;
     s->width = npy.width;
+    s->is_signed = npy.kind == 'i';
     s->count = npy.rows * npy.columns;
     return true;
 }
@@ -155,12 +156,15 @@ typedef union {
     uint64_t longs[SNIFFED / 8];
 } Block;
 
-static void widen(const Block *from, int width, int64_t count, int32_t *to) {
+static void widen(const Shard *s, const Block *from, int64_t count, int32_t *to) {
+    const int width = s->width;
     if (width == 4) memcpy(to, from, (size_t)count * sizeof *to);
     for (int64_t i = 0; width == 2 && i < count; i++) to[i] = from->shorts[i];
     for (int64_t i = 0; width == 1 && i < count; i++) to[i] = from->bytes[i];
     for (int64_t i = 0; width == 8 && i < count; i++)
         to[i] = from->longs[i] <= INT32_MAX ? (int32_t)from->longs[i] : -1;
+    for (int64_t i = 0; s->is_signed && width < 4 && i < count; i++)
+        if (to[i] >= 1 << (8 * width - 1)) to[i] -= 1 << (8 * width);
 }
 
 /* Reading ahead of scattered windows costs a hundred times their size. */
@@ -183,7 +187,7 @@ bool shard_read(Shard *s, int64_t offset, int64_t count, int32_t *tokens, Error 
         ok = pread(s->descriptor, &block, (size_t)(size * s->width),
                    s->header + offset * s->width) == size * s->width ||
              FAIL_ERRNO(error, BAD_INPUT, "cannot read %s", path_short(s->path));
-        if (ok) widen(&block, s->width, size, tokens);
+        if (ok) widen(s, &block, size, tokens);
     }
     /* Afterwards, since a write moves the stamp before its bytes can be read. */
     return file_unchanged(s->descriptor, s->stamp, s->path, error) && ok;

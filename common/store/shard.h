@@ -21,6 +21,7 @@ typedef struct {
     int descriptor;   /* -1 while it is not held open */
     int64_t header;
     int width;
+    bool is_signed;
     int64_t read_to; /* the end of the last read */
     bool scattered;  /* the kernel has been told not to read ahead */
 } Shard;

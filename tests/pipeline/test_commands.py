@@ -1,10 +1,11 @@
 import json
 import re
+import shutil
 import subprocess
 
 import pytest
 
-from harness import MILLRACE, ROOT, read_tokens
+from harness import MILLRACE, ROOT, read_tokens, write_npy
 
 
 @pytest.mark.parametrize("command", ["run", "prepare", "eval", "sample"])
@@ -50,7 +51,7 @@ def test_eval_agrees_with_the_run_and_reads_text(work):
     assert "'final' and 'best'" in work.refused("eval", "run")
 
 
-def test_sample_is_greedy_unless_given_a_temperature(work):
+def test_sample_is_greedy_unless_given_a_sampling_option(work):
     work.run()
 
     def sample(*options):
@@ -63,5 +64,86 @@ def test_sample_is_greedy_unless_given_a_temperature(work):
     assert sample("--temperature", "5", "--top-k", "1") == greedy
     assert sample("--temperature", "1") == sample("--temperature", "1") != greedy
     assert sample("--temperature", "1", "--seed", "2") != sample("--temperature", "1")
+    for option in ("--top-k=9", "--seed=0"):
+        assert sample(option) == sample(option, "--temperature=1") != greedy
+        assert f"so {option[:-2]} would do nothing" in work.refused(
+            "sample", "run/final", option, "--temperature=0"
+        )
+    assert sample("--temperature=0") == greedy
     assert len(work.call("sample", "run/final", "--prompt", "the " * 20).stdout) == 281
     assert "no id for 'Q'" in work.refused("sample", "run/final", "--prompt", "the Q")
+
+
+def test_sample_stops_at_the_end_tokens_that_the_model_names(work):
+    (work / "abc.txt").write_text("abcdef" * 200)
+    work.call("prepare", "--tokenizer=char", "--out=abc", "abc.txt")
+    work.run(
+        "data.train=abc/train.bin",
+        "data.val=null",
+        "train.steps=60",
+        "train.lr=1e-2",
+        "run.evaluators=0",
+    )
+    shutil.copytree(work / "run/final", work / "model")
+    ids = dict(zip("abcdef", read_tokens(work / "abc/train.bin"), strict=False))
+    config = json.loads((work / "model/config.json").read_text())
+    command = ("sample", "model", "--prompt=ab", "--tokens=10")
+
+    def sample(end, *options):
+        (work / "model/config.json").write_text(json.dumps(config | {"eos_token_id": end}))
+        return work.call(*command, *options).stdout
+
+    assert sample(None) == sample(ids["e"], "--ignore-eos") == "abcdefabcdef\n"
+    assert sample(ids["e"]) == sample([ids["f"], ids["e"]]) == "abcd\n"
+    # One in the prompt ends nothing.
+    assert sample(ids["b"]) == "abcdefa\n"
+    for generation, expected in (
+        ({"eos_token_id": [99, ids["f"]]}, "abcde\n"),
+        ({"eos_token_id": None}, "abcdefabcdef\n"),
+        ({}, "ab\n"),
+    ):
+        (work / "model/generation_config.json").write_text(json.dumps(generation))
+        assert sample(ids["c"]) == expected
+    (work / "model/generation_config.json").write_text('{"eos_token_id": ["f"]}')
+    assert "generation_config.json: eos_token_id must be a token's id" in work.refused(*command)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("eval", "model", "--data=a", "--data", "b"),
+        ("prepare", "--tokenizer=char", "text.txt", "--out=a", "--ou=b"),
+        ("run", "pipeline.yaml", "--dry-run", "--dry-run"),
+    ],
+)
+def test_an_option_given_twice_is_refused(work, arguments):
+    assert re.search(r"--(data|out|dry-run) is given twice", work.refused(*arguments))
+
+
+def test_selftest_refuses_a_size_for_a_timing_that_it_leaves_out(work):
+    assert "--small is for the timing" in work.refused("selftest", "--no-speed", "--small")
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "last", "cause"),
+    [
+        ("|i1", b"\x80", "token -128 at offset 99"),
+        ("<i2", b"\x00\x80", "token -32768 at offset 99"),
+        ("<i2", b"\xff\xff", "token -1 at offset 99"),
+        ("<i4", b"\xfe\xff\xff\xff", "token -2 at offset 99"),
+        ("<i8", b"\0\0\0\0\xff\xff\xff\xff", "outside the vocabulary"),
+        ("|b1", b"\1", "astype"),
+        (">u2", b"\0\1", "astype"),
+        ("|u1", b"\x80", None),
+        ("|i1", b"\x7f", None),
+        ("<u2", b"\x00\x80", None),
+        ("<i2", b"\xff\x7f", None),
+    ],
+)
+def test_token_ids_are_read_as_the_type_that_a_npy_names(work, descriptor, last, cause):
+    write_npy(work / "ids.npy", descriptor, (100,), bytes(99 * len(last)) + last)
+    settings = ("data.train=ids.npy", "data.val=null", "model.vocab=65536", "--dry-run")
+    if cause:
+        assert cause in work.refused("run", "pipeline.yaml", *settings)
+    else:
+        work.run(*settings)
