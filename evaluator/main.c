@@ -32,7 +32,8 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
                                  config->eval.tokens,
                                  config->eval.temperature,
                                  config->eval.top_k,
-                                 (uint64_t)config->run.seed};
+                                 (uint64_t)config->run.seed,
+                                 .ends_from = &delivery->model};
     const double start = clock_now();
     json_t *results = json_object();
     Buffer sample = {0};

@@ -48,7 +48,7 @@ STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wcon
           -Wwrite-strings -Wimplicit-fallthrough
 STRICT_CUDA := $(filter-out %-prototypes,$(STRICT))
 C_FILES = $(shell find kernels common pipelines tests $(ROLES) | grep -E '\.(c|h|cc|cu|cuh)$$')
-SCRIPTS := $(addprefix pipelines/,millrace supervisor slurm.sbatch demo demo-mexma catalogues fortunes) make/setup tests/environment .ci/run \
+SCRIPTS := $(addprefix pipelines/,millrace supervisor slurm.sbatch demo demo-mexma demo-device catalogues fortunes) make/setup tests/environment .ci/run \
     $(filter-out packaging/gpu-kit %.txt,$(wildcard packaging/* packaging/gpu-kit/* tests/portability/*))
 RUFF = $$(tests/environment tests/lint-requirements.txt)/bin/ruff
 

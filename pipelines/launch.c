@@ -1,6 +1,7 @@
 #include "pipelines/launch.h"
 
 #include "common/base/options.h"
+#include "pipelines/cards.h"
 #include "pipelines/folder.h"
 #include "pipelines/guest.h"
 #include "pipelines/live.h"
@@ -47,8 +48,9 @@ static bool check(Launch *l, const Request *request, Error *error) {
     return (c->dry_run || take_folder(l, false, error)) && check_ownership(run, error) &&
            check_network(c, error) && check_history(c, error) && check_family(c, error) &&
            check_tokenizer(c, error) && check_model(c, error) && check_data(c, error) &&
-           check_schedule(c, error) && check_evaluation(c, error) && check_resume(c, error) &&
-           check_memory(c, error) && config_note_derived(&c->config, &automatic, error);
+           check_schedule(c, error) && check_evaluation(c, error) && check_cards(c, error) &&
+           check_resume(c, error) && check_memory(c, error) &&
+           config_note_derived(&c->config, &automatic, error);
 }
 
 /* A folder with no run was checked without its lock, so that a refusal leaves nothing behind. */

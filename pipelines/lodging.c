@@ -7,6 +7,7 @@
 #include "common/config/keys.h"
 #include "common/run/tasks.h"
 #include "pipelines/aside.h"
+#include "pipelines/cards.h"
 #include "pipelines/folder.h"
 #include "pipelines/live.h"
 #include "pipelines/ownership.h"
@@ -118,8 +119,10 @@ static bool lodge_worker(Lodging *l, RoleKind kind, Fields *welcome, Checks *c, 
     c->splits[VAL].unused = !validates;
     c->splits[TRAIN].unused =
         evaluates && !(validates && (config->data.holdout > 0 || config->eval.train_batches > 0));
+    const bool beside_trainer = path_is_folder(c->plan.sockets.text);
     return (!evaluates ||
-            (check_tasks(welcome, config, error) && check_scoring(welcome, config, error))) &&
+            (check_tasks(welcome, config, error) && check_scoring(welcome, config, error) &&
+             (!beside_trainer || check_cards(c, error)))) &&
            take_folder(l, kind, c, error) &&
            config_set_text(&c->config.run.dir, l->folder.text, error) &&
            take_setup(c, welcome, error) && check_guest_data(c, error) &&

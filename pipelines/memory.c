@@ -164,7 +164,6 @@ static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
 }
 
 bool check_memory(Checks *c, Error *error) {
-    if (!check_cards(c, error)) return false;
     const Config *config = &c->config;
     Machine m = {c, .host_free = (double)memory_available(), .ranks = ranks_here(c)};
     /* A run that only awaits its scores can do so on any machine. */

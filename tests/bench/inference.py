@@ -67,7 +67,9 @@ def embed(folder, arguments):
 
 
 def sample(_, arguments):
-    commands = [["sample", GPT2, "--prompt", PROMPT, "--tokens", n] for n in (0, TOKENS)]
+    commands = [
+        ["sample", GPT2, "--prompt", PROMPT, "--ignore-eos", "--tokens", n] for n in (0, TOKENS)
+    ]
     model = AutoModelForCausalLM.from_pretrained(GPT2)
     prompt = AutoTokenizer.from_pretrained(GPT2)(PROMPT, return_tensors="pt")
     lengths = {"min_new_tokens": TOKENS, "max_new_tokens": TOKENS, "pad_token_id": 0}

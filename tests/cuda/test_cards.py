@@ -53,6 +53,26 @@ def test_the_evaluator_leaves_an_exclusive_card_to_the_trainer(work, machine, lo
     assert work.series("plan/device")[0] == "emulated sm_80"
     assert list(work.series("val/loss")) == [0, 2]
     assert yaml.safe_load((work / "run/pipeline.yaml").read_text())["eval"]["device"] == device
+    again = work.call(*RUN, "train.steps=3", env=machine(gpus=gpus, exclusive=locks))
+    assert "eval.device changes" not in again.stderr
+
+
+def test_an_evaluator_that_is_started_apart_leaves_it_too(work, machine, locks):
+    env = machine(exclusive=locks)
+    work.start(*AUTO, *harness.ENDLESS, env=env)
+    work.await_step(1)
+    with (work / "guest").open("wb") as console:
+        work.spawn(
+            harness.MILLRACE,
+            "start",
+            "evaluator",
+            "pipeline.yaml",
+            *AUTO[:2],
+            env=env,
+            stderr=console,
+        )
+    harness.wait_for(lambda: "Joined" in (work / "guest").read_text())
+    assert "eval.device is cpu" in (work / "guest").read_text()
 
 
 def test_the_evaluator_is_given_a_card_that_nobody_holds(work, machine, locks):

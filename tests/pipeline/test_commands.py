@@ -147,3 +147,11 @@ def test_token_ids_are_read_as_the_type_that_a_npy_names(work, descriptor, last,
         assert cause in work.refused("run", "pipeline.yaml", *settings)
     else:
         work.run(*settings)
+
+
+def test_a_runs_samples_stop_at_the_end_token(work):
+    work.run("run.dir=base", "train.steps=1")
+    every_id = sorted(set(read_tokens(work / "data/train.bin")))
+    (work / "base/final/generation_config.json").write_text(json.dumps({"eos_token_id": every_id}))
+    work.run("model.init=base/final", "train.steps=1")
+    assert work.series("sample") == {0: "the ", 1: "the "}

@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from harness import MILLRACE, PATIENCE, ROOT
+
 AUTO = ("run.device=auto", "eval.device=auto", "train.steps=1")
 WORKS, NO_GPU, TOO_OLD = 0, 100, 803
 
@@ -38,3 +40,9 @@ def test_with_no_gpu_or_a_hidden_one_auto_is_the_cpu(work, status, visible):
     assert "warning" not in work.run(*AUTO, env=env).stderr
     assert work.series("plan/device")[0].startswith("cpu")
     assert "finds no GPU" in work.refused("sample", "run/final", "--device=cuda", env=env)
+
+
+@pytest.mark.parametrize(("status", "device"), [(NO_GPU, b"auto\n"), (TOO_OLD, b"cpu\n")])
+def test_the_demos_choose_a_device_that_works(work, status, device):
+    process = work.spawn(ROOT / "pipelines/demo-device", MILLRACE, env=driver(work, status))
+    assert process.communicate(timeout=PATIENCE)[0] == device

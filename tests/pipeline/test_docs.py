@@ -76,8 +76,9 @@ def furnish(work):
         shutil.copy(work / f"data/{split}.bin", work / f"data/fineweb10B/fineweb_{split}_0.bin")
     work.run("train.steps=1", "model.context=64", "run.evaluators=0", "run.dir=made")
     publish(work, "openai-community/gpt2", work / "made/final")
+    shutil.copytree(MODEL, work / "encoder", ignore=shutil.ignore_patterns("head.*"))
     for name in ENCODERS:
-        publish(work, name, MODEL)
+        publish(work, name, work / "encoder")
 
     write_pairs(work / "pairs.csv", PAIRS * 5)
     (work / "pairs.jsonl").write_text(
