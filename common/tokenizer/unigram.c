@@ -1,10 +1,10 @@
 /* XLM-R's tokenizer: a SentencePiece model whose ids are moved to where fairseq had them. */
 #include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/base/random.h"
 #include "common/base/text.h"
 #include "common/tokenizer/kind.h"
 #include "common/tokenizer/load.h"
+#include "common/tokenizer/reservoir.h"
 #include "common/tokenizer/unigram_forms.h"
 
 enum { START, PADDING, END, UNKNOWN };
@@ -90,29 +90,14 @@ bool names_unigram(const char *name, int64_t *pieces) {
     return true;
 }
 
-/* Vitter's algorithm R: every sentence is equally likely to be among those kept. */
-typedef struct {
-    char **sentences;
-    size_t capacity;
-    uint64_t seen;
-} Reservoir;
-
 static bool consider(Reservoir *r, Bytes sentence, Error *error) {
     enum { LONGEST = 1024 };
-    if (text_trim(sentence).size == 0) return true;
-    const uint64_t slot =
-        r->seen < r->capacity ? r->seen : random_below(random_at(0, r->seen), r->seen + 1);
-    r->seen++;
-    if (slot >= r->capacity) return true;
-    sentence = text_cut(sentence, LONGEST);
-    free(r->sentences[slot]);
-    r->sentences[slot] = strndup(sentence.data, sentence.size);
-    return r->sentences[slot] || FAIL_MEMORY(error);
+    return reservoir_offer(r, text_cut(sentence, LONGEST), error);
 }
 
 static bool fill(Reservoir *r, const PairFiles *files, Error *error) {
-    PairReader reader = {files, .quiet = true};
-    bool ok = r->sentences || FAIL_MEMORY(error);
+    PairReader reader = {.files = files};
+    bool ok = true;
     for (Bytes sides[2]; ok && (ok = pair_reader_next(&reader, sides, error)) && sides[0].data;)
         if (text_trim(sides[0]).size > 0 && text_trim(sides[1]).size > 0)
             ok = consider(r, sides[0], error) && consider(r, sides[1], error);
@@ -127,23 +112,26 @@ Tokenizer *tokenizer_train_unigram(const PairFiles *files, int64_t pieces, Error
                   "in unigram:N, N must be a number of pieces from 8 to 4,194,304");
         return NULL;
     }
-    /* Training takes many times its sample's size in memory. */
-    Reservoir r = {.capacity = pieces < 25000 ? 500000 : 20 * (size_t)pieces};
-    r.sentences = calloc(r.capacity, sizeof *r.sentences);
-    Tokenizer *t = fill(&r, files, error) ? tokenizer_create(&unigram_kind, error) : NULL;
-    const size_t count = r.seen < r.capacity ? r.seen : r.capacity;
-    if (t && count >= 100000)
+    /* SentencePiece takes about 20 bytes for each character, and exits past 2^31 of them. */
+    enum { MEAN_BYTES = 512, MOST_BYTES = 1 << 30 };
+    const size_t capacity = pieces < 25000 ? 500000 : 20 * (size_t)pieces;
+    const size_t bytes = capacity < MOST_BYTES / MEAN_BYTES ? capacity * MEAN_BYTES : MOST_BYTES;
+    Reservoir r;
+    Tokenizer *t = reservoir_create(&r, capacity, bytes, error) && fill(&r, files, error)
+                       ? tokenizer_create(&unigram_kind, error)
+                       : NULL;
+    if (t && r.count >= 100000)
         say("Training a tokenizer of %s pieces on %s sentences", label_count(pieces).text,
-            label_count((int64_t)count).text);
+            label_count((int64_t)r.count).text);
     const bool ok =
-        t && pieces_train(r.sentences, count, pieces, &t->files[TOKENIZER_SENTENCEPIECE], error) &&
+        t &&
+        pieces_train(r.sentences, r.count, pieces, &t->files[TOKENIZER_SENTENCEPIECE], error) &&
         unigram_open(t, error);
     if (t && !ok && strstr(error->message, "required_chars"))
         error_set(error, BAD_INPUT,
                   "unigram:%lld has fewer pieces than the text has characters; ask for more",
                   (long long)pieces);
-    for (size_t i = 0; i < count; i++) free(r.sentences[i]);
-    free(r.sentences);
+    reservoir_free(&r);
     if (!ok) tokenizer_destroy(t);
     return ok ? t : NULL;
 }

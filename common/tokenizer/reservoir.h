@@ -1,0 +1,19 @@
+/* A fixed sample of a stream of sentences, bounded in number and in bytes. Every sentence is
+ * equally likely to be in it. */
+#pragma once
+
+#include "common/base/buffer.h"
+
+#include <stdint.h>
+
+typedef struct {
+    char **sentences;
+    size_t count, capacity, bytes, most_bytes;
+    uint64_t seen;
+} Reservoir;
+
+/* Freeing is safe after a failure. */
+bool reservoir_create(Reservoir *reservoir, size_t capacity, size_t most_bytes, Error *error);
+void reservoir_free(Reservoir *reservoir);
+
+bool reservoir_offer(Reservoir *reservoir, Bytes sentence, Error *error);
