@@ -1,15 +1,17 @@
 #include "loader/prepare.h"
 
+#include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/base/options.h"
 #include "common/checkpoint/locate.h"
+#include "common/input/repeats.h"
 #include "common/store/corpus.h"
 #include "common/store/pair_corpus.h"
+#include "loader/out_folder.h"
 
 #include <math.h>
-#include <unistd.h>
 
-enum { UNSET = -1, MOST_HELD_PAIRS = 2000 };
+enum { UNSET = -1, MOST_HELD_PAIRS = 2000, DEFAULT_SEED = 1337 };
 
 typedef struct {
     const char *tokenizer, *out, *format, *field;
@@ -19,6 +21,8 @@ typedef struct {
     Inputs inputs;
     PairFiles pairs;
     Documents documents;
+    OutFolder folder;
+    Buffer notes; /* lines for the user, shown only on success */
 } Settings;
 
 /* floor((1 - F) n), for the decimal F that the user wrote rather than the double nearest to it. */
@@ -37,36 +41,30 @@ static bool check_split(const Settings *s, int64_t count, int64_t split, const c
                              label_count(count).text, unit, s->val_fraction);
 }
 
-static bool finish(const Settings *s, const Tokenizer *tokenizer, int64_t count, int64_t split,
-                   const char *unit, Error *error) {
+static bool finish(Settings *s, int64_t kept, int64_t held, const char *unit, Error *error) {
     const Path train = store_path(s, "train"), val = store_path(s, "val");
-    if (!tokenizer_save(tokenizer, s->out, error)) return false;
+    const bool had_val = s->folder.outputs[s->folder.val].exists;
+    if (!out_folder_commit(&s->folder, error)) return false;
     /* It would hold another tokenizer's ids, or text that is now trained on. */
-    if (split == count && (unlink(val.text) == 0 || records_remove(val.text)))
-        say("Removed the earlier %s", val.text);
-    say("%s: %s %s, with a vocabulary of %s", train.text, label_count(split).text, unit,
-        label_count(tokenizer->size).text);
-    if (split < count) say("%s: %s %s", val.text, label_count(count - split).text, unit);
+    if (held == 0 && had_val) say("Removed the earlier %s", val.text);
+    say("%s: %s %s, with a vocabulary of %s", train.text, label_count(kept).text, unit,
+        label_count(s->folder.tokenizer->size).text);
+    if (held > 0) say("%s: %s %s", val.text, label_count(held).text, unit);
+    Path note;
+    for (const char *rest = buffer_text(&s->notes); list_next(&rest, &note);) say("%s", note.text);
     return true;
 }
 
-/* The store of the other format stays, and must not lose its tokenizer. */
-static bool check_neighbour(const Settings *s, const Tokenizer *tokenizer, Error *error) {
-    const Path other =
-        path_join(s->out, strcmp(s->format, "bin") == 0 ? "train.lmdb" : "train.bin");
-    Tokenizer *earlier = NULL;
-    Error ignored;
-    const bool differs = path_exists(other.text) &&
-                         tokenizer_beside(&earlier, other.text, &ignored) && earlier &&
-                         earlier->fingerprint != tokenizer->fingerprint;
-    tokenizer_destroy(earlier);
-    return !differs ||
-           FAIL(error, BAD_INPUT,
-                "%s has another tokenizer, which would be overwritten; choose another --out",
-                other.text);
+static const char *input_name(const Settings *s, const char *otherwise) {
+    return inputs_count(&s->inputs) == 1 ? inputs_at(&s->inputs, 0)->path : otherwise;
 }
 
 static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) {
+    if (s->seed != DEFAULT_SEED || strcmp(s->pairs.columns[0], "src") != 0 ||
+        strcmp(s->pairs.columns[1], "trg") != 0)
+        return FAIL(error, BAD_INPUT,
+                    "--seed, --src-column and --trg-column are for sentence pairs, and this "
+                    "tokenizer is for running text; leave them out");
     if (!s->format) s->format = "bin";
     if (s->val_fraction == UNSET) s->val_fraction = 0.1;
     if (strcmp(s->format, "bin") == 0 && !fits_bin(tokenizer->size))
@@ -74,44 +72,65 @@ static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) 
                     "%s %s need more ids than the 65,536 of a .bin file; use --format lmdb",
                     label_count(tokenizer->size).text,
                     strcmp(s->tokenizer, "char") == 0 ? "characters" : "tokens");
-    if (!check_neighbour(s, tokenizer, error)) return false;
+    if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
     Corpus corpus;
+    OutFolder *out = &s->folder;
     bool ok = corpus_read(&corpus, &s->documents, tokenizer, (int)s->threads, s->out, error);
     const int64_t count = corpus.count, split = training_share(count, s->val_fraction);
-    if (ok && count == 0)
-        ok = FAIL(error, BAD_INPUT, "%s is empty",
-                  inputs_count(&s->inputs) == 1 ? inputs_at(&s->inputs, 0)->path : "every input");
-    ok = ok && check_split(s, count, split, "tokens", error) && folder_create(s->out, error) &&
-         corpus_write(&corpus, split, store_path(s, "train").text,
-                      split < count ? store_path(s, "val").text : NULL, error) &&
-         finish(s, tokenizer, count, split, "tokens", error);
+    if (ok && count == 0) ok = FAIL(error, BAD_INPUT, "%s is empty", input_name(s, "every input"));
+    ok = ok && check_split(s, count, split, "tokens", error) && out_folder_begin(out, error) &&
+         corpus_write(&corpus, split, out_folder_staged(out, out->train).text,
+                      split < count ? out_folder_staged(out, out->val).text : NULL, error) &&
+         finish(s, split, count - split, "tokens", error);
     if (ok) corpus_remark(&corpus);
     corpus_close(&corpus);
     return ok;
 }
 
+static bool split_pairs(Settings *s, PairCorpus *corpus, PairSplit *split, Error *error) {
+    const int64_t count = corpus->summary.count;
+    const int64_t kept = s->val_fraction != UNSET       ? training_share(count, s->val_fraction)
+                         : count / 10 < MOST_HELD_PAIRS ? count - count / 10
+                                                        : count - MOST_HELD_PAIRS;
+    *split = pair_split_of(holdout_of(count, (double)(count - kept), s->seed), USUAL_SENTENCE,
+                           corpus->summary.content);
+    if (kept == count) return true;
+    if (!check_split(s, count, kept, "pairs", error) ||
+        !pair_corpus_split(corpus, split, s->out, error))
+        return false;
+    pair_split_remark(split, &s->notes);
+    return split->held.size > 0 ||
+           FAIL(error, BAD_INPUT,
+                "each pair of %s shares a sentence with too many others to be held out unseen; "
+                "give --val-fraction 0, and validate on other pairs",
+                input_name(s, "the input"));
+}
+
 static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error) {
+    if (*s->field)
+        return FAIL(error, BAD_INPUT,
+                    "--field is for running text, and this tokenizer is for sentence pairs; use "
+                    "--src-column and --trg-column");
     if (!s->format) s->format = "lmdb";
     if (strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT,
                     "this tokenizer is for sentence pairs, which a .bin file cannot hold; use "
                     "--format lmdb");
-    if (!check_neighbour(s, tokenizer, error)) return false;
+    if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
     PairCorpus corpus;
+    PairSplit split = {0};
+    OutFolder *out = &s->folder;
     bool ok = pair_corpus_read(&corpus, &s->pairs, tokenizer, USUAL_SENTENCE, (int)s->threads,
-                               s->out, error);
-    const int64_t count = corpus.summary.count;
-    const int64_t split = s->val_fraction != UNSET       ? training_share(count, s->val_fraction)
-                          : count / 10 < MOST_HELD_PAIRS ? count - count / 10
-                                                         : count - MOST_HELD_PAIRS;
-    const Holdout holdout = holdout_of(count, (double)(count - split), s->seed);
-    ok = ok && check_split(s, count, split, "pairs", error) &&
-         pair_corpus_write(&corpus, &holdout, store_path(s, "train").text,
-                           store_path(s, "val").text, error) &&
-         finish(s, tokenizer, count, split, "pairs", error);
-    if (ok)
-        pair_corpus_remark(&corpus, inputs_count(&s->inputs) == 1 ? inputs_at(&s->inputs, 0)->path
-                                                                  : "the input");
+                               s->out, error) &&
+              coverage_check(&corpus.coverage, input_name(s, "the input"), error) &&
+              split_pairs(s, &corpus, &split, error);
+    const Holdout holdout = pair_split_holdout(&split);
+    ok = ok && out_folder_begin(out, error) &&
+         pair_corpus_write(&corpus, &holdout, out_folder_staged(out, out->train).text,
+                           out_folder_staged(out, out->val).text, error) &&
+         finish(s, holdout_kept_count(&holdout), holdout.held, "pairs", error);
+    if (ok) pair_corpus_remark(&corpus, input_name(s, "the input"));
+    pair_split_free(&split);
     pair_corpus_close(&corpus);
     return ok;
 }
@@ -128,6 +147,27 @@ static Tokenizer *choose_tokenizer(Settings *s, Error *error) {
                : NULL;
 }
 
+static bool is_own_output(void *folder, const char *path) {
+    return out_folder_owns(folder, path);
+}
+
+/* Aligned files may well repeat, as one English text does beside its translations. */
+static bool find_inputs(Settings *s, const Command *command, Error *error) {
+    s->inputs.skips = is_own_output;
+    s->inputs.context = &s->folder;
+    for (int i = 0; i < command->operand_count; i++)
+        if (!out_folder_owns(&s->folder, command->operands[i]) &&
+            !inputs_add(&s->inputs, command->operands[i], error))
+            return false;
+    if (inputs_count(&s->inputs) == 0) return FAIL(error, BAD_INPUT, "the input holds no files");
+    if (s->pairs.aligned || s->val_fraction == 0) return true;
+    size_t *firsts = inputs_find_repeats(&s->inputs, error);
+    if (!firsts) return false;
+    inputs_drop_repeats(&s->inputs, firsts, "which repeats an earlier input", &s->notes);
+    free(firsts);
+    return true;
+}
+
 static bool prepare(Settings *s, const Command *command, Error *error) {
     if (!s->tokenizer || !s->out || !*s->out)
         return FAIL(error, BAD_INPUT, "prepare needs %s",
@@ -137,13 +177,8 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (*s->out == '~') s->out = s->expanded_out.text;
     if (s->format && strcmp(s->format, "bin") != 0 && strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT, "--format is '%s', but must be bin or lmdb", s->format);
-    if (path_exists(path_join(s->out, "config.json").text))
-        return FAIL(error, BAD_INPUT,
-                    "%s holds a model, whose tokenizer would be overwritten; choose another --out",
-                    s->out);
-    for (int i = 0; i < command->operand_count; i++)
-        if (!inputs_add(&s->inputs, command->operands[i], error)) return false;
-    if (inputs_count(&s->inputs) == 0) return FAIL(error, BAD_INPUT, "the input holds no files");
+    if (!out_folder_open(&s->folder, s->out, error) || !find_inputs(s, command, error))
+        return false;
     if (s->pairs.aligned && inputs_count(&s->inputs) % 2 != 0)
         return FAIL(error, BAD_INPUT,
                     "--pairs takes files in twos: the sources, then their translations");
@@ -161,8 +196,11 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
 }
 
 bool prepare_command(int argc, char **argv, Error *error) {
-    Settings s = {
-        .field = "", .val_fraction = UNSET, .seed = 1337, .pairs = {&s.inputs, {"src", "trg"}}};
+    Settings s = {.field = "",
+                  .val_fraction = UNSET,
+                  .seed = DEFAULT_SEED,
+                  .pairs = {&s.inputs, {"src", "trg"}},
+                  .folder.lock = -1};
     const Option options[] = {
         {"tokenizer", "NAME", "char, unigram:N, or a tokenizer's path or hub id",
          .text = &s.tokenizer},
@@ -171,7 +209,7 @@ bool prepare_command(int argc, char **argv, Error *error) {
          .text = &s.format},
         {"val-fraction", "F", "The share to hold out (0.1, but at most 2,000 pairs; may be 0)",
          .real = &s.val_fraction, .min = 0, .max = 1},
-        {"field", "NAME", "Read text as JSON Lines with this member (text, in .jsonl files)",
+        {"field", "NAME", "The member of JSON Lines that holds the text (text), or none",
          .text = &s.field},
         {"pairs", .help = "The inputs go in twos, aligned line by line", .flag = &s.pairs.aligned},
         {"src-column", "NAME", "The sources' column or member, or its number (src)",
@@ -194,8 +232,11 @@ bool prepare_command(int argc, char **argv, Error *error) {
         options,
         1,
         INT_MAX};
-    const bool ok = command_parse(&command, argc, argv, error) &&
-                    (command.helped || prepare(&s, &command, error));
+    Error later;
+    bool ok = command_parse(&command, argc, argv, error) &&
+              (command.helped || prepare(&s, &command, error));
+    ok = out_folder_close(&s.folder, ok ? error : &later) && ok;
+    buffer_free(&s.notes);
     inputs_free(&s.inputs);
     return ok;
 }

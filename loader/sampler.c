@@ -11,7 +11,7 @@ Order order_named(const char *name) {
 }
 
 int64_t sampler_index(const Sampler *s, const Holdout *holdout, int64_t draw) {
-    const uint64_t count = (uint64_t)(holdout->samples - holdout->held);
+    const uint64_t count = (uint64_t)holdout_kept_count(holdout);
     uint64_t epoch = (uint64_t)draw / count, index = (uint64_t)draw % count;
     if (s->order == ORDER_RANDOM)
         index = random_below(random_at(random_at(s->seed, STREAM_OFFSET), (uint64_t)draw), count);

@@ -99,7 +99,7 @@ bool loader_serve(Role *role, Error *error) {
     const Config *config = &role->config;
     Server s = {.role = role, .reported = clock_now()};
     bool ok = dataset_open(&s.data, buffer_text(&role->plan.train), config, true, error);
-    if (ok && s.data.holdout.held == s.data.holdout.samples)
+    if (ok && holdout_kept_count(&s.data.holdout) == 0)
         ok = FAIL(error, BAD_INPUT, "data.train has shrunk since the run began");
     if (ok) {
         s.sampler = (Sampler){order_named(config->data.order), (uint64_t)config->run.seed};

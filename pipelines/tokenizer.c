@@ -1,7 +1,5 @@
 /* The run's tokenizer, which every other one in sight must equal. */
-#include "pipelines/checks.h"
-
-static const char *const data_keys[SPLITS] = {"data.train", "data.val"};
+#include "pipelines/data.h"
 
 /* Takes `found`, which may be NULL. */
 static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **first_name,
@@ -52,15 +50,14 @@ static bool find_tokenizers(Checks *c, Error *error) {
     }
     for (int i = 0; i < SPLITS; i++) {
         const char *list = data_list(c, i);
-        Split *split = &c->splits[i];
+        const Split *split = &c->splits[i];
         Tokenizer *found = NULL;
-        if (!data_is_raw(list, &split->raw, error) ||
-            (split->raw && !raw_open(&split->source, list, &c->config, error)))
-            return FAIL_WITHIN(error, "%s", data_keys[i]);
+        if (!find_data(c, i, error)) return false;
         /* A store of pairs names its own tokenizer, whatever now lies beside it. */
         const bool known = config_is_mexma(&c->config) && (c->base.tokenizer || c->own_tokenizer);
         if (!split->raw && !known && !beside_is_settled(c, i) &&
-            (!tokenizer_beside(&found, list, error) || !adopt(c, found, list, &first_name, error)))
+            (!tokenizer_beside(&found, buffer_text(store_list(c, i)), error) ||
+             !adopt(c, found, list, &first_name, error)))
             return false;
     }
     c->tokenizer = c->base.tokenizer ? c->base.tokenizer : c->own_tokenizer;

@@ -7,15 +7,32 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#define OR_AS_TEXT "to read it as plain text, give --field none or data.field=none"
+
+static bool names_field(const Documents *d) {
+    return *d->field && strcmp(d->field, "auto") != 0;
+}
+
 /* NULL for plain text. */
-static const char *field_of(const Documents *d, const char *path) {
+static const char *field_by_name(const Documents *d, const char *path) {
     static const char *const endings[] = {".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz",
                                           ".json.gz"};
-    if (*d->field && strcmp(d->field, "auto") != 0)
-        return strcmp(d->field, "none") == 0 ? NULL : d->field;
+    if (names_field(d)) return strcmp(d->field, "none") == 0 ? NULL : d->field;
     for (size_t i = 0; i < LENGTH(endings); i++)
         if (path_ends_with(path, endings[i])) return "text";
     return NULL;
+}
+
+static bool guess_field(DocumentReader *r, const char *path, Error *error) {
+    const Documents *d = r->documents;
+    const bool open = !names_field(d) && !d->by_name && !field_by_name(d, path);
+    const JsonStart start =
+        open ? json_start(source_pending(&r->source), r->source.ended) : STARTS_AS_TEXT;
+    r->guessed = start == STARTS_AS_OBJECT;
+    return start != STARTS_AS_ARRAY ||
+           FAIL(error, BAD_INPUT,
+                "%s is a JSON array; turn it into JSON Lines with: jq -c '.[]'; " OR_AS_TEXT,
+                path_short(path));
 }
 
 static size_t divisible_size(const Source *source, const Piece *piece, LastBreak *last_break,
@@ -36,7 +53,9 @@ bool document_reader_next(DocumentReader *r, LastBreak *last_break, const void *
                    : !source_open(source, inputs_at(inputs, r->next), error))
         return false;
     piece->path = inputs_at(inputs, r->next)->path;
-    piece->field = field_of(r->documents, piece->path);
+    if (piece->starts && !guess_field(r, piece->path, error)) return false;
+    piece->guessed = r->guessed;
+    piece->field = r->guessed ? "text" : field_by_name(r->documents, piece->path);
     piece->line = source->line;
 
     size_t size;
@@ -71,8 +90,13 @@ static bool visit_line(const Piece *piece, Bytes line, TextVisit *visit, void *c
                        Error *error) {
     json_t *object = json_line_parse(line, error);
     Bytes text;
-    const bool ok = object && json_line_text(object, piece->field, &text, error) &&
-                    (text.size == 0 || visit(context, &text, true, error));
+    bool ok = object && json_line_text(object, piece->field, &text, error);
+    if (!ok && piece->guessed) {
+        const Error cause = *error;
+        error_set(error, cause.kind, "%s; the file begins like JSON Lines, so %s" OR_AS_TEXT,
+                  cause.message, object ? "name the member with --field or data.field, or " : "");
+    }
+    ok = ok && (text.size == 0 || visit(context, &text, true, error));
     json_decref(object);
     return ok;
 }

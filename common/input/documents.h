@@ -6,14 +6,16 @@
 
 typedef struct {
     const Inputs *inputs;
-    /* The member of JSON Lines that holds a document. With "" or "auto" it is "text", and only in
-     * files that are named as JSON Lines. With "none", all are plain text. */
+    /* The member of JSON Lines that holds a document. With "" or "auto" it is "text", in files
+     * that are named as JSON Lines or begin like JSON. With "none", all are plain text. */
     const char *field;
+    bool by_name; /* how they begin does not count, as in runs that earlier releases began */
 } Documents;
 
 typedef struct {
     Buffer text; /* whole lines, if they are JSON */
     const char *path, *field;
+    bool guessed; /* the field, from how the file begins */
     int64_t line;
     bool starts;  /* it is the first of its file */
     double share; /* of the input that has been read, or negative */
@@ -25,7 +27,7 @@ typedef struct {
     size_t next;
     int64_t completed;
     Source source;
-    bool started;
+    bool started, guessed;
 } DocumentReader;
 
 /* The last place where text may be divided, or 0. */

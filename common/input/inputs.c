@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/list.h"
+#include "common/base/number.h"
 
 #include <dirent.h>
 #include <glob.h>
@@ -31,11 +32,22 @@ static bool add_folder(Inputs *inputs, const char *path, int depth, Error *error
     bool ok =
         count > 0 || depth > 0 || FAIL(error, BAD_INPUT, "%s holds no files", path_short(path));
     for (int i = 0; i < count; i++) {
-        ok = ok && add(inputs, path_join(path, names[i]->d_name).text, depth + 1, error);
+        const Path entry = path_join(path, names[i]->d_name);
+        ok = ok && ((inputs->skips && inputs->skips(inputs->context, entry.text)) ||
+                    add(inputs, entry.text, depth + 1, error));
         free(names[i]);
     }
     free(names);
     return ok;
+}
+
+static bool append(Inputs *inputs, const char *path, int64_t size, Error *error) {
+    Input input = {strdup(path), -1, size};
+    if (input.path) buffer_append(&inputs->items, &input, sizeof input);
+    inputs->size = input.size < 0 || inputs->size < 0 ? -1 : inputs->size + input.size;
+    if (input.path && !inputs->items.failed) return true;
+    free(input.path);
+    return FAIL_MEMORY(error);
 }
 
 static bool add(Inputs *inputs, const char *path, int depth, Error *error) {
@@ -43,12 +55,11 @@ static bool add(Inputs *inputs, const char *path, int depth, Error *error) {
     if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
         return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
     if (S_ISDIR(status.st_mode)) return add_folder(inputs, path, depth, error);
-    Input input = {strdup(path), -1, S_ISREG(status.st_mode) ? status.st_size : -1};
-    if (input.path) buffer_append(&inputs->items, &input, sizeof input);
-    inputs->size = input.size < 0 || inputs->size < 0 ? -1 : inputs->size + input.size;
-    if (input.path && !inputs->items.failed) return true;
-    free(input.path);
-    return FAIL_MEMORY(error);
+    return append(inputs, path, S_ISREG(status.st_mode) ? status.st_size : -1, error);
+}
+
+bool inputs_add_store(Inputs *inputs, const char *path, Error *error) {
+    return append(inputs, path, 0, error);
 }
 
 bool inputs_add(Inputs *inputs, const char *path, Error *error) {
@@ -74,6 +85,27 @@ void inputs_free(Inputs *inputs) {
     *inputs = (Inputs){0};
 }
 
+void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes) {
+    const size_t count = inputs_count(inputs);
+    size_t kept = 0;
+    Path example = {""};
+    for (size_t i = 0; i < count; i++) {
+        const Input input = *inputs_at(inputs, i);
+        if (firsts[i] == i) {
+            *inputs_at(inputs, kept++) = input;
+            continue;
+        }
+        if (!*example.text) example = path_format("%s", path_short(input.path));
+        if (inputs->size > 0) inputs->size -= input.size;
+        free(input.path);
+    }
+    inputs->items.size = kept * sizeof(Input);
+    if (kept + 1 == count) buffer_printf(notes, "note: left out %s, %s\n", example.text, reason);
+    if (kept + 1 < count)
+        buffer_printf(notes, "note: left out %s and %s more, each of %s\n", example.text,
+                      label_count((int64_t)(count - kept - 1)).text, reason);
+}
+
 bool inputs_hold(Inputs *inputs, Error *error) {
     for (size_t i = 0; i < inputs_count(inputs); i++) {
         Input *input = inputs_at(inputs, i);
@@ -96,6 +128,12 @@ bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error) {
         *hash = hash_bytes((Bytes){(const char *)&own, sizeof own}, *hash);
     }
     return true;
+}
+
+bool paths_are_one(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
 }
 
 bool paths_expand(const char *list, Buffer *paths, Error *error) {

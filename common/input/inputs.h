@@ -15,6 +15,9 @@ typedef struct {
 typedef struct {
     Buffer items;
     int64_t size; /* of them all, or -1 */
+    /* Whether to pass over a file or a folder within a folder, such as our own output; or NULL. */
+    bool (*skips)(void *context, const char *path);
+    void *context;
 } Inputs;
 
 static inline size_t inputs_count(const Inputs *inputs) {
@@ -28,15 +31,25 @@ static inline Input *inputs_at(const Inputs *inputs, size_t index) {
 /* "-" is standard input. A folder stands for the files under it that are not hidden, by name. */
 bool inputs_add(Inputs *inputs, const char *path, Error *error);
 
+/* As one input, even if it is a folder. */
+bool inputs_add_store(Inputs *inputs, const char *path, Error *error);
+
 /* Each of a list of paths and patterns. */
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error);
 void inputs_free(Inputs *inputs);
+
+/* Drops each input whose entry in `firsts` is not its own index, with a note. `reason` begins
+ * with "which". */
+void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes);
 
 /* Lets pipes be read more than once. */
 bool inputs_hold(Inputs *inputs, Error *error);
 
 /* Of all their bytes. */
 bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error);
+
+/* Whether both exist, and are names of one file or folder. */
+bool paths_are_one(const char *first, const char *second);
 
 /* Appends the paths that a list stands for: a pattern's matches by name, where it is not itself a
  * file's name. Fails on one that matches nothing. */

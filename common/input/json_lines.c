@@ -3,6 +3,37 @@
 #include "common/base/path.h"
 #include "common/base/text.h"
 
+/* A brace, a name and a colon. What follows may be faulty, and is still not meant as prose. */
+static bool starts_object(Bytes text) {
+    if (!bytes_start_with(text, "{")) return false;
+    text = text_trim(bytes_after(text, 1));
+    if (!bytes_start_with(text, "\"")) return false;
+    size_t end = 1;
+    while (end < text.size && text.data[end] != '"') end += text.data[end] == '\\' ? 2 : 1;
+    return end < text.size && bytes_start_with(text_trim(bytes_after(text, end + 1)), ":");
+}
+
+/* One that fills the text, or that the next line follows with another. */
+static bool starts_array(Bytes text, bool whole) {
+    enum { LONGEST_ESCAPE = 12 };
+    json_error_t detail = {0};
+    json_t *array =
+        json_loadb(text.data, text.size,
+                   JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &detail);
+    const Bytes rest = bytes_after(text, (size_t)detail.position);
+    if (!array) return !whole && rest.size <= LONGEST_ESCAPE;
+    json_decref(array);
+    return rest.size == 0 || bytes_start_with(rest, "\n[") || bytes_start_with(rest, "\r\n[");
+}
+
+JsonStart json_start(Bytes start, bool whole) {
+    const Bytes text = text_trim(start);
+    Bytes inner = text;
+    while (bytes_start_with(inner, "[")) inner = text_trim(bytes_after(inner, 1));
+    if (inner.size == text.size) return starts_object(text) ? STARTS_AS_OBJECT : STARTS_AS_TEXT;
+    return starts_object(inner) || starts_array(text, whole) ? STARTS_AS_ARRAY : STARTS_AS_TEXT;
+}
+
 static const char *remedy(Bytes line, const char *cause) {
     if (strstr(cause, "'NaN'")) return "; JSON has no NaN, so pass the file through: jq -c .";
     if (bytes_start_with(line, "["))

@@ -3,6 +3,11 @@
 
 #include "common/base/json.h"
 
+typedef enum { STARTS_AS_TEXT, STARTS_AS_OBJECT, STARTS_AS_ARRAY } JsonStart;
+
+/* Tells JSON from prose that happens to begin with a bracket, by a file's start or all of it. */
+JsonStart json_start(Bytes start, bool whole);
+
 /* NULL with an error that the caller puts the file and line before. */
 json_t *json_line_parse(Bytes line, Error *error);
 

@@ -60,23 +60,25 @@ static bool next_json(PairReader *r, Bytes sides[2], Error *error) {
            FAIL_WITHIN(error, "%s:%" PRId64, source->name.text, source->line - 1);
 }
 
-/* A blank last line can make up for one that is missing earlier. Returns true. */
-static bool doubt_alignment(PairReader *r) {
-    if (r->last_filled[0] != r->last_filled[1] && !r->quiet)
-        say("warning: the text of %s ends at line %" PRId64 ", and that of %s at line %" PRId64
-            "; check that no line is missing from either",
-            r->sources[0].name.text, r->last_filled[0], r->sources[1].name.text, r->last_filled[1]);
+/* A blank last line can make up for one that is missing earlier. */
+static bool check_alignment(PairReader *r, Error *error) {
+    const int64_t first = r->last_filled[0], second = r->last_filled[1];
     r->last_filled[0] = r->last_filled[1] = 0;
-    return true;
+    return first == second ||
+           FAIL(error, BAD_INPUT,
+                "the text of %s ends at line %" PRId64 ", and that of %s at line %" PRId64
+                "; restore the line that is missing, or if none is, remove the last from both",
+                r->sources[0].name.text, first, r->sources[1].name.text, second);
 }
 
 static bool next_in_table(PairReader *r, Bytes sides[2], Error *error) {
-    if (!table_next(&r->table, sides, error)) return false;
-    if (!sides[0].data && r->table.doubtful_line > 0 && !r->quiet)
-        say("warning: %s:%" PRId64 ": a quote runs on into the next line, and they are read as one "
-            "row; if they are two, end each with a tab for every field that it lacks",
-            r->sources[0].name.text, r->table.doubtful_line);
-    return true;
+    return table_next(&r->table, sides, error) &&
+           (r->table.doubtful_line == 0 || r->files->joins_rows ||
+            FAIL(error, BAD_INPUT,
+                 "%s:%" PRId64 ": a quote runs on into the next line, so they may be one row or "
+                 "two; if two, end each with a tab for every field that it lacks, and if one, save "
+                 "the table as CSV",
+                 r->sources[0].name.text, r->table.doubtful_line));
 }
 
 static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
@@ -87,14 +89,14 @@ static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
         if (sides[side].data && text_trim(sides[side]).size > 0)
             r->last_filled[side] = r->sources[side].line - 1;
     if (sides[0].data && sides[1].data) return true;
-    if (!sides[0].data && !sides[1].data) return doubt_alignment(r);
+    if (!sides[0].data && !sides[1].data) return check_alignment(r, error);
 
     /* Blank lines at the end of one file shift nothing. */
     const int longer = sides[1].data != NULL;
     Source *more = &r->sources[longer], *fewer = &r->sources[!longer];
     if (!next_filled(more, &sides[longer], error)) return false;
     const int64_t first_extra = more->line - 1;
-    if (!sides[longer].data) return doubt_alignment(r);
+    if (!sides[longer].data) return check_alignment(r, error);
     while (sides[longer].data)
         if (!source_line(more, &sides[longer], error)) return false;
     return FAIL(error, BAD_INPUT,

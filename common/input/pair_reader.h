@@ -7,13 +7,13 @@
 typedef struct {
     const Inputs *inputs;
     const char *columns[2];
-    bool aligned; /* the inputs go in twos */
+    bool aligned;    /* the inputs go in twos */
+    bool joins_rows; /* TSV lines that may be one row are, as in runs that earlier releases began */
 } PairFiles;
 
 /* Starts as {files}. */
 typedef struct {
     const PairFiles *files;
-    bool quiet;        /* the files will be read again, so warnings can wait */
     size_t next;       /* of the inputs */
     int64_t completed; /* bytes of those that have been read */
     enum { READING_NOTHING, READING_TABLE, READING_JSON, READING_ALIGNED } reading;

@@ -3,10 +3,13 @@
 
 #include "common/config/config.h"
 #include "common/models/mexma.h"
-#include "common/store/holdout.h"
 #include "common/store/masking.h"
+#include "common/store/pair_split.h"
 #include "common/store/pairs.h"
 #include "common/store/tokens.h"
+
+/* In the run folder: the stores that are made from raw data, and the split of pairs. */
+#define PREPARED_FOLDER "prepared"
 
 typedef struct {
     bool of_pairs;
@@ -17,6 +20,7 @@ typedef struct {
     Windows windows;
 
     PairStore pairs;
+    PairSplit split; /* which `holdout` borrows from, if it is by content */
     Masking masking;
 } Dataset;
 
@@ -25,6 +29,9 @@ typedef struct {
 bool dataset_open(Dataset *data, const char *list, const Config *config, bool training,
                   Error *error);
 void dataset_close(Dataset *data);
+
+/* The split by content that data.holdout asks of these pairs, not yet made; or false. */
+bool split_wanted(const Config *config, const PairSummary *pairs, PairSplit *split);
 
 Masking masking_of(const Config *config, const Specials *specials, int64_t vocabulary);
 

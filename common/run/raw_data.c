@@ -2,11 +2,26 @@
 
 #include "common/base/hash.h"
 #include "common/base/list.h"
+#include "common/run/data_files.h"
+#include "common/store/prepared.h"
 #include "common/store/tokens.h"
+
+/* A store may be missing just because its folder is half prepared. */
+static bool expand(const char *list, Buffer *paths, uint64_t *stamp, Error *error) {
+    return prepared_check(list, NULL, error) && paths_expand(list, paths, error) &&
+           prepared_check(buffer_text(paths), stamp, error);
+}
+
+bool stores_stamp(const char *list, uint64_t *stamp, Error *error) {
+    Buffer paths = {0};
+    const bool ok = expand(list, &paths, stamp, error);
+    buffer_free(&paths);
+    return ok;
+}
 
 bool data_is_raw(const char *list, bool *raw, Error *error) {
     Buffer paths = {0};
-    bool ok = paths_expand(list, &paths, error);
+    bool ok = expand(list, &paths, NULL, error);
     const char *rest = buffer_text(&paths);
     Path first, other;
     *raw = ok && list_next(&rest, &first) && !path_is_tokens(first.text);
@@ -26,8 +41,13 @@ bool data_is_raw(const char *list, bool *raw, Error *error) {
 
 bool raw_open(RawData *raw, const char *list, const Config *config, Error *error) {
     *raw = (RawData){config_is_mexma(config)};
-    raw->documents = (Documents){&raw->inputs, config->data.field};
-    raw->files = (PairFiles){&raw->inputs, {config->data.src_column, config->data.trg_column}};
+    /* Only a run's settings have a data.field without the user's giving one. */
+    const bool earlier = *config->data.field && !splits_by_content(config);
+    raw->documents =
+        (Documents){.inputs = &raw->inputs, .field = config->data.field, .by_name = earlier};
+    raw->files = (PairFiles){.inputs = &raw->inputs,
+                             .columns = {config->data.src_column, config->data.trg_column},
+                             .joins_rows = earlier};
     return inputs_add_list(&raw->inputs, list, error) && inputs_hold(&raw->inputs, error) &&
            (inputs_count(&raw->inputs) > 0 ||
             FAIL(error, BAD_INPUT, "%s holds no files", path_short(list)));
@@ -36,6 +56,7 @@ bool raw_open(RawData *raw, const char *list, const Config *config, Error *error
 void raw_close(RawData *raw) {
     corpus_close(&raw->text);
     pair_corpus_close(&raw->pairs);
+    pair_split_free(&raw->split);
     inputs_free(&raw->inputs);
 }
 

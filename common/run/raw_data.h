@@ -5,9 +5,12 @@
 #include "common/store/corpus.h"
 #include "common/store/pair_corpus.h"
 
-/* Whether a list names such files, rather than stores. Fails on a mixture, or one that is missing.
- */
+/* Whether a list names such files, rather than stores. Fails on a mixture, one that is missing,
+ * or a store in a folder that is half prepared. */
 bool data_is_raw(const char *list, bool *raw, Error *error);
+
+/* As prepared_check, for a list that may hold patterns. */
+bool stores_stamp(const char *list, uint64_t *stamp, Error *error);
 
 /* It points into itself, so it must not be moved. */
 typedef struct {
@@ -17,6 +20,10 @@ typedef struct {
     Corpus text;
     PairFiles files;
     PairCorpus pairs;
+
+    /* What the checks before a run carry forward, also for a list of stores. */
+    PairSplit split;
+    uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } RawData;
 
 /* Closing is safe after a failure, and on {0}. */

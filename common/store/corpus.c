@@ -90,9 +90,6 @@ static bool write_job(void *context, void *argument, Error *error) {
     if (!corpus->carriage_returns && !job->piece.field &&
         text_count(buffer_bytes(&job->piece.text), '\r') > 0)
         corpus->carriage_returns = job->piece.path;
-    if (job->piece.starts && !job->piece.field &&
-        bytes_start_with(buffer_bytes(&job->piece.text), "{\""))
-        corpus->unparsed = job->piece.path;
     ticker_show(&task->ticker, job->piece.share, "%s tokens", label_count(corpus->count).text);
     return id_spool_write(&corpus->spool, ids, error);
 }
@@ -188,10 +185,6 @@ bool corpus_write(Corpus *corpus, int64_t split, const char *head, const char *t
 }
 
 void corpus_remark(const Corpus *corpus) {
-    if (corpus->unparsed)
-        say("note: %s looks like JSON, and is read as plain text; for JSON Lines, name the member "
-            "with --field or data.field",
-            path_short(corpus->unparsed));
     if (corpus->carriage_returns)
         say("note: %s has carriage returns (Windows line ends), and each is kept as a token; "
             "'tr -d' removes them",

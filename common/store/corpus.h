@@ -13,7 +13,6 @@ typedef struct {
     int64_t count, documents, vocabulary;
     uint64_t tokenizer;
     const char *carriage_returns; /* a file that has them, or NULL */
-    const char *unparsed; /* one that was read as plain text, and looks like JSON Lines; or NULL */
 } Corpus;
 
 /* Tokenizes on all cores, or `threads` of them, with the tokenizer's end-of-text id between

@@ -19,11 +19,26 @@ static int64_t stretch_start(const Holdout *h, int64_t stretch) {
 }
 
 int64_t holdout_held(const Holdout *h, int64_t index) {
+    if (h->held_list) return h->held_list[index];
     const int64_t start = stretch_start(h, index), size = stretch_start(h, index + 1) - start;
     return start + (int64_t)random_below(random_at(h->key, (uint64_t)index), (uint64_t)size);
 }
 
+/* Of the listed samples, those before the index-th that is kept. */
+static int64_t skipped_before(const Holdout *h, int64_t index) {
+    int64_t below = 0;
+    for (int64_t above = h->held + h->left_out; below < above;) {
+        const int64_t middle = (below + above) / 2;
+        if (h->skipped_list[middle] - middle <= index)
+            below = middle + 1;
+        else
+            above = middle;
+    }
+    return below;
+}
+
 int64_t holdout_kept(const Holdout *h, int64_t index) {
+    if (h->skipped_list) return index + skipped_before(h, index);
     if (h->held == 0) return index;
     /* The stretches before the s-th keep floor(s x kept / held) samples between them. */
     const int64_t stretch = (int64_t)(((Wide)(index + 1) * h->held - 1) / (h->samples - h->held));
@@ -41,7 +56,7 @@ Windows windows_of(int64_t tokens, int64_t seq_len, double holdout, int64_t seed
 }
 
 static int64_t pool_size(const Selection *s) {
-    return s->held ? s->holdout.held : s->holdout.samples - s->holdout.held;
+    return s->held ? s->holdout.held : holdout_kept_count(&s->holdout);
 }
 
 Selection selection_of(Holdout holdout, bool held, int64_t most) {

@@ -1,5 +1,6 @@
-/* Samples that are kept from training: one at random from each of as many equal stretches. That
- * needs no table, and stored runs depend on every value here. */
+/* Samples that are kept from training: one at random from each of as many equal stretches, which
+ * needs no table, or those that a split by content lists. Stored runs depend on every value here.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,15 +9,23 @@
 typedef struct {
     int64_t samples, held; /* held <= samples */
     uint64_t key;
+    int64_t left_out; /* neither held nor kept */
+    /* Borrowed, in rising order: those held, and those held or left out. NULL for stretches. */
+    const int64_t *held_list, *skipped_list;
 } Holdout;
+
+static inline int64_t holdout_kept_count(const Holdout *holdout) {
+    return holdout->samples - holdout->held - holdout->left_out;
+}
 
 /* `amount` is a fraction below 1, which holds out at least one, or else a count. */
 Holdout holdout_of(int64_t samples, double amount, int64_t seed);
 
-/* The index-th sample that is held out, and the index-th that is not, both in rising order. */
+/* The index-th sample that is held out, and the index-th that is kept, both in rising order. */
 int64_t holdout_held(const Holdout *holdout, int64_t index);
 int64_t holdout_kept(const Holdout *holdout, int64_t index);
 
+/* Only for stretches. */
 bool holdout_has(const Holdout *holdout, int64_t sample);
 
 /* The windows of seq_len + 1 tokens in a run of tokens. Neighbours share a token, except where some

@@ -70,8 +70,12 @@ static bool write_job(void *context, void *argument, Error *error) {
     Task *task = context;
     const Job *job = argument;
     PairCorpus *corpus = task->corpus;
-    for (size_t i = 0; i < rows_count(&job->records); i++)
+    for (size_t i = 0; i < rows_count(&job->records); i++) {
+        Bytes sides[SIDES];
+        pair_sides(rows_at(&job->records, i), sides);
         pair_summary_add(&corpus->summary, rows_at(&job->records, i));
+        coverage_add(&corpus->coverage, sides, corpus->summary.specials.unknown);
+    }
     corpus->empty += job->empty;
     corpus->longer += job->longer;
     ticker_show(&task->ticker, job->share, "%s pairs tokenized",
@@ -114,6 +118,28 @@ static bool next_record(IdSpool *spool, Buffer *record, Error *error) {
     return id_spool_read(spool, (size_t)(lengths[0] + lengths[1]) * sizeof(int32_t), record, error);
 }
 
+typedef struct {
+    IdSpool *spool;
+    Buffer record;
+} Reader;
+
+static bool next_pair(void *context, int64_t index, Bytes sides[SIDES], Error *error) {
+    (void)index;
+    Reader *reader = context;
+    if (!next_record(reader->spool, &reader->record, error)) return false;
+    pair_sides(buffer_bytes(&reader->record), sides);
+    return true;
+}
+
+bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error) {
+    Reader reader = {.spool = &corpus->spool};
+    const bool ok =
+        id_spool_rewind(&corpus->spool, error) &&
+        pair_split_make(split, (PairStream){.context = &reader, .read = next_pair}, near, error);
+    buffer_free(&reader.record);
+    return ok;
+}
+
 bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *path,
                        const char *held_path, Error *error) {
     const PairSummary *all = &corpus->summary;
@@ -128,10 +154,12 @@ bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *p
     for (int i = 0; ok && i < count; i++)
         ok = record_writer_open(&writers[i], i == 0 ? path : held_path, error);
     for (int64_t i = 0; ok && i < all->count; i++) {
-        const bool held = holdout_has(holdout, i);
-        ok = next_record(&corpus->spool, &record, error) &&
-             record_writer_add(&writers[held], buffer_bytes(&record), error);
-        if (ok) pair_summary_add(&summaries[held], buffer_bytes(&record));
+        const bool held =
+            summaries[1].count < holdout->held && i == holdout_held(holdout, summaries[1].count);
+        ok = next_record(&corpus->spool, &record, error);
+        if (!ok || (!held && i != holdout_kept(holdout, summaries[0].count))) continue;
+        ok = record_writer_add(&writers[held], buffer_bytes(&record), error);
+        pair_summary_add(&summaries[held], buffer_bytes(&record));
         if (i % 4096 == 0)
             ticker_show(&ticker, (double)i / (double)all->count, "%s pairs stored",
                         label_count(i).text);
@@ -147,6 +175,7 @@ bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *p
 }
 
 void pair_corpus_remark(const PairCorpus *corpus, const char *name) {
+    coverage_remark(&corpus->coverage, name);
     if (corpus->empty > 0)
         say("note: %s: left out %s row%s with an empty side", path_short(name),
             label_count(corpus->empty).text, corpus->empty == 1 ? "" : "s");

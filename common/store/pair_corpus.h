@@ -2,9 +2,8 @@
 #pragma once
 
 #include "common/input/pair_reader.h"
-#include "common/store/holdout.h"
-#include "common/store/pairs.h"
-#include "common/store/spool.h"
+#include "common/store/coverage.h"
+#include "common/store/pair_split.h"
 
 /* Where MEXMA's losses cut a sentence, unless data.seq_len says otherwise. */
 enum { USUAL_SENTENCE = 200 };
@@ -12,6 +11,7 @@ enum { USUAL_SENTENCE = 200 };
 typedef struct {
     IdSpool spool;
     PairSummary summary;
+    Coverage coverage;
     int64_t empty;             /* rows left out */
     int64_t long_from, longer; /* the sentences with more tokens than the first are counted */
 } PairCorpus;
@@ -22,9 +22,12 @@ bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenize
                       int64_t long_from, int threads, const char *near, Error *error);
 void pair_corpus_close(PairCorpus *corpus);
 
-/* `held_path` is needed only if the holdout holds any. */
+/* As pair_split_make. */
+bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error);
+
+/* The holdout is that of such a split, or {0}, and then `held_path` is not needed. */
 bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *path,
                        const char *held_path, Error *error);
 
-/* Tells the user of the rows that were left out, and the sentences that will be cut. */
+/* Tells the user of rows that were left out, sentences that will be cut, and unknown tokens. */
 void pair_corpus_remark(const PairCorpus *corpus, const char *name);

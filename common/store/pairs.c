@@ -96,6 +96,12 @@ void pair_store_close(PairStore *store) {
     buffer_free(&store->record);
 }
 
+void pair_sides(Bytes record, Bytes sides[SIDES]) {
+    sides[0] =
+        (Bytes){record.data + SIDES * sizeof(int32_t), (size_t)ids_of(record)[0] * sizeof(int32_t)};
+    sides[1] = (Bytes){sides[0].data + sides[0].size, (size_t)ids_of(record)[1] * sizeof(int32_t)};
+}
+
 static bool is_sound(const PairSummary *summary, Bytes record) {
     const int32_t *ids = ids_of(record);
     const int64_t count = id_count(record) - SIDES;
@@ -117,9 +123,7 @@ bool pair_store_read(PairStore *store, int64_t index, Bytes sides[SIDES], Error 
     if (store->record.failed) return FAIL_MEMORY(error);
     const Bytes record = buffer_bytes(&store->record);
     if (!is_sound(&store->summary, record)) return records_refuse(&member->records, index, error);
-    sides[0] =
-        (Bytes){record.data + SIDES * sizeof(int32_t), (size_t)ids_of(record)[0] * sizeof(int32_t)};
-    sides[1] = (Bytes){sides[0].data + sides[0].size, (size_t)ids_of(record)[1] * sizeof(int32_t)};
+    pair_sides(record, sides);
     return true;
 }
 

@@ -23,6 +23,9 @@ typedef struct {
 void pair_summary_add(PairSummary *summary, Bytes record);
 json_t *pair_summary_json(const PairSummary *summary);
 
+/* The two sides of a sound record. */
+void pair_sides(Bytes record, Bytes sides[SIDES]);
+
 /* One or more stores, as if they were one. */
 typedef struct {
     Buffer parts;

@@ -32,9 +32,31 @@ static int64_t bytes_in_use(MDB_env *env, int *descriptor) {
 
 static bool unfinished(const Records *r, Error *error) {
     return FAIL(error, BAD_INPUT,
-                "%s is not a complete store: it is half built, cut short or not from Millrace; run "
-                "'millrace prepare' again",
+                "%s is not a complete store: it is half built, cut short or not from Millrace; "
+                "remove it, and run 'millrace prepare' again",
                 r->name.text);
+}
+
+/* LMDB 1.0 lengthened a page's header, which the magic number follows, so that each of the two
+ * takes the other's files for no LMDB at all. */
+static bool refuse_unopened(const Records *r, const char *path, int status, Error *error) {
+    const uint32_t magic = 0xbeefc0de;
+    uint32_t words[7] = {0};
+    FILE *file = fopen(path_join(path, DATA_FILE).text, "re");
+    const bool read = file && fread(words, sizeof words, 1, file) == 1;
+    if (file) fclose(file);
+    int major, minor;
+    mdb_version(&major, &minor, NULL);
+    const bool other_layout = read && words[major == 0 ? 6 : 4] == magic;
+    if (!other_layout && status != MDB_VERSION_MISMATCH) return unfinished(r, error);
+    return FAIL(error, BAD_INPUT,
+                "%s was written by %s, which the LMDB %d.%d of this build cannot read; prepare it "
+                "with this build, or build Millrace with that LMDB",
+                r->name.text,
+                !other_layout ? "another LMDB"
+                : major == 0  ? "LMDB 1.0"
+                              : "LMDB 0.9",
+                major, minor);
 }
 
 static bool read_description(Records *r, const char *kind, Error *error) {
@@ -56,9 +78,9 @@ bool records_open(Records *r, const char *path, const char *kind, Error *error) 
     if (status == 0) status = mdb_env_set_mapsize(r->env, 1);
     if (status == 0)
         status = mdb_env_open(r->env, path, MDB_RDONLY | MDB_NOLOCK | MDB_NORDAHEAD, 0);
-    if (status == EACCES || status == ENOMEM || status == EMFILE)
+    if (status == EACCES || status == ENOMEM || status == EMFILE || status == EIO)
         return FAIL(error, BAD_INPUT, "%s: %s", r->name.text, mdb_strerror(status));
-    if (status != 0) return unfinished(r, error);
+    if (status != 0) return refuse_unopened(r, path, status, error);
     const int64_t needed = bytes_in_use(r->env, &descriptor);
     r->stamp = file_stamp(descriptor);
     if (r->stamp.size < needed || mdb_txn_begin(r->env, NULL, MDB_RDONLY, &r->txn) != 0 ||
@@ -109,9 +131,10 @@ static bool written(const RecordWriter *w, int status, Error *error) {
 }
 
 bool record_writer_open(RecordWriter *w, const char *path, Error *error) {
-    *w = (RecordWriter){path_format("%s", path), path_format("%s/.%d.tmp", path, getpid())};
-    unlink(w->temporary.text);
-    return folder_create(path, error) && written(w, mdb_env_create(&w->env), error) &&
+    *w = (RecordWriter){path_format("%s", path), path_join(path, ".data.tmp")};
+    return folder_create(path, error) &&
+           written(w, unlink(w->temporary.text) == 0 || errno == ENOENT ? 0 : errno, error) &&
+           written(w, mdb_env_create(&w->env), error) &&
            written(w, mdb_env_set_mapsize(w->env, FIRST_MAP), error) &&
            written(w,
                    mdb_env_open(w->env, w->temporary.text, MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC,
@@ -121,7 +144,8 @@ bool record_writer_open(RecordWriter *w, const char *path, Error *error) {
 
 void record_writer_close(RecordWriter *w) {
     if (w->env) mdb_env_close(w->env);
-    if (unlink(w->temporary.text) == 0) rmdir(w->folder.text);
+    /* Only a failure leaves it, and the next writer removes what this cannot. */
+    if (path_exists(w->temporary.text) && unlink(w->temporary.text) == 0) rmdir(w->folder.text);
     rows_free(&w->pending);
     *w = (RecordWriter){0};
 }
@@ -185,10 +209,4 @@ bool record_writer_commit(RecordWriter *w, const char *kind, json_t *description
     return written(w, ftruncate(descriptor, size) == 0 && fsync(descriptor) == 0 ? 0 : errno,
                    error) &&
            file_rename(w->temporary.text, path_join(w->folder.text, DATA_FILE).text, error);
-}
-
-bool records_remove(const char *path) {
-    const bool removed = unlink(path_join(path, DATA_FILE).text) == 0;
-    rmdir(path);
-    return removed;
 }

@@ -37,8 +37,8 @@ typedef struct {
     int64_t stored;
 } RecordWriter;
 
-/* An earlier store there stays whole until the commit replaces it. Closing is safe after a failure,
- * and on {0}. */
+/* The caller keeps other writers away. An earlier store there stays whole until the commit replaces
+ * it. Closing is safe after a failure, and on {0}. */
 bool record_writer_open(RecordWriter *writer, const char *path, Error *error);
 void record_writer_close(RecordWriter *writer);
 bool record_writer_add(RecordWriter *writer, Bytes value, Error *error);
@@ -46,6 +46,3 @@ bool record_writer_add(RecordWriter *writer, Bytes value, Error *error);
 /* Adds the version and the kind to the description, and releases it. */
 bool record_writer_commit(RecordWriter *writer, const char *kind, json_t *description,
                           Error *error);
-
-/* Removes the store's own file, and the folder if that leaves it empty. False if there was none. */
-bool records_remove(const char *path);

@@ -1,5 +1,6 @@
 #include "common/store/spool.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 static bool sound(const IdSpool *s, bool ok, Error *error) {
@@ -10,7 +11,8 @@ bool id_spool_open(IdSpool *s, const char *near, Error *error) {
     const int descriptor = file_unnamed(near);
     *s = (IdSpool){descriptor >= 0 ? fdopen(descriptor, "w+") : NULL, path_format("%s", near)};
     if (s->file) return true;
-    error_set_errno(error, BAD_INPUT, "cannot make the folder %s", path_short(near));
+    error_set_errno(error, errno == ENOSPC || errno == EIO ? FAILURE : BAD_INPUT,
+                    "cannot make the folder %s", path_short(near));
     if (descriptor >= 0) close(descriptor);
     return false;
 }
@@ -31,4 +33,8 @@ bool id_spool_rewind(IdSpool *s, Error *error) {
 bool id_spool_read(IdSpool *s, size_t size, Buffer *out, Error *error) {
     void *end = buffer_extend(out, size);
     return end ? sound(s, fread(end, 1, size, s->file) == size, error) : FAIL_MEMORY(error);
+}
+
+bool id_spool_read_at(IdSpool *s, int64_t offset, void *out, size_t size, Error *error) {
+    return sound(s, pread(fileno(s->file), out, size, offset) == (ssize_t)size, error);
 }

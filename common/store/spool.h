@@ -21,3 +21,4 @@ bool id_spool_rewind(IdSpool *spool, Error *error);
 
 /* Appends the next bytes. */
 bool id_spool_read(IdSpool *spool, size_t size, Buffer *out, Error *error);
+bool id_spool_read_at(IdSpool *spool, int64_t offset, void *out, size_t size, Error *error);

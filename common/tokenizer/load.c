@@ -177,12 +177,22 @@ Tokenizer *tokenizer_load(const char *path, Error *error) {
     return tokenizer;
 }
 
-static bool read_saved(Tokenizer **tokenizer, const char *folder, Error *error) {
+bool tokenizer_saved_in(Tokenizer **tokenizer, const char *folder, Error *error) {
     const Path pickle = path_join(folder, PICKLE_FILE);
     *tokenizer = NULL;
     if (path_exists(path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text))
         return read_folder(tokenizer, folder, SAVED, error);
     return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
+}
+
+bool tokenizer_may_have(const Tokenizer *tokenizer, int file) {
+    switch (file) {
+    case TOKENIZER_SENTENCEPIECE: return tokenizer->kind == &unigram_kind;
+    case TOKENIZER_VOCABULARY:
+    case TOKENIZER_MERGES: return tokenizer->kind == &bpe_kind;
+    case TOKENIZER_WORDS: return tokenizer->kind == &wordpiece_kind;
+    default: return true;
+    }
 }
 
 bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
@@ -194,7 +204,7 @@ bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
         if (strcmp(path_parent(path.text).text, folder.text) == 0) continue;
         folder = path_parent(path.text);
         Tokenizer *found;
-        ok = read_saved(&found, folder.text, error);
+        ok = tokenizer_saved_in(&found, folder.text, error);
         if (found && !*tokenizer) {
             *tokenizer = found;
             first = path;

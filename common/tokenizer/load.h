@@ -12,7 +12,13 @@ bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES]
 /* From a folder, or one of a tokenizer's files. Here another kind is an error. */
 Tokenizer *tokenizer_load(const char *path, Error *error);
 
-/* The one that `prepare` or nanoGPT left beside a list of token files, or NULL. All must agree. */
+/* The one that `prepare` or nanoGPT left in a folder, or NULL. */
+bool tokenizer_saved_in(Tokenizer **tokenizer, const char *folder, Error *error);
+
+/* Whether one of the files can belong to a tokenizer of this kind. */
+bool tokenizer_may_have(const Tokenizer *tokenizer, int file);
+
+/* The one that was left beside a list of token files. All must agree. */
 bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error);
 
 bool tokenizer_is_of_characters(const Tokenizer *tokenizer);

@@ -56,13 +56,19 @@ json_t *framing_json(const char *type, const char *start, int64_t start_id, cons
                      true);
 }
 
+Bytes tokenizer_file(const Tokenizer *tokenizer, int file) {
+    const Bytes content = buffer_bytes(&tokenizer->files[file]);
+    return content.size == 0 && file == TOKENIZER_CONFIG ? bytes_of(tokenizer->kind->config)
+                                                         : content;
+}
+
+bool tokenizer_has_default_config(const Tokenizer *tokenizer) {
+    return bytes_equal(tokenizer_file(tokenizer, TOKENIZER_CONFIG), tokenizer->kind->config);
+}
+
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error) {
-    /* transformers would apply an earlier tokenizer's to this one. */
-    if (tokenizer->files[TOKENIZER_SPECIALS].size == 0)
-        (void)remove(path_join(folder, tokenizer_file_names[TOKENIZER_SPECIALS]).text);
     for (int i = 0; i < TOKENIZER_FILES; i++) {
-        Bytes content = buffer_bytes(&tokenizer->files[i]);
-        if (content.size == 0 && i == TOKENIZER_CONFIG) content = bytes_of(tokenizer->kind->config);
+        const Bytes content = tokenizer_file(tokenizer, i);
         if (content.size > 0 &&
             !file_replace(path_join(folder, tokenizer_file_names[i]).text, content, error))
             return false;

@@ -52,6 +52,12 @@ static inline uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) {
 
 /* Accepts NULL. */
 void tokenizer_destroy(Tokenizer *tokenizer);
+
+/* What saving writes to one of the files; empty for one that it does without. */
+Bytes tokenizer_file(const Tokenizer *tokenizer, int file);
+bool tokenizer_has_default_config(const Tokenizer *tokenizer);
+
+/* Into a folder that holds no other tokenizer. */
 bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
 
 /* Appends the ids of valid UTF-8, as int32. Only a table of characters can lack an id: then it

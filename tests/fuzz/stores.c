@@ -54,5 +54,5 @@ void fuzz_store(Bytes input) {
     record_writer_close(&writer);
     assert(ok);
     (pairs ? read_pairs : read_tokens)("in.lmdb");
-    records_remove("in.lmdb");
+    tree_remove("in.lmdb");
 }

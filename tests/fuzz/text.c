@@ -37,6 +37,7 @@ void fuzz_documents(Bytes input) {
     Error error = {0};
     inputs_add(&inputs, write_file("in", input), &error);
     read_documents(&(Documents){&inputs, "none"});
+    read_documents(&(Documents){.inputs = &inputs, .field = "auto"});
     read_documents(&(Documents){&inputs, "a.text"});
     if (checked(lines_read("in", &lines, &error), &error)) assert_utf8(buffer_bytes(&lines.data));
     rows_free(&lines);
@@ -44,7 +45,7 @@ void fuzz_documents(Bytes input) {
 }
 
 static void read_pairs(const PairFiles *files) {
-    PairReader reader = {files, .quiet = true};
+    PairReader reader = {.files = files};
     Error error = {0};
     for (Bytes sides[2];
          checked(pair_reader_next(&reader, sides, &error), &error) && sides[0].data;) {

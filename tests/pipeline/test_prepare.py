@@ -68,10 +68,11 @@ def test_bad_text_leaves_earlier_files_alone(work, content, cause):
     ("arguments", "cause"),
     [
         (["missing.txt"], "missing.txt: No such file"),
-        (["data"], "data/train.bin:1: a NUL"),
+        (["data/train.bin"], "data/train.bin:1: a NUL"),
         ([], "usage"),
         (["--val-fraction", "1", "text.txt"], "none to train on"),
         (["--val-fraction", "0,1", "text.txt"], "--val-fraction is '0,1'"),
+        (["--seed=2", "text.txt"], "are for sentence pairs"),
         (["--bogus", "text.txt"], "unknown option --bogus"),
     ],
 )

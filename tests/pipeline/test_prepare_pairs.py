@@ -5,10 +5,13 @@ import gzip
 import io
 import json
 import os
+import struct
 
+import lmdb
 import pytest
 
 from pair_harness import GOLDEN, MODEL, PAIRS, read_store, write_pairs
+from split_harness import spell
 
 PREPARE = ("prepare", "--tokenizer", MODEL, "--out", "out")
 WHOLE = (*PREPARE, "--val-fraction", "0")
@@ -119,9 +122,7 @@ def test_rows_keep_their_order_across_blocks_and_threads(work, delimiter):
 
 def test_a_seeded_tenth_is_held_out_up_to_two_thousand(work):
     def split(count, *options):
-        write_pairs(
-            work / "in.csv", [("a " * (i % 150 + 1), "b " * (i // 150 + 1)) for i in range(count)]
-        )
+        write_pairs(work / "in.csv", [(spell(2 * i), spell(2 * i + 1)) for i in range(count)])
         work.call(*PREPARE, *options, "in.csv")
         return [read_store(work / f"out/{name}.lmdb") for name in ("train", "val")]
 
@@ -192,6 +193,7 @@ def test_unequal_files_and_bad_usage(work):
     assert "a:3: this line has no partner, since the file has 4 lines and b has 2" in work.refused(
         *PREPARE, "--pairs", "b", "a"
     )
+    assert "is for running text" in work.refused(*PREPARE, "--field=x", "--pairs", "a", "a")
     assert "in twos" in work.refused(*PREPARE, "--pairs", "a")
     assert "--format lmdb" in work.refused(*PREPARE, "--format=bin", "--pairs", "a", "a")
     assert "--pairs needs" in work.refused(
@@ -235,12 +237,42 @@ def test_a_table_with_no_header_is_not_cut_at_a_sentences_comma(work):
     )
 
 
-def test_a_blank_last_line_that_may_hide_a_missing_one_is_pointed_out(work):
+def test_a_blank_last_line_that_may_hide_a_missing_one_is_refused(work):
     (work / "a").write_text("1\n3\n\n")
     (work / "b").write_text("1\n2\n3\n")
-    assert (
-        "the text of a ends at line 2, and that of b at line 3"
-        in work.call(*WHOLE, "--pairs", "a", "b").stderr
+    assert "the text of a ends at line 2, and that of b at line 3" in work.refused(
+        *WHOLE, "--pairs", "a", "b"
+    )
+
+
+def test_a_tokenizer_that_lacks_a_language_is_refused(mexma):
+    foreign = [(a, "水車 " * 2 + "the the the") for a, _ in PAIRS]
+    write_pairs(mexma / "in.csv", foreign)
+    [(_, ids)] = stored(mexma, "-", feed=table([("a", "the the the")]).encode())
+    # Each unknown word is a space and an <unk>.
+    cause = f"in.csv: {200 / (len(ids) - 2 + 4):.0f}% of the targets' tokens are <unk>"
+    assert cause in mexma.refused(*PREPARE, "in.csv")
+    assert cause in mexma.refused("run", "pipeline.yaml", "data.train=in.csv")
+
+    write_pairs(mexma / "in.csv", PAIRS + foreign[:4])
+    said = mexma.call(*WHOLE, "in.csv").stderr
+    ids = [id for _, target in read_store(mexma / "out/train.lmdb") for id in target[1:-1]]
+    assert f"{100 * ids.count(3) / len(ids):.1f}% of the targets' tokens are <unk>" in said
+
+    unknown = struct.pack("<8i", 3, 3, *[0, 3, 2] * 2)
+    with lmdb.open(str(mexma / "out/train.lmdb"), lock=False) as db, db.begin(write=True) as edit:
+        for index in range(len(PAIRS)):
+            edit.put(struct.pack(">Q", index), unknown)
+    assert "tokens are <unk>" in mexma.refused("run", "pipeline.yaml", "data.train=out/train.lmdb")
+
+
+def test_a_store_of_another_lmdb_is_named_as_that(mexma):
+    (mexma / "new.lmdb").mkdir()
+    # LMDB 1.0 has the magic number and its data version after a page header of 24 bytes.
+    page = struct.pack("<18xH4xII", 8, 0xBEEFC0DE, 3).ljust(4096, b"\0")
+    (mexma / "new.lmdb/data.mdb").write_bytes(page * 2)
+    assert "new.lmdb was written by LMDB 1.0, which the LMDB 0.9" in mexma.refused(
+        "run", "pipeline.yaml", "data.train=new.lmdb"
     )
 
 

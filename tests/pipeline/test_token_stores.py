@@ -222,8 +222,29 @@ def test_stores_with_different_tokenizers_do_not_mix(work):
 def test_json_lines_under_another_name_are_read_when_a_member_is_named(work):
     (work / "in.json").write_text(json.dumps({"content": "ab" * 99}) + "\n")
     settings = ("data.train=in.json", "data.val=null", "run.evaluators=0")
-    assert "in.json looks like JSON" in work.run(*settings).stderr
-    assert "vocabulary 2)" in work.run(*settings, "data.field=content", "--fresh").stderr
+    assert "name the member with" in work.refused("run", "pipeline.yaml", *settings)
+    assert "vocabulary 2)" in work.run(*settings, "data.field=content").stderr
+
+
+def test_json_is_not_taken_for_text_nor_text_for_json(work):
+    write_bpe(work / "bpe")
+    rows = [{"id": 1, "text": "a"}, {"text": "b"}]
+    lines = "".join(f"\n {json.dumps(row)}" for row in rows).encode()
+    (work / "in.txt").write_bytes(lines)
+    assert encoded(work, "-", feed=lines) == encoded(work, "in.txt") == [97, 259, 98]
+    assert encoded(work, "--field=none", "in.txt") == list(lines)
+    for content, cause in [
+        (json.dumps(rows, indent=2), "is a JSON array"),
+        (json.dumps(["a", "b"]), "is a JSON array"),
+        (json.dumps(["a é"] * 50_000, indent=1), "is a JSON array"),
+        ('["a"]\n["b"]\n', "is a JSON array"),
+        (json.dumps({"data": rows}, indent=2), "each object on one line"),
+    ]:
+        said = work.refused("prepare", "--tokenizer=bpe", "--out=out", "-", feed=content.encode())
+        assert cause in said
+        assert "--field none" in said
+    for prose in (b"[1] A mill.", b"[Enter a miller]", b'["No," he said]', b'{"so" on}', b"{x: 1}"):
+        assert encoded(work, "-", feed=prose) == list(prose)
 
 
 def test_the_leftmost_and_longest_added_token_wins(work):

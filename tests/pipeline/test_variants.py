@@ -108,10 +108,10 @@ def test_stray_quotes_in_tsv_do_not_join_rows_unnoticed(work):
     assert stored('Ja\tYes\tx\nEr sagte\t"He said\t"y\nsie sagte"\tshe said\tz\n')[0] == expected
 
     # With nothing before it, this is also how a program writes a line break within a field.
-    pairs, said = stored(stray)
-    assert len(pairs) == 1
-    assert "-:2: a quote runs on into the next line" in said
-    assert "warning" not in stored('"Er\nsagte"\tHe said\tx\n')[1]
+    assert "-:2: a quote runs on into the next line" in work.refused(
+        *PAIRED, "-", feed=f"src\ttrg\tnote\n{stray}".encode()
+    )
+    assert len(stored('"Er\nsagte"\tHe said\tx\n')[0]) == 1
     assert "-:2: 3 fields, but the header has 2" in work.refused(
         *PAIRED, "-", feed=b"src\ttrg\na\tb\tc\n"
     )

@@ -1,5 +1,6 @@
-/* Holding out, masking, and LMDB's map. */
+/* Holding out, sampling, masking, and LMDB's map. */
 #include "common/base/random.h"
+#include "common/tokenizer/reservoir.h"
 #include "loader/sampler.h"
 #include "tests/unit/unit.h"
 
@@ -37,6 +38,122 @@ TEST(no_order_trains_on_a_token_that_is_held_out) {
                 assert_true(offset >= 0 && offset + T < TOKENS);
                 assert_null(memchr(held + offset, true, T + 1));
             }
+    }
+}
+
+/* Sentence numbers, as a function of the pair and the side. */
+typedef int64_t Sentences(int64_t pair, int side);
+
+typedef struct {
+    Sentences *layout;
+    int32_t ids[SIDES][3];
+} Pairs;
+
+static bool read_pair(void *context, int64_t index, Bytes sides[SIDES], Error *unused) {
+    (void)unused;
+    Pairs *pairs = context;
+    for (int side = 0; side < SIDES; side++) {
+        pairs->ids[side][1] = (int32_t)pairs->layout(index, side);
+        sides[side] = (Bytes){(const char *)pairs->ids[side], sizeof pairs->ids[side]};
+    }
+    return true;
+}
+
+static int64_t distinct(int64_t pair, int side) {
+    return 2 * pair + side;
+}
+
+static int64_t listed_twice(int64_t pair, int side) {
+    return distinct(pair % 5000, side);
+}
+
+static int64_t mostly_yes(int64_t pair, int side) {
+    return side == 1 && pair % 5 < 3 ? 1 : distinct(pair, side);
+}
+
+static int64_t fifty_languages(int64_t pair, int side) {
+    return distinct(side == 1 ? pair % 200 : pair, side);
+}
+
+static int64_t chain(int64_t pair, int side) {
+    return pair + side;
+}
+
+static int64_t at_random(int64_t pair, int side) {
+    return (int64_t)random_below(random_at((uint64_t)side, (uint64_t)pair), 4000);
+}
+
+static int64_t one_target(int64_t pair, int side) {
+    return side == 1 ? 1 : distinct(pair, side);
+}
+
+/* Returns the sum of the held pairs' indices. */
+static int64_t assert_unseen(const Holdout *h, Sentences *layout) {
+    bool *seen = calloc(2 * (size_t)h->samples, sizeof *seen);
+    int64_t sum = 0;
+    assert_non_null(seen);
+    for (int64_t i = 0; i < holdout_kept_count(h); i++) {
+        const int64_t pair = holdout_kept(h, i);
+        assert_true(pair < h->samples && (i == 0 || pair > holdout_kept(h, i - 1)));
+        for (int side = 0; side < SIDES; side++) seen[layout(pair, side)] = true;
+    }
+    for (int64_t i = 0; i < h->held; i++) {
+        const int64_t pair = holdout_held(h, i);
+        assert_true(i == 0 || pair > holdout_held(h, i - 1));
+        for (int side = 0; side < SIDES; side++) assert_false(seen[layout(pair, side)]);
+        sum += pair;
+    }
+    free(seen);
+    return sum;
+}
+
+TEST(no_sentence_of_a_held_pair_is_trained_on) {
+    /* Stored runs depend on which pairs these are, so the sums never change. */
+    static const struct {
+        Sentences *layout;
+        int64_t samples, wanted, held, left_out, sum;
+    } cases[] = {
+        {distinct, 10000, 500, 500, 0, 2499934},
+        {listed_twice, 10000, 500, 500, 0, 2444300},
+        {listed_twice, 10000, 1, 2, 0, 10502},
+        {mostly_yes, 10000, 500, 500, 0, 2490614},
+        {fifty_languages, 10000, 500, 500, 0, 2499200},
+        {chain, 10000, 500, 500, 867, 2427226},
+        {at_random, 10000, 500, 500, 1758, 2479633},
+        {one_target, 10000, 500, 0, 0, 0},
+        /* More than fit in memory at a time. */
+        {distinct, 400000, 380000, 380000, 0, 75999629909},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        Pairs pairs = {.layout = cases[i].layout};
+        const Holdout wanted = holdout_of(cases[i].samples, (double)cases[i].wanted, 1);
+        PairSplit split = pair_split_of(wanted, 200, 0);
+        assert_true(pair_split_make(&split, (PairStream){.context = &pairs, .read = read_pair},
+                                    path_temporary(), &error));
+        const Holdout h = pair_split_holdout(&split);
+        assert_int_equal(h.held, cases[i].held);
+        assert_int_equal(h.left_out, cases[i].left_out);
+        assert_int_equal(assert_unseen(&h, cases[i].layout), cases[i].sum);
+        if (cases[i].layout == distinct)
+            assert_int_equal(assert_unseen(&wanted, distinct), assert_unseen(&h, distinct));
+        pair_split_free(&split);
+    }
+}
+
+TEST(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly) {
+    enum { OFFERED = 100000, SIZE = 10 };
+    const size_t limits[] = {SIZE_MAX, 1000 * SIZE + 1}, counts[] = {4000, 1000};
+    for (size_t l = 0; l < LENGTH(limits); l++) {
+        Reservoir r;
+        assert_true(reservoir_create(&r, 4000, limits[l], &error));
+        for (int i = 0; i < OFFERED; i++)
+            assert_true(reservoir_offer(&r, bytes_of(path_format("%0*d", SIZE, i).text), &error));
+        assert_int_equal(r.count, counts[l]);
+        assert_int_equal(r.bytes, counts[l] * SIZE);
+        double mean = 0;
+        for (size_t i = 0; i < r.count; i++) mean += strtod(r.sentences[i], NULL) / (double)r.count;
+        assert_true(fabs(mean / OFFERED - 0.5) < 0.03);
+        reservoir_free(&r);
     }
 }
 
@@ -107,6 +224,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(held_and_kept_samples_divide_the_data_between_them),
         cmocka_unit_test(no_order_trains_on_a_token_that_is_held_out),
+        cmocka_unit_test(no_sentence_of_a_held_pair_is_trained_on),
+        cmocka_unit_test(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly),
         cmocka_unit_test(masking_has_the_published_rates_and_leaves_special_ids_alone),
         cmocka_unit_test(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete),
     };

@@ -1,0 +1,159 @@
+#include "common/run/data_files.h"
+
+#include "common/base/list.h"
+#include "common/input/repeats.h"
+#include "common/run/plan.h"
+#include "common/run/raw_data.h"
+#include "common/store/prepared.h"
+#include "common/store/shard.h"
+
+#include <fnmatch.h>
+
+typedef struct {
+    const char *run;
+    Inputs inputs;
+    bool stores; /* they are listed one by one, since a pattern may match more by their next reading
+                  */
+    Path run_left_out; /* the last run folder that was passed over, or empty */
+} Listing;
+
+/* This run's, one that --fresh set aside, or any other. */
+static bool skips_run(void *context, const char *path) {
+    Listing *l = context;
+    const bool is_run =
+        path_is_folder(path) &&
+        (paths_are_one(path, l->run) || (path_exists(path_join(path, PLAN_FILE).text) &&
+                                         path_exists(path_join(path, PIPELINE_FILE).text)));
+    if (is_run) l->run_left_out = path_format("%s", path);
+    return is_run;
+}
+
+/* The folder in which a pattern's first wildcard looks, or else the path itself. */
+static Path search_root(const char *item) {
+    if (path_exists(item)) return path_format("%s", item);
+    const char *wildcard = path_short(item) + strcspn(path_short(item), "*?[");
+    return *wildcard ? path_parent(path_format("%.*s", (int)(wildcard - item), item).text)
+                     : path_format("%s", item);
+}
+
+/* In run.dir itself, the user's files and the run's lie side by side. */
+static bool reaches_output(const char *item, const char *root, const char *run) {
+    static const char *const outputs[] = {
+        "metrics.jsonl",        "metrics.csv",      "report.html",    "loss.svg",
+        PIPELINE_FILE,          PLAN_FILE,          "lock",           "logs/console.log",
+        "setup/tokenizer.json", "setup/merges.txt", "prepared/0.npy", "prepared/0.lmdb"};
+    if (!paths_are_one(root, run)) return false;
+    const char *pattern = item + strlen(root);
+    bool reaches = !*pattern;
+    for (size_t i = 0; !reaches && i < LENGTH(outputs); i++)
+        reaches = fnmatch(pattern + 1, outputs[i], FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+    return reaches;
+}
+
+static bool lies_in_run(Listing *l, const char *match, const char *root) {
+    for (Path path = path_format("%s", match); strlen(path.text) > strlen(root);
+         path = path_parent(path.text))
+        if (skips_run(l, path.text)) return true;
+    return false;
+}
+
+static bool expand_item(Listing *l, const char *item, Buffer *paths, Error *error) {
+    const Path root = search_root(item);
+    Buffer matches = {0};
+    bool ok = !reaches_output(item, root.text, l->run) ||
+              FAIL(error, BAD_INPUT,
+                   "%s would take in what the run writes; choose another run.dir, which may lie "
+                   "below it",
+                   path_short(item));
+    ok = ok && prepared_check(item, NULL, error) && paths_expand(item, &matches, error);
+    Path match;
+    for (const char *rest = buffer_text(&matches); ok && list_next(&rest, &match);)
+        if (!lies_in_run(l, match.text, root.text)) list_append(paths, match.text);
+    buffer_free(&matches);
+    return ok && (!paths->failed || FAIL_MEMORY(error));
+}
+
+static bool add_list(Listing *l, const char *list, Error *error) {
+    Buffer paths = {0};
+    Path path;
+    bool ok = true, raw = false;
+    l->inputs.skips = skips_run;
+    l->inputs.context = l;
+    while (ok && list_next(&list, &path)) ok = expand_item(l, path.text, &paths, error);
+    ok = ok && data_is_raw(buffer_text(&paths), &raw, error);
+    l->stores = !raw && paths.size > 0;
+    for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
+        ok = (raw ? inputs_add : inputs_add_store)(&l->inputs, path.text, error);
+    buffer_free(&paths);
+    return ok;
+}
+
+/* Of the inputs from `first` on. */
+static bool write_list(const Listing *l, size_t first, bool changed, const char *given,
+                       Buffer *list, Error *error) {
+    changed |= l->stores || *l->run_left_out.text;
+    if (changed && inputs_count(&l->inputs) == first)
+        return FAIL(error, BAD_INPUT, "%s holds no files besides what a run wrote",
+                    path_short(given));
+    if (!changed) buffer_printf(list, "%s", given);
+    for (size_t i = first; changed && i < inputs_count(&l->inputs); i++)
+        list_append(list, inputs_at(&l->inputs, i)->path);
+    return !list->failed || FAIL_MEMORY(error);
+}
+
+bool validation_files(const Config *config, Buffer *list, Error *error) {
+    Listing l = {.run = config->run.dir};
+    const bool ok = (!splits_by_content(config) || add_list(&l, config->data.val, error)) &&
+                    write_list(&l, 0, false, config->data.val, list, error);
+    inputs_free(&l.inputs);
+    return ok;
+}
+
+/* Whoever validates reports a file that is missing. A loader's machine need have none. */
+static void add_validation(Listing *l, const char *list) {
+    Error absent;
+    for (Path item; list_next(&list, &item);) (void)add_list(l, item.text, &absent);
+    l->run_left_out.text[0] = '\0';
+}
+
+/* The first `held` inputs are those of data.val. */
+static bool leave_out(Listing *l, size_t held, bool once, Buffer *notes, Error *error) {
+    if (held == 0 && !once) return true;
+    const size_t count = inputs_count(&l->inputs);
+    size_t *firsts = inputs_find_repeats(&l->inputs, error);
+    if (!firsts) return false;
+    for (size_t i = 0; i < count; i++)
+        if (i < held || (firsts[i] >= held && !once)) firsts[i] = i;
+    inputs_drop_repeats(&l->inputs, firsts,
+                        once ? "which repeats an earlier file of data.train"
+                             : "which is in data.val as well as data.train",
+                        notes);
+    free(firsts);
+    return count == held || inputs_count(&l->inputs) > held ||
+           FAIL(
+               error, BAD_INPUT,
+               "every file of it is in data.val too, which leaves none to train on; name other "
+               "files or use data.holdout, or to overfit on purpose give both keys the same value");
+}
+
+bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error) {
+    const char *train = config->data.train, *val = config->data.val;
+    Listing l = {.run = config->run.dir};
+    Buffer said = {0};
+    const bool same = *val && strcmp(train, val) == 0;
+    if (same)
+        buffer_printf(&said, "note: data.val is data.train, so val/loss is a training loss\n");
+    if (splits_by_content(config) && !same) add_validation(&l, val);
+    const size_t held = inputs_count(&l.inputs);
+    bool ok = !splits_by_content(config) || add_list(&l, train, error);
+    const size_t count = inputs_count(&l.inputs);
+    ok = ok && leave_out(&l, held, !*val && config->data.holdout > 0, &said, error) &&
+         write_list(&l, held, inputs_count(&l.inputs) < count, train, list, error);
+    if (*l.run_left_out.text)
+        buffer_printf(&said, "note: data.train does not take in a run's folder, such as %s\n",
+                      path_short(l.run_left_out.text));
+    if (notes) buffer_append(notes, said.data, said.size);
+    buffer_free(&said);
+    inputs_free(&l.inputs);
+    return ok;
+}
