@@ -1,6 +1,7 @@
 /* `millrace eval`: the exam of a run, under the settings that the model was trained with. */
 #include "common/checkpoint/gpt_config.h"
 #include "common/input/flores.h"
+#include "common/run/data_files.h"
 #include "common/run/plan.h"
 #include "common/run/raw_data.h"
 #include "common/run/relocate.h"
@@ -30,10 +31,21 @@ enum {
     TRG,
     KEYED
 };
-static const char *const keys[KEYED] = {
-    "eval.flores",    "eval.languages",  "eval.split",     "eval.margin", "eval.k",
-    "eval.direction", "eval.compare",    "eval.augmented", "train.batch", "data.dtype",
-    "data.field",     "data.src_column", "data.trg_column"};
+static const struct {
+    const char *option, *key;
+} keyed[KEYED] = {{"flores", "eval.flores"},
+                  {"languages", "eval.languages"},
+                  {"split", "eval.split"},
+                  {"margin", "eval.margin"},
+                  {"k", "eval.k"},
+                  {"direction", "eval.direction"},
+                  {"compare", "eval.compare"},
+                  {"augmented", "eval.augmented"},
+                  {"batch", "train.batch"},
+                  {"dtype", "data.dtype"},
+                  {"field", "data.field"},
+                  {"src-column", "data.src_column"},
+                  {"trg-column", "data.trg_column"}};
 
 typedef struct {
     Loaded loaded;
@@ -52,13 +64,20 @@ static bool choose_data(Evaluation *e, Error *error) {
     if (e->data || e->given[FLORES]) {
         c->data.holdout = 0;
         for (int i = FLORES; i <= AUGMENTED; i++)
-            if (!config_set(c, keys[i], NULL, error)) return false;
-        if (!config_set_text(&c->data.val, e->data ? e->data : "", error)) return false;
+            if (!config_set(c, keyed[i].key, NULL, error)) return false;
+        if (!config_set_text(&c->data.val, e->data ? e->data : "", error) ||
+            !config_set(c, "data.split", "content", error))
+            return false;
     }
     for (int i = 0; i < KEYED; i++)
-        if (e->given[i] && !config_set(c, keys[i], e->given[i], error)) return false;
+        if (e->given[i] && !config_set(c, keyed[i].key, e->given[i], error)) return false;
     if (!*c->eval.flores && (e->given[LANGUAGES] || e->given[SPLIT] || e->given[AUGMENTED]))
         return FAIL(error, BAD_INPUT, "--languages, --split and --augmented need --flores");
+    for (int i = MARGIN; !config_is_mexma(c) && i < KEYED; i++)
+        if (e->given[i] && i != DTYPE && i != FIELD)
+            return FAIL(error, BAD_INPUT,
+                        "%s is a language model, and --%s is for sentence encoders",
+                        e->loaded.model.name.text, keyed[i].option);
     if (*c->eval.flores && !config_is_mexma(c))
         return FAIL(error, BAD_INPUT,
                     "%s is a language model, and --flores scores sentence encoders",
@@ -83,9 +102,9 @@ static bool configure(Evaluation *e, Error *error) {
     c->run.threads = e->loaded.compute.threads;
     c->eval.batches = AUTO;
     c->eval.train_batches = c->eval.tokens = 0;
-    if (gpt && c->data.holdout > 0 && e->seq_len != AUTO && e->seq_len != c->data.seq_len)
+    if (c->data.holdout > 0 && e->seq_len != AUTO && e->seq_len != c->data.seq_len)
         return FAIL(error, BAD_INPUT,
-                    "the run held out windows of %" PRId64
+                    "the run held out samples of %" PRId64
                     " tokens, so another --seq-len needs --data",
                     c->data.seq_len);
     if (e->seq_len != AUTO)
@@ -147,12 +166,22 @@ static bool check_runs_data(const Evaluation *e, const char *list, Error *error)
             (!*c->eval.flores || run_data_check(model, c, DATA_FLORES, "", 0, error)));
 }
 
+/* As the run chose them. */
+static bool choose_files(Config *c, char **list, Error *error) {
+    Buffer files = {0};
+    const bool ok = (list == &c->data.train ? training_files(c, &files, NULL, error)
+                                            : validation_files(c, &files, error)) &&
+                    config_set_text(list, buffer_text(&files), error);
+    buffer_free(&files);
+    return ok;
+}
+
 static bool open_exam(Evaluation *e, Error *error) {
     Config *c = &e->config;
     char **list = c->data.holdout > 0 ? &c->data.train : &c->data.val;
     bool raw;
     const bool ok =
-        data_is_raw(*list, &raw, error) &&
+        (e->data || choose_files(c, list, error)) && data_is_raw(*list, &raw, error) &&
         (raw ? make_store(e, list, error)
              : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
         exam_open(&e->exam, c, ALL_TASKS, c->data.train, c->data.val, error) &&

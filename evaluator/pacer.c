@@ -6,6 +6,7 @@
 static const double report_every = 5;
 
 bool pacer_advance(Pacer *p, int64_t count, Error *error) {
+    pulse();
     p->done += count;
     const double share = p->total > 0 ? (double)p->done / (double)p->total : -1;
     if (!p->metrics) {

@@ -76,7 +76,7 @@ bool out_folder_owns(const OutFolder *out, const char *path) {
         const Path own[] = {path_join(out->path, output_names[i]), store_in(out->path, i)};
         for (size_t k = 0; k < LENGTH(own); k++)
             if (strcmp(path_name(path), path_name(own[k].text)) == 0 &&
-                paths_are_one(path, own[k].text))
+                path_same(path, own[k].text))
                 return true;
     }
     return false;

@@ -5,7 +5,10 @@ void checks_say_notes(Checks *c) {
 }
 
 void checks_free(Checks *c) {
-    for (int i = 0; i < SPLITS; i++) raw_close(&c->splits[i].source);
+    for (int i = 0; i < SPLITS; i++) {
+        raw_close(&c->splits[i].source);
+        pair_split_free(&c->splits[i].held);
+    }
     plan_free(&c->plan);
     digests_close(c->digests);
     digests_close(c->last_digests);

@@ -13,6 +13,8 @@ typedef struct {
     bool raw;    /* it is text or pairs, and not yet a store */
     RawData source;
     PairSummary pairs;
+    PairSplit held;
+    uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } Split;
 
 /* What the run needs on this machine, and what there is; in bytes. */

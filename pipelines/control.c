@@ -41,7 +41,8 @@ static bool scale(const char *run, const char *number, Error *error) {
     if (supervisor == 0)
         return FAIL(error, BAD_INPUT, "%s is not live; start it with run.loaders=%d", run,
                     (int)wanted);
-    if (!file_replace(path_join(run, LOADERS_FILE).text,
+    if (!check_open_files(supervisor, wanted + 1, error) ||
+        !file_replace(path_join(run, LOADERS_FILE).text,
                       bytes_of(path_format("%d\n", (int)wanted).text), error))
         return false;
     for (const double deadline = clock_now() + scale_patience; live_loaders(run) != wanted;

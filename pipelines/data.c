@@ -27,7 +27,7 @@ bool find_data(Checks *c, int split, Error *error) {
                             : validation_files(&c->config, files, error)) &&
             data_is_raw(buffer_text(files), &s->raw, error) &&
             (s->raw ? raw_open(&s->source, buffer_text(files), &c->config, error)
-                    : stores_stamp(buffer_text(files), &s->source.prepared, error))) ||
+                    : stores_stamp(buffer_text(files), &s->prepared, error))) ||
            FAIL_WITHIN(error, "%s", data_keys[split]);
 }
 
@@ -64,19 +64,18 @@ static bool check_store(Checks *c, int split, Finding *found, Error *error) {
     *found = (Finding){data.holdout, data.fingerprint};
     c->splits[split].pairs = data.pairs.summary;
     if (ok) {
-        c->splits[split].source.split = data.split;
+        c->splits[split].held = data.split;
         data.split = (PairSplit){0};
     }
     if (data.tokens.guessed_width)
         buffer_printf(&c->notes,
                       "note: %s holds %d-bit ids by the look of it; data.dtype can say otherwise\n",
                       path_short(data_list(c, split)), 8 * data.tokens.guessed_width);
-    if (ok && split == TRAIN && is_resume(c) && c->plan.stamp && data.stamp &&
-        data.stamp != c->plan.stamp)
+    if (ok && split == TRAIN && is_resume(c) && !digests_lists(c->trained_digests, DATA_TRAIN) &&
+        c->plan.stamp && data.stamp && data.stamp != c->plan.stamp)
         buffer_printf(&c->notes,
-                      "warning: %s has been written to or copied since the run began; the parts "
-                      "that were compared "
-                      "are the same\n",
+                      "warning: %s has been written to or copied, and the release that made the "
+                      "checkpoint hashed only parts of it; those are the same\n",
                       path_short(list));
     dataset_close(&data);
     return ok;
@@ -86,25 +85,26 @@ static bool split_raw_pairs(Checks *c, const char *scratch, Finding *found, Erro
     RawData *raw = &c->splits[TRAIN].source;
     if (needs_coverage(c, TRAIN) && !coverage_check(&raw->pairs.coverage, raw_name(raw), error))
         return false;
-    if (!split_wanted(&c->config, &raw->pairs.summary, &raw->split)) return true;
-    if (!pair_corpus_split(&raw->pairs, &raw->split, scratch, error)) return false;
-    found->holdout = pair_split_holdout(&raw->split);
+    if (!split_wanted(&c->config, &raw->pairs.summary, &c->splits[TRAIN].held)) return true;
+    if (!pair_corpus_split(&raw->pairs, &c->splits[TRAIN].held, scratch, error)) return false;
+    found->holdout = pair_split_holdout(&c->splits[TRAIN].held);
     return true;
 }
 
 static bool check_raw(Checks *c, int split, Finding *found, Error *error) {
     const Config *config = &c->config;
     RawData *raw = &c->splits[split].source;
-    uint64_t hash;
-    if (!raw_hash(raw, c->tokenizer, &hash, error)) return false;
+    const uint64_t stamp = raw_stamp(raw, c->tokenizer);
+    uint64_t hash = digests_recall(c->digests, stamp);
+    if (!hash && !raw_hash(raw, c->tokenizer, &hash, error)) return false;
+    digests_remember(c->digests, split == TRAIN ? DATA_TRAIN : DATA_VAL, stamp, hash);
     const Path store =
         path_format("%s/%s%s", prepared_folder(c).text, label_hash(hash).text, raw_extension(raw));
     buffer_clear(store_list(c, split));
     buffer_printf(store_list(c, split), "%s", store.text);
 
-    /* A fresh run's prepared/ is set aside with the earlier run. */
     Error outdated;
-    if (c->fresh || !path_exists(store.text) || !check_store(c, split, found, &outdated)) {
+    if (!path_exists(store.text) || !check_store(c, split, found, &outdated)) {
         const double amount = split == TRAIN ? config->data.holdout : 0;
         const char *scratch = c->dry_run ? path_temporary() : config->run.dir;
         if (!raw_read(raw, c->tokenizer, config, scratch, error)) return false;
@@ -131,7 +131,7 @@ static bool check_not_replaced(Checks *c, Error *error) {
         uint64_t stamp;
         if (c->splits[i].raw) continue;
         if (!stores_stamp(buffer_text(store_list(c, i)), &stamp, error)) return false;
-        if (stamp != c->splits[i].source.prepared)
+        if (stamp != c->splits[i].prepared)
             return FAIL(error, BAD_INPUT, "%s was prepared anew while it was checked; run again",
                         data_keys[i]);
     }
@@ -167,7 +167,7 @@ bool check_data(Checks *c, Error *error) {
         return false;
     c->plan.origin.data = train.fingerprint;
     c->plan.samples = holdout_kept_count(&train.holdout);
-    pair_split_remark(&c->splits[TRAIN].source.split, &c->notes);
+    pair_split_remark(&c->splits[TRAIN].held, &c->notes);
     if (config_is_mexma(config))
         c->plan.pairs =
             pair_load(&c->splits[TRAIN].pairs, config->train.batch, config->data.seq_len);
@@ -189,7 +189,7 @@ bool check_guest_data(Checks *c, Error *error) {
 static bool is_outdated(const Checks *c, const char *name) {
     if (strspn(name, "0123456789abcdef") != 16) return false;
     if (strcmp(name + 16, SPLIT_EXTENSION) == 0)
-        return strncmp(name, label_hash(c->splits[TRAIN].source.split.key).text, 16) != 0;
+        return strncmp(name, label_hash(c->splits[TRAIN].held.key).text, 16) != 0;
     return (c->splits[TRAIN].raw || c->splits[VAL].raw) && path_is_tokens(name + 16) &&
            !strstr(buffer_text(&c->plan.train), name) && !strstr(buffer_text(&c->plan.val), name);
 }
@@ -200,18 +200,14 @@ static bool remove_outdated(const Checks *c, Error *error) {
     bool ok = true;
     for (const struct dirent *entry; ok && folder && (entry = readdir(folder));) {
         if (!is_outdated(c, entry->d_name)) continue;
-        const Path path = path_join(prepared.text, entry->d_name);
-        tree_remove(path.text);
-        ok = !path_exists(path.text) ||
-             FAIL(error, FAILURE, "cannot remove the outdated %s; remove it, and run again",
-                  path_short(path.text));
+        ok = tree_clear(path_join(prepared.text, entry->d_name).text, error);
     }
     if (folder) closedir(folder);
     return ok;
 }
 
 static bool save_split(const Checks *c, Error *error) {
-    const PairSplit *split = &c->splits[TRAIN].source.split;
+    const PairSplit *split = &c->splits[TRAIN].held;
     PairSplit saved = {.key = split->key};
     const bool needless = split->held.size == 0 || pair_split_load(&saved, prepared_folder(c).text);
     pair_split_free(&saved);

@@ -10,6 +10,7 @@
 #include "common/checkpoint/pooling.h"
 #include "common/run/relocate.h"
 #include "common/store/records.h"
+#include "common/wire/local.h"
 #include "pipelines/aside.h"
 #include "pipelines/live.h"
 
@@ -72,19 +73,14 @@ bool folder_lock(const char *run, bool create, int *lock, Error *error) {
 /* A socket's path holds about 107 bytes and cannot be on NFS, so it is not in the run folder. The
  * name is the same for each attempt, so that one that was killed leaves no litter for good. */
 static bool make_sockets(Checks *c, Error *error) {
-    struct stat run, status;
+    struct stat run;
     if (stat(c->config.run.dir, &run) != 0)
         return FAIL_ERRNO(error, FAILURE, "%s", c->config.run.dir);
     const char *base =
         *path_temporary() == '/' && strlen(path_temporary()) < 64 ? path_temporary() : "/tmp";
     uint64_t name = hash_bytes(bytes_of(c->plan.id.text), random_at(run.st_dev, run.st_ino));
     c->plan.sockets = path_format("%s/millrace-%s", base, label_hash(name).text);
-    const char *path = c->plan.sockets.text;
-    if ((mkdir(path, 0700) != 0 && errno != EEXIST) || lstat(path, &status) != 0)
-        return FAIL_ERRNO(error, FAILURE, "cannot make %s", path);
-    return (S_ISDIR(status.st_mode) && status.st_uid == geteuid() && (status.st_mode & 077) == 0) ||
-           FAIL(error, FAILURE, "%s is not a private folder of this user; remove it, or set TMPDIR",
-                path);
+    return socket_folder_make(c->plan.sockets.text, error);
 }
 
 static json_t *model_config(const Checks *c) {

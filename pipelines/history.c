@@ -165,9 +165,12 @@ static bool read_init(Checks *c, Error *error) {
     const bool resuming = is_resume(c);
     c->plan.origin.init = resuming ? c->progress.origin.init : 0;
     c->plan.init.text[0] = '\0';
-    /* Nor is a model on the hub asked for again, since it may have moved on there. */
+    /* Nor is a model on the hub asked for again, since it may have moved on there. A folder that is
+     * gone may look like an id. */
     const bool other_id =
-        names_hub_model(init) && (!resuming || strcmp(init, c->earlier.model.init) != 0);
+        names_hub_model(init) &&
+        (!resuming || (strcmp(init, c->earlier.model.init) != 0 &&
+                       strcmp(path_absolute(init).text, c->earlier.model.init) != 0));
     if (!*init || (c->plan.origin.init != 0 && !path_exists(init) && !other_id)) return true;
     Model model;
     bool ok = (model_open_named(&model, init, error) &&

@@ -133,6 +133,8 @@ bool run_command(int argc, char **argv, Error *error) {
                        0,
                        INT_MAX};
     if (!command_parse(&command, argc, argv, error)) return false;
+    if ((list_keys || list_recipes) && !command.helped && argc > 2)
+        return FAIL(error, BAD_INPUT, "--keys and --recipes each take nothing else");
     if (list_keys) return preview_keys(error);
     if (list_recipes) return recipes_print(error);
     if (command.helped) return true;

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,17 @@ int64_t count_loaders(json_t *roles) {
     for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
         count += bytes_start_with(bytes_of(json_object_iter_key(at)), "loader-");
     return count;
+}
+
+bool check_open_files(pid_t process, int64_t peers, Error *error) {
+    /* Besides one for each peer, they hold up to 40. ZeroMQ aborts when it runs out. */
+    const int64_t needed = peers + 56;
+    struct rlimit limit;
+    return prlimit(process, RLIMIT_NOFILE, NULL, &limit) != 0 || limit.rlim_max >= (rlim_t)needed ||
+           FAIL(error, BAD_INPUT,
+                "%lld loaders and evaluators need %lld open files, and the limit is %lld; use "
+                "fewer, or raise it with ulimit -n",
+                (long long)peers, (long long)needed, (long long)limit.rlim_max);
 }
 
 int64_t last_exit_status(const char *run) {

@@ -23,6 +23,10 @@ bool run_is_locked(const char *run);
 json_t *live_roles(const char *run);
 int64_t count_loaders(json_t *roles);
 
+/* Fails unless the hard limit on open files of a process, or with 0 of this one, allows the trainer
+ * and the logger this many peers. */
+bool check_open_files(pid_t process, int64_t peers, Error *error);
+
 /* How the run last ended, or -1. */
 int64_t last_exit_status(const char *run);
 

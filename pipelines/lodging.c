@@ -100,7 +100,7 @@ static bool take_setup(Checks *c, Fields *welcome, Error *error) {
 static bool hash_data(Lodging *l, RoleKind kind, Checks *c, Error *error) {
     const char *lists[] = {
         [DATA_TRAIN] = buffer_text(&c->plan.train), [DATA_VAL] = buffer_text(&c->plan.val)};
-    if (!(c->digests = digests_read(l->folder.text, error))) return false;
+
     for (DataKind data = 0; data < LENGTH(lists); data++) {
         if (!digests_list(c->digests, data, lists[data], error) ||
             !digests_hash_here(c->digests, data, lists[data], error))
@@ -125,9 +125,9 @@ static bool lodge_worker(Lodging *l, RoleKind kind, Fields *welcome, Checks *c, 
              (!beside_trainer || check_cards(c, error)))) &&
            take_folder(l, kind, c, error) &&
            config_set_text(&c->config.run.dir, l->folder.text, error) &&
-           take_setup(c, welcome, error) && check_guest_data(c, error) &&
-           prepare_stores(c, error) && folder_describe(config, &c->plan, error) &&
-           hash_data(l, kind, c, error);
+           (c->digests = digests_read(l->folder.text, error)) && take_setup(c, welcome, error) &&
+           check_guest_data(c, error) && prepare_stores(c, error) &&
+           folder_describe(config, &c->plan, error) && hash_data(l, kind, c, error);
 }
 
 /* The logger writes in run.dir itself, which may be the trainer's very folder. */

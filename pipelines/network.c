@@ -1,7 +1,9 @@
 /* What of the run lies on other machines. */
+#include "common/base/list.h"
 #include "common/run/routes.h"
 #include "common/run/tasks.h"
 #include "pipelines/checks.h"
+#include "pipelines/live.h"
 #include "pipelines/ranks.h"
 
 bool check_network(Checks *c, Error *error) {
@@ -15,5 +17,8 @@ bool check_network(Checks *c, Error *error) {
     c->splits[VAL].unused = config_is_networked(config) &&
                             !(tasks_here(config) & TASK_VALIDATION) &&
                             !data_is_raw(config->data.val, &raw, &missing);
-    return ok && ranks_check(config, error);
+    const size_t dialled = list_count(config->net.loaders) + list_count(config->net.evaluators);
+    return ok && ranks_check(config, error) &&
+           check_open_files(0, config->run.loaders + config->run.evaluators + 2 * (int64_t)dialled,
+                            error);
 }

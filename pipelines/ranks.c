@@ -79,17 +79,22 @@ static void signal_ranks(const char *run, int number, bool all) {
     json_decref(roles);
 }
 
-int ranks_launch(const char *run) {
-    const Path outcome = path_join(run, RANKS_STATUS_FILE);
+int ranks_launch(const char *folder) {
+    Path pinned;
+    Plan plan = {0};
     Config config = {0};
     Error error;
+    if (!path_pin(folder, &pinned, &error)) return error_report(&error);
+    const char *run = pinned.text;
+    const Path outcome = path_join(run, RANKS_STATUS_FILE);
     unlink(outcome.text);
-    const pid_t launcher = stop_install(&error) &&
-                                   folder_await_roles(run, "trainer-", false, &error) &&
-                                   config_load(&config, path_join(run, PIPELINE_FILE).text, &error)
-                               ? start_launcher(&config, run, &error)
-                               : -1;
+    const pid_t launcher =
+        stop_install(&error) && folder_await_roles(run, "trainer-", false, &error) &&
+                plan_read(&plan, run, &error) && plan_settings(&plan, run, &config, &error)
+            ? start_launcher(&config, folder, &error)
+            : -1;
     config_free(&config);
+    plan_free(&plan);
     if (launcher < 0) return error_report(&error);
     int status;
     while (!child_wait(launcher, 0.2, &status)) {

@@ -2,6 +2,7 @@
 
 #include "common/run/compute.h"
 #include "kernels/plain.h"
+#include "kernels/pulse.h"
 #include "kernels/warning.h"
 
 static Device *open_device(const Role *role, const World *world, Error *error) {
@@ -74,6 +75,7 @@ void worker_accumulate(Worker *w, const Order *order, int64_t index, const Sampl
     stepper_accumulate(&w->stepper, samples, order->first_draw + index * config->train.batch,
                        &order->counts);
     if (last) exchange_end(w->exchange);
+    pulse();
 }
 
 static bool take_orders(Worker *w, const Config *config, SampleBuffers *batches, Error *error) {

@@ -1,5 +1,7 @@
 #include "common/base/hash.h"
 
+#include "common/base/process.h"
+
 #include <xxhash.h>
 
 uint64_t hash_bytes(Bytes bytes, uint64_t seed) {
@@ -13,8 +15,11 @@ bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error) {
     char block[65536];
     FILE *file = fopen(path, "re");
     *size = 0;
-    for (size_t got; file && (got = fread(block, 1, sizeof block, file)) > 0; *size += (int64_t)got)
+    for (size_t got; file && (got = fread(block, 1, sizeof block, file)) > 0;
+         *size += (int64_t)got) {
         XXH3_64bits_update(state, block, got);
+        pulse();
+    }
     *hash = XXH3_64bits_digest(state);
     bool ok = (file && !ferror(file)) || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
     if (file) fclose(file);

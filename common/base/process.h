@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
+#include "kernels/pulse.h"
 
 #include <stdint.h>
 

@@ -4,6 +4,8 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 int error_report(const Error *error) {
     if (error->kind != STOPPED) say("millrace: %s", error->message);
@@ -18,6 +20,10 @@ void say(const char *format, ...) {
     va_end(arguments);
     Buffer shown = {0};
     text_append_visible(&shown, bytes_of(line), false);
-    fprintf(stderr, "%s\n", buffer_text(&shown));
+    /* A supervised process may share its line with the progress bar. */
+    const char *term = getenv("TERM");
+    const bool clears = getenv("MILLRACE_SUPERVISOR") && isatty(STDERR_FILENO) &&
+                        !(term && strcmp(term, "dumb") == 0);
+    fprintf(stderr, "%s%s\n", clears ? "\r\033[K" : "", buffer_text(&shown));
     buffer_free(&shown);
 }

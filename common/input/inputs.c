@@ -130,12 +130,6 @@ bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error) {
     return true;
 }
 
-bool paths_are_one(const char *first, const char *second) {
-    struct stat a, b;
-    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 bool paths_expand(const char *list, Buffer *paths, Error *error) {
     for (Path item; list_next(&list, &item);) {
         if (path_exists(item.text) || strcmp(item.text, "-") == 0) {

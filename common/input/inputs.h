@@ -48,9 +48,6 @@ bool inputs_hold(Inputs *inputs, Error *error);
 /* Of all their bytes. */
 bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error);
 
-/* Whether both exist, and are names of one file or folder. */
-bool paths_are_one(const char *first, const char *second);
-
 /* Appends the paths that a list stands for: a pattern's matches by name, where it is not itself a
  * file's name. Fails on one that matches nothing. */
 bool paths_expand(const char *list, Buffer *paths, Error *error);

@@ -2,6 +2,7 @@
 
 #include "common/base/list.h"
 #include "common/input/repeats.h"
+#include "common/run/digests.h"
 #include "common/run/plan.h"
 #include "common/run/raw_data.h"
 #include "common/store/prepared.h"
@@ -20,10 +21,7 @@ typedef struct {
 /* This run's, one that --fresh set aside, or any other. */
 static bool skips_run(void *context, const char *path) {
     Listing *l = context;
-    const bool is_run =
-        path_is_folder(path) &&
-        (paths_are_one(path, l->run) || (path_exists(path_join(path, PLAN_FILE).text) &&
-                                         path_exists(path_join(path, PIPELINE_FILE).text)));
+    const bool is_run = path_is_folder(path) && (path_same(path, l->run) || is_run_folder(path));
     if (is_run) l->run_left_out = path_format("%s", path);
     return is_run;
 }
@@ -38,11 +36,24 @@ static Path search_root(const char *item) {
 
 /* In run.dir itself, the user's files and the run's lie side by side. */
 static bool reaches_output(const char *item, const char *root, const char *run) {
-    static const char *const outputs[] = {
-        "metrics.jsonl",        "metrics.csv",      "report.html",    "loss.svg",
-        PIPELINE_FILE,          PLAN_FILE,          "lock",           "logs/console.log",
-        "setup/tokenizer.json", "setup/merges.txt", "prepared/0.npy", "prepared/0.lmdb"};
-    if (!paths_are_one(root, run)) return false;
+    static const char *const outputs[] = {"metrics.jsonl",
+                                          "metrics.csv",
+                                          "report.html",
+                                          "loss.svg",
+                                          PIPELINE_FILE,
+                                          PLAN_FILE,
+                                          "lock",
+                                          "logs/console.log",
+                                          "setup/tokenizer.json",
+                                          "setup/merges.txt",
+                                          "prepared/0.npy",
+                                          "prepared/0.lmdb",
+                                          DIGESTS_FILE,
+                                          "final/config.json",
+                                          "final/merges.txt",
+                                          "best/config.json",
+                                          "best/merges.txt"};
+    if (!path_same(root, run)) return false;
     const char *pattern = item + strlen(root);
     bool reaches = !*pattern;
     for (size_t i = 0; !reaches && i < LENGTH(outputs); i++)

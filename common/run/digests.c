@@ -23,6 +23,7 @@ struct Digests {
     atomic_bool cancelled;
     json_t *root;
     json_t *hashes; /* by stamp */
+    json_t *raw;    /* the stamp of each kind's raw data */
 };
 
 Digests *digests_read(const char *folder, Error *error) {
@@ -39,6 +40,8 @@ Digests *digests_read(const char *folder, Error *error) {
     pthread_mutex_init(&d->mutex, NULL);
     d->root = root;
     d->hashes = json_object();
+    d->raw = json_object();
+    json_object_update(d->raw, json_object_get(root, "raw"));
     json_object_update(d->hashes, json_object_get(root, "hashes"));
     return d;
 }
@@ -48,6 +51,7 @@ void digests_close(Digests *d) {
     pthread_mutex_destroy(&d->mutex);
     json_decref(d->root);
     json_decref(d->hashes);
+    json_decref(d->raw);
     free(d);
 }
 
@@ -63,11 +67,14 @@ static const char *stamp_at(const json_t *stamps, size_t index) {
 bool digests_write(Digests *d, const char *folder, Error *error) {
     pthread_mutex_lock(&d->mutex);
     json_t *used = json_object();
-    for (DataKind kind = 0; kind < DATA_KINDS; kind++)
-        for (size_t i = 0; i < json_array_size(entry_of(d, kind)); i++) {
-            const char *stamp = stamp_at(entry_of(d, kind), i);
+    for (DataKind kind = 0; kind < DATA_KINDS; kind++) {
+        for (size_t i = 0; i <= json_array_size(entry_of(d, kind)); i++) {
+            const char *stamp = i > 0 ? stamp_at(entry_of(d, kind), i - 1)
+                                      : json_get_text(d->raw, data_kind_keys[kind]);
             json_object_set(used, stamp, json_object_get(d->hashes, stamp));
         }
+    }
+    json_object_set(d->root, "raw", d->raw);
     json_object_set_new(d->root, "hashes", used);
     const bool ok =
         json_write_new(path_join(folder, DIGESTS_FILE).text, json_incref(d->root), error);
@@ -202,6 +209,15 @@ Path digest_name(const Config *c, DataKind kind) {
 uint64_t digests_named(Digests *d, DataKind kind, const char *name) {
     const json_t *entry = entry_of(d, kind);
     return strcmp(json_get_text(entry, "name"), name) == 0 ? json_get_hash(entry, "digest") : 0;
+}
+
+uint64_t digests_recall(Digests *d, uint64_t stamp) {
+    return stamp ? json_get_hash(d->hashes, label_hash(stamp).text) : 0;
+}
+
+void digests_remember(Digests *d, DataKind kind, uint64_t stamp, uint64_t hash) {
+    put(d, d->raw, data_kind_keys[kind], json_string(label_hash(stamp).text));
+    put(d, d->hashes, label_hash(stamp).text, json_string(label_hash(hash).text));
 }
 
 bool digests_compare(Digests *now, Digests *earlier, DataKind kind, const char *list,

@@ -45,6 +45,10 @@ Path digest_name(const Config *config, DataKind kind);
 /* What was set under that name, or 0. */
 uint64_t digests_named(Digests *digests, DataKind kind, const char *name);
 
+/* The hash of text or pairs that are not yet a store, by their raw_stamp; 0 if it is not known. */
+uint64_t digests_recall(Digests *digests, uint64_t stamp);
+void digests_remember(Digests *digests, DataKind kind, uint64_t stamp, uint64_t hash);
+
 typedef enum { DATA_SAME, DATA_DIFFERENT, DATA_UNKNOWN } DataMatch;
 
 /* Lists `list` in `now`, and compares it with what `earlier` lists, reading only files that have

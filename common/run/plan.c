@@ -4,6 +4,7 @@
 #include "common/base/json.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
+#include "common/run/data_files.h"
 
 enum { RUN_VERSION = 1 };
 
@@ -95,6 +96,8 @@ bool plan_settings(const Plan *p, const char *run_folder, Config *config, Error 
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config) {
     uint64_t settings = random_at((uint64_t)config->run.seed, (uint64_t)config->data.seq_len);
     if (stamp) settings = random_at(settings, stamp);
+    if (config_is_mexma(config) && config->data.holdout > 0 && splits_by_content(config))
+        settings = random_at(settings, 1);
     const double more[] = {config->data.holdout, config->data.mask_probability[0],
                            config->data.mask_probability[1]};
     if (config->data.holdout > 0 || config_is_mexma(config))

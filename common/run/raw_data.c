@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/run/data_files.h"
+#include "common/store/content.h"
 #include "common/store/prepared.h"
 #include "common/store/tokens.h"
 
@@ -56,7 +57,7 @@ bool raw_open(RawData *raw, const char *list, const Config *config, Error *error
 void raw_close(RawData *raw) {
     corpus_close(&raw->text);
     pair_corpus_close(&raw->pairs);
-    pair_split_free(&raw->split);
+
     inputs_free(&raw->inputs);
 }
 
@@ -66,6 +67,22 @@ bool raw_hash(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Er
     for (int side = 0; side < SIDES; side++)
         *hash = hash_bytes(bytes_of(raw->files.columns[side]), *hash + tokenizer->fingerprint);
     return true;
+}
+
+uint64_t raw_stamp(const RawData *raw, const Tokenizer *tokenizer) {
+    const Path settings = path_format("%s\n%s\n%s\n%d", raw->documents.field, raw->files.columns[0],
+                                      raw->files.columns[1], raw->documents.by_name);
+    uint64_t stamp = hash_bytes(bytes_of(settings.text), tokenizer->fingerprint);
+    for (size_t i = 0; i < inputs_count(&raw->inputs); i++) {
+        const Input *input = inputs_at(&raw->inputs, i);
+        ContentStamp own;
+        Error reported_by_the_read;
+        content_settle(input->path);
+        if (input->copy >= 0 || !content_stamp(input->path, &own, &reported_by_the_read)) return 0;
+        /* Its name may decide how it is read. */
+        stamp = hash_bytes(bytes_of(own.text), hash_bytes(bytes_of(path_name(input->path)), stamp));
+    }
+    return stamp;
 }
 
 bool raw_read(RawData *raw, const Tokenizer *tokenizer, const Config *config, const char *near,

@@ -21,9 +21,6 @@ typedef struct {
     PairFiles files;
     PairCorpus pairs;
 
-    /* What the checks before a run carry forward, also for a list of stores. */
-    PairSplit split;
-    uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } RawData;
 
 /* Closing is safe after a failure, and on {0}. */
@@ -32,6 +29,9 @@ void raw_close(RawData *raw);
 
 /* Changes whenever the store would. */
 bool raw_hash(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error);
+
+/* Stays the same for as long as that hash would, and reads nothing. 0 for a pipe. */
+uint64_t raw_stamp(const RawData *raw, const Tokenizer *tokenizer);
 
 /* Tokenizes and checks it all, and writes nothing yet. `near` is where the store will go. */
 bool raw_read(RawData *raw, const Tokenizer *tokenizer, const Config *config, const char *near,

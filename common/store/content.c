@@ -28,9 +28,7 @@ bool content_stamp(const char *path, ContentStamp *stamp, Error *error) {
     return true;
 }
 
-/* Waits out the tick of the file system's clock within which a further write would keep the stamp.
- */
-static void settle(const char *path) {
+void content_settle(const char *path) {
     struct stat s;
     if (stat(file_of(path).text, &s) != 0) return;
     const double tick = s.st_ctim.tv_nsec > 0 ? 0.011 : 2;
@@ -83,7 +81,7 @@ static bool is_as_stamped(const char *path, const char *stamp, Error *error) {
 bool content_hash(const char *path, const char *stamp, ContentWatcher watcher, uint64_t *hash,
                   Error *error) {
     *hash = 0;
-    settle(path);
+    content_settle(path);
     return (path_is_lmdb(path) ? hash_records : hash_flat)(path, watcher, hash, error) &&
            is_as_stamped(path, stamp, error);
 }

@@ -15,6 +15,10 @@ typedef struct {
 /* Of a file, or of an LMDB store's. */
 bool content_stamp(const char *path, ContentStamp *stamp, Error *error);
 
+/* Waits out the tick of the file system's clock, within which a further write would keep the stamp.
+ */
+void content_settle(const char *path);
+
 /* Is told of each block that has been read, and fails to end the work. */
 typedef struct {
     bool (*advance)(void *context, size_t bytes, Error *error);

@@ -106,6 +106,7 @@ static void tend(Link *link) {
 bool link_receive(Link *link) {
     link->fields = &link->unpacked.data;
     for (int frames; (frames = receive_frames(link)) > 0;) {
+        pulse();
         Bytes body = {zmq_msg_data(&link->frame), zmq_msg_size(&link->frame)};
         if (body.size > MAX_MESSAGE)
             link_drop(link, "it is larger than 64 MiB");

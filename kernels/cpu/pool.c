@@ -1,5 +1,7 @@
 #include "kernels/cpu/pool.h"
 
+#include "kernels/pulse.h"
+
 #include <pthread.h>
 #include <sched.h>
 #include <stdalign.h>
@@ -88,6 +90,7 @@ static void take_tasks(Worker *self) {
         while (atomic_load_explicit(&owner->next, memory_order_relaxed) < owner->end) {
             int64_t index = atomic_fetch_add_explicit(&owner->next, 1, memory_order_relaxed);
             if (index < owner->end) pool->task(pool->argument, index, self->scratch);
+            if (self == pool->workers) pulse();
         }
     }
 }

@@ -112,7 +112,8 @@ def test_a_folder_that_holds_another_run(work):
         assert cause in work.refused(*RUN, setting)
     assert "not divisible" in work.refused(*RUN, "--fresh", "model.heads=4")
     assert "--fresh would move" in work.refused(*RUN, "--fresh", "model.init=run/final")
-    assert "warning: train.lr changes from 0.003 to 0.002" in work.run("train.lr=2e-3").stderr
+    said = work.run("train.lr=2e-3", "train.steps=13").stderr
+    assert "warning: train.lr changes from 0.003 to 0.002" in said
 
 
 def test_a_live_run(work):

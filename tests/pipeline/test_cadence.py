@@ -102,7 +102,10 @@ def test_an_epochs_mean_is_right_where_epochs_are_asked_for_later(work):
     work.run(*SHORT, "train.epochs=2")
     losses = list(work.series("train/loss").values())
     assert work.series("epoch/loss") == {10: pytest.approx(sum(losses[5:]) / 5)}
-    assert "Already trained" in work.run(*SHORT, "train.epochs=2", "train.batch=1").stderr
+    assert "Already trained" in work.run(*SHORT, "train.epochs=2").stderr
+    assert "no step left" in work.refused(
+        "run", "pipeline.yaml", *SHORT, "train.epochs=2", "train.batch=1"
+    )
 
 
 def test_a_named_resume_stops_early_where_the_run_did(work):
@@ -157,7 +160,7 @@ def test_early_stopping_does_not_depend_on_timing(work, lag):
     assert 0 < best < 400
     assert list(scores) == [*range(0, end, 10), end]
     assert max(work.series("train/loss", "quiet")) == end
-    assert os.readlink(work / "quiet/best").endswith(f"-{best}")
+    assert work.step_of("quiet/best") == best
 
     process = work.start(*settings, "checkpoint.every=1")
     os.kill(evaluator := work.pid("evaluator-0"), signal.SIGSTOP)

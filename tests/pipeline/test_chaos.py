@@ -97,9 +97,7 @@ def test_chaos(request, family):
     steps = max(work.series("train/loss")) + 10
     print(dict(chaos.done), steps, "steps")
     work.run(*settings, f"train.steps={steps}", "run.loaders=4")
-    quiet = work.start(
-        *settings, f"train.steps={steps}", "run.dir=quiet", "checkpoint.every=0", "eval.every=0"
-    )
+    quiet = work.start(*settings, f"train.steps={steps}", "run.dir=quiet", "checkpoint.every=0")
     assert quiet.wait(PATIENCE + KILLS) == 0
     assert work.weights() == work.weights("quiet")
     assert work.series("train/loss") == work.series("train/loss", "quiet")
@@ -108,4 +106,8 @@ def test_chaos(request, family):
         (row["source"], row["instance"], row["attempt"], row["sequence"]) for row in work.rows()
     ]
     assert len(names) == len(set(names))
-    assert work.series("val/loss")[steps] == work.series("val/loss", "quiet")[steps]
+    assert work.series("val/loss") == work.series("val/loss", "quiet")
+    assert list(work.series("val/loss")) == [*range(0, steps, 20), steps]
+    best = [(work / run / "best/model.safetensors").read_bytes() for run in ("run", "quiet")]
+    assert best[0] == best[1]
+    assert not list((work / "run").rglob(".*"))

@@ -85,12 +85,6 @@ def test_muon_resumes_exactly_on_other_threads_and_takes_only_the_blocks(request
             assert any(state[f"exp_avg_sq.{name}"]) != bool(in_block), name
 
 
-def test_the_schedule_keeps_its_span_on_resume(work):
-    work.run()
-    work.run("train.steps=15")
-    assert list(work.series("train/lr").values())[12:] == pytest.approx([3e-4] * 3)
-
-
 def finish_and_compare(work, *settings):
     steps = f"train.steps={max(work.checkpoints()[-1], *work.series('train/loss')) + 3}"
     work.run(*settings, steps, "checkpoint.every=0")

@@ -55,7 +55,7 @@ def test_each_role_has_a_machine_of_its_own_and_only_its_own_data(work):
     for key in ("train/loss", "val/loss", "sample"):
         assert work.series(key, "logs/run") == work.series(key, "quiet")
     assert (work / "logs/run/report.html").exists()
-    assert os.readlink(work / "trains/run/best") == os.readlink(work / "quiet/best")
+    assert work.step_of("trains/run/best") == work.step_of("quiet/best")
 
 
 def test_an_evaluator_that_listens_scores_the_end_after_the_trainer_has_gone(work):
@@ -104,7 +104,7 @@ def test_evaluators_share_out_their_tasks(mexma):
             assert mexma.series(key, run).items() <= mexma.series(key, "quiet").items()
             senders |= {row["instance"] for row in mexma.rows(key, run)}
         assert len(senders) == 2
-    assert os.readlink(mexma / "two/best") == os.readlink(mexma / "quiet/best")
+    assert mexma.step_of("two/best") == mexma.step_of("quiet/best")
 
 
 def test_what_a_dead_evaluator_had_taken_goes_to_another(work):

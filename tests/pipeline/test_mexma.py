@@ -161,7 +161,7 @@ def test_best_follows_flores_and_otherwise_the_held_out_xsim(mexma):
     mexma.run(*settings, "eval.flores=flores")
     for run, key in (("held", "val/xsim"), ("run", "xsim/average")):
         scores = mexma.series(key, run)
-        assert os.readlink(mexma / run / "best").endswith(f"-{min(scores, key=scores.get)}")
+        assert mexma.step_of(f"{run}/best") == min(scores, key=scores.get)
     assert mexma.series("val/pairs", "held")[0] == 12
 
     row = mexma.rows("xsim/average")[-1]

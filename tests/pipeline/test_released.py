@@ -4,7 +4,6 @@ Each holds a step 6, and as step-8.safetensors the weights that its own build we
 """
 
 import json
-import os
 import shutil
 
 import pytest
@@ -34,8 +33,8 @@ def test_a_run_on_text_goes_on_as_its_own_release_did(work):
     assert_reached_step_8(work)
     assert list(work.series("train/loss")) == list(range(1, 9))
     scores = work.series("val/loss")
-    assert os.readlink(work / "run/best").endswith(f"-{min(scores, key=scores.get)}")
-    assert not list((work / "run/checkpoints").glob("*/keep"))
+    assert work.status()["best"] == min(scores, key=scores.get)
+    assert not any("best" in mark.read_text() for mark in work.path.glob("run/checkpoints/*/keep"))
 
 
 def test_a_run_on_stores_of_pairs_goes_on_as_its_own_release_did(work):

@@ -5,11 +5,13 @@ import math
 import os
 import pty
 import re
+import shutil
+import signal
 
 import pytest
 import yaml
 
-from harness import read_tensors, read_tokens, sentences
+from harness import ENDLESS, read_tensors, read_tokens, sentences
 
 
 def test_a_run_learns_and_leaves_the_documented_folder(work):
@@ -26,9 +28,7 @@ def test_a_run_learns_and_leaves_the_documented_folder(work):
     assert {row["source"] for row in work.rows()} == {"trainer", "loader", "evaluator", "logger"}
     assert all({"step", "time", "source", "attempt"} <= set(row) for row in work.rows())
     assert work.checkpoints() == [150, 152]
-    assert (
-        os.readlink(work / "run/final") == os.readlink(work / "run/best") == "checkpoints/step-152"
-    )
+    assert work.step_of("run/final") == work.step_of("run/best") == 152
     assert work.survivors() == []
     assert not os.path.exists(json.loads((work / "run/run.json").read_text())["sockets"])
 
@@ -68,7 +68,7 @@ def test_best_outlives_pruning_when_later_weights_are_worse(work):
     val = work.series("val/loss")
     best = min(val, key=val.get)
     assert best < 40
-    assert os.readlink(work / "run/best").endswith(f"-{best}")
+    assert work.step_of("run/best") == best
     assert len([p for p in (work / "run/checkpoints").iterdir() if p.is_dir()]) == 2
     assert json.loads(work.call("eval", "run/best").stdout)["val/loss"] == pytest.approx(val[best])
 
@@ -106,7 +106,7 @@ def test_init_starts_from_those_weights_and_may_then_be_deleted(work):
     work.run("model.init=first/final")
     assert work.series("val/loss")[0] == work.series("val/loss", "first")[12]
     assert json.loads((work / "run/final/config.json").read_text())["attn_pdrop"] == 0.1
-    (work / "first/final").unlink()
+    shutil.rmtree(work / "first")
     work.run("model.init=first/final", "train.steps=13")
     assert work.checkpoints()[-1] == 13
 
@@ -160,3 +160,25 @@ def test_a_terminal_gets_a_bar_and_no_control_codes_from_the_text(work):
     assert rb"\x1b[2J" in shown
     assert b"\x1b[2J" not in shown
     assert b"grad norm" not in shown
+
+
+def test_a_restart_is_announced_on_a_line_of_its_own(work):
+    screen, terminal = pty.openpty()
+    work.start(*ENDLESS, stderr=terminal, env={"TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    while b"tokens/s" not in shown:
+        shown += os.read(screen, 65536)
+    os.kill(work.pid("loader-0"), signal.SIGKILL)
+    while b"restarting it" not in shown:
+        shown += os.read(screen, 65536)
+    os.close(screen)
+    assert b"\r\x1b[Kmillrace: loader-0 ended" in shown
+
+
+def test_each_record_counts_the_tokens_so_far_also_after_a_resume(mexma):
+    mexma.run("train.steps=3")
+    mexma.run()
+    mexma.run("run.dir=quiet", "log.every=4")
+    assert mexma.series("train/tokens", "quiet").items() < mexma.series("train/tokens").items()
+    assert 0 < mexma.series("train/tokens")[3] < mexma.series("train/tokens")[4]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import signal
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import ENDLESS, PATIENCE, alive, wait_for
+from preload import preload
 
 
 def test_status_scale_and_stop(work):
@@ -140,3 +142,37 @@ def test_a_stop_that_comes_just_as_a_role_dies_is_not_lost(work):
     finally:
         os.sched_setaffinity(0, cores)
     assert process.wait(PATIENCE) == 143
+
+
+SPIN = """
+#include <signal.h>
+static void spin(int number) { for (;;) {} }
+__attribute__((constructor)) static void install(void) { signal(SIGUSR2, spin); }
+"""
+
+
+@pytest.mark.parametrize("role", ["trainer-0", "loader-0", "evaluator-0", "logger-0"])
+def test_a_role_that_spins_is_restarted(work, role):
+    process = work.start(*ENDLESS, "run.hang_timeout=2", env=preload(work, SPIN))
+    work.await_step(1)
+    before = work.pid(role)
+    os.kill(before, signal.SIGUSR2)
+    wait_for(lambda: work.pid(role) != before)
+    work.await_more_steps(5)
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+    said = (work / "console").read_text()
+    assert re.findall(r"(\S+) has (spun|shown)", said) == [(role, "spun")]
+
+
+def test_more_loaders_than_open_files_are_refused(work):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+    assert "ulimit -n" in work.refused("run", "pipeline.yaml", "run.loaders=80", preexec_fn=limit)
+    process = work.start(*ENDLESS, "run.loaders=7", "log.tensorboard=true", preexec_fn=limit)
+    work.await_step(50)
+    assert "ulimit -n" in work.call("scale", "run", "80", status=2).stderr
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+    assert "restarting" not in (work / "console").read_text()

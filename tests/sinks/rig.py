@@ -37,8 +37,8 @@ class Rig:
         self.work, self.folder = work, work / "run"
         for name in ("metrics.jsonl", "logs/console.log", "logs/exit-status"):
             (self.folder / name).unlink(missing_ok=True)
-        self.configure(train={"steps": 12})
         self.plan = json.loads((self.folder / "run.json").read_text())
+        self.configure(train={"steps": 12})
         os.mkdir(self.plan["sockets"], 0o700)
         self.context, self.process, self.socket = zmq.Context(), None, None
 
@@ -51,7 +51,9 @@ class Rig:
         config = yaml.safe_load(path.read_text())
         for name, values in sections.items():
             config[name].update(values)
-        path.write_text(yaml.safe_dump(config))
+        self.plan["settings"] = yaml.safe_dump(config)
+        path.write_text(self.plan["settings"])
+        (self.folder / "run.json").write_text(json.dumps(self.plan))
         return config
 
     def copy(self):

@@ -1,0 +1,16 @@
+/* How the supervisor tells long work from an endless loop: a main thread that is getting somewhere
+ * sleeps for an instant twice a second, which the kernel counts. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+/* Call it after each piece of real work. It costs a few nanoseconds. */
+static inline void pulse(void) {
+    static _Thread_local int64_t last;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    const int64_t half_seconds = 2 * (int64_t)now.tv_sec + now.tv_nsec / 500000000;
+    if (half_seconds != last) nanosleep(&(struct timespec){.tv_nsec = 10000}, NULL);
+    last = half_seconds;
+}
