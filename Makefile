@@ -28,6 +28,8 @@ help:
 	@echo "make demo-mexma   the same for a sentence encoder, on translated program messages"
 	@echo "make test         unit and end-to-end tests, and some again under ASan and UBSan;"
 	@echo "                  SANITIZED_TESTS=tests/pipeline repeats them all, as CI does"
+	@echo "make test-sweep   fail each write, sync, rename and removal of a run and of prepare in turn"
+	@echo "make test-kills   kill the processes of a GPT and a MEXMA run KILLS (1000) times each"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one"
 	@echo "make cuda-traffic the launches and bytes of a GPT-2 step, by the emulator's count"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"

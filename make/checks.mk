@@ -1,6 +1,6 @@
 # Tests and linters.
 
-.PHONY: test test-programs test-run test-peers lint format
+.PHONY: test test-sweep test-kills test-programs test-run test-peers lint format
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it.
@@ -35,6 +35,18 @@ test-programs: all $(UNIT_TESTS)
 test-run: test-programs
 	@for test in $(UNIT_TESTS); do $$test || exit; done
 	@$$(make/setup --python) -m pytest --numprocesses 4 $(PIPELINE_TESTS)
+
+# Of these two, `make test` runs a sample. A failed logger means waiting, so many go at once.
+test-sweep:
+	@make/setup build test
+	@$(SUBMAKE) all
+	@MILLRACE_SWEEP=all $$(make/setup --python) -m pytest --numprocesses 12 tests/pipeline/test_sweep.py
+
+KILLS ?= 1000
+test-kills:
+	@make/setup build test
+	@$(SUBMAKE) all
+	@MILLRACE_CHAOS_KILLS=$(KILLS) $$(make/setup --python) -m pytest -rP --numprocesses 2 tests/pipeline/test_chaos.py
 
 PEER_PYTHON = $$(tests/environment tests/peers/requirements.txt)/bin/python
 

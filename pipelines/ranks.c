@@ -2,7 +2,7 @@
 
 #include "common/base/process.h"
 #include "common/run/environment.h"
-#include "common/run/plan.h"
+#include "common/run/role.h"
 #include "pipelines/child.h"
 #include "pipelines/folder.h"
 #include "pipelines/live.h"
@@ -84,14 +84,15 @@ int ranks_launch(const char *folder) {
     Plan plan = {0};
     Config config = {0};
     Error error;
-    if (!path_pin(folder, &pinned, &error)) return error_report(&error);
+    if (!role_pin_folder(folder, &pinned, &error)) return error_report(&error);
     const char *run = pinned.text;
     const Path outcome = path_join(run, RANKS_STATUS_FILE);
     unlink(outcome.text);
     const pid_t launcher =
         stop_install(&error) && folder_await_roles(run, "trainer-", false, &error) &&
-                plan_read(&plan, run, &error) && plan_settings(&plan, run, &config, &error)
-            ? start_launcher(&config, folder, &error)
+                plan_read(&plan, run, &error) && plan_settings(&plan, run, &config, &error) &&
+                setenv("MILLRACE_RUN_ID", plan.id.text, 1) == 0
+            ? start_launcher(&config, path_absolute(path_short(run)).text, &error)
             : -1;
     config_free(&config);
     plan_free(&plan);

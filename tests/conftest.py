@@ -17,3 +17,11 @@ def mexma(work):
 
     (work / "pipeline.yaml").write_text(PIPELINE)
     return work
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The sweep's tests each count the faults that they injected."""
+    passed = terminalreporter.stats.get("passed", [])
+    faults = sum(dict(report.user_properties).get("faults", 0) for report in passed)
+    if faults:
+        terminalreporter.write_line(f"{faults:,} injected faults were recovered from")

@@ -1,5 +1,6 @@
 #include "common/run/role.h"
 
+#include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
 
@@ -22,9 +23,21 @@ static bool take_lock(Role *role, Error *error) {
            FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
 }
 
+bool role_pin_folder(const char *named, Path *folder, Error *error) {
+    const char *held = getenv("MILLRACE_SUPERVISOR") ? ENVIRONMENT("MILLRACE_RUN_FOLDER") : NULL;
+    return path_pin(held ? held : named, folder, error);
+}
+
+/* A rank may be on another machine, so it has only the folder's name to go by. */
+static bool check_id(const Role *role, Error *error) {
+    const char *id = ENVIRONMENT("MILLRACE_RUN_ID");
+    return !id || strcmp(id, role->plan.id.text) == 0 ||
+           FAIL(error, FAILURE, "%s holds another run by now", path_short(role->folder));
+}
+
 static bool start(Role *role, Error *error) {
-    if (!stop_install(error) || !take_lock(role, error) ||
-        !plan_read(&role->plan, role->folder, error) ||
+    if (!stop_install(error) || !plan_read(&role->plan, role->folder, error) ||
+        !check_id(role, error) || !take_lock(role, error) ||
         !plan_settings(&role->plan, role->folder, &role->config, error))
         return false;
     role->network = (Network){role->plan.id.text, role->plan.sockets};
@@ -52,7 +65,8 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
 #endif
 
     Error error, later;
-    bool ok = path_pin(argv[2], &folder, &error) && start(&role, &error) && body(&role, &error);
+    bool ok =
+        role_pin_folder(argv[2], &folder, &error) && start(&role, &error) && body(&role, &error);
     if (!metrics_close(role.metrics,
                        ok && !stop_requested() ? LOGGER_PATIENCE : patience_when_stopping,
                        &later) &&

@@ -22,6 +22,10 @@ typedef struct {
 
 typedef bool RoleBody(Role *role, Error *error);
 
+/* Pins the run's folder: the one that the supervisor holds open, or with none the one that is
+ * named. */
+bool role_pin_folder(const char *named, Path *folder, Error *error);
+
 /* The whole life of `PROGRAM serve RUN_FOLDER INSTANCE`: takes the role's lock, reads the run's
  * settings, calls `body`, delivers its metrics, and returns the exit status. */
 int role_main(RoleKind kind, RoleBody *body, int argc, char **argv);

@@ -1,10 +1,13 @@
 """Every evaluation that falls due is scored, or on record as unscored, whatever the timing."""
 
+import json
 import os
 import signal
 import socket
 
+import msgpack
 import pytest
+import zmq
 
 from harness import ENDLESS, MILLRACE, PATIENCE, wait_for, write_tokens
 from machines import Machine, assert_all_end_well, free_address
@@ -50,15 +53,31 @@ def test_that_wait_has_a_deadline_and_loses_nothing(work):
 
 
 def test_a_score_that_is_overtaken_survives_a_crash_and_wins_a_tie(work):
-    settings = (*OVERFIT, "train.lr=0", "run.evaluators=0", "eval.train_batches=20")
-    net = f"net.trainer={free_address()}"
-    settings_here = (*settings, "run.evaluators=2")
-    process = work.start(*settings_here, net)
-    os.kill(work.pid("evaluator-0"), signal.SIGSTOP)
-    wait_for(lambda: len(work.checkpoints()) > 1)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-    work.run(*settings_here)
+    settings = (*OVERFIT, "train.lr=0", "eval.tokens=0", "run.evaluators=0")
+    net = (*settings, f"net.trainer={free_address()}")
+    process = work.start(*net, "run.loaders=0")
+    plan = json.loads(
+        wait_for(
+            lambda: (
+                (work / "run/checkpoints/eval-0").exists() and (work / "run/run.json").read_text()
+            )
+        )
+    )
+    # This one takes step 0, and never answers.
+    with zmq.Context() as context, context.socket(zmq.DEALER) as stuck:
+        stuck.linger, stuck.rcvtimeo = 0, PATIENCE * 1000
+        stuck.connect(f"ipc://{plan['sockets']}/weights")
+        stuck.send(msgpack.packb({"version": 1, "run": plan["id"], "type": "next"}))
+        assert msgpack.unpackb(stuck.recv())["step"] == 0
+        guests = [work.spawn(MILLRACE, "start", "evaluator", "pipeline.yaml", *net)]
+        wait_for(lambda: work.status()["joined"])
+        guests.append(work.spawn(MILLRACE, "start", "loader", "pipeline.yaml", *net))
+        wait_for(lambda: 200 in work.series("val/loss"))
+        assert work.step_of("run/best") == 5
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    work.run(*net)
+    assert_all_end_well(*guests)
     assert_scored_like_a_quiet_run(work, *settings)
     assert work.step_of("run/best") == 0
 
