@@ -40,7 +40,12 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
     const bool ok = exam_take(&e->exam, delivery->tasks, &delivery->model, instance,
                               &(Pacer){e->role->metrics, delivery->step}, results, error) &&
                     (!sampling || generate(instance, tokenizer, &settings, &sample, error));
-    if (ok) {
+    e->subscription.last.value = exam_score(results);
+    if (ok && delivery->again) {
+        metrics_say(e->role->metrics, delivery->step,
+                    "The evaluation has changed, and the former best, of step %s, now scores %.4f",
+                    label_count(delivery->step).text, exam_score(results));
+    } else if (ok) {
         const double now = clock_now();
         Message record = metrics_record(e->role->metrics, delivery->step);
         results_to_record(results, &record);
@@ -50,7 +55,6 @@ static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, 
         if (e->finished > 0) message_put_real(&record, "eval/interval_s", now - e->finished);
         message_put_integer(&record, "memory/rss_bytes", memory_resident());
         metrics_send(e->role->metrics, &record);
-        e->subscription.last.value = exam_score(results);
         e->finished = now;
     }
     buffer_free(&sample);

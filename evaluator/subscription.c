@@ -42,6 +42,7 @@ static json_t *await_offer(Subscription *s, Delivery *d) {
             d->weights = field_hash(link->fields, "weights");
             d->tasks = (Tasks)field_count(link->fields, "tasks") & s->tasks;
 
+            d->again = field_count(link->fields, "again") > 0;
             d->written = clock_now() - field_real(link->fields, "age");
             /* The next request scores this one again, for a trainer that did not get it. */
             if (d->step == last->step && d->weights == last->weights && !(d->tasks & ~last->tasks))

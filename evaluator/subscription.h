@@ -13,6 +13,7 @@ typedef struct {
     uint64_t weights;
     Tasks tasks; /* to do */
 
+    bool again;     /* its step has had its record, under other settings */
     double written; /* when the trainer saved it, on this process's clock */
     Model model;
     Buffer files[MODEL_FILES]; /* what the model's files point into */

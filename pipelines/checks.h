@@ -29,9 +29,10 @@ typedef struct {
 typedef struct {
     Config config; /* resolved, as the checks go */
     Plan plan;
-    bool fresh;   /* the folder's earlier run is to be set aside */
-    bool dry_run; /* nothing follows the checks, and they leave the run folder alone */
-    Buffer notes; /* lines for the user, shown only if the run goes ahead */
+    bool fresh;         /* the folder's earlier run is to be set aside */
+    bool stored_resume; /* checkpoint.resume is from the run's own pipeline.yaml */
+    bool dry_run;       /* nothing follows the checks, and they leave the run folder alone */
+    Buffer notes;       /* lines for the user, shown only if the run goes ahead */
 
     bool has_earlier; /* a run goes on, which had these settings */
     Config earlier;

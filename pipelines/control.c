@@ -89,7 +89,9 @@ static bool stop(const char *run, Error *error) {
     const int64_t status = last_exit_status(run);
     if (status == FAILURE || status == BAD_INPUT)
         return FAIL(error, FAILURE, "%s has ended with a failure; see %s/logs", run, run);
-    say(status == 0 ? "%s has finished" : "%s has stopped; run the same command to resume", run);
+    say(status == 0 ? "%s has finished"
+                    : "%s has stopped; run it again, without --fresh, to resume",
+        run);
     return true;
 }
 

@@ -7,6 +7,7 @@
 #include "common/base/temporary.h"
 #include "common/checkpoint/encoder_config.h"
 #include "common/checkpoint/gpt_config.h"
+#include "common/checkpoint/manifest.h"
 #include "common/checkpoint/pooling.h"
 #include "common/run/relocate.h"
 #include "common/store/records.h"
@@ -147,12 +148,20 @@ static bool start_afresh(Checks *c, Error *error) {
            write_plan(&c->config, &c->plan, staging.text, error) && aside_commit(run, error);
 }
 
+static bool restore(const char *run, const char *model, CheckpointId id, Error *error) {
+    const Path staged = path_join(run, "checkpoints/" WRITING_FOLDER),
+               place = checkpoint_path(run, id);
+    return path_exists(place.text) ||
+           (checkpoint_clone(path_join(run, model).text, staged.text, id.resumable, error) &&
+            file_rename(staged.text, place.text, error));
+}
+
+/* The best comes back too, to be scored again. */
 static bool restore_from_final(const Checks *c, Error *error) {
     const char *run = c->config.run.dir;
-    const Path staged = path_join(run, "checkpoints/" WRITING_FOLDER);
-    return checkpoint_clone(c->base.folder.text, staged.text, true, error) &&
-           file_rename(staged.text,
-                       checkpoint_path(run, (CheckpointId){c->progress.step, true}).text, error);
+    const int64_t best = manifest_step(path_join(run, "best").text), last = c->progress.step;
+    return (best < 0 || best >= last || restore(run, "best", (CheckpointId){best, false}, error)) &&
+           restore(run, "final", (CheckpointId){last, true}, error);
 }
 
 bool folder_describe(const Config *config, Plan *plan, Error *error) {

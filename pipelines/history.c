@@ -64,26 +64,6 @@ static bool read_earlier(Checks *c, Error *error) {
             config_set_text(&c->earlier.data.split, "content", error));
 }
 
-static bool take_if_there(Checks *c, const char *run, const char *name) {
-    const Path places[] = {path_format("%s/checkpoints/%s", run, name),
-                           path_format("%s/" SNAPSHOT_FOLDER "/%s", run, name)};
-    for (size_t i = 0; !*c->imported.text && i < LENGTH(places); i++)
-        if (path_is_folder(places[i].text)) c->imported = places[i];
-    return *c->imported.text != '\0';
-}
-
-/* A bare name is one of this run's, or failing that, of the runs that it has set aside. */
-static void find_named(Checks *c) {
-    const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
-    if (path_is_folder(named)) c->imported = path_format("%s", named);
-    if (strchr(path_short(named), '/') || take_if_there(c, run, path_name(named))) return;
-    int older = 0;
-    while (path_is_folder(path_format("%s.old-%d", run, older + 1).text)) older++;
-    while (older > 0 &&
-           !take_if_there(c, path_format("%s.old-%d", run, older).text, path_name(named)))
-        older--;
-}
-
 static uint64_t manifest_hash(const char *folder) {
     uint64_t hash;
     int64_t size;
@@ -91,22 +71,51 @@ static uint64_t manifest_hash(const char *folder) {
     return hash_file(path_join(folder, MANIFEST_FILE).text, &hash, &size, &absent) ? hash : 0;
 }
 
+/* A run's checkpoint or snapshot of that name, or empty. */
+static Path find_in(const char *run, const char *name) {
+    const Path checkpoint = path_format("%s/checkpoints/%s", run, name),
+               snapshot = path_format("%s/" SNAPSHOT_FOLDER "/%s", run, name);
+    return path_is_folder(checkpoint.text) ? checkpoint
+           : path_is_folder(snapshot.text) ? snapshot
+                                           : (Path){""};
+}
+
+static bool is_bare(const char *named) {
+    return !strchr(path_short(named), '/');
+}
+
+/* A bare name is one of this run's, or failing that, of the run that it branched from. */
+static Path find_named(const Checks *c) {
+    const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
+    if (path_is_folder(named)) return path_format("%s", named);
+    if (!is_bare(named)) return (Path){""};
+    Path found = find_in(run, path_name(named));
+    for (int n = 1; !*found.text && *c->plan.resumed.text; n++) {
+        const Path older = path_format("%s.old-%d", run, n);
+        if (!path_is_folder(older.text)) break;
+        const Path branch = find_in(older.text, path_name(c->plan.resumed.text));
+        if (*branch.text && manifest_hash(branch.text) == c->plan.resumed_hash)
+            found = find_in(older.text, path_name(named));
+    }
+    return found;
+}
+
 /* checkpoint.resume acts once: the run that it began goes on from its own checkpoints, wherever it
  * has been moved and whatever the working directory. */
-static bool resumed_before(Checks *c) {
+static bool resumed_before(const Checks *c) {
     const char *run = c->config.run.dir, *named = c->config.checkpoint.resume;
     Config last = {0};
     Error ignored;
     Buffer checkpoints = {0};
-    find_named(c);
+    const Path found = find_named(c);
     const bool alike =
         strcmp(path_name(c->plan.resumed.text), path_name(named)) == 0 &&
-        (!*c->imported.text || manifest_hash(c->imported.text) == c->plan.resumed_hash);
+        (*found.text ? manifest_hash(found.text) == c->plan.resumed_hash : is_bare(named));
     const bool before = (alike || (plan_settings(&c->plan, run, &last, &ignored) &&
                                    config_relocate(&last, run, &ignored) &&
                                    strcmp(last.checkpoint.resume, named) == 0)) &&
                         checkpoint_list(run, &checkpoints, &ignored) && checkpoints.size > 0;
-    *c->imported.text = '\0';
+
     buffer_free(&checkpoints);
     config_free(&last);
     return before;
@@ -114,11 +123,12 @@ static bool resumed_before(Checks *c) {
 
 static bool read_named(Checks *c, Error *error) {
     const char *named = c->config.checkpoint.resume;
-    find_named(c);
     const char *folder = c->imported.text;
     if (!*folder)
-        return FAIL(error, BAD_INPUT, "checkpoint.resume: %s: no such checkpoint",
-                    path_short(named));
+        return FAIL(
+            error, BAD_INPUT,
+            "checkpoint.resume: %s: no such checkpoint; for one of another run, give its path",
+            path_short(named));
     if (!path_exists(path_join(folder, PROGRESS_FILE).text))
         return FAIL(error, BAD_INPUT,
                     "checkpoint.resume: %s holds no optimizer state; to start from its weights, "
@@ -224,7 +234,17 @@ static bool read_plan(Checks *c, Error *error) {
 bool check_history(Checks *c, Error *error) {
     c->progress.step = -1;
     if (!read_plan(c, error)) return false;
-    const bool named = *c->config.checkpoint.resume && (c->fresh || !resumed_before(c));
+    c->plan.fresh = c->fresh;
+    const bool served = *c->config.checkpoint.resume && resumed_before(c);
+    if (served && c->fresh && c->stored_resume &&
+        !config_set_text(&c->config.checkpoint.resume, "", error))
+        return false;
+    if (served && !c->fresh)
+        buffer_printf(&c->notes,
+                      "note: this run began from checkpoint.resume, and goes on from its "
+                      "own checkpoint; add --fresh to go back again\n");
+    const bool named = *c->config.checkpoint.resume && (c->fresh || !served);
+    if (named) c->imported = find_named(c);
     return (named || c->fresh ? begin_new_run(c, error) : read_earlier(c, error)) &&
            (!named || read_named(c, error)) && settle_split(c, error) && read_init(c, error) &&
            read_digests(c, error);

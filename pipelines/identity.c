@@ -72,10 +72,9 @@ bool record_digests(Checks *c, Error *error) {
         return false;
     const DataKind ranking = ranking_task(&c->config) == TASK_FLORES ? DATA_FLORES : DATA_VAL;
     digests_set_edits(c->digests, digests_edits(before) + edited[ranking]);
-    if (edited[ranking] && is_resume(c))
+    if (edited[ranking] && is_resume(c) && !c->trains_nothing)
         buffer_printf(&c->notes,
-                      "%s holds other data than before, so best is chosen anew; the former one is "
-                      "kept\n",
+                      "%s holds other data than before, so the best is scored again on that\n",
                       data_kind_keys[ranking]);
     return digests_hash(c->digests, DATA_TRAIN, train, HASHED_AT_ONCE, error) &&
            digests_hash(c->digests, DATA_VAL, buffer_text(&c->plan.val), HASHED_AT_ONCE, error) &&

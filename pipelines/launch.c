@@ -41,6 +41,7 @@ static bool check(Launch *l, const Request *request, Error *error) {
     if (request->is_recipe)
         buffer_printf(&c->notes, "Using the recipe %s\n", path_short(request->file.text));
     if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
+    c->stored_resume = request_has_stored(request, "checkpoint.resume");
     const AutoKeys automatic = config_auto_keys(&c->config);
     const char *run = c->config.run.dir;
     if (path_exists(run) && !path_is_folder(run))

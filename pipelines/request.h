@@ -14,5 +14,8 @@ typedef struct {
 /* From a command's operands: a file or a recipe's name, then overrides, which it borrows. */
 bool request_make(Request *request, char *const *operands, int count, Error *error);
 
+/* Whether a key's value comes from a file that a run stored. */
+bool request_has_stored(const Request *request, const char *key);
+
 /* Free the configuration either way. */
 bool request_read(const Request *request, Config *config, Error *error);

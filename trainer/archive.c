@@ -14,7 +14,8 @@
 typedef struct {
     CheckpointId id;
     Tasks awaiting, claimed;
-    bool kept; /* for good */
+    bool kept;    /* for good */
+    bool overdue; /* an earlier attempt could not prune it, since it awaited a score */
     double added;
 } Entry;
 
@@ -83,8 +84,9 @@ static bool prune(Archive *a, Error *error) {
         Entry *entry = &entries(a)[i];
         newer += entry->id.resumable;
         if (entry->kept || entry->awaiting || same(entry->id, a->scores.best) ||
-            (entry->id.resumable && (!a->prunes_checkpoints || entry->id.step == a->good ||
-                                     newer <= a->cadence->config->checkpoint.keep)))
+            (entry->id.resumable &&
+             (!(a->prunes_checkpoints || entry->overdue) || entry->id.step == a->good ||
+              newer <= a->cadence->config->checkpoint.keep)))
             continue;
         const Path path = checkpoint_path(a->run, entry->id);
         entry->kept = path_is_taken(path.text) && !manifest_covers(path.text);
@@ -97,9 +99,16 @@ static Tasks unscored(const Archive *a, int64_t step) {
     return tasks_awaited(a->cadence->config) & scores_lacking(&a->scores, step);
 }
 
+/* A resume that has lost its scores leaves `best` until it has another. */
 static bool place_best(const Archive *a, Error *error) {
     return a->scores.best.step >= 0 ? output_place(a->run, "best", a->scores.best, error)
-                                    : output_remove(a->run, "best", error);
+                                    : a->start.resumed >= 0 || output_remove(a->run, "best", error);
+}
+
+static void ask_for_former(Archive *a) {
+    Entry *former = find(a, a->scores.former);
+    const Config *config = a->cadence->config;
+    if (former) former->awaiting |= ranking_task(config) & tasks_awaited(config);
 }
 
 /* For a checkpoint that the resume passed over. */
@@ -128,8 +137,10 @@ static bool take_stock(Archive *a, Buffer *damaged, Error *error) {
             buffer_append(damaged, &(Claim){.id = id, .tasks = unscored(a, id.step)},
                           sizeof(Claim));
         }
-        const Entry entry = {
-            .id = id, .awaiting = awaits ? unscored(a, id.step) : 0, .added = clock_now()};
+        const Entry entry = {.id = id,
+                             .awaiting = awaits ? unscored(a, id.step) : 0,
+                             .overdue = awaits,
+                             .added = clock_now()};
         buffer_append(&a->entries, &entry, sizeof entry);
     }
     buffer_free(&list);
@@ -174,6 +185,7 @@ Archive *archive_open(const char *run_folder, const Cadence *cadence, ArchiveSta
         archive_close(a);
         return NULL;
     }
+    ask_for_former(a);
     /* One that is gone gave way to the checkpoint that named it. */
     a->good = a->good_soon =
         start.good < 0 || find(a, (CheckpointId){start.good, true}) ? start.good : start.resumed;
@@ -288,7 +300,11 @@ Claim archive_claim(Archive *a, Tasks tasks) {
         Entry *entry = &entries(a)[i];
         const Tasks open = entry->awaiting & ~entry->claimed & tasks;
         if (open)
-            claim = (Claim){.id = entry->id, .tasks = open, .age = clock_now() - entry->added};
+            claim = (Claim){.id = entry->id,
+                            .tasks = open,
+                            .again = same(entry->id, a->scores.former) &&
+                                     open == ranking_task(a->cadence->config),
+                            .age = clock_now() - entry->added};
         entry->claimed |= open;
     }
     pthread_mutex_unlock(&a->mutex);
@@ -313,20 +329,37 @@ void archive_forgo(Archive *a, const Claim *claim) {
     pthread_mutex_unlock(&a->mutex);
 }
 
-static bool rank(Archive *a, CheckpointId id, double value, uint64_t basis, Error *error) {
-    Scores *s = &a->scores;
-    scores_rewind(s, isfinite(value) && basis != s->basis ? -1 : id.step - 1);
-    if (a->cadence->config->eval.patience > 0)
-        buffer_append(&s->history, &(PastScore){id.step, value}, sizeof(PastScore));
-    const bool better = value < s->best_value || (value == s->best_value && id.step < s->best.step);
-    if (!isfinite(value) || (s->best.step >= 0 && basis == s->basis && !better)) return true;
-    /* A best under other settings cannot be compared, so it is not ours to delete. */
-    if (s->best.step >= 0 && basis != s->basis &&
-        !keep_for_good(a, s->best, "The best before the evaluation changed.\n", error))
-        return false;
+static void challenge(Scores *s, CheckpointId id, double value) {
+    if (!isfinite(value) ||
+        (s->best.step >= 0 &&
+         (value > s->best_value || (value == s->best_value && id.step >= s->best.step))))
+        return;
     s->best = id;
     s->best_value = value;
-    s->basis = basis;
+}
+
+static bool rank(Archive *a, const Claim *claim, double value, uint64_t basis, Error *error) {
+    Scores *s = &a->scores;
+    const CheckpointId id = claim->id;
+    if (same(id, s->former)) {
+        s->former = none;
+        if (basis == s->basis) challenge(s, id, value);
+        return true;
+    }
+    const bool anew = isfinite(value) && basis != s->basis;
+    scores_rewind(s, anew ? -1 : id.step - 1);
+    if (a->cadence->config->eval.patience > 0)
+        buffer_append(&s->history, &(PastScore){id.step, value}, sizeof(PastScore));
+    /* It may lose now, and still be the best by the earlier measure. */
+    if (anew && s->best.step >= 0 && !same(s->best, id)) {
+        if (!keep_for_good(a, s->best, "The best before the evaluation changed.\n", error))
+            return false;
+        s->former = s->best;
+        ask_for_former(a);
+    }
+    if (anew) s->best = none;
+    if (anew) s->basis = basis;
+    challenge(s, id, value);
     return true;
 }
 
@@ -338,7 +371,7 @@ static void advance_scored(Archive *a, const Claim *claim) {
         a->scores.scored[t] = a->newest_scored[t];
         for (const Entry *e = entries(a); e < entries(a) + entry_count(a); e++)
             if (e->awaiting & 1U << t && !same(e->id, claim->id) &&
-                e->id.step <= a->scores.scored[t])
+                !same(e->id, a->scores.former) && e->id.step <= a->scores.scored[t])
                 a->scores.scored[t] = e->id.step - 1;
     }
 }
@@ -347,7 +380,7 @@ bool archive_score(Archive *a, const Claim *claim, double value, uint64_t basis,
     pthread_mutex_lock(&a->mutex);
     advance_scored(a, claim);
     const bool ok = (!(claim->tasks & ranking_task(a->cadence->config)) ||
-                     rank(a, claim->id, value, basis + (uint64_t)a->start.edits, error)) &&
+                     rank(a, claim, value, basis + (uint64_t)a->start.edits, error)) &&
                     scores_write(&a->scores, a->run, error) &&
                     (!same(a->scores.best, claim->id) || place_best(a, error));
     end_claim(a, claim, ok);

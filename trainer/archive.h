@@ -2,8 +2,8 @@
  * Shared by the threads that write and publish them.
  *
  * Besides the newest checkpoint.keep, it keeps the best, the last good checkpoint, whatever awaits
- * a score, and any folder with a file that we did not list, such as `keep`. It prunes no checkpoint
- * before it has written one, or has been told to finish. */
+ * a score, and any folder with a file that we did not list, such as `keep`. Until it has written a
+ * checkpoint or is told to finish, it prunes only what was kept for a score. */
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
@@ -46,6 +46,7 @@ bool archive_finish(Archive *archive, int64_t step, Error *error);
 typedef struct {
     CheckpointId id;
     Tasks tasks; /* none where there is no claim */
+    bool again;  /* it is the former best, whose score is only to be compared */
     double age;  /* seconds since it was written */
 } Claim;
 
@@ -55,7 +56,7 @@ Claim archive_claim(Archive *archive, Tasks tasks);
 void archive_release(Archive *archive, const Claim *claim);
 
 /* Lower is better, NaN is no score, and of equals the earlier step wins. Values compare only under
- * an equal `basis`, so a new one starts the contest again. */
+ * an equal `basis`, so under a new one the former best is scored again. */
 bool archive_score(Archive *archive, const Claim *claim, double value, uint64_t basis,
                    Error *error);
 

@@ -14,7 +14,8 @@ static bool save(Trainer *t, Save what, Error *error) {
     what.progress = t->progress;
     if (what.resumable) t->saved = t->progress.step;
     /* No later step will speak for the last weights, so the one that made them must. */
-    if (what.last && t->healthy) archive_mark_good(t->archive, t->progress.step);
+    what.good = what.last && t->healthy;
+    if (what.good) archive_mark_good(t->archive, t->progress.step);
     return !(what.resumable || what.evaluated || what.snapshot) ||
            saver_save(t->saver, &what, error);
 }
@@ -91,10 +92,10 @@ static bool issue_step(Trainer *t, Meter *meter, Error *error) {
 
 static Path way_back(const Trainer *t) {
     const int64_t good = archive_good(t->archive);
-    return good < 0
-               ? path_format("try a lower train.lr, with --fresh")
-               : path_format("to go back, set checkpoint.resume=step-%lld and a lower train.lr",
-                             (long long)good);
+    return good < 0 ? path_format("try a lower train.lr, with --fresh")
+                    : path_format("to go back, run with --fresh, checkpoint.resume=step-%lld and a "
+                                  "lower train.lr",
+                                  (long long)good);
 }
 
 /* Reads and logs the results up to a step. */
@@ -183,8 +184,8 @@ static bool take_steps(Trainer *t, Meter *meter, Error *error) {
 void trainer_say_stopped(const Trainer *t) {
     const int64_t step = t->saver ? newest_checkpoint(t) : t->progress.step;
     metrics_say(t->role->metrics, step,
-                "Stopped, with a checkpoint at step %s; run the same command to resume",
-                label_count(step).text);
+                "Stopped, with a checkpoint at step %s; run the same command%s to resume",
+                label_count(step).text, t->role->plan.fresh ? " without --fresh" : "");
 }
 
 bool trainer_loop(Trainer *t, Error *error) {

@@ -14,7 +14,8 @@ static bool finish(Trainer *t, Error *error) {
         trainer_say_stopped(t);
         return false;
     }
-    if (!archive_finish(t->archive, step, error)) return false;
+    if (!publisher_check(t->publisher, error) || !archive_finish(t->archive, step, error))
+        return false;
     if (scored)
         metrics_say(role->metrics, step, "Done: the model is in %s",
                     path_short(path_join(role->folder, "final").text));

@@ -84,6 +84,7 @@ static bool offer(Publisher *p, Subscriber *s, Error *error) {
         Message message = link_message(&p->link, "offer");
         message_put_integer(&message, "step", s->claim.id.step);
         message_put_integer(&message, "tasks", s->claim.tasks);
+        message_put_integer(&message, "again", s->claim.again);
         message_put_real(&message, "age", s->claim.age);
         message_put_hash(&message, "weights", s->weights);
 

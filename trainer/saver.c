@@ -83,7 +83,7 @@ static bool write_folder(Saver *s, const char *folder, Error *error) {
     if (s->state->skipped && !save->last) save->resumable = false;
     const bool archived = save->resumable || save->evaluated;
     if (!archived && !save->snapshot) return true;
-    save->progress.health.good = archive_good(s->archive);
+    save->progress.health.good = save->good ? save->progress.step : archive_good(s->archive);
     /* Once a checkpoint has its name, the steps before it are not logged again. */
     if (!write_files(s, folder, error) || (save->snapshot && !keep_snapshot(s, folder, error)) ||
         (save->resumable && !metrics_secure(s->role->metrics, error)))

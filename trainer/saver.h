@@ -16,6 +16,7 @@ typedef struct {
     /* Training has ended, so it needs no copy. Any other save of a skipped step is not made
      * resumable, since weights that give NaN must not push the good checkpoints out. */
     bool last;
+    bool good; /* it needs no later step to vouch for it */
 } Save;
 
 /* Borrows all five. */

@@ -32,11 +32,15 @@ bool scores_write(const Scores *s, const char *run, Error *error) {
         "tasks", tasks, "best_step", (json_int_t)s->best.step, "best_resumable", s->best.resumable,
         "best_value", s->best_value, "basis", label_hash(s->basis).text, "history", history);
     json_object_set_new(scores, "best_exact", json_string(label_real(s->best_value).text));
+    if (s->former.step >= 0)
+        json_object_set_new(scores, "former",
+                            json_pack("{sI sb}", "step", (json_int_t)s->former.step, "resumable",
+                                      s->former.resumable));
     return json_write_new(path_join(run, SCORES_FILE).text, scores, error);
 }
 
 bool scores_read(Scores *s, const char *run, Error *error) {
-    *s = (Scores){{-1, -1, -1}, {-1}};
+    *s = (Scores){.scored = {-1, -1, -1}, .best = {-1}, .former = {-1}};
     Path path = path_join(run, SCORES_FILE);
     if (!path_exists(path.text)) return true;
     json_t *scores = json_read_versioned(path.text, SCORES_VERSION, error);
@@ -51,6 +55,10 @@ bool scores_read(Scores *s, const char *run, Error *error) {
     /* A number is written with 15 digits, which would let a resume break a tie. */
     if (!isnan(s->best_value) && *json_get_text(scores, "best_exact"))
         s->best_value = strtod(json_get_text(scores, "best_exact"), NULL);
+    const json_t *former = json_object_get(scores, "former");
+    if (former)
+        s->former = (CheckpointId){json_get_integer(former, "step"),
+                                   json_is_true(json_object_get(former, "resumable"))};
     s->basis = json_get_hash(scores, "basis");
     const json_t *history = json_object_get(scores, "history");
     for (size_t i = 0; i < json_array_size(history); i++) {

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     int64_t scored[TASK_COUNT]; /* the last step, or -1 */
     CheckpointId best;          /* its step is -1 for none */
+    CheckpointId former; /* the best under an earlier basis, until it is scored under this one */
     double best_value;
     uint64_t basis;
     Buffer history; /* of PastScore, oldest first; kept under early stopping only */

@@ -152,13 +152,18 @@ bool link_replace(const char *path, const char *target, Error *error) {
     return file_rename(temporary.text, path, error);
 }
 
-bool file_clone(const char *from, const char *to, Error *error) {
-    if (!folder_create(path_parent(to).text, error)) return false;
-    if (linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0) return true;
-    Mapping file;
-    const bool ok = mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
+bool file_copy(const char *from, const char *to, Error *error) {
+    Mapping file = {0};
+    const bool ok = folder_create(path_parent(to).text, error) &&
+                    mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
     mapping_close(&file);
     return ok;
+}
+
+bool file_clone(const char *from, const char *to, Error *error) {
+    return folder_create(path_parent(to).text, error) &&
+           (linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW) == 0 ||
+            file_copy(from, to, error));
 }
 
 bool file_rename(const char *from, const char *to, Error *error) {

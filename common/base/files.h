@@ -56,7 +56,8 @@ void new_file_discard(NewFile *file);
 bool file_replace(const char *path, Bytes content, Error *error);
 bool link_replace(const char *path, const char *target, Error *error);
 
-/* A hard link where the file system allows one, and otherwise a copy. Makes the folder too. */
+/* Both make the folder too. A clone is a hard link where the file system allows one. */
+bool file_copy(const char *from, const char *to, Error *error);
 bool file_clone(const char *from, const char *to, Error *error);
 
 /* Renames, then makes the new name durable. */

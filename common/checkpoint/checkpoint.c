@@ -124,7 +124,8 @@ bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *e
         const char *name = json_object_iter_key(at);
         ok = strstr(name, "..")
                  ? FAIL(error, BAD_INPUT, "%s lists a file outside itself", path_short(from))
-                 : file_clone(path_join(from, name).text, path_join(to, name).text, error);
+                 : (path_ends_with(name, ".safetensors") ? file_clone : file_copy)(
+                       path_join(from, name).text, path_join(to, name).text, error);
     }
     const Path copy = path_join(to, MANIFEST_FILE);
     ok = ok && (resumable ? file_clone(path_join(from, MANIFEST_FILE).text, copy.text, error)

@@ -33,7 +33,8 @@ bool checkpoint_list(const char *run, Buffer *ids, Error *error);
  * cannot be read at all. */
 bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error);
 
-/* Makes another folder with the same files, less those of a resume unless `resumable`. */
+/* Makes another folder with the same files, less those of a resume unless `resumable`. The two
+ * share their tensors, but not the files that a user might edit. */
 bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error);
 
 /* What a run is made from. Moving a file changes neither number. */

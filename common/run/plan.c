@@ -33,6 +33,7 @@ bool plan_write(const Plan *p, const char *run_folder, Error *error) {
         p->guest, "folder", p->folder.text, "job", p->job.text, "resumed", p->resumed.text,
         "resumed_hash", label_hash(p->resumed_hash).text, "changes", buffer_text(&p->changes),
         "settings", buffer_text(&p->settings));
+    json_object_set_new(value, "fresh", json_boolean(p->fresh));
     if (train.failed || val.failed || p->settings.failed) json_decref(value), value = NULL;
     buffer_free(&train);
     buffer_free(&val);
@@ -61,6 +62,7 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->fingerprint = json_get_hash(value, "fingerprint");
     p->origin = (Origin){json_get_hash(value, "data"), json_get_hash(value, "init")};
     p->guest = json_is_true(json_object_get(value, "guest"));
+    p->fresh = json_is_true(json_object_get(value, "fresh"));
     p->on_gpu = json_is_true(json_object_get(value, "on_gpu"));
     p->async = json_is_true(json_object_get(value, "async"));
     p->planned_bytes = json_get_integer(value, "planned_bytes");

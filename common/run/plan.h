@@ -28,6 +28,7 @@ typedef struct {
     PairLoad pairs;       /* for MEXMA */
     Origin origin;
     bool guest;            /* the folder is that of a process that joined the run */
+    bool fresh;            /* the command had --fresh */
     bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
     int64_t planned_bytes; /* by the trainer and the evaluator together */

@@ -34,33 +34,52 @@ static bool is_found(const char *pattern) {
     return found;
 }
 
-static bool follow(char **list, const char *from, const char *to, bool always, Error *error) {
-    Buffer moved = {0};
-    Path item;
+typedef struct {
+    Path from, to;
+} Move;
+
+static Move move_between(const char *from, const char *to) {
+    Move move = {.from = path_format("%s", from), .to = path_format("%s", to)};
+    drop_common_end(&move.from, &move.to);
+    return move;
+}
+
+static bool move_path(const Move *move, const char *path, Path *moved) {
+    const char *within = *path == '/' ? path_within(path, move->from.text) : NULL;
+    if (within) *moved = path_format("%s%s", move->to.text, within);
+    return within != NULL;
+}
+
+/* The second move is that of the run's parent, for a run that has been renamed as well. */
+static bool follow(char **list, const Move moves[2], bool always, Error *error) {
+    Buffer followed = {0};
+    Path item, there;
     for (const char *rest = *list; list_next(&rest, &item);) {
-        const char *within = *item.text == '/' ? path_within(item.text, from) : NULL;
-        const Path there = path_format("%s%s", to, within ? within : "");
-        list_append(&moved, within && (always || is_found(there.text)) ? there.text : item.text);
+        const bool moved =
+            (move_path(&moves[0], item.text, &there) && (always || is_found(there.text))) ||
+            (!is_found(item.text) && move_path(&moves[1], item.text, &there) &&
+             is_found(there.text));
+        list_append(&followed, moved ? there.text : item.text);
     }
     const bool ok =
-        moved.failed ? FAIL_MEMORY(error) : config_set_text(list, buffer_text(&moved), error);
-    buffer_free(&moved);
+        followed.failed ? FAIL_MEMORY(error) : config_set_text(list, buffer_text(&followed), error);
+    buffer_free(&followed);
     return ok;
 }
 
 bool config_relocate(Config *c, const char *run, Error *error) {
     if (*c->run.dir != '/' || strcmp(c->run.dir, run) == 0)
         return config_set_text(&c->run.dir, run, error);
-    Path from = path_format("%s", c->run.dir), to = path_format("%s", run);
-    if (strcmp(c->log.name, path_name(from.text)) == 0 &&
+    const Move moves[] = {move_between(c->run.dir, run),
+                          move_between(path_parent(c->run.dir).text, path_parent(run).text)};
+    if (strcmp(c->log.name, path_name(c->run.dir)) == 0 &&
         !config_set_text(&c->log.name, path_name(run), error))
         return false;
-    drop_common_end(&from, &to);
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
         char **member = (char **)(void *)((char *)c + key->offset);
         /* The checkpoint that a run began from is no longer needed, and may be gone. */
         if ((key->type == KEY_PATH || key->type == KEY_PATHS) &&
-            !follow(member, from.text, to.text, member == &c->checkpoint.resume, error))
+            !follow(member, moves, member == &c->checkpoint.resume, error))
             return false;
     }
     return config_set_text(&c->run.dir, run, error);

@@ -131,14 +131,13 @@ def test_an_edited_record_of_a_store_is_found(mexma):
     assert "is not what it was trained on" in said
 
 
-def test_scores_on_edited_validation_data_do_not_compete_with_earlier_ones(work, large):
+def test_the_best_is_scored_again_on_edited_validation_data(work, large):
     (work / "data/train.bin").write_bytes((work / "data/val.bin").read_bytes())
     work.run("data.val=data/large.bin")
     edit(large)
     said = work.run("data.val=data/large.bin", "train.steps=13", "train.lr=1").stderr
-    assert "best is chosen anew" in said
-    assert work.series("val/loss")[13] > work.series("val/loss")[12]
-    assert (work.step_of("run/best"), work.checkpoints()[0]) == (13, 12)
+    assert "the former best, of step 12, now scores" in said
+    assert work.step_of("run/best") == 12
 
 
 @pytest.mark.parametrize(("role", "key"), [("evaluator", "val"), ("loader", "train")])

@@ -118,3 +118,31 @@ def test_a_run_goes_on_from_final_once_its_checkpoints_are_deleted(work):
     assert "Resuming after step 12" in work.run("train.steps=20").stderr
     work.run("train.steps=20", "run.dir=quiet")
     assert work.weights() == work.weights("quiet")
+
+
+@pytest.mark.parametrize("evaluators", [0, 1])
+def test_the_best_stays_the_best_once_the_checkpoints_are_deleted(work, evaluators):
+    work.run()
+    ruinous = ("train.steps=20", "train.lr=1")
+    work.run(*ruinous)
+    shutil.rmtree(work / "run/checkpoints")
+    work.run(*ruinous, f"run.evaluators={evaluators}")
+    assert (work.step_of("run/best"), work.step_of("run/final")) == (12, 20)
+
+
+def test_an_edit_of_finals_settings_harms_no_checkpoint(work):
+    work.run("checkpoint.keep=1")
+    with (work / "run/final/config.json").open("a") as config:
+        config.write(" ")
+    assert "Resuming after step 12" in work.run("train.steps=13").stderr
+    assert (work / "run/final.old-1/config.json").read_text().endswith(" ")
+
+
+def test_the_way_back_from_a_divergence_can_be_taken_twice(work):
+    work.run()
+    for lr in (1e30, 1e29):
+        back = ("--fresh", "checkpoint.resume=step-12", "train.steps=40")
+        said = work.run(*back, f"train.lr={lr}", status=1).stderr
+        assert "run with --fresh, checkpoint.resume=step-12" in said
+    work.run(*back)
+    assert loss_of(work, "run/final") < loss_of(work, "run.old-1/final")

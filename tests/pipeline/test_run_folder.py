@@ -150,6 +150,7 @@ def test_a_whole_project_can_move(work):
     for name in ("run", "run.old-1", "data", "pipeline.yaml"):
         (work / name).rename(work / "there" / name)
     assert work.call("eval", "there/run/final").stdout == score
+    assert work.call("eval", "there/run.old-1/final").stdout == score
     said = work.call("run", "there/run/pipeline.yaml", "train.steps=13").stderr
     assert "Resuming after step 12" in said
     assert "data.train changes" not in said
@@ -223,3 +224,42 @@ def test_a_full_disk_loses_no_record_and_is_a_failure(work):
     finally:
         work.end_processes()
         subprocess.run(["umount", "--lazy", work / "disk"], check=True)
+
+
+def test_a_name_that_this_run_has_pruned_is_not_taken_from_another_run(work):
+    work.run()
+    work.run("--fresh", "train.steps=30")
+    assert "no such checkpoint" in work.refused("run", "pipeline.yaml", "checkpoint.resume=step-10")
+
+
+def test_a_stored_resume_does_not_come_back_with_fresh(work):
+    work.run()
+    work.run("checkpoint.resume=step-10")
+    assert "no such" in work.refused("run", "pipeline.yaml", "checkpoint.resume=nowhere/step-10")
+    work.call("run", "run/pipeline.yaml", "--fresh")
+    assert list(work.series("train/loss")) == list(range(1, 13))
+
+
+def test_a_stop_says_to_leave_fresh_out(work):
+    process = work.start(*ENDLESS, "--fresh")
+    work.await_step(1)
+    process.terminate()
+    assert process.wait(PATIENCE) == 143
+    assert "the same command without --fresh" in (work / "console").read_text()
+
+
+def test_the_pipeline_in_a_copied_model_does_not_train_the_original(work):
+    work.run()
+    shutil.copytree(work / "run/final", work / "model")
+    assert "set run.dir" in work.refused("run", "model/pipeline.yaml", "train.steps=13")
+    work.call("run", "model/pipeline.yaml", "run.dir=again")
+    assert work.weights("again") == work.weights()
+
+
+def test_an_earlier_releases_run_starts_afresh_from_its_own_pipeline(work):
+    shutil.copytree(ROOT / "tests/released/text-run", work.path, symlinks=True, dirs_exist_ok=True)
+    work.run("train.steps=7", "data.field=none")
+    assert record(work)["data"]["split"] == "position"
+    work.run("train.steps=7", "data.field=none")
+    work.call("run", "run/pipeline.yaml", "--fresh")
+    assert record(work)["data"]["split"] == "content"

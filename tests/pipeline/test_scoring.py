@@ -127,3 +127,13 @@ def test_status_shows_the_roles_that_have_joined(work):
 def test_a_role_gives_up_on_a_trainer_that_never_comes(work):
     said = work.call("start", "loader", "pipeline.yaml", "net.timeout=1", status=1).stderr
     assert "no word from the trainer of run within net.timeout=1 s" in said
+
+
+@pytest.mark.parametrize("lr", [1, 3e-3])
+def test_the_former_best_competes_once_another_batch_changes_what_is_scored(work, lr):
+    work.run()
+    before = work.series("val/loss")
+    work.run("train.steps=20", f"train.lr={lr}", "train.batch=1", "train.accumulate=5")
+    assert work.step_of("run/best") == (12 if lr == 1 else 20)
+    assert work.series("val/loss").items() > before.items()
+    assert list(work.series("val/loss")) == [0, 4, 8, 12, 16, 20]

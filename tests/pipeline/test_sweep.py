@@ -123,6 +123,7 @@ def test_a_command_that_met_a_fault_is_completed_by_running_it_again(
         again = work.spawn(MILLRACE, *scenario.command, env=REQUEUED)
         story += again.communicate()[1].decode()
         assert again.returncode == 0, story
-        assert outcome(work) == expected, story
+        found = outcome(work)
+        assert found == expected, f"{set(found['names']) ^ set(expected['names'])}\n{story}"
     record_property("faults", struck)
     assert struck >= len(trials) / 2
