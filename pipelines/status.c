@@ -73,7 +73,7 @@ static json_t *gather(const char *run, const Config *config) {
         "{ss sI sI so so sI so so so so}", "state", state_of(run), "step",
         (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
         "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
-        (json_int_t)(count_loaders(roles) + count_loaders(joined)), "pids", roles, "joined", joined,
+        (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles, "joined", joined,
         "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
     mapping_close(&journal);
     return status;

@@ -329,21 +329,12 @@ void archive_forgo(Archive *a, const Claim *claim) {
     pthread_mutex_unlock(&a->mutex);
 }
 
-static void challenge(Scores *s, CheckpointId id, double value) {
-    if (!isfinite(value) ||
-        (s->best.step >= 0 &&
-         (value > s->best_value || (value == s->best_value && id.step >= s->best.step))))
-        return;
-    s->best = id;
-    s->best_value = value;
-}
-
 static bool rank(Archive *a, const Claim *claim, double value, uint64_t basis, Error *error) {
     Scores *s = &a->scores;
     const CheckpointId id = claim->id;
     if (same(id, s->former)) {
         s->former = none;
-        if (basis == s->basis) challenge(s, id, value);
+        if (basis == s->basis) scores_challenge(s, id, value);
         return true;
     }
     const bool anew = isfinite(value) && basis != s->basis;
@@ -359,7 +350,7 @@ static bool rank(Archive *a, const Claim *claim, double value, uint64_t basis, E
     }
     if (anew) s->best = none;
     if (anew) s->basis = basis;
-    challenge(s, id, value);
+    scores_challenge(s, id, value);
     return true;
 }
 

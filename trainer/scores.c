@@ -82,6 +82,13 @@ Tasks scores_lacking(const Scores *s, int64_t step) {
     return lacking;
 }
 
+void scores_challenge(Scores *s, CheckpointId id, double value) {
+    const bool better = value < s->best_value || (value == s->best_value && id.step < s->best.step);
+    if (!isfinite(value) || (s->best.step >= 0 && !better)) return;
+    s->best = id;
+    s->best_value = value;
+}
+
 void scores_rewind(Scores *s, int64_t step) {
     while (past_count(s) > 0 && past(s)[past_count(s) - 1].step > step)
         s->history.size -= sizeof(PastScore);

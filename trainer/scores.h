@@ -26,6 +26,9 @@ bool scores_write(const Scores *scores, const char *run, Error *error);
 /* The tasks that have not come as far as a step. */
 Tasks scores_lacking(const Scores *scores, int64_t step);
 
+/* Makes a folder the best if its score is lower, or equal and earlier. */
+void scores_challenge(Scores *scores, CheckpointId id, double value);
+
 /* Forgets the history after a step. */
 void scores_rewind(Scores *scores, int64_t step);
 

@@ -155,3 +155,11 @@ def test_a_runs_samples_stop_at_the_end_token(work):
     (work / "base/final/generation_config.json").write_text(json.dumps({"eos_token_id": every_id}))
     work.run("model.init=base/final", "train.steps=1")
     assert work.series("sample") == {0: "the ", 1: "the "}
+
+
+def test_options_that_would_do_nothing_are_refused(work):
+    work.run()
+    assert "--margin is for sentence encoders" in work.refused(
+        "eval", "run/final", "--margin=ratio"
+    )
+    assert "nothing else" in work.refused("run", "--keys", "--fresh")

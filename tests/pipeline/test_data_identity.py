@@ -174,3 +174,8 @@ def test_an_evaluator_may_not_score_in_a_way_of_its_own(work):
     guest = work.spawn(MILLRACE, "start", "evaluator", "pipeline.yaml", *net, "eval.batches=1")
     assert "eval.batches is 3 there, and 1 here" in guest.communicate(timeout=PATIENCE)[1].decode()
     assert json.loads(work.call("status", "run", "--json").stdout)["evaluation"] is None
+
+
+def test_held_out_pairs_are_not_scored_at_another_length(mexma):
+    mexma.run("data.holdout=6")
+    assert "needs --data" in mexma.refused("eval", "run/final", "--seq-len=7")

@@ -176,3 +176,25 @@ def test_more_loaders_than_open_files_are_refused(work):
     work.call("stop", "run")
     assert process.wait(PATIENCE) == 143
     assert "restarting" not in (work / "console").read_text()
+
+
+STUCK_ONCE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <string.h>
+#include <unistd.h>
+int rename(const char *from, const char *to) {
+    if (strstr(to, "checkpoints/step-5") && unlink("stick") == 0) for (;;) pause();
+    return ((int (*)(const char *, const char *))dlsym(RTLD_NEXT, "rename"))(from, to);
+}
+"""
+
+
+def test_a_checkpoint_that_is_never_written_means_a_restart(work):
+    work.run("run.dir=quiet")
+    (work / "stick").touch()
+    said = work.run(
+        "run.wait_timeout=5", "run.hang_timeout=5", env=preload(work, STUCK_ONCE)
+    ).stderr
+    assert "trainer-0 ended with status 137; restarting it" in said
+    assert work.weights() == work.weights("quiet")
