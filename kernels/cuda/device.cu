@@ -229,7 +229,7 @@ void check_build(Gpu &gpu) {
 
 bool find_card(Gpu &gpu, int ordinal) {
     int count = 0; /* left unwritten where there is no driver */
-    if (gpu.check(cudaGetDeviceCount(&count), "counting the GPUs") && ordinal >= count)
+    if (gpu.check(cudaGetDeviceCount(&count), "no GPU can be used") && ordinal >= count)
         gpu.fail("there is no such GPU", "they count from cuda:0, within CUDA_VISIBLE_DEVICES");
     return !gpu.failed;
 }
