@@ -156,7 +156,7 @@ def test_a_stage_that_fails_or_hangs_does_not_stop_the_next(kit):
         "trainer",
         """if [[ $2 == *quiet ]]; then echo "warning: plain kernels are used" >&2; fi
         if compgen -G "$2/checkpoints/step-*"; then
-            sed -i 's/^  lr: .*/  lr: 2e-3/' "$2/pipeline.yaml"
+            sed -i 's/  lr: [0-9.e-]*/  lr: 2e-3/' "$2/run.json"
         fi""",
     )
     rows = kit.check(*SMALL)
