@@ -59,10 +59,9 @@ bool npy_output_choose(NpyOutput *o, const char *name, const char *input, Error 
 
 bool npy_output_is(const NpyOutput *o, const char *path) {
     const Path other = follow_links(path);
-    struct stat folder;
+
     return strcmp(path_name(o->path.text), path_name(other.text)) == 0 &&
-           stat(path_parent(o->path.text).text, &folder) == 0 &&
-           same_file(&folder, path_parent(other.text).text);
+           path_same(path_parent(o->path.text).text, path_parent(other.text).text);
 }
 
 static bool open_sink(NpyOutput *o, Error *error) {

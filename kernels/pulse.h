@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <time.h>
 
-/* Call it after each piece of real work. It costs a few nanoseconds. */
+/* Call it after each piece of real work.  */
 static inline void pulse(void) {
     static _Thread_local int64_t last;
     struct timespec now;

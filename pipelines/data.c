@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-static const char *const data_keys[SPLITS] = {"data.train", "data.val"};
+_Static_assert((int)TRAIN == DATA_TRAIN && (int)VAL == DATA_VAL, "a split indexes data_kind_keys");
 
 static Path prepared_folder(const Checks *c) {
     return path_join(c->config.run.dir, PREPARED_FOLDER);
@@ -22,13 +22,13 @@ bool find_data(Checks *c, int split, Error *error) {
     if (c->fresh && strstr(data_list(c, split), path_join(prepared_folder(c).text, "").text))
         return FAIL(error, BAD_INPUT,
                     "%s lies in the run that would be set aside; choose another run.dir",
-                    data_keys[split]);
+                    data_kind_keys[split]);
     return ((split == TRAIN ? training_files(&c->config, files, &c->notes, error)
                             : validation_files(&c->config, files, error)) &&
             data_is_raw(buffer_text(files), &s->raw, error) &&
             (s->raw ? raw_open(&s->source, buffer_text(files), &c->config, error)
                     : stores_stamp(buffer_text(files), &s->prepared, error))) ||
-           FAIL_WITHIN(error, "%s", data_keys[split]);
+           FAIL_WITHIN(error, "%s", data_kind_keys[split]);
 }
 
 /* What a split turns out to hold. */
@@ -133,7 +133,7 @@ static bool check_not_replaced(Checks *c, Error *error) {
         if (!stores_stamp(buffer_text(store_list(c, i)), &stamp, error)) return false;
         if (stamp != c->splits[i].prepared)
             return FAIL(error, BAD_INPUT, "%s was prepared anew while it was checked; run again",
-                        data_keys[i]);
+                        data_kind_keys[i]);
     }
     return true;
 }
@@ -181,7 +181,7 @@ bool check_guest_data(Checks *c, Error *error) {
         if (!find_data(c, i, error)) return false;
         if ((c->splits[i].raw && !model_require_tokenizer(&c->base, error)) ||
             !check_split(c, i, &found, error))
-            return FAIL_WITHIN(error, "%s", data_keys[i]);
+            return FAIL_WITHIN(error, "%s", data_kind_keys[i]);
     }
     return true;
 }

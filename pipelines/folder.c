@@ -117,7 +117,7 @@ static bool write_plan(const Config *config, Plan *plan, const char *folder, Err
 static bool stage_stores(const char *list, const char *run, const char *staging, Error *error) {
     const Path prepared = path_join(run, "prepared");
     for (Path store; list_next(&list, &store);) {
-        if (path_is_lmdb(store.text)) store = path_join(store.text, "data.mdb");
+        store = path_data_file(store.text);
         const char *name = path_within(store.text, prepared.text);
         const Path staged = path_format("%s/prepared%s", staging, name ? name : "");
         if (name && path_exists(store.text) && !path_exists(staged.text) &&

@@ -348,8 +348,10 @@ static bool rank(Archive *a, const Claim *claim, double value, uint64_t basis, E
         s->former = s->best;
         ask_for_former(a);
     }
-    if (anew) s->best = none;
-    if (anew) s->basis = basis;
+    if (anew) {
+        s->best = none;
+        s->basis = basis;
+    }
     scores_challenge(s, id, value);
     return true;
 }

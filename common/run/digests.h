@@ -2,7 +2,8 @@
  *
  * A store is listed by its stamp (inode, size and times), and hashed once for each stamp. So a
  * check costs nothing while the files are untouched, and a copy is recognised by reading it. The
- * hash is of the ids alone, under any header. Any thread may use one Digests. */
+ * hash is of the ids alone, under any header. Threads may share one Digests, except in
+ * digests_learn, digests_compare, digests_named and digests_recall, which take no lock. */
 #pragma once
 
 #include "common/base/json.h"

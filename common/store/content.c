@@ -12,13 +12,9 @@
 /* Stored runs depend on this size. */
 enum { BLOCK = 1 << 20 };
 
-static Path file_of(const char *path) {
-    return path_is_lmdb(path) ? path_join(path, "data.mdb") : path_format("%s", path);
-}
-
 bool content_stamp(const char *path, ContentStamp *stamp, Error *error) {
     struct stat s;
-    if (stat(file_of(path).text, &s) != 0)
+    if (stat(path_data_file(path).text, &s) != 0)
         return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
     /* Not the device, whose number differs from one machine of a cluster to the next. */
     snprintf(stamp->text, sizeof stamp->text, "%llu %lld %lld.%09ld %lld.%09ld",
@@ -30,7 +26,7 @@ bool content_stamp(const char *path, ContentStamp *stamp, Error *error) {
 
 void content_settle(const char *path) {
     struct stat s;
-    if (stat(file_of(path).text, &s) != 0) return;
+    if (stat(path_data_file(path).text, &s) != 0) return;
     const double tick = s.st_ctim.tv_nsec > 0 ? 0.011 : 2;
     const double age = clock_wall() - (double)s.st_ctim.tv_sec - (double)s.st_ctim.tv_nsec * 1e-9;
     if (age < tick) clock_sleep(fmin(tick - age, tick));

@@ -20,6 +20,10 @@ bool path_is_lmdb(const char *path) {
     return path_ends_with(path, ".lmdb") || path_exists(path_join(path, DATA_FILE).text);
 }
 
+Path path_data_file(const char *path) {
+    return path_is_lmdb(path) ? path_join(path, "data.mdb") : path_format("%s", path);
+}
+
 /* What the file must measure for no page to lie past its end. */
 static int64_t bytes_in_use(MDB_env *env, int *descriptor) {
     MDB_envinfo info;

@@ -8,6 +8,8 @@
 #include <lmdb.h>
 
 bool path_is_lmdb(const char *path);
+/* The file that holds the data: an LMDB's data file, or else `path` itself. */
+Path path_data_file(const char *path);
 
 /* Read-only and without locks, so any number of processes can open it, anywhere. */
 typedef struct {
