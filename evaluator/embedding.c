@@ -1,7 +1,7 @@
 #include "evaluator/embedding.h"
 
 #include "common/base/text.h"
-#include "common/store/masking.h"
+#include "common/data/formats/masking.h"
 
 #include <math.h>
 #include <utf8proc.h>

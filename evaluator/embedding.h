@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/checkpoint/pooling.h"
-#include "evaluator/pacer.h"
+#include "evaluator/progress.h"
 #include "evaluator/vectors.h"
 
 typedef struct {

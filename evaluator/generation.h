@@ -1,7 +1,7 @@
 /* Continuing a prompt, a token at a time, from a key-value cache. */
 #pragma once
 
-#include "common/checkpoint/model.h"
+#include "common/checkpoint/model_files.h"
 
 #include <stdio.h>
 

@@ -1,16 +1,16 @@
 /* The evaluator: scores and samples the models that a trainer publishes, or one that a user names.
  */
 #include "common/base/process.h"
-#include "common/base/verb.h"
-#include "common/checkpoint/locate.h"
-#include "common/run/compute.h"
-#include "common/run/digests.h"
+#include "common/base/subcommand.h"
+#include "common/checkpoint/model_load.h"
+#include "common/run/data_hashes.h"
 #include "common/run/role.h"
-#include "evaluator/commands.h"
-#include "evaluator/exam.h"
+#include "common/run/role_device.h"
+#include "evaluator/commands/commands.h"
+#include "evaluator/eval_suite.h"
 #include "evaluator/generation.h"
 #include "evaluator/results.h"
-#include "evaluator/subscription.h"
+#include "evaluator/subscriber.h"
 #include <inttypes.h>
 
 typedef struct {

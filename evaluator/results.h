@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "common/wire/message.h"
+#include "common/net/message.h"
 
 PRINTF_LIKE(3) void result_put(json_t *results, double value, const char *name, ...);
 

@@ -1,7 +1,7 @@
 #include "evaluator/vectors.h"
 
 #include "common/base/files.h"
-#include "common/store/npy.h"
+#include "common/data/stores/npy.h"
 #include "kernels/precision.h"
 
 #include <inttypes.h>

@@ -4,7 +4,7 @@
 #include "common/base/json.h"
 #include "common/base/rows.h"
 #include "common/config/config.h"
-#include "evaluator/search.h"
+#include "evaluator/margin_search.h"
 
 typedef struct {
     int64_t errors, total;

@@ -1,5 +1,5 @@
 /* The loader: serves batches to a trainer, and makes the token files that it serves them from. */
-#include "common/base/verb.h"
+#include "common/base/subcommand.h"
 #include "loader/prepare.h"
 #include "loader/server.h"
 

@@ -3,11 +3,11 @@
 #include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/base/options.h"
-#include "common/checkpoint/locate.h"
-#include "common/input/repeats.h"
-#include "common/store/corpus.h"
-#include "common/store/pair_corpus.h"
-#include "loader/out_folder.h"
+#include "common/checkpoint/model_load.h"
+#include "common/data/readers/duplicate_files.h"
+#include "common/data/stores/pair_corpus.h"
+#include "common/data/stores/text_corpus.h"
+#include "loader/prepare_output.h"
 
 #include <math.h>
 

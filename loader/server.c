@@ -2,7 +2,7 @@
 
 #include "common/base/process.h"
 
-#include "loader/sampler.h"
+#include "common/data/formats/sampler.h"
 
 #include <inttypes.h>
 

@@ -3,10 +3,10 @@
 #include "common/base/files.h"
 #include "common/base/options.h"
 #include "common/base/process.h"
-#include "common/metrics/ledger.h"
+#include "common/metrics/dedup_index.h"
 #include "common/run/plan.h"
-#include "logger/relay.h"
 #include "logger/report/report.h"
+#include "logger/sink_runner.h"
 
 #include <errno.h>
 #include <fcntl.h>

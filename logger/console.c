@@ -4,8 +4,8 @@
 #include "common/base/path.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
-#include "logger/row.h"
-#include "logger/tally.h"
+#include "logger/record_keys.h"
+#include "logger/run_stats.h"
 
 #include <errno.h>
 #include <fcntl.h>

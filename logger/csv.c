@@ -1,8 +1,8 @@
 /* metrics.csv: a line per record and a column per key, in the order of their first use. */
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "logger/derived.h"
-#include "logger/row.h"
+#include "logger/derived_files.h"
+#include "logger/record_keys.h"
 #include "logger/sink.h"
 
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 
 #include "common/base/files.h"
 #include "common/base/process.h"
-#include "logger/lines.h"
-#include "logger/row.h"
+#include "common/metrics/line_reader.h"
+#include "logger/record_keys.h"
 
 #include <fcntl.h>
 #include <math.h>

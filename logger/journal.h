@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/base/path.h"
-#include "common/metrics/ledger.h"
-#include "common/wire/message.h"
+#include "common/metrics/dedup_index.h"
+#include "common/net/message.h"
 #include "logger/console.h"
 
 typedef struct {

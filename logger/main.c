@@ -1,13 +1,13 @@
 /* The logger: writes every process's records to metrics.jsonl, acknowledges them and shows them.
  * The sinks follow that file, in threads of their own. */
 #include "common/base/process.h"
-#include "common/base/verb.h"
+#include "common/base/subcommand.h"
 #include "common/run/role.h"
 #include "logger/commands.h"
 #include "logger/journal.h"
 #include "logger/orphans.h"
-#include "logger/relay.h"
-#include "logger/row.h"
+#include "logger/record_keys.h"
+#include "logger/sink_runner.h"
 
 #include <math.h>
 #include <unistd.h>

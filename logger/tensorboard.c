@@ -1,8 +1,8 @@
 /* A TensorBoard event file: an event per record, with its scalars, texts and histograms. */
 #include "common/base/text.h"
-#include "logger/mirror.h"
 #include "logger/protobuf.h"
-#include "logger/row.h"
+#include "logger/record_keys.h"
+#include "logger/rewritable_file.h"
 #include "logger/sink.h"
 
 #include <errno.h>

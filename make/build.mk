@@ -28,15 +28,15 @@ ISA_FLAGS_avx512 := -mavx512f -mfma
 
 ROLES := loader trainer evaluator logger
 VECTOR_SOURCES := $(wildcard kernels/cpu/vector/*.c)
-PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES) trainer/mpi/%,$(shell find kernels common pipelines $(ROLES) -name '*.c'))
+PLAIN_SOURCES := $(filter-out $(VECTOR_SOURCES) trainer/distributed/mpi/%,$(shell find kernels common pipelines $(ROLES) -name '*.c'))
 
 # The objects of a folder, without its main.
 objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(filter-out %/main.c,$(filter $1/%,$(PLAIN_SOURCES))))
 VECTOR_OBJECTS := $(foreach isa,$(ISAS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.$(isa).o))
 
 # What selftest links, besides the kernels. None of it needs a library.
-BARE_OBJECTS := $(call objects,common/models) $(call objects,trainer/selftest) \
-    $(patsubst %,$(BUILD)/objects/%.o,trainer/step trainer/optimizer trainer/replay $(addprefix common/base/,error memory number options process random))
+BARE_OBJECTS := $(call objects,common/nn) $(call objects,common/models) $(call objects,trainer/selftest) \
+    $(patsubst %,$(BUILD)/objects/%.o,trainer/optimizer_step trainer/optimizer $(addprefix common/base/,error memory number options process random))
 
 # Archives, so that each program links only what it calls.
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
@@ -55,10 +55,10 @@ $(BUILD)/bin/millrace: pipelines/millrace Makefile
 
 define program
 $(BUILD)/objects/$2.a: $(call objects,$2)
-$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$2/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
+$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$2$3/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
 endef
 $(foreach role,$(ROLES),$(eval $(call program,$(role),$(role))))
-$(eval $(call program,plan,pipelines))
+$(eval $(call program,plan,pipelines,/cli))
 
 $(PROGRAMS):
 	@echo "link $@" && mkdir -p $(@D)
@@ -87,7 +87,7 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
 
 $(filter-out $(BARE_OBJECTS),$(foreach folder,common pipelines $(ROLES),$(call objects,$(folder)))): | libraries
-$(foreach folder,pipelines $(ROLES),$(BUILD)/objects/$(folder)/main.o): | libraries
+$(foreach folder,pipelines/cli $(ROLES),$(BUILD)/objects/$(folder)/main.o): | libraries
 .PHONY: libraries
 libraries:
 	@make/setup --check build

@@ -7,7 +7,7 @@ MPI_INCLUDES = $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
 
 all: $(MPI_LIBRARY)
 
-$(BUILD)/libexec/millrace/libmillrace-mpi.so: trainer/mpi/world.c trainer/mpi/world.h Makefile make/mpi.mk
+$(BUILD)/libexec/millrace/libmillrace-mpi.so: trainer/distributed/mpi/communicator.c trainer/distributed/mpi/communicator.h Makefile make/mpi.mk
 	@echo "link $@" && mkdir -p $(@D)
 	@$(MPICC) $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -fPIC -shared -o $@ $<
 

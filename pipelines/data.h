@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pipelines/checks.h"
+#include "pipelines/plan/checks.h"
 
 /* In the plan: a split's files once they are found, and its stores once those are checked. */
 static inline Buffer *store_list(Checks *checks, int split) {

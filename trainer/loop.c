@@ -1,9 +1,9 @@
 #include "trainer/loop.h"
 
 #include "common/base/process.h"
-#include "common/run/schedule.h"
-#include "trainer/health.h"
-#include "trainer/meter.h"
+#include "common/run/lr_schedule.h"
+#include "trainer/divergence.h"
+#include "trainer/train_metrics.h"
 #include "trainer/watch.h"
 
 #include <math.h>

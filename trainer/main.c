@@ -1,6 +1,6 @@
 /* The trainer: pulls batches, steps, saves, and ends once its last weights have been scored. */
 #include "common/base/process.h"
-#include "trainer/door.h"
+#include "trainer/join_server.h"
 #include "trainer/loop.h"
 
 static Team team;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/config/config.h"
-#include "common/models/instance.h"
+#include "common/models/model.h"
 
 /* The rates of a step in which AdamW's is `lr`. */
 LearningRates optimizer_rates(const Config *config, double lr);

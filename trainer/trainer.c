@@ -1,10 +1,10 @@
 #include "trainer/trainer.h"
 
 #include "common/base/environment.h"
-#include "common/run/compute.h"
-#include "common/run/schedule.h"
+#include "common/run/lr_schedule.h"
+#include "common/run/role_device.h"
 #include "kernels/plain.h"
-#include "trainer/platform.h"
+#include "trainer/reproducibility.h"
 
 #include <math.h>
 

@@ -1,9 +1,9 @@
 /* A trainer's state, and how it gets to where its run left off. */
 #pragma once
 
-#include "trainer/feed.h"
-#include "trainer/publisher.h"
-#include "trainer/saver.h"
+#include "trainer/batch_prefetcher.h"
+#include "trainer/checkpoint/publisher.h"
+#include "trainer/checkpoint/writer.h"
 #include "trainer/worker.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/metrics/metrics.h"
-#include "common/models/instance.h"
+#include "common/models/model.h"
 
 /* Logs the weights that a step began with, and its whole gradient before clipping. So call it just
  * before the update. It waits for the device. */

@@ -1,8 +1,8 @@
 #include "trainer/worker.h"
 
-#include "common/run/compute.h"
+#include "common/run/role_device.h"
+#include "kernels/heartbeat.h"
 #include "kernels/plain.h"
-#include "kernels/pulse.h"
 #include "kernels/warning.h"
 
 static Device *open_device(const Role *role, const World *world, Error *error) {

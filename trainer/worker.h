@@ -1,11 +1,11 @@
 /* A rank's device and what is on it, and all that a rank after the first does. */
 #pragma once
 
-#include "common/checkpoint/model.h"
+#include "common/checkpoint/model_files.h"
 #include "common/run/role.h"
-#include "trainer/exchange.h"
-#include "trainer/step.h"
-#include "trainer/team.h"
+#include "trainer/distributed/grad_sync.h"
+#include "trainer/distributed/process_group.h"
+#include "trainer/optimizer_step.h"
 
 typedef struct {
     Team *team;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "kernels/pulse.h"
+#include "kernels/heartbeat.h"
 
 #include <stdint.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "common/models/layers.h"
+#include "common/nn/layers.h"
 
 /* `value` holds the default. */
 bool read_integer(const json_t *config, const char *key, int64_t least, int64_t most,

@@ -2,7 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/input/inputs.h"
+#include "common/data/readers/input_files.h"
 
 #include <errno.h>
 

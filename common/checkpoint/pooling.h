@@ -2,7 +2,7 @@
  * Without those it is the first token, over the model's whole context. */
 #pragma once
 
-#include "common/checkpoint/model.h"
+#include "common/checkpoint/model_files.h"
 
 typedef struct {
     enum { POOL_FIRST, POOL_MEAN, POOL_MAX } mode;

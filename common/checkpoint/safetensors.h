@@ -3,7 +3,7 @@
 
 #include "common/base/files.h"
 #include "common/base/json.h"
-#include "common/models/parameters.h"
+#include "common/nn/parameters.h"
 
 /* One array in a Layout's order. A tensor's name in the file is the prefix and its own. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "common/checkpoint/safetensors.h"
 
 #include "common/base/number.h"
-#include "common/models/arena.h"
+#include "common/nn/arena.h"
 
 enum { MAX_HEADER = 100000000 }; /* the format's own limit */
 

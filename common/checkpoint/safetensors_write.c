@@ -1,6 +1,6 @@
 #include "common/checkpoint/safetensors.h"
 
-#include "common/models/arena.h"
+#include "common/nn/arena.h"
 
 json_t *tensor_shape_json(const Tensor *t) {
     return t->rows > 0 ? json_pack("[II]", (json_int_t)t->rows, (json_int_t)t->columns)

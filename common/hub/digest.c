@@ -1,7 +1,7 @@
 #include "common/hub/digest.h"
 
 #include "common/base/files.h"
-#include "common/base/ticker.h"
+#include "common/base/progress_bar.h"
 
 #include <errno.h>
 #include <fcntl.h>

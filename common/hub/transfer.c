@@ -4,8 +4,8 @@
 #include "common/base/files.h"
 #include "common/base/number.h"
 #include "common/base/process.h"
+#include "common/base/progress_bar.h"
 #include "common/base/text.h"
-#include "common/base/ticker.h"
 #include "common/hub/backoff.h"
 
 #include <ctype.h>

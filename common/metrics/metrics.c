@@ -1,7 +1,7 @@
 #include "common/metrics/metrics.h"
 
 #include "common/base/process.h"
-#include "common/metrics/ledger.h"
+#include "common/metrics/dedup_index.h"
 #include "common/metrics/spool.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
  * the logger, so that no caller waits and no death loses it. Any thread may send. */
 #pragma once
 
-#include "common/wire/link.h"
+#include "common/net/link.h"
 
 typedef struct Metrics Metrics;
 

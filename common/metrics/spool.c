@@ -1,7 +1,7 @@
 #include "common/metrics/spool.h"
 
 #include "common/base/path.h"
-#include "common/wire/message.h"
+#include "common/net/message.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* Adds layers to a Layout with the names, shapes and initial values that torch.nn gives them. */
 #pragma once
 
-#include "common/models/layers.h"
+#include "common/nn/layers.h"
 
 typedef enum {
     INIT_TORCH, /* torch.nn.Linear's own: uniform within 1 / sqrt(in), biases too */

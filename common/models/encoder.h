@@ -1,8 +1,8 @@
 /* The XLM-RoBERTa encoder (Conneau et al., 2020). BERT differs only in where positions start. */
 #pragma once
 
-#include "common/models/batch.h"
 #include "common/models/stack.h"
+#include "common/nn/batch.h"
 
 typedef struct {
     StackShape stack;

@@ -1,8 +1,8 @@
 /* GPT-2 (Radford et al., 2019): pre-norm blocks, learned positions, tied embeddings. */
 #pragma once
 
-#include "common/models/batch.h"
-#include "common/models/layers.h"
+#include "common/nn/batch.h"
+#include "common/nn/layers.h"
 
 typedef struct {
     int64_t layers, heads, width, ffn, vocab, context;

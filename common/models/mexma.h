@@ -2,8 +2,8 @@
  * help of the other side's sentence embedding. */
 #pragma once
 
+#include "common/data/formats/samples.h"
 #include "common/models/encoder.h"
-#include "common/models/samples.h"
 
 enum { MAX_DENSE = 8 };
 

@@ -2,7 +2,7 @@
  * buffers take turns, so that one batch can be filled and sent while another is in use. */
 #pragma once
 
-#include "common/models/arena.h"
+#include "common/nn/arena.h"
 
 typedef struct {
     char *host, *device;

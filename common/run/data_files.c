@@ -1,12 +1,12 @@
 #include "common/run/data_files.h"
 
 #include "common/base/list.h"
-#include "common/input/repeats.h"
-#include "common/run/digests.h"
+#include "common/data/formats/raw_data.h"
+#include "common/data/readers/duplicate_files.h"
+#include "common/data/stores/prepared_folder.h"
+#include "common/data/stores/token_shard.h"
+#include "common/run/data_hashes.h"
 #include "common/run/plan.h"
-#include "common/run/raw_data.h"
-#include "common/store/prepared.h"
-#include "common/store/shard.h"
 
 #include <fnmatch.h>
 

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "common/config/config.h"
+#include "common/data/formats/masking.h"
+#include "common/data/stores/pair_split.h"
+#include "common/data/stores/pair_store.h"
+#include "common/data/stores/token_store.h"
 #include "common/models/mexma.h"
-#include "common/store/masking.h"
-#include "common/store/pair_split.h"
-#include "common/store/pairs.h"
-#include "common/store/tokens.h"
 
 /* In the run folder: the stores that are made from raw data, and the split of pairs. */
 #define PREPARED_FOLDER "prepared"

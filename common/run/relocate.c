@@ -2,7 +2,7 @@
 
 #include "common/base/list.h"
 #include "common/config/keys.h"
-#include "common/input/inputs.h"
+#include "common/data/readers/input_files.h"
 #include "common/run/plan.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/config/config.h"
-#include "common/wire/network.h"
+#include "common/net/network.h"
 
 typedef enum { ROLE_TRAINER, ROLE_LOADER, ROLE_EVALUATOR, ROLE_LOGGER, ROLE_KINDS } RoleKind;
 extern const char *const role_names[ROLE_KINDS];

@@ -1,7 +1,7 @@
 /* Where tokenizers come from: files, or the text that they are to be used on. */
 #pragma once
 
-#include "common/input/pair_reader.h"
+#include "common/data/readers/pair_reader.h"
 #include "common/tokenizer/tokenizer.h"
 
 /* From a model's files, in the order of their names. It succeeds with NULL where there is none, or

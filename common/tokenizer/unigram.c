@@ -5,7 +5,7 @@
 #include "common/tokenizer/kind.h"
 #include "common/tokenizer/load.h"
 #include "common/tokenizer/reservoir.h"
-#include "common/tokenizer/unigram_forms.h"
+#include "common/tokenizer/unigram_convert.h"
 
 enum { START, PADDING, END, UNKNOWN };
 

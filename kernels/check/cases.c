@@ -1,5 +1,5 @@
 /* What is compared: every operation, on sizes at and around the edges of vectors and tiles. */
-#include "kernels/check/kinds.h"
+#include "kernels/check/case_kinds.h"
 
 #define CASE(kind, a, b, c, options)                                                               \
     {                                                                                              \

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/check/trial.h"
+#include "kernels/check/case_run.h"
 
 /* Each kind of case reads the sizes and options in its own way; kinds.h says how. */
 typedef struct Case {

@@ -1,7 +1,7 @@
 #include "kernels/check/check.h"
 
 #include "kernels/device.h"
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 
 #include <math.h>
 #include <stdio.h>

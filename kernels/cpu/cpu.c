@@ -1,7 +1,7 @@
 #include "kernels/cpu/cpu.h"
 
 #include "kernels/cpu/cores.h"
-#include "kernels/host.h"
+#include "kernels/host_ops.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "kernels/cpu/pool.h"
 
-#include "kernels/pulse.h"
+#include "kernels/heartbeat.h"
 
 #include <pthread.h>
 #include <sched.h>

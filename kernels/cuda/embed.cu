@@ -1,6 +1,6 @@
 /* Embeddings. Atomic adds would make the gradient differ from run to run, so the rows are sorted by
  * id, and each id's are added up in that order. Both tables go through the same four launches. */
-#include "kernels/cuda/columns.cuh"
+#include "kernels/cuda/column_sums.cuh"
 
 namespace {
 

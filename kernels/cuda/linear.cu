@@ -1,5 +1,5 @@
-#include "kernels/cuda/columns.cuh"
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/column_sums.cuh"
+#include "kernels/cuda/matmul.cuh"
 
 namespace {
 

@@ -1,6 +1,6 @@
 /* The host cannot know whether a step is skipped, so it then iterates on zeros and drops the
  * result. */
-#include "kernels/cuda/product.cuh"
+#include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/values.cuh"
 #include "kernels/muon.h"
 #include <utility>

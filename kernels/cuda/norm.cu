@@ -2,9 +2,9 @@
  *
  * A block takes a group of rows, and each thread the same 16 bytes of every row. So a row stays in
  * the block's registers, and a thread's gain and its column sums stay in its own. */
-#include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/plain_norm.cuh"
 
-#include "kernels/cuda/columns.cuh"
+#include "kernels/cuda/column_sums.cuh"
 
 #include <cstring>
 

@@ -1,8 +1,8 @@
 /* One pass over the gradient for its norm, and one that unscales, clips, updates and refreshes the
  * narrow copy of the weights. The host takes no part in the decision. */
+#include "kernels/clip_and_scale.h"
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/values.cuh"
-#include "kernels/decide.h"
 
 namespace {
 

@@ -1,7 +1,7 @@
 /* A warp to a row, in several passes. A lane reads back only what it wrote, and finds it in cache.
  */
-#include "kernels/cuda/columns.cuh"
-#include "kernels/cuda/norm.cuh"
+#include "kernels/cuda/column_sums.cuh"
+#include "kernels/cuda/plain_norm.cuh"
 
 namespace {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/hardware.cuh"
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 
 #include <cfloat>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "kernels/host.h"
+#include "kernels/host_ops.h"
 #include "kernels/reference/reference.h"
 
 static void reference_close(Device *device) {

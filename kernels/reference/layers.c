@@ -1,5 +1,5 @@
 /* Embeddings, linear layers and LayerNorm. */
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* What sentence encoders add: moving rows, the pooler's tanh, and the losses on embeddings. */
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* The loss and the update. */
-#include "kernels/decide.h"
+#include "kernels/clip_and_scale.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>

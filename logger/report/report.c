@@ -5,8 +5,8 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"
-#include "logger/derived.h"
-#include "logger/row.h"
+#include "logger/derived_files.h"
+#include "logger/record_keys.h"
 
 #include <math.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* The report: one page that needs nothing else, and the loss plot as a picture. */
 #pragma once
 
-#include "logger/report/digest.h"
+#include "logger/report/run_summary.h"
 
 #define REPORT_FILE "report.html"
 #define PLOT_FILE "loss.svg"

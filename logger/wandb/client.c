@@ -4,9 +4,9 @@
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "logger/row.h"
+#include "logger/record_keys.h"
 #include "logger/wandb/key.h"
-#include "logger/wandb/preferences.h"
+#include "logger/wandb/user_settings.h"
 
 #include <math.h>
 #include <strings.h>

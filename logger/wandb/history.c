@@ -1,7 +1,7 @@
 #include "logger/wandb/history.h"
 
 #include "common/base/text.h"
-#include "logger/row.h"
+#include "logger/record_keys.h"
 
 #include <math.h>
 

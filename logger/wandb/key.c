@@ -3,7 +3,7 @@
 #include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "logger/wandb/preferences.h"
+#include "logger/wandb/user_settings.h"
 
 #include <ctype.h>
 

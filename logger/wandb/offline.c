@@ -2,13 +2,13 @@
  * command has marked it as sent; what follows then goes into a new one. */
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "logger/lines.h"
-#include "logger/mirror.h"
+#include "common/metrics/line_reader.h"
 #include "logger/protobuf.h"
-#include "logger/row.h"
-#include "logger/tally.h"
+#include "logger/record_keys.h"
+#include "logger/rewritable_file.h"
+#include "logger/run_stats.h"
 #include "logger/wandb/history.h"
-#include "logger/wandb/settings.h"
+#include "logger/wandb/run_config.h"
 
 #include <errno.h>
 #include <logger/wandb/record.pb-c.h>

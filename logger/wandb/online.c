@@ -3,11 +3,11 @@
 #include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
-#include "logger/lines.h"
-#include "logger/row.h"
+#include "common/metrics/line_reader.h"
+#include "logger/record_keys.h"
 #include "logger/wandb/client.h"
 #include "logger/wandb/history.h"
-#include "logger/wandb/settings.h"
+#include "logger/wandb/run_config.h"
 
 #include <math.h>
 #include <time.h>

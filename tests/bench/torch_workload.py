@@ -72,7 +72,7 @@ def random_at(key: int, index: int) -> int:
 
 
 def pair_lengths(step: int, pair: int, limit: int) -> list[int]:
-    """As in trainer/selftest/inventor.c."""
+    """As in trainer/selftest/synthetic_data.c."""
     key = random_at(random_at(STREAM_SHUFFLE, step), pair)
     u = [(random_at(key, index) >> 11) * 2**-53 for index in range(6)]
     share = (u[0] + u[1]) * (u[2] + u[3]) / 4

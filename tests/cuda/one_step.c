@@ -1,6 +1,6 @@
 /* `one_step WORKLOAD` takes one training step at full size, for the emulator to count. */
 #include "kernels/device.h"
-#include "trainer/selftest/rehearsal.h"
+#include "trainer/selftest/synthetic_run.h"
 
 #include <stdio.h>
 

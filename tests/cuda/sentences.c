@@ -1,6 +1,6 @@
 /* Attention over sentences of every length from 5 to 50, at head sizes 64 and 128, for the emulator
  * to count. Prints the multiplications of one product that no tile could spare. */
-#include "common/models/layers.h"
+#include "common/nn/layers.h"
 #include "kernels/device.h"
 
 #include <inttypes.h>

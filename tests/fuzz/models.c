@@ -2,10 +2,10 @@
 #include "common/checkpoint/encoder_config.h"
 #include "common/checkpoint/manifest.h"
 #include "common/checkpoint/pooling.h"
-#include "common/input/flores.h"
+#include "common/data/readers/flores.h"
 #include "common/run/plan.h"
 #include "tests/fuzz/fuzz.h"
-#include "trainer/scores.h"
+#include "trainer/checkpoint/scores.h"
 
 void fuzz_model(Bytes input) {
     static const int files[] = {MODEL_CONFIG, MODEL_MODULES, MODEL_POOLING, MODEL_SENTENCE_CONFIG,

@@ -2,7 +2,7 @@
 #include "common/metrics/spool.h"
 #include "logger/encode.h"
 #include "logger/journal.h"
-#include "logger/relay.h"
+#include "logger/sink_runner.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>

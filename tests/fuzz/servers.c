@@ -2,8 +2,8 @@
  * a connection. Each of an input's files is one reply: a status, headers, a blank line, a body. */
 #include "common/base/text.h"
 #include "common/hub/transfer.h"
-#include "common/metrics/ledger.h"
-#include "logger/relay.h"
+#include "common/metrics/dedup_index.h"
+#include "logger/sink_runner.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <curl/curl.h>

@@ -2,8 +2,8 @@
 #include "common/base/number.h"
 #include "common/config/config.h"
 #include "common/hub/id.h"
-#include "common/wire/address.h"
-#include "common/wire/keyring.h"
+#include "common/net/address.h"
+#include "common/net/keyring.h"
 #include "logger/wandb/key.h"
 #include "tests/fuzz/fuzz.h"
 

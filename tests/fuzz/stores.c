@@ -1,6 +1,6 @@
 /* Token files, matrices, and what we keep in LMDB. Its pages are that library's to check. */
-#include "common/store/pairs.h"
-#include "common/store/tokens.h"
+#include "common/data/stores/pair_store.h"
+#include "common/data/stores/token_store.h"
 #include "evaluator/vectors.h"
 #include "tests/fuzz/fuzz.h"
 

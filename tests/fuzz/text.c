@@ -1,8 +1,8 @@
 /* Text, JSON Lines and tables, in each encoding. */
 #include "common/base/text.h"
-#include "common/input/documents.h"
-#include "common/input/flores.h"
-#include "common/input/pair_reader.h"
+#include "common/data/readers/documents.h"
+#include "common/data/readers/flores.h"
+#include "common/data/readers/pair_reader.h"
 #include "tests/fuzz/fuzz.h"
 
 static void assert_utf8(Bytes text) {

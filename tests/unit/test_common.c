@@ -3,7 +3,7 @@
 #include "common/base/random.h"
 #include "common/config/keys.h"
 #include "common/metrics/spool.h"
-#include "common/wire/message.h"
+#include "common/net/message.h"
 #include "tests/unit/unit.h"
 
 #include <unistd.h>

@@ -1,6 +1,6 @@
 /* The model's passes against each other: backward against forward, cached against whole. */
 #include "common/base/random.h"
-#include "common/models/instance.h"
+#include "common/models/model.h"
 #include "kernels/device.h"
 #include "tests/unit/unit.h"
 

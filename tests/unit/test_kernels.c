@@ -1,7 +1,7 @@
 #include "kernels/check/check.h"
+#include "kernels/clip_and_scale.h"
 #include "kernels/cpu/cpu.h"
-#include "kernels/decide.h"
-#include "kernels/noise.h"
+#include "kernels/dropout.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>

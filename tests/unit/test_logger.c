@@ -2,10 +2,10 @@
 
 #include "common/base/files.h"
 #include "common/base/random.h"
-#include "logger/lines.h"
-#include "logger/mirror.h"
+#include "common/metrics/line_reader.h"
+#include "logger/record_keys.h"
 #include "logger/report/series.h"
-#include "logger/row.h"
+#include "logger/rewritable_file.h"
 
 #include <math.h>
 #include <unistd.h>

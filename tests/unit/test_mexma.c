@@ -1,8 +1,8 @@
 /* MEXMA's passes against the original's numbers, and against each other. MILLRACE_TEST_DEVICE
  * chooses the device for the first. */
 #include "common/base/random.h"
-#include "common/checkpoint/locate.h"
-#include "evaluator/pair_validation.h"
+#include "common/checkpoint/model_load.h"
+#include "evaluator/pair_metrics.h"
 #include "kernels/device.h"
 #include "tests/unit/unit.h"
 

@@ -1,7 +1,7 @@
 /* Holding out, sampling, masking, and LMDB's map. */
 #include "common/base/random.h"
+#include "common/data/formats/sampler.h"
 #include "common/tokenizer/reservoir.h"
-#include "loader/sampler.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>

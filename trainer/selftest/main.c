@@ -6,8 +6,8 @@
 #include "kernels/check/startup.h"
 #include "kernels/device.h"
 #include "trainer/selftest/profile.h"
-#include "trainer/selftest/rehearsal.h"
 #include "trainer/selftest/speed.h"
+#include "trainer/selftest/synthetic_run.h"
 
 #include <math.h>
 #include <stdio.h>

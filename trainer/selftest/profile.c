@@ -1,9 +1,9 @@
 #include "trainer/selftest/profile.h"
 
 #include "kernels/plain.h"
-#include "trainer/selftest/ceilings.h"
+#include "trainer/selftest/op_timer.h"
+#include "trainer/selftest/peak_rates.h"
 #include "trainer/selftest/speed.h"
-#include "trainer/selftest/stopwatch.h"
 
 #include <inttypes.h>
 #include <stdio.h>

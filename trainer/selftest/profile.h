@@ -1,7 +1,7 @@
 /* `selftest --profile`: where a step's time goes. */
 #pragma once
 
-#include "trainer/selftest/workloads.h"
+#include "trainer/selftest/benchmarks.h"
 
 /* Prints each operation's time and rates beside the device's ceilings, and under it the same for
  * each plainer kernel that could replace it. */

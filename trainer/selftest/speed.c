@@ -1,7 +1,7 @@
 #include "trainer/selftest/speed.h"
 
 #include "common/base/number.h"
-#include "trainer/selftest/inventor.h"
+#include "trainer/selftest/synthetic_data.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Timing a workload. */
 #pragma once
 
-#include "trainer/selftest/rehearsal.h"
+#include "trainer/selftest/synthetic_run.h"
 
 /* Shrinks the batch to suit the device's speed and memory, and says so. Fails if none fits. */
 bool plan_timing(Device *device, const Workload *w, Rehearsal *r, Error *error);

@@ -4,10 +4,10 @@
  * in place, a head's rows lie a page apart and share a few cache sets. A tile of scores is [keys,
  * queries]: with a query in each lane, the softmax's maximum and sum run down the tile and need no
  * reduction across lanes. */
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
 #include "kernels/cpu/vector/tile.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 #include <assert.h>
 

@@ -1,7 +1,7 @@
 /* Attention for a single query, where a tile would leave all lanes but one empty. */
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 static void decode_head(const void *argument, int64_t head, float *scratch) {
     const AttentionDecode *op = argument;

@@ -1,5 +1,5 @@
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
 
 enum { COLUMNS_PER_TASK = 64 };
 

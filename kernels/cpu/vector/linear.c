@@ -1,7 +1,7 @@
-#include "kernels/cpu/vector/functions.h"
-#include "kernels/cpu/vector/product.h"
+#include "kernels/cpu/vector/matmul.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 INLINE Gate gate(Activation activation, Vec x) {
     return activation == ACTIVATION_GELU_TANH ? gate_tanh(x) : gate_exact(x);

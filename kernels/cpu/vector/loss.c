@@ -1,6 +1,6 @@
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 /* Float32 sums stay this short, and float64 joins them. */
 enum { RUN = 1024 };

@@ -1,7 +1,7 @@
 /* A product with one row uses each element of B once, so packing would only double the traffic.
  * It reads B in order, several rows at a time: a core's prefetcher stops at every page's end, and
  * draws more from memory when it follows many pages. */
-#include "kernels/cpu/vector/product.h"
+#include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/rows.h"
 
 enum { STREAMS = 8, MAX_PARTS = 16, LEAST_PART = 96 };

@@ -1,8 +1,8 @@
 #include "kernels/muon.h"
 
-#include "kernels/cpu/vector/product.h"
+#include "kernels/cpu/vector/matmul.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
 
 enum { CHUNK = 8192, MAX_CHUNKS = 1024 };
 

@@ -1,6 +1,6 @@
-#include "kernels/cpu/vector/functions.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
+#include "kernels/cpu/vector/vector_math.h"
 
 INLINE void forward_row(const NormForward *op, int64_t r) {
     const int64_t C = op->width;

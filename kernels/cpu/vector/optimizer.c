@@ -1,6 +1,6 @@
+#include "kernels/clip_and_scale.h"
+#include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
-#include "kernels/cpu/vector/table.h"
-#include "kernels/decide.h"
 
 /* In elements: the longest float32 sum, and the least work for a task. */
 enum { RUN = 1024, CHUNK = 16 * RUN };

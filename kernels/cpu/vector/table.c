@@ -1,6 +1,6 @@
-#include "kernels/cpu/vector/table.h"
+#include "kernels/cpu/vector/operations.h"
 
-#include "kernels/host.h"
+#include "kernels/host_ops.h"
 
 const Ops ISA(cpu_ops) = {
     HOST_OPS,

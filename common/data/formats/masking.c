@@ -1,0 +1,61 @@
+#include "common/data/formats/masking.h"
+
+#include "common/base/random.h"
+
+const char *const sample_array_names[SAMPLE_ARRAYS] = {"lengths", "tokens", "masked", "labels"};
+
+void samples_clear(SampleBuffers *b) {
+    for (int i = 0; i < SAMPLE_ARRAYS; i++) buffer_clear(&b->arrays[i]);
+}
+
+void samples_free(SampleBuffers *b) {
+    for (int i = 0; i < SAMPLE_ARRAYS; i++) buffer_free(&b->arrays[i]);
+}
+
+Samples samples_of(const SampleBuffers *b, int64_t count) {
+    return (Samples){count, ids_of(buffer_bytes(&b->arrays[ARRAY_LENGTHS])),
+                     ids_of(buffer_bytes(&b->arrays[ARRAY_TOKENS])),
+                     ids_of(buffer_bytes(&b->arrays[ARRAY_MASKED])),
+                     ids_of(buffer_bytes(&b->arrays[ARRAY_LABELS]))};
+}
+
+void sentence_append(Buffer *ids, Bytes sentence, int64_t longest) {
+    const int64_t count = id_count(sentence), kept = count < longest ? count : longest;
+    buffer_append(ids, sentence.data, (size_t)(kept - 1) * sizeof(int32_t));
+    ids_append(ids, ids_of(sentence)[count - 1]);
+}
+
+/* What a chosen token becomes: the mask, a random id or itself, at 8 : 1 : 1. */
+static int32_t disguise(const Masking *m, int32_t id, uint64_t key) {
+    const double fate = random_unit(random_at(key, 1));
+    if (fate < 0.8) return m->specials.mask;
+    if (fate >= 0.9) return id;
+    for (uint64_t attempt = 2;; attempt++) {
+        id = (int32_t)random_below(random_at(key, attempt), (uint64_t)m->vocabulary);
+        if (!is_special(&m->specials, id)) return id;
+    }
+}
+
+bool samples_add_pair(SampleBuffers *b, const Masking *m, const Bytes sides[SIDES], uint64_t key,
+                      Error *error) {
+    const bool unmasked = m->probabilities[0] == 0 && m->probabilities[1] == 0;
+    Buffer *tokens = &b->arrays[ARRAY_TOKENS];
+    for (int side = 0; side < SIDES; side++) {
+        const size_t start = tokens->size;
+        const uint64_t side_key = random_at(key, (uint64_t)side);
+        sentence_append(tokens, sides[side], m->longest);
+        const Bytes sentence = bytes_after(buffer_bytes(tokens), start);
+        ids_append(&b->arrays[ARRAY_LENGTHS], (int32_t)id_count(sentence));
+        for (int64_t i = 0; i < id_count(sentence); i++) {
+            const int32_t id = ids_of(sentence)[i];
+            const uint64_t own = random_at(side_key, (uint64_t)i);
+            const bool chosen = !is_special(&m->specials, id) &&
+                                random_unit(random_at(own, 0)) < m->probabilities[side];
+            ids_append(&b->arrays[ARRAY_MASKED], chosen ? disguise(m, id, own) : id);
+            ids_append(&b->arrays[ARRAY_LABELS], chosen || unmasked ? id : NO_TARGET);
+        }
+    }
+    for (int i = 0; i < SAMPLE_ARRAYS; i++)
+        if (b->arrays[i].failed) return FAIL_MEMORY(error);
+    return true;
+}

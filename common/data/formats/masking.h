@@ -1,0 +1,30 @@
+/* Making micro-batches. A pair's masks are a pure function of its key, and stored runs depend on
+ * them. */
+#pragma once
+
+#include "common/data/formats/samples.h"
+#include "common/tokenizer/tokenizer.h"
+
+typedef struct {
+    double probabilities[SIDES]; /* with both 0, nothing is masked and every token is a target */
+    int64_t longest;             /* a sentence is cut to this, and keeps its end */
+    int64_t vocabulary;
+    Specials specials;
+} Masking;
+
+/* The arrays of a Samples, owned. Starts as {0}. */
+enum { ARRAY_LENGTHS, ARRAY_TOKENS, ARRAY_MASKED, ARRAY_LABELS, SAMPLE_ARRAYS };
+extern const char *const sample_array_names[SAMPLE_ARRAYS];
+
+typedef struct {
+    Buffer arrays[SAMPLE_ARRAYS];
+} SampleBuffers;
+
+void samples_clear(SampleBuffers *buffers);
+void samples_free(SampleBuffers *buffers);
+bool samples_add_pair(SampleBuffers *buffers, const Masking *masking, const Bytes sides[SIDES],
+                      uint64_t key, Error *error);
+Samples samples_of(const SampleBuffers *buffers, int64_t count);
+
+/* Appends a sentence's ids, cut as masking cuts them. */
+void sentence_append(Buffer *ids, Bytes sentence, int64_t longest);

@@ -1,0 +1,150 @@
+#include "common/data/readers/input_files.h"
+
+#include "common/base/hash.h"
+#include "common/base/list.h"
+#include "common/base/number.h"
+
+#include <dirent.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_DEPTH = 32 };
+
+static int is_visible(const struct dirent *entry) {
+    return entry->d_name[0] != '.';
+}
+
+static int by_bytes(const struct dirent **a, const struct dirent **b) {
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static bool add(Inputs *inputs, const char *path, int depth, Error *error);
+
+static bool add_folder(Inputs *inputs, const char *path, int depth, Error *error) {
+    if (depth == MAX_DEPTH)
+        return FAIL(error, BAD_INPUT, "%s lies over %d folders deep; does a link lead in a circle?",
+                    path_short(path), MAX_DEPTH);
+    struct dirent **names;
+    int count = scandir(path, &names, is_visible, by_bytes);
+    if (count < 0) return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
+    bool ok =
+        count > 0 || depth > 0 || FAIL(error, BAD_INPUT, "%s holds no files", path_short(path));
+    for (int i = 0; i < count; i++) {
+        const Path entry = path_join(path, names[i]->d_name);
+        ok = ok && ((inputs->skips && inputs->skips(inputs->context, entry.text)) ||
+                    add(inputs, entry.text, depth + 1, error));
+        free(names[i]);
+    }
+    free(names);
+    return ok;
+}
+
+static bool append(Inputs *inputs, const char *path, int64_t size, Error *error) {
+    Input input = {strdup(path), -1, size};
+    if (input.path) buffer_append(&inputs->items, &input, sizeof input);
+    inputs->size = input.size < 0 || inputs->size < 0 ? -1 : inputs->size + input.size;
+    if (input.path && !inputs->items.failed) return true;
+    free(input.path);
+    return FAIL_MEMORY(error);
+}
+
+static bool add(Inputs *inputs, const char *path, int depth, Error *error) {
+    struct stat status;
+    if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
+        return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
+    if (S_ISDIR(status.st_mode)) return add_folder(inputs, path, depth, error);
+    return append(inputs, path, S_ISREG(status.st_mode) ? status.st_size : -1, error);
+}
+
+bool inputs_add_store(Inputs *inputs, const char *path, Error *error) {
+    return append(inputs, path, 0, error);
+}
+
+bool inputs_add(Inputs *inputs, const char *path, Error *error) {
+    return add(inputs, path, 0, error);
+}
+
+bool inputs_add_list(Inputs *inputs, const char *list, Error *error) {
+    Buffer paths = {0};
+    bool ok = paths_expand(list, &paths, error);
+    Path path;
+    for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
+        ok = inputs_add(inputs, path.text, error);
+    buffer_free(&paths);
+    return ok;
+}
+
+void inputs_free(Inputs *inputs) {
+    for (size_t i = 0; i < inputs_count(inputs); i++) {
+        free(inputs_at(inputs, i)->path);
+        if (inputs_at(inputs, i)->copy >= 0) close(inputs_at(inputs, i)->copy);
+    }
+    buffer_free(&inputs->items);
+    *inputs = (Inputs){0};
+}
+
+void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes) {
+    const size_t count = inputs_count(inputs);
+    size_t kept = 0;
+    Path example = {""};
+    for (size_t i = 0; i < count; i++) {
+        const Input input = *inputs_at(inputs, i);
+        if (firsts[i] == i) {
+            *inputs_at(inputs, kept++) = input;
+            continue;
+        }
+        if (!*example.text) example = path_format("%s", path_short(input.path));
+        if (inputs->size > 0) inputs->size -= input.size;
+        free(input.path);
+    }
+    inputs->items.size = kept * sizeof(Input);
+    if (kept + 1 == count) buffer_printf(notes, "note: left out %s, %s\n", example.text, reason);
+    if (kept + 1 < count)
+        buffer_printf(notes, "note: left out %s and %s more, each of %s\n", example.text,
+                      label_count((int64_t)(count - kept - 1)).text, reason);
+}
+
+bool inputs_hold(Inputs *inputs, Error *error) {
+    for (size_t i = 0; i < inputs_count(inputs); i++) {
+        Input *input = inputs_at(inputs, i);
+        if (input->copy >= 0 || (input->size >= 0 && strcmp(input->path, "-") != 0)) continue;
+        input->copy = file_open_whole(input->path);
+        if (input->copy < 0) return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(input->path));
+    }
+    return true;
+}
+
+bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error) {
+    *hash = 0;
+    for (size_t i = 0; i < inputs_count(inputs); i++) {
+        const Input *input = inputs_at(inputs, i);
+        const Path path = input->copy >= 0 ? path_format("/dev/fd/%d", input->copy)
+                                           : path_format("%s", input->path);
+        uint64_t own;
+        int64_t size;
+        if (!hash_file(path.text, &own, &size, error)) return false;
+        *hash = hash_bytes((Bytes){(const char *)&own, sizeof own}, *hash);
+    }
+    return true;
+}
+
+bool paths_expand(const char *list, Buffer *paths, Error *error) {
+    for (Path item; list_next(&list, &item);) {
+        if (path_exists(item.text) || strcmp(item.text, "-") == 0) {
+            list_append(paths, item.text);
+            continue;
+        }
+        if (!strpbrk(path_short(item.text), "*?["))
+            return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(item.text));
+        /* The working directory's own name is no pattern. */
+        glob_t found;
+        bool ok = glob(path_short(item.text), 0, NULL, &found) == 0;
+        for (size_t i = 0; ok && i < found.gl_pathc; i++)
+            list_append(paths, path_absolute(found.gl_pathv[i]).text);
+        globfree(&found);
+        if (!ok) return FAIL(error, BAD_INPUT, "%s matches no file", path_short(item.text));
+    }
+    return !paths->failed || FAIL_MEMORY(error);
+}

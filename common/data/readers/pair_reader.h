@@ -1,0 +1,32 @@
+/* Sentence pairs from tables, JSON Lines, or two files with a sentence on each line. */
+#pragma once
+
+#include "common/data/readers/json_lines.h"
+#include "common/data/readers/table.h"
+
+typedef struct {
+    const Inputs *inputs;
+    const char *columns[2];
+    bool aligned;    /* the inputs go in twos */
+    bool joins_rows; /* TSV lines that may be one row are, as in runs that earlier releases began */
+} PairFiles;
+
+/* Starts as {files}. */
+typedef struct {
+    const PairFiles *files;
+    size_t next;       /* of the inputs */
+    int64_t completed; /* bytes of those that have been read */
+    enum { READING_NOTHING, READING_TABLE, READING_JSON, READING_ALIGNED } reading;
+    Source sources[2];
+    int64_t last_filled[2]; /* of aligned files, the last line that was not blank */
+    Table table;
+    json_t *object;
+} PairReader;
+
+void pair_reader_close(PairReader *reader);
+
+/* The sides last until the next call, and may be empty. At the end, `sides[0].data` is NULL. */
+bool pair_reader_next(PairReader *reader, Bytes sides[2], Error *error);
+
+/* From 0 to 1, or negative where that is not known. */
+double pair_reader_share(const PairReader *reader);

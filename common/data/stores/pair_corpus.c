@@ -1,0 +1,187 @@
+#include "common/data/stores/pair_corpus.h"
+
+#include "common/base/number.h"
+#include "common/base/ordered_map.h"
+#include "common/base/progress_bar.h"
+
+enum { JOB_BYTES = 128 << 10, JOB_PAIRS = 4096 };
+
+typedef struct {
+    PairCorpus *corpus;
+    const Tokenizer *tokenizer;
+    PairReader reader;
+    Ticker ticker;
+} Task;
+
+typedef struct {
+    Rows sentences, records;
+    int64_t empty, longer;
+    double share;
+} Job;
+
+static bool read_job(void *context, void *argument, bool *last, Error *error) {
+    Task *task = context;
+    Job *job = argument;
+    rows_clear(&job->sentences);
+    for (int i = 0; i < JOB_PAIRS && job->sentences.data.size < JOB_BYTES && !*last; i++) {
+        Bytes sides[SIDES];
+        if (!pair_reader_next(&task->reader, sides, error)) return false;
+        *last = !sides[0].data;
+        for (int side = 0; !*last && side < SIDES; side++) rows_add(&job->sentences, sides[side]);
+    }
+    job->share = pair_reader_share(&task->reader);
+    return rows_check(&job->sentences, error);
+}
+
+static bool encode_pair(const Task *task, Job *job, size_t first, Error *error) {
+    Buffer *ids = &job->records.data;
+    const size_t start = ids->size;
+    int32_t lengths[SIDES] = {0};
+    buffer_append(ids, lengths, sizeof lengths);
+    for (size_t side = 0; side < SIDES; side++) {
+        const size_t before = ids->size;
+        if (!tokenizer_encode_sentence(task->tokenizer, rows_at(&job->sentences, first + side),
+                                       LONGEST_SENTENCE, ids, error))
+            return false;
+        lengths[side] = (int32_t)((ids->size - before) / sizeof(int32_t));
+    }
+    /* Nothing but the start and the end. */
+    if (lengths[0] == 2 || lengths[1] == 2) {
+        ids->size = start;
+        job->empty++;
+        return true;
+    }
+    memcpy(ids->data + start, lengths, sizeof lengths);
+    rows_end(&job->records);
+    job->longer += (lengths[0] > task->corpus->long_from) + (lengths[1] > task->corpus->long_from);
+    return true;
+}
+
+static bool encode_job(const void *context, void *argument, Error *error) {
+    Job *job = argument;
+    rows_clear(&job->records);
+    job->empty = job->longer = 0;
+    for (size_t i = 0; i < rows_count(&job->sentences); i += SIDES)
+        if (!encode_pair(context, job, i, error)) return false;
+    return rows_check(&job->records, error);
+}
+
+static bool write_job(void *context, void *argument, Error *error) {
+    Task *task = context;
+    const Job *job = argument;
+    PairCorpus *corpus = task->corpus;
+    for (size_t i = 0; i < rows_count(&job->records); i++) {
+        Bytes sides[SIDES];
+        pair_sides(rows_at(&job->records, i), sides);
+        pair_summary_add(&corpus->summary, rows_at(&job->records, i));
+        coverage_add(&corpus->coverage, sides, corpus->summary.specials.unknown);
+    }
+    corpus->empty += job->empty;
+    corpus->longer += job->longer;
+    ticker_show(&task->ticker, job->share, "%s pairs tokenized",
+                label_count(corpus->summary.count).text);
+    return id_spool_write(&corpus->spool, buffer_bytes(&job->records.data), error);
+}
+
+static void release_job(void *argument) {
+    Job *job = argument;
+    rows_free(&job->sentences);
+    rows_free(&job->records);
+}
+
+bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenizer *tokenizer,
+                      int64_t long_from, int threads, const char *near, Error *error) {
+    *corpus = (PairCorpus){.summary = {.tokenizer = tokenizer->fingerprint,
+                                       .vocabulary = tokenizer->size,
+                                       .specials = tokenizer->specials},
+                           .long_from = long_from};
+    Task task = {corpus, tokenizer, {files}};
+    bool ok =
+        id_spool_open(&corpus->spool, near, error) &&
+        crew_run(&(Crew){&task, sizeof(Job), threads, read_job, encode_job, write_job, release_job},
+                 error);
+    ticker_end(&task.ticker);
+    pair_reader_close(&task.reader);
+    return ok && (corpus->summary.count > 0 ||
+                  FAIL(error, BAD_INPUT, "%s holds no pair with text on both sides",
+                       path_short(inputs_at(files->inputs, 0)->path)));
+}
+
+void pair_corpus_close(PairCorpus *corpus) {
+    id_spool_close(&corpus->spool);
+}
+
+static bool next_record(IdSpool *spool, Buffer *record, Error *error) {
+    buffer_clear(record);
+    if (!id_spool_read(spool, SIDES * sizeof(int32_t), record, error)) return false;
+    const int32_t *lengths = ids_of(buffer_bytes(record));
+    return id_spool_read(spool, (size_t)(lengths[0] + lengths[1]) * sizeof(int32_t), record, error);
+}
+
+typedef struct {
+    IdSpool *spool;
+    Buffer record;
+} Reader;
+
+static bool next_pair(void *context, int64_t index, Bytes sides[SIDES], Error *error) {
+    (void)index;
+    Reader *reader = context;
+    if (!next_record(reader->spool, &reader->record, error)) return false;
+    pair_sides(buffer_bytes(&reader->record), sides);
+    return true;
+}
+
+bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error) {
+    Reader reader = {.spool = &corpus->spool};
+    const bool ok =
+        id_spool_rewind(&corpus->spool, error) &&
+        pair_split_make(split, (PairStream){.context = &reader, .read = next_pair}, near, error);
+    buffer_free(&reader.record);
+    return ok;
+}
+
+bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *path,
+                       const char *held_path, Error *error) {
+    const PairSummary *all = &corpus->summary;
+    const PairSummary none = {
+        .tokenizer = all->tokenizer, .vocabulary = all->vocabulary, .specials = all->specials};
+    PairSummary summaries[2] = {none, none};
+    RecordWriter writers[2] = {0};
+    Buffer record = {0};
+    Ticker ticker = {0};
+    const int count = holdout->held > 0 ? 2 : 1;
+    bool ok = id_spool_rewind(&corpus->spool, error);
+    for (int i = 0; ok && i < count; i++)
+        ok = record_writer_open(&writers[i], i == 0 ? path : held_path, error);
+    for (int64_t i = 0; ok && i < all->count; i++) {
+        const bool held =
+            summaries[1].count < holdout->held && i == holdout_held(holdout, summaries[1].count);
+        ok = next_record(&corpus->spool, &record, error);
+        if (!ok || (!held && i != holdout_kept(holdout, summaries[0].count))) continue;
+        ok = record_writer_add(&writers[held], buffer_bytes(&record), error);
+        pair_summary_add(&summaries[held], buffer_bytes(&record));
+        if (i % 4096 == 0)
+            ticker_show(&ticker, (double)i / (double)all->count, "%s pairs stored",
+                        label_count(i).text);
+    }
+    ticker_end(&ticker);
+    for (int i = 0; i < count; i++) {
+        ok = ok &&
+             record_writer_commit(&writers[i], PAIRS_KIND, pair_summary_json(&summaries[i]), error);
+        record_writer_close(&writers[i]);
+    }
+    buffer_free(&record);
+    return ok;
+}
+
+void pair_corpus_remark(const PairCorpus *corpus, const char *name) {
+    coverage_remark(&corpus->coverage, name);
+    if (corpus->empty > 0)
+        say("note: %s: left out %s row%s with an empty side", path_short(name),
+            label_count(corpus->empty).text, corpus->empty == 1 ? "" : "s");
+    if (corpus->longer > 0)
+        say("note: %s: %s sentence%s longer than %s tokens, where the losses cut them "
+            "(data.seq_len)",
+            path_short(name), label_count(corpus->longer).text,
+            corpus->longer == 1 ? " is" : "s are", label_count(corpus->long_from).text);
+}

@@ -1,0 +1,41 @@
+/* One file of tokens, in any of the formats that docs/formats.md lists. */
+#pragma once
+
+#include "common/data/stores/lmdb_records.h"
+
+#define TOKENS_KIND "tokens"
+
+/* The tokens of one LMDB record. */
+enum { RECORD_TOKENS = 4092 };
+
+typedef struct {
+    char *path;
+    int64_t count;
+    uint64_t fingerprint;
+    bool sampled;       /* the fingerprint covers only parts */
+    int guessed_width;  /* of a bare file whose content showed it to be over 2; else 0 */
+    uint64_t tokenizer; /* its fingerprint, where the store records one; else 0 */
+    FileStamp stamp;
+
+    Records *records; /* for an LMDB; the rest is for a flat file */
+    int descriptor;   /* -1 while it is not held open */
+    int64_t header;
+    int width;
+    bool is_signed;
+    int64_t read_to; /* the end of the last read */
+    bool scattered;  /* the kernel has been told not to read ahead */
+} Shard;
+
+/* Whether a path names tokens, rather than text. */
+bool path_is_tokens(const char *path);
+
+/* `width` is the bytes of a bare file's tokens, or 0 to tell by its content. The fingerprint reads
+ * this many blocks at most. Closing is safe after a failure. */
+bool shard_open(Shard *shard, const char *path, int width, size_t blocks, Error *error);
+void shard_close(Shard *shard);
+
+/* Gives up its descriptor until the next read. */
+void shard_rest(Shard *shard);
+
+/* Ids that no int32 holds come out negative. Fails if the file has changed since it was opened. */
+bool shard_read(Shard *shard, int64_t offset, int64_t count, int32_t *tokens, Error *error);

@@ -1,0 +1,37 @@
+/* Running text as tokens: one or more shards, read as if they were joined end to end. */
+#pragma once
+
+#include "common/data/stores/token_shard.h"
+
+typedef struct {
+    int64_t seq_len;    /* there must be a whole window */
+    int64_t vocabulary; /* reads refuse an id from this on */
+    int width;          /* as shard_open takes it */
+} TokenNeeds;
+
+typedef struct {
+    Buffer shards, ends;
+    int64_t count, vocabulary;
+    uint64_t fingerprint;
+    uint64_t stamp;    /* of the sizes and times of files that the fingerprint only samples; or 0 */
+    int guessed_width; /* of any shard */
+} TokenStore;
+
+/* From "auto", "uint16" or "uint32". */
+int token_width(const char *dtype);
+
+/* Fails unless this many tokens make a whole window. */
+bool store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error);
+
+/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
+bool store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error);
+void store_close(TokenStore *store);
+
+/* Fails on an id outside the vocabulary, and on a file that has changed. */
+bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens, Error *error);
+
+/* Fails on a shard that records another tokenizer than this one, unless that is 0. */
+bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error);
+
+/* Reads as much of the start as takes no noticeable time, to find a bad id before training. */
+bool store_check(TokenStore *store, Error *error);

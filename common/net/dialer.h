@@ -1,0 +1,17 @@
+/* Keeps a socket connected to the TCP addresses that its route dials. ZeroMQ alone would resolve
+ * names on its only I/O thread, by IPv4 alone, and give up for good after a protocol error. */
+#pragma once
+
+#include "common/net/network.h"
+
+/* Belongs to the socket's thread. */
+typedef struct Dialer Dialer;
+
+/* Leaves NULL where the route dials nothing. Close it before the socket, also after a failure. */
+bool dialer_open(Dialer **dialer, const Network *network, Channel channel, void *socket,
+                 Error *error);
+void dialer_close(Dialer *dialer);
+
+/* Follows names to their addresses, says why a handshake failed, and dials again. It never blocks.
+ * Returns the seconds after which it should be called again. */
+double dialer_tend(Dialer *dialer);

@@ -1,0 +1,14 @@
+/* A channel on the run's own machine: a socket file in a folder that only the user can open. */
+#pragma once
+
+#include "common/net/address.h"
+
+/* Makes the folder if it is gone, and fails unless it is private. */
+bool socket_folder_make(const char *folder, Error *error);
+
+/* Who serves listens, and makes the folder. The others connect once it has. */
+bool local_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error);
+
+/* Listens again if the socket's file has been removed, as by a cleaner of TMPDIR. Peers that are
+ * connected stay so. */
+bool local_restore(const char *folder, Channel channel, void *socket, Error *error);

@@ -1,0 +1,141 @@
+#include "common/net/link.h"
+
+#include "common/base/process.h"
+#include "common/net/ipc_socket.h"
+
+#include <errno.h>
+#include <math.h>
+
+static bool link_open(Link *link, const Network *network, Channel channel, bool serving, int queue,
+                      Error *error) {
+    *link = (Link){.network = network, .channel = channel, .serving = serving};
+    void *socket = link->socket = zmq_socket(network->context, serving ? ZMQ_ROUTER : ZMQ_DEALER);
+    zmq_msg_init(&link->frame);
+    msgpack_unpacked_init(&link->unpacked);
+    /* Beyond this ZeroMQ cuts the connection, and nothing can be counted. */
+    const int64_t largest = (int64_t)2 * MAX_MESSAGE;
+    /* What must arrive is acknowledged before a link closes; only an answer may still be leaving.
+     * A server that dials forgets a peer with its connection, as one that listens does. */
+    const bool ok = socket && socket_set(socket, ZMQ_LINGER, serving ? 500 : 0) &&
+                    socket_set(socket, ZMQ_SNDHWM, queue) &&
+                    zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest) == 0 &&
+                    socket_set(socket, ZMQ_RECONNECT_IVL, 5) &&
+                    socket_set(socket, ZMQ_RECONNECT_IVL_MAX, 250) &&
+                    (!serving || (socket_set(socket, ZMQ_ROUTER_MANDATORY, 1) &&
+                                  socket_set(socket, ZMQ_IMMEDIATE, 1)));
+    return ok ? network_attach(network, channel, socket, serving, error) &&
+                    dialer_open(&link->dialer, network, channel, socket, error)
+              : FAIL(error, FAILURE, "cannot make a socket: %s", zmq_strerror(errno));
+}
+
+bool link_serve(Link *link, const Network *network, Channel channel, Error *error) {
+    return link_open(link, network, channel, true, 64, error);
+}
+
+bool link_use(Link *link, const Network *network, Channel channel, int queue, Error *error) {
+    return link_open(link, network, channel, false, queue, error);
+}
+
+void link_close(Link *link) {
+    if (!link->socket) return;
+    if (link->dropped > 0)
+        say("%s: dropped %lld messages in all", channel_names[link->channel],
+            (long long)link->dropped);
+    msgpack_unpacked_destroy(&link->unpacked);
+    zmq_msg_close(&link->frame);
+    dialer_close(link->dialer);
+    zmq_close(link->socket);
+    *link = (Link){0};
+}
+
+Message link_message(const Link *link, const char *type) {
+    Message message = {0};
+    message_put_integer(&message, "version", PROTOCOL_VERSION);
+    message_put_text(&message, "run", bytes_of(link->network->run));
+    message_put_text(&message, "type", bytes_of(type));
+    return message;
+}
+
+bool link_send(Link *link, const Peer *to, Message *message) {
+    bool sent =
+        !message->bytes.failed &&
+        (!to || zmq_send(link->socket, to->id, to->size, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0) &&
+        zmq_send(link->socket, message->bytes.data, message->bytes.size, ZMQ_DONTWAIT) >= 0;
+    buffer_free(&message->bytes);
+    return sent;
+}
+
+bool link_reaches(Link *link, const Peer *peer) {
+    Message probe = link_message(link, "probe");
+    errno = 0;
+    return link_send(link, peer, &probe) || errno != EHOSTUNREACH;
+}
+
+void link_drop(Link *link, const char *why) {
+    if (link->dropped++ < 10) say("%s: dropped a message: %s", channel_names[link->channel], why);
+}
+
+/* Leaves the last frame in `link->frame`, and returns how many there were. */
+static int receive_frames(Link *link) {
+    int count = 0;
+    while (count == 0 || zmq_msg_more(&link->frame)) {
+        if (zmq_msg_recv(&link->frame, link->socket, ZMQ_DONTWAIT) < 0) {
+            if (errno == EINTR) continue;
+            break;
+        }
+        if (count++ > 0 || !link->serving) continue;
+        link->sender.size = (unsigned char)zmq_msg_size(&link->frame);
+        memcpy(link->sender.id, zmq_msg_data(&link->frame), link->sender.size);
+    }
+    return count;
+}
+
+static void tend(Link *link) {
+    const double now = clock_now();
+    if (!link->socket || now < link->tend_at) return;
+    link->tend_at = now + fmin(dialer_tend(link->dialer), PULSE);
+    const Network *n = link->network;
+    if (!link->serving || !n->routes[link->channel].local) return;
+    Error error;
+    const bool ok = local_restore(n->folder.text, link->channel, link->socket, &error);
+    if (!ok && !link->unreachable)
+        say("%s: its socket was removed, and %s", channel_names[link->channel], error.message);
+    link->unreachable = !ok;
+}
+
+bool link_receive(Link *link) {
+    link->fields = &link->unpacked.data;
+    for (int frames; (frames = receive_frames(link)) > 0;) {
+        pulse();
+        Bytes body = {zmq_msg_data(&link->frame), zmq_msg_size(&link->frame)};
+        if (body.size > MAX_MESSAGE)
+            link_drop(link, "it is larger than 64 MiB");
+        else if (frames != 1 + link->serving || !message_unpack(&link->unpacked, &body) ||
+                 body.size > 0)
+            link_drop(link, "it is not one MessagePack map");
+        else if (field_count(link->fields, "version") != PROTOCOL_VERSION)
+            link_drop(link, path_format(
+                                "it has protocol version %lld, not %d; run one release everywhere",
+                                (long long)field_count(link->fields, "version"), PROTOCOL_VERSION)
+                                .text);
+        else if (link->channel != CHANNEL_JOIN &&
+                 !bytes_equal(field_text(link->fields, "run"), link->network->run))
+            link_drop(link, "it belongs to another run");
+        else
+            return true;
+    }
+    tend(link);
+    return false;
+}
+
+bool link_received(const Link *link, const char *type) {
+    return bytes_equal(field_text(link->fields, "type"), type);
+}
+
+void link_wait(Link *link, int bell, double seconds) {
+    tend(link);
+    if (link->dialer) seconds = fmin(seconds, link->tend_at - clock_now());
+    zmq_pollitem_t items[] = {{.socket = link->socket, .fd = -1, .events = ZMQ_POLLIN},
+                              {.fd = bell, .events = ZMQ_POLLIN}};
+    (void)zmq_poll(items, bell >= 0 ? 2 : 1, lround(ceil(1000 * fmin(fmax(seconds, 0), PULSE))));
+}

@@ -1,0 +1,98 @@
+/* `millrace embed`: a row of a .npy for each line of a text, in bounded memory. */
+#include "common/base/number.h"
+#include "common/base/text.h"
+#include "common/data/readers/text_file.h"
+#include "common/data/stores/npy.h"
+#include "evaluator/commands/commands.h"
+#include "evaluator/commands/loaded_model.h"
+#include "evaluator/commands/npy_output.h"
+#include "evaluator/embedding.h"
+
+enum { CHUNK_LINES = 4096, CHUNK_BYTES = 4 << 20 };
+
+static bool read_chunk(Source *source, Rows *lines, Error *error) {
+    rows_clear(lines);
+    for (Bytes line; rows_count(lines) < CHUNK_LINES && lines->data.size < CHUNK_BYTES;) {
+        if (!source_line(source, &line, error)) return false;
+        if (!line.data) break;
+        rows_add(lines, text_trim(line));
+    }
+    return rows_check(lines, error);
+}
+
+static bool write_header(NpyOutput *output, int64_t rows, int64_t width, Error *error) {
+    const NpyHeader header = npy_header("<f4", rows, width);
+    return npy_output_rewind(output, error) &&
+           npy_output_write(output, (Bytes){header.bytes, sizeof header.bytes}, error);
+}
+
+static bool write_vectors(const Embedding *e, Source *source, NpyOutput *output, Error *error) {
+    Rows lines = {0};
+    Vectors vectors = {0};
+    bool ok = write_header(output, 0, 0, error);
+    while (ok && (ok = read_chunk(source, &lines, error)) && rows_count(&lines) > 0)
+        ok = embed_texts(e, &lines, &vectors, error) &&
+             npy_output_write(output,
+                              (Bytes){(const char *)vectors.values,
+                                      (size_t)(vectors.rows * vectors.width) * sizeof(float)},
+                              error);
+    ticker_end(&e->pacer->ticker);
+    rows_free(&lines);
+    vectors_free(&vectors);
+    return ok && (e->pacer->done > 0 || FAIL(error, BAD_INPUT, "%s is empty", source->name.text)) &&
+           write_header(output, e->pacer->done, e->pooling.width, error) &&
+           npy_output_commit(output, error);
+}
+
+/* Even a file that the model lacks would be read as its own from then on. */
+static bool check_apart(const NpyOutput *output, const Model *model, Error *error) {
+    for (int i = 0; i < MODEL_FILES; i++)
+        if (npy_output_is(output, path_join(model->folder.text, model_file_names[i]).text))
+            return FAIL(error, BAD_INPUT, "--out would be the %s of %s; choose another name",
+                        model_file_names[i], model->name.text);
+    return true;
+}
+
+static bool embed(Loaded *l, char *const *operands, const char *out, Error *error) {
+    if (!out || !*out) return FAIL(error, BAD_INPUT, "embed needs --out FILE.npy");
+    NpyOutput output;
+    if (!npy_output_choose(&output, out, operands[1], error)) return false;
+    Pacer pacer = {0};
+    Embedding e = {&l->instance, .pacer = &pacer};
+    Source source;
+    bool ok = source_open_path(&source, operands[1], error) &&
+              loaded_open(l, operands[0], FAMILY_MEXMA, error) &&
+              check_apart(&output, &l->model, error) && pooling_read(&e.pooling, &l->model, error);
+    e.tokenizer = l->model.tokenizer;
+    if (ok) l->model.shape.mexma.head = (HeadShape){0};
+    ok = ok && loaded_start(l, &(Purpose){.embed = true}, error) &&
+         npy_output_open(&output, error) && write_vectors(&e, &source, &output, error);
+    if (ok)
+        say("%s: %s x %s", out, label_count(pacer.done).text, label_count(e.pooling.width).text);
+    npy_output_close(&output);
+    pooling_free(&e.pooling);
+    source_close(&source);
+    return ok;
+}
+
+bool embed_command(int argc, char **argv, Error *error) {
+    Loaded loaded = LOADED;
+    const char *out = NULL;
+    const Option options[] = {
+        {"out", "FILE.npy", "Where the vectors go", .text = &out},
+        DEVICE_OPTIONS(loaded.compute),
+        {0},
+    };
+    Command command = {
+        "embed",
+        "MODEL TEXT --out FILE.npy [OPTION...]",
+        "Writes one float32 row for each line of the file TEXT; - is standard input.\n"
+        "MODEL is a folder or a Hugging Face hub id.",
+        options,
+        2,
+        2};
+    const bool ok = command_parse(&command, argc, argv, error) &&
+                    (command.helped || embed(&loaded, command.operands, out, error));
+    loaded_close(&loaded);
+    return ok;
+}

@@ -1,0 +1,90 @@
+/* `millrace xsim`: the search between two files of vectors. */
+#include "evaluator/xsim.h"
+#include "common/data/readers/flores.h"
+#include "evaluator/commands/commands.h"
+#include "evaluator/commands/loaded_model.h"
+#include "evaluator/results.h"
+
+#include <inttypes.h>
+
+typedef struct {
+    const char *margin, *direction, *text, *augmented;
+    int64_t k, threads;
+    const char *names[2]; /* the queries', then the candidates' */
+    Vectors sets[2];
+    Rows texts;
+    json_t *alterations;
+} Comparison;
+
+static bool check_sizes(const Comparison *c, Error *error) {
+    const Vectors *queries = &c->sets[0], *candidates = &c->sets[1];
+    if (queries->width != candidates->width || queries->rows > candidates->rows ||
+        (queries->rows < candidates->rows && !c->text))
+        return FAIL(error, BAD_INPUT,
+                    "%s is %" PRId64 " x %" PRId64 " and %s is %" PRId64 " x %" PRId64
+                    ", but they must match row for row; further targets need --text",
+                    c->names[0], queries->rows, queries->width, c->names[1], candidates->rows,
+                    candidates->width);
+    return !c->text || (int64_t)rows_count(&c->texts) == candidates->rows ||
+           FAIL(error, BAD_INPUT, "%s has %zu lines, and %s has %" PRId64 " rows", c->text,
+                rows_count(&c->texts), c->names[1], candidates->rows);
+}
+
+static bool compare(Comparison *c, char *const *operands, Error *error) {
+    const Search search = {margin_named(c->margin), c->k, (int)c->threads};
+    const bool backward = strcasecmp(c->direction, "trg_to_src") == 0;
+    if (search.margin == MARGINS)
+        return FAIL(error, BAD_INPUT, "--margin is '%s', but must be ratio, distance or absolute",
+                    c->margin);
+    if (!backward && strcasecmp(c->direction, "src_to_trg") != 0)
+        return FAIL(error, BAD_INPUT, "--direction is '%s', but must be src_to_trg or trg_to_src",
+                    c->direction);
+    if (c->augmented && !c->text) return FAIL(error, BAD_INPUT, "--augmented needs --text");
+    for (int i = 0; i < 2; i++) {
+        c->names[i] = operands[i ^ backward];
+        if (!vectors_load(&c->sets[i], c->names[i], error)) return false;
+    }
+    if (c->text && !lines_read(c->text, &c->texts, error)) return false;
+    lines_drop_blank(&c->texts, (size_t)c->sets[1].rows);
+    if (!check_sizes(c, error) ||
+        (c->augmented && !(c->alterations = alterations_read(c->augmented, c->direction, error))))
+        return false;
+
+    Xsim xsim;
+    bool ok = xsim_count(&search, &c->sets[0], &c->sets[1], c->text ? &c->texts : NULL,
+                         c->alterations, &xsim, error);
+    json_t *results = json_pack("{sI sI sf so*}", "errors", (json_int_t)xsim.errors, "total",
+                                (json_int_t)xsim.total, "error_rate", xsim_rate(&xsim),
+                                "error_types", xsim.types);
+    ok = ok && results_print(results, error);
+    json_decref(results);
+    return ok;
+}
+
+bool xsim_command(int argc, char **argv, Error *error) {
+    Comparison c = {"ratio", "src_to_trg", .k = 4};
+    const Option options[] = {
+        {"margin", "NAME", "ratio, distance or absolute (ratio)", .text = &c.margin},
+        {"k", "K", "The margin's neighbours (4)", .integer = &c.k, .min = 1, .max = 1024},
+        {"direction", "NAME", "src_to_trg or trg_to_src (src_to_trg)", .text = &c.direction},
+        {"text", "FILE", "The lines of the side that is searched, to compare by text",
+         .text = &c.text},
+        {"augmented", "JSON", "xSIM++: what the further targets are alterations of",
+         .text = &c.augmented},
+        THREADS_OPTION(c.threads),
+        {0},
+    };
+    Command command = {"xsim",
+                       "SRC.npy TRG.npy [OPTION...]",
+                       "Counts the rows of SRC whose best match in TRG is not the same row, and "
+                       "prints one JSON object.",
+                       options,
+                       2,
+                       2};
+    const bool ok = command_parse(&command, argc, argv, error) &&
+                    (command.helped || compare(&c, command.operands, error));
+    for (int i = 0; i < 2; i++) vectors_free(&c.sets[i]);
+    rows_free(&c.texts);
+    json_decref(c.alterations);
+    return ok;
+}

@@ -1,0 +1,122 @@
+#include "evaluator/subscriber.h"
+
+#include "common/base/hash.h"
+#include "common/base/process.h"
+#include "common/checkpoint/manifest.h"
+#include <math.h>
+
+enum { MAX_CORRUPT = 3, MAX_PATIENCE = 16 };
+
+typedef enum { FETCHED, WITHDRAWN, CORRUPT } Outcome;
+
+/* Waits for a message until the time at which a request should be repeated. */
+static bool receive_until(Link *link, double deadline) {
+    while (!stop_requested()) {
+        if (link_receive(link)) return true;
+        if (clock_now() >= deadline) break;
+        link_wait(link, stop_bell(), deadline - clock_now());
+    }
+    return false;
+}
+
+/* Returns the offer's manifest, or NULL when asked to stop. */
+static json_t *await_offer(Subscription *s, Delivery *d) {
+    Link *link = &s->link;
+    const Score *last = &s->last;
+    while (!stop_requested()) {
+        Message next = link_message(link, "next");
+        message_put_text(&next, "name", bytes_of(s->name.text));
+        message_put_integer(&next, "tasks", s->tasks);
+        if (last->step >= 0) {
+            message_put_integer(&next, "done", last->tasks);
+            message_put_integer(&next, "step", last->step);
+            message_put_hash(&next, "weights", last->weights);
+            message_put_real(&next, "score", last->value);
+            message_put_hash(&next, "basis", last->basis);
+            message_put_integer(&next, "logged", !s->metrics || metrics_delivered(s->metrics));
+        }
+        link_send(link, NULL, &next);
+        for (double deadline = clock_now() + REPEAT_AFTER; receive_until(link, deadline);) {
+            if (!link_received(link, "offer")) continue;
+            d->step = field_count(link->fields, "step");
+            d->weights = field_hash(link->fields, "weights");
+            d->tasks = (Tasks)field_count(link->fields, "tasks") & s->tasks;
+
+            d->again = field_count(link->fields, "again") > 0;
+            d->written = clock_now() - field_real(link->fields, "age");
+            /* The next request scores this one again, for a trainer that did not get it. */
+            if (d->step == last->step && d->weights == last->weights && !(d->tasks & ~last->tasks))
+                continue;
+            Error ignored;
+            json_t *manifest =
+                d->step >= 0 ? json_parse_object(field_text(link->fields, "manifest"), "", &ignored)
+                             : NULL;
+            if (manifest) return manifest;
+            link_drop(link, "an offer is malformed");
+        }
+    }
+    return NULL;
+}
+
+/* Appends the file's next chunk, unless it is time to ask again. False if the offer is withdrawn.
+ */
+static bool fetch_chunk(Subscription *s, const Delivery *d, const char *name, Buffer *file) {
+    Link *link = &s->link;
+    Message fetch = link_message(link, "fetch");
+    message_put_integer(&fetch, "step", d->step);
+    message_put_hash(&fetch, "weights", d->weights);
+    message_put_text(&fetch, "file", bytes_of(name));
+    message_put_integer(&fetch, "offset", (int64_t)file->size);
+    link_send(link, NULL, &fetch);
+    /* On a slow link, asking again too soon would only fill it with copies. */
+    const double asked = clock_now(), deadline = asked + fmax(s->patience, REPEAT_AFTER);
+    s->patience = fmin(2 * (deadline - asked), MAX_PATIENCE);
+    while (receive_until(link, deadline)) {
+        if (field_hash(link->fields, "weights") != d->weights) continue;
+        if (link_received(link, "gone")) return false;
+        if (!link_received(link, "chunk") || !bytes_equal(field_text(link->fields, "file"), name) ||
+            field_count(link->fields, "offset") != (int64_t)file->size)
+            continue;
+        Bytes data = field_data(link->fields, "data");
+        buffer_append(file, data.data, data.size);
+        s->patience = fmin(fmax(3 * (clock_now() - asked), (deadline - asked) / 2), MAX_PATIENCE);
+        break;
+    }
+    return !stop_requested();
+}
+
+static Outcome fetch_files(Subscription *s, const json_t *manifest, Delivery *d) {
+    for (int i = 0; i < MODEL_FILES; i++) {
+        ManifestEntry entry = manifest_entry(manifest, model_file_names[i]);
+        Buffer *file = &d->files[i];
+        buffer_clear(file);
+        while ((int64_t)file->size < entry.size && !file->failed)
+            if (!fetch_chunk(s, d, model_file_names[i], file)) return WITHDRAWN;
+        if (entry.listed && hash_bytes(buffer_bytes(file), 0) != entry.hash) return CORRUPT;
+        d->model.files[i].bytes = entry.listed ? buffer_bytes(file) : (Bytes){0};
+    }
+    return FETCHED;
+}
+
+bool subscription_next(Subscription *s, Delivery *d, Error *error) {
+    *d = (Delivery){0};
+    for (int corrupt = 0; corrupt < MAX_CORRUPT;) {
+        json_t *manifest = await_offer(s, d);
+        if (!manifest) return FAIL(error, STOPPED, "stopped");
+        Outcome outcome = fetch_files(s, manifest, d);
+        json_decref(manifest);
+        corrupt += outcome == CORRUPT;
+        if (outcome != FETCHED) continue;
+        d->model.name = path_format("step %lld", (long long)d->step);
+        return model_parse(&d->model, error);
+    }
+    return FAIL(error, FAILURE,
+                "the weights of step %lld failed their checksum %d times; the trainer's copy is "
+                "damaged, or memory ran out here",
+                (long long)d->step, MAX_CORRUPT);
+}
+
+void delivery_free(Delivery *d) {
+    model_close(&d->model);
+    for (int i = 0; i < MODEL_FILES; i++) buffer_free(&d->files[i]);
+}

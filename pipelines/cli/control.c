@@ -1,0 +1,104 @@
+/* `millrace scale` and `millrace stop`. Each waits until the supervisor has done it. */
+#include "pipelines/control.h"
+
+#include "common/base/files.h"
+#include "common/base/options.h"
+#include "common/base/process.h"
+#include "common/run/plan.h"
+#include "pipelines/cli/live_processes.h"
+
+#include <signal.h>
+
+enum { MAX_LOADERS = 256 };
+
+/* Seconds. A stop takes as long as its checkpoint. */
+static const double scale_patience = 60, stop_patience = 3600, say_after = 10;
+static const Option no_options[] = {{0}};
+
+/* `pid` is 0 for a run that is not live. */
+static bool find_supervisor(const char *run, pid_t *pid, Error *error) {
+    if (!require_run(run, error)) return false;
+    *pid = live_supervisor(run);
+    return *pid > 0 || !run_is_locked(run) ||
+           FAIL(error, BAD_INPUT,
+                "%s is still starting, or is live on another machine or under another user", run);
+}
+
+static int64_t live_loaders(const char *run) {
+    json_t *roles = live_roles(run);
+    const int64_t count = count_loaders(roles);
+    json_decref(roles);
+    return count;
+}
+
+static bool scale(const char *run, const char *number, Error *error) {
+    int64_t wanted;
+    pid_t supervisor;
+    if (!text_to_integer(number, &wanted) || wanted < 1 || wanted > MAX_LOADERS)
+        return FAIL(error, BAD_INPUT, "the number of loaders is '%s', but must be from 1 to %d",
+                    number, MAX_LOADERS);
+    if (!find_supervisor(run, &supervisor, error)) return false;
+    if (supervisor == 0)
+        return FAIL(error, BAD_INPUT, "%s is not live; start it with run.loaders=%d", run,
+                    (int)wanted);
+    if (!check_open_files(supervisor, wanted + 1, error) ||
+        !file_replace(path_join(run, LOADERS_FILE).text,
+                      bytes_of(path_format("%d\n", (int)wanted).text), error))
+        return false;
+    for (const double deadline = clock_now() + scale_patience; live_loaders(run) != wanted;
+         clock_sleep(0.02)) {
+        if (live_supervisor(run) != supervisor)
+            return FAIL(error, FAILURE, "%s has ended meanwhile", run);
+        if (clock_now() > deadline)
+            return FAIL(error, FAILURE, "%s still has %d loaders after %g s; see its logs", run,
+                        (int)live_loaders(run), scale_patience);
+    }
+    say("%s has %d loader%s", run, (int)wanted, wanted == 1 ? "" : "s");
+    return true;
+}
+
+bool scale_command(int argc, char **argv, Error *error) {
+    Command command = {
+        "scale",
+        "DIR N",
+        "Gives the live run in DIR this many loaders, until it ends. Its results do not change.",
+        no_options,
+        2,
+        2};
+    return command_parse(&command, argc, argv, error) &&
+           (command.helped || scale(command.operands[0], command.operands[1], error));
+}
+
+static bool stop(const char *run, Error *error) {
+    pid_t supervisor;
+    if (!find_supervisor(run, &supervisor, error)) return false;
+    if (supervisor == 0) {
+        say("%s is not live", run);
+        return true;
+    }
+    /* It may have been suspended. */
+    if (kill(supervisor, SIGTERM) == 0) kill(supervisor, SIGCONT);
+    bool said = false;
+    for (const double start = clock_now(); live_supervisor(run) == supervisor; clock_sleep(0.02)) {
+        if (clock_now() > start + stop_patience)
+            return FAIL(error, FAILURE, "%s has not stopped after %g s; see its logs", run,
+                        stop_patience);
+        if (!said && clock_now() > start + say_after) say("Waiting for the checkpoint of %s", run);
+        said = clock_now() > start + say_after;
+    }
+    const int64_t status = last_exit_status(run);
+    if (status == FAILURE || status == BAD_INPUT)
+        return FAIL(error, FAILURE, "%s has ended with a failure; see %s/logs", run, run);
+    say(status == 0 ? "%s has finished"
+                    : "%s has stopped; run it again, without --fresh, to resume",
+        run);
+    return true;
+}
+
+bool stop_command(int argc, char **argv, Error *error) {
+    Command command = {
+        "stop",     "DIR", "Stops the live run in DIR with a checkpoint, and waits for that.",
+        no_options, 1,     1};
+    return command_parse(&command, argc, argv, error) &&
+           (command.helped || stop(command.operands[0], error));
+}

@@ -1,0 +1,85 @@
+#include "pipelines/cli/dry_run.h"
+
+#include "common/base/options.h"
+#include "common/config/keys.h"
+
+static Label size_of(double bytes) {
+    return label_bytes((uint64_t)bytes);
+}
+
+static void print_work(const Checks *c) {
+    const Config *config = &c->config;
+    const bool mexma = config_is_mexma(config);
+    const int64_t samples = draws_per_step(config);
+    printf("# Model:   %s with %s parameters\n", mexma ? "MEXMA" : "GPT",
+           label_count(c->memory.parameters).text);
+    printf("# Data:    %s %s to train on\n", label_count(c->plan.samples).text,
+           mexma ? "pairs" : "windows");
+    printf("# Steps:   %s, each of %s ", label_count(config->train.steps).text,
+           label_count(samples).text);
+    if (mexma)
+        printf("pairs\n");
+    else
+        printf("x %s = %s tokens\n", label_count(config->data.seq_len).text,
+               label_count(samples * config->data.seq_len).text);
+    if (is_trained(c))
+        printf("# Start:   none, since the run is trained\n");
+    else if (is_resume(c))
+        printf("# Start:   after step %s\n", label_count(c->progress.step).text);
+    else
+        printf("# Start:   from %s\n", c->base.config ? "model.init" : "new weights");
+    if (c->fresh && path_exists(path_join(config->run.dir, PLAN_FILE).text))
+        printf("#          The folder's earlier run would be set aside\n");
+}
+
+static void print_part(double bytes, const char *what) {
+    if (bytes > 0) printf("#   %9s %s\n", size_of(bytes).text, what);
+}
+
+static void print_memory(const Checks *c) {
+    const MemoryPlan *m = &c->memory;
+    printf("# Device:  %s\n", m->device);
+    printf("# Memory:  %s planned on this machine\n", size_of((double)c->plan.planned_bytes).text);
+    print_part(m->trainers, "to train: weights, gradients, optimizer and activations");
+    print_part(m->evaluators, "to evaluate");
+    print_part(m->buffers, "for batches and weights on their way");
+    print_part(m->copy, "for checkpoints in the background, which checkpoint.async=false saves");
+    printf("# Host:    %s needed, with %s available\n", size_of(m->host).text,
+           size_of(m->host_free).text);
+    if (c->plan.on_gpu)
+        printf("# GPU:     %s for each rank, with %s free\n", size_of(m->rank).text,
+               size_of(m->gpu_free).text);
+}
+
+bool preview_print(const Checks *c, Error *error) {
+    Buffer keys = {0};
+    config_write(&c->config, &keys);
+    const bool ok = !keys.failed || FAIL_MEMORY(error);
+    if (ok) {
+        printf("%s\n", buffer_text(&keys));
+        print_work(c);
+        print_memory(c);
+    }
+    buffer_free(&keys);
+    return ok && output_finish(error);
+}
+
+bool preview_keys(Error *error) {
+    Config defaults;
+    Buffer table = {0};
+    bool ok = config_load(&defaults, NULL, error);
+    static const char *const changes[] = {"free", "warns", "refused"};
+    buffer_printf(
+        &table, "| Key | Default | Values | Change on resume | Meaning |\n|---|---|---|---|---|\n");
+    for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++) {
+        buffer_printf(&table, "| `%s` | ", key->name);
+        key_write_value(key, &defaults, &table);
+        buffer_printf(&table, " | ");
+        key_write_range(key, &table);
+        buffer_printf(&table, " | %s | %s |\n", changes[key->change], key->help);
+    }
+    fputs(buffer_text(&table), stdout);
+    buffer_free(&table);
+    config_free(&defaults);
+    return ok && output_finish(error);
+}

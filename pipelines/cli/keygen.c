@@ -1,0 +1,24 @@
+#include "pipelines/keygen.h"
+
+#include "common/base/options.h"
+#include "common/base/path.h"
+#include "common/net/keyring.h"
+
+bool keygen_command(int argc, char **argv, Error *error) {
+    Command command = {
+        "keygen",
+        "[NAME]",
+        "Writes a secret key to NAME.key, for net.key, and its public key to NAME.pub, for "
+        "other\nmachines' net.known. NAME is millrace unless given, and may have a folder.",
+        (const Option[]){{0}},
+        0,
+        1};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return true;
+    Path stem = path_format("%s", command.operand_count > 0 ? command.operands[0] : "millrace");
+    if (path_ends_with(stem.text, ".key")) *strrchr(stem.text, '.') = '\0';
+    if (path_is_folder(stem.text)) stem = path_join(stem.text, "millrace");
+    if (!keys_generate(stem.text, error)) return false;
+    say("Wrote %s.key, which is secret, and %s.pub", stem.text, stem.text);
+    return true;
+}

@@ -1,0 +1,56 @@
+#include "pipelines/cli/request.h"
+
+#include "common/checkpoint/manifest.h"
+#include "common/run/plan.h"
+#include "common/run/relocate.h"
+#include "pipelines/cli/recipes.h"
+
+bool request_make(Request *r, char *const *operands, int count, Error *error) {
+    *r = (Request){.overrides = operands + 1, count - 1};
+    if (!recipe_resolve(operands[0], &r->file, error)) return false;
+    r->is_recipe = strcmp(operands[0], r->file.text) != 0;
+    return true;
+}
+
+bool request_has_stored(const Request *r, const char *key) {
+    const Path folder = path_parent(r->file.text), assignment = path_format("%s=", key);
+    for (int i = 0; i < r->override_count; i++)
+        if (bytes_start_with(bytes_of(r->overrides[i]), assignment.text)) return false;
+    return strcmp(path_name(r->file.text), PIPELINE_FILE) == 0 &&
+           (is_run_folder(folder.text) || path_exists(path_join(folder.text, MANIFEST_FILE).text));
+}
+
+/* Version 0.1.0 did not list what it had derived, and kept a schedule's first span. */
+static void reset_unlisted(Config *c) {
+    if (c->train.decay_steps <= c->train.steps) c->train.decay_steps = AUTO;
+    if (c->train.min_lr == c->train.lr / 10) c->train.min_lr = AUTO;
+    if (c->eval.temperature == 0) c->eval.temperature = AUTO;
+}
+
+/* A run's own file stands for the run that it lies in, and for what the user set in it. */
+static bool read_as_stored(const Request *r, Config *config, Error *error) {
+    Path run;
+    const bool stored = request_has_stored(r, "");
+    const bool in_run = stored && run_around(path_parent(r->file.text).text, &run);
+    if (!in_run && request_has_stored(r, "run.dir"))
+        return FAIL(error, BAD_INPUT,
+                    "%s lies in a model that is apart from its run; set run.dir, and to go on from "
+                    "that model, checkpoint.resume",
+                    path_short(r->file.text));
+    if (stored && !*config->run.derived) reset_unlisted(config);
+    return config_reset_derived(config, error) &&
+           (!stored || config_set(config, "data.split", NULL, error)) &&
+           (!in_run || config_relocate(config, run.text, error));
+}
+
+bool request_read(const Request *r, Config *config, Error *error) {
+    if (!config_load(config, r->file.text, error) || !read_as_stored(r, config, error) ||
+        !config_override(config, r->overrides, r->override_count, error))
+        return false;
+    const char *name = path_name(r->file.text), *dot = strrchr(name, '.');
+    const Path dir = path_format(
+        "runs/%.*s", (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);
+    return (*config->run.dir || config_set(config, "run.dir", dir.text, error)) &&
+           (*config->log.name ||
+            config_set_text(&config->log.name, path_name(config->run.dir), error));
+}

@@ -1,0 +1,175 @@
+#include "pipelines/launch.h"
+
+#include "common/base/options.h"
+#include "pipelines/cli/dry_run.h"
+#include "pipelines/cli/live_processes.h"
+#include "pipelines/cli/recipes.h"
+#include "pipelines/plan/gpus.h"
+#include "pipelines/plan/run_dir.h"
+#include "pipelines/plan/run_dir_files.h"
+#include "pipelines/remote/join.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
+
+/* The supervisor closes this descriptor in its children. */
+enum { LOCK_DESCRIPTOR = 9 };
+
+typedef struct {
+    Checks checks;
+    bool trainer_only;
+    int lock;
+} Launch;
+
+static bool has_logger(const Launch *l) {
+    return !l->trainer_only && !*l->checks.config.net.logger;
+}
+
+/* A logger that was started apart may stay on, unless its files are about to be moved. */
+static bool take_folder(Launch *l, bool create, Error *error) {
+    const char *run = l->checks.config.run.dir;
+    const bool stays = !has_logger(l) && !l->checks.fresh;
+    return folder_lock(run, create, &l->lock, error) &&
+           folder_await_roles(run, stays ? "logger-" : "", stays, error);
+}
+
+/* A dry run takes no lock, so it neither waits for a live run nor keeps one from starting. */
+static bool check(Launch *l, const Request *request, Error *error) {
+    Checks *c = &l->checks;
+    if (!request_read(request, &c->config, error)) return false;
+    if (request->is_recipe)
+        buffer_printf(&c->notes, "Using the recipe %s\n", path_short(request->file.text));
+    if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
+    c->stored_resume = request_has_stored(request, "checkpoint.resume");
+    const AutoKeys automatic = config_auto_keys(&c->config);
+    const char *run = c->config.run.dir;
+    if (path_exists(run) && !path_is_folder(run))
+        return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(run));
+    return (c->dry_run || take_folder(l, false, error)) && check_ownership(run, error) &&
+           check_network(c, error) && check_history(c, error) && check_family(c, error) &&
+           check_tokenizer(c, error) && check_model(c, error) && check_data(c, error) &&
+           check_schedule(c, error) && check_evaluation(c, error) && check_cards(c, error) &&
+           check_resume(c, error) && check_memory(c, error) &&
+           config_note_derived(&c->config, &automatic, error);
+}
+
+/* A folder with no run was checked without its lock, so that a refusal leaves nothing behind. */
+static bool hold_folder(Launch *l, Error *error) {
+    const bool held = l->lock >= 0;
+    const char *run = l->checks.config.run.dir;
+    if (!take_folder(l, true, error)) return false;
+    if (!held && is_run_folder(run))
+        return FAIL(error, BAD_INPUT,
+                    "another run began in %s while this one was being checked; run again to "
+                    "resume that, or choose another run.dir",
+                    path_short(run));
+    return held || check_ownership(run, error);
+}
+
+static Label word(int64_t number) {
+    return label_real((double)number);
+}
+
+static bool become_supervisor(const Launch *l, Error *error) {
+    const Path script = path_beside_program("millrace-supervisor");
+    const Checks *c = &l->checks;
+    const Config *config = &c->config;
+    /* Bash cannot trap a signal that was ignored when it started, as SIGINT is under `&`. */
+    signal(SIGINT, SIG_DFL);
+    /* The exit status gets its room now, since the disk may be full by then. */
+    if (!file_replace(path_join(config->run.dir, EXIT_STATUS_FILE).text, bytes_of("\n"), error) ||
+        !tree_clear(path_join(config->run.dir, LOADERS_FILE).text, error))
+        return false;
+    if (dprintf(l->lock, "%-10d\n", getpid()) > 0 && dup2(l->lock, LOCK_DESCRIPTOR) >= 0 &&
+        fcntl(LOCK_DESCRIPTOR, F_SETFD, 0) == 0)
+        execl(script.text, script.text, config->run.dir, c->plan.sockets.text,
+              word(l->trainer_only ? 0 : config->run.loaders).text,
+              word(l->trainer_only ? 0 : config->run.evaluators).text, word(has_logger(l)).text,
+              word(is_trained(c) ? 1 : config->run.ranks).text, word(config->run.max_restarts).text,
+              word(config->run.backoff).text, word(config->run.hang_timeout).text,
+              word(config->run.wait_timeout).text, (char *)NULL);
+    return FAIL_ERRNO(error, FAILURE, "cannot run %s", script.text);
+}
+
+/* Returns only on failure. */
+static bool launch(const Request *request, bool fresh, bool trainer_only, Error *error) {
+    static Launch l;
+    l = (Launch){{.fresh = fresh}, trainer_only, -1};
+    if (check(&l, request, error) && hold_folder(&l, error) && folder_set_up(&l.checks, error) &&
+        hold_folder(&l, error)) {
+        checks_say_notes(&l.checks);
+        become_supervisor(&l, error);
+    }
+    checks_free(&l.checks);
+    return false;
+}
+
+static bool rehearse(const Request *request, bool fresh, Error *error) {
+    static Launch l;
+    l = (Launch){{.fresh = fresh, .dry_run = true}, .lock = -1};
+    const bool ok = check(&l, request, error) && preview_print(&l.checks, error);
+    if (ok) checks_say_notes(&l.checks);
+    checks_free(&l.checks);
+    return ok;
+}
+
+bool run_command(int argc, char **argv, Error *error) {
+    bool fresh = false, dry_run = false, list_keys = false, list_recipes = false;
+    const Option options[] = {
+        {"fresh", .help = "Set the run folder's earlier run aside, and start again",
+         .flag = &fresh},
+        {"dry-run", .help = "Only check, and print every key, the plan and its memory needs",
+         .flag = &dry_run},
+        {"keys", .help = "List the keys of a pipeline file", .flag = &list_keys},
+        {"recipes", .help = "List the installed recipes", .flag = &list_recipes},
+        {0},
+    };
+    Command command = {"run",
+                       "FILE [section.key=value...] [--fresh]",
+                       "Checks the pipeline in FILE, then trains, evaluates and logs it. Ctrl-C "
+                       "stops with a\ncheckpoint, and running again resumes. FILE may also be the "
+                       "name of a recipe.",
+                       options,
+                       0,
+                       INT_MAX};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if ((list_keys || list_recipes) && !command.helped && argc > 2)
+        return FAIL(error, BAD_INPUT, "--keys and --recipes each take nothing else");
+    if (list_keys) return preview_keys(error);
+    if (list_recipes) return recipes_print(error);
+    if (command.helped) return true;
+    if (command.operand_count == 0)
+        return FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage);
+    Request request;
+    if (!request_make(&request, command.operands, command.operand_count, error)) return false;
+    return dry_run ? rehearse(&request, fresh, error) : launch(&request, fresh, false, error);
+}
+
+bool start_command(int argc, char **argv, Error *error) {
+    bool fresh = false;
+    const Option options[] = {
+        {"fresh", .help = "For the trainer: as in millrace run", .flag = &fresh}, {0}};
+    Command command = {
+        "start",
+        "loader|trainer|evaluator|logger FILE [section.key=value...]",
+        "Runs one role of the pipeline in FILE, until the run is over. The others find the "
+        "trainer by\nthe addresses under net, or on its own machine by run.dir, in any order.",
+        options,
+        2,
+        INT_MAX};
+    if (!command_parse(&command, argc, argv, error)) return false;
+    if (command.helped) return true;
+    RoleKind kind = 0;
+    while (kind < ROLE_KINDS && strcmp(command.operands[0], role_names[kind]) != 0) kind++;
+    if (kind == ROLE_KINDS)
+        return FAIL(error, BAD_INPUT,
+                    "'%s' is no role; they are loader, trainer, evaluator and logger",
+                    command.operands[0]);
+    Request request;
+    if (!request_make(&request, command.operands + 1, command.operand_count - 1, error))
+        return false;
+    if (kind == ROLE_TRAINER) return launch(&request, fresh, true, error);
+    return fresh ? FAIL(error, BAD_INPUT, "--fresh is for the trainer")
+                 : guest_serve(kind, &request, error);
+}

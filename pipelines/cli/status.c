@@ -1,0 +1,146 @@
+/* `millrace status`, from the run's files alone, so it works on one that is busy or over. */
+#include "common/base/files.h"
+#include "common/base/options.h"
+#include "common/base/text.h"
+#include "common/run/plan.h"
+#include "pipelines/cli/live_processes.h"
+#include "pipelines/control.h"
+
+#include <math.h>
+
+/* How far back in metrics.jsonl it looks. */
+enum { TAIL_BYTES = 8 << 20 };
+
+static const char *state_of(const char *run) {
+    if (live_supervisor(run) > 0 || run_is_locked(run)) return "running";
+    const int64_t status = last_exit_status(run);
+    return status == 0 ? "finished" : status < 0 ? "killed" : status > 128 ? "stopped" : "failed";
+}
+
+/* The newest record that has a key, or null. */
+static json_t *latest_with(Bytes journal, const char *key) {
+    const Path quoted = path_format("\"%s\":", key);
+    if (journal.size > TAIL_BYTES) journal = bytes_after(journal, journal.size - TAIL_BYTES);
+    while (journal.size > 0) {
+        const char *newline = memrchr(journal.data, '\n', journal.size - 1);
+        const Bytes line =
+            newline ? bytes_after(journal, (size_t)(newline - journal.data) + 1) : journal;
+        journal.size -= line.size;
+        if (!memmem(line.data, line.size, quoted.text, strlen(quoted.text))) continue;
+        json_t *row = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
+        if (json_object_get(row, key)) return row;
+        json_decref(row);
+    }
+    return json_null();
+}
+
+static json_t *newest_checkpoint(const char *run) {
+    Buffer list = {0};
+    Error ignored;
+    int64_t step = -1;
+    checkpoint_list(run, &list, &ignored);
+    const CheckpointId *ids = (const void *)list.data;
+    for (size_t i = 0; i < list.size / sizeof *ids; i++)
+        if (ids[i].resumable) step = ids[i].step;
+    buffer_free(&list);
+    return step >= 0 ? json_integer(step) : json_null();
+}
+
+/* The host of each process that has joined a live trainer, by its name. */
+static json_t *joined_roles(const char *run) {
+    Error absent;
+    json_t *hosts = strcmp(state_of(run), "running") == 0
+                        ? json_read_object(path_join(run, JOINED_FILE).text, &absent)
+                        : NULL;
+    return hosts ? hosts : json_object();
+}
+
+static json_t *best_step(const char *run) {
+    Error absent;
+    json_t *scores = json_read_object(path_join(run, SCORES_FILE).text, &absent);
+    const int64_t step = scores ? json_get_integer(scores, "best_step") : -1;
+    json_decref(scores);
+    return step >= 0 ? json_integer(step) : json_null();
+}
+
+static json_t *gather(const char *run, const Config *config) {
+    Mapping journal;
+    Error ignored;
+    mapping_open(&journal, path_join(run, "metrics.jsonl").text, &ignored);
+    json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run),
+           *joined = joined_roles(run);
+    json_t *status = json_pack(
+        "{ss sI sI so so sI so so so so}", "state", state_of(run), "step",
+        (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
+        "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
+        (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles, "joined", joined,
+        "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
+    mapping_close(&journal);
+    return status;
+}
+
+static void describe_row(const json_t *row, const char *title, Buffer *out) {
+    static const char *const keys[] = {"train/loss", "train/tokens_per_s", "val/loss", "val/xsim",
+                                       "xsim/average"};
+    if (!json_is_object(row)) return;
+    buffer_printf(out, "%-12sstep %s", title, label_count(json_get_integer(row, "step")).text);
+    for (size_t i = 0; i < LENGTH(keys); i++) {
+        const double value = json_get_real(row, keys[i]);
+        if (json_object_get(row, keys[i]))
+            buffer_printf(out, "  %s %.*f", keys[i], fabs(value) < 100 ? 4 : 0, value);
+    }
+    buffer_printf(out, "\n");
+}
+
+static void describe(const char *run, const json_t *status, Buffer *out) {
+    text_append_visible(out, bytes_of(run), false);
+    buffer_printf(out, ": %s, at step %s of %s\n", json_get_text(status, "state"),
+                  label_count(json_get_integer(status, "step")).text,
+                  label_count(json_get_integer(status, "steps")).text);
+    describe_row(json_object_get(status, "training"), "training", out);
+    describe_row(json_object_get(status, "evaluation"), "evaluation", out);
+    static const char *const models[] = {"checkpoint", "best"};
+    for (size_t i = 0; i < LENGTH(models); i++)
+        if (json_is_integer(json_object_get(status, models[i])))
+            buffer_printf(out, "%-12sstep %s\n", models[i],
+                          label_count(json_get_integer(status, models[i])).text);
+    json_t *roles = json_object_get(status, "pids");
+    for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
+        buffer_printf(out, "%-11s pid %lld\n", json_object_iter_key(at),
+                      json_integer_value(json_object_iter_value(at)));
+    json_t *joined = json_object_get(status, "joined");
+    for (void *at = json_object_iter(joined); at; at = json_object_iter_next(joined, at))
+        buffer_printf(out, "%-11s on %s\n", json_object_iter_key(at),
+                      json_get_text(joined, json_object_iter_key(at)));
+}
+
+static bool show(const char *run, bool as_json, Error *error) {
+    Plan plan = {0};
+    Config config = {0};
+    Buffer text = {0};
+    bool ok = require_run(run, error) && plan_read(&plan, run, error) &&
+              plan_settings(&plan, run, &config, error);
+    json_t *status = ok ? gather(run, &config) : NULL;
+    if (ok && as_json) json_append(&text, status, 0);
+    if (ok && !as_json) describe(run, status, &text);
+    fputs(buffer_text(&text), stdout);
+    ok = ok && (status && !text.failed ? output_finish(error) : FAIL_MEMORY(error));
+    json_decref(status);
+    buffer_free(&text);
+    config_free(&config);
+    plan_free(&plan);
+    return ok;
+}
+
+bool status_command(int argc, char **argv, Error *error) {
+    bool as_json = false;
+    const Option options[] = {{"json", .help = "Print one JSON object", .flag = &as_json}, {0}};
+    Command command = {"status",
+                       "DIR [--json]",
+                       "Shows how far the run in DIR has come, and its live processes.",
+                       options,
+                       1,
+                       1};
+    return command_parse(&command, argc, argv, error) &&
+           (command.helped || show(command.operands[0], as_json, error));
+}

@@ -1,0 +1,102 @@
+/* Everything that `millrace run` finds out before it writes anything. */
+#pragma once
+
+#include "common/checkpoint/model_load.h"
+#include "common/data/formats/raw_data.h"
+#include "common/run/data_hashes.h"
+#include "common/run/plan.h"
+
+enum { TRAIN, VAL, SPLITS };
+
+typedef struct {
+    bool unused; /* only another machine reads it */
+    bool raw;    /* it is text or pairs, and not yet a store */
+    RawData source;
+    PairSummary pairs;
+    PairSplit held;
+    uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
+} Split;
+
+/* What the run needs on this machine, and what there is; in bytes. */
+typedef struct {
+    int64_t parameters;
+    char device[160];                           /* the trainer's, with its precision */
+    double trainers, evaluators, buffers, copy; /* these add up to the plan's */
+    double rank, host;                          /* one trainer; all that is not on a GPU */
+    double host_free, gpu_free;
+} MemoryPlan;
+
+typedef struct {
+    Config config; /* resolved, as the checks go */
+    Plan plan;
+    bool fresh;         /* the folder's earlier run is to be set aside */
+    bool stored_resume; /* checkpoint.resume is from the run's own pipeline.yaml */
+    bool dry_run;       /* nothing follows the checks, and they leave the run folder alone */
+    Buffer notes;       /* lines for the user, shown only if the run goes ahead */
+
+    bool has_earlier; /* a run goes on, which had these settings */
+    Config earlier;
+    Origin earlier_origin;
+    Progress progress; /* `step` is -1 without a checkpoint */
+    Path imported;     /* the checkpoint, where checkpoint.resume brings it in; else empty */
+    bool from_final;   /* the checkpoint is `final`, since checkpoints/ is gone */
+    bool trains_nothing;
+
+    /* Of the data now, at the folder's last start, and in the checkpoint. */
+    Digests *digests, *last_digests, *trained_digests;
+
+    Model base; /* the checkpoint, or else model.init; its `config` is NULL with neither */
+    Shape shape;
+    MemoryPlan memory;
+
+    Split splits[SPLITS];
+    Tokenizer *own_tokenizer;
+    const Tokenizer *tokenizer; /* that one, the base's, or NULL */
+} Checks;
+
+static inline bool is_resume(const Checks *checks) {
+    return checks->progress.step >= 0;
+}
+
+static inline bool is_trained(const Checks *checks) {
+    return checks->progress.step >= checks->config.train.steps;
+}
+
+static inline const char *data_list(const Checks *checks, int split) {
+    if (checks->splits[split].unused) return "";
+    return split == TRAIN ? checks->config.data.train : checks->config.data.val;
+}
+
+void checks_say_notes(Checks *checks);
+void checks_free(Checks *checks);
+
+/* In this order. Each relies on those before it. */
+bool check_network(Checks *checks, Error *error);
+bool check_history(Checks *checks, Error *error);
+bool check_family(Checks *checks, Error *error);
+bool check_tokenizer(Checks *checks, Error *error);
+bool check_model(Checks *checks, Error *error);
+bool check_data(Checks *checks, Error *error);
+bool check_schedule(Checks *checks, Error *error);
+bool check_evaluation(Checks *checks, Error *error);
+bool check_resume(Checks *checks, Error *error);
+bool check_memory(Checks *checks, Error *error);
+
+/* Makes this a run of its own, for which any in the folder is set aside. */
+bool begin_new_run(Checks *checks, Error *error);
+
+/* Puts the error in the words of a run that cannot be continued. Returns false. */
+bool refuse_earlier(const Checks *checks, const char *what, Error *error);
+
+bool read_digests(Checks *checks, Error *error);
+/* With the checkpoint's. */
+bool compare_training_data(Checks *checks, DataMatch *match, Error *error);
+/* Once the stores are there. */
+bool record_digests(Checks *checks, Error *error);
+
+/* For a guest, in place of all those: checks the splits that it uses, under `base`'s tokenizer. */
+bool check_guest_data(Checks *checks, Error *error);
+
+/* Writes the stores for data that is raw, unless they are there. */
+bool prepare_stores(Checks *checks, Error *error);
+bool stamp_stores(Checks *checks, Error *error);

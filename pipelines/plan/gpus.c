@@ -1,0 +1,69 @@
+#include "pipelines/plan/gpus.h"
+
+#include "common/run/role_device.h"
+
+/* Under Slurm the ranks are taken to be spread evenly, and under a launcher's own options, thinly.
+ */
+int64_t ranks_here(const Checks *c) {
+    const Config *config = &c->config;
+    const char *text = getenv("SLURM_JOB_NUM_NODES");
+    int64_t nodes;
+    if (is_trained(c)) return 0;
+    if (text && text_to_integer(text, &nodes) && nodes > 0)
+        return (config->run.ranks + nodes - 1) / nodes;
+    return strchr(config->run.launcher, ' ') ? 1 : config->run.ranks;
+}
+
+bool trainers_take(const Config *config, int64_t ranks, int gpu) {
+    const int first = device_gpu(config->run.device);
+    return first >= 0 && gpu >= first && gpu < first + ranks;
+}
+
+/* A launcher's own options may put any number of the ranks here. */
+static bool trainers_may_take(const Checks *c, int gpu) {
+    const Config *config = &c->config;
+    const bool unknown = !is_trained(c) && !getenv("SLURM_JOB_NUM_NODES");
+    return trainers_take(config, unknown ? config->run.ranks : ranks_here(c), gpu);
+}
+
+static bool is_contested(const Checks *c, int gpu) {
+    return cuda_exclusive(gpu) && (c->config.run.evaluators > 1 || trainers_may_take(c, gpu));
+}
+
+/* Another job may hold it. */
+static bool opens(const Config *config, const char *name) {
+    Compute compute = evaluator_compute(config);
+    compute.device = name;
+    compute.unchecked = true;
+    Error ignored;
+    Device *device = compute_open(compute, &ignored);
+    const bool opened = device != NULL;
+    device_close(device);
+    return opened;
+}
+
+static Path spare_device(const Checks *c) {
+    for (int gpu = 0; gpu < cuda_count(); gpu++) {
+        const Path name = path_format("cuda:%d", gpu);
+        if (!is_contested(c, gpu) && opens(&c->config, name.text)) return name;
+    }
+    return path_format("cpu");
+}
+
+bool check_cards(Checks *c, Error *error) {
+    Config *config = &c->config;
+    const bool evaluates = config->run.evaluators > 0 || c->plan.guest;
+    const int gpu = evaluates ? device_gpu(evaluator_compute(config).device) : -1;
+    if (gpu < 0 || !is_contested(c, gpu)) return true;
+    if (strcmp(config->eval.device, "auto") != 0)
+        return FAIL(error, BAD_INPUT,
+                    "eval.device is %s, but that card is in exclusive-process mode, and %s; name "
+                    "another, or set eval.device=cpu",
+                    config->eval.device,
+                    trainers_may_take(c, gpu) ? "a trainer takes it" : "run.evaluators is over 1");
+    const Path spare = spare_device(c);
+    buffer_printf(&c->notes,
+                  "note: eval.device is %s, since cuda:%d takes only one process at a time\n",
+                  spare.text, gpu);
+    return config_set_text(&config->eval.device, spare.text, error);
+}

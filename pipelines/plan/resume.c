@@ -1,0 +1,103 @@
+/* Whether these settings may continue what the run folder holds. */
+#include "pipelines/plan/checks.h"
+
+#include "common/checkpoint/manifest.h"
+#include "common/metrics/dedup_index.h"
+
+#include <inttypes.h>
+
+bool refuse_earlier(const Checks *c, const char *what, Error *error) {
+    const Error cause = *error;
+    if (*c->imported.text)
+        return FAIL(error, BAD_INPUT, "checkpoint.resume: %s holds %s: %s",
+                    path_short(c->imported.text), what, cause.message);
+    return FAIL(error, BAD_INPUT,
+                "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
+                path_short(c->config.run.dir), what, cause.message);
+}
+
+static bool check_same_data(Checks *c, Error *error) {
+    DataMatch match;
+    if (!compare_training_data(c, &match, error)) return false;
+    if (match == DATA_SAME) return true;
+    error_set(error, BAD_INPUT,
+              match == DATA_DIFFERENT
+                  ? "%s is not what it was trained on"
+                  : "%s was copied or written to before its hash was complete, so it may differ",
+              path_short(c->config.data.train));
+    return refuse_earlier(c, "a run on other data", error);
+}
+
+/* Under the same rule, it would stop at the same step again. */
+static bool has_stopped_early(const Checks *c) {
+    const Config *was = &c->earlier, *is = &c->config;
+    return is->eval.patience > 0 && c->progress.step < was->train.steps && !c->fresh &&
+           manifest_same_weights(path_join(is->run.dir, "final").text, c->base.folder.text) &&
+           is->eval.patience == was->eval.patience && is->eval.min_delta == was->eval.min_delta &&
+           is->eval.lag == was->eval.lag && is->eval.every == was->eval.every;
+}
+
+/* With no step to make, a setting of the training could only be ignored. */
+static bool check_nothing_to_train(Checks *c, Error *error) {
+    /* What is left may be done on any machine. */
+    if (is_trained(c)) c->config.run.ranks = c->earlier.run.ranks;
+    /* It may complete the pruning that a crash cut short, and no more. */
+    if (c->config.checkpoint.keep < c->earlier.checkpoint.keep) {
+        buffer_printf(&c->notes, "note: a run that trains nothing removes no checkpoint\n");
+        c->config.checkpoint.keep = c->earlier.checkpoint.keep;
+    }
+    if (config_check_same_results(&c->earlier, &c->config, error)) return true;
+    const Error cause = *error;
+    error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
+              cause.message, is_trained(c) ? "train.steps" : "eval.patience");
+    return refuse_earlier(c, "a finished run", error);
+}
+
+static bool has_logged_a_step(const char *run) {
+    static const char key[] = "\"train/loss\"";
+    Mapping journal;
+    Error absent;
+    const bool logged = mapping_open(&journal, path_join(run, METRICS_FILE).text, &absent) &&
+                        memmem(journal.bytes.data, journal.bytes.size, key, strlen(key));
+    mapping_close(&journal);
+    return logged;
+}
+
+/* With no checkpoint it starts again. Under other settings that is another run, which must not mix
+ * with the record of the first, nor prune its best. */
+static bool check_new_start(Checks *c, Error *error) {
+    Error differs;
+    if (!has_logged_a_step(c->config.run.dir) ||
+        (config_check_same_results(&c->earlier, &c->config, &differs) &&
+         c->earlier_origin.data == c->plan.origin.data &&
+         c->earlier_origin.init == c->plan.origin.init))
+        return true;
+    return begin_new_run(c, error);
+}
+
+bool check_resume(Checks *c, Error *error) {
+    const Config *config = &c->config;
+    if (!c->has_earlier) return true;
+    c->trains_nothing = is_resume(c) && (is_trained(c) || has_stopped_early(c));
+    Buffer *changes = &c->plan.changes;
+    if (!config_compare(&c->earlier, config, changes, error))
+        return refuse_earlier(c, "a different model or run", error);
+    if (!is_resume(c)) {
+        buffer_clear(changes);
+        return check_new_start(c, error);
+    }
+    if (!check_same_data(c, error)) return false;
+    if (config->train.steps < c->progress.step) {
+        error_set(error, BAD_INPUT, "it is at step %" PRId64 ", past train.steps=%" PRId64,
+                  c->progress.step, config->train.steps);
+        return refuse_earlier(c, "a longer run", error);
+    }
+    if (c->trains_nothing) {
+        buffer_clear(changes);
+        if (!check_nothing_to_train(c, error) ||
+            !config_compare(&c->earlier, config, changes, error))
+            return false;
+    }
+    buffer_append(&c->notes, changes->data, changes->size);
+    return true;
+}

@@ -1,0 +1,195 @@
+#include "pipelines/plan/run_dir.h"
+
+#include "common/base/hash.h"
+#include "common/base/list.h"
+#include "common/base/process.h"
+#include "common/base/random.h"
+#include "common/base/temporary.h"
+#include "common/checkpoint/encoder_config.h"
+#include "common/checkpoint/gpt_config.h"
+#include "common/checkpoint/manifest.h"
+#include "common/checkpoint/pooling.h"
+#include "common/data/stores/lmdb_records.h"
+#include "common/net/ipc_socket.h"
+#include "common/run/relocate.h"
+#include "pipelines/cli/live_processes.h"
+#include "pipelines/plan/fresh_start.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Seconds that processes of a killed supervisor may take to write their checkpoint and end. */
+static const double orphan_patience = 60;
+
+static bool await_role(const char *pid_file, double deadline, Error *error) {
+    int lock;
+    while ((lock = file_lock(pid_file)) < 0 && errno == EWOULDBLOCK) {
+        if (clock_now() > deadline)
+            return FAIL(error, BAD_INPUT,
+                        "%s is held by a live process of an earlier run; end that first",
+                        path_short(pid_file));
+        clock_sleep(0.05);
+    }
+    if (lock >= 0) close(lock);
+    return true;
+}
+
+bool folder_await_roles(const char *run, const char *prefix, bool others, Error *error) {
+    Path pids = path_join(run, "pids");
+    DIR *folder = opendir(pids.text);
+    if (!folder) return true;
+    bool ok = true;
+    double deadline = clock_now() + orphan_patience;
+    for (const struct dirent *entry; ok && (entry = readdir(folder));)
+        if (path_ends_with(entry->d_name, ".pid") &&
+            bytes_start_with(bytes_of(entry->d_name), prefix) != others)
+            ok = await_role(path_join(pids.text, entry->d_name).text, deadline, error);
+    closedir(folder);
+    return ok;
+}
+
+bool folder_lock(const char *run, bool create, int *lock, Error *error) {
+    Path path = path_join(run, LOCK_FILE);
+    if (*lock >= 0)
+        return path_same(path.text, path_format("/proc/self/fd/%d", *lock).text) ||
+               FAIL(error, FAILURE, "%s was moved or removed while the run was starting; run again",
+                    path_short(run));
+    if (!create && !path_exists(path.text) && !is_run_folder(run)) return true;
+    if (!folder_create(run, error)) return false;
+    *lock = file_lock(path.text);
+    /* `millrace status` takes it for a moment. */
+    for (int tries = 0; *lock < 0 && errno == EWOULDBLOCK && tries < 4; tries++) {
+        clock_sleep(0.05);
+        *lock = file_lock(path.text);
+    }
+    if (*lock < 0 && errno == EWOULDBLOCK)
+        return FAIL(error, BAD_INPUT,
+                    "%s holds a live run; stop that first, or choose another run.dir",
+                    path_short(run));
+    return *lock >= 0 ? aside_recover(run, error) : file_lock_refuse(path.text, error);
+}
+
+/* A socket's path holds about 107 bytes and cannot be on NFS, so it is not in the run folder. The
+ * name is the same for each attempt, so that one that was killed leaves no litter for good. */
+static bool make_sockets(Checks *c, Error *error) {
+    struct stat run;
+    if (stat(c->config.run.dir, &run) != 0)
+        return FAIL_ERRNO(error, FAILURE, "%s", c->config.run.dir);
+    const char *base =
+        *path_temporary() == '/' && strlen(path_temporary()) < 64 ? path_temporary() : "/tmp";
+    uint64_t name = hash_bytes(bytes_of(c->plan.id.text), random_at(run.st_dev, run.st_ino));
+    c->plan.sockets = path_format("%s/millrace-%s", base, label_hash(name).text);
+    return socket_folder_make(c->plan.sockets.text, error);
+}
+
+static json_t *model_config(const Checks *c) {
+    if (c->shape.family == FAMILY_MEXMA)
+        return encoder_config_create(&c->shape.mexma, c->base.config);
+    return gpt_config_create(&c->shape.gpt, c->config.data.seq_len,
+                             c->tokenizer ? c->tokenizer->specials.end : -1, c->base.config);
+}
+
+static bool write_setup(const Checks *c, Error *error) {
+    const Path path = path_join(c->config.run.dir, SETUP_FOLDER);
+    const char *folder = path.text;
+    return tree_clear(folder, error) && folder_create(folder, error) &&
+           (c->tokenizer
+                ? tokenizer_save(c->tokenizer, folder, error)
+                : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
+           (c->shape.family == FAMILY_MEXMA
+                ? pooling_write(&c->shape.mexma.encoder, folder, error)
+                : model_copy_files(&c->base, MODEL_GENERATION, MODEL_GENERATION + 1, folder,
+                                   error)) &&
+           json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text, model_config(c),
+                          error);
+}
+
+static bool write_plan(const Config *config, Plan *plan, const char *folder, Error *error) {
+    plan->folder = path_format("%s", config->run.dir);
+    buffer_clear(&plan->settings);
+    config_write(config, &plan->settings);
+    return plan_write(plan, folder, error);
+}
+
+/* Both runs then have the stores that the new one needs, and neither is made again. */
+static bool stage_stores(const char *list, const char *run, const char *staging, Error *error) {
+    const Path prepared = path_join(run, "prepared");
+    for (Path store; list_next(&list, &store);) {
+        store = path_data_file(store.text);
+        const char *name = path_within(store.text, prepared.text);
+        const Path staged = path_format("%s/prepared%s", staging, name ? name : "");
+        if (name && path_exists(store.text) && !path_exists(staged.text) &&
+            !file_clone(store.text, staged.text, error))
+            return false;
+    }
+    return true;
+}
+
+static bool stage_checkpoint(const Checks *c, const char *staging, Error *error) {
+    /* Early stopping goes on with the scores so far. The trainer drops those that lie ahead. */
+    Path source;
+    const bool scored = c->config.eval.patience > 0 && run_around(c->imported.text, &source) &&
+                        path_exists((source = path_join(source.text, SCORES_FILE)).text);
+    return checkpoint_clone(c->imported.text,
+                            checkpoint_path(staging, (CheckpointId){c->progress.step, true}).text,
+                            true, error) &&
+           (!scored || file_clone(source.text, path_join(staging, SCORES_FILE).text, error));
+}
+
+static bool start_afresh(Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    Path staging;
+    return aside_stage(run, &staging, error) &&
+           (!*c->imported.text || stage_checkpoint(c, staging.text, error)) &&
+           stage_stores(buffer_text(&c->plan.train), run, staging.text, error) &&
+           stage_stores(buffer_text(&c->plan.val), run, staging.text, error) &&
+           write_plan(&c->config, &c->plan, staging.text, error) && aside_commit(run, error);
+}
+
+static bool restore(const char *run, const char *model, CheckpointId id, Error *error) {
+    const Path staged = path_join(run, "checkpoints/" WRITING_FOLDER),
+               place = checkpoint_path(run, id);
+    return path_exists(place.text) ||
+           (checkpoint_clone(path_join(run, model).text, staged.text, id.resumable, error) &&
+            file_rename(staged.text, place.text, error));
+}
+
+/* The best comes back too, to be scored again. */
+static bool restore_from_final(const Checks *c, Error *error) {
+    const char *run = c->config.run.dir;
+    const int64_t best = manifest_step(path_join(run, "best").text), last = c->progress.step;
+    return (best < 0 || best >= last || restore(run, "best", (CheckpointId){best, false}, error)) &&
+           restore(run, "final", (CheckpointId){last, true}, error);
+}
+
+bool folder_describe(const Config *config, Plan *plan, Error *error) {
+    static const char *const folders[] = {"logs", "pids", "spool"};
+    const char *run = config->run.dir;
+    /* The plan comes first, since it marks the rest as ours. */
+    bool ok = write_plan(config, plan, run, error);
+    for (size_t i = 0; ok && i < LENGTH(folders); i++) {
+        ok = folder_create(path_join(run, folders[i]).text, error);
+        temporaries_sweep(path_join(run, folders[i]).text);
+    }
+    return ok;
+}
+
+/* pipeline.yaml says what trained the run. So on a resume it is the trainer that writes it, with
+ * its first step, and a run that trains nothing has its checkpoint's. */
+static bool write_record(Checks *c, Error *error) {
+    const Path path = path_join(c->config.run.dir, PIPELINE_FILE);
+    if (!is_resume(c)) return config_save(&c->config, path.text, error);
+    if (!c->trains_nothing && path_exists(path.text)) return true;
+    if (is_trained(c)) c->earlier.train.steps = c->progress.step;
+    return config_set_text(&c->earlier.run.dir, c->config.run.dir, error) &&
+           config_save(&c->earlier, path.text, error);
+}
+
+bool folder_set_up(Checks *c, Error *error) {
+    return make_sockets(c, error) && (!c->fresh || start_afresh(c, error)) &&
+           (!c->from_final || restore_from_final(c, error)) && prepare_stores(c, error) &&
+           stamp_stores(c, error) && folder_describe(&c->config, &c->plan, error) &&
+           write_record(c, error) && record_digests(c, error) && write_setup(c, error);
+}

@@ -1,0 +1,77 @@
+#include "pipelines/plan/run_dir_files.h"
+
+#include "common/base/files.h"
+#include "common/base/list.h"
+#include "common/checkpoint/manifest.h"
+#include "common/run/data_hashes.h"
+#include "common/run/plan.h"
+#include "pipelines/cli/live_processes.h"
+
+#include <dirent.h>
+
+/* run.json is last, since it marks the rest as ours. */
+const char run_file_names[] =
+    "checkpoints\nfinal\nbest\n" SNAPSHOT_FOLDER
+    "\nmetrics.jsonl\nspool\nlogs\nprepared\n" SETUP_FOLDER
+    "\nreport.html\nloss.svg\nmetrics.csv\ntensorboard\nwandb\n" DIGESTS_FILE "\n" PIPELINE_FILE
+    "\n" PLAN_FILE;
+
+static bool is_vacant(const char *path) {
+    DIR *folder = opendir(path);
+    int entries = 0;
+    while (folder && entries <= 2 && readdir(folder)) entries++;
+    if (folder) closedir(folder);
+    return folder ? entries <= 2 : !path_is_taken(path);
+}
+
+static bool starts_with(const char *path, const char *text) {
+    Mapping file;
+    Error ignored;
+    const bool starts = mapping_open(&file, path, &ignored) && bytes_start_with(file.bytes, text);
+    mapping_close(&file);
+    return starts;
+}
+
+/* Ours is empty, or holds a pid in ten columns. */
+static bool is_our_lock(const char *path) {
+    Mapping file;
+    Error ignored;
+    const bool ours = mapping_open(&file, path, &ignored) &&
+                      (file.bytes.size == 0 || (file.bytes.size == 11 && number_in(path) > 0));
+    mapping_close(&file);
+    return ours;
+}
+
+static bool has_our_checkpoints(const char *run) {
+    Buffer list = {0};
+    Error ignored;
+    checkpoint_list(run, &list, &ignored);
+    const CheckpointId *ids = (const void *)list.data;
+    const bool ours =
+        ids && path_exists(path_join(checkpoint_path(run, ids[0]).text, MANIFEST_FILE).text);
+    buffer_free(&list);
+    return ours;
+}
+
+/* Parts of a run may have been copied here, or its start cut short, without run.json. */
+static bool is_part_of_a_run(const char *run, const char *name) {
+    const Path path = path_join(run, name);
+    if (list_has(LOCK_FILE "\npids\nprepared", name))
+        return is_our_lock(path_join(run, LOCK_FILE).text);
+    if (!has_our_checkpoints(run)) return false;
+    if (strcmp(name, PIPELINE_FILE) == 0) return starts_with(path.text, "run:\n  dir: \"");
+    return list_has("checkpoints\nfinal\nbest\nmetrics.jsonl\n" SNAPSHOT_FOLDER, name) ||
+           path_exists(path_join(run, SETUP_FOLDER "/config.json").text);
+}
+
+bool check_ownership(const char *run, Error *error) {
+    if (is_run_folder(run)) return true;
+    const Path names = path_format("%s\n" LOCK_FILE "\npids\nmodel.safetensors", run_file_names);
+    Path name;
+    for (const char *rest = names.text; list_next(&rest, &name);)
+        if (!is_vacant(path_join(run, name.text).text) && !is_part_of_a_run(run, name.text))
+            return FAIL(error, BAD_INPUT,
+                        "%s holds a '%s' that is not from a Millrace run; choose another run.dir",
+                        path_short(run), name.text);
+    return true;
+}

@@ -1,0 +1,37 @@
+#include "pipelines/remote/child_process.h"
+
+#include "common/base/process.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+pid_t child_start(char *const *command, bool apart, Error *error) {
+    const pid_t child = fork();
+    if (child < 0) error_set_errno(error, FAILURE, "cannot start %s", command[0]);
+    if (child != 0) return child;
+    signal(SIGTERM, SIG_DFL);
+    signal(SIGINT, SIG_IGN);
+    prctl(PR_SET_PDEATHSIG, apart ? SIGHUP : SIGTERM);
+    if (apart) {
+        signal(SIGHUP, SIG_DFL);
+        setsid();
+        signal_hold(SIGTERM, true);
+    }
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    execvp(command[0], command);
+    error_set_errno(error, FAILURE, "cannot run %s", command[0]);
+    _exit(error_report(error));
+}
+
+bool child_wait(pid_t child, double seconds, int *status) {
+    int raw = 0;
+    for (const double deadline = clock_now() + seconds; waitpid(child, &raw, WNOHANG) == 0;) {
+        if (clock_now() >= deadline) return false;
+        clock_sleep(0.02);
+    }
+    *status = WIFSIGNALED(raw) ? 128 + WTERMSIG(raw) : WEXITSTATUS(raw);
+    return true;
+}

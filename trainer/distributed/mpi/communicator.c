@@ -1,0 +1,68 @@
+#include "trainer/distributed/mpi/communicator.h"
+
+#include <mpi.h>
+#include <string.h>
+
+/* MPI counts in ints. */
+enum { MOST = 1 << 26 };
+
+static int part_of(int64_t left) {
+    return left < MOST ? (int)left : MOST;
+}
+
+static void send(int to, const void *data, size_t bytes) {
+    MPI_Send(data, (int)bytes, MPI_BYTE, to, 0, MPI_COMM_WORLD);
+}
+
+static int64_t peek(int *from) {
+    MPI_Status status;
+    int waiting, bytes;
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &waiting, &status);
+    if (!waiting) return -1;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    *from = status.MPI_SOURCE;
+    return bytes;
+}
+
+static void receive(int from, void *data, size_t bytes) {
+    MPI_Recv(data, (int)bytes, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+static void broadcast(int from, void *data, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += MOST)
+        MPI_Bcast((char *)data + done, part_of((int64_t)(bytes - done)), MPI_BYTE, from,
+                  MPI_COMM_WORLD);
+}
+
+static void sum(void *values, int64_t count, bool doubles) {
+    const int64_t size = doubles ? sizeof(double) : sizeof(float);
+    for (int64_t done = 0; done < count; done += MOST)
+        MPI_Allreduce(MPI_IN_PLACE, (char *)values + done * size, part_of(count - done),
+                      doubles ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static int least(int value) {
+    MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return value;
+}
+
+static void leave(void) {
+    MPI_Finalize();
+}
+
+const World *millrace_world_open(const char *build) {
+    static World world = {.send = send, peek, receive, broadcast, sum, least, leave};
+    int threads;
+    MPI_Comm machine;
+    if (strcmp(build, MILLRACE_VERSION) != 0) return NULL;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world.ranks);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    MPI_Comm_rank(machine, &world.local_rank);
+    MPI_Comm_size(machine, &world.local_ranks);
+    MPI_Comm_free(&machine);
+    world.nodes = world.local_rank == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &world.nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    return threads >= MPI_THREAD_SERIALIZED ? &world : NULL;
+}

@@ -1,0 +1,64 @@
+#include "trainer/reproducibility.h"
+
+#include "kernels/plain.h"
+#include "kernels/warning.h"
+
+typedef struct {
+    char text[sizeof((Progress *)0)->platform];
+} Platform;
+
+/* A platform's details follow this. Checkpoints from before they were recorded end here. */
+#define DETAILS "; "
+
+static Platform summary_of(const Device *device, unsigned plain) {
+    Platform platform;
+    snprintf(platform.text, sizeof platform.text, "millrace " MILLRACE_VERSION ", %s, %s%s",
+             device->name, precision_name(device->precision), plain_label(plain).text);
+    return platform;
+}
+
+static Platform platform_of(const Worker *worker) {
+    const Device *device = worker->device;
+    const World *world = worker->team->world;
+    Platform platform = summary_of(device, device->plain);
+    size_t used = strlen(platform.text);
+    if (*device->details)
+        snprintf(platform.text + used, sizeof platform.text - used, DETAILS "%s", device->details);
+    used = strlen(platform.text);
+    if (world)
+        snprintf(platform.text + used, sizeof platform.text - used, "%s%d node%s",
+                 *device->details ? ", " : DETAILS, world->nodes, world->nodes == 1 ? "" : "s");
+    return platform;
+}
+
+/* Details count only where both have them. */
+static bool same_platform(const char *a, const char *b) {
+    const char *in_a = strstr(a, DETAILS), *in_b = strstr(b, DETAILS);
+    if (in_a && in_b) return strcmp(a, b) == 0;
+    return bytes_same((Bytes){a, in_a ? (size_t)(in_a - a) : strlen(a)},
+                      (Bytes){b, in_b ? (size_t)(in_b - b) : strlen(b)});
+}
+
+void platform_keep_kernels(Worker *worker, const Progress *progress) {
+    Device *device = worker->device;
+    const unsigned recorded = plain_labelled(progress->platform), kept = recorded & ~device->plain;
+    if (!kept || plain_setting() ||
+        !same_platform(summary_of(device, recorded).text, progress->platform))
+        return;
+    device->plain |= kept;
+    warning_add(
+        device->warning,
+        "the run goes on with the slower kernels of its checkpoint (%s); MILLRACE_CUDA_PLAIN=none "
+        "takes the fast ones, and changes the last bits",
+        plain_label(kept).text + strlen(", "));
+}
+
+void platform_record(const Role *role, const Worker *worker, Progress *progress) {
+    const Platform platform = platform_of(worker);
+    if (*progress->platform && !same_platform(platform.text, progress->platform))
+        metrics_say(role->metrics, progress->step,
+                    "warning: the checkpoint was made with (%s), so with (%s) the weights will "
+                    "differ in their last bits",
+                    progress->platform, platform.text);
+    memcpy(progress->platform, platform.text, sizeof platform.text);
+}

@@ -1,0 +1,173 @@
+#include "trainer/selftest/op_timer.h"
+
+#include "common/base/process.h"
+#include "common/nn/arena.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A moment at which some work starts; or, with no name, at which the last work ends. */
+typedef struct {
+    OperationTime work;
+    int step; /* the decisions so far */
+    Fence *timer;
+    double clock;
+} Mark;
+
+struct Stopwatch {
+    Device *device;
+    const Ops *real;
+    Ops table;
+    Mark *marks;
+    size_t count, room;
+    int step;
+    bool out_of_memory;
+};
+
+static void mark(Device *device, OperationTime work) {
+    Stopwatch *s = device->listener;
+    if (s->count == s->room) {
+        Mark *more = reallocarray(s->marks, 2 * s->room + 1024, sizeof *more);
+        s->out_of_memory |= !more;
+        if (!more) return;
+        s->marks = more;
+        s->room = 2 * s->room + 1024;
+    }
+    Fence *timer = s->real->timers ? s->real->timers->create(device) : NULL;
+    s->real->fence_place(device, QUEUE_COMPUTE, timer);
+    s->marks[s->count++] = (Mark){work, s->step, timer, clock_now()};
+}
+
+static OperationTime moving(const char *name, unsigned kernels, double bytes) {
+    OperationTime work = {.kernels = kernels, .bytes = bytes};
+    snprintf(work.name, sizeof work.name, "%s", name);
+    return work;
+}
+
+static void mark_part(Device *device, const char *name, double bytes) {
+    mark(device, moving(name, 0, bytes));
+}
+
+/* The bytes of this many matrices of the compute type. */
+static double matrices(const Device *device, int count, int64_t rows, int64_t width) {
+    return count * (double)rows * (double)width * (double)device->element_size;
+}
+
+static OperationTime matmuls(const Device *device, int count, int64_t rows, int64_t in,
+                             int64_t out) {
+    OperationTime work = {.kernels = PLAIN_PRODUCTS,
+                          .flops = 2.0 * count * (double)rows * (double)in * (double)out,
+                          .bytes = matrices(device, count, rows, in + out) +
+                                   matrices(device, count, in, out)};
+    snprintf(work.name, sizeof work.name, "matmul %" PRId64 " x %" PRId64 "%s", in, out,
+             count > 1 ? " backward" : "");
+    return work;
+}
+
+/* Two products forward and five backward, as FlashAttention counts, at the mean length. */
+static OperationTime attention(const Device *device, const Attention *op, bool backward) {
+    const int64_t width = op->heads * op->head_size, kv_width = op->kv_heads * op->head_size;
+    const double pairs =
+        (double)op->rows * (double)op->rows / (double)op->sequences / (op->causal ? 2 : 1);
+    OperationTime work =
+        moving(backward ? "attention backward" : "attention", PLAIN_ATTENTION | PLAIN_WGMMA,
+               matrices(device, backward ? 4 : 2, op->rows, width + kv_width));
+    work.flops = (backward ? 10 : 4) * pairs * (double)width;
+    return work;
+}
+
+static OperationTime decision(const Device *device, const StepDecide *op) {
+    ((Stopwatch *)device->listener)->step++;
+    return moving("gradient norm", 0, 4 * (double)op->count);
+}
+
+/* Defines the stand-in for an operation. `work` may use `device` and `op`. */
+#define TIMED(operation, Type, work)                                                               \
+    static void timed_##operation(Device *device, const Type *op) {                                \
+        mark(device, work);                                                                        \
+        ((Stopwatch *)device->listener)->real->operation(device, op);                              \
+        mark(device, (OperationTime){0});                                                          \
+    }
+
+TIMED(embed_forward, EmbedForward,
+      moving("embedding", 0, (double)(op->rows * op->width) * (double)(4 + device->element_size)))
+TIMED(embed_backward, EmbedBackward,
+      moving("embedding backward", 0, matrices(device, 2, op->rows, op->width)))
+TIMED(linear_forward, LinearForward, matmuls(device, 1, op->rows, op->in_width, op->out_width))
+TIMED(linear_backward, LinearBackward, matmuls(device, 2, op->rows, op->in_width, op->out_width))
+TIMED(norm_forward, NormForward,
+      moving("LayerNorm", PLAIN_NORMS, matrices(device, 3 + !!op->residual, op->rows, op->width)))
+TIMED(norm_backward, NormBackward,
+      moving("LayerNorm backward", PLAIN_NORMS,
+             matrices(device, 3 + !!op->d_sum + !!op->d_branch, op->rows, op->width)))
+TIMED(mix, Mix, moving("mixing rows", 0, matrices(device, 2 + !!op->base, op->rows, op->width)))
+TIMED(attention_forward, Attention, attention(device, op, false))
+TIMED(attention_backward, AttentionBackward, attention(device, &op->forward, true))
+TIMED(cross_entropy, CrossEntropy,
+      moving("cross-entropy", PLAIN_LOSS, matrices(device, 2, op->rows, op->stride)))
+TIMED(sentence_loss, SentenceLoss,
+      moving("sentence losses", 0, matrices(device, 4, op->pairs, op->width)))
+TIMED(sum, Sum, moving("summing losses", 0, 4 * (double)op->count))
+TIMED(step_decide, StepDecide, decision(device, op))
+TIMED(adamw, AdamW,
+      moving("AdamW", 0, (double)op->count *(double)(28 + (op->narrow ? device->element_size : 0))))
+
+Stopwatch *stopwatch_start(Device *device) {
+    Stopwatch *s = malloc(sizeof *s);
+    if (!s) return NULL;
+    *s = (Stopwatch){.device = device, .real = device->ops, .table = *device->ops};
+    Ops *t = &s->table;
+    t->embed_forward = timed_embed_forward;
+    t->embed_backward = timed_embed_backward;
+    t->linear_forward = timed_linear_forward;
+    t->linear_backward = timed_linear_backward;
+    t->norm_forward = timed_norm_forward;
+    t->norm_backward = timed_norm_backward;
+    t->mix = timed_mix;
+    t->attention_forward = timed_attention_forward;
+    t->attention_backward = timed_attention_backward;
+    t->cross_entropy = timed_cross_entropy;
+    t->sentence_loss = timed_sentence_loss;
+    t->sum = timed_sum;
+    t->step_decide = timed_step_decide;
+    t->adamw = timed_adamw;
+    t->graphs = NULL;
+    device->ops = t;
+    device->on_part = mark_part;
+    device->listener = s;
+    return s;
+}
+
+static void add_work(const Stopwatch *s, const Mark *start, StepTimes *times) {
+    OperationTime *total = times->operations, *end = total + times->count;
+    while (total < end && strcmp(total->name, start->work.name) != 0) total++;
+    if (total == times->operations + LENGTH(times->operations)) return;
+    if (total == end) {
+        *total = moving(start->work.name, start->work.kernels, 0);
+        times->count++;
+    }
+    const Timers *timers = s->real->timers;
+    const double share = 1.0 / (s->step - 1);
+    total->calls += share;
+    total->flops += share * start->work.flops;
+    total->bytes += share * start->work.bytes;
+    total->seconds += share * (timers ? timers->seconds(s->device, start->timer, start[1].timer)
+                                      : start[1].clock - start->clock);
+}
+
+bool stopwatch_stop(Stopwatch *s, StepTimes *times, Error *error) {
+    Device *device = s->device;
+    device->ops = s->real;
+    device->on_part = NULL;
+    times->count = 0;
+    const bool ok = device_finish(device, error) && (!s->out_of_memory || FAIL_MEMORY(error));
+    for (size_t i = 0; ok && i + 1 < s->count; i++)
+        if (*s->marks[i].work.name && s->marks[i].step > 0 && s->marks[i].step < s->step)
+            add_work(s, &s->marks[i], times);
+    for (size_t i = 0; i < s->count; i++) device->ops->fence_destroy(device, s->marks[i].timer);
+    free(s->marks);
+    free(s);
+    return ok;
+}

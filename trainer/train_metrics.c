@@ -1,0 +1,69 @@
+#include "trainer/train_metrics.h"
+
+#include "common/base/process.h"
+#include "common/run/lr_schedule.h"
+
+#include <math.h>
+
+void meter_start(Meter *m) {
+    m->record = m->epoch = (Stretch){clock_now()};
+}
+
+static Message record_of(const Meter *m, int64_t step) {
+    Message record = metrics_record(m->role->metrics, step);
+    message_put_integer(&record, "epoch", draws_after(m->cadence, step - 1) / m->cadence->samples);
+    return record;
+}
+
+static void log_step(Meter *m, int64_t step, const StepState *result, int64_t tokens) {
+    const Config *c = &m->role->config;
+    const double now = clock_now(), seconds = now - m->record.since;
+    Message record = record_of(m, step);
+    message_put_real(&record, "train/loss", result->loss);
+    if (!config_is_mexma(c))
+        message_put_real(&record, "train/perplexity", exp((double)result->loss));
+    for (int t = 0; config_is_mexma(c) && t < LOSS_TERMS; t++)
+        message_put_real(&record, path_join("train", mexma_term_names[t]).text, result->terms[t]);
+    message_put_real(&record, "train/grad_norm", result->gradient_norm);
+    message_put_real(&record, "train/lr", learning_rate(c, step));
+    if (tokens >= 0) message_put_integer(&record, "train/tokens", tokens);
+    message_put_real(&record, "train/tokens_per_s", (double)m->record.tokens / seconds);
+    message_put_real(&record, "train/steps_per_s", (double)m->record.steps / seconds);
+    message_put_real(&record, "train/data_wait", m->waited / seconds);
+    message_put_integer(&record, "memory/rss_bytes", memory_resident());
+    if (result->loss_scale != 1 || result->overflowed)
+        message_put_real(&record, "train/loss_scale", result->loss_scale);
+    if (result->skipped) message_put_integer(&record, "train/skipped", 1);
+    metrics_send(m->role->metrics, &record);
+    m->record = (Stretch){now};
+    m->waited = 0;
+}
+
+static void log_epoch(Meter *m, int64_t step, const StepState *result, const EpochStart *start) {
+    const double now = clock_now();
+    const double loss =
+        (result->loss_total - start->loss_total) / (double)(result->updates - start->updates);
+    Message record = record_of(m, step);
+    message_put_real(&record, "epoch/loss", loss);
+    if (!config_is_mexma(&m->role->config))
+        message_put_real(&record, "epoch/perplexity", exp(loss));
+    message_put_real(&record, "epoch/tokens_per_s",
+                     (double)m->epoch.tokens / (now - m->epoch.since));
+    metrics_send(m->role->metrics, &record);
+}
+
+void meter_step(Meter *m, int64_t step, const StepState *result, Progress *progress) {
+    const Config *c = &m->role->config;
+    m->record.steps++;
+    if (progress->tokens >= 0) progress->tokens += m->tokens[step % STEPS_IN_FLIGHT];
+    m->record.tokens += m->tokens[step % STEPS_IN_FLIGHT];
+    m->epoch.tokens += m->tokens[step % STEPS_IN_FLIGHT];
+    /* Where early stopping may act, the step may be the last. */
+    if (step % c->log.every == 0 || step == 1 || step == c->train.steps || result->skipped ||
+        step_judged_at(m->cadence, step) >= 0)
+        log_step(m, step, result, progress->tokens);
+    if (step_ends_epoch(m->cadence, step)) log_epoch(m, step, result, &progress->epoch);
+    if (!step_takes_last_sample(m->cadence, step)) return;
+    m->epoch = (Stretch){clock_now()};
+    progress->epoch = (EpochStart){result->loss_total, result->updates};
+}
