@@ -19,6 +19,7 @@ include make/mpi.mk
 include make/checks.mk
 include make/bench.mk
 include make/logger.mk
+include make/protobuf.mk
 include make/install.mk
 include make/kit.mk
 
@@ -26,18 +27,20 @@ help:
 	@echo "make              build $(BUILD)/bin/millrace"
 	@echo "make demo         install what is missing, then train on real text (or TEXT=my.txt)"
 	@echo "make demo-mexma   the same for a sentence encoder, on translated program messages"
-	@echo "make test         unit and end-to-end tests, and some again under ASan and UBSan;"
-	@echo "                  SANITIZED_TESTS=tests/pipeline repeats them all, as CI does"
+	@echo "make test         unit and end-to-end tests;"
+	@echo "                  SANITIZED_TESTS=tests/e2e repeats them under ASan and UBSan, as CI does"
+	@echo "make coverage     the line coverage of the unit and end-to-end tests, by folder"
 	@echo "make test-sweep   fail each write, sync, rename and removal of a run and of prepare in turn"
 	@echo "make test-kills   kill the processes of a GPT and a MEXMA run KILLS (1000) times each"
-	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one"
+	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one;"
+	@echo "                  make test has its test-cuda-plain half, and CI test-cuda-sanitized too"
 	@echo "make cuda-traffic the launches and bytes of a GPT-2 step, by the emulator's count"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"
 	@echo "make gpu-kit      an archive that checks and times a GPU on a bare machine; test-kit: tries it"
-	@echo "make test-peers   checks against PyTorch, transformers and others; test-sinks: only W&B,"
-	@echo "                  TensorBoard and the report"
+	@echo "make test-peers   checks against PyTorch, transformers and others; test-models: only"
+	@echo "                  the models; test-sinks: only W&B, TensorBoard and the report"
 	@echo "make test-fuzz    a short seeded pass over every parser; fuzz: a long one"
-	@echo "make test-threads the threaded code under TSan"
+	@echo "make test-threads the threaded code under TSan; test-threads-short: the part that CI runs"
 	@echo "make bench        $(BENCHES:%=bench-%)"
 	@echo "                  and bench-logger; bench-products: beside BLAS libraries"
 	@echo "make lint         formatting, linters and strict warnings; format: rewrite in place"
@@ -50,12 +53,12 @@ help:
 demo:
 	@make/setup build hub $(if $(TEXT),,demo)
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
-	@pipelines/demo $(BUILD)/bin/millrace "$$TEXT"
+	@pipelines/demo/text $(BUILD)/bin/millrace "$$TEXT"
 
 demo-mexma:
 	@make/setup build hub catalogues
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
-	@pipelines/demo-mexma $(BUILD)/bin/millrace
+	@pipelines/demo/mexma $(BUILD)/bin/millrace
 
 clean:
 	rm -rf $(BUILD)

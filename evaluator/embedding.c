@@ -8,14 +8,14 @@
 
 bool download_vectors(Device *device, const void *from, const Vectors *to, Error *error) {
     const size_t count = (size_t)(to->rows * to->width);
-    void *narrow =
+    void *stored =
         device->element_size < sizeof(float) ? malloc(count * device->element_size) : to->values;
-    if (!narrow) return FAIL_MEMORY(error);
-    device->ops->download(device, QUEUE_COMPUTE, narrow, from, count * device->element_size);
+    if (!stored) return FAIL_MEMORY(error);
+    device->ops->download(device, QUEUE_COMPUTE, stored, from, count * device->element_size);
     const bool ok = device_finish(device, error);
-    if (narrow == to->values) return ok;
-    precision_widen(device->precision, to->values, narrow, count);
-    free(narrow);
+    if (stored == to->values) return ok;
+    precision_to_float(device->precision, to->values, stored, count);
+    free(stored);
     return ok;
 }
 
@@ -43,15 +43,15 @@ static void finish_vector(const Pooling *p, const Vectors *tokens, const Vectors
 }
 
 /* Runs the batch, whose first sentence is this row of the vectors. */
-static bool run_batch(const Embedding *e, const Vectors *room, const Vectors *vectors,
-                      int64_t first, Error *error) {
-    Instance *model = e->model;
-    const Batch *batch = &model->embedder.encoder.batch;
+static bool run_batch(const Embedder *e, const Vectors *room, const Vectors *vectors, int64_t first,
+                      Error *error) {
+    Model *model = e->model;
+    const Batch *batch = model->embedding.batch;
     const bool every_token = e->pooling.mode != POOL_FIRST;
     const Vectors rows = vectors_part(room, 0, every_token ? batch->rows : batch->sequences);
-    if (!download_vectors(model->parameters->device,
-                          embedder_run(&model->embedder, &model->mexma, every_token), &rows, error))
-        return false;
+    const void *states =
+        inference_states(&model->embedding, &model->parameters, &model->transformer, !every_token);
+    if (!download_vectors(model->parameters.device, states, &rows, error)) return false;
     for (int64_t i = 0; i < batch->sequences; i++) {
         const int32_t *span = batch->offsets + i;
         const Vectors tokens = every_token ? vectors_part(&rows, span[0], span[1] - span[0])
@@ -59,36 +59,34 @@ static bool run_batch(const Embedding *e, const Vectors *room, const Vectors *ve
         const Vectors out = vectors_part(vectors, first + i, 1);
         finish_vector(&e->pooling, &tokens, &out);
     }
-    return pacer_advance(e->pacer, batch->sequences, error);
+    return eval_progress_advance(e->progress, batch->sequences, error);
 }
 
-bool embed_ids(const Embedding *e, const Rows *sentences, Vectors *vectors, Error *error) {
-    const EncoderShape *shape = &e->model->mexma.shape.encoder;
-    Batch *batch = &e->model->embedder.encoder.batch;
+bool embed_ids(const Embedder *e, const Rows *sentences, Vectors *vectors, Error *error) {
+    const TransformerConfig *encoder = &e->model->config.transformer;
+    Batch *batch = e->model->embedding.batch;
     const int64_t count = (int64_t)rows_count(sentences);
-    Vectors room = {0};
-    Buffer ids = {0};
+    SCOPED(vectors_free) Vectors room = {0};
+    SCOPED(buffer_free) Buffer ids = {0};
     bool ok = vectors_resize(vectors, count, e->pooling.width, error) &&
-              vectors_resize(&room, batch->max_rows, shape->stack.width, error);
+              vectors_resize(&room, batch->max_rows, encoder->width, error);
     for (int64_t first = 0; ok && first < count; first += batch->sequences) {
-        batch_clear(batch);
+        batch_start(batch, batch->max_rows);
         for (int64_t i = first; i < count; i++) {
             buffer_clear(&ids);
             sentence_append(&ids, rows_at(sentences, (size_t)i), e->pooling.longest);
             const Bytes cut = buffer_bytes(&ids);
             if (ids.failed || batch->rows + id_count(cut) > batch->max_rows) break;
-            batch_add(batch, ids_of(cut), NULL, id_count(cut), shape->first_position, 0);
+            batch_add(batch, ids_of(cut), NULL, id_count(cut), encoder->first_position, 0);
         }
-        ok = ids.failed ? FAIL_MEMORY(error) : run_batch(e, &room, vectors, first, error);
+        ok = buffer_check(&ids, error) && run_batch(e, &room, vectors, first, error);
     }
-    buffer_free(&ids);
-    vectors_free(&room);
     return ok;
 }
 
-bool embed_texts(const Embedding *e, const Rows *texts, Vectors *vectors, Error *error) {
-    Rows sentences = {0};
-    Buffer lower = {0};
+bool embed_texts(const Embedder *e, const Rows *texts, Vectors *vectors, Error *error) {
+    SCOPED(rows_free) Rows sentences = {0};
+    SCOPED(buffer_free) Buffer lower = {0};
     bool ok = true;
     for (size_t i = 0; ok && i < rows_count(texts); i++) {
         Bytes text = rows_at(texts, i);
@@ -99,8 +97,5 @@ bool embed_texts(const Embedding *e, const Rows *texts, Vectors *vectors, Error 
                                        e->pooling.longest, &sentences.data, error);
         rows_end(&sentences);
     }
-    ok = ok && rows_check(&sentences, error) && embed_ids(e, &sentences, vectors, error);
-    buffer_free(&lower);
-    rows_free(&sentences);
-    return ok;
+    return ok && rows_check(&sentences, error) && embed_ids(e, &sentences, vectors, error);
 }

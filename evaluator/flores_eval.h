@@ -1,4 +1,6 @@
-/* Scoring each language of FLORES-200 against English. */
+/* xSIM on FLORES-200: each language against English. It keeps the English sentences, reads each
+ * other language when its turn comes, and borrows the config. A missing or changed file is
+ * BAD_INPUT. */
 #pragma once
 
 #include "common/config/config.h"
@@ -10,19 +12,19 @@ typedef struct {
     Rows english;        /* then xSIM++'s altered sentences */
     int64_t lines;       /* without those */
     json_t *alterations; /* or NULL */
-} FloresExam;
+} FloresEval;
 
 /* Closing is safe after a failure, and on {0}. */
-bool flores_exam_open(FloresExam *exam, const Config *config, Error *error);
-void flores_exam_close(FloresExam *exam);
+bool flores_eval_open(FloresEval *flores, const Config *config, Error *error);
+void flores_eval_close(FloresEval *flores);
 
-/* The sentences that flores_exam_take embeds. */
-int64_t flores_exam_size(const FloresExam *exam);
+/* The sentences that flores_eval_run embeds. */
+int64_t flores_eval_size(const FloresEval *flores);
 
 /* Fills the set with pairs of the dev split, about `most` of them. */
-bool flores_exam_pairs(const FloresExam *exam, const Tokenizer *tokenizer, int64_t most,
+bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int64_t most,
                        PairSet *set, Error *error);
 
 /* Adds xsim/LANGUAGE and xsim/average. */
-bool flores_exam_take(const FloresExam *exam, const Embedding *embedding, json_t *results,
-                      Error *error);
+bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, json_t *results,
+                     Error *error);

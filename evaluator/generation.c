@@ -1,13 +1,11 @@
 #include "evaluator/generation.h"
 
-#include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/text.h"
-#include "common/checkpoint/gpt_config.h"
+#include "common/checkpoint/config_json.h"
 
 #include <math.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 typedef struct {
     float logit;
@@ -35,7 +33,7 @@ static int32_t choose(const Generation *g, const float *logits, Candidate *candi
                       int32_t count, uint64_t bits) {
     int32_t best = 0;
     for (int32_t id = 0; id < count; id++) {
-        candidates[id] = (Candidate){isnan(logits[id]) ? -INFINITY : logits[id], id};
+        candidates[id] = (Candidate){.logit = isnan(logits[id]) ? -INFINITY : logits[id], .id = id};
         if (candidates[id].logit > candidates[best].logit) best = id;
     }
     if (g->temperature == 0) return best;
@@ -66,22 +64,20 @@ static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, Buffe
 }
 
 /* Positions are absolute, so once the window slides the cache is void and all of it runs again. */
-static bool predict(Instance *model, const int32_t *ids, int64_t count, bool cached, void *logits,
+static bool predict(Model *model, const int32_t *ids, int64_t count, bool cached, void *logits,
                     Error *error) {
-    Device *device = model->gpt.parameters.device;
-    GptPass *pass = &model->generate;
-    const int64_t context = model->gpt.shape.context, length = count < context ? count : context;
-    batch_clear(&pass->batch);
-    if (cached && count <= context)
-        batch_add(&pass->batch, ids + count - 1, NULL, 1, count - 1, 0);
-    else
-        batch_add(&pass->batch, ids + count - length, NULL, length, 0, 0);
-    batch_send(&pass->batch);
-    gpt_forward(&model->gpt, pass);
-    gpt_predict(&model->gpt, pass);
-    device->ops->download(device, QUEUE_COMPUTE, logits, pass->logits,
-                          (size_t)model->gpt.shape.vocab * device->element_size);
-    return device_finish(device, error) && stop_check(error);
+    Device *device = model->parameters.device;
+    const TransformerConfig *t = &model->config.transformer;
+    Batch *batch = model->generation.batch;
+    const int64_t seen = count < t->context ? count : t->context;
+    const int64_t fresh = cached && count <= t->context ? 1 : seen;
+    batch_start(batch, batch->max_rows);
+    batch_add(batch, ids + count - fresh, NULL, fresh, t->first_position + seen - fresh, 0);
+    device->ops->download(
+        device, QUEUE_COMPUTE, logits,
+        inference_logits(&model->generation, &model->parameters, &model->transformer),
+        (size_t)t->vocab * device->element_size);
+    return device_finish(device, error);
 }
 
 /* How much of the start can be shown. A token may end within a character, which then waits. */
@@ -94,21 +90,13 @@ static size_t whole_characters(Bytes bytes) {
     return bytes.size;
 }
 
-/* Moves the first bytes that are waiting to the text and the stream. */
-static void emit(const Generation *g, Buffer *waiting, size_t size, Buffer *text) {
-    const size_t start = text->size;
-    text_append_valid(text, (Bytes){buffer_text(waiting), size});
+/* Hands over the first bytes that are waiting. */
+static bool emit(const Generation *g, Buffer *waiting, size_t size, Error *error) {
+    SCOPED(buffer_free) Buffer text = {0};
+    text_append_valid(&text, (Bytes){buffer_text(waiting), size});
     if (size > 0) memmove(waiting->data, waiting->data + size, waiting->size -= size);
-    if (!g->stream) return;
-    Bytes piece = bytes_after(buffer_bytes(text), start);
-    Buffer visible = {0};
-    if (isatty(fileno(g->stream))) {
-        text_append_visible(&visible, piece, true);
-        piece = buffer_bytes(&visible);
-    }
-    fwrite(piece.data, 1, piece.size, g->stream);
-    fflush(g->stream);
-    buffer_free(&visible);
+    return text.failed || waiting->failed ? FAIL_MEMORY(error)
+                                          : g->on_text(g->listener, buffer_bytes(&text), error);
 }
 
 /* With nothing to continue, start a line; failing that, from id 0. */
@@ -118,17 +106,15 @@ static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
 }
 
 /* As in transformers, generation_config.json goes before config.json. */
-static bool read_end_tokens(const Model *model, Buffer *ends, Error *error) {
+static bool read_end_tokens(const ModelFiles *model, Buffer *ends, Error *error) {
     const Bytes content = model->files[MODEL_GENERATION].bytes;
-    const Path name = path_join(model->name.text, model_file_names[MODEL_GENERATION]);
-    json_t *generation = content.data ? json_parse_object(content, name.text, error) : NULL;
+    const Path name = model_file_name(model, MODEL_GENERATION);
+    json_auto_t *generation = content.data ? json_parse_object(content, name.text, error) : NULL;
     if (content.data && !generation) return false;
     const bool decides = json_object_get(generation, "eos_token_id") != NULL;
-    const bool ok = gpt_config_end_tokens(decides ? generation : model->config, ends, error) ||
-                    FAIL_WITHIN(error, "%s/%s", model->name.text,
-                                model_file_names[decides ? MODEL_GENERATION : MODEL_CONFIG]);
-    json_decref(generation);
-    return ok;
+    return config_json_end_tokens(decides ? generation : model->json, ends, error) ||
+           FAIL_WITHIN(error, "%s",
+                       decides ? name.text : model_file_name(model, MODEL_CONFIG).text);
 }
 
 static bool is_among(int32_t id, Bytes ids) {
@@ -137,36 +123,32 @@ static bool is_among(int32_t id, Bytes ids) {
     return false;
 }
 
-bool generate(Instance *model, const Tokenizer *tokenizer, const Generation *g, Buffer *text,
-              Error *error) {
-    const size_t vocab = (size_t)model->gpt.shape.vocab;
+bool generate(Model *model, const Tokenizer *tokenizer, const Generation *g, Error *error) {
+    const size_t vocab = (size_t)model->config.transformer.vocab;
     float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
-    Buffer ids = {0}, ends = {0}, waiting = {0};
+    SCOPED(buffer_free) Buffer ids = {0}, ends = {0}, waiting = {0};
     bool ok = ((logits && candidates) || FAIL_MEMORY(error)) &&
               (!g->ends_from || read_end_tokens(g->ends_from, &ends, error)) &&
               encode_prompt(tokenizer, g, &ids, error);
     for (int64_t i = 0; ok && i < id_count(buffer_bytes(&ids)); i++)
         tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], &waiting);
-    emit(g, &waiting, waiting.size, text);
+    ok = ok && emit(g, &waiting, waiting.size, error);
     if (ids.size == 0) start_line(tokenizer, &ids);
     for (int64_t i = 0; ok && !ids.failed && i < g->tokens; i++) {
         ok = predict(model, ids_of(buffer_bytes(&ids)), id_count(buffer_bytes(&ids)), i > 0,
                      logits + vocab, error);
         if (!ok) break;
-        precision_widen(model->gpt.parameters.device->precision, logits, logits + vocab, vocab);
+        precision_to_float(model->parameters.device->precision, logits, logits + vocab, vocab);
         const int32_t id = choose(g, logits, candidates, (int32_t)tokenizer->size,
                                   random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
         if (is_among(id, buffer_bytes(&ends))) break;
         ids_append(&ids, id);
         tokenizer_decode(tokenizer, id, &waiting);
-        emit(g, &waiting, whole_characters(buffer_bytes(&waiting)), text);
+        ok = emit(g, &waiting, whole_characters(buffer_bytes(&waiting)), error);
     }
-    if (ok) emit(g, &waiting, waiting.size, text);
-    ok = ok && (!(text->failed || ids.failed || waiting.failed) || FAIL_MEMORY(error));
-    buffer_free(&ids);
-    buffer_free(&ends);
-    buffer_free(&waiting);
+    ok = ok && buffer_check(&ids, error) && emit(g, &waiting, waiting.size, error);
+
     free(logits);
     free(candidates);
     return ok;

@@ -1,5 +1,4 @@
-/* The evaluator: scores and samples the models that a trainer publishes, or one that a user names.
- */
+/* The evaluator: scores and samples the models that a trainer publishes, or a named one. */
 #include "common/base/process.h"
 #include "common/base/subcommand.h"
 #include "common/checkpoint/model_load.h"
@@ -16,80 +15,89 @@
 typedef struct {
     const Role *role;
     Device *device;
-    Exam exam;
-    Subscription subscription;
+    EvalSuite suite;
+    Subscriber subscriber;
     double finished; /* the last evaluation; 0 before the first */
 } Evaluator;
 
-static bool measure(Evaluator *e, const Delivery *delivery, Instance *instance, Error *error) {
+static bool collect_text(void *sample, Bytes text, Error *error) {
+    buffer_append(sample, text.data, text.size);
+    return stop_check(error);
+}
+
+static bool measure(Evaluator *e, const ReceivedModel *received, Model *model, Error *error) {
     const Config *config = &e->role->config;
-    const Tokenizer *tokenizer = delivery->model.tokenizer;
-    const bool sampling = (delivery->tasks & TASK_SAMPLE) && !config_is_mexma(config) &&
-                          tokenizer && !tokenizer_is_for_sentences(tokenizer) &&
-                          config->eval.tokens > 0;
-    const Generation settings = {bytes_of(config->eval.prompt),
-                                 true,
-                                 config->eval.tokens,
-                                 config->eval.temperature,
-                                 config->eval.top_k,
-                                 (uint64_t)config->run.seed,
-                                 .ends_from = &delivery->model};
+    const Tokenizer *tokenizer = received->model.tokenizer;
+    const bool sampling = (received->tasks & tasks_with_work(config) & TASK_SAMPLE) && tokenizer &&
+                          !tokenizer_is_for_sentences(tokenizer);
+    SCOPED(buffer_free) Buffer sample = {0};
+    const Generation settings = {.prompt = bytes_of(config->eval.prompt),
+                                 .lenient = true,
+                                 .tokens = config->eval.tokens,
+                                 .temperature = config->eval.temperature,
+                                 .top_k = config->eval.top_k,
+                                 .seed = (uint64_t)config->run.seed,
+                                 .ends_from = &received->model,
+                                 .on_text = collect_text,
+                                 .listener = &sample};
     const double start = clock_now();
-    json_t *results = json_object();
-    Buffer sample = {0};
-    const bool ok = exam_take(&e->exam, delivery->tasks, &delivery->model, instance,
-                              &(Pacer){e->role->metrics, delivery->step}, results, error) &&
-                    (!sampling || generate(instance, tokenizer, &settings, &sample, error));
-    e->subscription.last.value = exam_score(results);
-    if (ok && delivery->again) {
-        metrics_say(e->role->metrics, delivery->step,
+    json_auto_t *results = json_object();
+    EvalProgress progress = {.metrics = e->role->metrics, .step = received->step};
+    const EvalRun run = {.stored = &received->model,
+                         .model = model,
+                         .tasks = received->tasks,
+                         .progress = &progress,
+                         .results = results};
+    const bool ok = eval_suite_run(&e->suite, &run, error) &&
+                    (!sampling || generate(model, tokenizer, &settings, error));
+    e->subscriber.last.value = eval_suite_score(results);
+    if (ok && received->rescore) {
+        metrics_say(e->role->metrics, received->step,
                     "The evaluation has changed, and the former best, of step %s, now scores %.4f",
-                    label_count(delivery->step).text, exam_score(results));
+                    label_count(received->step).text, eval_suite_score(results));
     } else if (ok) {
         const double now = clock_now();
-        Message record = metrics_record(e->role->metrics, delivery->step);
+        Message record = metrics_record(e->role->metrics, received->step);
         results_to_record(results, &record);
         if (sampling) message_put_text(&record, "sample", buffer_bytes(&sample));
         message_put_real(&record, "eval/seconds", now - start);
-        message_put_real(&record, "eval/lag_s", now - delivery->written);
+        message_put_real(&record, "eval/lag_s", now - received->written);
         if (e->finished > 0) message_put_real(&record, "eval/interval_s", now - e->finished);
         message_put_integer(&record, "memory/rss_bytes", memory_resident());
         metrics_send(e->role->metrics, &record);
         e->finished = now;
     }
-    buffer_free(&sample);
-    json_decref(results);
     /* Once the trainer has the score, these weights are not offered again. */
-    return ok && metrics_secure(e->role->metrics, error);
+    return ok && metrics_persist(e->role->metrics, error);
 }
 
-static bool check_fit(const Shape *shape, const Config *config, Error *error) {
-    return ((shape->family == FAMILY_MEXMA) == config_is_mexma(config) &&
-            shape_vocab(shape) == config->model.vocab &&
-            shape_context(shape) >= config->data.seq_len) ||
+static bool check_fit(const ModelConfig *model, const Config *config, Error *error) {
+    return (strcmp(model->architecture->kind, config_architecture(config)->kind) == 0 &&
+            model->transformer.vocab == config->model.vocab &&
+            model->transformer.context >= config->data.seq_len) ||
            FAIL(error, BAD_INPUT,
-                "the trainer's model does not fit this evaluator's model.vocab and data.seq_len");
+                "the trainer's model is not of this run's kind, vocabulary and length");
 }
 
 /* The model's memory is held only while it is being scored. */
 static bool evaluate_next(Evaluator *e, Error *error) {
-    Delivery delivery;
-    Purpose purpose;
-    Instance instance = {0};
-    Model *model = &delivery.model;
-    bool ok = subscription_next(&e->subscription, &delivery, error) &&
-              check_fit(&model->shape, &e->role->config, error);
-    ok = ok && model_parse_tokenizer(model, error) &&
-         exam_purpose(&e->exam, model, &purpose, error) &&
-         instance_create(&instance, e->device, &model->shape, &purpose, error) &&
-         model_read_weights(model, &instance, error);
-    for (int part = 0; part < PARTS; part++) buffer_free(&delivery.files[part]);
-    ok = ok && measure(e, &delivery, &instance, error);
-    e->subscription.last.step = delivery.step;
-    e->subscription.last.weights = delivery.weights;
-    e->subscription.last.tasks = delivery.tasks;
-    instance_destroy(&instance);
-    delivery_free(&delivery);
+    ReceivedModel received;
+    Workload workload;
+    SCOPED(model_destroy) Model model = {0};
+    ModelFiles *stored = &received.model;
+    bool ok = subscriber_next(&e->subscriber, &received, error) &&
+              check_fit(&stored->config, &e->role->config, error);
+    if (ok) objective_apply(&stored->config, &e->role->config);
+    ok = ok && model_parse_tokenizer(stored, error) &&
+         eval_suite_plan(&e->suite, stored, &workload, error) &&
+         model_create(&model, e->device, &stored->config, &workload, error) &&
+         model_read_weights(stored, &model, error);
+    for (int part = 0; part < PARTS; part++) buffer_free(&received.files[part]);
+    ok = ok && measure(e, &received, &model, error);
+    e->subscriber.last.step = received.step;
+    e->subscriber.last.weights = received.weights;
+    e->subscriber.last.tasks = received.tasks;
+    received_model_free(&received);
     return ok;
 }
 
@@ -109,33 +117,33 @@ static bool check_val_unchanged(const Role *role, Error *error) {
 
 static bool serve(Role *role, Error *error) {
     const Config *config = &role->config;
-    Evaluator e = {role, compute_open(evaluator_compute(config), error)};
-    Subscription *s = &e.subscription;
+    Evaluator e = {.role = role, .device = device_from_options(evaluator_device(config), error)};
+    Subscriber *s = &e.subscriber;
     s->tasks =
-        role->plan.guest ? tasks_of_guest(config) : tasks_of_evaluator(config, role->instance);
-    snprintf(s->name.text, sizeof s->name.text, "evaluator-%" PRId64, role->instance);
+        role->plan.remote ? tasks_of_remote(config) : tasks_of_evaluator(config, role->instance);
+    s->name = label_format("evaluator-%" PRId64, role->instance);
     bool ok = e.device && check_val_unchanged(role, error) &&
-              exam_open(&e.exam, config, s->tasks, buffer_text(&role->plan.train),
-                        buffer_text(&role->plan.val), error) &&
+              eval_suite_open(&e.suite, config, s->tasks, buffer_text(&role->plan.train),
+                              buffer_text(&role->plan.val), error) &&
               link_use(&s->link, &role->network, CHANNEL_WEIGHTS, 4, error);
-    s->last = (Score){-1, .basis = e.exam.basis};
-    s->metrics = role->plan.guest ? role->metrics : NULL;
+    s->last = (Score){.step = -1, .basis = e.suite.basis};
+    s->metrics = role->plan.remote ? role->metrics : NULL;
     if (ok && *e.device->warning)
         metrics_say(role->metrics, 0, "warning: in the evaluator, %s", e.device->warning);
     while (ok) ok = evaluate_next(&e, error);
     link_close(&s->link);
-    exam_close(&e.exam);
+    eval_suite_close(&e.suite);
     device_close(e.device);
     return error->kind == STOPPED;
 }
 
 int main(int argc, char **argv) {
-    static const Verb verbs[] = {{"eval", eval_command},
-                                 {"sample", sample_command},
-                                 {"embed", embed_command},
-                                 {"xsim", xsim_command},
-                                 {0}};
+    static const Subcommand subcommands[] = {{"eval", eval_command},
+                                             {"sample", sample_command},
+                                             {"embed", embed_command},
+                                             {"xsim", xsim_command},
+                                             {0}};
     int status;
-    if (verb_run(verbs, argc, argv, &status)) return status;
+    if (subcommand_run(subcommands, argc, argv, &status)) return status;
     return role_main(ROLE_EVALUATOR, serve, argc, argv);
 }

@@ -26,16 +26,18 @@ typedef struct {
 typedef struct {
     int64_t k;
     Neighbour *lists;
-    float *bars; /* the last cosine of each list, which is all that most comparisons read */
+    float *kth_cosine; /* the last cosine of each list, which is all that most comparisons read */
 } Nearest;
 
-static bool nearest_create(Nearest *n, int64_t rows, int64_t k, int64_t others, Error *error) {
+static bool nearest_create(Nearest *n, Arena *arena, int64_t rows, int64_t k, int64_t others,
+                           Error *error) {
     n->k = k < others ? k : others;
-    n->lists = calloc((size_t)(rows * n->k), sizeof *n->lists);
-    n->bars = calloc((size_t)rows, sizeof *n->bars);
-    if (!n->lists || !n->bars) return FAIL_MEMORY(error);
-    for (int64_t i = 0; i < rows * n->k; i++) n->lists[i] = (Neighbour){-INFINITY, -1};
-    for (int64_t i = 0; i < rows; i++) n->bars[i] = -INFINITY;
+    n->lists = arena_host(arena, (size_t)(rows * n->k) * sizeof *n->lists, NULL, error);
+    n->kth_cosine = arena_host(arena, (size_t)rows * sizeof *n->kth_cosine, NULL, error);
+    if (!n->lists || !n->kth_cosine) return false;
+    for (int64_t i = 0; i < rows * n->k; i++)
+        n->lists[i] = (Neighbour){.cosine = -INFINITY, .row = -1};
+    for (int64_t i = 0; i < rows; i++) n->kth_cosine[i] = -INFINITY;
     return true;
 }
 
@@ -43,8 +45,8 @@ static void admit(const Nearest *n, int64_t row, float cosine, int64_t other) {
     Neighbour *list = n->lists + row * n->k;
     int64_t at = n->k - 1;
     for (; at > 0 && list[at - 1].cosine < cosine; at--) list[at] = list[at - 1];
-    list[at] = (Neighbour){cosine, (int32_t)other};
-    n->bars[row] = list[n->k - 1].cosine;
+    list[at] = (Neighbour){.cosine = cosine, .row = (int32_t)other};
+    n->kth_cosine[row] = list[n->k - 1].cosine;
 }
 
 static double mean_cosine(const Nearest *n, int64_t row) {
@@ -82,15 +84,18 @@ static bool find_nearest(const Tiles *t, const Vectors *queries, const Vectors *
         const int64_t rows = upload_tile(device, t->queries, queries, top);
         for (int64_t left = 0; left < candidates->rows; left += TILE) {
             const int64_t columns = upload_tile(device, t->candidates, candidates, left);
-            device->ops->linear_forward(device, &(LinearForward){rows, queries->width, columns,
-                                                                 WEIGHT_OUT_IN, .in = t->queries,
+            device->ops->linear_forward(device, &(LinearForward){.rows = rows,
+                                                                 .in_width = queries->width,
+                                                                 .out_width = columns,
+                                                                 .layout = WEIGHT_OUT_IN,
+                                                                 .in = t->queries,
                                                                  .weight = t->candidates,
                                                                  .out = t->cosines});
             device->ops->download(device, QUEUE_COMPUTE, t->host, t->cosines,
                                   (size_t)(rows * columns) * sizeof(float));
             if (!device_finish(device, error) || !stop_check(error)) return false;
-            const float *cosine = t->host, *query_bars = t->forward.bars,
-                        *candidate_bars = t->backward.bars;
+            const float *cosine = t->host, *query_bars = t->forward.kth_cosine,
+                        *candidate_bars = t->backward.kth_cosine;
             for (int64_t i = top; i < top + rows; i++)
                 for (int64_t j = left; j < left + columns; j++, cosine++) {
                     if (*cosine > query_bars[i]) admit(&t->forward, i, *cosine, j);
@@ -106,10 +111,10 @@ static int64_t pick(const Tiles *t, Margin margin, int64_t query) {
     int64_t chosen = list->row;
     double best = -INFINITY;
     for (int64_t i = 0; margin != MARGIN_ABSOLUTE && i < t->forward.k && list[i].row >= 0; i++) {
-        const double crowd =
+        const double neighbours =
             (mean_cosine(&t->forward, query) + mean_cosine(&t->backward, list[i].row)) / 2;
         const double score =
-            margin == MARGIN_RATIO ? list[i].cosine / crowd : list[i].cosine - crowd;
+            margin == MARGIN_RATIO ? list[i].cosine / neighbours : list[i].cosine - neighbours;
         if (!(score > best)) continue;
         best = score;
         chosen = list[i].row;
@@ -120,22 +125,18 @@ static int64_t pick(const Tiles *t, Margin margin, int64_t query) {
 bool search_best(const Search *s, const Vectors *queries, const Vectors *candidates, int64_t *picks,
                  Error *error) {
     const char *why = NULL;
-    Tiles t = {device_open(&(DeviceRequest){"cpu", s->threads}, &why)};
+    Tiles t = {.device = device_open(&(DeviceRequest){.name = "cpu", .threads = s->threads}, &why)};
     if (!t.device) return FAIL(error, FAILURE, "%s", why);
+    t.arena.device = t.device;
     plan(&t, queries->width);
-    t.host = malloc(sizeof(float[TILE][TILE]));
-    bool ok = (t.host || FAIL_MEMORY(error)) && arena_allocate(&t.arena, t.device, error) &&
-              nearest_create(&t.forward, queries->rows, s->k, candidates->rows, error) &&
-              nearest_create(&t.backward, candidates->rows, s->k, queries->rows, error);
+    t.host = arena_host(&t.arena, sizeof(float[TILE][TILE]), NULL, error);
+    bool ok = t.host && arena_allocate(&t.arena, error) &&
+              nearest_create(&t.forward, &t.arena, queries->rows, s->k, candidates->rows, error) &&
+              nearest_create(&t.backward, &t.arena, candidates->rows, s->k, queries->rows, error);
     if (ok) plan(&t, queries->width);
     ok = ok && find_nearest(&t, queries, candidates, error);
     for (int64_t i = 0; ok && i < queries->rows; i++) picks[i] = pick(&t, s->margin, i);
 
-    free(t.forward.lists);
-    free(t.forward.bars);
-    free(t.backward.lists);
-    free(t.backward.bars);
-    free(t.host);
     arena_release(&t.arena);
     device_close(t.device);
     return ok;

@@ -28,7 +28,8 @@ int64_t pair_set_most_tokens(const PairSet *set, int64_t seq_len) {
     return most;
 }
 
-void mine_batch(PairScores *scores, const Vectors *sources, const Vectors *targets) {
+/* Adds a batch of embeddings to the hits, and normalises them. */
+static void mine_batch(PairScores *scores, const Vectors *sources, const Vectors *targets) {
     const Vectors *sides[SIDES] = {sources, targets};
     const int64_t count = sources->rows, width = sources->width;
     vectors_normalise(sources);
@@ -57,35 +58,22 @@ void mine_pairs(const PairSet *set, const Vectors sides[SIDES], PairScores *scor
     }
 }
 
-bool score_samples(Instance *model, const Samples *samples, PairScores *scores, Error *error) {
-    Device *device = model->parameters->device;
-    const StepState zeros = {0};
-    StepState sums;
-    Vectors embeddings = {0};
-    if (!vectors_resize(&embeddings, SIDES * samples->count, model->mexma.head.shape.width, error))
+bool score_samples(Model *model, const Samples *samples, PairScores *scores, Error *error) {
+    if (!objective_evaluate(model, samples, &scores->losses, error)) return false;
+    if (!scores->losses.embeddings) return true;
+    SCOPED(vectors_free) Vectors both = {0};
+    if (!vectors_resize(&both, SIDES * samples->count, model->config.transformer.width, error) ||
+        !download_vectors(model->parameters.device, scores->losses.embeddings, &both, error))
         return false;
-    device->ops->upload(device, QUEUE_COMPUTE, model->state, &zeros, sizeof zeros);
-    mexma_pass_load(&model->pairs, &model->mexma, samples, 0, 0);
-    /* As means over one, the terms are plain sums. */
-    mexma_run(&model->mexma, &model->pairs, &(LossWeights){0}, &(PairCounts){1, 1, {1, 1}},
-              model->state);
-    device->ops->download(device, QUEUE_COMPUTE, &sums, model->state, sizeof sums);
-    const bool ok = download_vectors(device, model->pairs.embeddings, &embeddings, error) &&
-                    device_finish(device, error);
-    if (ok) {
-        const Vectors sources = vectors_part(&embeddings, 0, samples->count);
-        const Vectors targets = vectors_part(&embeddings, samples->count, samples->count);
-        mine_batch(scores, &sources, &targets);
-        count_pairs(samples, &scores->counts);
-        for (int t = 0; t < LOSS_TERMS; t++) scores->terms[t] += sums.term_sums[t];
-    }
-    vectors_free(&embeddings);
-    return ok;
+    const Vectors sources = vectors_part(&both, 0, samples->count);
+    const Vectors targets = vectors_part(&both, samples->count, samples->count);
+    mine_batch(scores, &sources, &targets);
+    return true;
 }
 
-bool validate_pairs(Instance *model, const PairSet *set, const Masking *masking, Pacer *pacer,
-                    PairScores *scores, Error *error) {
-    SampleBuffers buffers = {0};
+bool validate_pairs(Model *model, const PairSet *set, const Masking *masking,
+                    EvalProgress *progress, PairScores *scores, Error *error) {
+    SCOPED(samples_free) SampleBuffers buffers = {0};
     bool ok = true;
     for (int64_t first = 0, size; ok && first < pair_set_count(set); first += size) {
         size = batch_size_at(set, first);
@@ -96,34 +84,19 @@ bool validate_pairs(Instance *model, const PairSet *set, const Masking *masking,
                                   random_at(STREAM_MASK, i), error);
         const Samples samples = samples_of(&buffers, size);
         ok = ok && score_samples(model, &samples, scores, error) &&
-             pacer_advance(pacer, SIDES * size, error);
+             eval_progress_advance(progress, SIDES * size, error);
     }
-    samples_free(&buffers);
     return ok;
 }
 
-static double mean_term(const PairScores *s, int term) {
-    const int64_t count = term < SIDES ? s->counts.targets[term] : s->counts.pairs;
-    return count > 0 ? s->terms[term] / (double)count : 0;
-}
-
-double pair_loss(const PairScores *scores, const LossWeights *weights) {
-    double loss = 0;
-    for (int t = 0; t < LOSS_TERMS; t++) loss += term_weight(weights, t) * mean_term(scores, t);
-    return loss;
-}
-
-void put_pair_scores(json_t *results, const PairScores *s, const LossWeights *weights) {
-    if (s->counts.pairs > 0) result_put(results, pair_loss(s, weights), "val/loss");
-    for (int t = 0; s->counts.pairs > 0 && t < LOSS_TERMS; t++)
-        result_put(results, mean_term(s, t), "val/%s", mexma_term_names[t]);
+void put_accuracies(json_t *results, const PairScores *s) {
     for (int depth = 0; depth < 2; depth++) {
         const char *name = depth == 0 ? "accuracy" : "top3_accuracy";
         const double forward = (double)s->hits[depth][0] / (double)s->mined;
         const double backward = (double)s->hits[depth][1] / (double)s->mined;
-        result_put(results, (forward + backward) / 2, "val/%s", name);
-        result_put(results, forward, "val/src_to_trg_%s", name);
-        result_put(results, backward, "val/trg_to_src_%s", name);
+        results_put(results, json_finite((forward + backward) / 2), "val/%s", name);
+        results_put(results, json_finite(forward), "val/src_to_trg_%s", name);
+        results_put(results, json_finite(backward), "val/trg_to_src_%s", name);
     }
-    json_object_set_new(results, "val/pairs", json_integer(s->mined));
+    results_put(results, json_integer(s->mined), "val/pairs");
 }

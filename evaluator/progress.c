@@ -5,19 +5,19 @@
 
 static const double report_every = 5;
 
-bool pacer_advance(Pacer *p, int64_t count, Error *error) {
-    pulse();
+bool eval_progress_advance(EvalProgress *p, int64_t count, Error *error) {
+    heartbeat();
     p->done += count;
     const double share = p->total > 0 ? (double)p->done / (double)p->total : -1;
     if (!p->metrics) {
-        ticker_show(&p->ticker, share, "%s done", label_count(p->done).text);
-    } else if (clock_now() >= p->ticker.due) {
-        if (p->ticker.due > 0) {
+        progress_bar_show(&p->bar, share, "%s done", label_count(p->done).text);
+    } else if (clock_now() >= p->bar.due) {
+        if (p->bar.due > 0) {
             Message record = metrics_record(p->metrics, p->step);
             message_put_real(&record, "eval/progress", share);
             metrics_send(p->metrics, &record);
         }
-        p->ticker.due = clock_now() + report_every;
+        p->bar.due = clock_now() + report_every;
     }
     return stop_check(error);
 }

@@ -9,8 +9,8 @@ typedef struct {
     Metrics *metrics;
     int64_t step;
     int64_t done, total; /* windows or sentences; the total is 0 where it is not known */
-    Ticker ticker;
-} Pacer;
+    ProgressBar bar;
+} EvalProgress;
 
 /* Fails with STOPPED when asked to stop. */
-bool pacer_advance(Pacer *pacer, int64_t count, Error *error);
+bool eval_progress_advance(EvalProgress *progress, int64_t count, Error *error);

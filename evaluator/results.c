@@ -2,25 +2,32 @@
 
 #include "common/base/options.h"
 
-#include <math.h>
 #include <stdarg.h>
 
-void result_put(json_t *results, double value, const char *name, ...) {
-    char key[256];
+void results_put(json_t *results, json_t *value, const char *name, ...) {
     va_list arguments;
     va_start(arguments, name);
-    vsnprintf(key, sizeof key, name, arguments);
+    json_auto_t *key = json_vsprintf(name, arguments);
     va_end(arguments);
-    json_object_set_new(results, key, isfinite(value) ? json_real(value) : json_null());
+    json_object_set_new(results, json_string_value(key), value);
+}
+
+void results_put_losses(json_t *results, const Objective *objective, const Config *config,
+                        const LossTotals *totals) {
+    const double loss = weighted_loss(objective, config, totals);
+    results_put(results, json_finite(loss), "val/loss");
+    if (objective->perplexity) results_put(results, json_finite(exp(loss)), "val/perplexity");
+    for (int t = 0; t < LOSS_TERMS; t++)
+        if (objective->term_names[t])
+            results_put(results, json_finite(loss_term(totals, t)), "val/%s",
+                        objective->term_names[t]);
 }
 
 bool results_print(const json_t *results, Error *error) {
-    Buffer line = {0};
+    SCOPED(buffer_free) Buffer line = {0};
     json_append(&line, results, 0);
     fputs(buffer_text(&line), stdout);
-    const bool ok = line.failed ? FAIL_MEMORY(error) : output_finish(error);
-    buffer_free(&line);
-    return ok;
+    return buffer_check(&line, error) && output_finish(error);
 }
 
 void results_to_record(json_t *results, Message *record) {

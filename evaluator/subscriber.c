@@ -5,22 +5,22 @@
 #include "common/checkpoint/manifest.h"
 #include <math.h>
 
-enum { MAX_CORRUPT = 3, MAX_PATIENCE = 16 };
+enum { MAX_CORRUPT = 3, MAX_TIMEOUT = 16 };
 
-typedef enum { FETCHED, WITHDRAWN, CORRUPT } Outcome;
+typedef enum { FETCHED, GONE, CORRUPT } Outcome;
 
 /* Waits for a message until the time at which a request should be repeated. */
 static bool receive_until(Link *link, double deadline) {
     while (!stop_requested()) {
         if (link_receive(link)) return true;
         if (clock_now() >= deadline) break;
-        link_wait(link, stop_bell(), deadline - clock_now());
+        link_wait(link, stop_event(), deadline - clock_now());
     }
     return false;
 }
 
 /* Returns the offer's manifest, or NULL when asked to stop. */
-static json_t *await_offer(Subscription *s, Delivery *d) {
+static json_t *await_offer(Subscriber *s, ReceivedModel *d) {
     Link *link = &s->link;
     const Score *last = &s->last;
     while (!stop_requested()) {
@@ -42,7 +42,7 @@ static json_t *await_offer(Subscription *s, Delivery *d) {
             d->weights = field_hash(link->fields, "weights");
             d->tasks = (Tasks)field_count(link->fields, "tasks") & s->tasks;
 
-            d->again = field_count(link->fields, "again") > 0;
+            d->rescore = field_count(link->fields, "again") > 0;
             d->written = clock_now() - field_real(link->fields, "age");
             /* The next request scores this one again, for a trainer that did not get it. */
             if (d->step == last->step && d->weights == last->weights && !(d->tasks & ~last->tasks))
@@ -58,9 +58,8 @@ static json_t *await_offer(Subscription *s, Delivery *d) {
     return NULL;
 }
 
-/* Appends the file's next chunk, unless it is time to ask again. False if the offer is withdrawn.
- */
-static bool fetch_chunk(Subscription *s, const Delivery *d, const char *name, Buffer *file) {
+/* Appends the file's next chunk, unless it is time to ask again. False if the offer is gone. */
+static bool fetch_chunk(Subscriber *s, const ReceivedModel *d, const char *name, Buffer *file) {
     Link *link = &s->link;
     Message fetch = link_message(link, "fetch");
     message_put_integer(&fetch, "step", d->step);
@@ -69,8 +68,8 @@ static bool fetch_chunk(Subscription *s, const Delivery *d, const char *name, Bu
     message_put_integer(&fetch, "offset", (int64_t)file->size);
     link_send(link, NULL, &fetch);
     /* On a slow link, asking again too soon would only fill it with copies. */
-    const double asked = clock_now(), deadline = asked + fmax(s->patience, REPEAT_AFTER);
-    s->patience = fmin(2 * (deadline - asked), MAX_PATIENCE);
+    const double asked = clock_now(), deadline = asked + fmax(s->timeout, REPEAT_AFTER);
+    s->timeout = fmin(2 * (deadline - asked), MAX_TIMEOUT);
     while (receive_until(link, deadline)) {
         if (field_hash(link->fields, "weights") != d->weights) continue;
         if (link_received(link, "gone")) return false;
@@ -79,36 +78,35 @@ static bool fetch_chunk(Subscription *s, const Delivery *d, const char *name, Bu
             continue;
         Bytes data = field_data(link->fields, "data");
         buffer_append(file, data.data, data.size);
-        s->patience = fmin(fmax(3 * (clock_now() - asked), (deadline - asked) / 2), MAX_PATIENCE);
+        s->timeout = fmin(fmax(3 * (clock_now() - asked), (deadline - asked) / 2), MAX_TIMEOUT);
         break;
     }
     return !stop_requested();
 }
 
-static Outcome fetch_files(Subscription *s, const json_t *manifest, Delivery *d) {
+static Outcome fetch_files(Subscriber *s, const json_t *manifest, ReceivedModel *d) {
     for (int i = 0; i < MODEL_FILES; i++) {
         ManifestEntry entry = manifest_entry(manifest, model_file_names[i]);
         Buffer *file = &d->files[i];
         buffer_clear(file);
         while ((int64_t)file->size < entry.size && !file->failed)
-            if (!fetch_chunk(s, d, model_file_names[i], file)) return WITHDRAWN;
+            if (!fetch_chunk(s, d, model_file_names[i], file)) return GONE;
         if (entry.listed && hash_bytes(buffer_bytes(file), 0) != entry.hash) return CORRUPT;
         d->model.files[i].bytes = entry.listed ? buffer_bytes(file) : (Bytes){0};
     }
     return FETCHED;
 }
 
-bool subscription_next(Subscription *s, Delivery *d, Error *error) {
-    *d = (Delivery){0};
+bool subscriber_next(Subscriber *s, ReceivedModel *d, Error *error) {
+    *d = (ReceivedModel){0};
     for (int corrupt = 0; corrupt < MAX_CORRUPT;) {
-        json_t *manifest = await_offer(s, d);
+        json_auto_t *manifest = await_offer(s, d);
         if (!manifest) return FAIL(error, STOPPED, "stopped");
         Outcome outcome = fetch_files(s, manifest, d);
-        json_decref(manifest);
         corrupt += outcome == CORRUPT;
         if (outcome != FETCHED) continue;
         d->model.name = path_format("step %lld", (long long)d->step);
-        return model_parse(&d->model, error);
+        return model_files_parse(&d->model, error);
     }
     return FAIL(error, FAILURE,
                 "the weights of step %lld failed their checksum %d times; the trainer's copy is "
@@ -116,7 +114,7 @@ bool subscription_next(Subscription *s, Delivery *d, Error *error) {
                 (long long)d->step, MAX_CORRUPT);
 }
 
-void delivery_free(Delivery *d) {
-    model_close(&d->model);
+void received_model_free(ReceivedModel *d) {
+    model_files_close(&d->model);
     for (int i = 0; i < MODEL_FILES; i++) buffer_free(&d->files[i]);
 }

@@ -1,5 +1,6 @@
-/* The evaluator's side of the weights channel. Models arrive over the socket, never from the run's
- * folder, and each request for the next carries the score of the last. */
+/* The evaluator's side of the weights channel; trainer/checkpoint/publisher.h is the other. Models
+ * arrive over the socket, never from the run's folder, and each request for the next carries the
+ * score of the last. The caller opens and closes the link. */
 #pragma once
 
 #include "common/base/number.h"
@@ -13,11 +14,11 @@ typedef struct {
     uint64_t weights;
     Tasks tasks; /* to do */
 
-    bool again;     /* its step has had its record, under other settings */
+    bool rescore;   /* its step has had its record, under other settings */
     double written; /* when the trainer saved it, on this process's clock */
-    Model model;
+    ModelFiles model;
     Buffer files[MODEL_FILES]; /* what the model's files point into */
-} Delivery;
+} ReceivedModel;
 
 typedef struct {
     int64_t step; /* -1 before the first */
@@ -31,11 +32,11 @@ typedef struct {
     Label name;
     Tasks tasks; /* that this evaluator can do */
     Score last;
-    Metrics *metrics; /* a guest's, whose spool the logger cannot read; else NULL */
-    double patience;  /* seconds that a chunk may take before it is asked for again */
-} Subscription;
+    Metrics *metrics; /* a remote role's, whose spool the logger cannot read; else NULL */
+    double timeout;   /* seconds that a chunk may take before it is asked for again */
+} Subscriber;
 
 /* Reports the last score, and waits for a whole model whose checksums hold. Fails with STOPPED when
- * asked to stop. Free the delivery either way. */
-bool subscription_next(Subscription *subscription, Delivery *delivery, Error *error);
-void delivery_free(Delivery *delivery);
+ * asked to stop. Free `received` either way. */
+bool subscriber_next(Subscriber *subscriber, ReceivedModel *received, Error *error);
+void received_model_free(ReceivedModel *received);

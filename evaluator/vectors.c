@@ -29,7 +29,7 @@ static float number_at(const char *values, int width, int64_t index) {
     } number;
     memcpy(&number, values + index * width, (size_t)width);
     float wide = width == sizeof(double) ? (float)number.twice : number.single;
-    if (width == sizeof(uint16_t)) precision_widen(PRECISION_FP16, &wide, &number.half, 1);
+    if (width == sizeof(uint16_t)) precision_to_float(PRECISION_FP16, &wide, &number.half, 1);
     return wide;
 }
 
@@ -53,11 +53,8 @@ static bool copy_matrix(Vectors *v, Bytes file, const char *name, Error *error) 
 }
 
 bool vectors_load(Vectors *v, const char *path, Error *error) {
-    Mapping file;
-    const bool ok =
-        mapping_open(&file, path, error) && copy_matrix(v, file.bytes, path_short(path), error);
-    mapping_close(&file);
-    return ok;
+    SCOPED(mapping_close) Mapping file = {0};
+    return mapping_open(&file, path, error) && copy_matrix(v, file.bytes, path_short(path), error);
 }
 
 double vector_dot(const float *a, const float *b, int64_t width) {

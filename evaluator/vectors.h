@@ -1,9 +1,8 @@
-/* Embeddings in host memory, a row each. */
+/* Embeddings in host memory, a row each. A Vectors owns its values, unless it came from
+ * vectors_part. */
 #pragma once
 
 #include "common/base/error.h"
-
-#include <stdint.h>
 
 typedef struct {
     int64_t rows, width;
@@ -23,7 +22,7 @@ static inline float *vector_at(const Vectors *vectors, int64_t row) {
 
 /* Some of the rows, borrowed. */
 static inline Vectors vectors_part(const Vectors *vectors, int64_t first, int64_t rows) {
-    return (Vectors){rows, vectors->width, vector_at(vectors, first)};
+    return (Vectors){.rows = rows, .width = vectors->width, .values = vector_at(vectors, first)};
 }
 
 double vector_dot(const float *a, const float *b, int64_t width);

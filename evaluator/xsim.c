@@ -3,8 +3,8 @@
 #include "common/base/text.h"
 
 Search search_of(const Config *c) {
-    return (Search){margin_named(c->eval.margin), c->eval.k,
-                    c->run.threads == AUTO ? 0 : (int)c->run.threads};
+    return (Search){
+        .margin = margin_named(c->eval.margin), .k = c->eval.k, .threads = config_threads(c)};
 }
 
 static bool count_type(json_t *types, const json_t *alterations, Bytes picked, Bytes right,
@@ -30,7 +30,7 @@ static json_t *list_types(json_t *alterations) {
 
 bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
                 const Rows *texts, json_t *alterations, Xsim *result, Error *error) {
-    *result = (Xsim){0, queries->rows, alterations ? list_types(alterations) : NULL};
+    *result = (Xsim){.total = queries->rows, .types = alterations ? list_types(alterations) : NULL};
     int64_t *picks = calloc((size_t)queries->rows, sizeof *picks);
     vectors_normalise(queries);
     vectors_normalise(candidates);

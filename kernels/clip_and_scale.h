@@ -1,4 +1,5 @@
-/* What a step does about its gradient, on any device. */
+/* The last part of `clip_and_scale`, shared by every back end: whether the step is skipped, the
+ * factor that unscales and clips its gradient, and the next loss scale. */
 #pragma once
 
 #include "kernels/ops.h"
@@ -9,8 +10,8 @@
 /* As torch.amp.GradScaler has them, but the scale stays between 1 and 2^32. */
 enum { INITIAL_LOSS_SCALE = 65536, GROWTH_INTERVAL = 2000 };
 
-/* Finishes `step_decide`, given the sum of the gradients' squares. */
-EVERYWHERE void decide_step(const StepDecide *op, double squares) {
+/* Updates op->state, given the sum of the gradients' squares. */
+EVERYWHERE void decide_clip_and_scale(const ClipAndScale *op, double squares) {
     StepState *state = op->state;
     double norm = sqrt(squares) / state->loss_scale;
     /* The 1e-6 is torch.nn.utils.clip_grad_norm_'s. */
@@ -33,7 +34,7 @@ EVERYWHERE void decide_step(const StepDecide *op, double squares) {
     if (!op->dynamic_scale) return;
 
     if (state->overflowed) state->loss_scale /= 2;
-    state->quiet_steps = skipped ? 0 : (state->quiet_steps + 1) % GROWTH_INTERVAL;
-    if (!skipped && state->quiet_steps == 0 && state->loss_scale < 4294967296.0F)
+    state->growth_tracker = skipped ? 0 : (state->growth_tracker + 1) % GROWTH_INTERVAL;
+    if (!skipped && state->growth_tracker == 0 && state->loss_scale < 4294967296.0F)
         state->loss_scale *= 2;
 }

@@ -18,7 +18,8 @@ static bool read_plain(unsigned *plain, const char **why) {
 
 static Device *open_cuda(const DeviceRequest *request, const char *library, int ordinal,
                          const char **why) {
-    const CudaRequest cuda = {library, ordinal, request->precision};
+    const CudaRequest cuda = {
+        .library = library, .ordinal = ordinal, .precision = request->precision};
     StartupVerdict verdict = {0};
     if (!read_plain(&verdict.plain, why) ||
         (!request->unchecked && !startup_check(&cuda, &verdict, why)))
@@ -47,8 +48,9 @@ Device *device_open(const DeviceRequest *request, const char **why) {
     /* Only a GPU that is asked for by name may come from another library, such as the emulator. */
     if (gpu >= 0)
         return open_cuda(request, automatic ? NULL : getenv("MILLRACE_CUDA_LIBRARY"), gpu, why);
-    if (automatic || strcmp(name, "cpu") == 0) return cpu_open(request, why);
-    if (strcmp(name, "reference") == 0) return reference_open(request, why);
+    if (automatic || strcmp(name, "cpu") == 0)
+        return cpu_open(request->isa, request->threads, request->processes, why);
+    if (strcmp(name, "reference") == 0) return reference_device();
     *why = "the devices are auto, cpu, cuda and cuda:N";
     return NULL;
 }

@@ -1,12 +1,12 @@
-/* How the supervisor tells long work from an endless loop: a main thread that is getting somewhere
- * sleeps for an instant twice a second, which the kernel counts. */
+/* How the supervisor tells long work from an endless loop: a main thread that makes progress sleeps
+ * for 10 microseconds twice a second, and the supervisor reads its count of context switches. */
 #pragma once
 
 #include <stdint.h>
 #include <time.h>
 
-/* Call it after each piece of real work.  */
-static inline void pulse(void) {
+/* Call it after each piece of real work. Its state is per thread. */
+static inline void heartbeat(void) {
     static _Thread_local int64_t last;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);

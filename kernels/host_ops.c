@@ -9,7 +9,7 @@ void *host_allocate(Device *device, size_t bytes) {
     (void)device;
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
-    /* Matrix products stride across many pages; huge ones spare the TLB. Only a hint. */
+    /* Matmuls stride across many pages; huge ones spare the TLB. Only a hint. */
     (void)madvise(memory, bytes, MADV_HUGEPAGE);
     return memory;
 }
@@ -43,7 +43,7 @@ void host_sum(Device *device, const Sum *op) {
 
 void host_histogram(Device *device, const Histogram *op) {
     (void)device;
-    Distribution d = {FLT_MAX, -FLT_MAX};
+    Distribution d = {.least = FLT_MAX, .greatest = -FLT_MAX};
     const float *end = op->values + op->count;
     for (const float *value = op->values; value < end; value++) {
         d.squares += (double)*value * *value;
@@ -55,8 +55,8 @@ void host_histogram(Device *device, const Histogram *op) {
     *op->result = d;
 }
 
-void host_narrow(Device *device, const Narrow *op) {
-    precision_narrow(device->precision, op->to, op->from, (size_t)op->count);
+void host_cast(Device *device, const Cast *op) {
+    precision_from_float(device->precision, op->to, op->from, (size_t)op->count);
 }
 
 Fence *host_fence_create(Device *device) {

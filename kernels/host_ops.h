@@ -1,5 +1,5 @@
 /* The part of the operation table that is the same for every back end in host memory. They run
- * each call before it returns, so their fences have nothing to do. */
+ * each call before it returns, so their fences are NULL. Only allocation can fail. */
 #pragma once
 
 #include "kernels/ops.h"
@@ -15,7 +15,7 @@ const char *host_fence_wait(Device *device, Fence *fence);
 void host_clear(Device *device, void *memory, size_t bytes);
 void host_sum(Device *device, const Sum *op);
 void host_histogram(Device *device, const Histogram *op);
-void host_narrow(Device *device, const Narrow *op);
+void host_cast(Device *device, const Cast *op);
 
 #define HOST_OPS                                                                                   \
     .allocate = host_allocate, .release = host_release, .allocate_pinned = host_allocate,          \
@@ -23,7 +23,7 @@ void host_narrow(Device *device, const Narrow *op);
     .finish = host_finish, .fence_create = host_fence_create, .fence_destroy = host_fence_destroy, \
     .fence_place = host_fence_order, .fence_follow = host_fence_order,                             \
     .fence_wait = host_fence_wait, .sum = host_sum, .histogram = host_histogram,                   \
-    .narrow = host_narrow, .clear = host_clear
+    .cast = host_cast, .clear = host_clear
 
 #define HOST_PRECISION                                                                             \
     .precision = PRECISION_FP32, .precisions = 1U << PRECISION_FP32, .element_size = sizeof(float)

@@ -16,11 +16,12 @@ EVERYWHERE int64_t muon_side(int64_t rows, int64_t columns) {
     return rows < columns ? rows : columns;
 }
 
-/* Scratch is cut into two matrices and then four squares, each starting on a multiple of this. */
+/* Scratch holds two matrices like X and then four like G, each padded to this many elements. */
 EVERYWHERE int64_t muon_padded(int64_t count) {
     return (count + 127) / 128 * 128;
 }
 
+/* In elements of the compute type. */
 EVERYWHERE int64_t muon_scratch(int64_t rows, int64_t columns) {
     const int64_t side = muon_side(rows, columns);
     return 2 * muon_padded(rows * columns) + 4 * muon_padded(side * side);

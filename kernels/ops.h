@@ -1,9 +1,10 @@
 /* The operation table: everything that a model, an optimizer or a step asks of a device.
  *
- * Memory. Every pointer in an argument struct is device memory from `allocate`, which host code
- * reaches only through `upload` and `download`. A `void *` tensor holds the device's compute type
- * (see precision.h); a `float *` is float32 everywhere. Matrices are row-major, and dense
- * unless they have a stride. Outputs never overlap inputs, except where a field says so.
+ * Memory. An argument struct is read during the call only. Every pointer in it is device memory
+ * from `allocate`, which host code reaches only through `upload` and `download`. A `void *` tensor
+ * holds the device's compute type (see precision.h); a `float *` is float32 everywhere. Matrices
+ * are row-major, and dense unless they have a stride. Outputs never overlap inputs, except where a
+ * field says so.
  *
  * Order. Calls join one of four queues, and may run long after they return. Each queue runs in
  * order, and only fences order one queue against another or against the host. Host memory lent to a
@@ -12,8 +13,8 @@
  * Results. Every reduction has a fixed order, so equal inputs give equal bits at any thread count.
  * Outputs are overwritten. With `accumulate`, the gradients of parameters are added to instead.
  *
- * Errors. Operations return nothing. A device remembers its first failure for `finish`.
- */
+ * Errors. Operations return nothing, and trust their shapes and indices. A device keeps its first
+ * failure, which `finish` and `fence_wait` return until it is closed. */
 #pragma once
 
 #include "kernels/precision.h"
@@ -22,7 +23,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* For the few formulas that every back end shares. */
+/* For the few formulas that every back end shares: compiled for the host and for a GPU. */
 #ifdef __CUDACC__
 #define EVERYWHERE static inline __host__ __device__
 #else
@@ -31,19 +32,19 @@
 
 typedef struct Device Device;
 
-/* A place in a queue. One that was never placed has been passed. */
+/* A point in a queue, like a CUDA event. One that was never placed counts as reached. */
 typedef struct Fence Fence;
 
 /* Operations that were recorded once, to be run many times for the cost of one launch. */
 typedef struct Graph Graph;
 
 /* Operations run in the first. Copies of pinned memory, and collectives, overlap them. */
-typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUE_EXCHANGE, QUEUES } Queue;
+typedef enum { QUEUE_COMPUTE, QUEUE_UPLOAD, QUEUE_DOWNLOAD, QUEUE_COLLECTIVE, QUEUES } Queue;
 
 /* Shapes that every back end must handle, and beyond which none need to. */
 enum { MAX_WIDTH = 65536, MAX_HEAD_SIZE = 1024 };
 
-/* noise.h defines which elements drop. A probability of 0 is no dropout, and needs no keys. */
+/* dropout.h defines which elements drop. A probability of 0 is no dropout, and needs no keys. */
 typedef struct {
     float probability;
     uint32_t site;        /* tells the dropouts of one model apart */
@@ -138,7 +139,7 @@ typedef struct {
     const void *in;      /* may be `out` if there is no `from` */
     const void *base;    /* or NULL for zero; may be `out` */
     void *out;
-} Mix;
+} GatherAdd;
 
 /* values = tanh(values) */
 typedef struct {
@@ -191,15 +192,15 @@ enum { LOSS_TERMS = 4 };
 
 /* What a training step decides, kept on the device so that it never waits for the host. */
 typedef struct {
-    double loss_sum;  /* of the step under way; `step_decide` moves it to `loss` */
+    double loss_sum;  /* of the step under way; `clip_and_scale` moves it to `loss` */
     float loss_scale; /* gradients are computed times this */
     float loss;
-    float gradient_norm;   /* unscaled, before clipping */
-    float gradient_factor; /* unscales and clips */
-    int32_t skipped;       /* the loss or the gradient was not finite */
-    int32_t overflowed;    /* skipped, but a lower loss scale may cure it */
-    int64_t updates;       /* steps not skipped: Adam's count */
-    int64_t quiet_steps;   /* since the loss scale last changed */
+    float gradient_norm;    /* unscaled, before clipping */
+    float gradient_factor;  /* unscales and clips */
+    int32_t skipped;        /* the loss or the gradient was not finite */
+    int32_t overflowed;     /* skipped, but a lower loss scale may cure it */
+    int64_t updates;        /* steps not skipped: Adam's count */
+    int64_t growth_tracker; /* in a row without a skip, since the loss scale last grew */
     /* The parts of the loss, for a model that reports them. They move as the whole does. */
     double term_sums[LOSS_TERMS];
     float terms[LOSS_TERMS];
@@ -208,7 +209,10 @@ typedef struct {
 } StepState;
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
- * the gradient of weight x loss_scale x the loss, with zeros in the padding. */
+ * the gradient of weight x loss_scale x the loss, with zeros in the padding.
+ *
+ * A row whose target is negative is ignored, as with PyTorch's ignore_index: whatever its logits
+ * hold, its loss is 0 and its gradient is zeros. Other targets must be below `classes`. */
 typedef struct {
     int64_t rows, classes, stride; /* stride >= classes */
     const int32_t *targets;
@@ -258,7 +262,7 @@ typedef struct {
     const float *gradients;
     StepState *state;
     bool dynamic_scale; /* adjust the loss scale, as fp16 needs */
-} StepDecide;
+} ClipAndScale;
 
 /* One update as torch.optim.AdamW makes it, at the state's rate, unless the step is skipped. */
 typedef struct {
@@ -267,7 +271,7 @@ typedef struct {
     const StepState *state;
     const float *gradients;
     float *weights, *first_moments, *second_moments;
-    void *narrow; /* gets the new weights in the compute type; or NULL */
+    void *compute_weights; /* gets the new weights in the compute type; or NULL */
 } AdamW;
 
 /* One update of one matrix as torch.optim.Muon makes it: Nesterov momentum, scaled to a norm of 1
@@ -281,8 +285,8 @@ typedef struct {
     const StepState *state;
     const float *gradients;
     float *weights, *momenta;
-    void *narrow;  /* as for AdamW */
-    void *scratch; /* [muon_scratch(rows, columns)] */
+    void *compute_weights; /* as for AdamW */
+    void *scratch;         /* [muon_scratch(rows, columns)] */
 } Muon;
 
 enum { HISTOGRAM_BINS = 64 };
@@ -312,30 +316,30 @@ typedef struct {
     int64_t count;
     const float *from;
     void *to;
-} Narrow;
+} Cast;
 
+/* Names a group of ranks, as NCCL's unique id does. */
 typedef struct {
     char bytes[128];
-} GroupToken;
+} UniqueId;
 
 /* Between the devices of several processes, which all make the same calls in the same order. The
- * first two return NULL, or what went wrong. The others work in place, in QUEUE_EXCHANGE. */
+ * first two return NULL, or what went wrong. The others work in place, in QUEUE_COLLECTIVE. */
 typedef struct {
-    /* Gets ready. The first rank asks for the token that all then join with; the rest pass NULL. */
-    const char *(*invite)(Device *device, GroupToken *token);
-    const char *(*join)(Device *device, const GroupToken *token, int rank, int ranks);
+    /* Loads the library. Rank 0 gets the token that all then join with; the rest pass NULL. */
+    const char *(*get_unique_id)(Device *device, UniqueId *token);
+    const char *(*join)(Device *device, const UniqueId *token, int rank, int ranks);
     void (*sum)(Device *device, void *values, int64_t count, bool doubles);
-    /* From the first rank. */
+    /* From rank 0. */
     void (*broadcast)(Device *device, void *memory, size_t bytes);
 } Collectives;
 
 /* For a device on which launching an operation costs the host time. */
 typedef struct {
     /* Until `end`, operations are recorded and not run. Copies, fences and waits may not be called.
-     * Each operation must have run before with the same shapes, so that it has nothing to set up.
-     */
+     * Each operation must have run before with the same shapes, to have nothing to set up. */
     void (*begin)(Device *device);
-    /* NULL if recording failed. Then nothing has run, and the device is sound, with a warning. */
+    /* NULL if recording failed. Then nothing has run, and the device still works, and warns. */
     Graph *(*end)(Device *device);
     /* In QUEUE_COMPUTE, with the arguments and addresses that were recorded. */
     void (*launch)(Device *device, Graph *graph);
@@ -343,24 +347,48 @@ typedef struct {
     void (*destroy)(Device *device, Graph *graph);
 } Graphs;
 
-/* For a device that runs behind the host, whose clock says nothing of it. */
+/* For a device that runs behind the host, so that the host's clock cannot time it. */
 typedef struct {
-    /* A fence that notes when it is passed. */
+    /* A fence that records the time at which it is reached. */
     Fence *(*create)(Device *device);
-    /* Between two such fences, both of which have been passed. */
+    /* Between two such fences, both of which have been reached. */
     double (*seconds)(Device *device, Fence *from, Fence *to);
 } Timers;
+
+/* The operations that each back end implements itself: the field of Ops, and its argument struct.
+ * Every back end fills its table from this list, so one that lacks a row does not link. */
+#define FOR_EACH_OPERATION(X)                                                                      \
+    X(embed_forward, EmbedForward)                                                                 \
+    X(embed_backward, EmbedBackward)                                                               \
+    X(linear_forward, LinearForward)                                                               \
+    X(linear_backward, LinearBackward)                                                             \
+    X(norm_forward, NormForward)                                                                   \
+    X(norm_backward, NormBackward)                                                                 \
+    X(gather_add, GatherAdd)                                                                       \
+    X(tanh_forward, TanhForward)                                                                   \
+    X(tanh_backward, TanhBackward)                                                                 \
+    X(attention_forward, Attention)                                                                \
+    X(attention_backward, AttentionBackward)                                                       \
+    X(attention_decode, AttentionDecode)                                                           \
+    X(cross_entropy, CrossEntropy)                                                                 \
+    X(sentence_loss, SentenceLoss)                                                                 \
+    X(clip_and_scale, ClipAndScale)                                                                \
+    X(adamw, AdamW)                                                                                \
+    X(muon, Muon)
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
+#define OPERATION_FIELD(name, Type) void (*name)(Device * device, const Type *op);
 
 typedef struct {
     void (*close)(Device *device);
 
-    /* Zeroed and aligned to 256 bytes, or NULL. Not for use inside a step. */
+    /* Zeroed and aligned to 256 bytes, or NULL. The caller releases it. Not for use in a step. */
     void *(*allocate)(Device *device, size_t bytes);
     void (*release)(Device *device, void *memory, size_t bytes);
     /* Host memory that copies can overlap; not zeroed. Releasing it waits for the device. */
     void *(*allocate_pinned)(Device *device, size_t bytes);
     void (*release_pinned)(Device *device, void *memory, size_t bytes);
-    /* Of a discrete device. */
+    /* In bytes. Only a GPU has this function. */
     size_t (*free_memory)(Device *device);
     void (*upload)(Device *device, Queue queue, void *to, const void *host, size_t bytes);
     void (*download)(Device *device, Queue queue, void *host, const void *from, size_t bytes);
@@ -376,28 +404,12 @@ typedef struct {
     /* The host waits for it, from any thread. Returns as `finish` does. */
     const char *(*fence_wait)(Device *device, Fence *fence);
 
-    /* Writes zeros. It is an operation, like all that follow. */
-    void (*clear)(Device *device, void *memory, size_t bytes);
-    void (*embed_forward)(Device *device, const EmbedForward *op);
-    void (*embed_backward)(Device *device, const EmbedBackward *op);
-    void (*linear_forward)(Device *device, const LinearForward *op);
-    void (*linear_backward)(Device *device, const LinearBackward *op);
-    void (*norm_forward)(Device *device, const NormForward *op);
-    void (*norm_backward)(Device *device, const NormBackward *op);
-    void (*mix)(Device *device, const Mix *op);
-    void (*tanh_forward)(Device *device, const TanhForward *op);
-    void (*tanh_backward)(Device *device, const TanhBackward *op);
-    void (*attention_forward)(Device *device, const Attention *op);
-    void (*attention_backward)(Device *device, const AttentionBackward *op);
-    void (*attention_decode)(Device *device, const AttentionDecode *op);
-    void (*cross_entropy)(Device *device, const CrossEntropy *op);
-    void (*sentence_loss)(Device *device, const SentenceLoss *op);
+    /* Operations. The first four are the same on every back end in host memory (host.h). */
+    void (*clear)(Device *device, void *memory, size_t bytes); /* writes zeros */
     void (*sum)(Device *device, const Sum *op);
-    void (*step_decide)(Device *device, const StepDecide *op);
-    void (*adamw)(Device *device, const AdamW *op);
-    void (*muon)(Device *device, const Muon *op);
     void (*histogram)(Device *device, const Histogram *op);
-    void (*narrow)(Device *device, const Narrow *op);
+    void (*cast)(Device *device, const Cast *op);
+    FOR_EACH_OPERATION(OPERATION_FIELD)
 
     /* These are NULL on a CPU. */
     const Collectives *collectives;
@@ -420,19 +432,19 @@ enum { WARNING_SIZE = 1024 };
 /* A back end's own state follows this in a larger struct. One thread uses a device at a time. */
 struct Device {
     const Ops *ops;
-    char name[64];    /* e.g. "cpu avx512"; with the precision and `plain`, it decides the bits */
-    char details[96]; /* what else does on a GPU: its SM count and its libraries' versions */
+    char name[64];    /* e.g. "cpu avx512"; with the precision and `plain`, decides the results */
+    char details[96]; /* a GPU's SM count and library versions, which also affect them */
     Precision precision;
     unsigned precisions; /* a bit for each that it could be opened in */
     size_t element_size;
     int threads;                /* on a CPU */
-    bool discrete;              /* it has memory of its own, and runs behind the host */
+    bool is_gpu;                /* it has memory of its own, and runs behind the host */
     bool integrated;            /* that memory comes out of the host's */
     const char *cpu_setting;    /* for messages: how its user would choose the CPU; or NULL */
-    unsigned fast;              /* the PLAIN_ bits that make a difference to it */
-    unsigned plain;             /* those that are in force */
+    unsigned fast;              /* the PLAIN_ bits of the fast kernels that it has */
+    unsigned plain;             /* those of the kernels that are replaced */
     char warning[WARNING_SIZE]; /* for the user, or empty; an operation may add to it */
-    /* Where set, it hears that an operation goes on to a part that moves this many bytes. */
+    /* For profiling, or NULL: called when an operation starts a part that moves this many bytes. */
     void (*on_part)(Device *device, const char *name, double bytes);
-    void *listener; /* for whoever set that */
+    void *listener; /* for `on_part` to use */
 };

@@ -38,7 +38,7 @@ bool plain_parse(const char *names, unsigned *plain) {
 }
 
 PlainLabel plain_label(unsigned plain) {
-    PlainLabel label = {""};
+    PlainLabel label = {.text = ""};
     for (const FastKernel *k = fast_kernels; k < fast_kernels + FAST_KERNELS; k++) {
         const size_t used = strlen(label.text);
         if (plain & k->bit)

@@ -1,4 +1,5 @@
-/* The names of the fast kernels, by which users and checkpoints say which are not to be used. */
+/* The names of the fast GPU kernels. Each has a slower, "plain" kernel that can replace it; users
+ * and checkpoints say by these names which are replaced. Strings are static. */
 #pragma once
 
 #include "kernels/ops.h"

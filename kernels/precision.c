@@ -26,17 +26,17 @@ static uint32_t shift_rounding(uint32_t bits, unsigned places) {
 }
 
 static uint32_t to_bf16(float x) {
-    return isnan(x) ? 0x7fff : shift_rounding((Word){x}.bits, 16);
+    return isnan(x) ? 0x7fff : shift_rounding((Word){.value = x}.bits, 16);
 }
 
 /* 112 is the difference between the two formats' exponent biases. */
 static uint32_t to_fp16(float x) {
     float size = fabsf(x);
-    uint32_t sign = (Word){x}.bits >> 16 & 0x8000;
+    uint32_t sign = (Word){.value = x}.bits >> 16 & 0x8000;
     if (isnan(x)) return 0x7fff;
     if (size >= 65520) return sign | 0x7c00;
     if (size < 0x1p-14F) return sign | (uint32_t)lrintf(size * 0x1p24F);
-    return sign | shift_rounding((Word){size}.bits - (112U << 23), 13);
+    return sign | shift_rounding((Word){.value = size}.bits - (112U << 23), 13);
 }
 
 static float from_fp16(uint32_t bits) {
@@ -46,22 +46,22 @@ static float from_fp16(uint32_t bits) {
     return bits & 0x8000 ? -value : value;
 }
 
-void precision_narrow(Precision precision, void *to, const float *from, size_t count) {
-    uint16_t *narrow = to;
+void precision_from_float(Precision precision, void *to, const float *from, size_t count) {
+    uint16_t *halves = to;
     if (precision_size(precision) == sizeof *from)
         memcpy(to, from, count * sizeof *from);
     else
         for (size_t i = 0; i < count; i++)
-            narrow[i] =
+            halves[i] =
                 (uint16_t)(precision == PRECISION_BF16 ? to_bf16(from[i]) : to_fp16(from[i]));
 }
 
-void precision_widen(Precision precision, float *to, const void *from, size_t count) {
-    const uint16_t *narrow = from;
+void precision_to_float(Precision precision, float *to, const void *from, size_t count) {
+    const uint16_t *halves = from;
     if (precision_size(precision) == sizeof *to)
         memcpy(to, from, count * sizeof *to);
     else
         for (size_t i = 0; i < count; i++)
-            to[i] = precision == PRECISION_BF16 ? (Word){.bits = (uint32_t)narrow[i] << 16}.value
-                                                : from_fp16(narrow[i]);
+            to[i] = precision == PRECISION_BF16 ? (Word){.bits = (uint32_t)halves[i] << 16}.value
+                                                : from_fp16(halves[i]);
 }

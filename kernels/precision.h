@@ -1,4 +1,4 @@
-/* The compute type: that of activations, and of the weights as matrix products read them. Master
+/* The compute type: that of activations, and of the weights as matmuls read them. Master
  * weights, gradients, optimizer state and every sum are float32 whatever it is. */
 #pragma once
 
@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* TF32 is stored as float32, and rounded to 10 bits only inside matrix products. */
+/* TF32 is stored as float32, and rounded to 10 bits only inside matmuls. */
 typedef enum {
     PRECISION_AUTO,
     PRECISION_FP32,
@@ -28,8 +28,8 @@ const char *precision_name(Precision precision);
 Precision precision_named(const char *name);
 
 /* Conversions in host memory, rounding to the nearest, and to even on a tie. */
-void precision_narrow(Precision precision, void *to, const float *from, size_t count);
-void precision_widen(Precision precision, float *to, const void *from, size_t count);
+void precision_from_float(Precision precision, void *to, const float *from, size_t count);
+void precision_to_float(Precision precision, float *to, const void *from, size_t count);
 
 #ifdef __cplusplus
 }

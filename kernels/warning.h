@@ -1,4 +1,4 @@
-/* What a device has to tell the user. */
+/* A device's warning: one line for the user, which whoever opened the device shows. */
 #pragma once
 
 #include "kernels/ops.h"
@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Adds to a warning of WARNING_SIZE bytes, as far as there is room. */
+/* Appends to a warning of WARNING_SIZE bytes, after "; ". What does not fit is cut off. */
 __attribute__((format(printf, 2, 3))) static inline void warning_add(char *warning,
                                                                      const char *format, ...) {
     size_t used = strlen(warning);

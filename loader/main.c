@@ -4,8 +4,8 @@
 #include "loader/server.h"
 
 int main(int argc, char **argv) {
-    static const Verb verbs[] = {{"prepare", prepare_command}, {0}};
+    static const Subcommand subcommands[] = {{"prepare", prepare_command}, {0}};
     int status;
-    if (verb_run(verbs, argc, argv, &status)) return status;
+    if (subcommand_run(subcommands, argc, argv, &status)) return status;
     return role_main(ROLE_LOADER, loader_serve, argc, argv);
 }

@@ -1,8 +1,8 @@
 #include "loader/prepare.h"
 
-#include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/base/options.h"
+#include "common/base/text.h"
 #include "common/checkpoint/model_load.h"
 #include "common/data/readers/duplicate_files.h"
 #include "common/data/stores/pair_corpus.h"
@@ -26,7 +26,7 @@ typedef struct {
 } Settings;
 
 /* floor((1 - F) n), for the decimal F that the user wrote rather than the double nearest to it. */
-static int64_t training_share(int64_t count, double val_fraction) {
+static int64_t training_count(int64_t count, double val_fraction) {
     double held = val_fraction * (double)count, nearest = round(held);
     return count - (int64_t)(fabs(held - nearest) <= 4e-16 * held ? nearest : ceil(held));
 }
@@ -50,8 +50,8 @@ static bool finish(Settings *s, int64_t kept, int64_t held, const char *unit, Er
     say("%s: %s %s, with a vocabulary of %s", train.text, label_count(kept).text, unit,
         label_count(s->folder.tokenizer->size).text);
     if (held > 0) say("%s: %s %s", val.text, label_count(held).text, unit);
-    Path note;
-    for (const char *rest = buffer_text(&s->notes); list_next(&rest, &note);) say("%s", note.text);
+    for (Bytes rest = buffer_bytes(&s->notes), note; text_next_line(&rest, &note);)
+        say("%.*s", (int)note.size, note.data);
     return true;
 }
 
@@ -73,32 +73,32 @@ static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) 
                     label_count(tokenizer->size).text,
                     strcmp(s->tokenizer, "char") == 0 ? "characters" : "tokens");
     if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
-    Corpus corpus;
+    TextCorpus corpus;
     OutFolder *out = &s->folder;
-    bool ok = corpus_read(&corpus, &s->documents, tokenizer, (int)s->threads, s->out, error);
-    const int64_t count = corpus.count, split = training_share(count, s->val_fraction);
+    bool ok = text_corpus_read(&corpus, &s->documents, tokenizer, (int)s->threads, s->out, error);
+    const int64_t count = corpus.count, split = training_count(count, s->val_fraction);
     if (ok && count == 0) ok = FAIL(error, BAD_INPUT, "%s is empty", input_name(s, "every input"));
     ok = ok && check_split(s, count, split, "tokens", error) && out_folder_begin(out, error) &&
-         corpus_write(&corpus, split, out_folder_staged(out, out->train).text,
-                      split < count ? out_folder_staged(out, out->val).text : NULL, error) &&
+         text_corpus_write(&corpus, split, out_folder_staged(out, out->train).text,
+                           split < count ? out_folder_staged(out, out->val).text : NULL, error) &&
          finish(s, split, count - split, "tokens", error);
-    if (ok) corpus_remark(&corpus);
-    corpus_close(&corpus);
+    if (ok) text_corpus_print_notes(&corpus);
+    text_corpus_close(&corpus);
     return ok;
 }
 
 static bool split_pairs(Settings *s, PairCorpus *corpus, PairSplit *split, Error *error) {
     const int64_t count = corpus->summary.count;
-    const int64_t kept = s->val_fraction != UNSET       ? training_share(count, s->val_fraction)
+    const int64_t kept = s->val_fraction != UNSET       ? training_count(count, s->val_fraction)
                          : count / 10 < MOST_HELD_PAIRS ? count - count / 10
                                                         : count - MOST_HELD_PAIRS;
-    *split = pair_split_of(holdout_of(count, (double)(count - kept), s->seed), USUAL_SENTENCE,
-                           corpus->summary.content);
+    *split = pair_split_of(holdout_of(count, (double)(count - kept), s->seed),
+                           DEFAULT_SENTENCE_LENGTH, corpus->summary.content);
     if (kept == count) return true;
     if (!check_split(s, count, kept, "pairs", error) ||
         !pair_corpus_split(corpus, split, s->out, error))
         return false;
-    pair_split_remark(split, &s->notes);
+    pair_split_append_notes(split, &s->notes);
     return split->held.size > 0 ||
            FAIL(error, BAD_INPUT,
                 "each pair of %s shares a sentence with too many others to be held out unseen; "
@@ -118,19 +118,18 @@ static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error)
                     "--format lmdb");
     if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
     PairCorpus corpus;
-    PairSplit split = {0};
+    SCOPED(pair_split_free) PairSplit split = {0};
     OutFolder *out = &s->folder;
-    bool ok = pair_corpus_read(&corpus, &s->pairs, tokenizer, USUAL_SENTENCE, (int)s->threads,
-                               s->out, error) &&
-              coverage_check(&corpus.coverage, input_name(s, "the input"), error) &&
+    bool ok = pair_corpus_read(&corpus, &s->pairs, tokenizer, DEFAULT_SENTENCE_LENGTH,
+                               (int)s->threads, s->out, error) &&
+              unknown_tokens_check(&corpus.coverage, input_name(s, "the input"), error) &&
               split_pairs(s, &corpus, &split, error);
     const Holdout holdout = pair_split_holdout(&split);
     ok = ok && out_folder_begin(out, error) &&
          pair_corpus_write(&corpus, &holdout, out_folder_staged(out, out->train).text,
                            out_folder_staged(out, out->val).text, error) &&
          finish(s, holdout_kept_count(&holdout), holdout.held, "pairs", error);
-    if (ok) pair_corpus_remark(&corpus, input_name(s, "the input"));
-    pair_split_free(&split);
+    if (ok) pair_corpus_print_notes(&corpus, input_name(s, "the input"));
     pair_corpus_close(&corpus);
     return ok;
 }
@@ -142,7 +141,7 @@ static Tokenizer *choose_tokenizer(Settings *s, Error *error) {
                                               : NULL;
     if (strcmp(s->tokenizer, "char") != 0) return tokenizer_named(s->tokenizer, error);
     static bool present[CODE_POINTS];
-    return inputs_hold(&s->inputs, error) && corpus_characters(&s->documents, present, error)
+    return inputs_hold(&s->inputs, error) && text_corpus_characters(&s->documents, present, error)
                ? tokenizer_of_characters(present, error)
                : NULL;
 }
@@ -182,7 +181,7 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (s->pairs.aligned && inputs_count(&s->inputs) % 2 != 0)
         return FAIL(error, BAD_INPUT,
                     "--pairs takes files in twos: the sources, then their translations");
-    s->documents = (Documents){&s->inputs, s->field};
+    s->documents = (Documents){.inputs = &s->inputs, .field = s->field};
 
     Tokenizer *tokenizer = choose_tokenizer(s, error);
     if (!tokenizer) return false;
@@ -199,7 +198,7 @@ bool prepare_command(int argc, char **argv, Error *error) {
     Settings s = {.field = "",
                   .val_fraction = UNSET,
                   .seed = DEFAULT_SEED,
-                  .pairs = {&s.inputs, {"src", "trg"}},
+                  .pairs = {.inputs = &s.inputs, .columns = {"src", "trg"}},
                   .folder.lock = -1};
     const Option options[] = {
         {"tokenizer", "NAME", "char, unigram:N, or a tokenizer's path or hub id",
@@ -222,16 +221,16 @@ bool prepare_command(int argc, char **argv, Error *error) {
         {0},
     };
     Command command = {
-        "prepare",
-        "--tokenizer char|PATH --out DIR [OPTION...] INPUT...",
-        "Turns text into DIR/train.bin and DIR/val.bin, with the tokenizer beside them. With a "
-        "sentence\n"
-        "encoder's tokenizer, turns pairs in CSV, TSV or JSON Lines into DIR/train.lmdb and "
-        "DIR/val.lmdb.\n"
-        "The inputs are files or folders, perhaps compressed with gzip; - is standard input.",
-        options,
-        1,
-        INT_MAX};
+        .name = "prepare",
+        .usage = "--tokenizer char|PATH --out DIR [OPTION...] INPUT...",
+        .description =
+            "Turns text into DIR/train.bin and DIR/val.bin, with the tokenizer beside them. With a "
+            "sentence\n"
+            "encoder's tokenizer, turns pairs in CSV, TSV or JSON Lines into DIR/train.lmdb and "
+            "DIR/val.lmdb.\n"
+            "The inputs are files or folders, perhaps compressed with gzip; - is standard input.",
+        .options = options,
+        .operand_range = {1, INT_MAX}};
     Error later;
     bool ok = command_parse(&command, argc, argv, error) &&
               (command.helped || prepare(&s, &command, error));

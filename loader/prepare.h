@@ -1,6 +1,7 @@
+/* `millrace prepare`, which tokenizes text or sentence pairs into stores. */
 #pragma once
 
 #include "common/base/error.h"
 
-/* `millrace prepare`. argv[0] is the command's name. */
+/* argv[0] is the command's name. */
 bool prepare_command(int argc, char **argv, Error *error);

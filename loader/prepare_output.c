@@ -26,9 +26,7 @@ static Path store_in(const char *folder, int index) {
 static bool take_lock(OutFolder *out, Error *error) {
     const Path path = path_join(out->path, LOCK_NAME);
     const int lock = file_lock(path.text);
-    if (lock < 0 && errno != EWOULDBLOCK)
-        return FAIL_ERRNO(error, errno == ENOSPC || errno == EIO ? FAILURE : BAD_INPUT,
-                          "cannot lock %s", path_short(path.text));
+    if (lock < 0 && errno != EWOULDBLOCK) return file_lock_refuse(path.text, error);
     /* The last holder removes the file, perhaps just after it was opened here. */
     struct stat held, named;
     if (lock >= 0 && fstat(lock, &held) == 0 && stat(path.text, &named) == 0 &&
@@ -52,17 +50,10 @@ bool out_folder_open(OutFolder *out, const char *path, Error *error) {
     return !path_is_folder(path) || take_lock(out, error);
 }
 
-static bool remove_staging(const OutFolder *out, Error *error) {
-    const Path path = staging(out);
-    tree_remove(path.text);
-    return !path_exists(path.text) ||
-           FAIL(error, FAILURE, "cannot remove %s; run the command again", path_short(path.text));
-}
-
 bool out_folder_close(OutFolder *out, Error *error) {
     if (out->lock < 0) return true;
     const Path lock = path_join(out->path, LOCK_NAME);
-    bool ok = remove_staging(out, error);
+    bool ok = tree_clear(staging(out).text, error);
     if (unlink(lock.text) != 0)
         ok = FAIL_ERRNO(error, FAILURE, "cannot remove %s", path_short(lock.text));
     close(out->lock);
@@ -116,14 +107,6 @@ static bool check_tokenizer_users(OutFolder *out, Error *error) {
                 other.text);
 }
 
-static bool has_content(const char *path, Bytes content) {
-    Mapping file = {0};
-    Error unreadable;
-    const bool same = mapping_open(&file, path, &unreadable) && bytes_same(file.bytes, content);
-    mapping_close(&file);
-    return same;
-}
-
 static bool is_in_the_way(const OutFolder *out, int index) {
     const Output *output = &out->outputs[index];
     if (!output->exists || output->ours) return false;
@@ -133,7 +116,7 @@ static bool is_in_the_way(const OutFolder *out, int index) {
     /* transformers would apply another tokenizer's special tokens to this one. */
     if (content.size == 0) return index == TOKENIZER_SPECIALS;
     return !output->fingerprint ||
-           !has_content(path_join(out->path, output_names[index]).text, content);
+           !file_holds(path_join(out->path, output_names[index]).text, content);
 }
 
 static bool check_outputs(OutFolder *out, Error *error) {
@@ -161,7 +144,7 @@ bool out_folder_check(OutFolder *out, const char *format, const Tokenizer *token
 bool out_folder_begin(OutFolder *out, Error *error) {
     return (out->lock >= 0 ? outputs_examine(out->outputs, out->path, error)
                            : folder_create(out->path, error) && take_lock(out, error)) &&
-           check_outputs(out, error) && remove_staging(out, error) &&
+           check_outputs(out, error) && tree_clear(staging(out).text, error) &&
            folder_create(staging(out).text, error);
 }
 
@@ -178,8 +161,8 @@ static void add_move(Buffer *moves, Path from, Path to) {
     buffer_append(moves, &move, sizeof move);
 }
 
-/* Makes them all, or takes back those that were made. */
-static bool make_moves(const Buffer *list, size_t lasting, Error *error) {
+/* Makes them all, or undoes those that were made, except the first `kept`. */
+static bool make_moves(const Buffer *list, size_t kept, Error *error) {
     const Move *moves = (const void *)list->data;
     const size_t count = list->size / sizeof *moves;
     size_t made = 0;
@@ -189,7 +172,7 @@ static bool make_moves(const Buffer *list, size_t lasting, Error *error) {
     /* It may be only the sync that failed. */
     made += !path_exists(moves[made].from.text);
     Error also;
-    while (made > lasting && file_rename(moves[made - 1].to.text, moves[made - 1].from.text, &also))
+    while (made > kept && file_rename(moves[made - 1].to.text, moves[made - 1].from.text, &also))
         made--;
     return false;
 }
@@ -227,14 +210,14 @@ static bool plan_outputs(const OutFolder *out, Output after[OUTPUTS], bool repla
 }
 
 /* All that is old leaves before anything new arrives, and the training store leaves first and
- * arrives last. So even a reader that knows nothing of the mark finds no mixture. */
+ * arrives last. So even a reader that knows nothing of the marker finds no mixture. */
 static bool replace_outputs(const OutFolder *out, const Output after[OUTPUTS],
                             const bool replaced[OUTPUTS], Error *error) {
-    const Path stage = staging(out), mark = path_join(out->path, REPLACING_FILE);
+    const Path stage = staging(out), marker = path_join(out->path, REPLACING_FILE);
     const Path record = path_join(out->path, PREPARED_FILE);
-    Buffer moves = {0};
+    SCOPED(buffer_free) Buffer moves = {0};
     bool ok = true;
-    add_move(&moves, path_join(stage.text, REPLACING_FILE), mark);
+    add_move(&moves, path_join(stage.text, REPLACING_FILE), marker);
     for (int i = OUTPUTS - 1; i >= 0; i--)
         if (replaced[i] && out->outputs[i].exists)
             add_move(&moves, path_join(out->path, output_names[i]),
@@ -247,11 +230,9 @@ static bool replace_outputs(const OutFolder *out, const Output after[OUTPUTS],
         ok = i < VAL_LMDB || folder_create(path_parent(target.text).text, error);
         add_move(&moves, path_join(stage.text, output_names[i]), target);
     }
-    add_move(&moves, mark, path_join(stage.text, REPLACING_FILE));
-    /* A mark that an earlier attempt left must outlast a failure. */
-    ok = ok && make_moves(&moves, path_exists(mark.text), error);
-    buffer_free(&moves);
-    return ok;
+    add_move(&moves, marker, path_join(stage.text, REPLACING_FILE));
+    /* A marker that an earlier attempt left must outlast a failure. */
+    return ok && make_moves(&moves, path_exists(marker.text), error);
 }
 
 /* The folder of an LMDB that was removed, or never arrived. */

@@ -1,5 +1,6 @@
 /* The folder that `prepare` writes to. Its files are made in a staging folder under a lock, and
- * then take the place of the earlier ones together. */
+ * then replace the earlier ones together. A file that `prepare` did not write is never replaced:
+ * that is BAD_INPUT. The path and the tokenizer are borrowed until the close. */
 #pragma once
 
 #include "loader/prepared_files.h"
@@ -14,7 +15,7 @@ typedef struct {
     bool keeps_tokenizer; /* the same one is there, and its files stay as they are */
 } OutFolder;
 
-/* Locks the folder if it exists. It must be closed even after a failure. */
+/* Locks the folder if it exists. */
 bool out_folder_open(OutFolder *out, const char *path, Error *error);
 
 /* Removes what is still staged, and the lock. */

@@ -24,15 +24,14 @@ bool output_examine(Output *output, const char *folder, int index, Error *error)
     if (output->exists) return true;
     output->exists = lstat(path.text, &status) == 0;
     if (!output->exists || !S_ISREG(status.st_mode)) return true;
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     if (!mapping_open(&file, path.text, error)) return false;
     output->fingerprint = hash_fingerprint(&file);
-    mapping_close(&file);
     return true;
 }
 
-static bool follow_record(Output outputs[OUTPUTS], const char *path, Error *error) {
-    json_t *record = json_read_versioned(path, RECORD_VERSION, error);
+static bool read_record(Output outputs[OUTPUTS], const char *path, Error *error) {
+    json_auto_t *record = json_read_versioned(path, RECORD_VERSION, error);
     if (!record) return false;
     const json_t *files = json_object_get(record, "files");
     for (size_t f = 0; f < json_array_size(files); f++)
@@ -44,17 +43,16 @@ static bool follow_record(Output outputs[OUTPUTS], const char *path, Error *erro
             output->ours |= json_get_hash(file, "fingerprint") == output->fingerprint;
             output->changed = !output->ours;
         }
-    json_decref(record);
     return true;
 }
 
 static bool is_our_lmdb(const char *folder, int index, const Tokenizer *tokenizer) {
-    Records records;
+    LmdbReader records;
     Error foreign;
-    const bool ours =
-        records_open(&records, path_parent(path_join(folder, output_names[index]).text).text,
-                     tokenizer_is_for_sentences(tokenizer) ? PAIRS_KIND : TOKENS_KIND, &foreign);
-    records_close(&records);
+    const bool ours = lmdb_reader_open(
+        &records, path_parent(path_join(folder, output_names[index]).text).text,
+        tokenizer_is_for_sentences(tokenizer) ? PAIRS_KIND : TOKENS_KIND, &foreign);
+    lmdb_reader_close(&records);
     return ours;
 }
 
@@ -75,7 +73,7 @@ static bool is_our_bin(const char *folder, const Tokenizer *tokenizer) {
 }
 
 /* Earlier releases kept no record. They always wrote these two files and a training store. */
-static void judge_by_files(Output outputs[OUTPUTS], const char *folder) {
+static void infer_from_files(Output outputs[OUTPUTS], const char *folder) {
     Tokenizer *tokenizer = NULL;
     Error foreign;
     if (!outputs[TOKENIZER_JSON].fingerprint || !outputs[TOKENIZER_CONFIG].fingerprint ||
@@ -95,13 +93,13 @@ bool outputs_examine(Output outputs[OUTPUTS], const char *folder, Error *error) 
         if (!output_examine(&outputs[i], folder, i, error)) return false;
     const Path records[] = {path_join(folder, REPLACING_FILE), path_join(folder, PREPARED_FILE)};
     for (size_t i = 0; i < LENGTH(records); i++)
-        if (path_exists(records[i].text)) return follow_record(outputs, records[i].text, error);
-    judge_by_files(outputs, folder);
+        if (path_exists(records[i].text)) return read_record(outputs, records[i].text, error);
+    infer_from_files(outputs, folder);
     return true;
 }
 
 bool outputs_record(const Output *const states[], int count, const char *path, Error *error) {
-    json_t *files = json_array();
+    json_auto_t *files = json_array();
     bool ok = true;
     for (int s = 0; s < count; s++)
         for (int i = 0; ok && i < OUTPUTS; i++)
@@ -110,8 +108,6 @@ bool outputs_record(const Output *const states[], int count, const char *path, E
                                        json_pack("{ss ss}", "name", output_names[i], "fingerprint",
                                                  label_hash(states[s][i].fingerprint).text)) == 0 ||
                  FAIL_MEMORY(error);
-    ok = ok && json_write_new(path, json_pack("{si sO}", "version", RECORD_VERSION, "files", files),
-                              error);
-    json_decref(files);
-    return ok;
+    return ok && json_write_new(
+                     path, json_pack("{si sO}", "version", RECORD_VERSION, "files", files), error);
 }

@@ -1,4 +1,5 @@
-/* Which files in a folder `prepare` wrote, and so may replace. */
+/* Which files in a folder `prepare` wrote ("ours"), and so may replace. PREPARED_FILE records their
+ * names and fingerprints. */
 #pragma once
 
 #include "common/base/json.h"
@@ -14,10 +15,10 @@ typedef struct {
     uint64_t fingerprint;
 } Output;
 
-/* Of one file, which is not taken to be ours. */
+/* Finds whether one file exists, and its fingerprint; `ours` stays false. */
 bool output_examine(Output *output, const char *folder, int index, Error *error);
 
-/* By the folder's record. A folder that has none is judged by its files. */
+/* Finds all that and `ours`, from the folder's record, or with none from the files themselves. */
 bool outputs_examine(Output outputs[OUTPUTS], const char *folder, Error *error);
 
 /* Writes the record of the files that are ours in any of `count` states of a folder. */

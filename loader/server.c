@@ -1,8 +1,7 @@
 #include "loader/server.h"
 
 #include "common/base/process.h"
-
-#include "common/data/formats/sampler.h"
+#include "common/data/formats/data_format.h"
 
 #include <inttypes.h>
 
@@ -24,7 +23,7 @@ typedef struct {
 static void say_hello(Server *s) {
     Message hello = link_message(&s->link, "hello");
     message_put_text(&hello, "name",
-                     bytes_of(path_format("loader-%" PRId64, s->role->instance).text));
+                     bytes_of(label_format("loader-%" PRId64, s->role->instance).text));
     message_put_hash(&hello, "fingerprint", s->fingerprint);
     link_send(&s->link, NULL, &hello);
 }
@@ -42,7 +41,10 @@ static void answer_request(Server *s) {
 
     /* The trainer may stop before it needs this batch, so a fault is its to report. */
     Error fault;
-    bool ok = sampler_fill(&s->sampler, &s->data, first, count, &s->samples, &fault);
+    bool ok = true;
+    samples_clear(&s->samples);
+    for (int64_t index = first; ok && index < first + count; index++)
+        ok = s->data.format->add_sample(&s->data, &s->sampler, index, &s->samples, &fault);
     Message reply = link_message(&s->link, ok ? "batch" : "fault");
     message_put_integer(&reply, "first", first);
     if (ok) {
@@ -50,7 +52,7 @@ static void answer_request(Server *s) {
         for (int i = 0; i < SAMPLE_ARRAYS && arrays[i].size > 0; i++)
             message_put_data(&reply, sample_array_names[i], buffer_bytes(&arrays[i]));
         s->recent_tokens +=
-            id_count(buffer_bytes(&arrays[ARRAY_TOKENS])) - (s->data.of_pairs ? 0 : count);
+            id_count(buffer_bytes(&arrays[ARRAY_TOKENS])) - (s->data.format->windows ? count : 0);
     } else {
         message_put_text(&reply, "reason", bytes_of(fault.message));
     }
@@ -72,7 +74,7 @@ static void report(Server *s) {
 static bool serve(Server *s, Error *error) {
     /* A hello also tells the trainer that this loader is idle, whatever it thinks it asked for. */
     for (double hello_at = 0; !stop_requested();
-         link_wait(&s->link, stop_bell(), hello_at - clock_now())) {
+         link_wait(&s->link, stop_event(), hello_at - clock_now())) {
         while (!stop_requested() && link_receive(&s->link)) {
             if (link_received(&s->link, "refuse")) {
                 Bytes reason = field_text(s->link.fields, "reason");
@@ -99,13 +101,14 @@ bool loader_serve(Role *role, Error *error) {
     const Config *config = &role->config;
     Server s = {.role = role, .reported = clock_now()};
     bool ok = dataset_open(&s.data, buffer_text(&role->plan.train), config, true, error);
-    if (ok && holdout_kept_count(&s.data.holdout) == 0)
+    if (ok && holdout_kept_count(&s.data.summary.holdout) == 0)
         ok = FAIL(error, BAD_INPUT, "data.train has shrunk since the run began");
     if (ok) {
-        s.sampler = (Sampler){order_named(config->data.order), (uint64_t)config->run.seed};
-        /* A guest's files are copies, whose times say nothing. */
-        const uint64_t stamp = role->plan.guest ? role->plan.stamp : s.data.stamp;
-        s.fingerprint = sampling_fingerprint(s.data.fingerprint, stamp, config);
+        s.sampler =
+            (Sampler){.order = order_named(config->data.order), .seed = (uint64_t)config->run.seed};
+        /* A remote role's files are copies, whose times say nothing. */
+        const uint64_t stamp = role->plan.remote ? role->plan.stamp : s.data.tokens.stamp;
+        s.fingerprint = sampling_fingerprint(s.data.summary.fingerprint, stamp, config);
         ok = link_use(&s.link, &role->network, CHANNEL_BATCHES, 64, error) && serve(&s, error);
     }
     link_close(&s.link);

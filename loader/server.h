@@ -1,3 +1,4 @@
+/* The loader's side of the batches channel; trainer/batch_prefetcher.h is the other. */
 #pragma once
 
 #include "common/run/role.h"

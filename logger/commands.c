@@ -1,6 +1,5 @@
 #include "logger/commands.h"
 
-#include "common/base/files.h"
 #include "common/base/options.h"
 #include "common/base/process.h"
 #include "common/metrics/dedup_index.h"
@@ -18,42 +17,46 @@
 enum { MAX_RUNS = 12 };
 
 /* Seconds for which `report` waits for another that writes the same files. */
-static const double patience = 120;
+static const double lock_timeout = 120;
 
-/* A run folder as a command finds it. */
+/* `run` points into the rest, so this must not move. */
 typedef struct {
     Path folder;
     Config config;
     Plan plan;
     Run run;
-} Source;
+} RunFolder;
 
-/* Free `s->config` even after a failure. */
-static bool source_open(Source *s, const char *folder, Error *error) {
-    s->folder = path_absolute(folder);
-    s->run = (Run){s->folder.text,       s->plan.id.text,      &s->config,
-                   .patience = patience, .deadline = INFINITY, .bell = -1};
-    if (!path_exists(path_join(s->folder.text, METRICS_FILE).text))
+/* Free `f->config` even after a failure. */
+static bool run_folder_open(RunFolder *f, const char *folder, Error *error) {
+    f->folder = path_absolute(folder);
+    f->run = (Run){.folder = f->folder.text,
+                   .id = f->plan.id.text,
+                   .config = &f->config,
+                   .timeout = lock_timeout,
+                   .deadline = INFINITY,
+                   .event = -1};
+    if (!path_exists(path_join(f->folder.text, METRICS_FILE).text))
         return FAIL(error, BAD_INPUT, "%s is not a run folder: it has no " METRICS_FILE, folder);
-    return config_load(&s->config, path_join(s->folder.text, PIPELINE_FILE).text, error);
+    return config_load(&f->config, path_join(f->folder.text, PIPELINE_FILE).text, error);
 }
 
-static bool rebuild(Source *s, Error *error) {
-    if (run_is_live(&s->run)) {
+static bool rebuild(RunFolder *f, Error *error) {
+    if (run_is_live(&f->run)) {
         say("The run is live, and its logger keeps the report up to date");
         return true;
     }
-    Relay relay = {0};
-    relay_add(&relay, &report_sink);
-    relay_add(&relay, &csv_sink);
-    if (tensorboard_sink.wanted(&s->config)) relay_add(&relay, &tensorboard_sink);
-    return relay_once(&relay, &s->run, error);
+    SinkRunner runner = {0};
+    sink_runner_add(&runner, &report_sink);
+    sink_runner_add(&runner, &csv_sink);
+    if (tensorboard_sink.wanted(&f->config)) sink_runner_add(&runner, &tensorboard_sink);
+    return sink_runner_once(&runner, &f->run, error);
 }
 
 /* So that the page and the plot are from one command. It is the folder that is locked, since a lock
  * file would stay among the user's. */
 static bool lock_folder_of(const char *page, int *lock, Error *error) {
-    const double deadline = clock_now() + patience;
+    const double deadline = clock_now() + lock_timeout;
     *lock = open(path_parent(page).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (*lock < 0) return FAIL_ERRNO(error, BAD_INPUT, "cannot write %s", path_short(page));
     for (bool told = false; flock(*lock, LOCK_EX | LOCK_NB) != 0; told = true) {
@@ -65,16 +68,16 @@ static bool lock_folder_of(const char *page, int *lock, Error *error) {
     return true;
 }
 
-static bool overlay(Source *sources, size_t count, const char *page, Error *error) {
+static bool overlay(RunFolder *runs, size_t count, const char *page, Error *error) {
     const Path plot = path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
-    Digest digests[MAX_RUNS] = {0};
+    RunSummary summaries[MAX_RUNS] = {0};
     int lock = -1;
     bool ok = report_check_paths(page, plot.text, error);
-    for (size_t i = 0; ok && i < count; i++) ok = digest_read(&digests[i], &sources[i].run, error);
+    for (size_t i = 0; ok && i < count; i++) ok = summary_read(&summaries[i], &runs[i].run, error);
     ok = ok && lock_folder_of(page, &lock, error) &&
-         report_write(digests, count, page, plot.text, error);
+         report_write(summaries, count, page, plot.text, error);
     if (lock >= 0) close(lock);
-    for (size_t i = 0; i < count; i++) digest_close(&digests[i]);
+    for (size_t i = 0; i < count; i++) summary_close(&summaries[i]);
     return ok;
 }
 
@@ -83,14 +86,14 @@ bool report_command(int argc, char **argv, Error *error) {
     const Option options[] = {
         {"out", "FILE.html", "Write only this page, and its loss plot as FILE.svg", .text = &out},
         {0}};
-    Command command = {"report",
-                       "DIR... [--out FILE.html]",
-                       "Rebuilds a run's report.html, loss.svg, metrics.csv and TensorBoard file "
+    Command command = {
+        .name = "report",
+        .usage = "DIR... [--out FILE.html]",
+        .description = "Rebuilds a run's report.html, loss.svg, metrics.csv and TensorBoard file "
                        "from its metrics.jsonl.\nSeveral runs are overlaid, in comparison.html "
                        "unless --out is given. Prints the page's path.",
-                       options,
-                       1,
-                       INT_MAX};
+        .options = options,
+        .operand_range = {1, INT_MAX}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return output_finish(error);
     const size_t count = (size_t)command.operand_count;
@@ -101,16 +104,16 @@ bool report_command(int argc, char **argv, Error *error) {
     if (out && !path_ends_with(out, ".html"))
         return FAIL(error, BAD_INPUT, "--out is '%s', but must end in .html", out);
 
-    Source *sources = calloc(count, sizeof *sources);
-    if (!sources) return FAIL_MEMORY(error);
+    RunFolder *runs = calloc(count, sizeof *runs);
+    if (!runs) return FAIL_MEMORY(error);
     signal(SIGXFSZ, SIG_IGN);
     bool ok = true;
     for (size_t i = 0; ok && i < count; i++)
-        ok = source_open(&sources[i], command.operands[i], error);
-    ok = ok && (out ? overlay(sources, count, out, error) : rebuild(sources, error));
-    if (ok) puts(out ? out : path_short(path_join(sources->folder.text, REPORT_FILE).text));
-    for (size_t i = 0; i < count; i++) config_free(&sources[i].config);
-    free(sources);
+        ok = run_folder_open(&runs[i], command.operands[i], error);
+    ok = ok && (out ? overlay(runs, count, out, error) : rebuild(runs, error));
+    if (ok) puts(out ? out : path_short(path_join(runs->folder.text, REPORT_FILE).text));
+    for (size_t i = 0; i < count; i++) config_free(&runs[i].config);
+    free(runs);
     return ok && output_finish(error);
 }
 
@@ -122,26 +125,26 @@ bool sync_command(int argc, char **argv, Error *error) {
         {"timeout", "SECONDS", "Give up on a request that fails for this long (120)",
          .real = &timeout, .min = 0.1, .max = 1e9},
         {0}};
-    Command command = {"sync",
-                       "DIR [--offline] [--timeout SECONDS]",
-                       "Sends Weights & Biases whatever it lacks of a run, even one that had "
-                       "log.wandb off.\nThe server and the key are those of the wandb command.",
-                       options,
-                       1,
-                       1};
+    Command command = {.name = "sync",
+                       .usage = "DIR [--offline] [--timeout SECONDS]",
+                       .description =
+                           "Sends Weights & Biases whatever it lacks of a run, even one that had "
+                           "log.wandb off.\nThe server and the key are those of the wandb command.",
+                       .options = options,
+                       .operand_range = {1, 1}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return output_finish(error);
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    Source source = {0};
-    Relay relay = {0};
-    relay_add(&relay, offline ? &wandb_offline_sink : &wandb_online_sink);
-    bool ok = source_open(&source, command.operands[0], error) &&
-              plan_read(&source.plan, source.folder.text, error);
-    source.run.patience = timeout;
-    ok = ok && relay_once(&relay, &source.run, error);
-    plan_free(&source.plan);
-    config_free(&source.config);
+    RunFolder f = {0};
+    SinkRunner runner = {0};
+    sink_runner_add(&runner, offline ? &wandb_offline_sink : &wandb_online_sink);
+    bool ok =
+        run_folder_open(&f, command.operands[0], error) && plan_read(&f.plan, f.folder.text, error);
+    f.run.timeout = timeout;
+    ok = ok && sink_runner_once(&runner, &f.run, error);
+    plan_free(&f.plan);
+    config_free(&f.config);
     return ok;
 }

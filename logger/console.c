@@ -4,54 +4,54 @@
 #include "common/base/path.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/base/thread.h"
 #include "logger/record_keys.h"
 #include "logger/run_stats.h"
 
-#include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 /* Seconds between drawings of the bar, and between plain lines on one evaluation's progress. */
-static const double frame = 0.05, evaluation_interval = 30;
+static const double bar_interval = 0.05, evaluation_interval = 30;
 
 struct Console {
     pthread_mutex_t mutex;
     const Config *config;
     Path path;
-    int log, cause; /* errno of its latest failed write */
-    bool terminal, worked, finished;
-    double drawn, epoch_shown;
-    Tally tally;
+    int log;
+    bool terminal, started, finished; /* `started` by the first record of progress */
+    double drawn_at, epoch_shown_at;
+    RunStats stats;
     struct {
-        double share, told; /* NaN while none is under way */
+        double share, shown_at; /* NaN while none is under way */
     } evaluation;
-    int64_t advised; /* the number of loaders that was last called too few */
+    int64_t advised; /* the number of loaders at the latest advice to add some */
     Buffer line;
     Buffer screen, unwritten; /* lines that wait to be printed, and to be logged */
 };
 
 static void draw_bar(Console *c) {
     enum { LONGEST = 40, ROOM_FOR_MEAN = 32 };
-    const Tally *t = &c->tally;
+    const RunStats *stats = &c->stats;
     struct winsize window = {0};
     int columns =
         ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
-    double share = fmin(1, (double)t->step / (double)c->config->train.steps);
-    Buffer figures = {0};
-    buffer_printf(&figures, "%3d%%  %s/%s", (int)(100 * share), label_count(t->step).text,
+    double share = fmin(1, (double)stats->step / (double)c->config->train.steps);
+    SCOPED(buffer_free) Buffer figures = {0};
+    buffer_printf(&figures, "%3d%%  %s/%s", (int)(100 * share), label_count(stats->step).text,
                   label_count(c->config->train.steps).text);
-    if (t->step > 0)
-        buffer_printf(&figures, "  loss %.4f  %s tokens/s  %s left", t->loss,
-                      label_count(llround(t->tokens_per_s)).text,
-                      label_duration(tally_seconds_left(t)).text);
+    if (stats->step > 0)
+        buffer_printf(&figures, "  loss %.4f  %s tokens/s  %s left", stats->loss,
+                      label_count(llround(stats->tokens_per_s)).text,
+                      label_duration(run_stats_seconds_left(stats)).text);
     if (!isnan(c->evaluation.share))
         buffer_printf(&figures, "  evaluating %.0f%%", 100 * c->evaluation.share);
-    if (t->step > 0 && columns - (int)figures.size >= ROOM_FOR_MEAN)
-        buffer_printf(&figures, "  mean loss %.4f", tally_mean_loss(t));
+    if (stats->step > 0 && columns - (int)figures.size >= ROOM_FOR_MEAN)
+        buffer_printf(&figures, "  mean loss %.4f", run_stats_mean_loss(stats));
 
     char bar[LONGEST + 4] = "";
     int room = columns - (int)figures.size - 4, width = room < LONGEST ? room : LONGEST;
@@ -61,8 +61,7 @@ static void draw_bar(Console *c) {
     }
     /* A line that wrapped could not be drawn over. */
     fprintf(stderr, "\r%s%.*s\033[K", bar, columns - 1 - (int)strlen(bar), buffer_text(&figures));
-    buffer_free(&figures);
-    c->drawn = clock_now();
+    c->drawn_at = clock_now();
 }
 
 /* Emits `c->line`. On a terminal it goes above the bar, or with `routine` only to the log. */
@@ -73,106 +72,96 @@ static void emit(Console *c, bool routine) {
     buffer_clear(&c->line);
 }
 
-/* What the file does not take now waits for the next time. */
-static void write_log(Console *c) {
-    Buffer *lines = &c->unwritten;
-    while (lines->size > 0) {
+/* What the file does not take now waits for the next time, with errno set. */
+static bool write_log(Console *c) {
+    for (Buffer *lines = &c->unwritten; lines->size > 0;) {
         const ssize_t size = write(c->log, lines->data, lines->size);
-        if (size <= 0) {
-            c->cause = errno;
-            return;
-        }
+        if (size <= 0) return false;
         lines->size -= (size_t)size;
         memmove(lines->data, lines->data + size, lines->size + 1);
     }
+    return true;
 }
 
 /* Once for many lines, since a write costs more than a line does. */
-static void present(Console *c) {
+static void flush_lines(Console *c) {
     bool printing = c->screen.size > 0;
     write_log(c);
     /* The line may hold the bar of a logger that was killed. */
     if (printing) fprintf(stderr, "%s%s", c->terminal ? "\r\033[K" : "", buffer_text(&c->screen));
     buffer_clear(&c->screen);
-    if (c->terminal && c->worked && !c->finished && (printing || clock_now() >= c->drawn + frame))
+    if (c->terminal && c->started && !c->finished &&
+        (printing || clock_now() >= c->drawn_at + bar_interval))
         draw_bar(c);
 }
 
-/* A number that a line quotes, if the record has it. */
-typedef struct {
+/* Adds the record's metrics whose names match a shell pattern. */
+static void append_metrics(Console *c, json_t *row, const char *pattern, int digits,
+                           const char *unit) {
     const char *key;
-    int digits;
-    const char *unit;
-} Figure;
-
-static void quote(Console *c, const json_t *row, const Figure *figures, size_t count) {
-    for (const Figure *f = figures; f < figures + count; f++)
-        if (json_object_get(row, f->key))
-            buffer_printf(&c->line, "  %s %.*f%s", f->key, f->digits, json_get_real(row, f->key),
-                          f->unit ? f->unit : "");
+    json_t *value;
+    json_object_foreach (row, key, value)
+        if (fnmatch(pattern, key, 0) == 0)
+            buffer_printf(&c->line, "  %s %.*f%s", key, digits, json_get_real(row, key), unit);
 }
 
-static void show_training(Console *c, const json_t *row) {
-    static const Figure terms[] = {{"train/src_mlm_loss", 4},
-                                   {"train/trg_mlm_loss", 4},
-                                   {"train/cls_loss", 4},
-                                   {"train/koleo_loss", 4}};
-    const Tally *t = &c->tally;
+static void show_training(Console *c, json_t *row) {
+    const RunStats *stats = &c->stats;
     bool skipped = json_get_integer(row, "train/skipped") != 0;
     buffer_printf(&c->line,
                   "step %s/%s  loss %.4f  lr %.2e  grad norm %.3f  %s tokens/s  %s left%s"
                   "  smoothed %.4f  mean %.4f",
-                  label_count(t->step).text, label_count(c->config->train.steps).text,
+                  label_count(stats->step).text, label_count(c->config->train.steps).text,
                   json_get_real(row, "train/loss"), json_get_real(row, "train/lr"),
                   json_get_real(row, "train/grad_norm"),
                   label_count(llround(json_get_real(row, "train/tokens_per_s"))).text,
-                  label_duration(tally_seconds_left(t)).text,
-                  skipped ? "  skipped: not finite" : "", t->loss, tally_mean_loss(t));
-    quote(c, row, terms, LENGTH(terms));
-    c->worked = true;
+                  label_duration(run_stats_seconds_left(stats)).text,
+                  skipped ? "  skipped: not finite" : "", stats->loss, run_stats_mean_loss(stats));
+    append_metrics(c, row, "train/*_loss", 4, "");
+    c->started = true;
     emit(c, !skipped);
 }
 
-static void advise(Console *c) {
-    const Shortage *shortage = &c->tally.shortage;
+static void advise_loaders(Console *c) {
+    const DataShortage *shortage = &c->stats.shortage;
     if (shortage->loaders <= c->advised) return;
     c->advised = shortage->loaders;
     shortage_describe(shortage, path_short(c->config->run.dir), &c->line);
     emit(c, false);
 }
 
-static void show_epoch(Console *c, const json_t *row, int64_t step) {
-    static const Figure figures[] = {{"epoch/loss", 4}, {"epoch/perplexity", 2}};
+static void show_epoch(Console *c, json_t *row, int64_t step) {
     buffer_printf(&c->line, "step %s  end of epoch %s", label_count(step).text,
                   label_count(json_get_integer(row, "epoch")).text);
-    quote(c, row, figures, LENGTH(figures));
+    append_metrics(c, row, "epoch/loss", 4, "");
+    append_metrics(c, row, "epoch/perplexity", 2, "");
     double rate = json_get_real(row, "epoch/tokens_per_s");
     if (!isnan(rate)) buffer_printf(&c->line, "  %s tokens/s", label_count(llround(rate)).text);
     /* Epochs of a small data set pass too quickly to read. */
-    bool routine = clock_now() < c->epoch_shown + 1;
-    if (!routine) c->epoch_shown = clock_now();
+    bool routine = clock_now() < c->epoch_shown_at + 1;
+    if (!routine) c->epoch_shown_at = clock_now();
     emit(c, routine);
 }
 
-static void show_evaluation_progress(Console *c, const json_t *row, int64_t step) {
+static void show_evaluation_progress(Console *c, json_t *row, int64_t step) {
     double share = fmin(1, fmax(0, json_get_real(row, "eval/progress")));
     double now = json_get_real(row, "time");
     c->evaluation.share = share < 1 ? share : NAN;
-    c->worked = true;
-    if (now < c->evaluation.told + evaluation_interval) return;
-    c->evaluation.told = now;
+    c->started = true;
+    if (now < c->evaluation.shown_at + evaluation_interval) return;
+    c->evaluation.shown_at = now;
     buffer_printf(&c->line, "step %s  evaluating: %.0f%%", label_count(step).text, 100 * share);
     emit(c, true);
 }
 
-static void show_scores(Console *c, const json_t *row, int64_t step) {
-    static const Figure figures[] = {
-        {"val/loss", 4},         {"val/perplexity", 2},   {"eval/train_loss", 4},
-        {"val/src_mlm_loss", 4}, {"val/trg_mlm_loss", 4}, {"val/cls_loss", 4},
-        {"val/koleo_loss", 4},   {"val/xsim", 2, "%"},    {"xsim/average", 2, "%"}};
+static void show_scores(Console *c, json_t *row, int64_t step) {
     buffer_printf(&c->line, "step %s", label_count(step).text);
-    quote(c, row, figures, LENGTH(figures));
-    c->evaluation.share = c->evaluation.told = NAN;
+    append_metrics(c, row, "val/loss", 4, "");
+    append_metrics(c, row, "val/perplexity", 2, "");
+    append_metrics(c, row, "*val/*_loss", 4, ""); /* its terms, and eval/train_loss */
+    append_metrics(c, row, "val/xsim", 2, "%");
+    append_metrics(c, row, "xsim/average", 2, "%");
+    c->evaluation.share = c->evaluation.shown_at = NAN;
     emit(c, false);
 }
 
@@ -180,21 +169,20 @@ static void show_sample(Console *c, Bytes sample, int64_t step) {
     buffer_printf(&c->line, "step %s  sample:", label_count(step).text);
     while (sample.size > 0) {
         const char *newline = memchr(sample.data, '\n', sample.size);
-        size_t size = newline ? (size_t)(newline - sample.data) : sample.size,
-               taken = size + (newline != NULL);
+        const size_t size = newline ? (size_t)(newline - sample.data) : sample.size;
         buffer_printf(&c->line, "\n  | ");
         text_append_visible(&c->line, (Bytes){sample.data, size}, false);
-        sample = (Bytes){sample.data + taken, sample.size - taken};
+        sample = bytes_after(sample, size + (newline != NULL));
     }
     emit(c, false);
 }
 
-static void show(Console *c, const json_t *row) {
+static void show(Console *c, json_t *row) {
     int64_t step = json_get_integer(row, "step");
-    tally_add(&c->tally, row);
+    run_stats_add(&c->stats, row);
     if (json_object_get(row, "train/loss")) {
         show_training(c, row);
-        advise(c);
+        advise_loaders(c);
     }
     if (json_object_get(row, "epoch/loss")) show_epoch(c, row, step);
     if (json_object_get(row, "eval/progress")) show_evaluation_progress(c, row, step);
@@ -223,9 +211,9 @@ Console *console_open(const char *run_folder, const Config *config, Error *error
                    .path = path,
                    .log = log,
                    .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0),
-                   .epoch_shown = -INFINITY,
-                   .tally = tally_start(config),
-                   .evaluation = {NAN, NAN}};
+                   .epoch_shown_at = -INFINITY,
+                   .stats = run_stats_start(config),
+                   .evaluation = {.share = NAN, .shown_at = NAN}};
     pthread_mutex_init(&c->mutex, NULL);
     /* An earlier logger may have ended within a line. */
     char last;
@@ -244,48 +232,42 @@ void console_close(Console *c) {
     free(c);
 }
 
-void console_recall(Console *c, const json_t *row) {
-    tally_add(&c->tally, row);
-    c->tally.shortage = (Shortage){0};
+void console_replay(Console *c, const json_t *row) {
+    run_stats_add(&c->stats, row);
+    c->stats.shortage = (DataShortage){0};
 }
 
 void console_show(Console *c, const json_t *rows) {
-    pthread_mutex_lock(&c->mutex);
+    LOCK_UNTIL_RETURN(&c->mutex);
     for (size_t i = 0; i < json_array_size(rows); i++) show(c, json_array_get(rows, i));
-    present(c);
-    pthread_mutex_unlock(&c->mutex);
+    flush_lines(c);
 }
 
 void console_refresh(Console *c) {
-    pthread_mutex_lock(&c->mutex);
-    if (clock_now() >= c->drawn + PULSE / 2) present(c);
-    pthread_mutex_unlock(&c->mutex);
+    LOCK_UNTIL_RETURN(&c->mutex);
+    if (clock_now() >= c->drawn_at + HEARTBEAT / 2) flush_lines(c);
 }
 
 bool console_check(Console *c, Error *error) {
-    write_log(c);
-    errno = c->cause;
-    return c->unwritten.size == 0 ||
-           FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
+    return write_log(c) || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
 }
 
 void console_finish(Console *c) {
-    pthread_mutex_lock(&c->mutex);
+    LOCK_UNTIL_RETURN(&c->mutex);
     c->evaluation.share = NAN;
-    if (c->terminal && c->worked) {
+    if (c->terminal && c->started) {
         draw_bar(c);
         fputc('\n', stderr);
     }
     c->finished = true;
-    if (c->worked) {
-        tally_summarize(&c->tally, &c->line);
+    if (c->started) {
+        run_stats_summarize(&c->stats, &c->line);
         buffer_printf(&c->line, "  report: ");
         Path report = path_join(c->config->run.dir, "report.html");
         text_append_visible(&c->line, bytes_of(path_short(report.text)), false);
         emit(c, false);
     }
-    present(c);
-    pthread_mutex_unlock(&c->mutex);
+    flush_lines(c);
 }
 
 void console_say(Console *c, const char *format, ...) {
@@ -298,9 +280,8 @@ void console_say(Console *c, const char *format, ...) {
         say("%s", line);
         return;
     }
-    pthread_mutex_lock(&c->mutex);
+    LOCK_UNTIL_RETURN(&c->mutex);
     text_append_visible(&c->line, bytes_of(line), false);
     emit(c, false);
-    present(c);
-    pthread_mutex_unlock(&c->mutex);
+    flush_lines(c);
 }

@@ -2,10 +2,10 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "logger/derived_files.h"
+#include "logger/encode.h"
 #include "logger/record_keys.h"
 #include "logger/sink.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #define CSV_FILE "metrics.csv"
@@ -16,9 +16,8 @@ typedef struct {
     Path path;
     FILE *file;      /* NULL until the first flush */
     FILE *waiting;   /* unnamed: the lines that are wider than the header */
-    json_t *columns; /* each key's position */
+    json_t *columns; /* the keys, in order */
     bool outgrown;   /* the header lacks columns */
-    Buffer cells;    /* the current record's values, by position */
     Buffer line, text;
 } Csv;
 
@@ -28,16 +27,10 @@ static bool is_breakdown(const char *key) {
            key_starts_with(key, "xsim_errors/");
 }
 
-static size_t column_of(Csv *c, const char *key) {
-    const json_t *known = json_object_get(c->columns, key);
-    if (known) return (size_t)json_integer_value(known);
-    size_t position = json_object_size(c->columns);
-    const json_t *none = NULL;
-    buffer_append(&c->cells, &none, sizeof(const json_t *));
-    if (json_object_set_new(c->columns, key, json_integer((json_int_t)position)) != 0)
-        c->cells.failed = true;
+static bool add_column(Csv *c, const char *key, Error *error) {
+    if (json_object_get(c->columns, key)) return true;
     c->outgrown = true;
-    return position;
+    return json_object_set(c->columns, key, json_true()) == 0 || FAIL_MEMORY(error);
 }
 
 static void append_text(Csv *c, Bytes raw) {
@@ -59,11 +52,7 @@ static void append_cell(Csv *c, const json_t *value) {
     else if (json_is_null(value))
         buffer_append(&c->line, "NaN", 3);
     else if (json_is_number(value) || json_is_boolean(value))
-        json_append_value(&c->line, value);
-}
-
-static bool refuse(const Csv *c, Error *error) {
-    return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(c->path.text));
+        json_append_value(&c->line, value, 0);
 }
 
 static bool csv_check(const Run *run, Error *error) {
@@ -74,46 +63,43 @@ static bool csv_open(void *state, const Run *run, Error *error) {
     Csv *c = state;
     c->path = path_join(run->folder, CSV_FILE);
     c->columns = json_object();
-    for (size_t i = 0; i < STAMPS; i++) column_of(c, stamp_keys[i]);
+    for (size_t i = 0; i < METADATA_KEYS; i++)
+        if (!add_column(c, metadata_keys[i], error)) return false;
     const int descriptor = file_unnamed(run->folder);
-    if (descriptor < 0) return refuse(c, error);
+    if (descriptor < 0) return FAIL_WRITE(error, c->path.text);
     c->waiting = fdopen(descriptor, "w+");
     if (!c->waiting) close(descriptor);
-    return c->waiting || refuse(c, error);
+    return c->waiting || FAIL_WRITE(error, c->path.text);
 }
 
 static bool csv_write(void *state, json_t *row, Error *error) {
     Csv *c = state;
     const char *key;
     const json_t *value;
-    size_t kept = 0, omitted = 0;
-    if (c->cells.failed) return FAIL_MEMORY(error);
-    memset(c->cells.data, 0, c->cells.size);
+    bool has_breakdown = false, has_metric = false;
     json_object_foreach (row, key, value) {
-        if (is_breakdown(key)) {
-            omitted++;
-            continue;
-        }
-        size_t position = column_of(c, key);
-        if (c->cells.failed) return FAIL_MEMORY(error);
-        ((const json_t **)c->cells.data)[position] = value;
-        kept += !key_is_stamp(key);
+        const bool breakdown = is_breakdown(key);
+        if (!breakdown && !add_column(c, key, error)) return false;
+        has_breakdown |= breakdown;
+        has_metric = has_metric || (!breakdown && !key_is_metadata(key));
     }
-    if (omitted > 0 && kept == 0) return true;
+    if (has_breakdown && !has_metric) return true;
 
+    size_t left = json_object_size(c->columns);
     buffer_clear(&c->line);
-    for (size_t i = 0, count = json_object_size(c->columns); i < count; i++) {
-        append_cell(c, ((const json_t **)c->cells.data)[i]);
-        buffer_append(&c->line, i + 1 < count ? "," : "\n", 1);
+    json_object_foreach (c->columns, key, value) {
+        append_cell(c, json_object_get(row, key));
+        buffer_append(&c->line, --left > 0 ? "," : "\n", 1);
     }
     if (c->line.failed) return FAIL_MEMORY(error);
     FILE *to = c->outgrown ? c->waiting : c->file;
-    return fwrite(c->line.data, 1, c->line.size, to) == c->line.size || refuse(c, error);
+    return fwrite(c->line.data, 1, c->line.size, to) == c->line.size ||
+           FAIL_WRITE(error, c->path.text);
 }
 
 /* Copies every line but a header, with empty cells for the columns that came after it. */
 static bool copy_padded(Csv *c, FILE *from, bool header, NewFile *out, Error *error) {
-    if (fseek(from, 0, SEEK_SET) != 0) return refuse(c, error);
+    if (fseek(from, 0, SEEK_SET) != 0) return FAIL_WRITE(error, c->path.text);
     size_t columns = json_object_size(c->columns), cells = 1;
     bool quoted = false;
     buffer_clear(&c->line);
@@ -134,7 +120,7 @@ static bool copy_padded(Csv *c, FILE *from, bool header, NewFile *out, Error *er
         header = false;
     }
     free(piece);
-    return c->line.failed ? FAIL_MEMORY(error) : feof(from) || refuse(c, error);
+    return c->line.failed ? FAIL_MEMORY(error) : feof(from) || FAIL_WRITE(error, c->path.text);
 }
 
 static bool widen(Csv *c, Error *error) {
@@ -143,15 +129,15 @@ static bool widen(Csv *c, Error *error) {
         !new_file_open(&out, c->path.text, error))
         return false;
     const char *key;
-    const json_t *position;
+    const json_t *unused;
+    size_t left = json_object_size(c->columns);
     buffer_clear(&c->line);
-    json_object_foreach (c->columns, key, position) {
-        if (json_integer_value(position) > 0) buffer_append(&c->line, ",", 1);
+    json_object_foreach (c->columns, key, unused) {
         append_text(c, bytes_of(key));
+        buffer_append(&c->line, --left > 0 ? "," : "\n", 1);
     }
-    buffer_append(&c->line, "\n", 1);
     new_file_write(&out, buffer_text(&c->line), c->line.size);
-    bool ok = (!c->line.failed || FAIL_MEMORY(error)) &&
+    bool ok = buffer_check(&c->line, error) &&
               (!c->file || copy_padded(c, c->file, true, &out, error)) &&
               copy_padded(c, c->waiting, false, &out, error) && new_file_commit(&out, error);
     new_file_discard(&out);
@@ -161,13 +147,13 @@ static bool widen(Csv *c, Error *error) {
     c->outgrown = false;
     return (c->file && fseek(c->waiting, 0, SEEK_SET) == 0 &&
             ftruncate(fileno(c->waiting), 0) == 0) ||
-           refuse(c, error);
+           FAIL_WRITE(error, c->path.text);
 }
 
 static bool csv_flush(void *state, bool last, Error *error) {
     Csv *c = state;
     if (c->outgrown) return widen(c, error);
-    return (fflush(c->file) == 0 || refuse(c, error)) &&
+    return (fflush(c->file) == 0 || FAIL_WRITE(error, c->path.text)) &&
            (!last || derived_sync(fileno(c->file), c->path.text, error));
 }
 
@@ -176,13 +162,12 @@ static void csv_close(void *state) {
     if (c->file) fclose(c->file);
     if (c->waiting) fclose(c->waiting);
     json_decref(c->columns);
-    buffer_free(&c->cells);
     buffer_free(&c->line);
     buffer_free(&c->text);
 }
 
 const Sink csv_sink = {.name = "CSV",
-                       .remedy = "report",
+                       .command = "report",
                        .lock = "csv.lock",
                        .size = sizeof(Csv),
                        .check = csv_check,

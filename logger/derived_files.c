@@ -28,7 +28,7 @@ bool derived_check(const char *path, const Signature *signature, Error *error) {
 bool derived_sync(int descriptor, const char *path, Error *error) {
     struct stat written, named;
     if (fsync(descriptor) != 0 || fstat(descriptor, &written) != 0 || lstat(path, &named) != 0)
-        return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(path));
+        return FAIL_WRITE(error, path);
     return (written.st_dev == named.st_dev && written.st_ino == named.st_ino) ||
            FAIL(error, FAILURE, "%s was replaced while it was being written", path_short(path));
 }

@@ -3,29 +3,23 @@
 #include "common/base/files.h"
 #include "common/base/process.h"
 #include "common/metrics/line_reader.h"
-#include "logger/record_keys.h"
+#include "logger/encode.h"
 
 #include <fcntl.h>
 #include <math.h>
 #include <unistd.h>
 
-static bool read_back(Journal *journal, Console *console, Error *error) {
-    Lines lines;
-    lines_open(&lines, journal->path.text);
-    for (json_t *row; (row = lines_next_row(&lines, INT64_MAX)); json_decref(row)) {
-        RecordId id;
-        if (record_id(row, &id)) ledger_enter(&journal->ledger, &id);
-        console_recall(console, row);
-    }
-    journal->size = lines.offset;
-    journal->attempt = ledger_attempt(&journal->ledger, "logger", 0) + 1;
-    lines_close(&lines);
-    return lines_check(&lines, error);
-}
-
 bool journal_open(Journal *journal, const char *run_folder, Console *console, Error *error) {
     *journal = (Journal){.path = path_join(run_folder, METRICS_FILE), .descriptor = -1};
-    if (!read_back(journal, console, error)) return false;
+    LineReader rows = line_reader_open(run_folder, METRICS_FILE);
+    while (line_reader_next_row(&rows, INT64_MAX)) {
+        dedup_index_add(&journal->dedup, rows.row);
+        console_replay(console, rows.row);
+    }
+    line_reader_close(&rows);
+    if (!line_reader_check(&rows, error)) return false;
+    journal->size = rows.offset;
+    journal->attempt = dedup_index_attempt(&journal->dedup, "logger", 0) + 1;
     journal->descriptor = open(journal->path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     return (journal->descriptor >= 0 && ftruncate(journal->descriptor, journal->size) == 0) ||
            FAIL_ERRNO(error, FAILURE, "%s", path_short(journal->path.text));
@@ -33,7 +27,7 @@ bool journal_open(Journal *journal, const char *run_folder, Console *console, Er
 
 void journal_close(Journal *journal) {
     if (journal->descriptor >= 0) close(journal->descriptor);
-    ledger_free(&journal->ledger);
+    buffer_free(&journal->dedup.latest);
     buffer_free(&journal->pending);
 }
 
@@ -58,34 +52,30 @@ json_t *journal_row(Fields *record) {
     json_t *row = json_object();
     bool ok = true;
     for (uint32_t i = 0; ok && i < record->via.map.size; i++) {
-        json_t *key = json_of(&record->via.map.ptr[i].key);
-        ok = json_object_set_new(row, json_string_value(key),
-                                 json_of(&record->via.map.ptr[i].val)) == 0;
-        json_decref(key);
+        json_auto_t *key = json_of(&record->via.map.ptr[i].key);
+        ok = json_object_set_new_nocheck(row, json_string_value(key),
+                                         json_of(&record->via.map.ptr[i].val)) == 0;
     }
-    RecordId id;
-    if (ok && record_id(row, &id) && field_count(record, "step") >= 0) return row;
+    if (ok && row_has_id(row) && field_count(record, "step") >= 0) return row;
     json_decref(row);
     return NULL;
 }
 
 bool journal_add(Journal *journal, json_t *row) {
-    RecordId id;
-    if (!record_id(row, &id) || !ledger_enter(&journal->ledger, &id)) return false;
-    json_append_row(&journal->pending, row);
+    if (!dedup_index_add(&journal->dedup, row)) return false;
+    json_append(&journal->pending, row, 0);
     return true;
 }
 
 void journal_add_memory(Journal *journal, int64_t step) {
-    if (clock_now() < journal->quiet_until) return;
-    journal->quiet_until = clock_now() + 5;
-    json_t *row =
+    if (clock_now() < journal->memory_due) return;
+    journal->memory_due = clock_now() + 5;
+    json_auto_t *row =
         json_pack("{sI sf ss sI sI si sI}", "step", (json_int_t)step, "time",
                   round(clock_wall() * 1000) / 1000, "source", "logger", "attempt",
                   (json_int_t)journal->attempt, "memory/rss_bytes", (json_int_t)memory_resident(),
                   "instance", 0, "sequence", (json_int_t)++journal->sequence);
     journal_add(journal, row);
-    json_decref(row);
 }
 
 bool journal_commit(Journal *journal, Error *error) {

@@ -1,4 +1,5 @@
-/* metrics.jsonl: each record once, as a line of strict JSON. */
+/* The journal is metrics.jsonl: each record once, as a line of strict JSON. Only the logger's main
+ * thread writes it. Rows are queued, and then committed together; a failed commit writes none. */
 #pragma once
 
 #include "common/base/path.h"
@@ -9,19 +10,20 @@
 typedef struct {
     Path path;
     int descriptor;
-    Ledger ledger;
+    DedupIndex dedup;
     Buffer pending;
     int64_t size;              /* on disk */
     int64_t attempt, sequence; /* of the logger's own records */
-    double quiet_until;
+    double memory_due;         /* when the next of them may be written */
 } Journal;
 
-/* Cuts off a line that a crash tore, and has the console recall the rest. Closing is safe after a
+/* Cuts off a line that a crash tore, and replays the rest to the console. Closing is safe after a
  * failure. */
 bool journal_open(Journal *journal, const char *run_folder, Console *console, Error *error);
 void journal_close(Journal *journal);
 
-/* A record as a flat JSON object, for the caller to release; NULL if it is not a valid record. */
+/* A record as a row, which is a flat JSON object, for the caller to release; NULL if it is not a
+ * valid record. */
 json_t *journal_row(Fields *record);
 
 /* Queues a row, unless it has been written before. */
@@ -30,5 +32,5 @@ bool journal_add(Journal *journal, json_t *row);
 /* Queues a record of the logger's own memory, unless there was one just now. */
 void journal_add_memory(Journal *journal, int64_t step);
 
-/* Puts what is queued on disk. */
+/* Writes and syncs what is queued. */
 bool journal_commit(Journal *journal, Error *error);

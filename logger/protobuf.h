@@ -1,17 +1,20 @@
-/* What the two sinks that write Protocol Buffers share. */
+/* Helpers for protobuf-c, for the TensorBoard and W&B files. Messages borrow their bytes. */
 #pragma once
 
 #include "common/base/buffer.h"
 
 #include <protobuf-c/protobuf-c.h>
 
+/* The first field of a message's literal, as in {PROTOBUF(tb__event), .step = 1}. */
+#define PROTOBUF(type) .base = PROTOBUF_C_MESSAGE_INIT(&type##__descriptor)
+
 /* protobuf-c only reads a field that it packs, though its type has no const. */
 static inline ProtobufCBinaryData protobuf_bytes(Bytes bytes) {
     union {
         const char *given;
         uint8_t *taken;
-    } data = {bytes.data};
-    return (ProtobufCBinaryData){bytes.size, data.taken};
+    } data = {.given = bytes.data};
+    return (ProtobufCBinaryData){.len = bytes.size, .data = data.taken};
 }
 
 static inline ProtobufCBinaryData protobuf_text(const char *text) {

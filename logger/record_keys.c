@@ -2,32 +2,29 @@
 
 #include <math.h>
 
-const char *const stamp_keys[STAMPS] = {"step",     "time",    "source",
-                                        "instance", "attempt", "sequence"};
+const char *const metadata_keys[METADATA_KEYS] = {"step",     "time",    "source",
+                                                  "instance", "attempt", "sequence"};
 
-bool key_is_stamp(const char *key) {
-    for (size_t i = 0; i < STAMPS; i++)
-        if (strcmp(key, stamp_keys[i]) == 0) return true;
+bool key_is_metadata(const char *key) {
+    for (size_t i = 0; i < METADATA_KEYS; i++)
+        if (*key == *metadata_keys[i] && strcmp(key, metadata_keys[i]) == 0) return true;
     return false;
 }
 
-bool key_starts_with(const char *key, const char *prefix) {
-    return strncmp(key, prefix, strlen(prefix)) == 0;
-}
-
-int64_t row_step(const json_t *row, int64_t *trained) {
+int64_t row_step(const json_t *row, int64_t *trainer_step) {
     const int64_t step = json_get_integer(row, "step");
-    if (json_object_get(row, "train/loss") || json_object_get(row, "plan/steps")) *trained = step;
-    return row_is_of_idle_loader(row) ? *trained : step;
+    if (json_object_get(row, "train/loss") || json_object_get(row, "plan/steps"))
+        *trainer_step = step;
+    return row_is_of_idle_loader(row) ? *trainer_step : step;
 }
 
-double json_measure(const json_t *value) {
+double json_metric_value(const json_t *value) {
     if (json_is_boolean(value)) return json_is_true(value);
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
-const char *row_curve(const json_t *row, const char *key, Buffer *scratch) {
-    if (!key_starts_with(key, "memory/") && !key_starts_with(key, "loader/")) return key;
+const char *row_curve_name(const json_t *row, const char *key, Buffer *scratch) {
+    if (!key_is_per_process(key)) return key;
     buffer_clear(scratch);
     buffer_printf(scratch, "%s/%s-%lld", key, json_get_text(row, "source"),
                   (long long)json_get_integer(row, "instance"));

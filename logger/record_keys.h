@@ -1,14 +1,23 @@
-/* What the keys of a record mean, for every sink alike. */
+/* What the keys of a record mean, for every sink alike. A row is a record as a flat JSON object.
+ * Rows are borrowed, and so is the text that is returned from them. */
 #pragma once
 
-#include "logger/encode.h"
+#include "common/base/json.h"
 
 /* The keys that say whose record it is and when, and measure nothing. */
-enum { STAMPS = 6 };
-extern const char *const stamp_keys[STAMPS];
-bool key_is_stamp(const char *key);
+enum { METADATA_KEYS = 6 };
+extern const char *const metadata_keys[METADATA_KEYS];
+bool key_is_metadata(const char *key);
 
-bool key_starts_with(const char *key, const char *prefix);
+/* The prefix is not empty. */
+static inline bool key_starts_with(const char *key, const char *prefix) {
+    return *key == *prefix && strncmp(key, prefix, strlen(prefix)) == 0;
+}
+
+/* Whether several processes send it, each with its own value. */
+static inline bool key_is_per_process(const char *key) {
+    return key_starts_with(key, "memory/") || key_starts_with(key, "loader/");
+}
 
 static inline bool row_is_from(const json_t *row, const char *source) {
     return strcmp(json_get_text(row, "source"), source) == 0;
@@ -25,15 +34,15 @@ static inline bool row_is_of_idle_loader(const json_t *row) {
 }
 
 /* The step at which to draw a record. A loader that was never asked for a batch knows none, and
- * stands at the trainer's latest, which `trained` keeps from one record to the next. */
-int64_t row_step(const json_t *row, int64_t *trained);
+ * is put at the trainer's latest, which `trained` keeps from one record to the next. */
+int64_t row_step(const json_t *row, int64_t *trainer_step);
 
 /* NaN for null, and 0 or 1 for a boolean. */
-double json_measure(const json_t *value);
+double json_metric_value(const json_t *value);
 
-/* The name of the curve that a key adds to, which `scratch` may hold. Keys that several processes
- * send end in the sender's name, as in memory/rss_bytes/trainer-0. */
-const char *row_curve(const json_t *row, const char *key, Buffer *scratch);
+/* The name of the curve that a key adds to, which `scratch` may hold. Per-process keys
+ * end in the sender's name, as in memory/rss_bytes/trainer-0. */
+const char *row_curve_name(const json_t *row, const char *key, Buffer *scratch);
 
 enum { MAX_BINS = 512 };
 

@@ -12,9 +12,9 @@
 
 void run_sleep(const Run *run, double seconds) {
     const double until = clock_now() + seconds, deadline = run->deadline;
-    struct pollfd bell = {isfinite(deadline) ? -1 : run->bell, POLLIN};
+    struct pollfd event = {.fd = isfinite(deadline) ? -1 : run->event, .events = POLLIN};
     for (double left; (left = fmin(until, deadline) - clock_now()) > 0;)
-        if (poll(&bell, 1, (int)ceil(1000 * fmin(left, 3600))) > 0) break;
+        if (poll(&event, 1, (int)ceil(1000 * fmin(left, 3600))) > 0) break;
 }
 
 /* The number that a file starts with, or -1. */
@@ -48,9 +48,9 @@ bool run_is_live(const Run *run) {
 bool sink_lock(const Sink *sink, const Run *run, int *lock, Error *error) {
     const Path path = path_format("%s/logs/%s", run->folder, sink->lock);
     if (!folder_create(path_parent(path.text).text, error)) return false;
-    const double limit = clock_now() + (sink->remote && !run->console ? 0 : run->patience);
+    const double limit = clock_now() + (sink->remote && !run->console ? 0 : run->timeout);
     for (bool told = false; (*lock = file_lock(path.text)) < 0; told = true) {
-        if (errno != EWOULDBLOCK) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
+        if (errno != EWOULDBLOCK) return file_lock_refuse(path.text, error);
         if (clock_now() >= fmin(limit, run->deadline))
             return FAIL(error, BAD_INPUT, "a live process is already %s %s",
                         sink->remote ? "sending" : "writing it for", path_short(run->folder));

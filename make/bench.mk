@@ -5,7 +5,7 @@ BENCHES := steps inference gpt mexma scaling pipeline data
 bench: $(BENCHES:%=bench-%)
 
 BENCH_PROGRAMS := $(ISAS:%=$(BUILD)/tests/bench/peak.%) $(BUILD)/tests/bench/slow_reads.so
-BENCH_SCRIPT_gpt := to_loss
+BENCH_SCRIPT_gpt := time_to_loss
 BENCH_FLAGS_steps = --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu))
 BENCH_FLAGS_inference = $(if $(FLORES),--flores "$$FLORES")
 
@@ -14,7 +14,7 @@ bench-programs:
 	@$(SUBMAKE) all $(BENCH_PROGRAMS) $(if $(GPU_ARCHS),,CUDA=no)
 
 $(BENCHES:%=bench-%): bench-%: bench-programs
-	@python=$(PEER_PYTHON) && PYTHONPATH=tests/peers "$$python" -u \
+	@python=$(PEER_PYTHON) && PYTHONPATH=tests/parity/models "$$python" -u \
 	    tests/bench/$(or $(BENCH_SCRIPT_$*),$*).py $(BENCH_FLAGS_$*) $(if $(TEXT),--text "$$TEXT") \
 	    $(if $(TATOEBA),--tatoeba "$$TATOEBA") $(CASES)
 

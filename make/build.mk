@@ -35,8 +35,9 @@ objects = $(patsubst %.c,$(BUILD)/objects/%.o,$(filter-out %/main.c,$(filter $1/
 VECTOR_OBJECTS := $(foreach isa,$(ISAS),$(VECTOR_SOURCES:%.c=$(BUILD)/objects/%.$(isa).o))
 
 # What selftest links, besides the kernels. None of it needs a library.
-BARE_OBJECTS := $(call objects,common/nn) $(call objects,common/models) $(call objects,trainer/selftest) \
-    $(patsubst %,$(BUILD)/objects/%.o,trainer/optimizer_step trainer/optimizer $(addprefix common/base/,error memory number options process random))
+BARE_OBJECTS := $(foreach folder,nn models objectives optim,$(call objects,common/$(folder))) \
+    $(call objects,trainer/selftest) $(patsubst %,$(BUILD)/objects/%.o,trainer/optimizer_step \
+    $(addprefix common/base/,buffer error memory number options process random))
 
 # Archives, so that each program links only what it calls.
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
@@ -55,10 +56,10 @@ $(BUILD)/bin/millrace: pipelines/millrace Makefile
 
 define program
 $(BUILD)/objects/$2.a: $(call objects,$2)
-$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$2$3/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
+$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$3/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
 endef
-$(foreach role,$(ROLES),$(eval $(call program,$(role),$(role))))
-$(eval $(call program,plan,pipelines,/cli))
+$(foreach role,$(ROLES),$(eval $(call program,$(role),$(role),$(role))))
+$(eval $(call program,plan,pipelines,pipelines/cli))
 
 $(PROGRAMS):
 	@echo "link $@" && mkdir -p $(@D)

@@ -8,6 +8,12 @@ ALL_ARCHS := 75 80 90 100 120
 CUDA ?= $(if $(NVCC),yes,no)
 KNOWN_ARCHS := $(subst compute_,,$(if $(NVCC),$(shell $(NVCC) --list-gpu-arch)))
 CUDA_ARCHS ?= $(or $(filter $(KNOWN_ARCHS),$(GPU_ARCHS)),$(filter $(KNOWN_ARCHS),$(ALL_ARCHS)))
+BUILT_ARCHS := $(shell cat $(BUILD)/objects/archs 2>/dev/null)
+# Each architecture takes nvcc a minute. Where nothing chooses them, the tests keep those that are
+# already built, or else take Hopper, for which every kernel is compiled.
+ifeq ($(GPU_ARCHS)$(origin CUDA_ARCHS),file)
+TEST_ARCHS = CUDA_ARCHS='$(or $(BUILT_ARCHS),$(filter 90,$(KNOWN_ARCHS)),$(CUDA_ARCHS))'
+endif
 CUDA_HOME ?= $(abspath $(dir $(NVCC))..)
 
 CUDA_SOURCES := $(wildcard kernels/cuda/*.cu)
@@ -15,7 +21,8 @@ CUDA_LIBRARY := $(BUILD)/libexec/millrace/libmillrace-cuda.so
 SELFTEST := $(BUILD)/libexec/millrace/millrace-selftest
 BUILT_LIBRARY := $(if $(filter yes,$(CUDA)),$(CUDA_LIBRARY))
 
-.PHONY: selftest test-cuda cuda-traffic emulator-programs FORCE
+.PHONY: selftest test-cuda test-cuda-plain test-cuda-sanitized cuda-test-tools cuda-traffic \
+    emulator-programs FORCE
 all: $(SELFTEST) $(BUILT_LIBRARY)
 
 # Needs none of the product's libraries: the two files that it leaves can go to another machine.
@@ -63,6 +70,9 @@ $(BUILD)/objects/emulated/%.c.o: %.c Makefile make/cuda.mk
 $(call emulated,$(CUDA_SOURCES) tests/cuda/planted.cu): COUNTED = $(if $(findstring -fsanitize,$(CFLAGS)),, \
     -fsanitize=thread --param tsan-instrument-func-entry-exit=0)
 
+# Each of those calls reads a thread-local flag, which would otherwise take a second call.
+$(call emulated,tests/cuda/emulator/trace.cc): COUNTED = -ftls-model=initial-exec
+
 $(BUILD)/objects/emulated/%.o: % Makefile make/cuda.mk
 	@echo "compile $< (emulated)" && mkdir -p $(@D)
 	@$(CXX) $(EMULATED_LANGUAGE) $(EMULATED_WARNINGS) $(filter-out -g,$(CFLAGS)) -g1 -fPIC \
@@ -84,11 +94,23 @@ emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/
 cuda-traffic:
 	@make/setup build test
 	@$(SUBMAKE) $(EMULATOR) $(BUILD)/tests/one_step
-	@PYTHONPATH=tests $$(make/setup --python) tests/cuda/traffic.py
+	@PYTHONPATH=tests/support $$(make/setup --python) tests/cuda/memory_traffic.py
 
-test-cuda:
+# A real GPU is shared by the workers, so there are few.
+CUDA_WORKERS := 3
+
+# `make test` runs the first half. The second needs the emulator compiled again, under ASan and UBSan.
+test-cuda: test-cuda-plain
+	@$(MAKE) test-cuda-sanitized
+
+cuda-test-tools:
 	@test -n "$(NVCC)" || { echo "make test-cuda needs the CUDA toolkit's nvcc" >&2 && false; }
 	@make/setup build test
-	@$(SUBMAKE) all emulator-programs $(BUILD)/tests/unit/test_mexma CUDA=yes
+
+test-cuda-plain: cuda-test-tools
+	@$(SUBMAKE) all emulator-programs $(BUILD)/tests/unit/test_mexma CUDA=yes $(TEST_ARCHS)
+	@$(PYTEST) --numprocesses $(CUDA_WORKERS) tests/cuda -m 'not sanitized_emulator'
+
+test-cuda-sanitized: cuda-test-tools
 	@$(SUBMAKE) emulator-programs $(SANITIZED)
-	@$$(make/setup --python) -m pytest --numprocesses 2 tests/cuda
+	@$(PYTEST) --numprocesses $(CUDA_WORKERS) tests/cuda -m sanitized_emulator

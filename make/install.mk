@@ -18,23 +18,23 @@ install uninstall: export MILLRACE_PREFIX = $(PREFIX)
 install uninstall: export MILLRACE_DESTDIR = $(DESTDIR)
 
 install: all
-	@packaging/install "$$MILLRACE_DESTDIR" "$$MILLRACE_PREFIX" $(BUILD) $(INSTALLED)
+	@make/packaging/install "$$MILLRACE_DESTDIR" "$$MILLRACE_PREFIX" $(BUILD) $(INSTALLED)
 
 uninstall:
-	@packaging/install "$$MILLRACE_DESTDIR" "$$MILLRACE_PREFIX" --remove
+	@make/packaging/install "$$MILLRACE_DESTDIR" "$$MILLRACE_PREFIX" --remove
 
 PACKAGE_DIR ?= $(BUILD)
 
 dist:
 	@make/setup dist
-	@packaging/dist "$(PACKAGE_DIR)" millrace-$(VERSION)
+	@make/packaging/dist "$(PACKAGE_DIR)" millrace-$(VERSION)
 
 deb:
 	@make/setup build deb
 	@$(SUBMAKE) deb-built
 
 deb-built: all
-	@packaging/deb "$(PACKAGE_DIR)" $(VERSION) $(BUILD) $(INSTALLED)
+	@make/packaging/deb "$(PACKAGE_DIR)" $(VERSION) $(BUILD) $(INSTALLED)
 
 test-fresh:
 	@make/setup dist fresh

@@ -11,7 +11,7 @@ gpu-kit:
 	@$(SUBMAKE) gpu-kit-built BUILD=$(KIT_BUILD) KIT=$(KIT) GPU_ARCHS= MPI=no
 
 gpu-kit-built: all
-	@packaging/kit $(KIT) '$(if $(BUILT_LIBRARY),$(CUDA_ARCHS))' '$(CUDA_HOME)' $(BUILD) $(INSTALLED)
+	@make/packaging/kit $(KIT) '$(if $(BUILT_LIBRARY),$(CUDA_ARCHS))' '$(CUDA_HOME)' $(BUILD) $(INSTALLED)
 
 test-kit: gpu-kit
 	@make/setup peers

@@ -36,13 +36,13 @@ format: format-report
 test-sinks:
 	@make/setup build peers browser
 	@$(SUBMAKE) all
-	@python=$$(tests/environment tests/sinks/requirements.txt)/bin/python && \
-	    "$$python" -m pytest tests/sinks
+	@python=$$(tests/support/python-environment tests/parity/sinks/requirements.txt)/bin/python && \
+	    "$$python" -m pytest tests/parity/sinks
 
 bench-logger:
 	@make/setup build test
 	@$(SUBMAKE) all $(if $(GPU_ARCHS),,CUDA=no)
-	@PYTHONPATH=tests $$(make/setup --python) tests/bench/logger.py
+	@PYTHONPATH=tests/support $$(make/setup --python) tests/bench/logger.py
 
 FORMAT_SCRIPTS := clang-format $(filter %.js,$(REPORT_ASSETS)) \
     --style='{BasedOnStyle: Google, ColumnLimit: 100, JavaScriptQuotes: Leave, \

@@ -7,8 +7,12 @@ MPI_INCLUDES = $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
 
 all: $(MPI_LIBRARY)
 
-$(BUILD)/libexec/millrace/libmillrace-mpi.so: trainer/distributed/mpi/communicator.c trainer/distributed/mpi/communicator.h Makefile make/mpi.mk
-	@echo "link $@" && mkdir -p $(@D)
-	@$(MPICC) $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -fPIC -shared -o $@ $<
+$(BUILD)/objects/mpi.o: $(addprefix trainer/distributed/mpi/communicator.,c h) Makefile make/mpi.mk
+	@echo "compile $<" && mkdir -p $(@D)
+	@$(MPICC) $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fPIC -c -o $@ $<
 
-tidy/trainer/mpi/world.c: LANGUAGE += $(MPI_INCLUDES)
+$(BUILD)/libexec/millrace/libmillrace-mpi.so: $(BUILD)/objects/mpi.o
+	@echo "link $@" && mkdir -p $(@D)
+	@$(MPICC) $(CFLAGS) $(LDFLAGS) -pthread -shared -o $@ $<
+
+tidy/trainer/distributed/mpi/communicator.c: LANGUAGE += $(MPI_INCLUDES)

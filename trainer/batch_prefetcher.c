@@ -1,11 +1,12 @@
 #include "trainer/batch_prefetcher.h"
 
+#include "common/base/allocate.h"
 #include "common/base/process.h"
-#include "trainer/intake.h"
+#include "common/data/formats/data_format.h"
 
 enum { MAX_LOADERS = 1024, MAX_OPEN = 32 };
 
-static const double complain_after = 10;
+static const double warn_after = 10;
 
 typedef struct {
     Peer peer;
@@ -23,11 +24,11 @@ typedef struct {
     char *fault;
 } Slot;
 
-struct Feed {
+struct Prefetcher {
     const Role *role;
     Link link;
     uint64_t fingerprint;
-    int64_t first_step, first_draw;
+    int64_t first_step, first_sample;
     int64_t batch, accumulate;
     int64_t head, end, window; /* the next micro-batch to use, and one past the last of the run */
     Slot *slots;
@@ -36,37 +37,34 @@ struct Feed {
     int loader_count;
 };
 
-Feed *feed_open(const Role *role, const Progress *progress, Error *error) {
+Prefetcher *prefetcher_open(const Role *role, const Progress *progress, Error *error) {
     const Config *c = &role->config;
-    Feed *f = calloc(1, sizeof *f);
-    if (f) {
-        f->role = role;
-        f->fingerprint = sampling_fingerprint(role->plan.fingerprint, role->plan.stamp, c);
-        f->first_step = progress->step + 1;
-        f->first_draw = progress->draws;
-        f->batch = c->train.batch;
-        f->accumulate = batches_per_step(c);
-
-        f->end = (c->train.steps - progress->step) * f->accumulate;
-        f->window = feed_window(c);
-        f->slots = calloc((size_t)f->window, sizeof *f->slots);
-        f->samples = calloc((size_t)f->window, sizeof *f->samples);
-    }
-    if (f && f->slots && f->samples ? link_serve(&f->link, &role->network, CHANNEL_BATCHES, error)
-                                    : FAIL_MEMORY(error))
-        return f;
-    feed_close(f);
+    Prefetcher *p = allocate(1, sizeof *p, error);
+    if (!p) return NULL;
+    p->role = role;
+    p->fingerprint = sampling_fingerprint(role->plan.fingerprint, role->plan.stamp, c);
+    p->first_step = progress->step + 1;
+    p->first_sample = progress->samples_seen;
+    p->batch = c->train.batch;
+    p->accumulate = batches_per_step(c);
+    p->end = (c->train.steps - progress->step) * p->accumulate;
+    p->window = prefetch_window(c);
+    if ((p->slots = allocate((size_t)p->window, sizeof *p->slots, error)) &&
+        (p->samples = allocate((size_t)p->window, sizeof *p->samples, error)) &&
+        link_serve(&p->link, &role->network, CHANNEL_BATCHES, error))
+        return p;
+    prefetcher_close(p);
     return NULL;
 }
 
-void feed_close(Feed *f) {
-    if (!f) return;
-    link_close(&f->link);
-    for (int64_t i = 0; f->slots && i < f->window; i++) free(f->slots[i].fault);
-    for (int64_t i = 0; f->samples && i < f->window; i++) samples_free(&f->samples[i]);
-    free(f->slots);
-    free(f->samples);
-    free(f);
+void prefetcher_close(Prefetcher *p) {
+    if (!p) return;
+    link_close(&p->link);
+    for (int64_t i = 0; p->slots && i < p->window; i++) free(p->slots[i].fault);
+    for (int64_t i = 0; p->samples && i < p->window; i++) samples_free(&p->samples[i]);
+    free(p->slots);
+    free(p->samples);
+    free(p);
 }
 
 static void unassign(Slot *slot) {
@@ -75,140 +73,147 @@ static void unassign(Slot *slot) {
 }
 
 /* Takes back what a loader was asked for up to some time, to ask for it again. */
-static void recall(Feed *f, const Loader *loader, double until) {
-    for (Slot *slot = f->slots; loader->open > 0 && slot < f->slots + f->window; slot++)
+static void recall(Prefetcher *p, const Loader *loader, double until) {
+    for (Slot *slot = p->slots; loader->open > 0 && slot < p->slots + p->window; slot++)
         if (slot->loader == loader && slot->asked <= until) unassign(slot);
 }
 
-static Loader *find_loader(Feed *f, const Peer *peer) {
-    for (Loader *loader = f->loaders; loader < f->loaders + f->loader_count; loader++)
+static Loader *find_loader(Prefetcher *p, const Peer *peer) {
+    for (Loader *loader = p->loaders; loader < p->loaders + p->loader_count; loader++)
         if (loader->present && peer_equal(&loader->peer, peer)) return loader;
     return NULL;
 }
 
-static void take_hello(Feed *f, Loader *known) {
-    Link *link = &f->link;
-    if (field_hash(link->fields, "fingerprint") != f->fingerprint) {
+static void take_hello(Prefetcher *p, Loader *known) {
+    Link *link = &p->link;
+    if (field_hash(link->fields, "fingerprint") != p->fingerprint) {
         Message refusal = link_message(link, "refuse");
         message_put_text(&refusal, "reason",
                          bytes_of("its data, seed, order or seq_len differs from the run's"));
         link_send(link, &link->sender, &refusal);
         link_drop(link, "a loader has other data or settings");
     } else if (known) {
-        recall(f, known, clock_now() - REPEAT_AFTER);
+        recall(p, known, clock_now() - REPEAT_AFTER);
     } else {
         int i = 0;
-        while (i < f->loader_count && f->loaders[i].present) i++;
+        while (i < p->loader_count && p->loaders[i].present) i++;
         if (i == MAX_LOADERS) return;
-        f->loaders[i] = (Loader){.peer = link->sender, .present = true};
-        f->loader_count += i == f->loader_count;
+        p->loaders[i] = (Loader){.peer = link->sender, .present = true};
+        p->loader_count += i == p->loader_count;
     }
 }
 
-static void take_reply(Feed *f) {
-    int64_t draws = field_count(f->link.fields, "first") - f->first_draw, n = draws / f->batch;
+static void take_reply(Prefetcher *p) {
+    const int64_t ahead = field_count(p->link.fields, "first") - p->first_sample,
+                  n = ahead / p->batch;
     /* A second answer to a request that was repeated is expected, and is no fault. */
-    if (draws < 0 || draws % f->batch != 0 || n < f->head || n >= f->head + f->window) return;
-    Slot *slot = &f->slots[n % f->window];
+    if (ahead < 0 || ahead % p->batch != 0 || n < p->head || n >= p->head + p->window) return;
+    Slot *slot = &p->slots[n % p->window];
     if (slot->ready) return;
-    if (link_received(&f->link, "fault")) {
-        Bytes reason = field_text(f->link.fields, "reason");
+    if (link_received(&p->link, "fault")) {
+        Bytes reason = field_text(p->link.fields, "reason");
         slot->fault = strndup(reason.data, reason.size);
         slot->ready = slot->fault != NULL;
     } else {
-        slot->ready = intake_batch(f->role, f->link.fields, &f->samples[n % f->window]);
+        SampleBuffers *samples = &p->samples[n % p->window];
+        samples_clear(samples);
+        for (int i = 0; i < config_format(&p->role->config)->arrays; i++) {
+            const Bytes data = field_data(p->link.fields, sample_array_names[i]);
+            buffer_append(&samples->arrays[i], data.data, data.size);
+        }
+        slot->ready = batch_is_valid(samples, &p->role->config, p->role->plan.batch);
     }
     if (slot->ready)
         unassign(slot);
     else
-        link_drop(&f->link, "a batch has the wrong size, or a token outside the vocabulary");
+        link_drop(&p->link, "a batch has the wrong size, or a token outside the vocabulary");
 }
 
 /* The least busy loader that is keeping up. */
-static Loader *choose_loader(Feed *f) {
+static Loader *choose_loader(Prefetcher *p) {
     Loader *best = NULL;
-    for (Loader *loader = f->loaders; loader < f->loaders + f->loader_count; loader++)
+    for (Loader *loader = p->loaders; loader < p->loaders + p->loader_count; loader++)
         if (loader->present && !loader->lagging && loader->open < MAX_OPEN &&
             (!best || loader->open < best->open))
             best = loader;
     return best;
 }
 
-static bool ask(Feed *f, Loader *loader, int64_t n, double now) {
-    Message request = link_message(&f->link, "request");
-    message_put_integer(&request, "step", f->first_step + n / f->accumulate);
-    message_put_integer(&request, "first", f->first_draw + n * f->batch);
-    message_put_integer(&request, "count", f->batch);
-    if (!link_send(&f->link, &loader->peer, &request)) {
-        recall(f, loader, now);
+static bool ask(Prefetcher *p, Loader *loader, int64_t n, double now) {
+    Message request = link_message(&p->link, "request");
+    message_put_integer(&request, "step", p->first_step + n / p->accumulate);
+    message_put_integer(&request, "first", p->first_sample + n * p->batch);
+    message_put_integer(&request, "count", p->batch);
+    if (!link_send(&p->link, &loader->peer, &request)) {
+        recall(p, loader, now);
         loader->present = false;
         return false;
     }
     if (loader->open++ == 0) loader->heard = now;
-    f->slots[n % f->window] = (Slot){.loader = loader, .asked = now};
+    p->slots[n % p->window] = (Slot){.loader = loader, .asked = now};
     return true;
 }
 
-void feed_pump(Feed *f) {
-    while (link_receive(&f->link)) {
-        Loader *loader = find_loader(f, &f->link.sender);
-        if (link_received(&f->link, "hello"))
-            take_hello(f, loader);
-        else if (!link_received(&f->link, "batch") && !link_received(&f->link, "fault"))
-            link_drop(&f->link, "its type is unknown");
+void prefetcher_poll(Prefetcher *p) {
+    while (link_receive(&p->link)) {
+        Loader *loader = find_loader(p, &p->link.sender);
+        if (link_received(&p->link, "hello"))
+            take_hello(p, loader);
+        else if (!link_received(&p->link, "batch") && !link_received(&p->link, "fault"))
+            link_drop(&p->link, "its type is unknown");
         else if (loader)
-            take_reply(f);
+            take_reply(p);
         if (!loader) continue;
         loader->heard = clock_now();
         loader->lagging = false;
     }
 
     double now = clock_now();
-    for (Loader *loader = f->loaders; loader < f->loaders + f->loader_count; loader++) {
+    for (Loader *loader = p->loaders; loader < p->loaders + p->loader_count; loader++) {
         loader->lagging |= loader->open > 0 && now > loader->heard + REPEAT_AFTER;
-        if (loader->lagging && loader->open > 0 && choose_loader(f)) recall(f, loader, now);
+        if (loader->lagging && loader->open > 0 && choose_loader(p)) recall(p, loader, now);
     }
-    for (int64_t n = f->head; n < f->head + f->window && n < f->end; n++) {
-        const Slot *slot = &f->slots[n % f->window];
+    for (int64_t n = p->head; n < p->head + p->window && n < p->end; n++) {
+        const Slot *slot = &p->slots[n % p->window];
         if (slot->ready || slot->loader) continue;
-        Loader *loader = choose_loader(f);
+        Loader *loader = choose_loader(p);
         if (!loader) break;
         /* A loader that is gone gives back earlier requests too. */
-        if (!ask(f, loader, n, now)) n = f->head - 1;
+        if (!ask(p, loader, n, now)) n = p->head - 1;
     }
 }
 
-bool feed_await(Feed *f, Error *error) {
-    const int64_t patience = f->role->config.run.wait_timeout;
-    double complain_at = clock_now() + complain_after, deadline = clock_now() + (double)patience;
-    feed_pump(f);
-    for (int64_t n = f->head; n < f->head + f->accumulate; n++) {
-        const Slot *slot = &f->slots[n % f->window];
+bool prefetcher_await(Prefetcher *p, Error *error) {
+    const int64_t patience = p->role->config.run.wait_timeout;
+    double warn_at = clock_now() + warn_after, deadline = clock_now() + (double)patience;
+    prefetcher_poll(p);
+    for (int64_t n = p->head; n < p->head + p->accumulate; n++) {
+        const Slot *slot = &p->slots[n % p->window];
         while (!slot->ready) {
             if (!stop_check(error)) return false;
-            const int64_t step = f->first_step + n / f->accumulate;
+            const int64_t step = p->first_step + n / p->accumulate;
             if (clock_now() > deadline)
                 return FAIL(error, FAILURE,
                             "step %s had no batch from a loader within run.wait_timeout=%s s; "
                             "start one, or see its log",
                             label_count(step).text, label_count(patience).text);
-            if (clock_now() > complain_at) {
-                metrics_say(f->role->metrics, step - 1, "Step %s is waiting for a loader",
+            if (clock_now() > warn_at) {
+                metrics_say(p->role->metrics, step - 1, "Step %s is waiting for a loader",
                             label_count(step).text);
-                complain_at = clock_now() + 6 * complain_after;
+                warn_at = clock_now() + 6 * warn_after;
             }
-            link_wait(&f->link, stop_bell(), REPEAT_AFTER / 4);
-            feed_pump(f);
+            link_wait(&p->link, stop_event(), REPEAT_AFTER / 4);
+            prefetcher_poll(p);
         }
         if (slot->fault) return FAIL(error, BAD_INPUT, "%s", slot->fault);
     }
     return true;
 }
 
-const SampleBuffers *feed_batch(const Feed *f, int64_t index) {
-    return &f->samples[(f->head + index) % f->window];
+const SampleBuffers *prefetcher_batch(const Prefetcher *p, int64_t index) {
+    return &p->samples[(p->head + index) % p->window];
 }
 
-void feed_advance(Feed *f) {
-    for (int64_t i = 0; i < f->accumulate; i++) f->slots[f->head++ % f->window] = (Slot){0};
+void prefetcher_advance(Prefetcher *p) {
+    for (int64_t i = 0; i < p->accumulate; i++) p->slots[p->head++ % p->window] = (Slot){0};
 }

@@ -1,25 +1,28 @@
 /* The trainer's side of the batches channel. It keeps a window of requests open across whichever
- * loaders are alive, and hands out their replies in the order of the draws. */
+ * loaders are alive, asks again elsewhere when one lags, and hands out the replies in the order of
+ * their sample indices.
+ *
+ * It has no thread, and borrows the role. A batch is lent until prefetcher_advance. */
 #pragma once
 
 #include "common/data/formats/masking.h"
 #include "common/run/role.h"
 
-typedef struct Feed Feed;
+typedef struct Prefetcher Prefetcher;
 
 /* For the steps after `progress`. */
-Feed *feed_open(const Role *role, const Progress *progress, Error *error);
-void feed_close(Feed *feed);
+Prefetcher *prefetcher_open(const Role *role, const Progress *progress, Error *error);
+void prefetcher_close(Prefetcher *prefetcher);
 
 /* Waits until every micro-batch of the next step is in hand. Fails with STOPPED, or with BAD_INPUT
  * where a loader could not make one. */
-bool feed_await(Feed *feed, Error *error);
+bool prefetcher_await(Prefetcher *prefetcher, Error *error);
 
 /* The step's index-th micro-batch. */
-const SampleBuffers *feed_batch(const Feed *feed, int64_t index);
+const SampleBuffers *prefetcher_batch(const Prefetcher *prefetcher, int64_t index);
 
 /* Done with that step. */
-void feed_advance(Feed *feed);
+void prefetcher_advance(Prefetcher *prefetcher);
 
 /* Takes replies and sends requests, without waiting. */
-void feed_pump(Feed *feed);
+void prefetcher_poll(Prefetcher *prefetcher);

@@ -10,13 +10,13 @@ static bool exceeds(double loss, double lowest, double margin) {
     return loss > lowest + margin * (fabs(lowest) + 0.5);
 }
 
-bool health_is_poor(const Health *h) {
+bool has_diverged(const Divergence *h) {
     return exceeds(h->smoothed, h->lowest, mean_margin);
 }
 
-bool health_add(Health *h, double loss) {
+bool divergence_update(Divergence *h, double loss) {
     if (!isfinite(loss)) return false;
     h->smoothed = isnan(h->smoothed) ? loss : h->smoothed + weight * (loss - h->smoothed);
     h->lowest = fmin(h->lowest, h->smoothed);
-    return !health_is_poor(h) && !exceeds(loss, h->lowest, step_margin);
+    return !has_diverged(h) && !exceeds(loss, h->lowest, step_margin);
 }

@@ -1,10 +1,9 @@
-#include "trainer/loop.h"
+/* The training loop. take_step is one step, from waiting for its batches to saving it. */
+#include "trainer/trainer.h"
 
 #include "common/base/process.h"
 #include "common/run/lr_schedule.h"
 #include "trainer/divergence.h"
-#include "trainer/train_metrics.h"
-#include "trainer/watch.h"
 
 #include <math.h>
 
@@ -12,195 +11,186 @@ enum { MAX_SKIPPED = 10 };
 
 static bool save(Trainer *t, Save what, Error *error) {
     what.progress = t->progress;
-    if (what.resumable) t->saved = t->progress.step;
-    /* No later step will speak for the last weights, so the one that made them must. */
-    what.good = what.last && t->healthy;
-    if (what.good) archive_mark_good(t->archive, t->progress.step);
-    return !(what.resumable || what.evaluated || what.snapshot) ||
-           saver_save(t->saver, &what, error);
+    if (what.resumable) t->saved_step = t->progress.step;
+    /* No step follows the last checkpoint, so its own loss decides whether it is good. */
+    what.known_good = what.is_final && t->healthy;
+    if (what.known_good) manager_mark_good(t->manager, t->progress.step);
+    return !(what.resumable || what.needs_eval || what.snapshot) ||
+           writer_save(t->writer, &what, error);
 }
 
 static int64_t newest_checkpoint(const Trainer *t) {
-    return saver_newest(t->saver) > t->resumed ? saver_newest(t->saver) : t->resumed;
+    return writer_newest(t->writer) > t->resume_step ? writer_newest(t->writer) : t->resume_step;
 }
 
-static Samples batch_at(const Trainer *t, int64_t index) {
-    return samples_of(feed_batch(t->feed, index), t->role->config.train.batch);
-}
-
-/* Each rank takes train.accumulate micro-batches in a row. Returns the first rank's order. */
-static Order deal(Trainer *t) {
+/* Each rank takes train.accumulate micro-batches in a row. Returns the first rank's command. */
+static StepCommand scatter_batches(Trainer *t) {
     const Config *config = &t->role->config;
     const int64_t step = t->progress.step + 1, each = config->train.accumulate;
-    Order order = {step, .lr = learning_rate(config, step)};
-    for (int64_t i = 0; config_is_mexma(config) && i < batches_per_step(config); i++) {
-        const Samples samples = batch_at(t, i);
-        count_pairs(&samples, &order.counts);
+    StepCommand command = {.step = step, .lr = learning_rate(config, step)};
+    for (int64_t i = 0; i < batches_per_step(config); i++) {
+        const Samples samples = samples_of(prefetcher_batch(t->prefetcher, i), config->train.batch);
+        t->worker.model.config.objective->count_items(&samples, &command.counts);
+        if (i < each) t->worker.batches[i] = samples;
     }
     for (int rank = 1; rank < config->run.ranks; rank++) {
-        order.first_draw = t->progress.draws + rank * each * config->train.batch;
-        team_send_order(t->team, rank, &order);
+        command.first_sample = t->progress.samples_seen + rank * each * config->train.batch;
+        process_group_send_command(t->group, rank, &command);
         for (int64_t i = 0; i < each; i++)
-            team_send_batch(t->team, rank, feed_batch(t->feed, rank * each + i));
+            process_group_send_batch(t->group, rank,
+                                     prefetcher_batch(t->prefetcher, rank * each + i));
     }
-    order.first_draw = t->progress.draws;
-    return order;
+    command.first_sample = t->progress.samples_seen;
+    return command;
 }
 
 /* Until a step is made, the folder goes on describing the training that it holds. */
-static bool begin_record(const Trainer *t, Error *error) {
+static bool commit_settings(const Trainer *t, Error *error) {
     const Role *role = t->role;
-    return archive_extend(t->archive, error) &&
-           (t->resumed < 0 ||
+    return manager_reopen(t->manager, error) &&
+           (t->resume_step < 0 ||
             config_save(&role->config, path_join(role->folder, PIPELINE_FILE).text, error));
 }
 
 /* Hands the device the next step. A lone trainer abandons it between micro-batches when asked to
  * stop, since no checkpoint holds a gradient. */
-static bool issue_step(Trainer *t, Meter *meter, Error *error) {
+static bool launch_step(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
     Progress *progress = &t->progress;
     double start = clock_now();
-    if (!feed_await(t->feed, error)) return false;
-    meter->waited += clock_now() - start;
-    team_listen(t->team);
+    if (!prefetcher_await(t->prefetcher, error)) return false;
+    t->metrics.waited += clock_now() - start;
+    process_group_listen(t->group);
     if (!stop_check(error)) return false;
 
-    const Order order = deal(t);
-    for (int64_t i = 0; i < config->train.accumulate; i++) {
-        if (i > 0) feed_pump(t->feed);
-        if (config->run.ranks == 1 && !stop_check(error)) return false;
-        const Samples samples = batch_at(t, i);
-        worker_accumulate(&t->worker, &order, i, &samples);
-    }
-    const int64_t step = order.step, watch = config->log.watch;
+    const StepCommand command = scatter_batches(t);
+    if (!worker_compute_gradient(&t->worker, &command, error)) return false;
+    const int64_t step = command.step, watch = config->log.watch;
     if (watch > 0 && step % watch == 0 &&
-        !watch_tensors(&t->worker.model, t->role->metrics, step, error))
+        !log_histograms(&t->worker.model, t->role->metrics, step, error))
         return false;
-    if (progress->step == t->cadence.step && !begin_record(t, error)) return false;
-    feed_advance(t->feed);
+    if (progress->step == t->intervals.start_step && !commit_settings(t, error)) return false;
+    prefetcher_advance(t->prefetcher);
     progress->step = step;
-    progress->draws += draws_per_step(config);
-    meter->tokens[step % STEPS_IN_FLIGHT] = config_is_mexma(config)
-                                                ? order.counts.tokens
-                                                : draws_per_step(config) * config->data.seq_len;
-    saver_guard(t->saver);
-    stepper_update(&t->worker.stepper, step, order.lr);
-    trainer_relay_warning(t);
+    progress->samples_seen += samples_per_step(config);
+    t->metrics.tokens[step % STEPS_IN_FLIGHT] = command.counts.tokens;
+    writer_await_copy(t->writer);
+    stepper_update(&t->worker.stepper, step, command.lr);
+    trainer_log_warning(t);
     return true;
 }
 
-static Path way_back(const Trainer *t) {
-    const int64_t good = archive_good(t->archive);
-    return good < 0 ? path_format("try a lower train.lr, with --fresh")
-                    : path_format("to go back, run with --fresh, checkpoint.resume=step-%lld and a "
-                                  "lower train.lr",
-                                  (long long)good);
+static Label recovery_advice(const Trainer *t) {
+    const int64_t good = manager_good(t->manager);
+    return good < 0
+               ? label_format("try a lower train.lr, with --fresh")
+               : label_format("to go back, run with --fresh, checkpoint.resume=step-%lld and a "
+                              "lower train.lr",
+                              (long long)good);
 }
 
 /* Reads and logs the results up to a step. */
-static bool settle(Trainer *t, Meter *meter, int64_t until, Error *error) {
-    while (t->settled < until) {
+static bool read_results(Trainer *t, int64_t until, Error *error) {
+    while (t->last_read < until) {
         StepState result;
-        const int64_t step = t->settled + 1;
+        const int64_t step = t->last_read + 1;
         if (!stepper_result(&t->worker.stepper, step, &result, error)) return false;
-        t->settled = step;
-        meter_step(meter, step, &result, &t->progress);
-        t->healthy = health_add(&t->progress.health, result.skipped ? NAN : result.loss);
-        if (t->healthy && step - 1 == t->saved) archive_mark_good(t->archive, t->saved);
-        t->owed |= result.skipped && step == t->last_due;
+        t->last_read = step;
+        train_metrics_step(&t->metrics, step, &result, &t->progress);
+        t->healthy = divergence_update(&t->progress.divergence, result.skipped ? NAN : result.loss);
+        if (t->healthy && step - 1 == t->saved_step) manager_mark_good(t->manager, t->saved_step);
+        t->checkpoint_due |= result.skipped && step == t->last_due;
         /* An overflow is fp16 finding its scale, and no sign of trouble. */
-        t->skipped = result.skipped ? t->skipped + !result.overflowed : 0;
-        if (t->skipped == MAX_SKIPPED)
+        t->skips_in_a_row = result.skipped ? t->skips_in_a_row + !result.overflowed : 0;
+        if (t->skips_in_a_row == MAX_SKIPPED)
             return FAIL(error, FAILURE,
                         "steps %s to %s had a loss or gradient that is not finite, and changed "
                         "nothing; %s",
                         label_count(step - MAX_SKIPPED + 1).text, label_count(step).text,
-                        way_back(t).text);
+                        recovery_advice(t).text);
     }
     return true;
 }
 
 /* Early stopping acts on each score a fixed number of steps later, and waits for it if it must. So
  * where a run stops does not depend on how fast the evaluator is. */
-static bool stop_early(Trainer *t, Meter *meter, bool *stopped, Error *error) {
-    const int64_t step = t->progress.step, judged = step_judged_at(&t->cadence, step);
+static bool stop_early(Trainer *t, bool *stopped, Error *error) {
+    const int64_t step = t->progress.step, checked = early_stop_step(&t->intervals, step);
     const int64_t patience = t->role->config.eval.patience;
-    if (judged < 0) return true;
-    if (!saver_check(t->saver, true, error) || !publisher_drain(t->publisher, judged, error))
+    if (checked < 0) return true;
+    if (!writer_check(t->writer, true, error) || !publisher_drain(t->publisher, checked, error))
         return false;
-    *stopped = archive_stalled(t->archive, judged) >= patience;
+    *stopped = manager_since_best(t->manager, checked) >= patience;
     if (!*stopped) return true;
 
-    if (!settle(t, meter, step, error) ||
-        !save(t, (Save){.resumable = newest_checkpoint(t) < step, .last = true}, error))
+    if (!read_results(t, step, error) ||
+        !save(t, (Save){.resumable = newest_checkpoint(t) < step, .is_final = true}, error))
         return false;
-    archive_demand_score(t->archive, step);
+    manager_request_score(t->manager, step);
     metrics_say(t->role->metrics, step,
                 "Stopping early at step %s: no better score in the %s evaluation%s up to step %s",
                 label_count(step).text, label_count(patience).text, patience == 1 ? "" : "s",
-                label_count(judged).text);
+                label_count(checked).text);
     return true;
 }
 
-static bool take_step(Trainer *t, Meter *meter, Error *error) {
-    const Cadence *cadence = &t->cadence;
-    if (!saver_check(t->saver, false, error) || !publisher_check(t->publisher, error) ||
-        !hasher_check(t->hasher, error) || !issue_step(t, meter, error))
+static bool take_step(Trainer *t, Error *error) {
+    const Intervals *intervals = &t->intervals;
+    if (!writer_check(t->writer, false, error) || !publisher_check(t->publisher, error) ||
+        !hasher_check(t->hasher, error) || !launch_step(t, error))
         return false;
     const int64_t step = t->progress.step;
-    if (!settle(t, meter, step - 1, error)) return false;
+    if (!read_results(t, step - 1, error)) return false;
     const bool last = step == t->role->config.train.steps,
-               due = t->owed || step_is_checkpoint(cadence, step);
+               due = t->checkpoint_due || step_is_checkpoint(intervals, step);
     if (due) t->last_due = step;
-    t->owed = false;
+    t->checkpoint_due = false;
     /* A GPU's results are read a step late, so that it always has work in hand. A checkpoint needs
      * its step on record. */
     const bool wanted_now =
-        due || last || !t->worker.device->discrete || step_is_snapshot(cadence, step);
+        due || last || !t->worker.device->is_gpu || step_is_snapshot(intervals, step);
     const Save what = {.resumable = due || last,
-                       .evaluated = step_is_evaluated(cadence, step),
-                       .snapshot = step_is_snapshot(cadence, step),
-                       .last = last};
-    return (!wanted_now || settle(t, meter, step, error)) && save(t, what, error) &&
-           (!what.evaluated || last || publisher_await_room(t->publisher, step, error));
+                       .needs_eval = step_is_evaluated(intervals, step),
+                       .snapshot = step_is_snapshot(intervals, step),
+                       .is_final = last};
+    return (!wanted_now || read_results(t, step, error)) && save(t, what, error) &&
+           (!what.needs_eval || last || publisher_await_room(t->publisher, step, error));
 }
 
-static bool take_steps(Trainer *t, Meter *meter, Error *error) {
-    if (t->resumed < 0 && !save(t, (Save){.evaluated = step_is_evaluated(&t->cadence, 0)}, error))
+static bool take_steps(Trainer *t, Error *error) {
+    if (t->resume_step < 0 &&
+        !save(t, (Save){.needs_eval = step_is_evaluated(&t->intervals, 0)}, error))
         return false;
-    meter_start(meter);
+    train_metrics_start(&t->metrics, t->role, &t->intervals);
     for (bool stopped = false; !stopped && t->progress.step < t->role->config.train.steps;)
-        if (!stop_early(t, meter, &stopped, error) || (!stopped && !take_step(t, meter, error)))
-            return false;
-    const Health *health = &t->progress.health;
-    if (health_is_poor(health))
+        if (!stop_early(t, &stopped, error) || (!stopped && !take_step(t, error))) return false;
+    const Divergence *divergence = &t->progress.divergence;
+    if (has_diverged(divergence))
         metrics_say(t->role->metrics, t->progress.step,
-                    "warning: train/loss has risen from %.3g to %.3g; %s", health->lowest,
-                    health->smoothed, way_back(t).text);
+                    "warning: train/loss has risen from %.3g to %.3g; %s", divergence->lowest,
+                    divergence->smoothed, recovery_advice(t).text);
     return hasher_check(t->hasher, error);
 }
 
 void trainer_say_stopped(const Trainer *t) {
-    const int64_t step = t->saver ? newest_checkpoint(t) : t->progress.step;
+    const int64_t step = t->writer ? newest_checkpoint(t) : t->progress.step;
     metrics_say(t->role->metrics, step,
                 "Stopped, with a checkpoint at step %s; run the same command%s to resume",
                 label_count(step).text, t->role->plan.fresh ? " without --fresh" : "");
 }
 
 bool trainer_loop(Trainer *t, Error *error) {
-    Meter meter = {t->role, &t->cadence};
     if (!t->worker.device) return true;
-    if (take_steps(t, &meter, error)) return true;
-    if (t->skipped == MAX_SKIPPED) return false;
+    if (take_steps(t, error)) return true;
+    if (t->skips_in_a_row == MAX_SKIPPED) return false;
 
     Error later;
-    bool ok = settle(t, &meter, t->progress.step, &later) && saver_check(t->saver, true, &later);
+    bool ok = read_results(t, t->progress.step, &later) && writer_check(t->writer, true, &later);
     /* One skipped step may be chance; more suggest weights that nobody would resume from. */
     if (ok && t->progress.step > newest_checkpoint(t) &&
-        (t->skipped < 2 || newest_checkpoint(t) < 0))
-        ok = save(t, (Save){.resumable = true, .last = true}, &later);
-    if (!(ok && archive_prune(t->archive, &later))) *error = later;
+        (t->skips_in_a_row < 2 || newest_checkpoint(t) < 0))
+        ok = save(t, (Save){.resumable = true, .is_final = true}, &later);
+    if (!(ok && manager_prune(t->manager, &later))) *error = later;
     if (error->kind == STOPPED) trainer_say_stopped(t);
     return false;
 }

@@ -1,9 +1,9 @@
 /* The trainer: pulls batches, steps, saves, and ends once its last weights have been scored. */
 #include "common/base/process.h"
 #include "trainer/join_server.h"
-#include "trainer/loop.h"
+#include "trainer/trainer.h"
 
-static Team team;
+static ProcessGroup group;
 
 static bool finish(Trainer *t, Error *error) {
     const Role *role = t->role;
@@ -14,7 +14,7 @@ static bool finish(Trainer *t, Error *error) {
         trainer_say_stopped(t);
         return false;
     }
-    if (!publisher_check(t->publisher, error) || !archive_finish(t->archive, step, error))
+    if (!publisher_check(t->publisher, error) || !manager_finish(t->manager, step, error))
         return false;
     if (scored)
         metrics_say(role->metrics, step, "Done: the model is in %s",
@@ -22,7 +22,7 @@ static bool finish(Trainer *t, Error *error) {
     return scored;
 }
 
-/* A logger that has yet to join can do so only while the door is open. */
+/* A logger that has yet to join can do so only while the join server is open. */
 static bool await_logger(const Trainer *t, Error *error) {
     for (const double deadline = clock_now() + LOGGER_PATIENCE;
          !(metrics_delivered(t->role->metrics) && publisher_all_logged(t->publisher)) &&
@@ -35,17 +35,17 @@ static bool await_logger(const Trainer *t, Error *error) {
 }
 
 static bool train(Role *role, Error *error) {
-    if (role->instance > 0) return worker_follow(role, &team, error);
-    Hasher *hasher = hasher_open(role, error);
-    Door *door = hasher ? door_open(role, hasher_digests(hasher), error) : NULL;
-    bool ok = door != NULL;
+    if (role->instance > 0) return worker_follow(role, &group, error);
+    DataHasher *hasher = hasher_open(role, error);
+    JoinServer *server = hasher ? join_server_open(role, hasher_digests(hasher), error) : NULL;
+    bool ok = server != NULL;
     if (ok) {
         Trainer trainer;
-        ok = trainer_open(&trainer, role, &team, hasher, error) && trainer_loop(&trainer, error) &&
+        ok = trainer_open(&trainer, role, &group, hasher, error) && trainer_loop(&trainer, error) &&
              finish(&trainer, error) && await_logger(&trainer, error);
         trainer_close(&trainer);
     }
-    door_close(door, ok);
+    join_server_close(server, ok);
     hasher_close(hasher);
     return ok;
 }
@@ -55,16 +55,18 @@ static bool train(Role *role, Error *error) {
 static int serve_as_rank(char **argv) {
     Error error;
     Path run;
-    if (!path_pin(argv[2], &run, &error) || !team_open(&team, &error)) return error_report(&error);
+    if (!path_pin(argv[2], &run, &error) || !process_group_open(&group, &error))
+        return error_report(&error);
     char serve[] = "serve";
-    Label rank = label_real(team_rank(&team));
+    Label rank = label_real(process_group_rank(&group));
     const int status =
         role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, run.text, rank.text});
-    if (team_rank(&team) > 0 && status != 0) return status;
-    if (team_rank(&team) == 0) team_disband(&team);
-    team_close(&team);
-    return team_rank(&team) > 0 || file_replace(path_join(run.text, RANKS_STATUS_FILE).text,
-                                                bytes_of(label_real(status).text), &error)
+    if (process_group_rank(&group) > 0 && status != 0) return status;
+    if (process_group_rank(&group) == 0) process_group_shut_down(&group);
+    process_group_close(&group);
+    return process_group_rank(&group) > 0 ||
+                   file_replace(path_join(run.text, RANKS_STATUS_FILE).text,
+                                bytes_of(label_real(status).text), &error)
                ? 0
                : error_report(&error);
 }

@@ -3,32 +3,23 @@
 #include "kernels/plain.h"
 #include "kernels/warning.h"
 
-typedef struct {
-    char text[sizeof((Progress *)0)->platform];
-} Platform;
-
 /* A platform's details follow this. Checkpoints from before they were recorded end here. */
 #define DETAILS "; "
 
-static Platform summary_of(const Device *device, unsigned plain) {
-    Platform platform;
-    snprintf(platform.text, sizeof platform.text, "millrace " MILLRACE_VERSION ", %s, %s%s",
-             device->name, precision_name(device->precision), plain_label(plain).text);
-    return platform;
+static Label summary_of(const Device *device, unsigned plain) {
+    return label_format("millrace " MILLRACE_VERSION ", %s, %s%s", device->name,
+                        precision_name(device->precision), plain_label(plain).text);
 }
 
-static Platform platform_of(const Worker *worker) {
+static Label platform_of(const Worker *worker) {
     const Device *device = worker->device;
-    const World *world = worker->team->world;
-    Platform platform = summary_of(device, device->plain);
-    size_t used = strlen(platform.text);
+    const Communicator *comm = worker->group->comm;
+    Label platform = summary_of(device, device->plain);
     if (*device->details)
-        snprintf(platform.text + used, sizeof platform.text - used, DETAILS "%s", device->details);
-    used = strlen(platform.text);
-    if (world)
-        snprintf(platform.text + used, sizeof platform.text - used, "%s%d node%s",
-                 *device->details ? ", " : DETAILS, world->nodes, world->nodes == 1 ? "" : "s");
-    return platform;
+        platform = label_format("%s" DETAILS "%s", platform.text, device->details);
+    if (!comm) return platform;
+    return label_format("%s%s%d node%s", platform.text, *device->details ? ", " : DETAILS,
+                        comm->nodes, comm->nodes == 1 ? "" : "s");
 }
 
 /* Details count only where both have them. */
@@ -54,11 +45,11 @@ void platform_keep_kernels(Worker *worker, const Progress *progress) {
 }
 
 void platform_record(const Role *role, const Worker *worker, Progress *progress) {
-    const Platform platform = platform_of(worker);
+    const Label platform = platform_of(worker);
     if (*progress->platform && !same_platform(platform.text, progress->platform))
         metrics_say(role->metrics, progress->step,
                     "warning: the checkpoint was made with (%s), so with (%s) the weights will "
                     "differ in their last bits",
                     progress->platform, platform.text);
-    memcpy(progress->platform, platform.text, sizeof platform.text);
+    snprintf(progress->platform, sizeof progress->platform, "%.255s", platform.text);
 }

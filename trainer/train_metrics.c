@@ -1,29 +1,36 @@
 #include "trainer/train_metrics.h"
 
+#include "common/base/allocate.h"
 #include "common/base/process.h"
 #include "common/run/lr_schedule.h"
 
+#include <inttypes.h>
 #include <math.h>
 
-void meter_start(Meter *m) {
-    m->record = m->epoch = (Stretch){clock_now()};
+void train_metrics_start(TrainMetrics *m, const Role *role, const Intervals *intervals) {
+    *m = (TrainMetrics){.role = role, .intervals = intervals};
+    m->record = m->epoch = (Window){.since = clock_now()};
 }
 
-static Message record_of(const Meter *m, int64_t step) {
+static Message record_of(const TrainMetrics *m, int64_t step) {
     Message record = metrics_record(m->role->metrics, step);
-    message_put_integer(&record, "epoch", draws_after(m->cadence, step - 1) / m->cadence->samples);
+    message_put_integer(&record, "epoch",
+                        samples_after(m->intervals, step - 1) / m->intervals->samples);
     return record;
 }
 
-static void log_step(Meter *m, int64_t step, const StepState *result, int64_t tokens) {
+static void log_step(TrainMetrics *m, int64_t step, const StepState *result, int64_t tokens) {
     const Config *c = &m->role->config;
     const double now = clock_now(), seconds = now - m->record.since;
     Message record = record_of(m, step);
     message_put_real(&record, "train/loss", result->loss);
-    if (!config_is_mexma(c))
+    const Objective *objective = config_objective(c);
+    if (objective->perplexity)
         message_put_real(&record, "train/perplexity", exp((double)result->loss));
-    for (int t = 0; config_is_mexma(c) && t < LOSS_TERMS; t++)
-        message_put_real(&record, path_join("train", mexma_term_names[t]).text, result->terms[t]);
+    for (int t = 0; t < LOSS_TERMS; t++)
+        if (objective->term_names[t])
+            message_put_real(&record, label_format("train/%s", objective->term_names[t]).text,
+                             result->terms[t]);
     message_put_real(&record, "train/grad_norm", result->gradient_norm);
     message_put_real(&record, "train/lr", learning_rate(c, step));
     if (tokens >= 0) message_put_integer(&record, "train/tokens", tokens);
@@ -35,24 +42,26 @@ static void log_step(Meter *m, int64_t step, const StepState *result, int64_t to
         message_put_real(&record, "train/loss_scale", result->loss_scale);
     if (result->skipped) message_put_integer(&record, "train/skipped", 1);
     metrics_send(m->role->metrics, &record);
-    m->record = (Stretch){now};
+    m->record = (Window){.since = now};
     m->waited = 0;
 }
 
-static void log_epoch(Meter *m, int64_t step, const StepState *result, const EpochStart *start) {
+static void log_epoch(TrainMetrics *m, int64_t step, const StepState *result,
+                      const EpochStart *start) {
     const double now = clock_now();
     const double loss =
         (result->loss_total - start->loss_total) / (double)(result->updates - start->updates);
     Message record = record_of(m, step);
     message_put_real(&record, "epoch/loss", loss);
-    if (!config_is_mexma(&m->role->config))
+    if (config_objective(&m->role->config)->perplexity)
         message_put_real(&record, "epoch/perplexity", exp(loss));
     message_put_real(&record, "epoch/tokens_per_s",
                      (double)m->epoch.tokens / (now - m->epoch.since));
     metrics_send(m->role->metrics, &record);
 }
 
-void meter_step(Meter *m, int64_t step, const StepState *result, Progress *progress) {
+void train_metrics_step(TrainMetrics *m, int64_t step, const StepState *result,
+                        Progress *progress) {
     const Config *c = &m->role->config;
     m->record.steps++;
     if (progress->tokens >= 0) progress->tokens += m->tokens[step % STEPS_IN_FLIGHT];
@@ -60,10 +69,52 @@ void meter_step(Meter *m, int64_t step, const StepState *result, Progress *progr
     m->epoch.tokens += m->tokens[step % STEPS_IN_FLIGHT];
     /* Where early stopping may act, the step may be the last. */
     if (step % c->log.every == 0 || step == 1 || step == c->train.steps || result->skipped ||
-        step_judged_at(m->cadence, step) >= 0)
+        early_stop_step(m->intervals, step) >= 0)
         log_step(m, step, result, progress->tokens);
-    if (step_ends_epoch(m->cadence, step)) log_epoch(m, step, result, &progress->epoch);
-    if (!step_takes_last_sample(m->cadence, step)) return;
-    m->epoch = (Stretch){clock_now()};
-    progress->epoch = (EpochStart){result->loss_total, result->updates};
+    if (step_ends_epoch(m->intervals, step)) log_epoch(m, step, result, &progress->epoch);
+    if (!step_takes_last_sample(m->intervals, step)) return;
+    m->epoch = (Window){.since = clock_now()};
+    progress->epoch = (EpochStart){.loss_total = result->loss_total, .updates = result->updates};
+}
+
+static void put_histogram(Message *record, const char *kind, const Tensor *t, const Distribution *d,
+                          double scale) {
+    message_put_real(record, label_format("norm/%s/%s", kind, t->name).text,
+                     sqrt(d->squares) / scale);
+    if (d->least > d->greatest) return;
+    SCOPED(buffer_free) Buffer text = {0};
+    buffer_printf(&text, "%.9g %.9g", d->least / scale, d->greatest / scale);
+    for (int bin = 0; bin < HISTOGRAM_BINS; bin++)
+        buffer_printf(&text, " %" PRIu64, d->counts[bin]);
+    message_put_text(record, label_format("histogram/%s/%s", kind, t->name).text,
+                     buffer_bytes(&text));
+}
+
+bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *error) {
+    const Layout *layout = &model->layout;
+    const Parameters *p = &model->parameters;
+    Device *device = p->device;
+    Distribution *results = allocate(2 * (size_t)layout->count, sizeof *results, error);
+    if (!results) return false;
+    Distribution *to = model->histograms;
+    for (const Tensor *t = layout->first; t; t = t->next) {
+        device->ops->histogram(
+            device, &(Histogram){.count = t->count, .values = weights_of(p, t), .result = to++});
+        device->ops->histogram(
+            device, &(Histogram){.count = t->count, .values = gradients_of(p, t), .result = to++});
+    }
+    StepState state;
+    device->ops->download(device, QUEUE_COMPUTE, &state, model->state, sizeof state);
+    device->ops->download(device, QUEUE_COMPUTE, results, model->histograms,
+                          2 * (size_t)layout->count * sizeof *results);
+    const bool ok = device_finish(device, error);
+    const Distribution *next = results;
+    for (const Tensor *t = layout->first; ok && t; t = t->next) {
+        Message record = metrics_record(metrics, step);
+        put_histogram(&record, "parameters", t, next++, 1);
+        put_histogram(&record, "gradients", t, next++, state.loss_scale);
+        metrics_send(metrics, &record);
+    }
+    free(results);
+    return ok;
 }

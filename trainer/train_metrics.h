@@ -1,4 +1,5 @@
-/* The trainer's own records, and the time between them. */
+/* The trainer's records of steps, epochs and histograms. A TrainMetrics owns nothing, and a record
+ * that cannot be sent is the sender's to report. */
 #pragma once
 
 #include "common/run/role.h"
@@ -9,18 +10,23 @@
 typedef struct {
     double since;
     int64_t steps, tokens;
-} Stretch;
+} Window;
 
 typedef struct {
     const Role *role;
-    const Cadence *cadence;
-    Stretch record, epoch;
+    const Intervals *intervals;
+    Window record, epoch;
     double waited;                   /* for data, since the last record */
     int64_t tokens[STEPS_IN_FLIGHT]; /* of the steps whose results are still to come */
-} Meter;
+} TrainMetrics;
 
-void meter_start(Meter *meter);
+void train_metrics_start(TrainMetrics *metrics, const Role *role, const Intervals *intervals);
 
 /* Counts a step, and logs it if it is due or was skipped. At an epoch's end it logs that too, and
  * moves the progress's epoch on. It also counts its tokens there. */
-void meter_step(Meter *meter, int64_t step, const StepState *result, Progress *progress);
+void train_metrics_step(TrainMetrics *metrics, int64_t step, const StepState *result,
+                        Progress *progress);
+
+/* For log.watch: the norm and histogram of the weights that a step began with, and of its gradient
+ * before clipping. So call it just before the update. It waits for the device. */
+bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *error);

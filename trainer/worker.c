@@ -1,108 +1,132 @@
 #include "trainer/worker.h"
 
+#include "common/base/allocate.h"
+#include "common/base/process.h"
 #include "common/run/role_device.h"
 #include "kernels/heartbeat.h"
 #include "kernels/plain.h"
 #include "kernels/warning.h"
 
-static Device *open_device(const Role *role, const World *world, Error *error) {
-    Compute compute = trainer_compute(&role->config);
-    Path numbered;
-    if (world) compute.sharers = world->local_ranks;
-    const int first = device_gpu(compute.device);
-    if (world && role->plan.on_gpu && first >= 0) {
-        numbered = path_format("cuda:%d", first + world->local_rank);
-        compute.device = numbered.text;
+static Device *open_device(const Role *role, const Communicator *comm, Error *error) {
+    DeviceOptions device_options = trainer_device(&role->config);
+    Label numbered;
+    if (comm) device_options.processes = comm->local_ranks;
+    const int first = device_gpu(device_options.device);
+    if (comm && role->plan.on_gpu && first >= 0) {
+        numbered = label_format("cuda:%d", first + comm->local_rank);
+        device_options.device = numbered.text;
     }
-    return compute_open(compute, error);
+    return device_from_options(device_options, error);
 }
 
-bool worker_open(Worker *w, const Role *role, Team *team, Error *error) {
+/* From a valid model.head_init. */
+static InitMethod init_named(const char *name) {
+    return strcmp(name, "normal") == 0           ? INIT_NORMAL
+           : strcmp(name, "xavier_uniform") == 0 ? INIT_XAVIER_UNIFORM
+           : strcmp(name, "xavier_normal") == 0  ? INIT_XAVIER_NORMAL
+                                                 : INIT_TORCH;
+}
+
+bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error) {
     const Config *config = &role->config;
-    const Purpose purpose = trainer_purpose(config, role->plan.pairs);
-    const int ranks = team->world ? team->world->ranks : 1;
-    *w = (Worker){team};
+    const Workload workload = trainer_workload(config, role->plan.batch);
+    const int ranks = group->comm ? group->comm->ranks : 1;
+    *w = (Worker){.group = group};
     if (ranks != config->run.ranks)
         return FAIL(error, BAD_INPUT,
                     "run.ranks is %d, and MPI knows of %d; is run.launcher from the MPI that "
                     "Millrace was built with?",
                     (int)config->run.ranks, ranks);
-    w->device = open_device(role, team->world, error);
-    if (w->device && role->plan.on_gpu && !w->device->discrete)
+    w->device = open_device(role, group->comm, error);
+    if (w->device && role->plan.on_gpu && !w->device->is_gpu)
         return FAIL(error, FAILURE,
                     "the GPU that the run was planned for is gone; see what nvidia-smi says, or "
                     "set run.device=cpu");
-    if (!w->device || !model_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error))
+    if (!w->device ||
+        !model_files_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error))
         return false;
-    if (w->setup.shape.family == FAMILY_MEXMA)
-        w->setup.shape.mexma.head.init = init_named(config->model.head_init);
-    return instance_create(&w->model, w->device, &w->setup.shape, &purpose, error);
+    objective_apply(&w->setup.config, config);
+    w->setup.config.head.transformer.init = init_named(config->model.head_init);
+    w->batches = allocate((size_t)config->train.accumulate, sizeof *w->batches, error);
+    return w->batches && model_create(&w->model, w->device, &w->setup.config, &workload, error);
 }
 
 void worker_close(Worker *w) {
-    exchange_close(w->exchange);
+    grad_sync_close(w->grad_sync);
     stepper_close(&w->stepper);
-    instance_destroy(&w->model);
-    model_close(&w->setup);
+    model_destroy(&w->model);
+    model_files_close(&w->setup);
     device_close(w->device);
+    free(w->batches);
     memset(w, 0, sizeof *w);
 }
 
 /* Every rank updates its own copy of the weights, so all must use the same kernels. */
-static void agree_on_kernels(const World *world, Device *device) {
+static void agree_on_kernels(const Communicator *comm, Device *device) {
     for (const FastKernel *k = fast_kernels; k < fast_kernels + FAST_KERNELS; k++) {
-        const int without = world->least(device->plain & k->bit ? world->rank : world->ranks);
-        if (without == world->ranks || device->plain & k->bit) continue;
+        const int without = comm->allreduce_min(device->plain & k->bit ? comm->rank : comm->ranks);
+        if (without == comm->ranks || device->plain & k->bit) continue;
         device->plain |= k->bit;
         warning_add(device->warning, "rank %d cannot use %s, so on every rank %s", without,
                     k->title, k->instead);
     }
 }
 
-bool worker_muster(Worker *w, bool ready, Error *error) {
-    if (!team_agree(w->team, ready, error) || !ready) return false;
-    if (!w->team->world) return true;
-    agree_on_kernels(w->team->world, w->device);
-    w->exchange = exchange_open(w->team->world, &w->model, error);
-    return team_agree(w->team, w->exchange != NULL, error) &&
-           team_agree(w->team, exchange_share(w->exchange, error), error);
+bool worker_sync_ranks(Worker *w, bool ready, Error *error) {
+    if (!process_group_all_ok(w->group, ready, error) || !ready) return false;
+    if (!w->group->comm) return true;
+    agree_on_kernels(w->group->comm, w->device);
+    w->grad_sync = grad_sync_open(w->group->comm, &w->model, error);
+    return process_group_all_ok(w->group, w->grad_sync != NULL, error) &&
+           process_group_all_ok(w->group, grad_sync_broadcast(w->grad_sync, error), error);
 }
 
-void worker_accumulate(Worker *w, const Order *order, int64_t index, const Samples *samples) {
-    const Config *config = w->stepper.config;
-    const bool last = index == config->train.accumulate - 1;
-    if (last) exchange_begin(w->exchange);
-    stepper_accumulate(&w->stepper, samples, order->first_draw + index * config->train.batch,
-                       &order->counts);
-    if (last) exchange_end(w->exchange);
-    pulse();
+/* The last backward pass hands its gradients to the other ranks as it goes. */
+static bool before_backward(void *worker, int64_t batch) {
+    Worker *w = worker;
+    heartbeat();
+    if (batch > 0 && w->prefetcher) prefetcher_poll(w->prefetcher);
+    if (batch == w->stepper.config->train.accumulate - 1) grad_sync_begin(w->grad_sync);
+    return w->grad_sync || !stop_requested();
 }
 
-static bool take_orders(Worker *w, const Config *config, SampleBuffers *batches, Error *error) {
+bool worker_compute_gradient(Worker *w, const StepCommand *command, Error *error) {
+    const Step step = {.config = w->stepper.config,
+                       .batches = w->batches,
+                       .first_sample = command->first_sample,
+                       .counts = command->counts,
+                       .before_backward = before_backward,
+                       .listener = w};
+    if (!w->model.config.objective->train_step(&w->model, &step)) return stop_check(error);
+    grad_sync_end(w->grad_sync);
+    return true;
+}
+
+static bool run_commands(Worker *w, const Config *config, SampleBuffers *batches, Error *error) {
     int64_t unread = 0; /* the step whose result would show a failed device */
-    for (Order order; team_await_order(w->team, &order); unread = order.step) {
-        for (int64_t i = 0; i < config->train.accumulate; i++)
-            if (!team_receive_batch(w->team, &batches[i], error)) return false;
+    for (StepCommand command; process_group_await_command(w->group, &command);
+         unread = command.step) {
         for (int64_t i = 0; i < config->train.accumulate; i++) {
-            const Samples samples = samples_of(&batches[i], config->train.batch);
-            worker_accumulate(w, &order, i, &samples);
+            if (!process_group_receive_batch(w->group, &batches[i], error)) return false;
+            w->batches[i] = samples_of(&batches[i], config->train.batch);
         }
-        stepper_update(&w->stepper, order.step, order.lr);
+        if (!worker_compute_gradient(w, &command, error)) return false;
+        stepper_update(&w->stepper, command.step, command.lr);
         StepState result;
         if (unread > 0 && !stepper_result(&w->stepper, unread, &result, error)) return false;
     }
     return true;
 }
 
-bool worker_follow(const Role *role, Team *team, Error *error) {
+bool worker_follow(const Role *role, ProcessGroup *group, Error *error) {
     const Config *config = &role->config;
     Worker w;
     SampleBuffers *batches = calloc((size_t)config->train.accumulate, sizeof *batches);
-    const bool ready = worker_open(&w, role, team, error) && (batches || FAIL_MEMORY(error)) &&
+    const bool ready = worker_open(&w, role, group, error) && (batches || FAIL_MEMORY(error)) &&
                        stepper_open(&w.stepper, &w.model, config, (StepState){0}, error);
     /* The first rank reports what goes wrong at the start. */
     const bool ok =
-        !worker_muster(&w, ready, error) || !ready || take_orders(&w, config, batches, error);
+        !worker_sync_ranks(&w, ready, error) || !ready || run_commands(&w, config, batches, error);
     for (int64_t i = 0; batches && i < config->train.accumulate; i++) samples_free(&batches[i]);
     free(batches);
     worker_close(&w);

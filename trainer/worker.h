@@ -1,30 +1,35 @@
-/* A rank's device and what is on it, and all that a rank after the first does. */
+/* One rank's device and the model on it. The first rank's is driven by loop.c, and each other
+ * rank's by worker_follow. A Worker owns all but the process group and the prefetcher. */
 #pragma once
 
 #include "common/checkpoint/model_files.h"
 #include "common/run/role.h"
+#include "trainer/batch_prefetcher.h"
 #include "trainer/distributed/grad_sync.h"
 #include "trainer/distributed/process_group.h"
 #include "trainer/optimizer_step.h"
 
 typedef struct {
-    Team *team;
+    ProcessGroup *group;
     Device *device;
-    Model setup;
-    Instance model;
+    ModelFiles setup; /* config.json and the tokenizer, which every checkpoint copies */
+    Model model;
     Stepper stepper;
-    Exchange *exchange;
+    GradSync *grad_sync;    /* NULL with one rank */
+    Samples *batches;       /* [train.accumulate]: the caller fills them for each step */
+    Prefetcher *prefetcher; /* the first rank's, to be kept busy between micro-batches */
 } Worker;
 
 /* With weights of zero, and no stepper yet. Closing is safe after a failure, on {0}, and twice. */
-bool worker_open(Worker *worker, const Role *role, Team *team, Error *error);
+bool worker_open(Worker *worker, const Role *role, ProcessGroup *group, Error *error);
 void worker_close(Worker *worker);
 
 /* If every rank is `ready`, connects them and brings all to the first one's state. */
-bool worker_muster(Worker *worker, bool ready, Error *error);
+bool worker_sync_ranks(Worker *worker, bool ready, Error *error);
 
-/* The index-th of this rank's micro-batches. After the last, the gradient is that of all ranks. */
-void worker_accumulate(Worker *worker, const Order *order, int64_t index, const Samples *samples);
+/* Has the objective run the step's micro-batches. Afterwards the gradient is that of all ranks. A
+ * lone trainer that is asked to stop abandons the step, and fails with STOPPED. */
+bool worker_compute_gradient(Worker *worker, const StepCommand *command, Error *error);
 
-/* Takes the first rank's orders until there are no more. */
-bool worker_follow(const Role *role, Team *team, Error *error);
+/* Takes the first rank's commands until there are no more. */
+bool worker_follow(const Role *role, ProcessGroup *group, Error *error);

@@ -1,8 +1,5 @@
 #include "common/base/buffer.h"
 
-#include <stdarg.h>
-#include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 void *buffer_extend(Buffer *buffer, size_t size) {

@@ -1,4 +1,5 @@
-/* Borrowed and owned runs of bytes. */
+/* Byte strings. Bytes is a borrowed view, with no NUL at its end. A Buffer owns its memory and
+ * grows, so a view of it lasts only until the next append. */
 #pragma once
 
 #include "common/base/error.h"
@@ -42,6 +43,11 @@ typedef struct {
 void *buffer_extend(Buffer *buffer, size_t size);
 void buffer_append(Buffer *buffer, const void *data, size_t size);
 PRINTF_LIKE(2) void buffer_printf(Buffer *buffer, const char *format, ...);
+
+/* Fails if memory has run out. */
+static inline bool buffer_check(const Buffer *buffer, Error *error) {
+    return !buffer->failed || FAIL_MEMORY(error);
+}
 
 /* Empties the buffer, keeping its memory. */
 void buffer_clear(Buffer *buffer);

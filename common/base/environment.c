@@ -12,7 +12,7 @@ const char *environment_first(const char *const *names) {
     return NULL;
 }
 
-bool environment_says(const char *name) {
+bool environment_is_true(const char *name) {
     const char *value = getenv(name);
     return value && (strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
                      strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0);

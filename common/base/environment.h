@@ -1,4 +1,4 @@
-/* Environment variables. One that is empty counts as unset. */
+/* Reading environment variables. An empty one counts as unset. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,8 +8,8 @@
 #define ENVIRONMENT(...) environment_first((const char *const[]){__VA_ARGS__, NULL})
 const char *environment_first(const char *const *names);
 
-/* Whether it is set to a word for yes. */
-bool environment_says(const char *name);
+/* Whether it is 1, true, yes or on. */
+bool environment_is_true(const char *name);
 
 /* Its value where that is a positive number. */
 double environment_seconds(const char *name, double otherwise);

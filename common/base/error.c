@@ -1,39 +1,36 @@
 #include "common/base/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
-static void append_cause(Error *error, const char *cause) {
-    size_t used = strlen(error->message);
-    snprintf(error->message + used, sizeof error->message - used, ": %s", cause);
-}
-
-#define FORMAT_INTO(array, format)                                                                 \
-    do {                                                                                           \
-        va_list arguments;                                                                         \
-        va_start(arguments, format);                                                               \
-        vsnprintf(array, sizeof(array), format, arguments);                                        \
-        va_end(arguments);                                                                         \
-    } while (0)
+/* Room for a few paths of the greatest length. */
+enum { LONGEST_TEXT = 16 << 10 };
 
 void error_set(Error *error, ErrorKind kind, const char *format, ...) {
-    error->kind = kind;
-    error->number = 0;
-    FORMAT_INTO(error->message, format);
+    enum { HEAD = 300, TAIL = 700 };
+    char text[2 * LONGEST_TEXT];
+    FORMAT_INTO(text, format);
+    const size_t size = strlen(text);
+    *error = (Error){.kind = kind};
+    if (size < sizeof error->message)
+        memcpy(error->message, text, size);
+    else
+        snprintf(error->message, sizeof error->message, "%.*s...%.*s", HEAD, text, TAIL,
+                 text + size - TAIL);
 }
 
 void error_set_errno(Error *error, ErrorKind kind, const char *format, ...) {
-    error->number = errno;
-    const char *cause = strerror(errno);
-    error->kind = kind;
-    FORMAT_INTO(error->message, format);
-    append_cause(error, cause);
+    const int number = errno;
+    char text[LONGEST_TEXT];
+    FORMAT_INTO(text, format);
+    error_set(error, kind, "%s: %s", text, strerror(number));
+    error->number = number;
 }
 
 void error_prefix(Error *error, const char *format, ...) {
-    Error cause = *error;
-    FORMAT_INTO(error->message, format);
-    append_cause(error, cause.message);
+    const int number = error->number;
+    char text[LONGEST_TEXT];
+    FORMAT_INTO(text, format);
+    error_set(error, error->kind, "%s: %s", text, error->message);
+    error->number = number;
 }

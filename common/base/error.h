@@ -1,7 +1,16 @@
-/* How library code fails: it returns false (or NULL) and fills in an Error. Only `main` exits. */
+/* Errors, and the rules that every module follows unless its header says otherwise.
+ *
+ * A function that takes an Error fails by filling it in and returning false, or NULL. Only `main`
+ * exits. Pointer arguments are borrowed for the call, and an object is used by one thread at a
+ * time. What a function opens or creates, the caller closes, frees or destroys, even if that
+ * function failed. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
 
 /* Also the exit status. The supervisor restarts none of these. */
 typedef enum { FAILURE = 1, BAD_INPUT = 2, STOPPED = 143 } ErrorKind;
@@ -15,6 +24,20 @@ typedef struct {
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 
+/* For a local variable: calls `release` with its address wherever it goes out of scope. Jansson's
+ * json_auto_t does the same for JSON. */
+#define SCOPED(release) __attribute__((cleanup(release)))
+
+/* In a function like printf: formats its arguments into an array, cutting what does not fit. */
+#define FORMAT_INTO(array, format)                                                                 \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(array, sizeof(array), format, arguments);                                        \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+/* The old message may be among the arguments. One that is too long loses its middle. */
 PRINTF_LIKE(3) void error_set(Error *error, ErrorKind kind, const char *format, ...);
 
 /* Appends ": " and the text of errno. */

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -17,9 +16,13 @@ static void close_keeping_errno(int descriptor) {
     errno = cause;
 }
 
+ErrorKind write_error_kind(int number) {
+    return number == ENOSPC || number == EDQUOT || number == EIO ? FAILURE : BAD_INPUT;
+}
+
 int file_unnamed(const char *near) {
     Path folder = path_format("%s", near);
-    while (!path_is_folder(folder.text) && strcmp(folder.text, ".") != 0)
+    while (!path_is_folder(folder.text) && !path_is_too_long(near) && strcmp(folder.text, ".") != 0)
         folder = path_parent(folder.text);
     int descriptor = open(folder.text, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (descriptor >= 0 || errno != EOPNOTSUPP) return descriptor;
@@ -32,7 +35,7 @@ int file_unnamed(const char *near) {
 
 /* Returns a regular file with the stream's content, or -1. Closes the stream, and stops reading it
  * once it has more than `most` bytes. */
-static int spill(int stream, int64_t most) {
+static int copy_stream(int stream, int64_t most) {
     int copy = file_unnamed(path_temporary());
     char block[65536];
     for (ssize_t size; copy >= 0 && most >= 0 && (size = read(stream, block, sizeof block)) != 0;) {
@@ -46,15 +49,11 @@ static int spill(int stream, int64_t most) {
     return copy;
 }
 
-static int open_whole(const char *path, int64_t most) {
+int file_open_whole(const char *path, int64_t most) {
     struct stat status;
     int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
     bool stream = descriptor >= 0 && fstat(descriptor, &status) == 0 && !S_ISREG(status.st_mode);
-    return stream ? spill(descriptor, most) : descriptor;
-}
-
-int file_open_whole(const char *path) {
-    return open_whole(path, INT64_MAX);
+    return stream ? copy_stream(descriptor, most) : descriptor;
 }
 
 bool mapping_open(Mapping *mapping, const char *path, Error *error) {
@@ -72,7 +71,7 @@ bool size_check(size_t size, int64_t most, const char *name, Error *error) {
 bool mapping_open_within(Mapping *mapping, const char *path, int64_t most, Error *error) {
     *mapping = (Mapping){.bytes = {"", 0}};
     struct stat status;
-    int descriptor = open_whole(path, most);
+    int descriptor = file_open_whole(path, most);
     bool ok = descriptor >= 0 && fstat(descriptor, &status) == 0;
     if (ok && !size_check((size_t)status.st_size, most, path, error)) {
         close(descriptor);
@@ -81,7 +80,8 @@ bool mapping_open_within(Mapping *mapping, const char *path, int64_t most, Error
     if (ok && status.st_size > 0) {
         void *address = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
         ok = address != MAP_FAILED;
-        if (ok) *mapping = (Mapping){{address, (size_t)status.st_size}, address};
+        if (ok)
+            *mapping = (Mapping){.bytes = {address, (size_t)status.st_size}, .address = address};
     }
     close_keeping_errno(descriptor);
     return ok || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
@@ -96,10 +96,16 @@ void mapping_evict(const Mapping *mapping) {
     if (mapping->address) (void)madvise(mapping->address, mapping->bytes.size, MADV_DONTNEED);
 }
 
+bool file_holds(const char *path, Bytes content) {
+    SCOPED(mapping_close) Mapping file = {0};
+    return mapping_open(&file, path, &(Error){0}) && bytes_same(file.bytes, content);
+}
+
 FileStamp file_stamp(int descriptor) {
     struct stat status;
-    if (fstat(descriptor, &status) != 0) return (FileStamp){-1};
-    return (FileStamp){status.st_size, status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec};
+    if (fstat(descriptor, &status) != 0) return (FileStamp){.size = -1};
+    return (FileStamp){.size = status.st_size,
+                       .modified = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec};
 }
 
 bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *error) {
@@ -153,11 +159,9 @@ bool link_replace(const char *path, const char *target, Error *error) {
 }
 
 bool file_copy(const char *from, const char *to, Error *error) {
-    Mapping file = {0};
-    const bool ok = folder_create(path_parent(to).text, error) &&
-                    mapping_open(&file, from, error) && file_replace(to, file.bytes, error);
-    mapping_close(&file);
-    return ok;
+    SCOPED(mapping_close) Mapping file = {0};
+    return folder_create(path_parent(to).text, error) && mapping_open(&file, from, error) &&
+           file_replace(to, file.bytes, error);
 }
 
 bool file_clone(const char *from, const char *to, Error *error) {
@@ -187,34 +191,34 @@ bool file_write_all(int descriptor, Bytes content) {
 
 bool folder_create(const char *path, Error *error) {
     for (const char *end = path; *end;) {
-        end = strchrnul(end + 1, '/');
+        /* One that is too long goes to mkdir whole, so that none of its parents is made. */
+        end = strchrnul(end + 1, path_is_too_long(path) ? '\0' : '/');
         Path part = path_format("%.*s", (int)(end - path), path);
         if (path_is_folder(part.text) || mkdir(part.text, 0777) == 0) continue;
         int cause = errno == EEXIST ? ENOTDIR : errno;
         if (path_is_folder(part.text)) continue;
         errno = cause;
-        return FAIL_ERRNO(error,
-                          cause == ENOSPC || cause == EDQUOT || cause == EIO ? FAILURE : BAD_INPUT,
-                          "cannot make the folder %s", path_short(path));
+        return FAIL_ERRNO(error, write_error_kind(cause), "cannot make the folder %s",
+                          path_short(path));
     }
     return true;
 }
 
 /* The first errno of a removal, since nftw passes no context. */
-static _Thread_local int unremoved;
+static _Thread_local int removal_errno;
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk) {
     (void)status, (void)walk;
-    if ((type == FTW_DP ? rmdir : unlink)(path) != 0 && errno != ENOENT && !unremoved)
-        unremoved = errno;
+    if ((type == FTW_DP ? rmdir : unlink)(path) != 0 && errno != ENOENT && !removal_errno)
+        removal_errno = errno;
     return 0;
 }
 
 bool tree_remove(const char *path) {
-    unremoved = 0;
+    removal_errno = 0;
     if (nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS) != 0) return errno == ENOENT;
-    errno = unremoved;
-    return !unremoved;
+    errno = removal_errno;
+    return !removal_errno;
 }
 
 bool tree_clear(const char *path, Error *error) {
@@ -223,7 +227,7 @@ bool tree_clear(const char *path, Error *error) {
 
 bool file_lock_refuse(const char *path, Error *error) {
     if (errno != ENOSYS && errno != ENOLCK && errno != EOPNOTSUPP)
-        return FAIL_ERRNO(error, BAD_INPUT, "cannot lock %s", path_short(path));
+        return FAIL_ERRNO(error, write_error_kind(errno), "cannot lock %s", path_short(path));
     return FAIL(error, BAD_INPUT,
                 "cannot lock %s: its file system has no flock, which keeps two writers apart; "
                 "choose a folder elsewhere, or have it mounted with the option flock",

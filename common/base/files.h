@@ -1,24 +1,22 @@
-/* Reading, durably replacing, and locking files. Failures to read are BAD_INPUT. */
+/* Reading, durably replacing, and locking files. A file that cannot be read is BAD_INPUT, and a
+ * failed write is FAILURE. The caller closes a descriptor that is returned; -1 comes with errno. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/base/path.h"
 
-#include <stdint.h>
-#include <stdio.h>
-
-/* A read-only view of a whole file. Closing one that is {0} does nothing. */
+/* A read-only view of a whole file, valid until it is closed. Closing {0} does nothing. */
 typedef struct {
     Bytes bytes;
     void *address;
 } Mapping;
 
-/* A temporary file that is gone once closed, in the nearest folder at or above a path; or -1. */
+/* A temporary file that is gone once closed, in the nearest folder at or above a path. */
 int file_unnamed(const char *near);
 
-/* Opens for reading, or returns -1. A pipe, or "-" for standard input, is first copied to an
- * unnamed file. So it is for a mapping. */
-int file_open_whole(const char *path);
+/* Open for reading. A pipe, or "-" for standard input, is first copied to an unnamed file, until it
+ * ends or passes `most` bytes. */
+int file_open_whole(const char *path, int64_t most);
 bool mapping_open(Mapping *mapping, const char *path, Error *error);
 void mapping_close(Mapping *mapping);
 
@@ -29,14 +27,17 @@ bool size_check(size_t size, int64_t most, const char *name, Error *error);
 /* Takes the pages read so far out of this process's resident memory. They stay readable. */
 void mapping_evict(const Mapping *mapping);
 
-/* What every write to a file changes. */
+/* Whether a file can be read, and has exactly this content. */
+bool file_holds(const char *path, Bytes content);
+
+/* Size and modification time, which every write changes. */
 typedef struct {
     int64_t size, modified;
 } FileStamp;
 
 FileStamp file_stamp(int descriptor);
 
-/* For data that a run is reading. */
+/* Fails if the file has been written to since the stamp was taken. */
 bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *error);
 
 /* A file that appears under its name whole and on disk, or not at all. What a killed process leaves
@@ -66,6 +67,9 @@ bool file_rename(const char *from, const char *to, Error *error);
 /* Writes it all, or leaves errno set. */
 bool file_write_all(int descriptor, Bytes content);
 
+/* For the errno of a failed creation: a full or broken disk is FAILURE, a bad path BAD_INPUT. */
+ErrorKind write_error_kind(int number);
+
 /* With its parents; it may exist. */
 bool folder_create(const char *path, Error *error);
 
@@ -73,11 +77,10 @@ bool folder_create(const char *path, Error *error);
  * any of it is left. */
 bool tree_remove(const char *path);
 
-/* The same, for what must go. */
+/* The same, with an Error. */
 bool tree_clear(const char *path, Error *error);
 
-/* Returns a descriptor that holds the lock until it is closed, or -1; errno is EWOULDBLOCK when
- * another process holds it. */
+/* The lock lasts until the descriptor is closed. errno is EWOULDBLOCK if another process has it. */
 int file_lock(const char *path);
 
 /* Explains any other failure of file_lock, from errno. Returns false. */

@@ -18,7 +18,7 @@ bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error) {
     for (size_t got; file && (got = fread(block, 1, sizeof block, file)) > 0;
          *size += (int64_t)got) {
         XXH3_64bits_update(state, block, got);
-        pulse();
+        heartbeat();
     }
     *hash = XXH3_64bits_digest(state);
     bool ok = (file && !ferror(file)) || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));

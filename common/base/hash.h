@@ -1,9 +1,7 @@
-/* Checksums. Stored runs depend on every value here. */
+/* Non-cryptographic hashes of bytes and files. Stored runs depend on every value. */
 #pragma once
 
 #include "common/base/files.h"
-
-#include <stdint.h>
 
 /* XXH3, 64 bits. The seed chains one hash into the next. */
 uint64_t hash_bytes(Bytes bytes, uint64_t seed);
@@ -11,7 +9,7 @@ uint64_t hash_bytes(Bytes bytes, uint64_t seed);
 /* The same of a whole file, with seed 0, without mapping it. */
 bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error);
 
-/* Tells files apart at once: of the size and the content, or of 16 MiB of it spread evenly. */
+/* A fast hash of the size and the content, or for a large file of 16 MiB sampled evenly from it. */
 uint64_t hash_fingerprint(const Mapping *file);
 
 /* The same from fewer blocks, for one file of many. At least two. */

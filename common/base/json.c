@@ -57,11 +57,9 @@ json_t *json_parse_object(Bytes text, const char *name, Error *error) {
 }
 
 json_t *json_read_object(const char *path, Error *error) {
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     if (!mapping_open_within(&file, path, LARGEST_JSON, error)) return NULL;
-    json_t *value = json_parse_object(file.bytes, path, error);
-    mapping_close(&file);
-    return value;
+    return json_parse_object(file.bytes, path, error);
 }
 
 bool json_check_version(const json_t *object, int version, const char *name, Error *error) {
@@ -92,21 +90,19 @@ void json_append(Buffer *out, const json_t *value, size_t flags) {
 }
 
 bool json_write_new(const char *path, json_t *value, Error *error) {
-    Buffer text = {0};
+    SCOPED(buffer_free) Buffer text = {0};
     json_append(&text, value, JSON_INDENT(2));
-    bool ok = text.failed ? FAIL_MEMORY(error) : file_replace(path, buffer_bytes(&text), error);
-    buffer_free(&text);
+    bool ok = buffer_check(&text, error) && file_replace(path, buffer_bytes(&text), error);
     json_decref(value);
     return ok;
 }
 
 bool json_refuse(const json_t *value, const char *key, const char *wanted, Error *error) {
-    Buffer text = {0};
+    SCOPED(buffer_free) Buffer text = {0};
     if (value) json_append(&text, value, JSON_ENCODE_ANY);
     const Bytes shown = text_trim(buffer_bytes(&text));
     error_set(error, BAD_INPUT, "%s must be %s%s%.*s", key, wanted, value ? ", not " : "",
               shown.size < 80 ? (int)shown.size : 80, shown.data);
-    buffer_free(&text);
     return false;
 }
 
@@ -115,8 +111,8 @@ const json_t *json_given(const json_t *object, const char *key) {
     return json_is_null(value) ? NULL : value;
 }
 
-bool json_read_switch(const json_t *object, const char *key, bool fallback, bool *on,
-                      Error *error) {
+bool json_read_boolean(const json_t *object, const char *key, bool fallback, bool *on,
+                       Error *error) {
     const json_t *value = json_given(object, key);
     *on = value ? json_is_true(value) || json_number_value(value) == 1 : fallback;
     return !value || *on || json_is_false(value) ||

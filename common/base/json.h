@@ -1,10 +1,10 @@
-/* JSON files, through Jansson. Values that are returned belong to the caller. */
+/* JSON through Jansson, with limits on untrusted input. The caller releases a `json_t *` that is
+ * returned; a const one, or a string, is borrowed from its object. Faulty JSON is BAD_INPUT. */
 #pragma once
 
 #include "common/base/buffer.h"
 
 #include <jansson.h>
-#include <stdint.h>
 
 /* Jansson itself stops at 2,048 levels of nesting. */
 enum { LARGEST_JSON = 256 << 20, MOST_JSON_VALUES = 4000000 };
@@ -29,16 +29,17 @@ void json_append(Buffer *out, const json_t *value, size_t flags);
 /* Replaces the file durably, and releases `value`. */
 bool json_write_new(const char *path, json_t *value, Error *error);
 
-/* A member, or NULL for one that is absent or null. */
+/* A field, or NULL if it is absent or null. */
 const json_t *json_given(const json_t *object, const char *key);
 
-/* Takes 0 and 1 too, as Python does. Text is refused: there, "false" would be true. */
-bool json_read_switch(const json_t *object, const char *key, bool fallback, bool *on, Error *error);
+/* A boolean field, or 0 or 1 as in Python. A string is refused, since "false" would be true. */
+bool json_read_boolean(const json_t *object, const char *key, bool fallback, bool *on,
+                       Error *error);
 
-/* Says what a member must be, and what it is. Returns false. */
+/* Fails, saying what a field must be and what it is. */
 bool json_refuse(const json_t *value, const char *key, const char *wanted, Error *error);
 
-/* A missing member, or one of another type, reads as "", 0 or NaN. */
+/* A missing field, or one of another type, reads as "", 0 or NaN. */
 const char *json_get_text(const json_t *object, const char *key);
 int64_t json_get_integer(const json_t *object, const char *key);
 double json_get_real(const json_t *object, const char *key);

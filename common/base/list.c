@@ -8,6 +8,14 @@ bool list_next(const char **list, Path *item) {
     return true;
 }
 
+bool list_check(const char *list, const char *name, Error *error) {
+    for (Path item; list_next(&list, &item);)
+        if (path_is_too_long(item.text))
+            return FAIL(error, BAD_INPUT, "%s '%.40s...' is too long; the limit is %d bytes", name,
+                        item.text, PATH_MAX - 1);
+    return true;
+}
+
 size_t list_count(const char *list) {
     size_t count = 0;
     for (Path item; list_next(&list, &item);) count++;

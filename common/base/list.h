@@ -1,4 +1,5 @@
-/* A list of words or paths, as one string with a line for each item. */
+/* A list of words or paths, as one string with a line for each item. An item is handed out as a
+ * Path, so check a user's list with list_check first. */
 #pragma once
 
 #include "common/base/buffer.h"
@@ -6,6 +7,10 @@
 
 /* Takes the first item off the list. False once it is empty. */
 bool list_next(const char **list, Path *item);
+
+/* Fails if an item is too long for a Path. The message begins with `name`. */
+bool list_check(const char *list, const char *name, Error *error);
+
 size_t list_count(const char *list);
 bool list_has(const char *list, const char *item);
 

@@ -2,7 +2,6 @@
 #include "common/base/process.h"
 #include "kernels/cpu/cgroup.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -23,8 +22,8 @@ uint64_t memory_available(void) {
     struct rlimit address_space = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &address_space);
     const uint64_t limits[] = {machine_available(), cgroup_memory_left(""), address_space.rlim_cur};
-    uint64_t least = UINT64_MAX - 1;
+    uint64_t lowest = UINT64_MAX - 1;
     for (size_t i = 0; i < LENGTH(limits); i++)
-        if (limits[i] < least) least = limits[i];
-    return least;
+        if (limits[i] < lowest) lowest = limits[i];
+    return lowest;
 }

@@ -1,12 +1,10 @@
 #include "common/base/number.h"
 
-#include "common/base/error.h"
-
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,39 +62,37 @@ Label label_bytes(uint64_t bytes) {
     double value = (double)bytes / 1e3;
     size_t unit = 0;
     for (; value >= 999.5 && unit + 1 < LENGTH(units); unit++) value /= 1e3;
-    Label label;
-    snprintf(label.text, sizeof label.text, "%.*f %s", value < 9.95, value, units[unit]);
-    return label;
+    return label_format("%.*f %s", value < 9.95, value, units[unit]);
 }
 
 Label label_duration(double seconds) {
-    Label label;
-    long s = lround(fmin(fmax(seconds, 0), 1e9));
-    if (s >= 3600)
-        snprintf(label.text, sizeof label.text, "%ld:%02ld:%02ld", s / 3600, s / 60 % 60, s % 60);
-    else
-        snprintf(label.text, sizeof label.text, "%ld:%02ld", s / 60, s % 60);
-    return label;
+    const long s = lround(fmin(fmax(seconds, 0), 1e9));
+    return s >= 3600 ? label_format("%ld:%02ld:%02ld", s / 3600, s / 60 % 60, s % 60)
+                     : label_format("%ld:%02ld", s / 60, s % 60);
 }
 
 Label label_real(double value) {
     Label label;
     for (int digits = 15; digits <= 17; digits++) {
-        snprintf(label.text, sizeof label.text, "%.*g", digits, value);
+        label = label_format("%.*g", digits, value);
         if (strtod(label.text, NULL) == value) break;
     }
     /* YAML 1.1 readers take 1e-08 for a string, and 1.0e-08 for a number. */
-    char *exponent = strchr(label.text, 'e');
-    if (exponent && !strchr(label.text, '.')) {
-        memmove(exponent + 2, exponent, strlen(exponent) + 1);
-        exponent[0] = '.';
-        exponent[1] = '0';
-    }
+    const char *exponent = strchr(label.text, 'e');
+    if (!exponent || strchr(label.text, '.')) return label;
+    return label_format("%.*s.0%s", (int)(exponent - label.text), label.text, exponent);
+}
+
+Label label_format(const char *format, ...) {
+    Label label;
+    va_list arguments;
+    va_start(arguments, format);
+    const int size = vsnprintf(label.text, sizeof label.text, format, arguments);
+    va_end(arguments);
+    assert(size >= 0 && (size_t)size < sizeof label.text);
     return label;
 }
 
 Label label_hash(uint64_t hash) {
-    Label label;
-    snprintf(label.text, sizeof label.text, "%016" PRIx64, hash);
-    return label;
+    return label_format("%016" PRIx64, hash);
 }

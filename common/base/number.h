@@ -1,8 +1,7 @@
-/* Numbers as people write and read them. */
+/* Parsing numbers as people write them, and formatting them for messages. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "common/base/error.h"
 
 /* Decimal only; 2_000 and 1e3 are numbers, and "nan" and "inf" are not. */
 bool text_to_real(const char *text, double *value);
@@ -10,8 +9,12 @@ bool text_to_integer(const char *text, int64_t *value);
 
 /* Short strings, returned by value so that they can go straight into a printf. */
 typedef struct {
-    char text[48];
+    char text[384];
 } Label;
+
+/* For text whose length the program bounds: it asserts that all of it fits. A user's text goes into
+ * a Buffer. */
+PRINTF_LIKE(1) Label label_format(const char *format, ...);
 
 Label label_count(int64_t count);     /* 1,003,854 */
 Label label_bytes(uint64_t bytes);    /* 41 MB */

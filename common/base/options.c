@@ -3,18 +3,16 @@
 #include "common/base/number.h"
 
 #include <getopt.h>
-#include <stdio.h>
 
-enum { MAX_OPTIONS = 24, FIRST_OPTION = 256 };
+enum { FIRST_OPTION = 256 };
 
 static void print_help(const Command *command) {
     printf("Usage: millrace %s %s\n\n%s\n\nOptions:\n", command->name, command->usage,
            command->description);
-    for (const Option *option = command->options; option->name; option++) {
-        char left[64];
-        snprintf(left, sizeof left, "--%s %s", option->name,
-                 option->flag ? "" : option->placeholder);
-        printf("  %-22s %s\n", left, option->help);
+    for (const Option *option = command->options; option && option->name; option++) {
+        const Label left =
+            label_format("--%s %s", option->name, option->flag ? "" : option->placeholder);
+        printf("  %-22s %s\n", left.text, option->help);
     }
     printf("  %-22s %s\n", "--help", "Show this text");
 }
@@ -35,10 +33,11 @@ static bool set_option(const Option *option, const char *value, Error *error) {
 
 bool command_parse(Command *command, int argc, char **argv, Error *error) {
     struct option table[MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
-    for (int i = 0; i < MAX_OPTIONS && command->options[i].name; i++) {
+    for (int i = 0; command->options && i < MAX_OPTIONS && command->options[i].name; i++) {
         const Option *option = &command->options[i];
-        table[i + 1] = (struct option){option->name, option->flag ? no_argument : required_argument,
-                                       NULL, FIRST_OPTION + i};
+        table[i + 1] = (struct option){.name = option->name,
+                                       .has_arg = option->flag ? no_argument : required_argument,
+                                       .val = FIRST_OPTION + i};
     }
     bool given[MAX_OPTIONS] = {0};
     for (int found; (found = getopt_long(argc, argv, ":h", table, NULL)) != -1;) {
@@ -49,7 +48,7 @@ bool command_parse(Command *command, int argc, char **argv, Error *error) {
         }
         if (found == ':') return FAIL(error, BAD_INPUT, "%s needs a value", argv[optind - 1]);
         const char letter[] = {'-', (char)optopt, '\0'};
-        if (found < FIRST_OPTION)
+        if (found < FIRST_OPTION || !command->options)
             return FAIL(error, BAD_INPUT, "unknown option %s; see 'millrace %s --help'",
                         optopt > 0 && optopt < FIRST_OPTION ? letter : argv[optind - 1],
                         command->name);
@@ -62,7 +61,8 @@ bool command_parse(Command *command, int argc, char **argv, Error *error) {
     }
     command->operands = argv + optind;
     command->operand_count = argc - optind;
-    if (command->operand_count >= command->least && command->operand_count <= command->most)
+    if (command->operand_count >= command->operand_range[0] &&
+        command->operand_count <= command->operand_range[1])
         return true;
     return FAIL(error, BAD_INPUT, "usage: millrace %s %s", command->name, command->usage);
 }

@@ -1,10 +1,10 @@
-/* Command lines. One table gives a command its parsing, its checks and its --help. */
+/* Command lines. One table gives a command its parsing, its checks and its --help. Text values and
+ * operands point into argv, and a faulty command line is BAD_INPUT. */
 #pragma once
 
 #include "common/base/error.h"
 
-#include <stddef.h>
-#include <stdint.h>
+enum { MAX_OPTIONS = 24 };
 
 /* Exactly one of the four destinations is set, and holds the default. */
 typedef struct {
@@ -18,8 +18,8 @@ typedef struct {
 
 typedef struct {
     const char *name, *usage, *description;
-    const Option *options; /* ended by {0} */
-    int least, most;       /* how many operands */
+    const Option *options; /* ended by {0}; or NULL */
+    int operand_range[2];  /* the fewest and the most */
 
     /* Set by command_parse. */
     char **operands;

@@ -1,8 +1,6 @@
 #include "common/base/path.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,10 +8,7 @@
 
 Path path_format(const char *format, ...) {
     Path path;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path.text, sizeof path.text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(path.text, format);
     return path;
 }
 
@@ -21,7 +16,12 @@ Path path_join(const char *folder, const char *name) {
     return path_format("%s/%s", folder, name);
 }
 
+bool path_is_too_long(const char *path) {
+    return strnlen(path, PATH_MAX) == PATH_MAX;
+}
+
 Path path_parent(const char *path) {
+    if (path_is_too_long(path)) return path_format("%s", path);
     const char *slash = strrchr(path, '/');
     return slash ? path_format("%.*s", slash == path ? 1 : (int)(slash - path), path)
                  : path_format(".");
@@ -29,10 +29,11 @@ Path path_parent(const char *path) {
 
 const char *path_name(const char *path) {
     const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
+    return slash && !path_is_too_long(path) ? slash + 1 : path;
 }
 
 Path path_absolute(const char *path) {
+    if (path_is_too_long(path)) return path_format("%s", path);
     Path here, result;
     const char *home = getenv("HOME");
     while (strncmp(path, "./", 2) == 0 && path[2] != '/') path += 2;
@@ -42,7 +43,8 @@ Path path_absolute(const char *path) {
         result = path_join(here.text, strcmp(path, ".") == 0 ? "" : path);
     else
         result = path_format("%s", path);
-    for (size_t size = strlen(result.text); size > 1 && result.text[size - 1] == '/'; size--)
+    for (size_t size = strlen(result.text);
+         size > 1 && size < PATH_MAX && result.text[size - 1] == '/'; size--)
         result.text[size - 1] = '\0';
     return result;
 }
@@ -60,7 +62,7 @@ static const char *unpinned(const char *path) {
     static _Thread_local size_t turn;
     if (strncmp(path, DESCRIPTORS, strlen(DESCRIPTORS)) != 0) return path;
     const char *rest = strchrnul(path + strlen(DESCRIPTORS), '/');
-    Path folder = {""};
+    Path folder = {.text = ""};
     if (readlink(path_format("%.*s", (int)(rest - path), path).text, folder.text, PATH_MAX) <= 0 ||
         *folder.text != '/')
         return path;
@@ -71,8 +73,8 @@ static const char *unpinned(const char *path) {
 
 const char *path_within(const char *path, const char *folder) {
     const size_t size = strlen(folder);
-    return strncmp(path, folder, size) == 0 && (!path[size] || path[size] == '/') ? path + size
-                                                                                  : NULL;
+    if (path_is_too_long(path) || strncmp(path, folder, size) != 0) return NULL;
+    return !path[size] || path[size] == '/' ? path + size : NULL;
 }
 
 const char *path_short(const char *path) {
@@ -112,7 +114,7 @@ bool path_ends_with(const char *path, const char *suffix) {
 }
 
 Path path_beside_program(const char *name) {
-    Path program = {""};
+    Path program = {.text = ""};
     return readlink("/proc/self/exe", program.text, PATH_MAX) > 0
                ? path_join(path_parent(program.text).text, name)
                : program;

@@ -1,4 +1,7 @@
-/* Paths by value. One that was too long is cut at a length that every system call refuses. */
+/* File paths, passed and returned by value. For other text, use a Label or a Buffer.
+ *
+ * One that does not fit is cut to a length that every system call refuses with ENAMETOOLONG. It is
+ * its own parent and name, and lies in no folder, so no path made from it names another file. */
 #pragma once
 
 #include "common/base/error.h"
@@ -13,15 +16,16 @@ PRINTF_LIKE(1) Path path_format(const char *format, ...);
 Path path_join(const char *folder, const char *name);
 Path path_parent(const char *path);
 const char *path_name(const char *path);
+bool path_is_too_long(const char *path);
 
 /* Expands a leading ~, and drops trailing slashes. Links stay as they are. */
 Path path_absolute(const char *path);
 
-/* The part below the working directory, if it is there, for messages. A pinned folder is shown
- * where it is now, and that text lasts only for a few more calls. */
+/* For messages: relative to the working directory, if it lies there. A pinned folder is shown under
+ * its current name, and that text lasts only for three more calls on this thread. */
 const char *path_short(const char *path);
 
-/* A name for a folder that stays with it when it is moved, for the rest of this process's life. */
+/* A path, under /proc, that follows a folder when it is moved, for as long as the process lives. */
 bool path_pin(const char *folder, Path *pinned, Error *error);
 
 /* What follows `folder` in a path that is it or lies in it: "" or "/...". Otherwise NULL. */

@@ -2,8 +2,6 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,16 +12,12 @@ int error_report(const Error *error) {
 
 void say(const char *format, ...) {
     char line[2048];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
-    va_end(arguments);
-    Buffer shown = {0};
+    FORMAT_INTO(line, format);
+    SCOPED(buffer_free) Buffer shown = {0};
     text_append_visible(&shown, bytes_of(line), false);
     /* A supervised process may share its line with the progress bar. */
     const char *term = getenv("TERM");
     const bool clears = getenv("MILLRACE_SUPERVISOR") && isatty(STDERR_FILENO) &&
                         !(term && strcmp(term, "dumb") == 0);
     fprintf(stderr, "%s%s\n", clears ? "\r\033[K" : "", buffer_text(&shown));
-    buffer_free(&shown);
 }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -27,20 +26,21 @@ double clock_now(void) {
 
 void clock_sleep(double duration) {
     const time_t whole = (time_t)duration;
-    nanosleep(&(struct timespec){whole, (long)((duration - (double)whole) * 1e9)}, NULL);
+    nanosleep(
+        &(struct timespec){.tv_sec = whole, .tv_nsec = (long)((duration - (double)whole) * 1e9)},
+        NULL);
 }
 
-int bell_create(void) {
+int event_create(void) {
     return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 }
 
-void bell_ring(int bell) {
-    (void)eventfd_write(bell, 1);
+void event_signal(int event) {
+    (void)eventfd_write(event, 1);
 }
 
-void bell_hush(int bell) {
-    eventfd_t rings;
-    (void)eventfd_read(bell, &rings);
+void event_clear(int event) {
+    (void)eventfd_read(event, &(eventfd_t){0});
 }
 
 void signal_hold(int number, bool held) {
@@ -51,19 +51,19 @@ void signal_hold(int number, bool held) {
 }
 
 static atomic_bool stopping;
-static int stopping_bell = -1;
+static int stopping_event = -1;
 
 static void request_stop(int number) {
     (void)number;
     int cause = errno;
     stopping = true;
-    bell_ring(stopping_bell);
+    event_signal(stopping_event);
     errno = cause;
 }
 
 bool stop_install(Error *error) {
-    stopping_bell = bell_create();
-    if (stopping_bell < 0) return FAIL_ERRNO(error, FAILURE, "cannot watch for signals");
+    stopping_event = event_create();
+    if (stopping_event < 0) return FAIL_ERRNO(error, FAILURE, "cannot watch for signals");
     struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, old;
     struct sigaction ignore = {.sa_handler = SIG_IGN};
     sigaction(SIGTERM, &stop, NULL);
@@ -86,8 +86,8 @@ bool stop_requested(void) {
     return stopping;
 }
 
-int stop_bell(void) {
-    return stopping_bell;
+int stop_event(void) {
+    return stopping_event;
 }
 
 bool stop_check(Error *error) {

@@ -8,10 +8,10 @@
 typedef struct {
     double due;
     bool drawn;
-} Ticker;
+} ProgressBar;
 
-/* `share` is from 0 to 1, or negative where the end is not known. */
-PRINTF_LIKE(3) void ticker_show(Ticker *ticker, double share, const char *format, ...);
+/* `fraction` is from 0 to 1, or negative where the end is not known. */
+PRINTF_LIKE(3) void progress_bar_show(ProgressBar *bar, double fraction, const char *format, ...);
 
 /* Clears the line. */
-void ticker_end(Ticker *ticker);
+void progress_bar_end(ProgressBar *bar);

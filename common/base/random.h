@@ -1,4 +1,5 @@
-/* Randomness with no state. Stored runs depend on every value here. */
+/* Counter-based random numbers: each is a pure function of a key and an index, so there is no state
+ * to save or share. Stored runs depend on every value. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* Runs of bytes of unequal length, end to end: the lines of a file, or the ids of sentences. */
+/* A growing array of byte strings, such as the lines of a file or the ids of sentences. It owns
+ * copies of them, and a row lasts until the next append. rows_check reports a failed allocation. */
 #pragma once
 
 #include "common/base/buffer.h"

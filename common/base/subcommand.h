@@ -3,11 +3,12 @@
 
 #include "common/base/error.h"
 
-/* `run` gets the arguments from the verb's name on. */
+/* `run` gets the arguments from the subcommand's name on. */
 typedef struct {
     const char *name;
     bool (*run)(int argc, char **argv, Error *error);
-} Verb;
+} Subcommand;
 
-/* Runs the verb that argv[1] names, from a list ended by {0}. False if it names none. */
-bool verb_run(const Verb *verbs, int argc, char **argv, int *status);
+/* Runs the one that argv[1] names, from a list ended by {0}, and reports its error. False if
+ * argv[1] names none. */
+bool subcommand_run(const Subcommand *subcommands, int argc, char **argv, int *status);

@@ -1,11 +1,11 @@
-/* Names for files that are still being written. A name says which process it belongs to, so one
- * that a kill has left behind can be told from one that is in use, with no lock. */
+/* Names for files that are still being written. A name holds its host and process id, so a file
+ * that a killed process left can be told from one in use, with no lock. */
 #pragma once
 
 #include "common/base/path.h"
 
-/* A hidden name beside `path` that no one else has. Sweeps that folder first. */
+/* A unique hidden name beside `path`. Sweeps that folder first. */
 Path temporary_for(const char *path);
 
-/* Removes those of processes that are gone, and those from other machines that are a day old. */
+/* Removes the temporary files of dead processes, and day-old ones from other machines. */
 void temporaries_sweep(const char *folder);

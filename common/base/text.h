@@ -1,9 +1,7 @@
-/* UTF-8 text. */
+/* UTF-8 text. A Bytes that is returned is a view of the argument. */
 #pragma once
 
 #include "common/base/buffer.h"
-
-#include <stdint.h>
 
 /* Takes one character off the front of non-empty text. Invalid UTF-8 gives -1 and takes a byte. */
 int32_t text_next(Bytes *text);

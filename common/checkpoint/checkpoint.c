@@ -6,7 +6,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -31,7 +30,8 @@ bool checkpoint_list(const char *run, Buffer *ids, Error *error) {
         return errno == ENOENT || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path.text));
     for (const struct dirent *entry; (entry = readdir(folder));) {
         const char *dash = strchr(entry->d_name, '-');
-        CheckpointId id = {dash ? strtoll(dash + 1, NULL, 10) : -1, entry->d_name[0] == 's'};
+        CheckpointId id = {.step = dash ? strtoll(dash + 1, NULL, 10) : -1,
+                           .resumable = entry->d_name[0] == 's'};
         /* Only the names that we write: a user's step-500.backup is not ours to prune. */
         if (id.step >= 0 && strcmp(path_name(checkpoint_name(id).text), entry->d_name) == 0)
             buffer_append(ids, &id, sizeof id);
@@ -39,11 +39,11 @@ bool checkpoint_list(const char *run, Buffer *ids, Error *error) {
     closedir(folder);
     if (ids->size > 0)
         qsort(ids->data, ids->size / sizeof(CheckpointId), sizeof(CheckpointId), checkpoint_order);
-    return !ids->failed || FAIL_MEMORY(error);
+    return buffer_check(ids, error);
 }
 
 bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error) {
-    Buffer list = {0};
+    SCOPED(buffer_free) Buffer list = {0};
     bool ok = checkpoint_list(run, &list, error), damaged = false;
     const CheckpointId *ids = (const void *)list.data;
     *step = -1;
@@ -63,53 +63,53 @@ bool checkpoint_find(const char *run, int64_t *step, Buffer *notes, Error *error
         else
             buffer_printf(notes, "warning: %s; setting that checkpoint aside\n", error->message);
     }
-    buffer_free(&list);
     return ok && (!damaged ||
                   FAIL_WITHIN(
                       error, "no checkpoint is whole, so restore one or start again with --fresh"));
 }
 
 bool progress_write(const char *folder, const Progress *p, Error *error) {
-    json_t *value = json_pack(
-        "{sI sI sI sf sI ss ss ss sf sf sI}", "step", (json_int_t)p->step, "draws",
-        (json_int_t)p->draws, "updates", (json_int_t)p->updates, "loss_scale", p->loss_scale,
-        "quiet_steps", (json_int_t)p->quiet_steps, "data", label_hash(p->origin.data).text, "init",
-        label_hash(p->origin.init).text, "platform", p->platform, "loss_total", p->loss_total,
-        "epoch_loss_total", p->epoch.loss_total, "epoch_updates", (json_int_t)p->epoch.updates);
+    json_t *value =
+        json_pack("{sI sI sI sf sI ss ss ss sf sf sI}", "step", (json_int_t)p->step, "draws",
+                  (json_int_t)p->samples_seen, "updates", (json_int_t)p->updates, "loss_scale",
+                  p->loss_scale, "quiet_steps", (json_int_t)p->growth_tracker, "data",
+                  label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text,
+                  "platform", p->platform, "loss_total", p->loss_total, "epoch_loss_total",
+                  p->epoch.loss_total, "epoch_updates", (json_int_t)p->epoch.updates);
     json_object_set_new(value, "tokens", json_integer(p->tokens));
-    json_object_set_new(value, "good_step", json_integer(p->health.good));
+    json_object_set_new(value, "good_step", json_integer(p->divergence.good));
     /* Jansson leaves out a NaN. */
-    json_object_set_new(value, "smoothed_loss", json_real(p->health.smoothed));
-    json_object_set_new(value, "lowest_loss", json_real(p->health.lowest));
+    json_object_set_new(value, "smoothed_loss", json_real(p->divergence.smoothed));
+    json_object_set_new(value, "lowest_loss", json_real(p->divergence.lowest));
     return json_write_new(path_join(folder, PROGRESS_FILE).text, value, error);
 }
 
 bool progress_read(const char *folder, Progress *p, Error *error) {
     Path path = path_join(folder, PROGRESS_FILE);
-    json_t *value = json_read_object(path.text, error);
+    json_auto_t *value = json_read_object(path.text, error);
     if (!value) return false;
-    *p = (Progress){json_get_integer(value, "step"),
-                    json_get_integer(value, "draws"),
-                    json_get_integer(value, "updates"),
-                    json_get_real(value, "loss_scale"),
-                    json_get_integer(value, "quiet_steps"),
-                    {json_get_hash(value, "data"), json_get_hash(value, "init")}};
+    *p = (Progress){
+        .step = json_get_integer(value, "step"),
+        .samples_seen = json_get_integer(value, "draws"),
+        .updates = json_get_integer(value, "updates"),
+        .loss_scale = json_get_real(value, "loss_scale"),
+        .growth_tracker = json_get_integer(value, "quiet_steps"),
+        .origin = {.data = json_get_hash(value, "data"), .init = json_get_hash(value, "init")}};
     /* Where the totals were not kept, the epoch's mean covers the steps from here on. */
     const bool totalled = json_object_get(value, "loss_total") != NULL;
     p->loss_total = totalled ? json_get_real(value, "loss_total") : 0;
-    p->epoch = totalled ? (EpochStart){json_get_real(value, "epoch_loss_total"),
-                                       json_get_integer(value, "epoch_updates")}
-                        : (EpochStart){0, p->updates};
+    p->epoch = totalled ? (EpochStart){.loss_total = json_get_real(value, "epoch_loss_total"),
+                                       .updates = json_get_integer(value, "epoch_updates")}
+                        : (EpochStart){.loss_total = 0, .updates = p->updates};
     const bool counted = json_object_get(value, "tokens") != NULL;
     const double mean = totalled ? p->loss_total / (double)p->updates : NAN;
     p->tokens = counted ? json_get_integer(value, "tokens") : -1;
-    p->health = counted ? (Health){.smoothed = json_get_real(value, "smoothed_loss"),
-                                   .lowest = json_get_real(value, "lowest_loss"),
-                                   .good = json_get_integer(value, "good_step")}
-                        : (Health){.smoothed = NAN, .lowest = mean, .good = p->step};
+    p->divergence = counted ? (Divergence){.smoothed = json_get_real(value, "smoothed_loss"),
+                                           .lowest = json_get_real(value, "lowest_loss"),
+                                           .good = json_get_integer(value, "good_step")}
+                            : (Divergence){.smoothed = NAN, .lowest = mean, .good = p->step};
     snprintf(p->platform, sizeof p->platform, "%s", json_get_text(value, "platform"));
-    json_decref(value);
-    return (p->step >= 0 && p->draws >= 0 && p->updates >= 0 && p->loss_scale > 0) ||
+    return (p->step >= 0 && p->samples_seen >= 0 && p->updates >= 0 && p->loss_scale > 0) ||
            FAIL(error, BAD_INPUT, "%s: a value is missing or out of range", path_short(path.text));
 }
 

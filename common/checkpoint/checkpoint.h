@@ -1,10 +1,9 @@
-/* The folders under a run's checkpoints/: step-N can be resumed, and eval-N holds only a model. */
+/* The folders under a run's checkpoints/: step-N can be resumed, and eval-N holds only a model.
+ * This finds and reads them; trainer/checkpoint/ writes and prunes them. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/base/path.h"
-
-#include <stdint.h>
 
 #define OPTIMIZER_FILE "optimizer.safetensors"
 #define PROGRESS_FILE "trainer.json"
@@ -17,6 +16,10 @@ typedef struct {
     int64_t step;
     bool resumable;
 } CheckpointId;
+
+static inline CheckpointId resumable_at(int64_t step) {
+    return (CheckpointId){.step = step, .resumable = true};
+}
 
 /* Relative to the run folder, as its links have it. */
 Path checkpoint_name(CheckpointId id);
@@ -52,19 +55,19 @@ typedef struct {
 typedef struct {
     double smoothed, lowest; /* NaN before the first step */
     int64_t good;            /* the newest checkpoint that training went on well from, or -1 */
-} Health;
+} Divergence;
 
 /* trainer.json: with the weights and the moments, all that a resume needs. */
 typedef struct {
-    int64_t step, draws, updates;
+    int64_t step, samples_seen, updates;
     double loss_scale;
-    int64_t quiet_steps; /* since the loss scale last changed */
+    int64_t growth_tracker; /* since the loss scale last changed */
     Origin origin;
     char platform[256]; /* the build, device, precision and kernels, which decide the exact bits */
     double loss_total;  /* of the steps that made an update */
     EpochStart epoch;
     int64_t tokens; /* trained on; -1 where they were not counted */
-    Health health;
+    Divergence divergence;
 } Progress;
 
 bool progress_write(const char *folder, const Progress *progress, Error *error);

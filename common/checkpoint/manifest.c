@@ -9,8 +9,8 @@
 enum { CHECKPOINT_VERSION = 1 };
 
 bool manifest_write(const char *folder, int64_t step, Error *error) {
-    Inputs found = {0};
-    json_t *files = json_object();
+    SCOPED(inputs_free) Inputs found = {0};
+    json_auto_t *files = json_object();
     bool ok = inputs_add(&found, folder, error);
     for (size_t i = 0; ok && i < inputs_count(&found); i++) {
         const char *path = inputs_at(&found, i)->path;
@@ -22,13 +22,10 @@ bool manifest_write(const char *folder, int64_t step, Error *error) {
                                             label_hash(hash).text)) == 0 ||
               FAIL_MEMORY(error));
     }
-    inputs_free(&found);
-    ok = ok && json_write_new(path_join(folder, MANIFEST_FILE).text,
-                              json_pack("{si sI sO}", "version", CHECKPOINT_VERSION, "step",
-                                        (json_int_t)step, "files", files),
-                              error);
-    json_decref(files);
-    return ok;
+    return ok && json_write_new(path_join(folder, MANIFEST_FILE).text,
+                                json_pack("{si sI sO}", "version", CHECKPOINT_VERSION, "step",
+                                          (json_int_t)step, "files", files),
+                                error);
 }
 
 json_t *manifest_read(const char *folder, Error *error) {
@@ -37,8 +34,9 @@ json_t *manifest_read(const char *folder, Error *error) {
 
 ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
     const json_t *entry = json_object_get(json_object_get(manifest, "files"), name);
-    return (ManifestEntry){entry != NULL, json_get_integer(entry, "size"),
-                           json_get_hash(entry, "xxh3")};
+    return (ManifestEntry){.listed = entry != NULL,
+                           .size = json_get_integer(entry, "size"),
+                           .hash = json_get_hash(entry, "xxh3")};
 }
 
 static bool verify_file(const json_t *manifest, const char *folder, const char *name,
@@ -61,11 +59,9 @@ static bool verify_all(const json_t *manifest, const char *folder, Error *error)
 }
 
 bool manifest_verify(const char *folder, const char *name, Error *error) {
-    json_t *manifest = manifest_read(folder, error);
-    bool ok = manifest && (name ? verify_file(manifest, folder, name, error)
-                                : verify_all(manifest, folder, error));
-    json_decref(manifest);
-    return ok;
+    json_auto_t *manifest = manifest_read(folder, error);
+    return manifest && (name ? verify_file(manifest, folder, name, error)
+                             : verify_all(manifest, folder, error));
 }
 
 bool manifest_found_damage(const Error *error) {
@@ -74,8 +70,8 @@ bool manifest_found_damage(const Error *error) {
 
 bool manifest_covers(const char *folder) {
     Error ignored;
-    Inputs found = {0};
-    json_t *manifest = manifest_read(folder, &ignored);
+    SCOPED(inputs_free) Inputs found = {0};
+    json_auto_t *manifest = manifest_read(folder, &ignored);
     bool covers = manifest && inputs_add(&found, folder, &ignored);
     for (size_t i = 0; covers && i < inputs_count(&found); i++) {
         const char *name = inputs_at(&found, i)->path + strlen(folder) + 1;
@@ -84,18 +80,13 @@ bool manifest_covers(const char *folder) {
             (path_ends_with(name, ".safetensors") ? manifest_entry(manifest, name).listed
                                                   : verify_file(manifest, folder, name, &ignored));
     }
-    inputs_free(&found);
-    json_decref(manifest);
     return covers;
 }
 
 int64_t manifest_step(const char *folder) {
     Error ignored;
-    json_t *manifest = manifest_read(folder, &ignored);
-    const int64_t step =
-        json_object_get(manifest, "step") ? json_get_integer(manifest, "step") : -1;
-    json_decref(manifest);
-    return step;
+    json_auto_t *manifest = manifest_read(folder, &ignored);
+    return json_object_get(manifest, "step") ? json_get_integer(manifest, "step") : -1;
 }
 
 bool manifest_same_weights(const char *a, const char *b) {
@@ -110,8 +101,6 @@ bool manifest_same_weights(const char *a, const char *b) {
 
 bool manifest_is_foreign(const char *folder) {
     Error ignored;
-    json_t *manifest = json_read_object(path_join(folder, MANIFEST_FILE).text, &ignored);
-    bool foreign = json_get_integer(manifest, "version") > CHECKPOINT_VERSION;
-    json_decref(manifest);
-    return foreign;
+    json_auto_t *manifest = json_read_object(path_join(folder, MANIFEST_FILE).text, &ignored);
+    return json_get_integer(manifest, "version") > CHECKPOINT_VERSION;
 }

@@ -1,4 +1,6 @@
-/* manifest.json: the format version of a checkpoint, and the size and checksum of each file. */
+/* manifest.json: the format version of a checkpoint, and the size and checksum of each file. It is
+ * written last, so a folder that matches it is whole. Functions that take no Error treat a missing
+ * or damaged manifest as listing nothing. */
 #pragma once
 
 #include "common/base/json.h"

@@ -1,4 +1,6 @@
-/* A Hugging Face model folder, whether it lies on disk or arrived over a socket. */
+/* A Hugging Face model folder, whether it lies on disk or arrived over a socket. A ModelFiles owns
+ * its mappings, its JSON and its tokenizer. Whatever is wrong with a file is BAD_INPUT, with a
+ * message that names it. */
 #pragma once
 
 #include "common/checkpoint/safetensors.h"
@@ -27,34 +29,39 @@ extern const char *const model_file_names[MODEL_FILES];
 typedef struct {
     Path name, folder;          /* the name is for messages */
     Mapping files[MODEL_FILES]; /* `bytes.data` is NULL for one that is absent */
-    json_t *config;
-    Shape shape;
+    json_t *json;               /* config.json */
+    ModelConfig config;
     bool head_guessed; /* head.safetensors came with no word of its attention heads */
 
     Tokenizer *tokenizer;   /* NULL until it has been parsed, and where there is none */
     bool foreign_tokenizer; /* it has one, of a kind that we do not read */
-} Model;
+} ModelFiles;
 
 /* Maps the files and reads the configuration. Closing is safe after a failure, and on {0}. */
-bool model_open(Model *model, const char *folder, Error *error);
-void model_close(Model *model);
+bool model_files_open(ModelFiles *model, const char *folder, Error *error);
+void model_files_close(ModelFiles *model);
 
 /* Reads the configuration, once the caller has set the names and `files`. */
-bool model_parse(Model *model, Error *error);
+bool model_files_parse(ModelFiles *model, Error *error);
 
-static inline bool model_has_head(const Model *model) {
+/* For messages. */
+static inline Path model_file_name(const ModelFiles *model, int file) {
+    return path_join(model->name.text, model_file_names[file]);
+}
+
+static inline bool model_has_head(const ModelFiles *model) {
     return model->files[MODEL_HEAD].bytes.data != NULL;
 }
 
-/* Into the instance; if it has no weights yet, only checks. A head that the model lacks is left as
- * it is. */
-bool model_read_weights(const Model *model, const Instance *instance, Error *error);
+/* Into the model; if that has no device, only checks. A head that is not stored stays as it is. */
+bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error);
 
 /* Tells models apart by their weights. Stored runs depend on it. */
-bool model_fingerprint(const Model *model, uint64_t *fingerprint, Error *error);
+bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error);
 
 /* Copies the files from `first` to before `end`. */
-bool model_copy_files(const Model *model, int first, int end, const char *folder, Error *error);
+bool model_copy_files(const ModelFiles *model, int first, int end, const char *folder,
+                      Error *error);
 
 /* Appends the list of files that a folder's index names. */
 bool model_shard_names(const char *folder, Buffer *names, Error *error);

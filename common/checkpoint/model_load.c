@@ -6,24 +6,21 @@
 #include "common/hub/id.h"
 #include "common/tokenizer/load.h"
 
-bool model_parse_tokenizer(Model *model, Error *error) {
+bool model_parse_tokenizer(ModelFiles *model, Error *error) {
     const Mapping *files = model->files + MODEL_TOKENIZER;
     if (!tokenizer_parse(&model->tokenizer, files, model->folder.text, error)) return false;
-    /* Tokens are often added to GPT-2's tokenizer alone. The model still takes token files. */
-    if (model->tokenizer && model->tokenizer->size > shape_vocab(&model->shape) &&
-        !tokenizer_is_of_characters(model->tokenizer) && model->shape.family == FAMILY_GPT) {
+    /* Tokens are often added to a language model's tokenizer alone. The model still takes token
+     * files. */
+    if (model->tokenizer && model->tokenizer->size > model->config.transformer.vocab &&
+        !tokenizer_is_of_characters(model->tokenizer) && !model->config.objective->is_encoder) {
         tokenizer_destroy(model->tokenizer);
         model->tokenizer = NULL;
     }
     model->foreign_tokenizer = !model->tokenizer && (files[TOKENIZER_JSON].bytes.data ||
                                                      files[TOKENIZER_VOCABULARY].bytes.data);
-    return !model->tokenizer || model->tokenizer->size <= shape_vocab(&model->shape) ||
+    return !model->tokenizer || model->tokenizer->size <= model->config.transformer.vocab ||
            FAIL(error, BAD_INPUT, "%s: the tokenizer has more ids than vocab_size",
                 model->name.text);
-}
-
-bool model_open_whole(Model *model, const char *folder, Error *error) {
-    return model_open(model, folder, error) && model_parse_tokenizer(model, error);
 }
 
 static bool fetch_files(Hub *hub, int first, int end, Error *error) {
@@ -47,12 +44,11 @@ static bool fetch_weights(Hub *hub, Error *error) {
     if (!holds(hub, SHARD_INDEX_FILE))
         return model_refuse_weightless(hub->repository.text, hub_has(hub, PICKLED_WEIGHTS_FILE),
                                        error);
-    Buffer names = {0};
+    SCOPED(buffer_free) Buffer names = {0};
     bool ok = model_shard_names(hub->folder.text, &names, error);
     Path name;
     for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
         ok = hub_fetch(hub, name.text, error);
-    buffer_free(&names);
     return ok;
 }
 
@@ -65,16 +61,15 @@ static bool fetch_config(Hub *hub, Error *error) {
 
 /* The small files come first, so that a model that cannot be used costs no large download. */
 static bool fetch_model(const char *id, Path *folder, Error *error) {
-    const Path wanted = path_format("%s\n" SHARD_INDEX_FILE "\n" PICKLED_WEIGHTS_FILE "\n",
-                                    model_file_names[MODEL_WEIGHTS]);
+    const Label wanted = label_format("%s\n" SHARD_INDEX_FILE "\n" PICKLED_WEIGHTS_FILE "\n",
+                                      model_file_names[MODEL_WEIGHTS]);
     Hub hub;
-    Model trial = {0};
+    SCOPED(model_files_close) ModelFiles files = {0};
     bool ok = hub_open(&hub, id, wanted.text, error) && fetch_config(&hub, error) &&
-              (model_open(&trial, hub.folder.text, error) || FAIL_WITHIN(error, "%s", id)) &&
+              (model_files_open(&files, hub.folder.text, error) || FAIL_WITHIN(error, "%s", id)) &&
               fetch_files(&hub, MODEL_CONFIG + 1, MODEL_FILES, error) &&
               fetch_weights(&hub, error) && hub_finish(&hub, error);
     *folder = hub.folder;
-    model_close(&trial);
     hub_close(&hub);
     return ok;
 }
@@ -82,26 +77,25 @@ static bool fetch_model(const char *id, Path *folder, Error *error) {
 /* A folder that the user names may be a snapshot in the hub's cache. The files from `first` on
  * count, and with the weights their shards. */
 static bool check_links(const char *folder, int first, Error *error) {
-    Buffer names = {0};
+    SCOPED(buffer_free) Buffer names = {0};
     Error later;
     for (int i = first; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
     if (first == MODEL_WEIGHTS) {
         list_append(&names, SHARD_INDEX_FILE);
         model_shard_names(folder, &names, &later);
     }
-    bool ok = !names.failed || FAIL_MEMORY(error);
+    bool ok = buffer_check(&names, error);
     Path name;
     for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
         ok = hub_check_link(path_join(folder, name.text).text, error);
-    buffer_free(&names);
     return ok;
 }
 
-static bool check_weights(const Model *model, Error *error) {
-    Instance described;
-    bool ok = instance_describe(&described, &model->shape, error) &&
+static bool check_weights(const ModelFiles *model, Error *error) {
+    Model described;
+    bool ok = model_describe(&described, &model->config, error) &&
               model_read_weights(model, &described, error);
-    instance_destroy(&described);
+    model_destroy(&described);
     const char *folder = model->folder.text;
     if (!path_exists(path_join(folder, MANIFEST_FILE).text)) return ok;
     for (int part = 0; ok && part < PARTS; part++)
@@ -110,12 +104,12 @@ static bool check_weights(const Model *model, Error *error) {
     return ok;
 }
 
-bool model_open_named(Model *model, const char *name, Error *error) {
-    *model = (Model){0};
+bool model_open_named(ModelFiles *model, const char *name, Error *error) {
+    *model = (ModelFiles){0};
     Path folder = path_format("%s", name);
     if (!(names_hub_model(name) ? fetch_model(name, &folder, error)
                                 : check_links(name, MODEL_WEIGHTS, error)) ||
-        !model_open(model, folder.text, error))
+        !model_files_open(model, folder.text, error))
         return false;
     model->name = path_format("%s", path_short(name));
     return model_parse_tokenizer(model, error) && check_weights(model, error);
@@ -124,7 +118,7 @@ bool model_open_named(Model *model, const char *name, Error *error) {
 Tokenizer *tokenizer_named(const char *name, Error *error) {
     if (!names_hub_model(name))
         return check_links(name, MODEL_TOKENIZER, error) ? tokenizer_load(name, error) : NULL;
-    Buffer wanted = {0};
+    SCOPED(buffer_free) Buffer wanted = {0};
     for (int i = MODEL_TOKENIZER; i < MODEL_FILES; i++) list_append(&wanted, model_file_names[i]);
     Hub hub;
     const bool ok = hub_open(&hub, name, buffer_text(&wanted), error) &&
@@ -134,11 +128,10 @@ Tokenizer *tokenizer_named(const char *name, Error *error) {
                      FAIL(error, BAD_INPUT, "%s holds no tokenizer; check the name", name)) &&
                     hub_finish(&hub, error);
     hub_close(&hub);
-    buffer_free(&wanted);
     return ok ? tokenizer_load(hub.folder.text, error) : NULL;
 }
 
-bool model_check_tokenizer(const Model *model, const Tokenizer *other, const char *other_name,
+bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, const char *other_name,
                            Error *error) {
     if (!other || (!model->tokenizer && !model->foreign_tokenizer) ||
         tokenizer_fingerprint(other) == tokenizer_fingerprint(model->tokenizer))
@@ -149,8 +142,8 @@ bool model_check_tokenizer(const Model *model, const Tokenizer *other, const cha
         path_short(other_name), model->name.text, model->name.text);
 }
 
-bool model_require_tokenizer(const Model *model, Error *error) {
-    const bool encoder = model->shape.family == FAMILY_MEXMA;
+bool model_require_tokenizer(const ModelFiles *model, Error *error) {
+    const bool encoder = model->config.objective->is_encoder;
     if (model->tokenizer && tokenizer_is_for_sentences(model->tokenizer) == encoder) return true;
     return FAIL(
         error, BAD_INPUT,

@@ -15,8 +15,8 @@ typedef struct {
 } Pooling;
 
 /* Freeing is safe after a failure, and on {0}. */
-bool pooling_read(Pooling *pooling, const Model *model, Error *error);
+bool pooling_read(Pooling *pooling, const ModelFiles *model, Error *error);
 void pooling_free(Pooling *pooling);
 
 /* The files that declare the first token. */
-bool pooling_write(const EncoderShape *shape, const char *folder, Error *error);
+bool pooling_write(const TransformerConfig *encoder, const char *folder, Error *error);

@@ -1,4 +1,5 @@
-/* Flat parameter arrays to and from safetensors files. */
+/* Flat parameter arrays to and from safetensors files. A file is written whole or not at all, and
+ * read a block at a time. Every offset in it is checked first, and a bad one is BAD_INPUT. */
 #pragma once
 
 #include "common/base/files.h"
@@ -44,11 +45,10 @@ static inline TensorFile *tensor_set_at(const TensorSet *set, size_t index) {
 }
 
 /* A tensor's first dimension, or 0 if there is none of that name. */
-int64_t tensor_set_rows(const TensorSet *set, const char *name);
+int64_t tensor_set_rows(const void *set, const char *name);
 
 /* Reads float32, float16 or bfloat16 into the array, or with no values only checks that it could.
- * Names may be as the hub has them: without "transformer.", or under "roberta." or "bert.". Other
- * tensors are ignored. */
+ * Other tensors are ignored. */
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error);
 

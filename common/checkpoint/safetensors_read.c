@@ -1,6 +1,6 @@
-#include "common/checkpoint/safetensors.h"
-
 #include "common/base/number.h"
+#include "common/checkpoint/safetensors.h"
+#include "common/models/architecture.h"
 #include "common/nn/arena.h"
 
 enum { MAX_HEADER = 100000000 }; /* the format's own limit */
@@ -12,8 +12,9 @@ typedef struct {
 
 static Extent extent_of(const json_t *entry, const char *name) {
     const json_t *offsets = json_object_get(entry, "data_offsets");
-    return (Extent){(uint64_t)json_integer_value(json_array_get(offsets, 0)),
-                    (uint64_t)json_integer_value(json_array_get(offsets, 1)), name};
+    return (Extent){.first = (uint64_t)json_integer_value(json_array_get(offsets, 0)),
+                    .end = (uint64_t)json_integer_value(json_array_get(offsets, 1)),
+                    .name = name};
 }
 
 static int by_place(const void *a, const void *b) {
@@ -53,7 +54,7 @@ static bool check_extents(const TensorFile *f, Error *error) {
 static bool add_file(TensorSet *set, Mapping file, bool owned, const char *name, Error *error) {
     TensorFile *f = buffer_extend(&set->files, sizeof *f);
     if (!f && owned) mapping_close(&file);
-    if (f) *f = (TensorFile){file, owned, strdup(path_short(name))};
+    if (f) *f = (TensorFile){.file = file, .owned = owned, .name = strdup(path_short(name))};
     if (!f || !f->name) return FAIL_MEMORY(error);
 
     uint64_t size = UINT64_MAX;
@@ -92,33 +93,32 @@ void tensor_set_free(TensorSet *set) {
     buffer_free(&set->files);
 }
 
-static const json_t *find_exactly(const TensorSet *set, const char *name, const TensorFile **file) {
-    for (size_t i = 0; i < tensor_set_count(set); i++) {
-        const json_t *entry = json_object_get(tensor_set_at(set, i)->header, name);
-        if (entry) *file = tensor_set_at(set, i);
-        if (entry) return entry;
-    }
-    return NULL;
-}
-
-static const json_t *find(const TensorSet *set, const char *name, const TensorFile **file) {
-    static const char *const roots[] = {"", "transformer.", "roberta.", "bert."};
-    if (bytes_start_with(bytes_of(name), roots[1])) name += strlen(roots[1]);
-    /* The first BERT checkpoints have TensorFlow's names for a LayerNorm's parameters. */
-    const char *norm = strstr(name, "LayerNorm.");
-    const Path older = norm ? path_format("%.*sLayerNorm.%s", (int)(norm - name), name,
-                                          path_ends_with(name, "bias") ? "beta" : "gamma")
-                            : (Path){""};
+/* With or without a base model's prefix, such as "bert.". */
+static const json_t *find_in_files(const TensorSet *set, const char *name,
+                                   const TensorFile **file) {
+    for (const Architecture *const *a = architectures; *a; a++)
+        if (bytes_start_with(bytes_of(name), (*a)->base_prefix)) name += strlen((*a)->base_prefix);
     const json_t *entry = NULL;
-    for (size_t i = 0; !entry && i < LENGTH(roots); i++) {
-        entry = find_exactly(set, path_format("%s%s", roots[i], name).text, file);
-        if (!entry && norm)
-            entry = find_exactly(set, path_format("%s%s", roots[i], older.text).text, file);
+    for (size_t i = 0; !entry && i < tensor_set_count(set); i++) {
+        const json_t *header = (*file = tensor_set_at(set, i))->header;
+        entry = json_object_get(header, name);
+        for (const Architecture *const *a = architectures; !entry && *a; a++)
+            entry = json_object_get(header, label_format("%s%s", (*a)->base_prefix, name).text);
     }
     return entry;
 }
 
-int64_t tensor_set_rows(const TensorSet *set, const char *name) {
+static const json_t *find(const TensorSet *set, const char *name, const TensorFile **file) {
+    const json_t *entry = find_in_files(set, name, file);
+    /* Checkpoints that came from TensorFlow have its names for a LayerNorm's parameters. */
+    const char *norm = strstr(name, "LayerNorm.");
+    if (entry || !norm) return entry;
+    const char *older = path_ends_with(name, "bias") ? "beta" : "gamma";
+    return find_in_files(
+        set, label_format("%.*sLayerNorm.%s", (int)(norm - name), name, older).text, file);
+}
+
+int64_t tensor_set_rows(const void *set, const char *name) {
     const TensorFile *file;
     return json_integer_value(json_array_get(json_object_get(find(set, name, &file), "shape"), 0));
 }
@@ -133,12 +133,11 @@ typedef struct {
 static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, Stored *s,
                    Error *error) {
     s->file = tensor_set_at(set, 0);
-    const json_t *entry = find(set, path_format("%s%s", prefix, t->name).text, &s->file);
+    const json_t *entry = find(set, label_format("%s%s", prefix, t->name).text, &s->file);
     const char *type = json_get_text(entry, "dtype");
     const Extent extent = extent_of(entry, t->name);
-    json_t *shape = tensor_shape_json(t);
+    json_auto_t *shape = tensor_shape_json(t);
     const bool fits = json_equal(shape, json_object_get(entry, "shape"));
-    json_decref(shape);
     s->values = s->file->data.data + extent.first;
     s->type = strcmp(type, "F32") == 0    ? PRECISION_FP32
               : strcmp(type, "F16") == 0  ? PRECISION_FP16
@@ -172,7 +171,7 @@ static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *arr
         float *to = array->values + t->offset + first;
         /* The format does not promise alignment. */
         memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
-        if (size < sizeof *wide) precision_widen(s->type, wide, wide + BLOCK, count);
+        if (size < sizeof *wide) precision_to_float(s->type, wide, wide + BLOCK, count);
         if (array->device)
             array->device->ops->upload(array->device, QUEUE_COMPUTE, to, wide,
                                        count * sizeof *wide);
@@ -187,7 +186,7 @@ static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *arr
 
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error) {
-    for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
+    for (const Tensor *t = layout->first; t; t = t->next) {
         Stored stored;
         if (in_part(t, part) && (!locate(set, array->prefix, t, &stored, error) ||
                                  (array->values && !read_tensor(&stored, t, array, error))))

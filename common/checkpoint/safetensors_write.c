@@ -1,5 +1,5 @@
+#include "common/base/number.h"
 #include "common/checkpoint/safetensors.h"
-
 #include "common/nn/arena.h"
 
 json_t *tensor_shape_json(const Tensor *t) {
@@ -9,21 +9,20 @@ json_t *tensor_shape_json(const Tensor *t) {
 
 static void write_header(Buffer *out, const Layout *layout, Part part, const TensorArray *arrays,
                          size_t count) {
-    json_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
+    json_auto_t *header = json_pack("{s{ss}}", "__metadata__", "format", "pt");
     json_int_t offset = 0;
     for (size_t a = 0; a < count; a++)
-        for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
+        for (const Tensor *t = layout->first; t; t = t->next) {
             if (!in_part(t, part)) continue;
             json_int_t end = offset + t->count * (json_int_t)sizeof(float);
             json_t *entry = json_pack("{ss so s[II]}", "dtype", "F32", "shape",
                                       tensor_shape_json(t), "data_offsets", offset, end);
-            if (json_object_set_new(header, path_format("%s%s", arrays[a].prefix, t->name).text,
+            if (json_object_set_new(header, label_format("%s%s", arrays[a].prefix, t->name).text,
                                     entry) != 0)
                 out->failed = true;
             offset = end;
         }
     json_append(out, header, JSON_COMPACT);
-    json_decref(header);
     if (out->failed) return;
     /* Spaces in place of the newline, up to where the values are aligned. */
     out->size--;
@@ -51,20 +50,18 @@ static bool write_tensor(NewFile *file, const TensorArray *array, const Tensor *
 
 bool safetensors_write(const char *path, const Layout *layout, Part part, const TensorArray *arrays,
                        size_t count, Error *error) {
-    Buffer header = {0};
+    SCOPED(buffer_free) Buffer header = {0};
     NewFile file = {0};
     write_header(&header, layout, part, arrays, count);
-    bool ok = header.failed ? FAIL_MEMORY(error) : new_file_open(&file, path, error);
+    bool ok = buffer_check(&header, error) && new_file_open(&file, path, error);
     if (ok) {
         new_file_write(&file, &(uint64_t){header.size}, sizeof(uint64_t));
         new_file_write(&file, header.data, header.size);
     }
     for (size_t a = 0; a < count; a++)
-        for (int i = 0; ok && i < layout->count; i++)
-            ok = !in_part(&layout->tensors[i], part) ||
-                 write_tensor(&file, &arrays[a], &layout->tensors[i], error);
+        for (const Tensor *t = layout->first; ok && t; t = t->next)
+            ok = !in_part(t, part) || write_tensor(&file, &arrays[a], t, error);
     ok = ok && new_file_commit(&file, error);
     new_file_discard(&file);
-    buffer_free(&header);
     return ok;
 }

@@ -1,9 +1,8 @@
-/* A pipeline's settings. keys.c defines each one; docs/configuration.md is made from that. */
+/* A pipeline's settings. keys.c defines each one, and docs/configuration.md is made from that. A
+ * Config owns its text. A bad key or value is BAD_INPUT, with a message that says what would do. */
 #pragma once
 
 #include "common/base/buffer.h"
-
-#include <stdint.h>
 
 /* The value of a number whose key was given its word: `auto`, or `all`. */
 enum { AUTO = -1, MAX_KEYS = 192 };
@@ -31,7 +30,7 @@ typedef struct Config {
         double mlm, cls, koleo;
     } loss;
     struct {
-        char *optimizer, *schedule, *warmup_kind, *milestones;
+        char *objective, *optimizer, *schedule, *warmup_kind, *milestones;
         int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute;
         double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
         double warmup_share, warmup_start, decay_share, gamma;
@@ -56,8 +55,9 @@ typedef struct Config {
     } net;
 } Config;
 
-static inline bool config_is_mexma(const Config *config) {
-    return strcmp(config->model.kind, "mexma") == 0;
+/* For a thread pool, to which 0 means one for each core. */
+static inline int config_threads(const Config *config) {
+    return config->run.threads == AUTO ? 0 : (int)config->run.threads;
 }
 
 /* Whether processes on other machines can take part. */
@@ -70,7 +70,7 @@ static inline int64_t batches_per_step(const Config *config) {
     return config->train.accumulate * config->run.ranks;
 }
 
-static inline int64_t draws_per_step(const Config *config) {
+static inline int64_t samples_per_step(const Config *config) {
     return config->train.batch * batches_per_step(config);
 }
 
@@ -94,8 +94,7 @@ bool config_set_text(char **member, const char *text, Error *error);
 void config_write(const Config *config, Buffer *out);
 bool config_save(const Config *config, const char *path, Error *error);
 
-/* Adds a line to `notes` for each key that differs, and fails on one that a resume cannot change.
- */
+/* Adds a line to `notes` for each key that differs, and fails on one that a resume refuses. */
 bool config_compare(const Config *old, const Config *new, Buffer *notes, Error *error);
 
 /* Fails, naming it, on the first key that differs and would change the weights. */

@@ -1,5 +1,9 @@
 #include "common/config/keys.h"
 
+#include "common/models/architecture.h"
+#include "common/objectives/objective.h"
+#include "common/optim/optimizer.h"
+
 #define KEY(member, type, change) #member, offsetof(Config, member), KEY_##type, CHANGE_##change
 #define FRACTION 0, 1, .below_max = true
 
@@ -8,7 +12,7 @@ const Key config_keys[] = {
     {KEY(run.dir, PATH, FREE), "", "The run folder; by default runs/ and the pipeline file's name"},
     {KEY(run.seed, INTEGER, REFUSED), "1337", "Decides the initial weights, the data order and dropout", 0, 1e15},
     {KEY(run.device, TEXT, FREE), "auto", "Where the trainer computes: cpu, cuda or cuda:N; auto takes a GPU where there is one", .words = "auto"},
-    {KEY(run.precision, CHOICE, FREE), "auto", "The type of activations and matrix products. A CPU has fp32; on a GPU auto is bf16, or fp16 on sm_75", .words = "auto fp32 tf32 bf16 fp16"},
+    {KEY(run.precision, CHOICE, FREE), "auto", "The type of activations and matmuls. A CPU has fp32; on a GPU auto is bf16, or fp16 on sm_75", .words = "auto fp32 tf32 bf16 fp16"},
     {KEY(run.threads, INTEGER, FREE), "auto", "CPU threads; auto is one per physical core", 1, 1024, .words = "auto"},
     {KEY(run.loaders, INTEGER, FREE), "1", "Loader processes on this machine", 0, 256},
     {KEY(run.evaluators, INTEGER, FREE), "1", "Evaluator processes on this machine, which share out eval.tasks. With 0 they run elsewhere, or without an address under net, nothing is scored", 0, 16},
@@ -25,17 +29,17 @@ const Key config_keys[] = {
     {KEY(data.holdout, REAL, REFUSED), "0", "With no data.val, the samples of data.train to validate on instead: a fraction, or from 1 on a count", 0, 1e15, .counts = true},
     {KEY(data.split, CHOICE, REFUSED), "auto", "How validation is kept from training. auto is content; position is only for resuming a run that began with it", .words = "auto content position"},
     {KEY(data.tokenizer, PATH, FREE), "", "A tokenizer's file, folder or model; char and unigram:N make one from the data. By default that of model.init, or the one beside the tokens, or for GPT char", .words = "char", .hub = true},
-    {KEY(data.seq_len, INTEGER, REFUSED), "auto", "GPT: targets per sample, and auto is 64. MEXMA: the tokens at which the losses cut a sentence, and auto is 200", 1, 1 << 20, .words = "auto"},
-    {KEY(data.order, CHOICE, REFUSED), "auto", "Any sample at each draw, or epochs over them all; auto is shuffle for MEXMA and under train.epochs, and otherwise random", .words = "auto random shuffle sequential"},
+    {KEY(data.seq_len, INTEGER, REFUSED), "auto", "GPT: targets per sample, and auto is 64, or the context if that is less. MEXMA: the tokens at which the losses cut a sentence, and auto is 200", 1, 1 << 20, .words = "auto"},
+    {KEY(data.order, CHOICE, REFUSED), "auto", "Any sample each time, or epochs over them all; auto is shuffle for MEXMA and under train.epochs, and otherwise random", .words = "auto random shuffle sequential"},
     {KEY(data.dtype, CHOICE, FREE), "auto", "The ids of a .bin with no header; auto is uint16 unless they are plainly wider", .words = "auto uint16 uint32"},
     {KEY(data.field, TEXT, FREE), "", "GPT: reads text as JSON Lines with this member. By default, or with auto, that is text, in files named so or that look so; none is never"},
     {KEY(data.src_column, TEXT, FREE), "src", "MEXMA: the column or member that holds the source; a number counts columns where there is no header"},
     {KEY(data.trg_column, TEXT, FREE), "trg", "MEXMA: the target's, likewise"},
     {KEY(data.mask_probability, PAIR, WARNS), "0.4, 0.4", "MEXMA: the share of each side's tokens to predict; with both 0, every token is, and none is masked", 0, 1, .shared = true},
 
-    {KEY(model.kind, CHOICE, REFUSED), "auto", "The model family; auto is that of model.init, or else gpt", .words = "auto gpt mexma"},
+    {KEY(model.kind, CHOICE, REFUSED), "auto", "The architecture; auto is that of model.init, or else gpt", .choices = kind_choices},
     {KEY(model.init, PATH, FREE), "", "A Hugging Face GPT-2, XLM-R or BERT to start from. It decides every model key left at auto. It may move, but not change", .hub = true},
-    {KEY(model.preset, CHOICE, FREE), "none", "GPT: takes the layers, heads, width, context and vocabulary that are left at auto from a size of GPT-2", .words = "none gpt2 gpt2-medium gpt2-large gpt2-xl"},
+    {KEY(model.preset, CHOICE, FREE), "none", "GPT: takes the layers, heads, width, context and vocabulary that are left at auto from a size of GPT-2", .choices = preset_choices},
     {KEY(model.layers, INTEGER, REFUSED), "auto", "Transformer blocks; auto is 4", 1, 4096, .words = "auto"},
     {KEY(model.heads, INTEGER, REFUSED), "auto", "Attention heads, which must divide the width; auto is 4", 1, 65536, .words = "auto"},
     {KEY(model.width, INTEGER, REFUSED), "auto", "Embedding width; auto is 128", 1, 65536, .words = "auto"},
@@ -63,7 +67,8 @@ const Key config_keys[] = {
     {KEY(train.batch, INTEGER, WARNS), "12", "Samples per micro-batch", 1, 1 << 20},
     {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step and rank", 1, 65536},
     {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
-    {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule; muon is for the blocks' matrices, with AdamW for the rest", .words = "adamw muon"},
+    {KEY(train.objective, CHOICE, REFUSED), "auto", "The loss and its data; auto is causal_lm for GPT, and mexma for MEXMA", .choices = objective_choices},
+    {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule; muon is for the blocks' matrices, with AdamW for the rest", .choices = optimizer_choices},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},
     {KEY(train.betas, PAIR, WARNS), "0.9, 0.99", "Adam's decay rates", FRACTION},
     {KEY(train.eps, REAL, WARNS), "1e-8", "Adam's epsilon", 1e-30, 1},

@@ -1,6 +1,7 @@
 /* The table of keys, and their values as text. */
 #pragma once
 
+#include "common/base/number.h"
 #include "common/config/config.h"
 
 typedef enum {
@@ -30,8 +31,9 @@ typedef struct {
     bool shared;       /* one number may stand for both of a pair */
     bool hub;          /* a path may be a hub id, or a way to make a tokenizer */
     const char *rival; /* a key that says the same in another way */
-    const char
-        *words; /* a choice's values, between spaces; or one to accept besides numbers or paths */
+    /* A choice's values, between spaces; or one to accept besides numbers or paths. */
+    const char *words;
+    Label (*choices)(void); /* in place of `words`, where the values are the rows of a table */
 } Key;
 
 extern const Key config_keys[];

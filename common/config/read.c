@@ -86,15 +86,13 @@ static bool read_value(Reader *r, const Key *key) {
         return FAIL(r->error, BAD_INPUT,
                     "%s must be a value, not a mapping; text with a colon needs quotes", key->name);
 
-    Buffer items = {0};
+    SCOPED(buffer_free) Buffer items = {0};
     bool ok;
     while ((ok = advance(r)) && at(r, YAML_SCALAR_EVENT) && *scalar(r) && !strchr(scalar(r), '\n'))
         buffer_printf(&items, "%s\n", scalar(r));
     if (ok && !at(r, YAML_SEQUENCE_END_EVENT)) ok = key_refuse_list(key, r->error);
-    ok = ok && (items.failed ? FAIL_MEMORY(r->error)
-                             : key_set_list(key, r->config, buffer_text(&items), r->error));
-    buffer_free(&items);
-    return ok;
+    return ok && (items.failed ? FAIL_MEMORY(r->error)
+                               : key_set_list(key, r->config, buffer_text(&items), r->error));
 }
 
 static bool read_entry(Reader *r, const char *name) {
@@ -168,10 +166,10 @@ static void blame_no_break_space(Bytes text, size_t failed_line, Error *error) {
     Bytes line;
     for (size_t number = 1; number <= failed_line && text_next_line(&text, &line); number++) {
         if (number + 1 < failed_line || !memmem(line.data, line.size, "\xc2\xa0", 2)) continue;
-        const Error cause = *error;
-        error_set(error, cause.kind,
-                  "%s; line %zu has a no-break space (U+00A0), so retype its spaces", cause.message,
-                  number);
+
+        error_set(error, error->kind,
+                  "%s; line %zu has a no-break space (U+00A0), so retype its spaces",
+                  error->message, number);
         return;
     }
 }
@@ -189,11 +187,9 @@ bool config_parse(Config *config, Bytes text, const char *name, Error *error) {
 bool config_load(Config *config, const char *path, Error *error) {
     *config = (Config){0};
     if (!path) return set_defaults(config, error);
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     if (!mapping_open_within(&file, path, LARGEST_PIPELINE, error)) return false;
-    const bool ok = config_parse(config, file.bytes, path_short(path), error);
-    mapping_close(&file);
-    return ok;
+    return config_parse(config, file.bytes, path_short(path), error);
 }
 
 void config_free(Config *config) {
@@ -212,8 +208,7 @@ static const Key *key_of(const char *assignment, Error *error) {
 
 static bool override(Config *config, const Key *key, const char *assignment, Error *error) {
     const char *value = strchr(assignment, '=') + 1;
-    /* The shell has taken the quotes off eval.prompt="ROMEO:", which YAML would read as a mapping.
-     */
+    /* The shell has taken the quotes off eval.prompt="ROMEO:", which YAML reads as a mapping. */
     const bool list = key_holds_list(key) && *value == '[' && !path_exists(value);
     if (key_holds_text(key) && *value != '"' && *value != '\'' && !list)
         return key_set(key, config, means_null(value) ? NULL : value, error);

@@ -44,6 +44,10 @@ static Bytes find_word(const char *words, const char *text) {
     return (Bytes){0};
 }
 
+static Label words_of(const Key *key) {
+    return key->choices ? key->choices() : label_format("%s", key->words ? key->words : "");
+}
+
 static bool in_range(const Key *key, double value) {
     return value >= key->min && (key->below_max ? value < key->max : value <= key->max);
 }
@@ -90,7 +94,8 @@ static bool needs_shell(const char *path) {
 
 /* One of the key's words as the table spells it, a path made absolute, or else the text itself. */
 static bool append_item(const Key *key, const char *text, Buffer *out, Error *error) {
-    Bytes word = find_word(key->words, text);
+    const Label words = words_of(key);
+    const Bytes word = find_word(words.text, text);
     const bool named = key->hub && (names_hub_model(text) || strncasecmp(text, "unigram:", 8) == 0);
     const bool path = !named && (key->type == KEY_PATH || key->type == KEY_PATHS);
     if (path && needs_shell(text))
@@ -103,7 +108,7 @@ static bool append_item(const Key *key, const char *text, Buffer *out, Error *er
         if (text_next(&rest) < 0)
             return FAIL(error, BAD_INPUT, "%s is '%s', which is not valid UTF-8", key->name, text);
     buffer_printf(out, "%s%s", out->size > 0 ? "\n" : "", text);
-    return !out->failed || FAIL_MEMORY(error);
+    return buffer_check(out, error);
 }
 
 static bool set_text(const Key *key, char **member, const char *text, Error *error) {
@@ -112,21 +117,19 @@ static bool set_text(const Key *key, char **member, const char *text, Error *err
                     "%s has over %s items, which is the limit; for files, use a pattern such as "
                     "shards/*.bin",
                     key->name, label_count(MOST_ITEMS).text);
-    Buffer value = {0};
+    if (key_holds_list(key) && !list_check(text, key->name, error)) return false;
+    SCOPED(buffer_free) Buffer value = {0};
     bool ok = key_holds_list(key) || append_item(key, text, &value, error);
     for (Path item; ok && key_holds_list(key) && list_next(&text, &item);)
         ok = append_item(key, item.text, &value, error);
-    ok = ok && config_set_text(member, buffer_text(&value), error);
-    buffer_free(&value);
-    return ok;
+    return ok && config_set_text(member, buffer_text(&value), error);
 }
 
 static bool refuse(const Key *key, const char *value, Error *error) {
-    Buffer range = {0};
+    SCOPED(buffer_free) Buffer range = {0};
     key_write_range(key, &range);
     error_set(error, BAD_INPUT, "%s is '%s', but must be %s", key->name, value,
               buffer_text(&range));
-    buffer_free(&range);
     return false;
 }
 
@@ -167,11 +170,10 @@ bool key_set_list(const Key *key, Config *config, const char *items, Error *erro
 bool key_set(const Key *key, Config *config, const char *value, Error *error) {
     void *member = (char *)config + key->offset;
     if (key->type == KEY_WORDS || (key->type == KEY_PAIR && !value)) {
-        Buffer items = {0};
+        SCOPED(buffer_free) Buffer items = {0};
         list_from_commas(value ? value : key->initial, &items);
-        bool ok = items.failed ? FAIL_MEMORY(error)
-                               : key_set_list(key, config, buffer_text(&items), error);
-        buffer_free(&items);
+        bool ok =
+            buffer_check(&items, error) && key_set_list(key, config, buffer_text(&items), error);
         return ok;
     }
     if (!value) value = key->initial;
@@ -181,7 +183,8 @@ bool key_set(const Key *key, Config *config, const char *value, Error *error) {
                 : find_word(no_words, value).size > 0 ? "false"
                                                       : value;
     if (!key_holds_text(key) && read_number(key, member, value)) return true;
-    if (key->type == KEY_CHOICE ? find_word(key->words, value).size > 0 : key_holds_text(key))
+    if (key->type == KEY_CHOICE ? find_word(words_of(key).text, value).size > 0
+                                : key_holds_text(key))
         return set_text(key, member, value, error);
     return refuse(key, value, error);
 }
@@ -268,12 +271,14 @@ void key_write_range(const Key *key, Buffer *out) {
     case KEY_PATH: buffer_printf(out, key->hub ? "a path or a hub id" : "a path"); break;
     case KEY_WORDS: buffer_printf(out, "a list"); break;
     case KEY_PATHS: buffer_printf(out, "a path or a list of them"); break;
-    case KEY_CHOICE:
-        for (const char *c = key->words; *c; c++) {
+    case KEY_CHOICE: {
+        const Label words = words_of(key);
+        for (const char *c = words.text; *c; c++) {
             if (*c == ' ') buffer_printf(out, "%s", strchr(c + 1, ' ') ? "," : " or");
             buffer_append(out, c, 1);
         }
         return;
+    }
     }
     if (key->words) buffer_printf(out, " or %s", key->words);
 }

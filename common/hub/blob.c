@@ -19,62 +19,57 @@
 
 enum { WEEK = 7 * 86400, ROUNDS = 8 };
 
+/* Walks the partial files of a blob, or for "FOLDER/" those of all. Starts as {.blob}, and must be
+ * run to its end. */
 typedef struct {
+    const char *blob;
+    DIR *listing;
     Path path;
     struct stat status;
-    const char *mark; /* where OURS stands in the path, or NULL */
+    const char *ours; /* where OURS stands in the path, or NULL */
 } Partial;
 
-/* `etag` may be empty, for those of every blob. */
-static bool next_partial(DIR *listing, const char *folder, const char *etag, Partial *p) {
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        p->path = path_join(folder, entry->d_name);
-        p->mark = strstr(path_name(p->path.text), OURS);
-        if (path_ends_with(entry->d_name, PARTIAL) &&
-            (!*etag || bytes_start_with(bytes_of(entry->d_name), path_format("%s.", etag).text)) &&
+static bool next_partial(Partial *p) {
+    const Path folder = path_parent(p->blob);
+    const char *etag = path_name(p->blob);
+    if (!p->listing && !(p->listing = opendir(folder.text))) return false;
+    for (const struct dirent *entry; (entry = readdir(p->listing));) {
+        const char *name = entry->d_name;
+        p->path = path_join(folder.text, name);
+        p->ours = strstr(path_name(p->path.text), OURS);
+        if (path_ends_with(name, PARTIAL) &&
+            (!*etag || (bytes_start_with(bytes_of(name), etag) && name[strlen(etag)] == '.')) &&
             lstat(p->path.text, &p->status) == 0)
             return true;
     }
+    closedir(p->listing);
     return false;
 }
 
 void blobs_sweep(const char *folder) {
-    DIR *listing = opendir(folder);
-    for (Partial p; next_partial(listing, folder, "", &p);)
-        if (p.mark &&
+    const Path every_blob = path_join(folder, "");
+    for (Partial p = {.blob = every_blob.text}; next_partial(&p);)
+        if (p.ours &&
             (clock_wall() - (double)p.status.st_mtime > WEEK ||
-             path_exists(path_format("%.*s", (int)(p.mark - p.path.text), p.path.text).text)))
+             path_exists(path_format("%.*s", (int)(p.ours - p.path.text), p.path.text).text)))
             unlink(p.path.text);
-    if (listing) closedir(listing);
 }
 
-/* A blob's partial files. */
 typedef struct {
     int count;
-    int64_t bytes, most;
+    int64_t bytes, longest_size;
     Path longest; /* of ours */
-} Survey;
+} PartialTotals;
 
-static Survey survey(const Blob *b) {
-    const Path folder = path_parent(b->path.text);
-    Survey s = {0};
-    DIR *listing = opendir(folder.text);
-    for (Partial p; next_partial(listing, folder.text, path_name(b->path.text), &p); s.count++) {
+static PartialTotals total_partials(const Blob *b) {
+    PartialTotals s = {0};
+    for (Partial p = {.blob = b->path.text}; next_partial(&p); s.count++) {
         s.bytes += p.status.st_size;
-        if (!p.mark || p.status.st_size <= s.most) continue;
-        s.most = p.status.st_size;
+        if (!p.ours || p.status.st_size <= s.longest_size) continue;
+        s.longest_size = p.status.st_size;
         s.longest = p.path;
     }
-    if (listing) closedir(listing);
     return s;
-}
-
-static void remove_others(const Blob *b, const char *own) {
-    const Path folder = path_parent(b->path.text);
-    DIR *listing = opendir(folder.text);
-    for (Partial p; next_partial(listing, folder.text, path_name(b->path.text), &p);)
-        if (p.mark && strcmp(path_name(p.path.text), path_name(own)) != 0) unlink(p.path.text);
-    if (listing) closedir(listing);
 }
 
 /* Waits as long as another process's download gets further. One that is known to be alive, since it
@@ -82,12 +77,12 @@ static void remove_others(const Blob *b, const char *own) {
  * lock in `lock`, or -1. */
 static bool await_others(const Blob *b, int round, int *lock, Error *error) {
     const double pause = 3 * round * environment_seconds("HF_HUB_DOWNLOAD_TIMEOUT", 10);
-    int64_t most = survey(b).bytes;
+    int64_t most = total_partials(b).bytes;
     bool said = false;
     for (double grown = clock_now(); stop_check(error); clock_sleep(0.1)) {
         const bool held =
             *lock < 0 && (*lock = file_lock(b->lock.text)) < 0 && errno == EWOULDBLOCK;
-        const Survey s = survey(b);
+        const PartialTotals s = total_partials(b);
         const bool growing = s.bytes > most;
         if (growing) {
             most = s.bytes;
@@ -103,25 +98,25 @@ static bool await_others(const Blob *b, int round, int *lock, Error *error) {
 }
 
 /* By copying, since the file's owner may be alive and write to it again. */
-static bool inherit(const Blob *b, int file, const char *own, Error *error) {
-    const int source = open(survey(b).longest.text, O_RDONLY | O_CLOEXEC);
+static bool resume_longest_partial(const Blob *b, int file, const char *own, Error *error) {
+    const int source = open(total_partials(b).longest.text, O_RDONLY | O_CLOEXEC);
     if (source < 0) return true;
     ssize_t sent;
     while ((sent = sendfile(file, source, NULL, 1 << 30)) > 0) continue;
     const bool ok = sent == 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own));
     close(source);
-    if (ok)
-        remove_others(b, own);
-    else
-        (void)!ftruncate(file, 0);
+    if (!ok) (void)!ftruncate(file, 0);
+    for (Partial p = {.blob = b->path.text}; ok && next_partial(&p);)
+        if (p.ours && strcmp(path_name(p.path.text), path_name(own)) != 0) unlink(p.path.text);
     return ok;
 }
 
-/* The damage may lie in what was inherited, so a wrong file gets one more try from its start. */
-static bool complete(const Blob *b, Connection *connection, int file, Error *error) {
+/* The damage may lie in the part that was resumed, so a wrong file gets one more try from its
+ * start. */
+static bool download_verified(const Blob *b, Connection *connection, int file, Error *error) {
     for (int tries = 0; tries < 2; tries++) {
         bool intact;
-        if (!transfer_get(connection, b->url.text, file, b->size, b->name.text, error) ||
+        if (!transfer_get(connection, b->url, file, b->size, b->name.text, error) ||
             !digest_check(file, path_name(b->path.text), b->name.text, &intact, error))
             return false;
         if (intact) return true;
@@ -142,7 +137,8 @@ static bool download(const Blob *b, Connection *connection, bool *overtaken, Err
     const int file = open(own.text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file < 0) return FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own.text));
     const bool ok =
-        inherit(b, file, own.text, error) && complete(b, connection, file, error) &&
+        resume_longest_partial(b, file, own.text, error) &&
+        download_verified(b, connection, file, error) &&
         (fsync(file) == 0 || FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(own.text))) &&
         file_rename(own.text, b->path.text, error);
     *overtaken = !ok && error->kind != STOPPED && !path_exists(own.text);

@@ -6,12 +6,13 @@
 #include "common/hub/transfer.h"
 
 typedef struct {
-    Path path, lock, url;
-    Path name; /* for messages */
+    Path path, lock;
+    Path name; /* OWNER/NAME/FILE, for messages */
+    const char *url;
     int64_t size;
 } Blob;
 
-/* Does nothing if the blob is there and intact. Goes on from what an earlier process left. */
+/* Does nothing if the blob is there and intact. Resumes what an earlier process left. */
 bool blob_download(const Blob *blob, Connection *connection, Error *error);
 
 /* Removes our partial files whose blob is there, or that nobody has added to for a week. */

@@ -1,6 +1,7 @@
 #include "common/hub/digest.h"
 
 #include "common/base/files.h"
+#include "common/base/number.h"
 #include "common/base/progress_bar.h"
 
 #include <errno.h>
@@ -19,14 +20,14 @@ static bool is_digest(const char *etag) {
 static bool add_content(EVP_MD_CTX *context, int descriptor, const char *name, Error *error) {
     const int64_t size = file_stamp(descriptor).size;
     char block[65536];
-    Ticker ticker = {0};
+    ProgressBar progress_bar = {0};
     ssize_t got;
     for (int64_t at = 0; (got = pread(descriptor, block, sizeof block, at)) > 0; at += got) {
         EVP_DigestUpdate(context, block, (size_t)got);
-        ticker_show(&ticker, (double)at / (double)size, "checking %s", path_name(name));
+        progress_bar_show(&progress_bar, (double)at / (double)size, "checking %s", path_name(name));
     }
     const bool ok = got == 0 || FAIL_ERRNO(error, FAILURE, "cannot read %s", path_short(name));
-    ticker_end(&ticker);
+    progress_bar_end(&progress_bar);
     return ok;
 }
 
@@ -34,7 +35,7 @@ bool digest_check(int descriptor, const char *etag, const char *name, bool *inta
     *intact = true;
     if (!is_digest(etag)) return true;
     const bool git = strlen(etag) == SHA1_DIGITS;
-    const Path head = path_format("blob %lld", (long long)file_stamp(descriptor).size);
+    const Label head = label_format("blob %lld", (long long)file_stamp(descriptor).size);
     unsigned char digest[EVP_MAX_MD_SIZE] = {0};
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     const bool ok =
@@ -54,13 +55,13 @@ static Path record_of(const char *blob) {
     return path_format("%s/../.verified/%s", path_parent(blob).text, path_name(blob));
 }
 
-/* No program can set the time of the last change back. */
-static Path identity_of(int descriptor) {
+/* Includes the ctime, which no program can set back. */
+static Label identity_of(int descriptor) {
     struct stat s;
-    if (fstat(descriptor, &s) != 0) return (Path){""};
-    return path_format("%llu %lld %lld.%09ld %lld.%09ld\n", (unsigned long long)s.st_ino,
-                       (long long)s.st_size, (long long)s.st_mtim.tv_sec, s.st_mtim.tv_nsec,
-                       (long long)s.st_ctim.tv_sec, s.st_ctim.tv_nsec);
+    if (fstat(descriptor, &s) != 0) return (Label){.text = ""};
+    return label_format("%llu %lld %lld.%09ld %lld.%09ld\n", (unsigned long long)s.st_ino,
+                        (long long)s.st_size, (long long)s.st_mtim.tv_sec, s.st_mtim.tv_nsec,
+                        (long long)s.st_ctim.tv_sec, s.st_ctim.tv_nsec);
 }
 
 /* The record only saves time, and the cache may be read-only. */
@@ -79,12 +80,8 @@ bool digest_check_blob(const char *blob, bool *intact, Error *error) {
     const int file = open(blob, O_RDONLY | O_CLOEXEC);
     *intact = false;
     if (file < 0) return errno == ENOENT || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(blob));
-    const Path identity = identity_of(file);
-    Mapping record;
-    Error absent;
-    const bool known = mapping_open(&record, record_of(blob).text, &absent) && *identity.text &&
-                       bytes_equal(record.bytes, identity.text);
-    mapping_close(&record);
+    const Label identity = identity_of(file);
+    const bool known = *identity.text && file_holds(record_of(blob).text, bytes_of(identity.text));
     *intact = known;
     const bool ok = known || digest_check(file, path_name(blob), blob, intact, error);
     if (ok && *intact && !known) write_record(blob, identity.text);

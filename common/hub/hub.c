@@ -1,6 +1,5 @@
 /* CACHE/models--OWNER--NAME holds blobs/ETAG, snapshots/COMMIT/FILE as links to those,
- * refs/REVISION, and .no_exist/COMMIT/FILE for what is known to be missing. We add .verified/ETAG.
- */
+ * refs/REVISION, and .no_exist/COMMIT/FILE for files known to be missing. We add .verified/ETAG. */
 #include "common/hub/hub.h"
 
 #include "common/base/environment.h"
@@ -21,46 +20,23 @@ static Path home_folder(void) {
     return path_absolute(home ? home : path_join(caches ? caches : "~/.cache", "huggingface").text);
 }
 
-/* Empty if it cannot be read. */
-static Path read_word(const char *path) {
-    Mapping file;
-    Error ignored;
-    if (!mapping_open(&file, path, &ignored)) return (Path){""};
-    const Bytes word = text_trim(file.bytes);
-    const Path text = path_format("%.*s", (int)(word.size < PATH_MAX ? word.size : 0), word.data);
-    mapping_close(&file);
-    return text;
-}
-
-static Connection *connect_with(Bytes text, const char *source, Error *error) {
-    Bytes rest = text_trim(text), token = bytes_of("");
-    text_next_line(&rest, &token);
-    return connection_open(token, source, error);
-}
-
 static Connection *connect_with_token(Error *error) {
-    static const char *const variables[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
-    if (environment_says("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
-        return connection_open(bytes_of(""), "", error);
-    for (size_t i = 0; i < LENGTH(variables); i++) {
-        const char *token = ENVIRONMENT(variables[i]);
-        if (token) return connect_with(bytes_of(token), variables[i], error);
-    }
-    const char *given = ENVIRONMENT("HF_TOKEN_PATH");
+    const char *variable = ENVIRONMENT("HF_TOKEN"), *given = ENVIRONMENT("HF_TOKEN_PATH");
     const Path path = given ? path_absolute(given) : path_join(home_folder().text, "token");
-    Mapping file;
-    Error absent;
-    Connection *connection = connect_with(
-        mapping_open(&file, path.text, &absent) ? file.bytes : bytes_of(""), path.text, error);
-    mapping_close(&file);
-    return connection;
+    SCOPED(mapping_close) Mapping file = {0};
+    Bytes text = bytes_of(""), token = text;
+    if (!environment_is_true("HF_HUB_DISABLE_IMPLICIT_TOKEN") &&
+        (variable || mapping_open(&file, path.text, &(Error){0})))
+        text = text_trim(variable ? bytes_of(variable) : file.bytes);
+    text_next_line(&text, &token);
+    return connection_open(token, variable ? "HF_TOKEN" : path.text, error);
 }
 
 static void name_folders(Hub *hub, const char *id) {
     const size_t size = strcspn(id, "@"), owner = strcspn(id, "/@");
     hub->repository = path_format("%.*s", (int)size, id);
     hub->revision = path_format("%s", id[size] ? id + size + 1 : "main");
-    const char *given = ENVIRONMENT("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE");
+    const char *given = ENVIRONMENT("HF_HUB_CACHE");
     const Path root = given ? path_absolute(given) : path_join(home_folder().text, "hub");
     const Path name = owner < size ? path_format("models--%.*s--%s", (int)owner, id,
                                                  hub->repository.text + owner + 1)
@@ -69,30 +45,36 @@ static void name_folders(Hub *hub, const char *id) {
     hub->locks = path_format("%s/.locks/%s", root.text, name.text);
 }
 
-static Path url_of(const Hub *hub, const char *revision, const char *name) {
+static const char *url_of(Hub *hub, const char *revision, const char *name) {
     const char *endpoint = ENVIRONMENT("HF_ENDPOINT");
     if (!endpoint) endpoint = "https://huggingface.co";
+    buffer_clear(&hub->url);
+    buffer_printf(&hub->url, "%.*s/%s/resolve/",
+                  (int)(strlen(endpoint) - path_ends_with(endpoint, "/")), endpoint,
+                  hub->repository.text);
     /* A revision such as refs/pr/1 is one part of the path. */
-    Path part = path_format("%s", revision);
-    for (const char *slash; (slash = strchr(part.text, '/'));)
-        part = path_format("%.*s%%2F%s", (int)(slash - part.text), part.text, slash + 1);
-    return path_format("%.*s/%s/resolve/%s/%s",
-                       (int)(strlen(endpoint) - path_ends_with(endpoint, "/")), endpoint,
-                       hub->repository.text, part.text, name);
+    for (; *revision; revision++)
+        buffer_printf(&hub->url, *revision == '/' ? "%%2F" : "%c", *revision);
+    buffer_printf(&hub->url, "/%s", name);
+    return hub->url.failed ? "" : hub->url.data;
 }
 
 static Path reference_of(const Hub *hub) {
     return path_format("%s/refs/%s", hub->cache.text, hub->revision.text);
 }
 
-static void take_commit(Hub *hub, const char *commit) {
-    snprintf(hub->commit, sizeof hub->commit, "%.*s", (int)sizeof hub->commit - 1, commit);
+static void set_commit(Hub *hub, Bytes commit) {
+    snprintf(hub->commit, sizeof hub->commit, "%.*s",
+             (int)text_cut(commit, sizeof hub->commit - 1).size, commit.data);
     hub->folder = path_format("%s/snapshots/%s", hub->cache.text, hub->commit);
 }
 
-static void take_cached_commit(Hub *hub) {
-    const Path commit = read_word(reference_of(hub).text);
-    take_commit(hub, *commit.text ? commit.text : hub->revision.text);
+/* Where no reference is cached, the revision may itself be a commit. */
+static void set_cached_commit(Hub *hub) {
+    SCOPED(mapping_close) Mapping file = {0};
+    (void)mapping_open(&file, reference_of(hub).text, &(Error){0});
+    const Bytes commit = text_trim(file.bytes);
+    set_commit(hub, commit.size > 0 ? commit : bytes_of(hub->revision.text));
 }
 
 static bool holds_any(const Hub *hub, const char *names) {
@@ -105,34 +87,33 @@ static bool holds_any(const Hub *hub, const char *names) {
 static bool use_cache(Hub *hub, ErrorKind kind, Error *error) {
     const bool asked = hub->connection != NULL;
     hub_close(hub);
-    const Error cause = *error;
-    if (cause.kind == STOPPED) return false;
+    if (error->kind == STOPPED) return false;
     if (!path_is_folder(hub->folder.text))
         return FAIL(error, kind,
                     "%s: no such folder, nor a model in the Hugging Face cache, and %s",
-                    hub->repository.text, cause.message);
-    if (asked) say("note: using the cached %s, since %s", hub->repository.text, cause.message);
+                    hub->repository.text, error->message);
+    if (asked) say("note: using the cached %s, since %s", hub->repository.text, error->message);
     return true;
 }
 
 bool hub_open(Hub *hub, const char *id, const char *wanted, Error *error) {
     *hub = (Hub){0};
     name_folders(hub, id);
-    take_cached_commit(hub);
-    if (environment_says("HF_HUB_OFFLINE") || environment_says("TRANSFORMERS_OFFLINE")) {
+    set_cached_commit(hub);
+    if (environment_is_true("HF_HUB_OFFLINE")) {
         error_set(error, BAD_INPUT, "HF_HUB_OFFLINE forbids asking the hub");
         return use_cache(hub, BAD_INPUT, error);
     }
     if (!(hub->connection = connect_with_token(error))) return false;
     const double patience = holds_any(hub, wanted) ? patience_when_cached : HUB_PATIENCE;
     /* The hub names the commit even of a file that is missing, but a mirror may not. */
-    Remote remote = {.status = 404};
+    HubFileInfo remote = {.status = 404};
     for (Path name; remote.status == 404 && !*remote.commit && list_next(&wanted, &name);)
-        if (!transfer_head(hub->connection, url_of(hub, hub->revision.text, name.text).text,
-                           patience, &remote, error))
+        if (!transfer_head(hub->connection, url_of(hub, hub->revision.text, name.text), patience,
+                           &remote, error))
             return use_cache(hub, remote.status >= 400 ? error->kind : BAD_INPUT, error);
     if (*remote.commit) {
-        take_commit(hub, remote.commit);
+        set_commit(hub, bytes_of(remote.commit));
         return true;
     }
     error_set(error, BAD_INPUT, "the hub answers HTTP %ld and names no commit; check %s",
@@ -142,12 +123,13 @@ bool hub_open(Hub *hub, const char *id, const char *wanted, Error *error) {
 
 void hub_close(Hub *hub) {
     connection_close(hub->connection);
+    buffer_free(&hub->url);
     hub->connection = NULL;
 }
 
 /* False for anything but a snapshot's link. */
 static bool find_blob(const char *link, Path *blob) {
-    Path target = {""};
+    Path target = {.text = ""};
     if (readlink(link, target.text, PATH_MAX) <= 0 || !strstr(target.text, "../../blobs/"))
         return false;
     *blob = *target.text == '/' ? target : path_join(path_parent(link).text, target.text);
@@ -174,7 +156,7 @@ static bool check_copy(const char *path, const char *etag, bool *intact, Error *
     return ok;
 }
 
-static bool download(const Hub *hub, const char *name, const Remote *remote, const char *link,
+static bool download(Hub *hub, const char *name, const HubFileInfo *remote, const char *link,
                      Error *error) {
     const Blob blob = {.path = path_format("%s/blobs/%s", hub->cache.text, remote->etag),
                        .lock = path_format("%s/%s.lock", hub->locks.text, remote->etag),
@@ -187,13 +169,13 @@ static bool download(const Hub *hub, const char *name, const Remote *remote, con
            folder_create(path_parent(link).text, error) && link_replace(link, target.text, error);
 }
 
-/* Only the hub's own word lasts: a proxy or a mirror may answer 404 for a moment. The mark only
- * saves asking again, and the cache may be read-only. */
-static void mark_absent(const Hub *hub, const Remote *remote, const char *mark) {
+/* Only the hub's own 404 is cached, since a proxy's or a mirror's may be temporary. The marker only
+ * saves a request, and the cache may be read-only. */
+static void mark_absent(const Hub *hub, const HubFileInfo *remote, const char *marker) {
     Error ignored;
     if (strcmp(remote->code, "EntryNotFound") == 0 && strcmp(remote->commit, hub->commit) == 0 &&
-        folder_create(path_parent(mark).text, &ignored))
-        file_replace(mark, bytes_of(""), &ignored);
+        folder_create(path_parent(marker).text, &ignored))
+        file_replace(marker, bytes_of(""), &ignored);
 }
 
 bool hub_fetch(Hub *hub, const char *name, Error *error) {
@@ -206,8 +188,8 @@ bool hub_fetch(Hub *hub, const char *name, Error *error) {
     if (linked && !digest_check_blob(blob.text, &intact, error)) return false;
     if (intact || (!known && path_exists(absent.text))) return true;
 
-    Remote remote;
-    if (!transfer_head(hub->connection, url_of(hub, hub->commit, name).text, HUB_PATIENCE, &remote,
+    HubFileInfo remote;
+    if (!transfer_head(hub->connection, url_of(hub, hub->commit, name), HUB_PATIENCE, &remote,
                        error))
         return FAIL_WITHIN(error, "%s/%s", hub->repository.text, name);
     if (remote.status == 404) {
@@ -222,11 +204,10 @@ bool hub_fetch(Hub *hub, const char *name, Error *error) {
 }
 
 bool hub_has(Hub *hub, const char *name) {
-    Remote remote;
+    HubFileInfo remote;
     Error ignored;
     return hub->connection &&
-           transfer_head(hub->connection, url_of(hub, hub->commit, name).text, 0, &remote,
-                         &ignored) &&
+           transfer_head(hub->connection, url_of(hub, hub->commit, name), 0, &remote, &ignored) &&
            remote.status == 200;
 }
 
@@ -235,7 +216,7 @@ bool hub_finish(const Hub *hub, Error *error) {
     if (!hub->connection) return true;
     blobs_sweep(path_join(hub->cache.text, "blobs").text);
     if (strcmp(hub->revision.text, hub->commit) == 0 ||
-        strcmp(read_word(reference.text).text, hub->commit) == 0)
+        file_holds(reference.text, bytes_of(hub->commit)))
         return true;
     return folder_create(path_parent(reference.text).text, error) &&
            file_replace(reference.text, bytes_of(hub->commit), error);

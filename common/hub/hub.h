@@ -1,4 +1,5 @@
-/* One revision of a model on the Hugging Face hub, kept in the cache that huggingface_hub uses. */
+/* One revision of a model on the Hugging Face hub, kept in the cache that huggingface_hub uses.
+ * Other processes may share that cache. The files outlast the Hub. */
 #pragma once
 
 #include "common/hub/transfer.h"
@@ -8,12 +9,13 @@ typedef struct {
 
     Path repository, revision, cache, locks;
     char commit[72];
+    Buffer url;             /* of the last request */
     Connection *connection; /* NULL when only the cache is used */
 } Hub;
 
-/* Settles the commit by asking for a list of files, of which the repository must have one. With no
- * network, or under HF_HUB_OFFLINE, it takes the commit that was last fetched; if that has one of
- * the files, a busy hub is not waited for long. Closing is safe after a failure. */
+/* Resolves the revision to a commit by asking for the `wanted` list of files, of which the
+ * repository must have one. With no network, or under HF_HUB_OFFLINE, it takes the commit that was
+ * last fetched; if that has one of the files, a busy hub is not waited for long. */
 bool hub_open(Hub *hub, const char *id, const char *wanted, Error *error);
 void hub_close(Hub *hub);
 

@@ -16,6 +16,7 @@ bool names_hub_model(const char *text) {
     const char *first_end = skip_name(text), *end = first_end;
     if (end && *end == '/') end = skip_name(end + 1);
     for (char mark = '@'; end && *end == mark; mark = '/') end = skip_name(end + 1);
-    return end && !*end && !strstr(text, "--") && !strstr(text, "..") && !path_exists(text) &&
+    return end && !*end && !path_is_too_long(text) && !strstr(text, "--") && !strstr(text, "..") &&
+           !path_exists(text) &&
            !path_exists(path_format("%.*s", (int)(first_end - text), text).text);
 }

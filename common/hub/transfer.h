@@ -1,14 +1,12 @@
-/* Requests to the hub, or to whatever HF_ENDPOINT names, through libcurl. A request that the hub
- * refuses with the token is made again without it, and one that may pass later is repeated. */
+/* HTTP requests to the hub, or to HF_ENDPOINT, through libcurl. One that is refused with the token
+ * is retried without it, and one that fails temporarily is retried with backoff. A refusal is
+ * BAD_INPUT; a busy or unreachable hub is FAILURE. */
 #pragma once
 
 #include "common/base/buffer.h"
 #include "common/base/path.h"
 
-#include <stdint.h>
-
-/* Seconds after which a request that gets nowhere is not repeated. The hub's rate limits last five
- * minutes. */
+/* Seconds of retries without progress before giving up. The hub's rate limits last five minutes. */
 #define HUB_PATIENCE 600.0
 
 typedef struct Connection Connection;
@@ -22,13 +20,12 @@ typedef struct {
     long status;                         /* of HTTP */
     char commit[72], etag[72], code[72]; /* the last is X-Error-Code */
     int64_t size;                        /* or -1 */
-} Remote;
+} HubFileInfo;
 
-/* Succeeds if the hub has the file, or says that it has not: the status is then 404. */
-bool transfer_head(Connection *connection, const char *url, double patience, Remote *remote,
+/* Succeeds with status 200, or 404 if the hub has no such file. Retries for `patience` seconds. */
+bool transfer_head(Connection *connection, const char *url, double patience, HubFileInfo *remote,
                    Error *error);
 
-/* Completes a file that may hold the start already, and tries again as long as that gets further.
- */
+/* Appends what the file still lacks, and retries for as long as that makes progress. */
 bool transfer_get(Connection *connection, const char *url, int descriptor, int64_t size,
                   const char *name, Error *error);

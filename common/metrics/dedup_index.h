@@ -1,30 +1,21 @@
-/* How far each sender's records have got in metrics.jsonl. A sender delivers in order, so its
- * latest (attempt, sequence) tells a new record from one that was sent again. */
+/* Tells a new record from one that was sent again. A sender (source, instance) delivers in order,
+ * so its latest (attempt, sequence) is all that must be kept. A row is a record as JSON. */
 #pragma once
 
 #include "common/base/json.h"
 
 #define METRICS_FILE "metrics.jsonl"
 
+/* Starts as {0}. The owner frees its buffer. */
 typedef struct {
-    char source[32];
-    int64_t instance, attempt, sequence;
-} RecordId;
+    Buffer latest; /* an entry per sender */
+} DedupIndex;
 
-/* Starts as {0}. */
-typedef struct {
-    Buffer latest; /* a RecordId per sender */
-} Ledger;
+/* Whether it has a valid source, instance, attempt and sequence. */
+bool row_has_id(const json_t *row);
 
-/* Enters every whole line of the file, if it exists. `whole_size` is where those lines end. */
-bool ledger_read(Ledger *ledger, const char *path, int64_t *whole_size, Error *error);
-void ledger_free(Ledger *ledger);
-
-/* False for a row that lacks one of the four. */
-bool record_id(const json_t *row, RecordId *id);
-
-/* Enters a record, and says whether it is new. */
-bool ledger_enter(Ledger *ledger, const RecordId *id);
+/* Enters a row. False if it is a duplicate, or has no id. */
+bool dedup_index_add(DedupIndex *dedup, const json_t *row);
 
 /* A sender's latest attempt, or 0. */
-int64_t ledger_attempt(const Ledger *ledger, const char *source, int64_t instance);
+int64_t dedup_index_attempt(const DedupIndex *dedup, const char *source, int64_t instance);

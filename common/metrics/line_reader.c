@@ -4,47 +4,46 @@
 
 #include <errno.h>
 
-void lines_open(Lines *lines, const char *path) {
-    *lines = (Lines){.path = path_format("%s", path)};
+LineReader line_reader_open(const char *folder, const char *name) {
+    return (LineReader){.path = path_join(folder, name)};
 }
 
-void lines_close(Lines *lines) {
-    if (lines->file) fclose(lines->file);
-    free(lines->line);
-    lines->file = NULL;
-    lines->line = NULL;
+void line_reader_close(LineReader *r) {
+    if (r->file) fclose(r->file);
+    free(r->line);
+    json_decref(r->row);
+    *r = (LineReader){.path = r->path, .offset = r->offset, .error_number = r->error_number};
 }
 
-bool lines_next(Lines *lines, Bytes *line) {
-    if (!lines->file) lines->file = fopen(lines->path.text, "re");
-    if (!lines->file) {
-        if (errno != ENOENT) lines->cause = errno;
+bool line_reader_check(const LineReader *r, Error *error) {
+    errno = r->error_number;
+    return errno == 0 || FAIL_ERRNO(error, FAILURE, "%s", path_short(r->path.text));
+}
+
+bool line_reader_next(LineReader *r, Bytes *line) {
+    if (!r->file) r->file = fopen(r->path.text, "re");
+    if (!r->file) {
+        if (errno != ENOENT) r->error_number = errno;
         return false;
     }
-    ssize_t size = getline(&lines->line, &lines->capacity, lines->file);
-    if (size > 0 && lines->line[size - 1] == '\n') {
-        lines->offset += size;
-        *line = (Bytes){lines->line, (size_t)size - 1};
+    ssize_t size = getline(&r->line, &r->capacity, r->file);
+    if (size > 0 && r->line[size - 1] == '\n') {
+        r->offset += size;
+        *line = (Bytes){r->line, (size_t)size - 1};
         return true;
     }
     /* The rest of a partial line may yet come. */
-    if (!feof(lines->file) || fseeko(lines->file, lines->offset, SEEK_SET) != 0)
-        lines->cause = errno;
+    if (!feof(r->file) || fseeko(r->file, r->offset, SEEK_SET) != 0) r->error_number = errno;
     return false;
 }
 
-json_t *lines_next_row(Lines *lines, int64_t limit) {
-    for (Bytes line; lines->offset < limit && lines_next(lines, &line);) {
+json_t *line_reader_next_row(LineReader *r, int64_t limit) {
+    for (Bytes line; r->offset < limit && line_reader_next(r, &line);) {
         line = text_skip_bom(line);
-        json_t *row = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
-        const json_t *step = json_object_get(row, "step");
-        if (json_is_integer(step) && json_integer_value(step) >= 0) return row;
-        json_decref(row);
+        json_decref(r->row);
+        r->row = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
+        const json_t *step = json_object_get(r->row, "step");
+        if (json_is_integer(step) && json_integer_value(step) >= 0) return r->row;
     }
     return NULL;
-}
-
-bool lines_check(const Lines *lines, Error *error) {
-    errno = lines->cause;
-    return !lines->cause || FAIL_ERRNO(error, FAILURE, "%s", path_short(lines->path.text));
 }

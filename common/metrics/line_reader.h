@@ -1,10 +1,10 @@
-/* Reads the whole lines of a file that may still be growing. */
+/* Reads the whole lines of a file that may still be growing, such as metrics.jsonl. A missing file
+ * reads as empty. A line or a row belongs to the reader, and is valid until the next is read. A
+ * read error looks like the end of the file until line_reader_check reports it. */
 #pragma once
 
 #include "common/base/json.h"
 #include "common/base/path.h"
-
-#include <stdio.h>
 
 typedef struct {
     Path path;
@@ -12,20 +12,17 @@ typedef struct {
     int64_t offset; /* where the lines read so far end */
     char *line;
     size_t capacity;
-    int cause; /* errno of a failed read */
-} Lines;
+    json_t *row;
+    int error_number;
+} LineReader;
 
-/* A missing file reads as empty. Closing is safe on {0}. */
-void lines_open(Lines *lines, const char *path);
-void lines_close(Lines *lines);
+/* Closing is safe on {0} and more than once, and keeps `offset` and the error. */
+LineReader line_reader_open(const char *folder, const char *name);
+void line_reader_close(LineReader *reader);
+bool line_reader_check(const LineReader *reader, Error *error);
 
-/* The next line, without its newline and valid until the next call. False when there is none yet.
- */
-bool lines_next(Lines *lines, Bytes *line);
+/* The next line, without its newline. False when there is none yet. */
+bool line_reader_next(LineReader *reader, Bytes *line);
 
-/* The next record of a journal that starts before `limit`, for the caller to release, or NULL.
- * Passes over lines that are not records. */
-json_t *lines_next_row(Lines *lines, int64_t limit);
-
-/* Fails if a read did. */
-bool lines_check(const Lines *lines, Error *error);
+/* The next record that starts before offset `limit`, or NULL. Skips lines that are not records. */
+json_t *line_reader_next_row(LineReader *reader, int64_t limit);

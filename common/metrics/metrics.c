@@ -1,23 +1,27 @@
 #include "common/metrics/metrics.h"
 
+#include "common/base/allocate.h"
+#include "common/base/number.h"
 #include "common/base/process.h"
+#include "common/base/thread.h"
 #include "common/metrics/dedup_index.h"
+#include "common/metrics/line_reader.h"
 #include "common/metrics/spool.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <unistd.h>
 
 struct Metrics {
     const char *source;
+    Label name; /* as in trainer-0 */
     int64_t instance;
-    Link link; /* the courier's */
-    pthread_t courier;
-    int bell;
-    bool delivered; /* set by the courier as it ends */
+    Link link; /* the sender thread's */
+    pthread_t sender;
+    int event;
+    bool delivered; /* set by the sender thread as it ends */
 
     pthread_mutex_t mutex;
     Spool spool;
@@ -26,7 +30,7 @@ struct Metrics {
     Buffer backlog;  /* newer records than the spool's, for which the disk had no room */
 };
 
-/* Leaves errno set if any is left. */
+/* Moves the backlog into the spool, or sets errno. */
 static bool spool_backlog(Metrics *m) {
     if (m->backlog.failed) errno = ENOMEM;
     if (m->backlog.failed || !spool_append(&m->spool, buffer_bytes(&m->backlog))) return false;
@@ -34,96 +38,91 @@ static bool spool_backlog(Metrics *m) {
     return true;
 }
 
-static bool acknowledged(Link *link, int64_t parcel) {
+static bool acknowledged(Link *link, int64_t batch) {
     bool found = false;
     while (link_receive(link))
-        found |= link_received(link, "written") && field_count(link->fields, "parcel") == parcel;
+        found |= link_received(link, "written") && field_count(link->fields, "parcel") == batch;
     return found;
 }
 
-/* One parcel is out at a time, and always starts at the oldest record, so the logger can never
- * see a gap. While it is out, the next one grows. */
-static void *run_courier(void *argument) {
+/* One batch of records is in flight at a time, and always starts at the oldest record, so the
+ * logger can never see a gap. Meanwhile the next one grows. */
+static void *run_sender(void *argument) {
     Metrics *m = argument;
-    Buffer records = {0};
-    int64_t parcel = 0;
-    bool out = false, last = false;
-    for (double sent = 0; !m->delivered;) {
-        bell_hush(m->bell);
+    SCOPED(buffer_free) Buffer records = {0};
+    int64_t batch = 0;
+    bool in_flight = false, last = false;
+    for (double sent_at = 0; !m->delivered;) {
+        event_clear(m->event);
         pthread_mutex_lock(&m->mutex);
-        if (acknowledged(&m->link, parcel) && out) {
+        if (acknowledged(&m->link, batch) && in_flight) {
             spool_pop(&m->spool, records.size);
             m->delivered = last;
-            out = false;
+            in_flight = false;
         }
         double deadline = m->deadline, now = clock_now();
         const bool spooled = spool_backlog(m);
-        if (!out) {
+        if (!in_flight) {
             spool_peek(&m->spool, &records);
             last = isfinite(deadline) && spooled &&
                    m->spool.head + (int64_t)records.size == m->spool.end;
             /* The first goes out even if empty, so that a stopping logger waits for the last. */
-            out = records.size > 0 || last || parcel == 0;
-            parcel += out;
-            sent = -INFINITY;
+            in_flight = records.size > 0 || last || batch == 0;
+            batch += in_flight;
+            sent_at = -INFINITY;
         }
         pthread_mutex_unlock(&m->mutex);
         if (m->delivered || now >= deadline) break;
 
-        if (out && now >= sent + REPEAT_AFTER) {
+        if (in_flight && now >= sent_at + REPEAT_AFTER) {
             Message message = link_message(&m->link, "records");
-            message_put_text(&message, "sender",
-                             bytes_of(path_format("%s-%" PRId64, m->source, m->instance).text));
-            message_put_integer(&message, "parcel", parcel);
+            message_put_text(&message, "sender", bytes_of(m->name.text));
+            message_put_integer(&message, "parcel", batch);
             message_put_integer(&message, "last", last);
             message_put_data(&message, "records", buffer_bytes(&records));
             link_send(&m->link, NULL, &message);
-            sent = now;
+            sent_at = now;
         }
-        link_wait(&m->link, m->bell, fmin(out ? sent + REPEAT_AFTER : INFINITY, deadline) - now);
+        link_wait(&m->link, m->event,
+                  fmin(in_flight ? sent_at + REPEAT_AFTER : INFINITY, deadline) - now);
     }
-    buffer_free(&records);
     return NULL;
 }
 
 static bool open_spool(Metrics *m, const char *run_folder, Error *error) {
-    if (!spool_open(&m->spool,
-                    path_format("%s/spool/%s-%" PRId64, run_folder, m->source, m->instance).text,
-                    error))
+    if (!spool_open(&m->spool, path_format("%s/spool/%s", run_folder, m->name.text).text, error))
         return false;
     if (m->spool.attempt > 0) return spool_set_attempt(&m->spool, m->spool.attempt, error);
-    /* With the spool gone, only the record knows which attempts there have been. */
-    Ledger ledger = {0};
-    int64_t size;
-    bool ok =
-        ledger_read(&ledger, path_join(run_folder, METRICS_FILE).text, &size, error) &&
-        spool_set_attempt(&m->spool, ledger_attempt(&ledger, m->source, m->instance) + 1, error);
-    ledger_free(&ledger);
-    return ok;
+    /* With the spool gone, only metrics.jsonl shows which attempts there have been. */
+    DedupIndex dedup = {0};
+    LineReader rows = line_reader_open(run_folder, METRICS_FILE);
+    while (line_reader_next_row(&rows, INT64_MAX)) dedup_index_add(&dedup, rows.row);
+    line_reader_close(&rows);
+    const int64_t attempt = dedup_index_attempt(&dedup, m->source, m->instance) + 1;
+    buffer_free(&dedup.latest);
+    return line_reader_check(&rows, error) && spool_set_attempt(&m->spool, attempt, error);
 }
 
 static void destroy(Metrics *m) {
     link_close(&m->link);
     spool_close(&m->spool);
     buffer_free(&m->backlog);
-    if (m->bell >= 0) close(m->bell);
+    if (m->event >= 0) close(m->event);
     pthread_mutex_destroy(&m->mutex);
     free(m);
 }
 
 Metrics *metrics_open(const Network *network, const char *run_folder, const char *source,
                       int64_t instance, Error *error) {
-    Metrics *m = malloc(sizeof *m);
-    if (!m) {
-        (void)FAIL_MEMORY(error);
-        return NULL;
-    }
+    Metrics *m = allocate(1, sizeof *m, error);
+    if (!m) return NULL;
     *m = (Metrics){
-        .source = source, .instance = instance, .bell = bell_create(), .deadline = INFINITY};
+        .source = source, .instance = instance, .event = event_create(), .deadline = INFINITY};
+    m->name = label_format("%s-%" PRId64, source, instance);
     pthread_mutex_init(&m->mutex, NULL);
     if (open_spool(m, run_folder, error) &&
         link_use(&m->link, network, CHANNEL_METRICS, 4, error) &&
-        ((m->bell >= 0 && pthread_create(&m->courier, NULL, run_courier, m) == 0) ||
+        ((m->event >= 0 && pthread_create(&m->sender, NULL, run_sender, m) == 0) ||
          FAIL(error, FAILURE, "cannot start the metrics thread")))
         return m;
     destroy(m);
@@ -140,28 +139,24 @@ bool metrics_close(Metrics *m, double seconds, Error *error) {
     pthread_mutex_lock(&m->mutex);
     m->deadline = clock_now() + seconds;
     pthread_mutex_unlock(&m->mutex);
-    bell_ring(m->bell);
-    pthread_join(m->courier, NULL);
+    event_signal(m->event);
+    pthread_join(m->sender, NULL);
 
-    const bool ok = metrics_secure(m, error) &&
+    const bool ok = metrics_persist(m, error) &&
                     (m->spool.head == m->spool.end || metrics_refuse_silence(seconds, error));
     destroy(m);
     return ok;
 }
 
-bool metrics_secure(Metrics *m, Error *error) {
-    pthread_mutex_lock(&m->mutex);
-    const bool ok = (spool_backlog(m) && spool_sync(&m->spool)) ||
-                    FAIL_ERRNO(error, FAILURE, "cannot keep the metrics");
-    pthread_mutex_unlock(&m->mutex);
-    return ok;
+bool metrics_persist(Metrics *m, Error *error) {
+    LOCK_UNTIL_RETURN(&m->mutex);
+    return (spool_backlog(m) && spool_sync(&m->spool)) ||
+           FAIL_ERRNO(error, FAILURE, "cannot keep the metrics");
 }
 
 bool metrics_delivered(Metrics *m) {
-    pthread_mutex_lock(&m->mutex);
-    const bool delivered = m->spool.head == m->spool.end && m->backlog.size == 0;
-    pthread_mutex_unlock(&m->mutex);
-    return delivered;
+    LOCK_UNTIL_RETURN(&m->mutex);
+    return m->spool.head == m->spool.end && m->backlog.size == 0;
 }
 
 Message metrics_record(const Metrics *m, int64_t step) {
@@ -181,7 +176,7 @@ void metrics_send(Metrics *m, Message *record) {
     m->backlog.failed |= record->bytes.failed;
     spool_backlog(m);
     pthread_mutex_unlock(&m->mutex);
-    bell_ring(m->bell);
+    event_signal(m->event);
     buffer_free(&record->bytes);
 }
 

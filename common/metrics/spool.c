@@ -1,6 +1,6 @@
 #include "common/metrics/spool.h"
 
-#include "common/base/path.h"
+#include "common/base/files.h"
 #include "common/net/message.h"
 
 #include <fcntl.h>
@@ -12,15 +12,17 @@ typedef struct {
     int64_t attempt;
 } Header;
 
-static const Header blank = {{'M', 'R', 'S', 'P', 'O', 'O', 'L', '1'}, 0};
+static const Header blank = {.magic = {'M', 'R', 'S', 'P', 'O', 'O', 'L', '1'}, .attempt = 0};
 
 enum { PEEK_BYTES = 256 << 10, MAX_RECORD = 16 << 20 };
 
+/* As many whole records as fit in `most` bytes. A read error fails the buffer, and sets errno. */
 static void read_records(const Spool *spool, int64_t from, size_t most, Buffer *records) {
     size_t size = (size_t)(spool->end - from) < most ? (size_t)(spool->end - from) : most;
     buffer_clear(records);
     char *data = buffer_extend(records, size);
-    ssize_t got = data ? pread(spool->descriptor, data, size, from) : 0;
+    ssize_t got = data ? pread(spool->descriptor, data, size, from) : -1;
+    records->failed = got < 0;
     Bytes rest = {data, got > 0 ? (size_t)got : 0};
     msgpack_unpacked unpacked;
     msgpack_unpacked_init(&unpacked);
@@ -34,45 +36,57 @@ static void read_some(const Spool *spool, int64_t from, Buffer *records) {
     if (records->size == 0 && from < spool->end) read_records(spool, from, MAX_RECORD, records);
 }
 
-bool spool_open(Spool *spool, const char *path, Error *error) {
-    *spool =
-        (Spool){open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666), 0, sizeof(Header), sizeof(Header)};
-    if (spool->descriptor < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path));
+static bool read_header(Spool *spool, const char *path, Error *error) {
     Header header;
     const size_t last = sizeof blank.magic - 1;
-    bool ours = pread(spool->descriptor, &header, sizeof header, 0) == sizeof header &&
-                memcmp(header.magic, blank.magic, last) == 0;
-    if (ours && header.magic[last] != blank.magic[last]) {
-        close(spool->descriptor);
-        spool->descriptor = -1;
-        return FAIL(error, BAD_INPUT,
-                    "%s has format version %c, and this Millrace reads version %c; use the release "
-                    "that wrote it",
-                    path_short(path), header.magic[last], blank.magic[last]);
-    }
-    if (ours && header.attempt > 0 && header.attempt < INT32_MAX) {
+    const ssize_t size = pread(spool->descriptor, &header, sizeof header, 0);
+    if (size < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path));
+    if (size != sizeof header || memcmp(header.magic, blank.magic, last) != 0) return true;
+    if (header.attempt > 0 && header.attempt < INT32_MAX) {
         spool->attempt = header.attempt + 1;
         spool->end = lseek(spool->descriptor, 0, SEEK_END);
     }
-    /* A crash may have torn the last record. */
-    Buffer records = {0};
+    return header.magic[last] == blank.magic[last] ||
+           FAIL(error, BAD_INPUT,
+                "%s has format version %c, and this Millrace reads version %c; use the release "
+                "that wrote it",
+                path_short(path), header.magic[last], blank.magic[last]);
+}
+
+/* A crash may have torn the last record. */
+static bool cut_torn_record(Spool *spool, const char *path, Error *error) {
+    SCOPED(buffer_free) Buffer records = {0};
     int64_t whole = spool->head;
     do {
         read_some(spool, whole, &records);
         whole += (int64_t)records.size;
     } while (records.size > 0);
-    bool failed = records.failed;
-    buffer_free(&records);
     spool->end = whole;
-    return (!failed && ftruncate(spool->descriptor, whole) == 0) ||
+    return (!records.failed && ftruncate(spool->descriptor, whole) == 0) ||
            FAIL_ERRNO(error, FAILURE, "%s", path_short(path));
+}
+
+bool spool_open(Spool *spool, const char *path, Error *error) {
+    const int descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    *spool = (Spool){.descriptor = descriptor, .head = sizeof(Header), .end = sizeof(Header)};
+    if (descriptor < 0) return FAIL_ERRNO(error, FAILURE, "%s", path_short(path));
+    if (read_header(spool, path, error) && cut_torn_record(spool, path, error)) return true;
+    /* spool_close would empty a file that could not be read. */
+    close(descriptor);
+    spool->descriptor = -1;
+    return false;
+}
+
+static bool write_at(const Spool *spool, int64_t offset, Bytes bytes) {
+    return lseek(spool->descriptor, offset, SEEK_SET) >= 0 &&
+           file_write_all(spool->descriptor, bytes);
 }
 
 bool spool_set_attempt(Spool *spool, int64_t attempt, Error *error) {
     Header header = blank;
     header.attempt = spool->attempt = attempt;
     /* Synced, since the logger would take a repeated attempt's records for duplicates. */
-    return (pwrite(spool->descriptor, &header, sizeof header, 0) == sizeof header &&
+    return (write_at(spool, 0, (Bytes){(const char *)&header, sizeof header}) &&
             fdatasync(spool->descriptor) == 0) ||
            FAIL_ERRNO(error, FAILURE, "cannot write the metrics spool");
 }
@@ -90,12 +104,7 @@ void spool_close(Spool *spool) {
 }
 
 bool spool_append(Spool *spool, Bytes record) {
-    for (size_t done = 0; done < record.size;) {
-        ssize_t written = pwrite(spool->descriptor, record.data + done, record.size - done,
-                                 spool->end + (off_t)done);
-        if (written < 0) return false;
-        done += (size_t)written;
-    }
+    if (record.size > 0 && !write_at(spool, spool->end, record)) return false;
     spool->end += (int64_t)record.size;
     return true;
 }

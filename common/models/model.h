@@ -1,68 +1,53 @@
-/* A model of either family, with all the device memory that one process needs for it. */
+/* A model on a device: its transformer, its objective's layers, and all the memory that one process
+ * needs for them.
+ *
+ * A Model owns everything but the device, which it borrows. It points into itself, so it must not
+ * be moved. Creating fails with BAD_INPUT on sizes that do not fit together or into memory.
+ * Destroying is safe after a failure, and on {0}. */
 #pragma once
 
-#include "common/models/embedder.h"
-#include "common/models/gpt.h"
+#include "common/models/architecture.h"
+#include "common/nn/inference.h"
+#include "common/objectives/objective.h"
+#include "common/optim/optimizer.h"
 
-typedef enum { FAMILY_GPT, FAMILY_MEXMA } Family;
-
-typedef struct {
-    Family family;
-    union {
-        GptShape gpt;
-        MexmaShape mexma;
-    };
-} Shape;
-
-static inline int64_t shape_vocab(const Shape *s) {
-    return s->family == FAMILY_GPT ? s->gpt.vocab : s->mexma.encoder.vocab;
-}
-
-static inline int64_t shape_context(const Shape *s) {
-    return s->family == FAMILY_GPT ? s->gpt.context : s->mexma.encoder.context;
-}
-
-/* What it is for. */
-typedef struct {
-    int64_t train_sequences; /* in a micro-batch; with none, it does not train */
+/* What a model is to be used for, which decides its memory. It trains or scores, but not both. */
+struct Workload {
+    const Optimizer *optimizer; /* NULL unless it trains */
+    BatchSize batch;            /* of a micro-batch, to train or to score */
     int64_t seq_len;
-    bool recompute, muon, score;
-    bool generate;  /* GPT */
-    bool embed;     /* MEXMA */
-    PairLoad pairs; /* MEXMA's micro-batches, to train or to score */
-} Purpose;
+    bool recompute, score, generate, embed;
+};
 
-/* It points into itself, so it must not be moved. */
-typedef struct {
-    Family family;
-    const Layout *layout;
-    Parameters *parameters;
+struct Model {
+    ModelConfig config;
+    Layout layout;
+    Transformer transformer;
+    Parameters parameters;
     Arena arena;
-    float *first_moments, *second_moments; /* Muon keeps its momenta in the first */
-    void *muon_scratch;                    /* NULL under AdamW alone */
-    StepState *state;
-    Distribution *distributions; /* when training, room for two of each tensor */
-    union {
-        struct {
-            Gpt gpt;
-            GptPass train, score, generate;
-        };
-        struct {
-            Mexma mexma;
-            MexmaPass pairs;
-            Embedder embedder;
-        };
-    };
-} Instance;
 
-/* Only the layout, with no device. Destroying is safe after a failure, and on {0}. */
-bool instance_describe(Instance *instance, const Shape *shape, Error *error);
+    void *objective_state; /* the objective's own layers and activations */
+    int64_t eval_batch;    /* the most samples that its `eval_step` takes at once */
+    StepState *state;      /* on the device */
 
-/* Leaves the size in `arena.used`, and allocates nothing on the device. */
-bool instance_measure(Instance *instance, Device *device, const Shape *shape,
-                      const Purpose *purpose, Error *error);
+    const Optimizer *optimizer;
+    OptimizerState optimizer_state;
+    Distribution *histograms; /* when training: of each tensor, and of its gradient */
+
+    Inference generation, embedding;
+};
+
+/* Fails on sizes that do not fit together. */
+bool model_config_check(const ModelConfig *config, Error *error);
+
+/* Only the layout, with no device. */
+bool model_describe(Model *model, const ModelConfig *config, Error *error);
+
+/* Leaves the bytes in `arena.used`, and allocates nothing on the device. */
+bool model_measure(Model *model, Device *device, const ModelConfig *config,
+                   const Workload *workload, Error *error);
 
 /* The weights start as zeros. */
-bool instance_create(Instance *instance, Device *device, const Shape *shape, const Purpose *purpose,
-                     Error *error);
-void instance_destroy(Instance *instance);
+bool model_create(Model *model, Device *device, const ModelConfig *config, const Workload *workload,
+                  Error *error);
+void model_destroy(Model *model);

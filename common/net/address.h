@@ -1,9 +1,9 @@
-/* A TCP address as a pipeline file gives it: [NAME@]HOST:PORT. */
+/* A TCP address as a pipeline file gives it, [NAME@]HOST:PORT, and the channels behind it. */
 #pragma once
 
 #include "common/base/path.h"
 
-/* Each channel has a port, counted from the address's. */
+/* A channel is one of the protocols. Its port is the address's plus its number. */
 typedef enum { CHANNEL_JOIN, CHANNEL_BATCHES, CHANNEL_WEIGHTS, CHANNEL_METRICS, CHANNELS } Channel;
 extern const char *const channel_names[CHANNELS];
 
@@ -13,10 +13,9 @@ typedef struct {
     int port;
 } Address;
 
-/* A leading tcp:// is allowed. */
+/* A leading tcp:// is allowed. Fails with BAD_INPUT, and resolves no name. */
 bool address_parse(Address *address, const char *text, Error *error);
-
 bool address_is_loopback(const Address *address);
 
-/* For ZeroMQ. */
+/* As ZeroMQ takes it: tcp://HOST:PORT. */
 Path address_endpoint(const Address *address, Channel channel);

@@ -1,6 +1,7 @@
 #include "common/net/dialer.h"
 
 #include "common/base/list.h"
+#include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/net/dns_lookup.h"
 
@@ -10,9 +11,10 @@
 #include <stdlib.h>
 #include <zmq.h>
 
-/* Seconds: until the next dial, after a failed handshake or a name's last address; between look-ups
- * of a name whose peer is away, and of one that is connected; and that opening waits for names. */
-static const double redial_after = 1, look_when_away = 2, look_when_up = 30, first_look = 0.25;
+/* Seconds: before dialling again, after a failed handshake or a name's last address; between DNS
+ * look-ups while a peer is down, and while it is up; and for which dialer_open waits for names. */
+static const double redial_after = 1, resolve_when_down = 2, resolve_when_up = 30,
+                    first_resolve_wait = 0.25;
 
 typedef enum {
     IDLE,        /* ZeroMQ has no such endpoint */
@@ -40,11 +42,11 @@ typedef struct {
     int current;
     Path endpoint;
     State state;
-    Fault fault;   /* of the last handshake */
-    unsigned said; /* a bit for each fault, since the peer was last reached */
-    int failures;  /* of handshakes, in a row */
+    Fault fault;       /* of the last handshake */
+    unsigned reported; /* a bit for each fault, since the peer was last reached */
+    int failures;      /* of handshakes, in a row */
     Lookup *lookup;
-    double dial_at, looked; /* the latter is infinite for a numeric address */
+    double dial_at, resolved_at; /* the latter is infinite for a numeric address */
 } Target;
 
 struct Dialer {
@@ -55,7 +57,7 @@ struct Dialer {
     Target targets[];
 };
 
-static const char *describe(const Dialer *d, Fault fault) {
+static const char *describe_fault(const Dialer *d, Fault fault) {
     switch (fault) {
     case KEY_REFUSED: return "it refuses this machine's key; add that to net.known there";
     case KEYS_ON_ONE_SIDE: return "only one side has a key; set net.key on both";
@@ -69,9 +71,9 @@ static const char *describe(const Dialer *d, Fault fault) {
     }
 }
 
-static void complain(const Dialer *d, Target *t, Fault fault, const char *why) {
-    if (t->said & 1U << fault) return;
-    t->said |= 1U << fault;
+static void report_fault(const Dialer *d, Target *t, Fault fault, const char *why) {
+    if (t->reported & 1U << fault) return;
+    t->reported |= 1U << fault;
     say("Cannot reach %s:%d: %s. Still trying", t->address.host, t->address.port + (int)d->channel,
         why);
 }
@@ -92,12 +94,12 @@ static void take_event(const Dialer *d, Target *t, uint16_t event, uint32_t valu
         t->state = UP;
         t->fault = NO_FAULT;
         t->failures = 0;
-        t->said = 0;
+        t->reported = 0;
         break;
     case ZMQ_EVENT_DISCONNECTED:
         /* One failure may be no more than a peer that was ending. */
         if (t->state == HANDSHAKING && (++t->failures > 1 || t->fault == SILENT))
-            complain(d, t, t->fault, describe(d, t->fault));
+            report_fault(d, t, t->fault, describe_fault(d, t->fault));
         t->state = BROKEN;
         break;
     case ZMQ_EVENT_CONNECT_RETRIED:
@@ -126,7 +128,7 @@ static void take_events(Dialer *d) {
     }
 }
 
-static void hang_up(const Dialer *d, Target *t, double dial_at) {
+static void disconnect(const Dialer *d, Target *t, double dial_at) {
     if (t->state != IDLE) zmq_disconnect(d->socket, t->endpoint.text);
     t->state = IDLE;
     t->dial_at = dial_at;
@@ -136,26 +138,27 @@ static void hang_up(const Dialer *d, Target *t, double dial_at) {
 static void take_addresses(const Dialer *d, Target *t, const Addresses *found) {
     if (found->count == 0) {
         if (t->state != UP)
-            complain(d, t, UNRESOLVED,
-                     path_format("the name does not resolve (%s)", found->failure).text);
+            report_fault(d, t, UNRESOLVED,
+                         label_format("the name does not resolve (%.100s)", found->failure).text);
         return;
     }
     int same = 0;
     while (same < found->count && strcmp(found->text[same], t->found.text[t->current]) != 0) same++;
-    if (same == found->count) hang_up(d, t, 0);
+    if (same == found->count) disconnect(d, t, 0);
     t->found = *found;
     t->current = same % found->count;
 }
 
-static void follow_name(const Dialer *d, Target *t, double now) {
-    if (!t->lookup && now >= t->looked + (t->state == UP ? look_when_up : look_when_away))
+static void resolve(const Dialer *d, Target *t, double now) {
+    if (!t->lookup &&
+        now >= t->resolved_at + (t->state == UP ? resolve_when_up : resolve_when_down))
         t->lookup = lookup_start(t->address.host);
     const Addresses *found = t->lookup ? lookup_result(t->lookup) : NULL;
     if (!found) return;
     take_addresses(d, t, found);
     lookup_release(t->lookup);
     t->lookup = NULL;
-    t->looked = now;
+    t->resolved_at = now;
 }
 
 static bool dial(const Dialer *d, Target *t, double now) {
@@ -168,11 +171,11 @@ static bool dial(const Dialer *d, Target *t, double now) {
     return t->state == CONNECTING;
 }
 
-double dialer_tend(Dialer *d) {
+double dialer_poll(Dialer *d) {
     if (!d) return INFINITY;
     const double now = clock_now();
     take_events(d);
-    /* Hanging up would drop what a peer sent last. */
+    /* Disconnecting would drop what a peer sent last. */
     int ready = 0;
     zmq_getsockopt(d->socket, ZMQ_EVENTS, &ready, &(size_t){sizeof ready});
     if (ready & ZMQ_POLLIN) return 0;
@@ -181,22 +184,22 @@ double dialer_tend(Dialer *d) {
     for (Target *t = d->targets; t < d->end; t++) {
         if (t->state == BROKEN || (t->state == RETRYING && t->found.count > 1)) {
             t->current = (t->current + 1) % t->found.count;
-            hang_up(d, t, t->state == BROKEN || t->current == 0 ? now + redial_after : now);
+            disconnect(d, t, t->state == BROKEN || t->current == 0 ? now + redial_after : now);
         }
-        follow_name(d, t, now);
+        resolve(d, t, now);
     }
-    double wait = PULSE;
+    double wait = HEARTBEAT;
     for (Target *t = d->targets; t < d->end; t++) {
         if (t->state == IDLE && t->found.count > 0 && now >= t->dial_at) dial(d, t, now);
-        if (t->state != UP) wait = PULSE / 10;
+        if (t->state != UP) wait = HEARTBEAT / 10;
     }
     return wait;
 }
 
 /* With no bound on the queue, since ZeroMQ's I/O thread would wait for room in it. */
-static bool watch(Dialer *d, Error *error) {
+static bool start_monitor(Dialer *d, Error *error) {
     static atomic_int monitors;
-    const Path name = path_format("inproc://events-%d", monitors++);
+    const Label name = label_format("inproc://events-%d", monitors++);
     const int events = ZMQ_EVENT_CONNECTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED |
                        ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
                        ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
@@ -210,17 +213,17 @@ static bool watch(Dialer *d, Error *error) {
 
 static bool add_target(Dialer *d, const char *text, Error *error) {
     Target *t = d->end++;
-    *t = (Target){.looked = -INFINITY};
+    *t = (Target){.resolved_at = -INFINITY};
     if (!address_parse(&t->address, text, error)) return false;
     if (!host_is_numeric(t->address.host, &t->found))
         return *t->address.host != '[' ||
                FAIL(error, BAD_INPUT, "%s is not an IPv6 address", t->address.host);
-    t->looked = INFINITY;
+    t->resolved_at = INFINITY;
     return dial(d, t, clock_now()) || FAIL(error, BAD_INPUT, "cannot connect to %s: %s",
                                            t->endpoint.text, zmq_strerror(errno));
 }
 
-static bool is_choosing(const Dialer *d) {
+static bool is_resolving(const Dialer *d) {
     for (const Target *t = d->targets; t < d->end; t++)
         if (t->lookup || (t->found.count > 1 && t->state != UP && t->state != IDLE)) return true;
     return false;
@@ -234,15 +237,15 @@ bool dialer_open(Dialer **dialer, const Network *n, Channel channel, void *socke
     Dialer *d = *dialer = count > 0 ? malloc(sizeof *d + count * sizeof *d->targets) : NULL;
     if (!d) return count == 0 || FAIL_MEMORY(error);
     *d = (Dialer){.network = n, .channel = channel, .socket = socket, .end = d->targets};
-    if (!watch(d, error)) return false;
+    if (!start_monitor(d, error)) return false;
     for (size_t i = 0; i < LENGTH(route->dial); i++) {
         const char *list = route->dial[i];
         for (Path item; list && list_next(&list, &item);)
             if (!add_target(d, item.text, error)) return false;
     }
     /* Most names lead to their peer at once, and the first message then need not be repeated. */
-    const double deadline = clock_now() + first_look;
-    for (dialer_tend(d); is_choosing(d) && clock_now() < deadline; dialer_tend(d))
+    const double deadline = clock_now() + first_resolve_wait;
+    for (dialer_poll(d); is_resolving(d) && clock_now() < deadline; dialer_poll(d))
         clock_sleep(0.002);
     return true;
 }

@@ -4,7 +4,7 @@
 
 #include "common/net/network.h"
 
-/* Belongs to the socket's thread. */
+/* Belongs to the socket's thread, and borrows the socket and the network. */
 typedef struct Dialer Dialer;
 
 /* Leaves NULL where the route dials nothing. Close it before the socket, also after a failure. */
@@ -12,6 +12,6 @@ bool dialer_open(Dialer **dialer, const Network *network, Channel channel, void 
                  Error *error);
 void dialer_close(Dialer *dialer);
 
-/* Follows names to their addresses, says why a handshake failed, and dials again. It never blocks.
+/* Resolves names again, logs why a handshake failed, and dials again. It never blocks.
  * Returns the seconds after which it should be called again. */
-double dialer_tend(Dialer *dialer);
+double dialer_poll(Dialer *dialer);

@@ -1,7 +1,5 @@
 #include "common/net/dns_lookup.h"
 
-#include "common/base/path.h"
-
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <pthread.h>
@@ -11,7 +9,7 @@
 #include <string.h>
 
 struct Lookup {
-    Path name;
+    char name[NI_MAXHOST];
     Addresses found;
     atomic_bool done;
     atomic_int owners; /* the caller and the thread; the last frees it */
@@ -26,10 +24,11 @@ static void add(Addresses *a, int family, const void *number) {
 bool host_is_numeric(const char *host, Addresses *a) {
     const int family = *host == '[' ? AF_INET6 : AF_INET;
     const char *start = host + (family == AF_INET6);
+    char bare[NI_MAXHOST];
+    snprintf(bare, sizeof bare, "%.*s", (int)strcspn(start, "]"), start);
     struct in6_addr number;
     *a = (Addresses){0};
-    if (inet_pton(family, path_format("%.*s", (int)strcspn(start, "]"), start).text, &number) == 1)
-        add(a, family, &number);
+    if (inet_pton(family, bare, &number) == 1) add(a, family, &number);
     return a->count > 0;
 }
 
@@ -37,7 +36,7 @@ static void *look_up(void *argument) {
     Lookup *l = argument;
     struct addrinfo *list = NULL;
     const int code =
-        getaddrinfo(l->name.text, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+        getaddrinfo(l->name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
     for (const struct addrinfo *at = code == 0 ? list : NULL; at; at = at->ai_next) {
         const struct sockaddr_in *four = (const void *)at->ai_addr;
         const struct sockaddr_in6 *six = (const void *)at->ai_addr;
@@ -56,7 +55,8 @@ static void *look_up(void *argument) {
 Lookup *lookup_start(const char *name) {
     Lookup *l = malloc(sizeof *l);
     if (!l) return NULL;
-    *l = (Lookup){.name = path_format("%s", name), .owners = 2};
+    *l = (Lookup){.owners = 2};
+    snprintf(l->name, sizeof l->name, "%s", name);
     pthread_t thread;
     if (pthread_create(&thread, NULL, look_up, l) != 0) {
         free(l);

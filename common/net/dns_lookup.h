@@ -1,5 +1,5 @@
-/* A host's addresses. A name server may take a minute to answer, so a name has a thread of its own.
- */
+/* Resolves a host name without blocking. A name server may take a minute to answer, so each lookup
+ * runs on a thread of its own. */
 #pragma once
 
 #include <netinet/in.h>

@@ -1,7 +1,6 @@
 #include "common/net/ipc_socket.h"
 
 #include "common/base/files.h"
-#include "common/net/network.h"
 
 #include <errno.h>
 #include <sys/stat.h>
@@ -25,7 +24,7 @@ bool socket_folder_make(const char *folder, Error *error) {
            check_private(folder, error);
 }
 
-bool local_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error) {
+bool ipc_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error) {
     const Path endpoint = path_format("ipc://%s/%s", folder, channel_names[channel]);
     return (serving ? socket_folder_make : check_private)(folder, error) &&
            ((serving ? zmq_bind : zmq_connect)(socket, endpoint.text) == 0 ||
@@ -35,8 +34,8 @@ bool local_attach(const char *folder, Channel channel, void *socket, bool servin
 
 /* The old listener is left open, since closing it would cut its connections. The new one must not
  * take the keys that were set for TCP. */
-bool local_restore(const char *folder, Channel channel, void *socket, Error *error) {
+bool ipc_restore(const char *folder, Channel channel, void *socket, Error *error) {
     if (path_exists(path_join(folder, channel_names[channel]).text)) return true;
-    socket_set(socket, ZMQ_CURVE_SERVER, 0);
-    return local_attach(folder, channel, socket, true, error);
+    zmq_setsockopt(socket, ZMQ_CURVE_SERVER, &(int){0}, sizeof(int));
+    return ipc_attach(folder, channel, socket, true, error);
 }

@@ -6,9 +6,9 @@
 /* Makes the folder if it is gone, and fails unless it is private. */
 bool socket_folder_make(const char *folder, Error *error);
 
-/* Who serves listens, and makes the folder. The others connect once it has. */
-bool local_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error);
+/* A server makes the folder, and binds. A client connects, and ZeroMQ waits for the server. */
+bool ipc_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error);
 
 /* Listens again if the socket's file has been removed, as by a cleaner of TMPDIR. Peers that are
  * connected stay so. */
-bool local_restore(const char *folder, Channel channel, void *socket, Error *error);
+bool ipc_restore(const char *folder, Channel channel, void *socket, Error *error);

@@ -86,7 +86,7 @@ bool keyring_load(Keyring *k, const char *secret, const char *known, Error *erro
     buffer_append(&k->known, &own, sizeof own);
     for (Path item; list_next(&known, &item);)
         if (!add_matches(k, item.text, error)) return false;
-    return !k->known.failed || FAIL_MEMORY(error);
+    return buffer_check(&k->known, error);
 }
 
 void keyring_free(Keyring *k) {

@@ -1,4 +1,5 @@
-/* CURVE keys: their files, and which of them a listener admits. */
+/* The keys of CURVE, ZeroMQ's encryption: their files, and which of them a listener admits. A
+ * loaded keyring is only read, so any thread may use it. A bad key file is BAD_INPUT. */
 #pragma once
 
 #include "common/base/buffer.h"

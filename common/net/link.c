@@ -1,5 +1,6 @@
 #include "common/net/link.h"
 
+#include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/net/ipc_socket.h"
 
@@ -90,14 +91,14 @@ static int receive_frames(Link *link) {
     return count;
 }
 
-static void tend(Link *link) {
+static void maintain(Link *link) {
     const double now = clock_now();
-    if (!link->socket || now < link->tend_at) return;
-    link->tend_at = now + fmin(dialer_tend(link->dialer), PULSE);
+    if (!link->socket || now < link->maintain_at) return;
+    link->maintain_at = now + fmin(dialer_poll(link->dialer), HEARTBEAT);
     const Network *n = link->network;
     if (!link->serving || !n->routes[link->channel].local) return;
     Error error;
-    const bool ok = local_restore(n->folder.text, link->channel, link->socket, &error);
+    const bool ok = ipc_restore(n->folder.text, link->channel, link->socket, &error);
     if (!ok && !link->unreachable)
         say("%s: its socket was removed, and %s", channel_names[link->channel], error.message);
     link->unreachable = !ok;
@@ -106,7 +107,7 @@ static void tend(Link *link) {
 bool link_receive(Link *link) {
     link->fields = &link->unpacked.data;
     for (int frames; (frames = receive_frames(link)) > 0;) {
-        pulse();
+        heartbeat();
         Bytes body = {zmq_msg_data(&link->frame), zmq_msg_size(&link->frame)};
         if (body.size > MAX_MESSAGE)
             link_drop(link, "it is larger than 64 MiB");
@@ -114,7 +115,7 @@ bool link_receive(Link *link) {
                  body.size > 0)
             link_drop(link, "it is not one MessagePack map");
         else if (field_count(link->fields, "version") != PROTOCOL_VERSION)
-            link_drop(link, path_format(
+            link_drop(link, label_format(
                                 "it has protocol version %lld, not %d; run one release everywhere",
                                 (long long)field_count(link->fields, "version"), PROTOCOL_VERSION)
                                 .text);
@@ -124,7 +125,7 @@ bool link_receive(Link *link) {
         else
             return true;
     }
-    tend(link);
+    maintain(link);
     return false;
 }
 
@@ -132,10 +133,11 @@ bool link_received(const Link *link, const char *type) {
     return bytes_equal(field_text(link->fields, "type"), type);
 }
 
-void link_wait(Link *link, int bell, double seconds) {
-    tend(link);
-    if (link->dialer) seconds = fmin(seconds, link->tend_at - clock_now());
+void link_wait(Link *link, int event, double seconds) {
+    maintain(link);
+    if (link->dialer) seconds = fmin(seconds, link->maintain_at - clock_now());
     zmq_pollitem_t items[] = {{.socket = link->socket, .fd = -1, .events = ZMQ_POLLIN},
-                              {.fd = bell, .events = ZMQ_POLLIN}};
-    (void)zmq_poll(items, bell >= 0 ? 2 : 1, lround(ceil(1000 * fmin(fmax(seconds, 0), PULSE))));
+                              {.fd = event, .events = ZMQ_POLLIN}};
+    (void)zmq_poll(items, event >= 0 ? 2 : 1,
+                   lround(ceil(1000 * fmin(fmax(seconds, 0), HEARTBEAT))));
 }

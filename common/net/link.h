@@ -13,7 +13,7 @@ enum { PROTOCOL_VERSION = 1, MAX_MESSAGE = 64 << 20 };
 /* Seconds of silence after which a message is repeated. */
 #define REPEAT_AFTER 1.0
 
-/* Who sent a message to a link that serves. */
+/* A client, as its server knows it. */
 typedef struct {
     unsigned char size;
     char id[255];
@@ -23,8 +23,8 @@ static inline bool peer_equal(const Peer *a, const Peer *b) {
     return a->size == b->size && memcmp(a->id, b->id, a->size) == 0;
 }
 
-/* Belongs to one thread at a time, which mends its connections whenever it finds no message, or
- * waits. Closing is safe after a failure, and on {0}. */
+/* Belongs to one thread at a time, and borrows the network. It repairs its connections inside
+ * link_receive and link_wait. Closing is safe after a failure, and on {0}. */
 typedef struct {
     const Network *network;
     Channel channel;
@@ -32,8 +32,8 @@ typedef struct {
     bool serving;
     int64_t dropped;
     Dialer *dialer;
-    double tend_at;
-    bool unreachable; /* its socket file is gone, and that has been said */
+    double maintain_at;
+    bool unreachable; /* its socket file is gone, and that has been logged */
 
     /* The message last received, valid until the next. */
     Peer sender;
@@ -42,7 +42,7 @@ typedef struct {
     msgpack_unpacked unpacked;
 } Link;
 
-/* A ROUTER and a DEALER. `queue` bounds the messages that wait to be sent to the server. */
+/* The server (a ROUTER) and a client (a DEALER), whose `queue` bounds its unsent messages. */
 bool link_serve(Link *link, const Network *network, Channel channel, Error *error);
 bool link_use(Link *link, const Network *network, Channel channel, int queue, Error *error);
 void link_close(Link *link);
@@ -64,6 +64,6 @@ bool link_received(const Link *link, const char *type);
 /* Counts the last message as dropped, and logs the first few. */
 void link_drop(Link *link, const char *why);
 
-/* Sleeps until a message waits, the bell (or -1) rings, or the time is up, but for no longer
- * than a PULSE, and less while a peer is being dialled. */
-void link_wait(Link *link, int bell, double seconds);
+/* Sleeps until a message waits, the event (or -1) is signalled, or the time is up, but for no
+ * longer than a HEARTBEAT, and less while a peer is being dialled. */
+void link_wait(Link *link, int event, double seconds);

@@ -9,11 +9,6 @@ static int append(void *buffer, const char *data, size_t size) {
     return 0;
 }
 
-static void pack_text(msgpack_packer *packer, Bytes text) {
-    msgpack_pack_str(packer, text.size);
-    msgpack_pack_str_body(packer, text.data, text.size);
-}
-
 /* The map's header is always the three-byte form, so that the count can be raised in place. */
 static msgpack_packer put_key(Message *message, const char *key) {
     if (message->fields++ == 0) buffer_append(&message->bytes, "\xde\0\0", 3);
@@ -23,7 +18,7 @@ static msgpack_packer put_key(Message *message, const char *key) {
     }
     msgpack_packer packer;
     msgpack_packer_init(&packer, &message->bytes, append);
-    pack_text(&packer, bytes_of(key));
+    msgpack_pack_str_with_body(&packer, key, strlen(key));
     return packer;
 }
 
@@ -39,13 +34,12 @@ void message_put_real(Message *message, const char *key, double value) {
 
 void message_put_text(Message *message, const char *key, Bytes text) {
     msgpack_packer packer = put_key(message, key);
-    pack_text(&packer, text);
+    msgpack_pack_str_with_body(&packer, text.data, text.size);
 }
 
 void message_put_data(Message *message, const char *key, Bytes data) {
     msgpack_packer packer = put_key(message, key);
-    msgpack_pack_bin(&packer, data.size);
-    msgpack_pack_bin_body(&packer, data.data, data.size);
+    msgpack_pack_bin_with_body(&packer, data.data, data.size);
 }
 
 void message_put_hash(Message *message, const char *key, uint64_t hash) {
@@ -59,7 +53,7 @@ static msgpack_object field(Fields *fields, const char *key) {
             bytes_equal((Bytes){pair->key.via.str.ptr, pair->key.via.str.size}, key))
             return pair->val;
     }
-    return (msgpack_object){MSGPACK_OBJECT_NIL};
+    return (msgpack_object){.type = MSGPACK_OBJECT_NIL};
 }
 
 int64_t field_count(Fields *fields, const char *key) {
@@ -102,14 +96,14 @@ uint64_t field_hash(Fields *fields, const char *key) {
  * more bytes; and for each one counted, a byte or else this many `values`. */
 typedef struct {
     uint8_t width, fixed, values, count;
-} Form;
+} Layout;
 
-static Form form_of(uint8_t first) {
-    if (first < 0x80 || first >= 0xe0) return (Form){0};
-    if (first < 0xa0) return (Form){.values = first < 0x90 ? 2 : 1, .count = first & 15};
-    if (first < 0xc0) return (Form){.count = first & 31};
+static Layout layout_of(uint8_t first) {
+    if (first < 0x80 || first >= 0xe0) return (Layout){0};
+    if (first < 0xa0) return (Layout){.values = first < 0x90 ? 2 : 1, .count = first & 15};
+    if (first < 0xc0) return (Layout){.count = first & 31};
     // clang-format off
-    static const Form forms[32] = {
+    static const Layout layouts[32] = {
         {0}, {0}, {0}, {0},                       /* nil, unused, false, true */
         {1}, {2}, {4},                            /* bin */
         {1, 1}, {2, 1}, {4, 1},                   /* ext */
@@ -122,7 +116,7 @@ static Form form_of(uint8_t first) {
         {2, 0, 2}, {4, 0, 2},                     /* map */
     };
     // clang-format on
-    return forms[first - 0xc0];
+    return layouts[first - 0xc0];
 }
 
 /* msgpack-c allocates for the count that an array or a map claims, before it has seen one element.
@@ -132,12 +126,12 @@ static bool is_whole(Bytes bytes) {
     uint64_t at = 0;
     for (uint64_t seen = 0, claimed = 1; seen < claimed; seen++) {
         if (at >= bytes.size || claimed > MOST_MESSAGE_VALUES) return false;
-        const Form form = form_of(data[at++]);
-        if (form.width > bytes.size - at) return false;
-        uint64_t count = form.count;
-        for (int i = 0; i < form.width; i++) count = count << 8 | data[at++];
-        claimed += count * form.values;
-        at += form.fixed + (form.values ? 0 : count);
+        const Layout layout = layout_of(data[at++]);
+        if (layout.width > bytes.size - at) return false;
+        uint64_t count = layout.count;
+        for (int i = 0; i < layout.width; i++) count = count << 8 | data[at++];
+        claimed += count * layout.values;
+        at += layout.fixed + (layout.values ? 0 : count);
     }
     return at <= bytes.size;
 }

@@ -1,5 +1,5 @@
-/* MessagePack maps: every message on a socket, and every metric record. docs/protocol.md lists
- * them. */
+/* MessagePack maps: every message on a socket, and every metric record; see docs/protocol.md. A put
+ * copies its value, and cannot fail: running out of memory is remembered in the Buffer. */
 #pragma once
 
 #include "common/base/buffer.h"

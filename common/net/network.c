@@ -7,17 +7,8 @@
 #include <sys/resource.h>
 #include <zmq.h>
 
-/* The frames of a request, by ZeroMQ's authentication protocol (RFC 27). */
-enum {
-    ZAP_VERSION,
-    ZAP_ID,
-    ZAP_DOMAIN,
-    ZAP_ADDRESS,
-    ZAP_IDENTITY,
-    ZAP_MECHANISM,
-    ZAP_KEY,
-    ZAP_FRAMES
-};
+/* The frames that we read of a request, by ZeroMQ's authentication protocol (ZAP, RFC 27). */
+enum { ZAP_ID = 1, ZAP_ADDRESS = 3, ZAP_MECHANISM = 5, ZAP_KEY, ZAP_FRAMES };
 
 typedef struct {
     char data[256];
@@ -37,12 +28,12 @@ static bool receive_request(void *socket, Frame frames[ZAP_FRAMES]) {
     return true;
 }
 
-static void *keep_door(void *argument) {
+static void *authenticate(void *argument) {
     Network *n = argument;
     char refused[KEY_TEXT_SIZE] = "";
     for (int refusals = 0;;) {
         Frame frames[ZAP_FRAMES] = {0};
-        if (!receive_request(n->requests, frames)) break;
+        if (!receive_request(n->zap_socket, frames)) break;
         char key[KEY_TEXT_SIZE] = "";
         if (frames[ZAP_KEY].size == 32) zmq_z85_encode(key, (uint8_t *)frames[ZAP_KEY].data, 32);
         /* Only a local listener that was made again asks without a key: TCP ones speak CURVE. */
@@ -56,10 +47,10 @@ static void *keep_door(void *argument) {
         /* Only a 400 tells the peer why. */
         const char *reply[] = {"1.0", frames[ZAP_ID].data, known ? "200" : "400", "", "", ""};
         for (size_t i = 0; i < LENGTH(reply); i++)
-            zmq_send(n->requests, reply[i], strlen(reply[i]),
+            zmq_send(n->zap_socket, reply[i], strlen(reply[i]),
                      i + 1 < LENGTH(reply) ? ZMQ_SNDMORE : 0);
     }
-    zmq_close(n->requests);
+    zmq_close(n->zap_socket);
     return NULL;
 }
 
@@ -77,21 +68,21 @@ bool network_start(Network *n, Error *error) {
     if (!n->context) return FAIL_ERRNO(error, FAILURE, "cannot start ZeroMQ");
     if (keyring_is_empty(&n->keyring)) return true;
     /* With no one to ask, ZeroMQ would admit every key, so this comes before any socket. */
-    n->requests = zmq_socket(n->context, ZMQ_REP);
-    if (n->requests && socket_set(n->requests, ZMQ_LINGER, 0) &&
-        zmq_bind(n->requests, "inproc://zeromq.zap.01") == 0 &&
-        pthread_create(&n->doorkeeper, NULL, keep_door, n) == 0)
+    n->zap_socket = zmq_socket(n->context, ZMQ_REP);
+    if (n->zap_socket && socket_set(n->zap_socket, ZMQ_LINGER, 0) &&
+        zmq_bind(n->zap_socket, "inproc://zeromq.zap.01") == 0 &&
+        pthread_create(&n->authenticator, NULL, authenticate, n) == 0)
         return true;
-    if (n->requests) zmq_close(n->requests);
-    n->requests = NULL;
+    if (n->zap_socket) zmq_close(n->zap_socket);
+    n->zap_socket = NULL;
     return FAIL(error, FAILURE, "cannot start the thread that checks keys");
 }
 
 void network_stop(Network *n) {
     while (n->context && zmq_ctx_term(n->context) != 0 && errno == EINTR) continue;
-    if (n->requests) pthread_join(n->doorkeeper, NULL);
+    if (n->zap_socket) pthread_join(n->authenticator, NULL);
     keyring_free(&n->keyring);
-    n->context = n->requests = NULL;
+    n->context = n->zap_socket = NULL;
 }
 
 bool socket_set(void *socket, int option, int value) {
@@ -150,6 +141,6 @@ bool network_dial(const Network *n, Channel channel, void *socket, const Address
 /* Each endpoint keeps the options that were set when it was added, so the local one has no keys. */
 bool network_attach(const Network *n, Channel channel, void *socket, bool serving, Error *error) {
     const Route *route = &n->routes[channel];
-    return (!route->local || local_attach(n->folder.text, channel, socket, serving, error)) &&
+    return (!route->local || ipc_attach(n->folder.text, channel, socket, serving, error)) &&
            (!*route->listen || listen_at(n, channel, socket, route->listen, error));
 }

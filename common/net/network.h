@@ -1,4 +1,5 @@
-/* What a process's links share: where each channel's peers are, and who is let in. */
+/* What a process's links share: where each channel's peers are, and which keys are admitted.
+ * With keys, a thread answers ZeroMQ's authentication requests. It must outlive its links. */
 #pragma once
 
 #include "common/net/address.h"
@@ -6,9 +7,9 @@
 
 #include <pthread.h>
 
-/* Who listens on TCP has nothing to do with who serves a channel. */
+/* The strings are borrowed. Either end of a channel, server or client, may be the TCP listener. */
 typedef struct {
-    bool local;          /* through the folder of sockets */
+    bool local;          /* through a socket file in `folder` */
     const char *listen;  /* an address, or empty */
     const char *dial[3]; /* lists of addresses, each of which may be NULL */
 } Route;
@@ -20,8 +21,8 @@ typedef struct {
     Route routes[CHANNELS];
     Keyring keyring;
 
-    void *context, *requests;
-    pthread_t doorkeeper;
+    void *context, *zap_socket;
+    pthread_t authenticator;
 } Network;
 
 /* Starting raises the limit on open files as far as it may.

@@ -1,21 +1,21 @@
 #include "common/nn/captured_graph.h"
 
-void replay_run(Replay *replay, Device *device, void (*work)(const void *argument),
-                const void *argument) {
+void captured_graph_run(CapturedGraph *captured, Device *device, void (*work)(const void *argument),
+                        const void *argument) {
     const Graphs *graphs = device->plain & PLAIN_GRAPHS ? NULL : device->ops->graphs;
-    if (graphs && replay->warm && !replay->graph) {
+    if (graphs && captured->warm && !captured->graph) {
         graphs->begin(device);
         work(argument);
-        replay->graph = graphs->end(device);
+        captured->graph = graphs->end(device);
     }
-    if (graphs && replay->graph)
-        graphs->launch(device, replay->graph);
+    if (graphs && captured->graph)
+        graphs->launch(device, captured->graph);
     else
         work(argument);
-    replay->warm = true;
+    captured->warm = true;
 }
 
-void replay_destroy(Replay *replay, Device *device) {
-    if (replay->graph) device->ops->graphs->destroy(device, replay->graph);
-    *replay = (Replay){0};
+void captured_graph_destroy(CapturedGraph *captured, Device *device) {
+    if (captured->graph) device->ops->graphs->destroy(device, captured->graph);
+    *captured = (CapturedGraph){0};
 }

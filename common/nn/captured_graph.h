@@ -7,11 +7,11 @@
 typedef struct {
     bool warm;
     Graph *graph;
-} Replay;
+} CapturedGraph;
 
 /* `work` may call operations only, and must call them with the same arguments every time. It runs
  * by itself the first time, is recorded the second, and is not called after that. */
-void replay_run(Replay *replay, Device *device, void (*work)(const void *argument),
-                const void *argument);
+void captured_graph_run(CapturedGraph *captured, Device *device, void (*work)(const void *argument),
+                        const void *argument);
 
-void replay_destroy(Replay *replay, Device *device);
+void captured_graph_destroy(CapturedGraph *captured, Device *device);

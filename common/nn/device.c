@@ -1,12 +1,15 @@
 #include "common/nn/device.h"
 
-Device *compute_open(Compute c, Error *error) {
-    DeviceRequest request = {c.device,    c.threads < 0 ? 0 : (int)c.threads,
-                             NULL,        precision_named(c.precision),
-                             c.unchecked, c.sharers};
+Device *device_from_options(DeviceOptions c, Error *error) {
+    DeviceRequest request = {.name = c.device,
+                             .threads = c.threads < 0 ? 0 : (int)c.threads,
+
+                             .precision = precision_named(c.precision),
+                             .unchecked = c.unchecked,
+                             .processes = c.processes};
     const char *why = "the precisions are auto, fp32, tf32, bf16 and fp16";
     Device *device = request.precision < PRECISIONS ? device_open(&request, &why) : NULL;
-    if (device && device->discrete) device->cpu_setting = c.cpu_setting;
+    if (device && device->is_gpu) device->cpu_setting = c.cpu_setting;
     if (device && (c.any_precision || request.precision == PRECISION_AUTO ||
                    request.precision == device->precision))
         return device;

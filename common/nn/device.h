@@ -10,9 +10,9 @@ typedef struct {
     const char *device, *precision;
     int64_t threads;
     bool any_precision, unchecked;
-    int sharers;             /* the processes among which auto divides the cores; 0 is one */
+    int processes;           /* the processes among which auto divides the cores; 0 is one */
     const char *cpu_setting; /* how the user would choose the CPU, such as run.device=cpu */
-} Compute;
+} DeviceOptions;
 
 /* Close it with device_close. Its `warning` is the caller's to show. */
-Device *compute_open(Compute compute, Error *error);
+Device *device_from_options(DeviceOptions compute, Error *error);

@@ -1,38 +1,30 @@
-/* Layers that models share: each binds named parameters to an operation of the table. */
+/* Linear layers and LayerNorm: each binds named parameters to an operation of kernels/ops.h.
+ *
+ * A layer holds only pointers into its Layout, and needs no destroying. Forward and backward calls
+ * queue work on the device, and cannot fail: the device remembers a failure for device_finish. */
 #pragma once
 
 #include "common/nn/arena.h"
 #include "common/nn/parameters.h"
 
-/* The arrays that a Layout describes, on one device. */
+typedef enum {
+    INIT_NORMAL,
+    INIT_TORCH, /* torch.nn.Linear's own: uniform within 1 / sqrt(in), biases too */
+    INIT_XAVIER_UNIFORM,
+    INIT_XAVIER_NORMAL,
+} InitMethod;
+
+/* How the layers that are being added to a layout are named, stored and initialised. */
 typedef struct {
-    Device *device;
-    float *weights;
-    void *narrow;     /* the weights in the compute type, where that is not float32; else NULL */
-    float *gradients; /* NULL unless training */
-    bool accumulate;  /* a backward pass adds to the gradients; a step's first writes them */
-    /* Where set, it hears that a backward pass has done with the matrices from an offset on. */
-    void (*on_finished)(void *listener, int64_t offset);
-    void *listener;
-} Parameters;
-
-static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
-    return tensor ? p->weights + tensor->offset : NULL;
-}
-
-/* Brings `narrow` up to date, after weights were loaded. The optimizer keeps it so. */
-void parameters_narrow(const Parameters *p, const Layout *layout);
-
-static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
-    return tensor ? p->gradients + tensor->offset : NULL;
-}
-
-/* Before a table's rows are added to: in a step's first pass, those that it skips must be zero. */
-void sparse_gradient_begin(const Parameters *p, const Tensor *table);
-
-static inline void gradients_finished(const Parameters *p, const Tensor *from) {
-    if (p->on_finished) p->on_finished(p->listener, from->offset);
-}
+    Layout *layout;
+    Part part;
+    const char *prefix; /* a layer's tensors are PREFIX NAME .weight and .bias */
+    WeightLayout weights;
+    InitMethod init;
+    float std;      /* for INIT_NORMAL */
+    bool zero_bias; /* biases stay zero, and are stored only because transformers expects them */
+    bool in_block;
+} LayerOptions;
 
 typedef struct {
     const Tensor *weight, *bias; /* the bias may be NULL */
@@ -40,66 +32,68 @@ typedef struct {
     WeightLayout layout;
 } Linear;
 
+/* `names` is ended by NULL. Several share the outputs equally, and run as one matmul. */
+Linear linear_create(const LayerOptions *options, const char *const *names, int64_t in,
+                     int64_t out);
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The bias of a linear layer, not yet added. */
+Tensor linear_bias(const LayerOptions *options, int64_t in, int64_t out);
+
+/* These complete `op` with the layer's shape and parameters, and run it. The bias gets its gradient
+ * from whichever operation has the output's gradient in cache, so the caller names it. */
+void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
+void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op);
+
 typedef struct {
     const Tensor *gain, *bias;
     float epsilon;
-    bool fixed_bias;
 } Norm;
 
-/* What a LayerNorm leaves for the layers after it and for its backward pass. */
+Norm norm_create(const LayerOptions *options, const char *name, int64_t width, double epsilon);
+
+/* A sub-layer's output, on its way to the residual stream. */
 typedef struct {
-    void *sum, *out;
-    float *statistics;
-} Normed;
+    int64_t rows;
+    const void *values; /* [rows, width] */
+    Dropout dropout;    /* still to be applied */
+    const Tensor *bias; /* of the linear layer that made it, or NULL */
+} Branch;
 
-Normed normed_take(Arena *arena, int64_t rows, int64_t width, size_t element_size);
-
-/* Fails unless this many heads divide the width into a size that attention takes. */
-bool heads_check(int64_t width, int64_t heads, const char *key, Error *error);
-
-static inline void mix(const Parameters *p, Mix op) {
-    p->device->ops->mix(p->device, &op);
-}
-
-/* These complete `op` with the layer's shape and parameters, and run it. A linear layer's bias gets
- * its gradient from whichever operation has the output's gradient in hand, so the caller names it.
- */
-void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
-void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op);
-void norm_forward(const Parameters *p, const Norm *layer, const Normed *to, NormForward op);
-void norm_backward(const Parameters *p, const Norm *layer, const Normed *saved, NormBackward op);
-
-/* The same for a LayerNorm over a residual and a branch that `last` ended, whose bias it serves
- * too; `last` may be NULL. Returns the branch's gradient, which without dropout is the residual's
- * own. */
-const void *residual_backward(const Parameters *p, const Norm *layer, const Normed *saved,
-                              const Linear *last, NormBackward op);
-
-/* The same for attention whose rows are [3, heads, head_size], as one linear layer makes them. The
- * rows from `used` on are padding, and get zeros. */
-Attention attention_over(const Device *device, void *qkv, Attention op);
-void attention_forward(Device *device, const Attention *op, int64_t used);
-void attention_backward(Device *device, const Attention *op, int64_t used, const void *d_out,
-                        void *d_qkv, float *scratch);
-
-/* Cross-entropy of a projection onto the vocabulary, a chunk of rows at a time, so that the logits
- * of a whole batch never exist. With a `state`, it runs the backward pass of each chunk too. */
 typedef struct {
-    int64_t rows, classes, chunk;
-    int64_t used; /* the rows after these are padding, with no target, loss or gradient */
-    const int32_t *targets;
-    int64_t split; /* the rows before this take the first weight, and the rest the second */
-    float weights[2];
-    const StepState *state;
-    void *in, *d_in;
-    void *in_linear;  /* where `in` came out of the exact GELU, what went in; else NULL */
-    float *d_in_bias; /* and the gradient of the bias before that GELU */
-    void *logits;     /* [chunk, the layer's out_width] */
-    float *losses;    /* [used] */
-} VocabularyLoss;
+    void *sum, *out;   /* [rows, width] */
+    float *statistics; /* [rows, 2] */
+    Branch branch;     /* as the forward pass had it */
+} NormActivations;
 
-void vocabulary_loss(const Parameters *p, const Linear *layer, const VocabularyLoss *loss);
+NormActivations norm_plan(Arena *arena, int64_t rows, int64_t width);
 
-/* The vocabulary rounded up to suit vector units and tensor cores, and the rows in a chunk. */
-int64_t vocabulary_padded(int64_t classes);
-int64_t vocabulary_chunk(const Device *device, int64_t classes, int64_t rows);
+/* sum = residual + dropout(branch), and out = LayerNorm(sum), in one kernel. `residual` may be NULL
+ * for zero. */
+void add_norm_forward(const Parameters *p, const Norm *layer, NormActivations *a,
+                      const void *residual, Branch branch);
+
+/* Takes the four gradients of `op`, and finds that of the branch's bias too. Returns the branch's
+ * gradient, which without dropout is `d_residual` itself. */
+const void *add_norm_backward(const Parameters *p, const Norm *layer, const NormActivations *a,
+                              NormBackward op);
+
+/* out[r] = in[map[r]], and zeros where that is -1. Returns `out`; or with no map, `in` as it is. */
+const void *gather_rows(const Parameters *p, const void *in, const int32_t *map, int64_t rows,
+                        int64_t width, void *out);
+
+/* out[r] += in[map[r]], where that is not -1; or with no map, in[r]. */
+void add_rows(const Parameters *p, const void *in, const int32_t *map, int64_t rows, int64_t width,
+              void *out);
+
+/* Zeros the rows from `first` to before `end` of a tensor of the compute type. */
+void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end);
+
+/* The buffers that all layers of a pass share. Only `d` holds anything between them. */
+typedef struct {
+    void *branch;             /* [rows, width]: a sub-layer's output, and later its gradient */
+    void *d;                  /* [rows, width]: the gradient of the next layer's input */
+    void *d_residual;         /* [rows, width] */
+    void *d_wide;             /* [rows, the larger of ffn and 3 width] */
+    float *attention_scratch; /* [heads, rows] */
+} Workspace;

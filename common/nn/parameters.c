@@ -1,8 +1,8 @@
 #include "common/nn/parameters.h"
 
 #include "common/base/random.h"
-#include "common/nn/arena.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,75 +10,86 @@
 
 enum { ALIGNMENT = 128 }; /* elements, so 256 bytes in any type */
 
-bool layout_create(Layout *layout, int capacity, Error *error) {
-    *layout = (Layout){.tensors = calloc((size_t)capacity, sizeof(Tensor))};
-    return layout->tensors || FAIL_MEMORY(error);
+const Tensor *layout_add(Layout *layout, Tensor tensor, const char *name, ...) {
+    static const Tensor placeholder;
+    Tensor *t = malloc(sizeof *t);
+    layout->failed |= !t;
+    if (!t) return &placeholder;
+    *t = tensor;
+    va_list arguments;
+    va_start(arguments, name);
+    const int size = vsnprintf(t->name, sizeof t->name, name, arguments);
+    va_end(arguments);
+    assert((size_t)size < sizeof t->name);
+
+    t->count = (t->rows > 0 ? t->rows : 1) * t->columns;
+    layout->parameters += t->trainable ? t->count : 0;
+    *(layout->last ? &layout->last->next : &layout->first) = t;
+    layout->count++;
+    return layout->last = t;
+}
+
+/* Places one group from `end` on, and returns its new end. */
+static int64_t place_group(Layout *layout, bool trainable, bool decays, int64_t end) {
+    const Tensor *before = NULL;
+    for (Tensor *t = layout->first; t; t = t->next) {
+        if (t->trainable != trainable || (trainable && t->decays != decays)) continue;
+        t->offset = t->fused && before ? before->offset + before->count : end;
+        end = t->offset + (t->padded > t->count ? t->padded : t->count);
+        end = (end + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        before = t;
+    }
+    return end;
+}
+
+bool layout_finish(Layout *layout, Error *error) {
+    layout->decay_end = place_group(layout, true, true, 0);
+    layout->trainable_end = place_group(layout, true, false, layout->decay_end);
+    layout->length = place_group(layout, false, false, layout->trainable_end);
+    return !layout->failed || FAIL_MEMORY(error);
 }
 
 void layout_destroy(Layout *layout) {
-    free(layout->tensors);
+    for (Tensor *t; (t = layout->first); free(t)) layout->first = t->next;
     *layout = (Layout){0};
 }
 
-const Tensor *layout_add(Layout *layout, Tensor tensor, int64_t room, const char *name, ...) {
-    va_list arguments;
-    va_start(arguments, name);
-    vsnprintf(tensor.name, sizeof tensor.name, name, arguments);
-    va_end(arguments);
-
-    /* Until layout_finish, `length` is that of the vectors alone. */
-    int64_t *end = tensor.rows > 0 ? &layout->matrices : &layout->length;
-    tensor.count = (tensor.rows > 0 ? tensor.rows : 1) * tensor.columns;
-    const Tensor *last = &layout->tensors[tensor.joined ? layout->count - 1 : 0];
-    tensor.offset = tensor.joined ? last->offset + last->count : *end;
-    *end =
-        (tensor.offset + (room > 0 ? room : tensor.count) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    layout->parameters += tensor.count;
-    layout->tensors[layout->count] = tensor;
-    return &layout->tensors[layout->count++];
-}
-
-void layout_finish(Layout *layout) {
-    for (int i = 0; i < layout->count; i++)
-        if (layout->tensors[i].rows == 0) layout->tensors[i].offset += layout->matrices;
-    layout->length += layout->matrices;
-}
-
 bool layout_has(const Layout *layout, Part part) {
-    for (int i = 0; i < layout->count; i++)
-        if (layout->tensors[i].part == part) return true;
+    for (const Tensor *t = layout->first; t; t = t->next)
+        if (t->part == part) return true;
     return false;
 }
 
-/* Two values at a time, since Box and Muller's method gives normal numbers so. */
-static void draw_two(const Tensor *t, uint64_t key, uint64_t index, float *values) {
+/* Two values at a time, since the Box-Muller transform gives normal numbers in pairs. */
+static void random_pair(const Tensor *t, uint64_t key, uint64_t index, float *values) {
     const double u = random_unit(random_at(key, index)), v = random_unit(random_at(key, index + 1));
     if (t->uniform) {
-        values[0] = (float)(t->mean + t->deviation * sqrt(12) * (u - 0.5));
-        values[1] = (float)(t->mean + t->deviation * sqrt(12) * (v - 0.5));
+        values[0] = (float)(t->mean + t->std * sqrt(12) * (u - 0.5));
+        values[1] = (float)(t->mean + t->std * sqrt(12) * (v - 0.5));
         return;
     }
-    const double radius = t->deviation * sqrt(-2 * log(1 - u)), angle = 2 * M_PI * v;
+    const double radius = t->std * sqrt(-2 * log(1 - u)), angle = 2 * M_PI * v;
     values[0] = (float)(t->mean + radius * cos(angle));
     values[1] = (float)(t->mean + radius * sin(angle));
 }
 
-bool layout_initialise(const Layout *layout, Part part, uint64_t seed, Device *device,
-                       float *weights, Error *error) {
+bool parameters_initialise(const Parameters *p, const Tensor *t, uint64_t seed, Error *error) {
     enum { BLOCK = 65536 };
     float block[BLOCK];
-    for (const Tensor *t = layout->tensors; t < layout->tensors + layout->count; t++) {
-        if (t->part != part) continue;
-        uint64_t key = random_at(seed, STREAM_INIT);
-        for (const char *c = t->name; *c; c++) key = random_at(key, (unsigned char)*c);
-        for (int64_t first = 0; first < t->count; first += BLOCK) {
-            int64_t count = t->count - first < BLOCK ? t->count - first : BLOCK;
-            for (int64_t i = 0; i < count; i += 2)
-                draw_two(t, key, (uint64_t)(first + i), block + i);
-            device->ops->upload(device, QUEUE_COMPUTE, weights + t->offset + first, block,
-                                (size_t)count * sizeof *block);
-            if (!device_finish(device, error)) return false;
-        }
+    uint64_t key = random_at(seed, STREAM_INIT);
+    for (const char *c = t->name; *c; c++) key = random_at(key, (unsigned char)*c);
+    for (int64_t first = 0; first < t->count; first += BLOCK) {
+        const int64_t count = t->count - first < BLOCK ? t->count - first : BLOCK;
+        for (int64_t i = 0; i < count; i += 2)
+            random_pair(t, key, (uint64_t)(first + i), block + i);
+        p->device->ops->upload(p->device, QUEUE_COMPUTE, weights_of(p, t) + first, block,
+                               (size_t)count * sizeof *block);
+        if (!device_finish(p->device, error)) return false;
     }
     return true;
+}
+
+void parameters_cast(const Parameters *p, const Layout *layout) {
+    const Cast op = {.count = layout->length, .from = p->weights, .to = p->compute_weights};
+    if (op.to) p->device->ops->cast(p->device, &op);
 }

@@ -1,44 +1,76 @@
-/* A model's parameters, as named tensors within one flat array. Gradients and optimizer state are
- * further arrays with the same layout, so that a step treats them all in a few passes. */
+/* A model's parameters: named tensors within one flat array. The gradients and the optimizer's
+ * moments are further arrays with the same layout, so a step treats all tensors in a few passes.
+ *
+ * Add every tensor to a Layout, then call layout_finish, which gives each its offset. The layout
+ * owns the tensors, and their addresses last until layout_destroy. */
 #pragma once
 
-#include "common/base/error.h"
-#include "kernels/ops.h"
+#include "common/nn/arena.h"
 
 /* Which of a checkpoint's files holds a tensor. */
 typedef enum { PART_MODEL, PART_HEAD, PARTS } Part;
 
-typedef struct {
+typedef struct Tensor {
     char name[80];         /* as in a Hugging Face checkpoint */
     int64_t rows, columns; /* a vector has 0 rows */
-    int64_t offset, count;
-    float mean, deviation; /* of its initial values */
-    bool uniform;          /* rather than normal */
-    bool joined; /* it starts where the tensor before it ends, so that both make one layer */
     Part part;
-    int64_t outputs; /* of a block's linear layer, whose weight this is; otherwise 0 */
+    bool trainable;  /* otherwise it counts in no gradient norm, and is never updated */
+    bool decays;     /* weight decay applies */
+    int64_t fan_out; /* for the weight of a linear layer within a block; otherwise 0 */
+    bool fused;      /* it starts where the like tensor before it ends, to make one layer of both */
+    int64_t padded;  /* zeros follow it up to this many elements */
+    float mean, std; /* of its initial values */
+    bool uniform;    /* those are uniform, rather than normal */
+
+    int64_t offset, count; /* in elements; set by the layout */
+    struct Tensor *next;   /* in the order of adding */
 } Tensor;
 
-/* Matrices come first, since only they decay. Padding between tensors is zero, and stays so. */
+/* The array holds the tensors that decay, the other trainable ones, and then the rest. Padding
+ * between tensors is zero, and stays so. Starts as {0}. */
 typedef struct {
-    Tensor *tensors;
+    Tensor *first, *last;
     int count;
-    int64_t parameters;       /* that are trained */
-    int64_t matrices, length; /* where the matrices end, and where the array does */
+    bool failed;
+    int64_t parameters;                       /* that are trainable */
+    int64_t decay_end, trainable_end, length; /* where each of the three groups ends */
 } Layout;
 
-bool layout_create(Layout *layout, int capacity, Error *error);
+/* Running out of memory is remembered for layout_finish, so the result is never NULL. */
+PRINTF_LIKE(3) const Tensor *layout_add(Layout *layout, Tensor tensor, const char *name, ...);
+bool layout_finish(Layout *layout, Error *error);
 void layout_destroy(Layout *layout);
-
-/* `room` reserves zeros after a tensor's own elements, up to that many; 0 is none. */
-PRINTF_LIKE(4)
-const Tensor *layout_add(Layout *layout, Tensor tensor, int64_t room, const char *name, ...);
-
-/* Fixes the offsets, after the last tensor. */
-void layout_finish(Layout *layout);
 
 bool layout_has(const Layout *layout, Part part);
 
-/* Draws a part's initial weights: a pure function of the seed and each tensor's name. */
-bool layout_initialise(const Layout *layout, Part part, uint64_t seed, Device *device,
-                       float *weights, Error *error);
+/* The arrays of a Layout, on one device. The model's arena owns them. */
+typedef struct {
+    Device *device;
+    float *weights;
+    void *compute_weights; /* the weights in the compute type; NULL where that is float32 */
+    float *gradients;      /* NULL unless training */
+    bool accumulate;       /* a backward pass adds to the gradients; a step's first writes them */
+    /* Where set, it is told once a backward pass has the final gradient of every decayed tensor
+     * from this offset on, so that ranks can sum those while the pass goes on. */
+    void (*on_gradients)(void *listener, int64_t offset);
+    void *listener;
+} Parameters;
+
+/* Both are NULL for a tensor that is NULL. */
+static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
+    return tensor ? p->weights + tensor->offset : NULL;
+}
+
+static inline void *compute_weights_at(const Parameters *p, int64_t offset) {
+    return p->compute_weights ? element_at(p->device, p->compute_weights, offset) : NULL;
+}
+
+static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
+    return tensor ? p->gradients + tensor->offset : NULL;
+}
+
+/* Gives a tensor its initial values: a pure function of the seed and its name. */
+bool parameters_initialise(const Parameters *p, const Tensor *tensor, uint64_t seed, Error *error);
+
+/* Brings `compute_weights` up to date after weights were loaded. The optimizer keeps it so. */
+void parameters_cast(const Parameters *p, const Layout *layout);

@@ -4,7 +4,6 @@
 #include "common/data/formats/raw_data.h"
 #include "common/data/readers/duplicate_files.h"
 #include "common/data/stores/prepared_folder.h"
-#include "common/data/stores/token_shard.h"
 #include "common/run/data_hashes.h"
 #include "common/run/plan.h"
 
@@ -13,8 +12,7 @@
 typedef struct {
     const char *run;
     Inputs inputs;
-    bool stores; /* they are listed one by one, since a pattern may match more by their next reading
-                  */
+    bool stores;       /* listed one by one, since a pattern may match more later */
     Path run_left_out; /* the last run folder that was passed over, or empty */
 } Listing;
 
@@ -36,28 +34,16 @@ static Path search_root(const char *item) {
 
 /* In run.dir itself, the user's files and the run's lie side by side. */
 static bool reaches_output(const char *item, const char *root, const char *run) {
-    static const char *const outputs[] = {"metrics.jsonl",
-                                          "metrics.csv",
-                                          "report.html",
-                                          "loss.svg",
-                                          PIPELINE_FILE,
-                                          PLAN_FILE,
-                                          "lock",
-                                          "logs/console.log",
-                                          "setup/tokenizer.json",
-                                          "setup/merges.txt",
-                                          "prepared/0.npy",
-                                          "prepared/0.lmdb",
-                                          DIGESTS_FILE,
-                                          "final/config.json",
-                                          "final/merges.txt",
-                                          "best/config.json",
-                                          "best/merges.txt"};
+    const char *outputs =
+        "metrics.jsonl\nmetrics.csv\nreport.html\nloss.svg\nlock\nlogs/console.log\n"
+        "setup/tokenizer.json\nsetup/merges.txt\nprepared/0.npy\nprepared/0.lmdb\n"
+        "final/config.json\nfinal/merges.txt\nbest/config.json\nbest/merges.txt\n" PIPELINE_FILE
+        "\n" PLAN_FILE "\n" DIGESTS_FILE;
     if (!path_same(root, run)) return false;
     const char *pattern = item + strlen(root);
     bool reaches = !*pattern;
-    for (size_t i = 0; !reaches && i < LENGTH(outputs); i++)
-        reaches = fnmatch(pattern + 1, outputs[i], FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+    for (Path output; !reaches && list_next(&outputs, &output);)
+        reaches = fnmatch(pattern + 1, output.text, FNM_PATHNAME | FNM_LEADING_DIR) == 0;
     return reaches;
 }
 
@@ -70,7 +56,7 @@ static bool lies_in_run(Listing *l, const char *match, const char *root) {
 
 static bool expand_item(Listing *l, const char *item, Buffer *paths, Error *error) {
     const Path root = search_root(item);
-    Buffer matches = {0};
+    SCOPED(buffer_free) Buffer matches = {0};
     bool ok = !reaches_output(item, root.text, l->run) ||
               FAIL(error, BAD_INPUT,
                    "%s would take in what the run writes; choose another run.dir, which may lie "
@@ -80,12 +66,11 @@ static bool expand_item(Listing *l, const char *item, Buffer *paths, Error *erro
     Path match;
     for (const char *rest = buffer_text(&matches); ok && list_next(&rest, &match);)
         if (!lies_in_run(l, match.text, root.text)) list_append(paths, match.text);
-    buffer_free(&matches);
-    return ok && (!paths->failed || FAIL_MEMORY(error));
+    return ok && buffer_check(paths, error);
 }
 
 static bool add_list(Listing *l, const char *list, Error *error) {
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     Path path;
     bool ok = true, raw = false;
     l->inputs.skips = skips_run;
@@ -95,7 +80,6 @@ static bool add_list(Listing *l, const char *list, Error *error) {
     l->stores = !raw && paths.size > 0;
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
         ok = (raw ? inputs_add : inputs_add_store)(&l->inputs, path.text, error);
-    buffer_free(&paths);
     return ok;
 }
 
@@ -109,7 +93,7 @@ static bool write_list(const Listing *l, size_t first, bool changed, const char 
     if (!changed) buffer_printf(list, "%s", given);
     for (size_t i = first; changed && i < inputs_count(&l->inputs); i++)
         list_append(list, inputs_at(&l->inputs, i)->path);
-    return !list->failed || FAIL_MEMORY(error);
+    return buffer_check(list, error);
 }
 
 bool validation_files(const Config *config, Buffer *list, Error *error) {
@@ -150,7 +134,7 @@ static bool leave_out(Listing *l, size_t held, bool once, Buffer *notes, Error *
 bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error) {
     const char *train = config->data.train, *val = config->data.val;
     Listing l = {.run = config->run.dir};
-    Buffer said = {0};
+    SCOPED(buffer_free) Buffer said = {0};
     const bool same = *val && strcmp(train, val) == 0;
     if (same)
         buffer_printf(&said, "note: data.val is data.train, so val/loss is a training loss\n");
@@ -164,7 +148,6 @@ bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *er
         buffer_printf(&said, "note: data.train does not take in a run's folder, such as %s\n",
                       path_short(l.run_left_out.text));
     if (notes) buffer_append(notes, said.data, said.size);
-    buffer_free(&said);
     inputs_free(&l.inputs);
     return ok;
 }

@@ -1,16 +1,17 @@
 #include "common/run/data_hashes.h"
 
+#include "common/base/allocate.h"
 #include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/base/process.h"
 #include "common/base/progress_bar.h"
 #include "common/base/random.h"
+#include "common/base/thread.h"
 #include "common/data/readers/flores.h"
 #include "common/data/readers/input_files.h"
 #include "common/data/stores/content_hash.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 enum { DIGESTS_VERSION = 1 };
@@ -31,9 +32,8 @@ Digests *digests_read(const char *folder, Error *error) {
     json_t *root = folder && path_exists(path.text)
                        ? json_read_versioned(path.text, DIGESTS_VERSION, error)
                        : json_pack("{si}", "version", DIGESTS_VERSION);
-    Digests *d = root ? calloc(1, sizeof *d) : NULL;
+    Digests *d = root ? allocate(1, sizeof *d, error) : NULL;
     if (!d) {
-        if (root) (void)FAIL_MEMORY(error);
         json_decref(root);
         return NULL;
     }
@@ -65,7 +65,7 @@ static const char *stamp_at(const json_t *stamps, size_t index) {
 }
 
 bool digests_write(Digests *d, const char *folder, Error *error) {
-    pthread_mutex_lock(&d->mutex);
+    LOCK_UNTIL_RETURN(&d->mutex);
     json_t *used = json_object();
     for (DataKind kind = 0; kind < DATA_KINDS; kind++) {
         for (size_t i = 0; i <= json_array_size(entry_of(d, kind)); i++) {
@@ -76,10 +76,7 @@ bool digests_write(Digests *d, const char *folder, Error *error) {
     }
     json_object_set(d->root, "raw", d->raw);
     json_object_set_new(d->root, "hashes", used);
-    const bool ok =
-        json_write_new(path_join(folder, DIGESTS_FILE).text, json_incref(d->root), error);
-    pthread_mutex_unlock(&d->mutex);
-    return ok;
+    return json_write_new(path_join(folder, DIGESTS_FILE).text, json_incref(d->root), error);
 }
 
 void digests_learn(Digests *d, Digests *other) {
@@ -87,13 +84,12 @@ void digests_learn(Digests *d, Digests *other) {
 }
 
 static void put(Digests *d, json_t *object, const char *key, json_t *value) {
-    pthread_mutex_lock(&d->mutex);
+    LOCK_UNTIL_RETURN(&d->mutex);
     json_object_set_new(object, key, value);
-    pthread_mutex_unlock(&d->mutex);
 }
 
 bool digests_list(Digests *d, DataKind kind, const char *list, Error *error) {
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     json_t *stamps = json_array();
     bool ok = paths_expand(list, &paths, error);
     Path path;
@@ -103,30 +99,25 @@ bool digests_list(Digests *d, DataKind kind, const char *list, Error *error) {
              (json_array_append_new(stamps, json_string(stamp.text)) == 0 || FAIL_MEMORY(error));
     }
     put(d, d->root, data_kind_keys[kind], stamps);
-    buffer_free(&paths);
     return ok;
 }
 
 bool digests_lists(Digests *d, DataKind kind) {
-    pthread_mutex_lock(&d->mutex);
-    const bool lists = json_array_size(entry_of(d, kind)) > 0;
-    pthread_mutex_unlock(&d->mutex);
-    return lists;
+    LOCK_UNTIL_RETURN(&d->mutex);
+    return json_array_size(entry_of(d, kind)) > 0;
 }
 
 /* The stamp of a listed store, if it has no hash yet. */
 static bool lacks_hash(Digests *d, DataKind kind, size_t index, Path *stamp) {
-    pthread_mutex_lock(&d->mutex);
+    LOCK_UNTIL_RETURN(&d->mutex);
     *stamp = path_format("%s", stamp_at(entry_of(d, kind), index));
-    const bool lacks = !json_object_get(d->hashes, stamp->text);
-    pthread_mutex_unlock(&d->mutex);
-    return lacks;
+    return !json_object_get(d->hashes, stamp->text);
 }
 
 static bool hash_listed(Digests *d, DataKind kind, const char *list, int64_t most,
                         ContentWatcher watcher, Error *error) {
     if (!digests_lists(d, kind) || digests_get(d, kind)) return true;
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     bool ok = paths_expand(list, &paths, error);
     const char *rest = buffer_text(&paths);
     Path path, listed;
@@ -138,7 +129,6 @@ static bool hash_listed(Digests *d, DataKind kind, const char *list, int64_t mos
         ok = content_hash(path.text, listed.text, watcher, &hash, error);
         if (ok) put(d, d->hashes, listed.text, json_string(label_hash(hash).text));
     }
-    buffer_free(&paths);
     return ok && (most < 0 || digests_get(d, kind) ||
                   FAIL(error, BAD_INPUT, "%s has lost files while it was in use; restore them",
                        data_kind_keys[kind]));
@@ -150,29 +140,31 @@ static bool check_cancelled(void *digests, size_t bytes, Error *error) {
 }
 
 bool digests_hash(Digests *d, DataKind kind, const char *list, int64_t most, Error *error) {
-    return hash_listed(d, kind, list, most, (ContentWatcher){check_cancelled, d}, error);
+    return hash_listed(d, kind, list, most,
+                       (ContentWatcher){.advance = check_cancelled, .context = d}, error);
 }
 
 typedef struct {
     DataKind kind;
     uint64_t bytes;
-    Ticker ticker;
-} Shown;
+    ProgressBar bar;
+} HashProgress;
 
 static bool show_progress(void *context, size_t bytes, Error *error) {
-    Shown *shown = context;
-    shown->bytes += bytes;
-    if (clock_now() >= shown->ticker.due)
-        ticker_show(&shown->ticker, -1, "%s of %s hashed", label_bytes(shown->bytes).text,
-                    data_kind_keys[shown->kind]);
+    HashProgress *progress = context;
+    progress->bytes += bytes;
+    if (clock_now() >= progress->bar.due)
+        progress_bar_show(&progress->bar, -1, "%s of %s hashed", label_bytes(progress->bytes).text,
+                          data_kind_keys[progress->kind]);
     return stop_check(error);
 }
 
 bool digests_hash_here(Digests *d, DataKind kind, const char *list, Error *error) {
-    Shown shown = {.kind = kind};
+    HashProgress progress = {.kind = kind};
     const bool ok =
-        hash_listed(d, kind, list, INT64_MAX, (ContentWatcher){show_progress, &shown}, error);
-    ticker_end(&shown.ticker);
+        hash_listed(d, kind, list, INT64_MAX,
+                    (ContentWatcher){.advance = show_progress, .context = &progress}, error);
+    progress_bar_end(&progress.bar);
     return ok;
 }
 
@@ -181,14 +173,13 @@ void digests_cancel(Digests *d) {
 }
 
 uint64_t digests_get(Digests *d, DataKind kind) {
-    pthread_mutex_lock(&d->mutex);
+    LOCK_UNTIL_RETURN(&d->mutex);
     const json_t *entry = entry_of(d, kind);
     uint64_t digest = json_get_hash(entry, "digest");
     for (size_t i = 0; i < json_array_size(entry) && (i == 0 || digest); i++)
         digest = json_object_get(d->hashes, stamp_at(entry, i))
                      ? random_at(digest, json_get_hash(d->hashes, stamp_at(entry, i)))
                      : 0;
-    pthread_mutex_unlock(&d->mutex);
     return digest;
 }
 
@@ -199,8 +190,7 @@ void digests_set(Digests *d, DataKind kind, const char *name, uint64_t digest) {
 
 /* With no folders, since those differ from machine to machine. */
 Path digest_name(const Config *c, DataKind kind) {
-    if (kind != DATA_FLORES)
-        return path_format("%s", path_name(kind == DATA_VAL ? c->data.val : c->data.train));
+    if (kind != DATA_FLORES) return path_format("%s", path_name(c->data.val));
     return path_format("%s %s %s %s %s", path_name(c->eval.flores), c->eval.split,
                        label_hash(hash_bytes(bytes_of(c->eval.languages), 0)).text,
                        path_name(c->eval.augmented), *c->data.val ? "" : "alone");
@@ -235,10 +225,8 @@ bool digests_compare(Digests *now, Digests *earlier, DataKind kind, const char *
 }
 
 int64_t digests_edits(Digests *d) {
-    pthread_mutex_lock(&d->mutex);
-    const int64_t edits = json_get_integer(d->root, "edits");
-    pthread_mutex_unlock(&d->mutex);
-    return edits;
+    LOCK_UNTIL_RETURN(&d->mutex);
+    return json_get_integer(d->root, "edits");
 }
 
 void digests_set_edits(Digests *d, int64_t edits) {
@@ -247,28 +235,24 @@ void digests_set_edits(Digests *d, int64_t edits) {
 
 static bool digest_split(const Config *c, const char *split, const char *languages,
                          uint64_t *digest, Error *error) {
-    Rows lines = {0};
-    Path language = {FLORES_PIVOT};
+    SCOPED(rows_free) Rows lines = {0};
+    Path language = {.text = FLORES_PIVOT};
     bool ok;
     do {
         ok = flores_read(c->eval.flores, split, language.text, &lines, error);
         for (size_t i = 0; ok && i < rows_count(&lines); i++)
             *digest = hash_bytes(rows_at(&lines, i), *digest);
     } while (ok && list_next(&languages, &language));
-    rows_free(&lines);
     return ok;
 }
 
 bool digest_flores(const Config *c, uint64_t *digest, Error *error) {
-    Buffer languages = {0};
+    SCOPED(buffer_free) Buffer languages = {0};
     int64_t size;
     *digest = 0;
     const bool validates = !*c->data.val && c->data.holdout == 0;
-    const bool ok =
-        (!*c->eval.augmented || hash_file(c->eval.augmented, digest, &size, error)) &&
-        flores_languages(c->eval.flores, c->eval.split, c->eval.languages, &languages, error) &&
-        digest_split(c, c->eval.split, buffer_text(&languages), digest, error) &&
-        (!validates || digest_split(c, "dev", buffer_text(&languages), digest, error));
-    buffer_free(&languages);
-    return ok;
+    return (!*c->eval.augmented || hash_file(c->eval.augmented, digest, &size, error)) &&
+           flores_languages(c->eval.flores, c->eval.split, c->eval.languages, &languages, error) &&
+           digest_split(c, c->eval.split, buffer_text(&languages), digest, error) &&
+           (!validates || digest_split(c, "dev", buffer_text(&languages), digest, error));
 }

@@ -1,10 +1,12 @@
 #include "common/run/eval_tasks.h"
 
 #include "common/base/list.h"
+#include "common/objectives/objective.h"
 
 const char *const task_names[TASK_COUNT] = {"validation", "flores", "sample"};
 
-Tasks tasks_named(const char *list) {
+/* Of a list of names, or "all". 0 if any is unknown. */
+static Tasks tasks_named(const char *list) {
     Tasks tasks = 0;
     for (Path item; list_next(&list, &item);) {
         Tasks named = strcasecmp(item.text, "all") == 0 ? ALL_TASKS : 0;
@@ -27,28 +29,28 @@ void tasks_describe(Tasks tasks, Buffer *out) {
     }
 }
 
-static Tasks tasks_with_work(const Config *c) {
+Tasks tasks_with_work(const Config *c) {
     return (has_score(c) || c->eval.train_batches > 0 ? TASK_VALIDATION : 0U) |
            (*c->eval.flores ? TASK_FLORES : 0U) |
-           (!config_is_mexma(c) && c->eval.tokens > 0 ? TASK_SAMPLE : 0U);
+           (!config_objective(c)->is_encoder && c->eval.tokens > 0 ? TASK_SAMPLE : 0U);
 }
 
-Tasks tasks_of_guest(const Config *c) {
+Tasks tasks_of_remote(const Config *c) {
     /* With nothing to do, an evaluation still leaves its record. */
     return tasks_with_work(c) ? tasks_with_work(c) & tasks_named(c->eval.tasks) : TASK_VALIDATION;
 }
 
 Tasks tasks_here(const Config *c) {
-    return c->run.evaluators > 0 ? tasks_of_guest(c) : 0;
+    return c->run.evaluators > 0 ? tasks_of_remote(c) : 0;
 }
 
 Tasks tasks_of_evaluator(const Config *c, int64_t instance) {
     const Tasks all = tasks_here(c);
     const int64_t count = __builtin_popcount(all);
-    const int64_t hands = c->run.evaluators < count ? c->run.evaluators : count;
+    const int64_t evaluators = c->run.evaluators < count ? c->run.evaluators : count;
     Tasks own = 0;
-    for (int t = 0, dealt = 0; t < TASK_COUNT; t++)
-        if (all & 1U << t && dealt++ % hands == instance % hands) own |= 1U << t;
+    for (int t = 0, assigned = 0; t < TASK_COUNT; t++)
+        if (all & 1U << t && assigned++ % evaluators == instance % evaluators) own |= 1U << t;
     return own;
 }
 
@@ -60,11 +62,10 @@ bool tasks_check(const Config *c, bool for_evaluator, Error *error) {
     if (!tasks_named(c->eval.tasks))
         return FAIL(error, BAD_INPUT,
                     "eval.tasks must be all, or a list of validation, flores and sample");
-    if (!for_evaluator || tasks_of_guest(c)) return true;
-    Buffer names = {0};
+    if (!for_evaluator || tasks_of_remote(c)) return true;
+    SCOPED(buffer_free) Buffer names = {0};
     tasks_describe(tasks_with_work(c), &names);
     error_set(error, BAD_INPUT, "eval.tasks leaves an evaluator nothing to do; the run has %s",
               buffer_text(&names));
-    buffer_free(&names);
     return false;
 }

@@ -10,8 +10,6 @@ extern const char *const task_names[TASK_COUNT];
 /* A set of them. */
 typedef unsigned Tasks;
 
-/* Of a list of names, or "all". 0 if any is unknown. */
-Tasks tasks_named(const char *list);
 /* As "validation and sample". */
 void tasks_describe(Tasks tasks, Buffer *out);
 
@@ -25,6 +23,9 @@ static inline Tasks ranking_task(const Config *config) {
     return *config->eval.flores ? TASK_FLORES : TASK_VALIDATION;
 }
 
+/* Those that the settings give something to do. */
+Tasks tasks_with_work(const Config *config);
+
 /* What the evaluators that `run` starts do, together and each. */
 Tasks tasks_here(const Config *config);
 Tasks tasks_of_evaluator(const Config *config, int64_t instance);
@@ -33,7 +34,7 @@ Tasks tasks_of_evaluator(const Config *config, int64_t instance);
 Tasks tasks_awaited(const Config *config);
 
 /* What an evaluator of `millrace start` does. */
-Tasks tasks_of_guest(const Config *config);
+Tasks tasks_of_remote(const Config *config);
 
 /* Fails on an unknown name in eval.tasks, or, `for_evaluator`, if it leaves nothing to do. */
 bool tasks_check(const Config *config, bool for_evaluator, Error *error);

@@ -21,7 +21,7 @@ static double between(const Config *c, double share) {
     return c->train.min_lr + (c->train.lr - c->train.min_lr) * share;
 }
 
-static double fallen(const Config *c, double times) {
+static double decayed(const Config *c, double times) {
     return c->train.lr * pow(c->train.gamma == AUTO ? 0.1 : c->train.gamma, times);
 }
 
@@ -43,7 +43,7 @@ static double stable_then_linear(const Config *c, double t) {
 }
 
 static double stepped(const Config *c, double t) {
-    return fallen(c, floor(t / (double)c->train.step_size));
+    return decayed(c, floor(t / (double)c->train.step_size));
 }
 
 static double at_milestones(const Config *c, double t) {
@@ -52,11 +52,11 @@ static double at_milestones(const Config *c, double t) {
     int64_t milestone;
     for (Path item; list_next(&list, &item);)
         passed += text_to_integer(item.text, &milestone) && (double)milestone <= t;
-    return fallen(c, passed);
+    return decayed(c, passed);
 }
 
 static double exponential(const Config *c, double t) {
-    if (c->train.gamma != AUTO) return fallen(c, t);
+    if (c->train.gamma != AUTO) return decayed(c, t);
     const double share = progress(t, span_of(c));
     return pow(c->train.lr, 1 - share) * pow(c->train.min_lr, share);
 }
@@ -67,7 +67,7 @@ static const struct {
 } schedules[] = {{"cosine", cosine}, {"linear", linear},           {"wsd", stable_then_linear},
                  {"step", stepped},  {"multistep", at_milestones}, {"exponential", exponential}};
 
-static double warming(const Config *c, int64_t step) {
+static double warm_up(const Config *c, int64_t step) {
     const double lr = c->train.lr, start = c->train.warmup_start, steps = (double)c->train.warmup;
     if (strcmp(c->train.warmup_kind, "constant") == 0) return start == AUTO ? lr / 3 : lr * start;
     return start == AUTO ? lr * (double)step / steps
@@ -75,7 +75,7 @@ static double warming(const Config *c, int64_t step) {
 }
 
 double learning_rate(const Config *config, int64_t step) {
-    if (step <= config->train.warmup) return warming(config, step);
+    if (step <= config->train.warmup) return warm_up(config, step);
     for (size_t i = 0; i < LENGTH(schedules); i++)
         if (strcmp(config->train.schedule, schedules[i].name) == 0)
             return schedules[i].rate(config, (double)(step - 1 - config->train.warmup));

@@ -1,3 +1,4 @@
+/* Learning-rate schedules: pure functions of the settings and the step. */
 #pragma once
 
 #include "common/config/config.h"

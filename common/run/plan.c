@@ -4,6 +4,7 @@
 #include "common/base/json.h"
 #include "common/base/list.h"
 #include "common/base/random.h"
+#include "common/data/formats/data_format.h"
 #include "common/run/data_files.h"
 
 enum { RUN_VERSION = 1 };
@@ -17,10 +18,10 @@ static void move_list(const char *list, const char *from, const char *to, Buffer
 }
 
 bool plan_write(const Plan *p, const char *run_folder, Error *error) {
-    const Path prepared = path_join(p->folder.text, "prepared");
-    Buffer train = {0}, val = {0};
-    move_list(buffer_text(&p->train), prepared.text, "prepared", &train);
-    move_list(buffer_text(&p->val), prepared.text, "prepared", &val);
+    const Path prepared = path_join(p->folder.text, PREPARED_FOLDER);
+    SCOPED(buffer_free) Buffer train = {0}, val = {0};
+    move_list(buffer_text(&p->train), prepared.text, PREPARED_FOLDER, &train);
+    move_list(buffer_text(&p->val), prepared.text, PREPARED_FOLDER, &val);
     json_t *value = json_pack(
         "{si ss ss ss ss sI ss ss ss sb sb sI ss ss sI sI sI sb ss ss ss ss ss ss}", "version",
         RUN_VERSION, "id", p->id.text, "train", buffer_text(&train), "val", buffer_text(&val),
@@ -28,25 +29,24 @@ bool plan_write(const Plan *p, const char *run_folder, Error *error) {
         label_hash(p->fingerprint).text, "data", label_hash(p->origin.data).text, "init",
         label_hash(p->origin.init).text, "on_gpu", p->on_gpu, "async", p->async, "planned_bytes",
         (json_int_t)p->planned_bytes, "init_folder", p->init.text, "stamp",
-        label_hash(p->stamp).text, "pairs", (json_int_t)p->pairs.pairs, "usual_tokens",
-        (json_int_t)p->pairs.usual_tokens, "most_tokens", (json_int_t)p->pairs.most_tokens, "guest",
-        p->guest, "folder", p->folder.text, "job", p->job.text, "resumed", p->resumed.text,
+        label_hash(p->stamp).text, "pairs", (json_int_t)p->batch.samples, "usual_tokens",
+        (json_int_t)p->batch.usual_tokens, "most_tokens", (json_int_t)p->batch.most_tokens, "guest",
+        p->remote, "folder", p->folder.text, "job", p->job.text, "resumed", p->resumed.text,
         "resumed_hash", label_hash(p->resumed_hash).text, "changes", buffer_text(&p->changes),
         "settings", buffer_text(&p->settings));
     json_object_set_new(value, "fresh", json_boolean(p->fresh));
     if (train.failed || val.failed || p->settings.failed) json_decref(value), value = NULL;
-    buffer_free(&train);
-    buffer_free(&val);
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
 }
 
 bool plan_read(Plan *p, const char *run_folder, Error *error) {
-    json_t *value = json_read_versioned(path_join(run_folder, PLAN_FILE).text, RUN_VERSION, error);
+    json_auto_t *value =
+        json_read_versioned(path_join(run_folder, PLAN_FILE).text, RUN_VERSION, error);
     if (!value) return false;
-    const Path prepared = path_join(run_folder, "prepared");
+    const Path prepared = path_join(run_folder, PREPARED_FOLDER);
     p->id = label_hash(json_get_hash(value, "id"));
-    move_list(json_get_text(value, "train"), "prepared", prepared.text, &p->train);
-    move_list(json_get_text(value, "val"), "prepared", prepared.text, &p->val);
+    move_list(json_get_text(value, "train"), PREPARED_FOLDER, prepared.text, &p->train);
+    move_list(json_get_text(value, "val"), PREPARED_FOLDER, prepared.text, &p->val);
     buffer_printf(&p->settings, "%s", json_get_text(value, "settings"));
     buffer_printf(&p->changes, "%s", json_get_text(value, "changes"));
     p->folder = path_format("%s", json_get_text(value, "folder"));
@@ -55,18 +55,19 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->resumed_hash = json_get_hash(value, "resumed_hash");
     p->init = path_format("%s", json_get_text(value, "init_folder"));
     p->stamp = json_get_hash(value, "stamp");
-    p->pairs = (PairLoad){json_get_integer(value, "pairs"), json_get_integer(value, "usual_tokens"),
-                          json_get_integer(value, "most_tokens")};
+    p->batch = (BatchSize){.samples = json_get_integer(value, "pairs"),
+                           .usual_tokens = json_get_integer(value, "usual_tokens"),
+                           .most_tokens = json_get_integer(value, "most_tokens")};
     p->sockets = path_format("%s", json_get_text(value, "sockets"));
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
-    p->origin = (Origin){json_get_hash(value, "data"), json_get_hash(value, "init")};
-    p->guest = json_is_true(json_object_get(value, "guest"));
+    p->origin =
+        (Origin){.data = json_get_hash(value, "data"), .init = json_get_hash(value, "init")};
+    p->remote = json_is_true(json_object_get(value, "guest"));
     p->fresh = json_is_true(json_object_get(value, "fresh"));
     p->on_gpu = json_is_true(json_object_get(value, "on_gpu"));
     p->async = json_is_true(json_object_get(value, "async"));
     p->planned_bytes = json_get_integer(value, "planned_bytes");
-    json_decref(value);
     return p->samples > 0 ||
            FAIL(error, BAD_INPUT, "%s/" PLAN_FILE " is damaged; remove it", path_short(run_folder));
 }
@@ -75,11 +76,8 @@ bool is_run_folder(const char *folder) {
     const Path path = path_join(folder, PLAN_FILE);
     if (!path_exists(path.text)) return false;
     Error ignored;
-    json_t *value = json_read_object(path.text, &ignored);
-    const bool ours =
-        json_object_get(value, "sockets") || path_is_folder(path_join(folder, "spool").text);
-    json_decref(value);
-    return ours;
+    json_auto_t *value = json_read_object(path.text, &ignored);
+    return json_object_get(value, "sockets") || path_is_folder(path_join(folder, "spool").text);
 }
 
 void plan_free(Plan *p) {
@@ -96,13 +94,12 @@ bool plan_settings(const Plan *p, const char *run_folder, Config *config, Error 
 }
 
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config) {
-    uint64_t settings = random_at((uint64_t)config->run.seed, (uint64_t)config->data.seq_len);
-    if (stamp) settings = random_at(settings, stamp);
-    if (config_is_mexma(config) && config->data.holdout > 0 && splits_by_content(config))
-        settings = random_at(settings, 1);
-    const double more[] = {config->data.holdout, config->data.mask_probability[0],
-                           config->data.mask_probability[1]};
-    if (config->data.holdout > 0 || config_is_mexma(config))
-        settings = hash_bytes((Bytes){(const char *)more, sizeof more}, settings);
+    const double numbers[] = {(double)config->run.seed,
+                              (double)config->data.seq_len,
+                              config->data.holdout,
+                              config->data.mask_probability[0],
+                              config->data.mask_probability[1],
+                              splits_by_content(config)};
+    const uint64_t settings = hash_bytes((Bytes){(const char *)numbers, sizeof numbers}, stamp);
     return hash_bytes(bytes_of(config->data.order), random_at(tokens, settings));
 }

@@ -1,10 +1,11 @@
-/* run.json: what the checks before a run found out, so that its processes need not. */
+/* run.json: what the checks before a run found out, so that its processes need not. A Plan starts
+ * as {0} and owns its buffers; free it after a failure too. */
 #pragma once
 
 #include "common/base/number.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/config/config.h"
-#include "common/models/mexma.h"
+#include "common/data/formats/samples.h"
 
 #define PLAN_FILE "run.json"
 #define PIPELINE_FILE "pipeline.yaml"
@@ -25,9 +26,9 @@ typedef struct {
     int64_t samples;      /* in an epoch */
     uint64_t fingerprint; /* of the training tokens, as a loader must find it */
     uint64_t stamp;       /* of the files that it only samples */
-    PairLoad pairs;       /* for MEXMA */
+    BatchSize batch;
     Origin origin;
-    bool guest;            /* the folder is that of a process that joined the run */
+    bool remote;           /* the folder is that of a process that joined the run */
     bool fresh;            /* the command had --fresh */
     bool on_gpu;           /* the trainer was planned for one, and must not settle for the CPU */
     bool async;            /* whether checkpoints are written from a copy */
@@ -52,12 +53,12 @@ bool is_run_folder(const char *folder);
 /* The settings that the run's processes have, or last had. Free them either way. */
 bool plan_settings(const Plan *plan, const char *run_folder, Config *config, Error *error);
 
-/* Covers everything that decides which tokens a draw yields. */
+/* Covers everything that decides which tokens a sample index yields. */
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config);
 
 /* The micro-batches that a trainer holds or has asked for: this step, the next, and enough more to
  * keep every loader busy, also after `millrace scale`. */
-static inline int64_t feed_window(const Config *config) {
+static inline int64_t prefetch_window(const Config *config) {
     return 2 * batches_per_step(config) +
            2 * (config->run.loaders > 14 ? config->run.loaders : 14) + 4;
 }

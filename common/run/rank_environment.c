@@ -12,18 +12,17 @@
  * They are listed first, since setenv may move the environment. */
 static bool copy_variables(const char *chosen, size_t cut, const char *to, bool overwrite,
                            Error *error) {
-    Buffer list = {0};
+    SCOPED(buffer_free) Buffer list = {0};
     for (char **entry = environ; *entry; entry++)
         if (bytes_start_with(bytes_of(*entry), chosen) && strchr(*entry, '='))
             buffer_append(&list, *entry + cut, strlen(*entry + cut) + 1);
-    bool ok = !list.failed || FAIL_MEMORY(error);
+    bool ok = buffer_check(&list, error);
     for (size_t at = 0; ok && at < list.size; at += strlen(list.data + at) + 1) {
         const char *entry = list.data + at, *sign = strchr(entry, '=');
         const Path name = path_format("%s%.*s", to, (int)(sign - entry), entry);
         ok = setenv(name.text, sign + 1, overwrite) == 0 ||
              FAIL_ERRNO(error, FAILURE, "cannot set the variable '%s'", name.text);
     }
-    buffer_free(&list);
     return ok;
 }
 

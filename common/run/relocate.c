@@ -27,11 +27,9 @@ static void drop_common_end(Path *from, Path *to) {
 }
 
 static bool is_found(const char *pattern) {
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     Error ignored;
-    const bool found = paths_expand(pattern, &paths, &ignored);
-    buffer_free(&paths);
-    return found;
+    return paths_expand(pattern, &paths, &ignored);
 }
 
 typedef struct {
@@ -52,7 +50,7 @@ static bool move_path(const Move *move, const char *path, Path *moved) {
 
 /* The second move is that of the run's parent, for a run that has been renamed as well. */
 static bool follow(char **list, const Move moves[2], bool always, Error *error) {
-    Buffer followed = {0};
+    SCOPED(buffer_free) Buffer followed = {0};
     Path item, there;
     for (const char *rest = *list; list_next(&rest, &item);) {
         const bool moved =
@@ -61,10 +59,7 @@ static bool follow(char **list, const Move moves[2], bool always, Error *error) 
              is_found(there.text));
         list_append(&followed, moved ? there.text : item.text);
     }
-    const bool ok =
-        followed.failed ? FAIL_MEMORY(error) : config_set_text(list, buffer_text(&followed), error);
-    buffer_free(&followed);
-    return ok;
+    return buffer_check(&followed, error) && config_set_text(list, buffer_text(&followed), error);
 }
 
 bool config_relocate(Config *c, const char *run, Error *error) {

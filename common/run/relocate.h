@@ -7,6 +7,5 @@
 /* The run that a folder is, or holds a model of. False where there is none. */
 bool run_around(const char *folder, Path *run);
 
-/* Makes run.dir `run`. A path that lay in what moved with the run follows it, if it is found there.
- */
+/* Makes run.dir `run`. A path that lay in what moved with the run follows, if it is found there. */
 bool config_relocate(Config *config, const char *run, Error *error);

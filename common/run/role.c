@@ -40,9 +40,9 @@ static bool start(Role *role, Error *error) {
         !check_id(role, error) || !take_lock(role, error) ||
         !plan_settings(&role->plan, role->folder, &role->config, error))
         return false;
-    role->network = (Network){role->plan.id.text, role->plan.sockets};
+    role->network = (Network){.run = role->plan.id.text, .folder = role->plan.sockets};
     if (role->kind == ROLE_TRAINER && role->instance > 0) return true;
-    if (!network_plan(&role->network, &role->config, role->kind, role->plan.guest, error) ||
+    if (!network_route(&role->network, &role->config, role->kind, role->plan.remote, error) ||
         !network_start(&role->network, error))
         return false;
     if (role->kind == ROLE_LOGGER) return true;
@@ -51,7 +51,7 @@ static bool start(Role *role, Error *error) {
 }
 
 int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
-    Role role = {kind, role_names[kind], .lock = -1};
+    Role role = {.kind = kind, .name = role_names[kind], .lock = -1};
     if (argc != 4 || strcmp(argv[1], "serve") != 0 || !text_to_integer(argv[3], &role.instance)) {
         say("millrace: the %s is started by 'millrace run'", role.name);
         return BAD_INPUT;
@@ -59,8 +59,7 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
     Path folder;
     role.folder = folder.text;
 #ifdef M_MMAP_THRESHOLD
-    /* Otherwise glibc raises this after the first large free, and then keeps such blocks for good.
-     */
+    /* Otherwise glibc raises this after the first large free, and then never returns one. */
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
 #endif
 

@@ -1,4 +1,5 @@
-/* What every process of a pipeline does first and last. */
+/* What every process of a run does first and last. A role is a loader, the trainer, an evaluator or
+ * the logger. role_main owns the Role, and lends it to the body. */
 #pragma once
 
 #include "common/metrics/metrics.h"

@@ -1,4 +1,5 @@
-/* From settings to a device, and to what a model on it is for. */
+/* From settings to each role's device, and to what its model is for. The results borrow the
+ * config's text. */
 #pragma once
 
 #include "common/config/config.h"
@@ -6,11 +7,7 @@
 #include "common/nn/device.h"
 #include "common/run/eval_tasks.h"
 
-Compute trainer_compute(const Config *config);
-Compute evaluator_compute(const Config *config);
-Purpose trainer_purpose(const Config *config, PairLoad pairs);
-Purpose evaluator_purpose(const Config *config, PairLoad pairs);
-
-static inline LossWeights loss_weights(const Config *config) {
-    return (LossWeights){config->loss.mlm, config->loss.cls, config->loss.koleo};
-}
+DeviceOptions trainer_device(const Config *config);
+DeviceOptions evaluator_device(const Config *config);
+Workload trainer_workload(const Config *config, BatchSize batch);
+Workload evaluator_workload(const Config *config, BatchSize batch);

@@ -32,23 +32,23 @@ static bool check_addresses(const Config *c, const Keyring *keys, Error *error) 
 }
 
 static Route dial_or_local(const char *address) {
-    return (Route){!*address, "", {address}};
+    return (Route){.local = !*address, .listen = "", .dial = {address}};
 }
 
-static bool route_guest(Route *routes, const Config *c, RoleKind kind, Error *error) {
+static bool route_remote(Route *routes, const Config *c, RoleKind kind, Error *error) {
     const char *listeners = kind == ROLE_LOADER ? c->net.loaders : c->net.evaluators;
     const char *listen = *c->net.listen || *c->net.trainer ? c->net.listen : listeners;
     if (list_count(listen) > 1)
         return FAIL(error, BAD_INPUT, "net.%ss has several addresses; set net.listen to this one's",
                     role_names[kind]);
     for (int i = 0; i < CHANNELS; i++)
-        routes[i] = *listen                                  ? (Route){false, listen}
+        routes[i] = *listen                                  ? (Route){.listen = listen}
                     : i == CHANNEL_METRICS && *c->net.logger ? dial_or_local(c->net.logger)
                                                              : dial_or_local(c->net.trainer);
     return true;
 }
 
-bool network_plan(Network *n, const Config *c, RoleKind kind, bool guest, Error *error) {
+bool network_route(Network *n, const Config *c, RoleKind kind, bool remote, Error *error) {
     if ((*c->net.key && !keyring_load(&n->keyring, c->net.key, c->net.known, error)) ||
         !check_addresses(c, &n->keyring, error))
         return false;
@@ -58,13 +58,14 @@ bool network_plan(Network *n, const Config *c, RoleKind kind, bool guest, Error 
     for (int i = 0; i < CHANNELS; i++)
         routes[i] = dial_or_local(i == CHANNEL_METRICS ? logger : "");
     if (kind == ROLE_TRAINER) {
-        routes[CHANNEL_JOIN] = (Route){true, trainer, {loaders, evaluators, logger}};
-        routes[CHANNEL_BATCHES] = (Route){true, trainer, {loaders}};
-        routes[CHANNEL_WEIGHTS] = (Route){true, trainer, {evaluators}};
+        routes[CHANNEL_JOIN] =
+            (Route){.local = true, .listen = trainer, .dial = {loaders, evaluators, logger}};
+        routes[CHANNEL_BATCHES] = (Route){.local = true, .listen = trainer, .dial = {loaders}};
+        routes[CHANNEL_WEIGHTS] = (Route){.local = true, .listen = trainer, .dial = {evaluators}};
     } else if (kind == ROLE_LOGGER) {
-        routes[CHANNEL_JOIN] = *logger ? (Route){false, logger} : dial_or_local(trainer);
-        routes[CHANNEL_METRICS] =
-            (Route){!*logger, *logger ? logger : trainer, {loaders, evaluators}};
+        routes[CHANNEL_JOIN] = *logger ? (Route){.listen = logger} : dial_or_local(trainer);
+        routes[CHANNEL_METRICS] = (Route){
+            .local = !*logger, .listen = *logger ? logger : trainer, .dial = {loaders, evaluators}};
     }
-    return !guest || kind == ROLE_LOGGER || route_guest(routes, c, kind, error);
+    return !remote || kind == ROLE_LOGGER || route_remote(routes, c, kind, error);
 }

@@ -18,29 +18,25 @@
     "|[" SPACE "]+(?![^" SPACE "])|[" SPACE "]++"
 
 /* Memory goes by the highest id, so only this many below it may lack a token. */
-enum { MOST_GAPS = 1 << 16, LETTERS = 256 + 68 };
+enum { MOST_GAPS = 1 << 16, BYTE_CHARACTERS = 256 + 68 };
 
 typedef struct {
     Tokenizer base;
     Rows pieces; /* the bytes of each id */
     Merges merges;
-    int32_t *whole; /* a hash table of id + 1, for each piece that as a word gives its own id */
+    int32_t *word_ids; /* a hash table of id + 1, for each piece that as a word gives its own id */
     size_t mask;
     Buffer added; /* ids that stand for their text wherever it appears */
     bool starts_added[256];
     pcre2_code *words;
 } Bpe;
 
-static json_t *model_part(const json_t *root, const char *name) {
-    return json_object_get(json_object_get(root, "model"), name);
-}
-
 static bool accepts(json_t *root) {
     static const char *const unsupported[] = {"dropout", "continuing_subword_prefix",
                                               "end_of_word_suffix", "byte_fallback",
                                               "ignore_merges"};
     for (size_t i = 0; i < LENGTH(unsupported); i++)
-        if (is_set(model_part(root, unsupported[i]))) return false;
+        if (is_set(model_field(root, unsupported[i]))) return false;
     const json_t *added = json_object_get(root, "added_tokens");
     for (size_t i = 0; i < json_array_size(added); i++) {
         const json_t *token = json_array_get(added, i);
@@ -48,27 +44,28 @@ static bool accepts(json_t *root) {
             is_set(json_object_get(token, "single_word")))
             return false;
     }
-    const json_t *cutter = json_object_get(root, "pre_tokenizer");
-    return json_is_array(model_part(root, "merges")) &&
+    const json_t *splitter = json_object_get(root, "pre_tokenizer");
+    return json_is_array(model_field(root, "merges")) &&
            !is_set(json_object_get(root, "normalizer")) &&
            part_is(root, "pre_tokenizer", "ByteLevel") &&
-           !is_set(json_object_get(cutter, "add_prefix_space")) &&
-           !json_is_false(json_object_get(cutter, "use_regex"));
+           !is_set(json_object_get(splitter, "add_prefix_space")) &&
+           !json_is_false(json_object_get(splitter, "use_regex"));
 }
 
-/* The files spell a byte as itself where that is visible, and as a letter from U+0100 otherwise. */
-static void list_letters(int byte_of[LETTERS]) {
-    for (int i = 0; i < LETTERS; i++) byte_of[i] = -1;
+/* The files write a byte as itself where that is visible, and as a character from U+0100
+ * otherwise. */
+static void map_byte_characters(int byte_of[BYTE_CHARACTERS]) {
+    for (int i = 0; i < BYTE_CHARACTERS; i++) byte_of[i] = -1;
     for (int byte = 0, spare = 256; byte < 256; byte++) {
         const bool visible = byte > ' ' && (byte < 0x7f || byte > 0xa0) && byte != 0xad;
         byte_of[visible ? byte : spare++] = byte;
     }
 }
 
-static void append_unspelled(Buffer *out, const char *spelled, const int byte_of[LETTERS]) {
-    for (Bytes rest = bytes_of(spelled); rest.size > 0;) {
+static void append_token_bytes(Buffer *out, const char *token, const int byte_of[BYTE_CHARACTERS]) {
+    for (Bytes rest = bytes_of(token); rest.size > 0;) {
         const int32_t code = text_next(&rest);
-        if (code >= 0 && code < LETTERS && byte_of[code] >= 0)
+        if (code >= 0 && code < BYTE_CHARACTERS && byte_of[code] >= 0)
             buffer_append(out, &(unsigned char){(unsigned char)byte_of[code]}, 1);
         else
             text_append_character(out, code);
@@ -78,59 +75,56 @@ static void append_unspelled(Buffer *out, const char *spelled, const int byte_of
 typedef struct {
     const char *text;
     bool added;
-} Name;
+} Token;
 
-static bool name_id(Buffer *names, json_int_t end, const json_t *number, Name name, Error *error) {
+static bool set_token(Bpe *b, Token *tokens, size_t end, const json_t *number, Token token,
+                      Error *error) {
     const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
-    if (id < 0 || id >= end || !*name.text)
-        return FAIL(error, BAD_INPUT, "the token '%s' has no valid id", name.text);
-    while (!names->failed && names->size <= (size_t)id * sizeof name)
-        buffer_append(names, &(Name){""}, sizeof name);
-    if (names->failed) return FAIL_MEMORY(error);
-    ((Name *)(void *)names->data)[id] = name;
+    if (id < 0 || (size_t)id >= end || !*token.text)
+        return FAIL(error, BAD_INPUT, "the token '%s' has no valid id", token.text);
+    tokens[id] = token;
+    if (id >= b->base.size) b->base.size = id + 1;
     return true;
 }
 
 static bool read_pieces(Bpe *b, json_t *root, Error *error) {
-    json_t *vocabulary = model_part(root, "vocab"), *added = json_object_get(root, "added_tokens");
-    const json_int_t end =
-        (json_int_t)(json_object_size(vocabulary) + json_array_size(added)) + MOST_GAPS;
-    Buffer list = {0};
-    bool ok = true;
-    for (void *at = json_object_iter(vocabulary); ok && at;
-         at = json_object_iter_next(vocabulary, at))
-        ok = name_id(&list, end, json_object_iter_value(at), (Name){json_object_iter_key(at)},
-                     error);
-    for (size_t i = 0; ok && i < json_array_size(added); i++) {
-        const json_t *token = json_array_get(added, i);
-        ok = name_id(&list, end, json_object_get(token, "id"),
-                     (Name){json_get_text(token, "content"), true}, error);
-    }
+    json_t *vocabulary = model_field(root, "vocab"), *added = json_object_get(root, "added_tokens"),
+           *value;
+    const size_t end = json_object_size(vocabulary) + json_array_size(added) + MOST_GAPS;
+    Token *tokens = calloc(end, sizeof *tokens);
+    bool ok = tokens || FAIL_MEMORY(error);
+    const char *text;
+    size_t i;
+    json_object_foreach (vocabulary, text, value)
+        ok = ok && set_token(b, tokens, end, value, (Token){.text = text}, error);
+    json_array_foreach (added, i, value)
+        ok =
+            ok && set_token(b, tokens, end, json_object_get(value, "id"),
+                            (Token){.text = json_get_text(value, "content"), .added = true}, error);
 
-    int byte_of[LETTERS];
-    list_letters(byte_of);
-    const Name *names = (const void *)list.data;
-    b->base.size = (int64_t)(list.size / sizeof *names);
+    int byte_of[BYTE_CHARACTERS];
+    map_byte_characters(byte_of);
+
     memset(b->merges.byte_ids, -1, sizeof b->merges.byte_ids);
     for (int32_t id = 0; ok && id < b->base.size; id++) {
-        if (names[id].added) {
-            rows_add(&b->pieces, bytes_of(names[id].text));
+        if (tokens[id].added) {
+            rows_add(&b->pieces, bytes_of(tokens[id].text));
             ids_append(&b->added, id);
-            b->starts_added[(unsigned char)*names[id].text] = true;
-            if (strcmp(names[id].text, END_OF_TEXT) == 0) b->base.specials.end = id;
+            b->starts_added[(unsigned char)*tokens[id].text] = true;
+            if (strcmp(tokens[id].text, END_OF_TEXT) == 0) b->base.specials.end = id;
             continue;
         }
-        append_unspelled(&b->pieces.data, names[id].text, byte_of);
+        if (tokens[id].text) append_token_bytes(&b->pieces.data, tokens[id].text, byte_of);
         rows_end(&b->pieces);
         ok = rows_check(&b->pieces, error);
         if (ok && rows_at(&b->pieces, (size_t)id).size == 1)
             b->merges.byte_ids[(unsigned char)*rows_at(&b->pieces, (size_t)id).data] = id;
     }
-    buffer_free(&list);
+    free(tokens);
     for (int byte = 0; ok && byte < 256; byte++)
         if (b->merges.byte_ids[byte] < 0)
             ok = FAIL(error, BAD_INPUT, "the byte 0x%02x has no id", byte);
-    return ok && rows_check(&b->pieces, error) && (!b->added.failed || FAIL_MEMORY(error));
+    return ok && rows_check(&b->pieces, error) && buffer_check(&b->added, error);
 }
 
 static int32_t id_named(const json_t *vocabulary, const char *name) {
@@ -156,40 +150,39 @@ static bool read_merge(const json_t *vocabulary, const json_t *rule, Buffer *tex
 }
 
 static bool read_merges(Bpe *b, const json_t *root, Error *error) {
-    const json_t *rules = model_part(root, "merges");
-    Buffer text = {0};
+    const json_t *rules = model_field(root, "merges");
+    SCOPED(buffer_free) Buffer text = {0};
     bool ok = merges_create(&b->merges, json_array_size(rules), error);
     b->base.fingerprint = hash_bytes(buffer_bytes(&b->pieces.data), (uint64_t)b->base.size);
     for (size_t i = 0; ok && i < json_array_size(rules); i++) {
         Merge merge = {.rank = (int32_t)i + 1};
-        ok = read_merge(model_part(root, "vocab"), json_array_get(rules, i), &text, &merge) ||
+        ok = read_merge(model_field(root, "vocab"), json_array_get(rules, i), &text, &merge) ||
              FAIL(error, BAD_INPUT, "merge %zu is not of two tokens of the vocabulary into a third",
                   i + 1);
         if (ok) merges_add(&b->merges, merge);
         b->base.fingerprint =
             hash_bytes((Bytes){(const char *)&merge, sizeof merge}, b->base.fingerprint);
     }
-    buffer_free(&text);
     return ok;
 }
 
-static int32_t *whole_slot(const Bpe *b, Bytes word) {
+static int32_t *word_slot(const Bpe *b, Bytes word) {
     for (size_t at = hash_bytes(word, 0);; at++) {
-        int32_t *slot = &b->whole[at & b->mask];
+        int32_t *slot = &b->word_ids[at & b->mask];
         if (*slot == 0 || bytes_same(rows_at(&b->pieces, (size_t)*slot - 1), word)) return slot;
     }
 }
 
 static bool index_words(Bpe *b, Error *error) {
     for (b->mask = 1; b->mask < 2 * (size_t)b->base.size;) b->mask = 2 * b->mask + 1;
-    b->whole = calloc(b->mask + 1, sizeof *b->whole);
+    b->word_ids = calloc(b->mask + 1, sizeof *b->word_ids);
     Buffer scratch = {0}, ids = {0};
-    for (int32_t id = 0; b->whole && id < b->base.size; id++) {
+    for (int32_t id = 0; b->word_ids && id < b->base.size; id++) {
         const Bytes piece = rows_at(&b->pieces, (size_t)id);
         buffer_clear(&ids);
         merges_apply(&b->merges, piece, &scratch, &ids);
         if (ids.size == sizeof id && *ids_of(buffer_bytes(&ids)) == id)
-            *whole_slot(b, piece) = id + 1;
+            *word_slot(b, piece) = id + 1;
     }
     buffer_free(&scratch);
     buffer_free(&ids);
@@ -200,11 +193,25 @@ static bool index_words(Bpe *b, Error *error) {
                              &code, &place, NULL);
     /* Where there is no compiler for this processor, the pattern is interpreted. */
     if (b->words) (void)pcre2_jit_compile(b->words, PCRE2_JIT_COMPLETE);
-    return (b->whole && b->words) || FAIL_MEMORY(error);
+    return (b->word_ids && b->words) || FAIL_MEMORY(error);
+}
+
+/* No word runs on from something visible into white space. */
+static size_t last_break(Bytes text) {
+    for (size_t at = text.size; at-- > 1;) {
+        if (!strchr(" \t\r\n", text.data[at])) continue;
+        size_t start = at - 1;
+        while (start > 0 && (text.data[start] & 0xc0) == 0x80) start--;
+        const int32_t code = text_next(&(Bytes){text.data + start, at - start});
+        const utf8proc_category_t category = utf8proc_category(code);
+        if (category < UTF8PROC_CATEGORY_ZS) return at;
+    }
+    return 0;
 }
 
 static bool read_model(Tokenizer *tokenizer, json_t *root, Error *error) {
     Bpe *b = (Bpe *)tokenizer;
+    tokenizer->last_break = last_break;
     return read_pieces(b, root, error) && read_merges(b, root, error) && index_words(b, error);
 }
 
@@ -212,7 +219,7 @@ static void release(Tokenizer *tokenizer) {
     Bpe *b = (Bpe *)tokenizer;
     rows_free(&b->pieces);
     merges_destroy(&b->merges);
-    free(b->whole);
+    free(b->word_ids);
     buffer_free(&b->added);
     pcre2_code_free(b->words);
 }
@@ -251,7 +258,7 @@ static bool encode_words(const Bpe *b, Encoding *e, Bytes text, Buffer *ids, Err
             return FAIL(error, FAILURE, "the text cannot be cut into words");
         end = pcre2_get_ovector_pointer(e->match)[1];
         const Bytes word = {text.data + at, end - at};
-        const int32_t whole = *whole_slot(b, word);
+        const int32_t whole = *word_slot(b, word);
         if (whole > 0)
             ids_append(ids, whole - 1);
         else
@@ -292,7 +299,7 @@ static bool encode_around(const Bpe *b, Encoding *e, Bytes text, Buffer *ids, Er
 }
 
 static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
-    Encoding e = {pcre2_match_data_create(1, NULL)};
+    Encoding e = {.match = pcre2_match_data_create(1, NULL)};
     bool ok =
         e.match ? encode_around((const Bpe *)tokenizer, &e, *text, ids, error) : FAIL_MEMORY(error);
     if (ok) *text = bytes_after(*text, text->size);
@@ -301,27 +308,18 @@ static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *
     return ok;
 }
 
-/* No word runs on from something visible into white space. */
-static size_t last_break(Bytes text) {
-    for (size_t at = text.size; at-- > 1;) {
-        if (!strchr(" \t\r\n", text.data[at])) continue;
-        size_t start = at - 1;
-        while (start > 0 && (text.data[start] & 0xc0) == 0x80) start--;
-        const int32_t code = text_next(&(Bytes){text.data + start, at - start});
-        const utf8proc_category_t category = utf8proc_category(code);
-        if (category < UTF8PROC_CATEGORY_ZS) return at;
-    }
-    return 0;
-}
-
 static void decode(const Tokenizer *tokenizer, int32_t id, Buffer *out) {
     const Bytes piece = rows_at(&((const Bpe *)tokenizer)->pieces, (size_t)id);
     buffer_append(out, piece.data, piece.size);
 }
 
 const TokenizerKind bpe_kind = {
-    sizeof(Bpe), "{\n  \"tokenizer_class\": \"GPT2Tokenizer\"\n}\n",
-    accepts,     read_model,
-    release,     encode,
-    last_break,  decode,
+    .state_size = sizeof(Bpe),
+    .config = "{\n  \"tokenizer_class\": \"GPT2Tokenizer\"\n}\n",
+    .accepts = accepts,
+    .read = read_model,
+    .release = release,
+    .encode = encode,
+
+    .decode = decode,
 };

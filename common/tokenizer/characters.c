@@ -4,6 +4,8 @@
 #include "common/tokenizer/kind.h"
 #include "common/tokenizer/load.h"
 
+#include <utf8proc.h>
+
 /* Large, but only the pages of scripts in use are ever touched. */
 typedef struct {
     Tokenizer base;
@@ -18,15 +20,10 @@ static int32_t single_character(const char *key) {
     return text.size == 0 ? code : -1;
 }
 
-static json_t *vocabulary_of(const json_t *root) {
-    return json_object_get(json_object_get(root, "model"), "vocab");
-}
-
 static bool accepts(json_t *root) {
-    json_t *vocabulary = vocabulary_of(root);
+    json_t *vocabulary = model_field(root, "vocab");
     if (!part_is(root, "model", "BPE") || json_object_size(vocabulary) == 0 ||
-        is_set(json_object_get(json_object_get(root, "model"), "merges")) ||
-        is_set(json_object_get(root, "normalizer")) ||
+        is_set(model_field(root, "merges")) || is_set(json_object_get(root, "normalizer")) ||
         is_set(json_object_get(root, "pre_tokenizer")))
         return false;
     for (void *at = json_object_iter(vocabulary); at; at = json_object_iter_next(vocabulary, at))
@@ -36,7 +33,7 @@ static bool accepts(json_t *root) {
 
 static bool read_table(Tokenizer *tokenizer, json_t *root, Error *error) {
     Characters *c = (Characters *)tokenizer;
-    json_t *vocabulary = vocabulary_of(root);
+    json_t *vocabulary = model_field(root, "vocab");
     tokenizer->size = (int64_t)json_object_size(vocabulary);
     for (void *at = json_object_iter(vocabulary); at; at = json_object_iter_next(vocabulary, at)) {
         const json_t *value = json_object_iter_value(at);
@@ -51,34 +48,24 @@ static bool read_table(Tokenizer *tokenizer, json_t *root, Error *error) {
     return true;
 }
 
-json_t *characters_json(const int32_t *codes, size_t count) {
-    json_t *vocabulary = json_object();
-    Buffer text = {0};
-    for (size_t id = 0; vocabulary && id < count; id++) {
-        buffer_clear(&text);
-        text_append_character(&text, codes[id]);
-        if (!text.failed &&
-            json_object_set_new(vocabulary, text.data, json_integer((json_int_t)id)) == 0)
-            continue;
-        json_decref(vocabulary);
-        vocabulary = NULL;
-    }
-    buffer_free(&text);
+json_t *characters_json(json_t *vocabulary) {
     return json_pack("{ss s[] sn sn sn s{ss} s{ss so s[]}}", "version", "1.0", "added_tokens",
                      "normalizer", "pre_tokenizer", "post_processor", "decoder", "type", "Fuse",
                      "model", "type", "BPE", "vocab", vocabulary, "merges");
 }
 
 Tokenizer *tokenizer_of_characters(const bool present[CODE_POINTS], Error *error) {
-    Buffer codes = {0};
-    for (int32_t code = 1; code < CODE_POINTS; code++)
-        if (present[code]) ids_append(&codes, code);
-    const Bytes list = buffer_bytes(&codes);
-    json_t *root = codes.failed ? NULL : characters_json(ids_of(list), (size_t)id_count(list));
-    buffer_free(&codes);
+    json_t *vocabulary = json_object(), *root = characters_json(vocabulary);
     Tokenizer *tokenizer = tokenizer_create(&characters_kind, error);
-    bool ok = tokenizer && read_table(tokenizer, root, error) &&
-              tokenizer_keep_json(tokenizer, json_incref(root), error);
+    bool ok = tokenizer && (root || FAIL_MEMORY(error));
+    for (int32_t code = 1, id = 0; ok && code < CODE_POINTS; code++) {
+        if (!present[code]) continue;
+        char text[5] = "";
+        utf8proc_encode_char(code, (uint8_t *)text);
+        ok = json_object_set_new(vocabulary, text, json_integer(id++)) == 0 || FAIL_MEMORY(error);
+    }
+    ok = ok && read_table(tokenizer, root, error) &&
+         tokenizer_keep_json(tokenizer, json_incref(root), error);
     json_decref(root);
     if (!ok) tokenizer_destroy(tokenizer);
     return ok ? tokenizer : NULL;
@@ -103,22 +90,18 @@ static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *
     return true;
 }
 
-static size_t last_break(Bytes text) {
-    return text.size;
-}
-
 static void decode(const Tokenizer *tokenizer, int32_t id, Buffer *out) {
     text_append_character(out, ((const Characters *)tokenizer)->code_of[id]);
 }
 
 const TokenizerKind characters_kind = {
-    sizeof(Characters),
-    "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\",\n  \"clean_up_tokenization_spaces\": "
-    "false\n}\n",
-    accepts,
-    read_table,
+    .state_size = sizeof(Characters),
+    .config = "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\",\n"
+              "  \"clean_up_tokenization_spaces\": false\n}\n",
+    .accepts = accepts,
+    .read = read_table,
     .encode = encode,
-    .last_break = last_break,
+
     .decode = decode,
 };
 

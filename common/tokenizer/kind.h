@@ -1,4 +1,5 @@
-/* What a kind of tokenizer provides. load.c lists the kinds. */
+/* The interface that each kind of tokenizer implements, and helpers for tokenizer.json. Only this
+ * folder uses it; load.c has the table of kinds. */
 #pragma once
 
 #include "common/base/json.h"
@@ -16,24 +17,28 @@ typedef struct TokenizerKind {
     void (*release)(Tokenizer *tokenizer);
 
     bool (*encode)(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error);
-    /* These two are for running text only. */
-    size_t (*last_break)(Bytes text);
+    /* For running text only. */
     void (*decode)(const Tokenizer *tokenizer, int32_t id, Buffer *out);
 } TokenizerKind;
 
 extern const TokenizerKind characters_kind, bpe_kind, unigram_kind, wordpiece_kind;
 
-/* With no ids yet. */
+/* An empty tokenizer of this kind. */
 Tokenizer *tokenizer_create(const TokenizerKind *kind, Error *error);
 
 /* Keeps `root` as the tokenizer.json, and releases it. */
 bool tokenizer_keep_json(Tokenizer *tokenizer, json_t *root, Error *error);
 
-/* Of a part of a tokenizer.json, such as its "model". */
+/* Whether a part of a tokenizer.json, such as its "model", has this type. */
 static inline bool part_is(const json_t *root, const char *part, const char *type) {
     return strcmp(json_get_text(json_object_get(root, part), "type"), type) == 0;
 }
 
+static inline json_t *model_field(const json_t *root, const char *name) {
+    return json_object_get(json_object_get(root, "model"), name);
+}
+
+/* Whether a value is present, and neither null, false nor empty. */
 static inline bool is_set(const json_t *value) {
     return value && !json_is_null(value) && !json_is_false(value) &&
            !(json_is_array(value) && json_array_size(value) == 0) &&
@@ -48,8 +53,8 @@ json_t *framing_json(const char *type, const char *start, int64_t start_id, cons
 /* For a file with a token or a merge on each line: they become JSON, and have its limits. */
 bool check_token_lines(Bytes text, const char *name, Error *error);
 
-/* Older files, as the tokenizer.json that says the same; NULL with an error. */
-json_t *characters_json(const int32_t *codes, size_t count);
+/* Older files, converted to an equivalent tokenizer.json. */
+json_t *characters_json(json_t *vocabulary); /* takes the vocabulary */
 json_t *bpe_json(Bytes vocabulary, Bytes merges, Error *error);
 json_t *wordpiece_json(Bytes words, Bytes config, Error *error);
 json_t *pickled_characters_json(Bytes pickle, Error *error);

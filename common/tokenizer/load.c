@@ -8,22 +8,32 @@
 static const TokenizerKind *const kinds[] = {&characters_kind, &bpe_kind, &unigram_kind,
                                              &wordpiece_kind, NULL};
 
-static Tokenizer *create_with(const TokenizerKind *kind, const Mapping *files, Error *error) {
-    Tokenizer *tokenizer = tokenizer_create(kind, error);
-    for (int i = 0; tokenizer && i < TOKENIZER_FILES; i++) {
+static bool copy_files(Tokenizer *tokenizer, const Mapping *files, Error *error) {
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
         buffer_append(&tokenizer->files[i], files[i].bytes.data, files[i].bytes.size);
-        if (!tokenizer->files[i].failed) continue;
-        tokenizer_destroy(tokenizer);
-        (void)FAIL_MEMORY(error);
-        return NULL;
+        if (tokenizer->files[i].failed) return FAIL_MEMORY(error);
     }
-    return tokenizer;
+    return true;
 }
 
 static bool discard(Tokenizer **tokenizer, const char *name, Error *error) {
     tokenizer_destroy(*tokenizer);
     *tokenizer = NULL;
     return FAIL_WITHIN(error, "%s", path_short(name));
+}
+
+/* A sentence encoder's added words would be cut up here, and taken whole by transformers. */
+static bool check_added_words(const json_t *root, Error *error) {
+    const json_t *token;
+    size_t i;
+    json_array_foreach (json_object_get(root, "added_tokens"), i, token) {
+        if (json_is_false(json_object_get(token, "special")))
+            return FAIL(
+                error, BAD_INPUT,
+                "'%s' was added to its vocabulary, which is not supported for sentence encoders",
+                json_get_text(token, "content"));
+    }
+    return true;
 }
 
 /* Takes `root`. */
@@ -36,38 +46,15 @@ static bool from_json(Tokenizer **tokenizer, json_t *root, const Mapping *files,
               path_short(name));
     for (size_t i = 0; ok && !*tokenizer && kinds[i]; i++) {
         if (!kinds[i]->accepts(root)) continue;
-        *tokenizer = create_with(kinds[i], files, error);
-        ok = *tokenizer && kinds[i]->read(*tokenizer, root, error) &&
+        *tokenizer = tokenizer_create(kinds[i], error);
+        ok = *tokenizer && copy_files(*tokenizer, files, error) &&
+             kinds[i]->read(*tokenizer, root, error) &&
+             (!tokenizer_is_for_sentences(*tokenizer) || check_added_words(root, error)) &&
              (files[TOKENIZER_JSON].bytes.data ||
               tokenizer_keep_json(*tokenizer, json_incref(root), error));
     }
     json_decref(root);
     return ok || discard(tokenizer, name, error);
-}
-
-/* A sentence encoder's added words would be cut up here, and taken whole by transformers. Only that
- * member of the file is parsed. */
-static bool check_added_words(Bytes json, Error *error) {
-    const char *key =
-        json.data ? memmem(json.data, json.size, "\"added_tokens\"", strlen("\"added_tokens\""))
-                  : NULL;
-    const char *list = key ? memchr(key, '[', json.size - (size_t)(key - json.data)) : NULL;
-    if (!list) return true;
-    /* So few bytes cannot hold too many values. */
-    const size_t left = json.size - (size_t)(list - json.data);
-    json_t *added = json_loadb(list, left < MOST_JSON_VALUES ? left : MOST_JSON_VALUES,
-                               JSON_DISABLE_EOF_CHECK, NULL);
-    bool ok = added || FAIL(error, BAD_INPUT,
-                            "its added_tokens are not valid JSON, or are over the limit of 4 MB; "
-                            "fetch the tokenizer again");
-    for (size_t i = 0; ok && i < json_array_size(added); i++)
-        if (json_is_false(json_object_get(json_array_get(added, i), "special")))
-            ok = FAIL(
-                error, BAD_INPUT,
-                "'%s' was added to its vocabulary, which is not supported for sentence encoders",
-                json_get_text(json_array_get(added, i), "content"));
-    json_decref(added);
-    return ok;
 }
 
 /* `json_name` is for messages. */
@@ -81,19 +68,17 @@ static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folde
         if (!size_check(files[i].bytes.size, LARGEST_JSON,
                         path_join(folder, tokenizer_file_names[i]).text, error))
             return false;
-    /* tokenizer.json has the last word. XLM-R's is large, and says what its model file does. */
-    if (files[TOKENIZER_SENTENCEPIECE].bytes.data &&
-        (!json.data || memmem(json.data, json.size, "\"unk_id\"", strlen("\"unk_id\"")))) {
-        *tokenizer = create_with(&unigram_kind, files, error);
-        return (*tokenizer && check_added_words(json, error) && unigram_open(*tokenizer, error)) ||
+    json_t *root = json.data ? json_parse_object(json, json_name, error) : NULL;
+    if (json.data && !root) return false;
+    /* tokenizer.json decides the kind. For a unigram one, the model file beside it is read. */
+    if (files[TOKENIZER_SENTENCEPIECE].bytes.data && (!root || model_field(root, "unk_id"))) {
+        const bool ok = check_added_words(root, error);
+        json_decref(root); /* first, so that SentencePiece reuses its memory */
+        return (ok && (*tokenizer = tokenizer_create(&unigram_kind, error)) &&
+                copy_files(*tokenizer, files, error) && unigram_open(*tokenizer, error)) ||
                discard(tokenizer, folder, error);
     }
-    if (json.data) {
-        json_t *root = json_parse_object(json, json_name, error);
-        return root && from_json(tokenizer, root, files, json_name, error) &&
-               (!*tokenizer || !tokenizer_is_for_sentences(*tokenizer) ||
-                check_added_words(json, error) || discard(tokenizer, json_name, error));
-    }
+    if (root) return from_json(tokenizer, root, files, json_name, error);
     if (!(vocabulary.data && merges.data) && !words.data) {
         error_set(error, BAD_INPUT,
                   "%s holds no tokenizer: neither tokenizer.json, sentencepiece.bpe.model, "
@@ -101,9 +86,9 @@ static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folde
                   path_short(folder));
         return true;
     }
-    json_t *root = vocabulary.data && merges.data
-                       ? bpe_json(vocabulary, merges, error)
-                       : wordpiece_json(words, files[TOKENIZER_CONFIG].bytes, error);
+    root = vocabulary.data && merges.data
+               ? bpe_json(vocabulary, merges, error)
+               : wordpiece_json(words, files[TOKENIZER_CONFIG].bytes, error);
     return root ? from_json(tokenizer, root, files, folder, error)
                 : discard(tokenizer, folder, error);
 }
@@ -151,11 +136,11 @@ static bool read_folder(Tokenizer **tokenizer, const char *folder, int wanted, E
 }
 
 static bool read_file(Tokenizer **tokenizer, const char *path, Error *error) {
-    static const char *const halves[] = {"vocab.json", "encoder.json", "merges.txt", "vocab.bpe",
-                                         "vocab.txt"};
+    static const char *const older_names[] = {"vocab.json", "encoder.json", "merges.txt",
+                                              "vocab.bpe", "vocab.txt"};
     if (path_ends_with(path, ".pkl")) return read_pickle(tokenizer, path, error);
-    for (size_t i = 0; path_exists(path) && i < LENGTH(halves); i++)
-        if (strcmp(path_name(path), halves[i]) == 0)
+    for (size_t i = 0; path_exists(path) && i < LENGTH(older_names); i++)
+        if (strcmp(path_name(path), older_names[i]) == 0)
             return read_folder(tokenizer, path_parent(path).text, OLDER, error);
 
     Mapping files[TOKENIZER_FILES] = {0};
@@ -196,8 +181,8 @@ bool tokenizer_may_have(const Tokenizer *tokenizer, int file) {
 }
 
 bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
-    Buffer paths = {0};
-    Path path, first = {""}, folder = {""};
+    SCOPED(buffer_free) Buffer paths = {0};
+    Path path, first = {.text = ""}, folder = {.text = ""};
     bool ok = paths_expand(list, &paths, error);
     *tokenizer = NULL;
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);) {
@@ -215,7 +200,6 @@ bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
                       path_short(first.text), path_short(path.text));
         tokenizer_destroy(found);
     }
-    buffer_free(&paths);
     if (ok) return true;
     tokenizer_destroy(*tokenizer);
     *tokenizer = NULL;

@@ -1,11 +1,12 @@
-/* Where tokenizers come from: files, or the text that they are to be used on. */
+/* Creating tokenizers: from files, or from the text that they will encode. The caller destroys the
+ * result. A faulty file is BAD_INPUT. */
 #pragma once
 
 #include "common/data/readers/pair_reader.h"
 #include "common/tokenizer/tokenizer.h"
 
-/* From a model's files, in the order of their names. It succeeds with NULL where there is none, or
- * one of a kind that we do not read; `error` then says so. */
+/* From a model's files, in the order of tokenizer_file_names. Succeeds with NULL if there is no
+ * tokenizer, or one of a kind that we do not read; `error` then says so. */
 bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES],
                      const char *folder, Error *error);
 
@@ -28,7 +29,7 @@ enum { CODE_POINTS = 0x110000 };
 /* One id for each code point that is marked, in their order. */
 Tokenizer *tokenizer_of_characters(const bool present[CODE_POINTS], Error *error);
 
-/* Whether a name is "unigram:N". If so, `pieces` is N, or 0 where that is no fit number. */
+/* Whether a name is "unigram:N". If so, `pieces` is N, or 0 if N is not a valid size. */
 bool names_unigram(const char *name, int64_t *pieces);
 
 /* Trains a SentencePiece model on a fixed sample of both sides. A small text may yield fewer

@@ -35,7 +35,7 @@ typedef struct {
     Symbol *symbols;
     int32_t length;
     uint64_t *heap;
-    size_t waiting;
+    size_t heap_size;
 } Word;
 
 static const Merge *merge_at(const Word *w, int32_t place) {
@@ -45,21 +45,21 @@ static const Merge *merge_at(const Word *w, int32_t place) {
     return merge->rank > 0 ? merge : NULL;
 }
 
-static void offer(Word *w, int32_t place) {
+static void push_candidate(Word *w, int32_t place) {
     const Merge *merge = merge_at(w, place);
     if (!merge) return;
     const uint64_t entry = (uint64_t)merge->rank << 32 | (uint32_t)place;
-    size_t at = w->waiting++;
+    size_t at = w->heap_size++;
     for (; at > 0 && w->heap[(at - 1) / 2] > entry; at = (at - 1) / 2)
         w->heap[at] = w->heap[(at - 1) / 2];
     w->heap[at] = entry;
 }
 
-static uint64_t take_first(Word *w) {
-    const uint64_t first = w->heap[0], last = w->heap[--w->waiting];
+static uint64_t pop_candidate(Word *w) {
+    const uint64_t first = w->heap[0], last = w->heap[--w->heap_size];
     size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < w->waiting; at = child) {
-        child += child + 1 < w->waiting && w->heap[child + 1] < w->heap[child];
+    for (size_t child; (child = 2 * at + 1) < w->heap_size; at = child) {
+        child += child + 1 < w->heap_size && w->heap[child + 1] < w->heap[child];
         if (w->heap[child] >= last) break;
         w->heap[at] = w->heap[child];
     }
@@ -73,22 +73,26 @@ void merges_apply(const Merges *merges, Bytes word, Buffer *scratch, Buffer *ids
     uint64_t *heap = buffer_extend(scratch, word.size * (2 * sizeof *heap + sizeof(Symbol)));
     ids->failed |= !heap;
     if (!heap) return;
-    Word w = {merges, (Symbol *)(heap + 2 * word.size), (int32_t)word.size, heap};
+    Word w = {.merges = merges,
+              .symbols = (Symbol *)(heap + 2 * word.size),
+              .length = (int32_t)word.size,
+              .heap = heap};
     for (int32_t i = 0; i < w.length; i++)
-        w.symbols[i] = (Symbol){merges->byte_ids[(unsigned char)word.data[i]], i - 1, i + 1};
-    for (int32_t i = 0; i < w.length; i++) offer(&w, i);
+        w.symbols[i] = (Symbol){
+            .id = merges->byte_ids[(unsigned char)word.data[i]], .previous = i - 1, .next = i + 1};
+    for (int32_t i = 0; i < w.length; i++) push_candidate(&w, i);
 
-    while (w.waiting > 0) {
-        const uint64_t entry = take_first(&w);
+    while (w.heap_size > 0) {
+        const uint64_t entry = pop_candidate(&w);
         const int32_t place = (int32_t)(uint32_t)entry;
         const Merge *merge = merge_at(&w, place);
         if (!merge || (uint64_t)merge->rank != entry >> 32) continue;
         Symbol *left = &w.symbols[place], *right = &w.symbols[left->next];
-        *left = (Symbol){merge->merged, left->previous, right->next};
+        *left = (Symbol){.id = merge->merged, .previous = left->previous, .next = right->next};
         right->id = -1;
         if (left->next < w.length) w.symbols[left->next].previous = place;
-        offer(&w, left->previous);
-        offer(&w, place);
+        push_candidate(&w, left->previous);
+        push_candidate(&w, place);
     }
     for (int32_t i = 0; i < w.length; i = w.symbols[i].next)
         buffer_append(ids, &w.symbols[i].id, sizeof(int32_t));

@@ -1,9 +1,8 @@
-/* Byte-pair encoding of one word (Sennrich et al., 2016), in O(n log n). */
+/* Byte-pair encoding of one word (Sennrich et al., 2016), in O(n log n). Once the merges are added,
+ * any number of threads may apply them, each with its own scratch buffer. */
 #pragma once
 
 #include "common/base/buffer.h"
-
-#include <stdint.h>
 
 typedef struct {
     int32_t left, right;
@@ -16,7 +15,7 @@ typedef struct {
     size_t mask;
 } Merges;
 
-/* Destroying is safe after a failure, and on {0}. */
+/* Makes room for `count` merges. */
 bool merges_create(Merges *merges, size_t count, Error *error);
 void merges_destroy(Merges *merges);
 void merges_add(Merges *merges, Merge merge);

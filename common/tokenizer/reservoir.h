@@ -1,10 +1,8 @@
-/* A fixed sample of a stream of sentences, bounded in number and in bytes. Every sentence is
- * equally likely to be in it. */
+/* Reservoir sampling: a uniform, deterministic sample of a stream of sentences, bounded in number
+ * and in bytes. It owns copies of them. */
 #pragma once
 
 #include "common/base/buffer.h"
-
-#include <stdint.h>
 
 typedef struct {
     char **sentences;
@@ -12,7 +10,6 @@ typedef struct {
     uint64_t seen;
 } Reservoir;
 
-/* Freeing is safe after a failure. */
 bool reservoir_create(Reservoir *reservoir, size_t capacity, size_t most_bytes, Error *error);
 void reservoir_free(Reservoir *reservoir);
 

@@ -6,7 +6,7 @@
 
 #include "common/tokenizer/sentencepiece.h"
 
-struct Pieces : sentencepiece::SentencePieceProcessor {};
+struct SentencePieceModel : sentencepiece::SentencePieceProcessor {};
 
 namespace {
 
@@ -45,33 +45,33 @@ template <typename Body> bool attempt(const char *what, Error *error, Body body)
 
 } // namespace
 
-Pieces *pieces_load(Bytes model, Error *error) {
-    std::unique_ptr<Pieces> pieces;
+SentencePieceModel *sentencepiece_load(Bytes model, Error *error) {
+    std::unique_ptr<SentencePieceModel> pieces;
     const bool ok = attempt("not a SentencePiece model", error, [&] {
-        pieces = std::make_unique<Pieces>();
+        pieces = std::make_unique<SentencePieceModel>();
         return pieces->LoadFromSerializedProto({model.data, model.size});
     });
     return ok ? pieces.release() : nullptr;
 }
 
-void pieces_destroy(Pieces *pieces) {
+void sentencepiece_destroy(SentencePieceModel *pieces) {
     delete pieces;
 }
 
-int32_t pieces_count(const Pieces *pieces) {
+int32_t sentencepiece_count(const SentencePieceModel *pieces) {
     return pieces->GetPieceSize();
 }
 
-Bytes pieces_text(const Pieces *pieces, int32_t id) {
+Bytes sentencepiece_text(const SentencePieceModel *pieces, int32_t id) {
     const auto &text = pieces->IdToPiece(id);
     return {text.data(), text.size()};
 }
 
-float pieces_score(const Pieces *pieces, int32_t id) {
+float sentencepiece_score(const SentencePieceModel *pieces, int32_t id) {
     return pieces->GetScore(id);
 }
 
-bool pieces_encode(const Pieces *pieces, Bytes text, Buffer *ids, Error *error) {
+bool sentencepiece_encode(const SentencePieceModel *pieces, Bytes text, Buffer *ids, Error *error) {
     return attempt("SentencePiece", error, [&] {
         std::vector<int> found;
         auto status = pieces->Encode({text.data, text.size}, &found);
@@ -80,7 +80,8 @@ bool pieces_encode(const Pieces *pieces, Bytes text, Buffer *ids, Error *error) 
     });
 }
 
-bool pieces_train(char *const *sentences, size_t count, int64_t size, Buffer *model, Error *error) {
+bool sentencepiece_train(char *const *sentences, size_t count, int64_t size, Buffer *model,
+                         Error *error) {
     return attempt("SentencePiece cannot train on this text", error, [&] {
         /* The threads divide its sums, so their number is fixed for the same model everywhere. */
         const std::unordered_map<std::string, std::string> options = {

@@ -1,4 +1,5 @@
-/* What we use of the SentencePiece library, which is C++. Its ids are not yet XLM-R's. */
+/* A C interface to the SentencePiece library; its exceptions become errors. The ids are the
+ * library's own, which unigram.c maps to XLM-R's. Any number of threads may use a loaded model. */
 #pragma once
 
 #ifdef __cplusplus
@@ -7,23 +8,22 @@ extern "C" {
 
 #include "common/base/buffer.h"
 
-#include <stdint.h>
+typedef struct SentencePieceModel SentencePieceModel;
 
-typedef struct Pieces Pieces;
+/* From the content of a model file, which is copied. */
+SentencePieceModel *sentencepiece_load(Bytes model, Error *error);
+void sentencepiece_destroy(SentencePieceModel *pieces);
 
-/* From the content of a model file; NULL with an error. */
-Pieces *pieces_load(Bytes model, Error *error);
-void pieces_destroy(Pieces *pieces);
-
-int32_t pieces_count(const Pieces *pieces);
-Bytes pieces_text(const Pieces *pieces, int32_t id);
-float pieces_score(const Pieces *pieces, int32_t id);
+int32_t sentencepiece_count(const SentencePieceModel *pieces);
+Bytes sentencepiece_text(const SentencePieceModel *pieces, int32_t id);
+float sentencepiece_score(const SentencePieceModel *pieces, int32_t id);
 
 /* Appends int32 ids. */
-bool pieces_encode(const Pieces *pieces, Bytes text, Buffer *ids, Error *error);
+bool sentencepiece_encode(const SentencePieceModel *pieces, Bytes text, Buffer *ids, Error *error);
 
 /* Appends the content of a model file. */
-bool pieces_train(char *const *sentences, size_t count, int64_t size, Buffer *model, Error *error);
+bool sentencepiece_train(char *const *sentences, size_t count, int64_t size, Buffer *model,
+                         Error *error);
 
 #ifdef __cplusplus
 }

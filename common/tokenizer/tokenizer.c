@@ -1,14 +1,15 @@
-#include "common/tokenizer/kind.h"
-
 #include "common/base/number.h"
 #include "common/base/text.h"
+#include "common/tokenizer/kind.h"
 
 const char *const tokenizer_file_names[TOKENIZER_FILES] = {TOKENIZER_FILE_NAMES};
 
 Tokenizer *tokenizer_create(const TokenizerKind *kind, Error *error) {
     Tokenizer *tokenizer = calloc(1, kind->state_size);
     if (tokenizer)
-        *tokenizer = (Tokenizer){kind, .specials = {-1, -1, -1, -1, -1}};
+        *tokenizer = (Tokenizer){
+            .kind = kind,
+            .specials = {.start = -1, .end = -1, .padding = -1, .unknown = -1, .mask = -1}};
     else
         (void)FAIL_MEMORY(error);
     return tokenizer;
@@ -25,7 +26,7 @@ bool tokenizer_keep_json(Tokenizer *tokenizer, json_t *root, Error *error) {
     Buffer *file = &tokenizer->files[TOKENIZER_JSON];
     json_append(file, root, JSON_INDENT(2));
     json_decref(root);
-    return !file->failed || FAIL_MEMORY(error);
+    return buffer_check(file, error);
 }
 
 bool check_token_lines(Bytes text, const char *name, Error *error) {
@@ -77,8 +78,7 @@ bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error
 }
 
 bool tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
-    return tokenizer->kind->encode(tokenizer, text, ids, error) &&
-           (!ids->failed || FAIL_MEMORY(error));
+    return tokenizer->kind->encode(tokenizer, text, ids, error) && buffer_check(ids, error);
 }
 
 bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t longest, Buffer *ids,
@@ -91,11 +91,7 @@ bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t l
     if (!tokenizer_encode(tokenizer, &text, ids, error)) return false;
     if (ids->size > most) ids->size = most;
     ids_append(ids, tokenizer->specials.end);
-    return !ids->failed || FAIL_MEMORY(error);
-}
-
-size_t tokenizer_last_break(const Tokenizer *tokenizer, Bytes text) {
-    return tokenizer->kind->last_break(text);
+    return buffer_check(ids, error);
 }
 
 void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, Buffer *out) {

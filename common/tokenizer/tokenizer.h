@@ -1,11 +1,10 @@
-/* Text to ids and back. Every kind is stored as Hugging Face stores it, so transformers opens it
- * too. A tokenizer never changes, and any number of threads may use it. */
+/* Text to token ids and back. Every kind is stored as Hugging Face stores it, so transformers opens
+ * it too. A tokenizer owns copies of its files and never changes, so any number of threads may use
+ * it. load.h creates one. */
 #pragma once
 
 #include "common/base/files.h"
 #include "common/base/rows.h"
-
-#include <stdint.h>
 
 enum {
     TOKENIZER_JSON,
@@ -22,8 +21,8 @@ enum {
         "tokenizer_config.json", "special_tokens_map.json"
 extern const char *const tokenizer_file_names[TOKENIZER_FILES];
 
-/* The ids that stand for no text; -1 for those that a tokenizer lacks. One for sentences has all
- * five. One for running text has at most `end`, which goes between documents. */
+/* The special tokens; -1 for those that a tokenizer lacks. One for sentences has all five. One for
+ * running text has at most `end`, which goes between documents. */
 typedef struct {
     int32_t start, end, padding, unknown, mask;
 } Specials;
@@ -38,6 +37,9 @@ typedef struct {
     int64_t size;
     uint64_t fingerprint; /* equal for tokenizers that give the same ids */
     Specials specials;
+    /* The last place at which running text can be divided without changing its ids, or 0. NULL if
+     * any place will do. */
+    size_t (*last_break)(Bytes text);
     Buffer files[TOKENIZER_FILES]; /* empty for those that it does without */
 } Tokenizer;
 
@@ -68,13 +70,11 @@ bool tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Erro
 bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t longest, Buffer *ids,
                                Error *error);
 
-/* The last place at which running text can be divided without changing its ids, or 0. */
-size_t tokenizer_last_break(const Tokenizer *tokenizer, Bytes text);
-
 /* Appends the bytes of an id of running text, which need not be whole characters. One that the
  * tokenizer lacks, as in a padded vocabulary, becomes U+FFFD. */
 void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, Buffer *out);
 
+/* Token ids are kept in a Buffer, as int32. */
 static inline const int32_t *ids_of(Bytes ids) {
     return (const void *)ids.data;
 }

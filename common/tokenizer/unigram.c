@@ -11,12 +11,13 @@ enum { START, PADDING, END, UNKNOWN };
 
 typedef struct {
     Tokenizer base;
-    Pieces *pieces;
+    SentencePieceModel *pieces;
 } Unigram;
 
 static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
     const size_t first = ids->size / sizeof(int32_t);
-    if (!pieces_encode(((const Unigram *)tokenizer)->pieces, *text, ids, error)) return false;
+    if (!sentencepiece_encode(((const Unigram *)tokenizer)->pieces, *text, ids, error))
+        return false;
     int32_t *id = (void *)ids->data;
     for (size_t i = first; i < ids->size / sizeof *id; i++)
         id[i] = id[i] == 0 ? UNKNOWN : id[i] + 1;
@@ -28,14 +29,13 @@ static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *
 static bool take_fingerprint(Unigram *u, Error *error) {
     Bytes probe =
         bytes_of("A \xef\xac\x81  \xef\xbc\xa1\xe2\x91\xa0 e\xcc\x81\xc2\xa0\xe2\x80\xa6");
-    Buffer ids = {0};
+    SCOPED(buffer_free) Buffer ids = {0};
     const bool ok = tokenizer_encode(&u->base, &probe, &ids, error);
     uint64_t hash = hash_bytes(buffer_bytes(&ids), 0);
-    buffer_free(&ids);
-    for (int32_t id = UNKNOWN; id < pieces_count(u->pieces); id++) {
-        const float score = pieces_score(u->pieces, id);
+    for (int32_t id = UNKNOWN; id < sentencepiece_count(u->pieces); id++) {
+        const float score = sentencepiece_score(u->pieces, id);
         hash = hash_bytes((Bytes){(const char *)&score, sizeof score},
-                          hash_bytes(pieces_text(u->pieces, id), hash));
+                          hash_bytes(sentencepiece_text(u->pieces, id), hash));
     }
     u->base.fingerprint = hash;
     return ok;
@@ -43,16 +43,17 @@ static bool take_fingerprint(Unigram *u, Error *error) {
 
 static bool open_model(Tokenizer *t, Error *error) {
     Unigram *u = (Unigram *)t;
-    u->pieces = pieces_load(buffer_bytes(&t->files[TOKENIZER_SENTENCEPIECE]), error);
+    u->pieces = sentencepiece_load(buffer_bytes(&t->files[TOKENIZER_SENTENCEPIECE]), error);
     if (!u->pieces) return false;
-    const int32_t count = pieces_count(u->pieces);
-    if (count <= UNKNOWN || !bytes_equal(pieces_text(u->pieces, 0), "<unk>") ||
-        !bytes_equal(pieces_text(u->pieces, 1), "<s>") ||
-        !bytes_equal(pieces_text(u->pieces, 2), "</s>"))
+    const int32_t count = sentencepiece_count(u->pieces);
+    if (count <= UNKNOWN || !bytes_equal(sentencepiece_text(u->pieces, 0), "<unk>") ||
+        !bytes_equal(sentencepiece_text(u->pieces, 1), "<s>") ||
+        !bytes_equal(sentencepiece_text(u->pieces, 2), "</s>"))
         return FAIL(error, BAD_INPUT,
                     "the SentencePiece model must begin with <unk>, <s> and </s>, as XLM-R's does");
     t->size = count + 2;
-    t->specials = (Specials){START, END, PADDING, UNKNOWN, count + 1};
+    t->specials = (Specials){
+        .start = START, .end = END, .padding = PADDING, .unknown = UNKNOWN, .mask = count + 1};
     return take_fingerprint(u, error);
 }
 
@@ -73,13 +74,16 @@ static bool read_json(Tokenizer *t, json_t *root, Error *error) {
 }
 
 static void release(Tokenizer *tokenizer) {
-    pieces_destroy(((Unigram *)tokenizer)->pieces);
+    sentencepiece_destroy(((Unigram *)tokenizer)->pieces);
 }
 
 const TokenizerKind unigram_kind = {
-    sizeof(Unigram), "{\n  \"tokenizer_class\": \"XLMRobertaTokenizer\"\n}\n",
-    is_unigram_json, read_json,
-    release,         encode,
+    .state_size = sizeof(Unigram),
+    .config = "{\n  \"tokenizer_class\": \"XLMRobertaTokenizer\"\n}\n",
+    .accepts = is_unigram_json,
+    .read = read_json,
+    .release = release,
+    .encode = encode,
 };
 
 bool names_unigram(const char *name, int64_t *pieces) {
@@ -90,17 +94,14 @@ bool names_unigram(const char *name, int64_t *pieces) {
     return true;
 }
 
-static bool consider(Reservoir *r, Bytes sentence, Error *error) {
+static bool sample_sentences(Reservoir *r, const PairFiles *files, Error *error) {
     enum { LONGEST = 1024 };
-    return reservoir_offer(r, text_cut(sentence, LONGEST), error);
-}
-
-static bool fill(Reservoir *r, const PairFiles *files, Error *error) {
     PairReader reader = {.files = files};
     bool ok = true;
     for (Bytes sides[2]; ok && (ok = pair_reader_next(&reader, sides, error)) && sides[0].data;)
         if (text_trim(sides[0]).size > 0 && text_trim(sides[1]).size > 0)
-            ok = consider(r, sides[0], error) && consider(r, sides[1], error);
+            ok = reservoir_offer(r, text_cut(sides[0], LONGEST), error) &&
+                 reservoir_offer(r, text_cut(sides[1], LONGEST), error);
     pair_reader_close(&reader);
     return ok && (r->seen > 0 || FAIL(error, BAD_INPUT, "%s holds no pairs to train a tokenizer on",
                                       path_short(inputs_at(files->inputs, 0)->path)));
@@ -117,16 +118,17 @@ Tokenizer *tokenizer_train_unigram(const PairFiles *files, int64_t pieces, Error
     const size_t capacity = pieces < 25000 ? 500000 : 20 * (size_t)pieces;
     const size_t bytes = capacity < MOST_BYTES / MEAN_BYTES ? capacity * MEAN_BYTES : MOST_BYTES;
     Reservoir r;
-    Tokenizer *t = reservoir_create(&r, capacity, bytes, error) && fill(&r, files, error)
-                       ? tokenizer_create(&unigram_kind, error)
-                       : NULL;
+    Tokenizer *t =
+        reservoir_create(&r, capacity, bytes, error) && sample_sentences(&r, files, error)
+            ? tokenizer_create(&unigram_kind, error)
+            : NULL;
     if (t && r.count >= 100000)
         say("Training a tokenizer of %s pieces on %s sentences", label_count(pieces).text,
             label_count((int64_t)r.count).text);
-    const bool ok =
-        t &&
-        pieces_train(r.sentences, r.count, pieces, &t->files[TOKENIZER_SENTENCEPIECE], error) &&
-        unigram_open(t, error);
+    const bool ok = t &&
+                    sentencepiece_train(r.sentences, r.count, pieces,
+                                        &t->files[TOKENIZER_SENTENCEPIECE], error) &&
+                    unigram_open(t, error);
     if (t && !ok && strstr(error->message, "required_chars"))
         error_set(error, BAD_INPUT,
                   "unigram:%lld has fewer pieces than the text has characters; ask for more",

@@ -1,5 +1,5 @@
-/* XLM-R's tokenizer is stored in two forms, and some folders hold only one. SentencePiece reads its
- * own model file, and transformers reads tokenizer.json without further packages. */
+/* Converts XLM-R's tokenizer between its two forms, since some folders hold only one. SentencePiece
+ * reads its own model file, and transformers reads tokenizer.json without further packages. */
 #pragma once
 
 #include "common/base/json.h"
@@ -11,7 +11,8 @@ bool is_unigram_json(json_t *root);
 bool unigram_model_from_json(json_t *root, Buffer *model, Error *error);
 
 /* NULL when out of memory. */
-json_t *unigram_json_from_model(const Pieces *pieces, Bytes model);
+json_t *unigram_json_from_model(const SentencePieceModel *pieces, Bytes model);
 
-/* Whether a model file is of the unigram algorithm, rather than SentencePiece's BPE. */
+/* False for a model file of another algorithm, such as BPE. A damaged one is left to the
+ * library. */
 bool is_unigram_model(Bytes model);

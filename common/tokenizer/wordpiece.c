@@ -15,11 +15,11 @@ typedef struct {
 } WordPiece;
 
 static bool accepts(json_t *root) {
-    const json_t *model = json_object_get(root, "model");
     return part_is(root, "normalizer", "BertNormalizer") &&
            part_is(root, "pre_tokenizer", "BertPreTokenizer") &&
-           strcmp(json_get_text(model, "continuing_subword_prefix"), "##") == 0 &&
-           !json_object_get(model, "merges");
+           strcmp(json_get_text(json_object_get(root, "model"), "continuing_subword_prefix"),
+                  "##") == 0 &&
+           !model_field(root, "merges");
 }
 
 static int32_t id_of(const WordPiece *w, const char *piece) {
@@ -31,23 +31,25 @@ static bool read_model(Tokenizer *t, json_t *root, Error *error) {
     WordPiece *w = (WordPiece *)t;
     const json_t *rules = json_object_get(root, "normalizer"),
                  *strip = json_object_get(rules, "strip_accents");
-    w->vocabulary = json_incref(json_object_get(json_object_get(root, "model"), "vocab"));
+    w->vocabulary = json_incref(model_field(root, "vocab"));
     w->lower = is_set(json_object_get(rules, "lowercase"));
     w->strip_accents = json_is_boolean(strip) ? json_is_true(strip) : w->lower;
     w->split_han = is_set(json_object_get(rules, "handle_chinese_chars"));
     t->fingerprint = (uint64_t)(w->lower | w->strip_accents << 1 | w->split_han << 2);
-    for (void *at = json_object_iter(w->vocabulary); at;
-         at = json_object_iter_next(w->vocabulary, at)) {
-        const json_t *number = json_object_iter_value(at);
+    const char *token;
+    const json_t *number;
+    json_object_foreach (w->vocabulary, token, number) {
         const json_int_t id = json_is_integer(number) ? json_integer_value(number) : -1;
         if (id < 0 || id >= 1 << 24)
-            return FAIL(error, BAD_INPUT, "the token '%s' has no valid id",
-                        json_object_iter_key(at));
+            return FAIL(error, BAD_INPUT, "the token '%s' has no valid id", token);
         if (id >= t->size) t->size = id + 1;
-        t->fingerprint += hash_bytes(bytes_of(json_object_iter_key(at)), (uint64_t)id);
+        t->fingerprint += hash_bytes(bytes_of(token), (uint64_t)id);
     }
-    t->specials = (Specials){id_of(w, "[CLS]"), id_of(w, "[SEP]"), id_of(w, "[PAD]"),
-                             id_of(w, "[UNK]"), id_of(w, "[MASK]")};
+    t->specials = (Specials){.start = id_of(w, "[CLS]"),
+                             .end = id_of(w, "[SEP]"),
+                             .padding = id_of(w, "[PAD]"),
+                             .unknown = id_of(w, "[UNK]"),
+                             .mask = id_of(w, "[MASK]")};
     return !is_special(&t->specials, -1) ||
            FAIL(error, BAD_INPUT, "one of [CLS], [SEP], [PAD], [UNK] and [MASK] has no id");
 }
@@ -60,13 +62,12 @@ static bool read_switches(Bytes text, bool *split_han, bool *lower, bool *strip_
                           Error *error) {
     const char *name = tokenizer_file_names[TOKENIZER_CONFIG];
     /* transformers writes a model_max_length of "no limit" as a whole number of 31 digits. */
-    json_t *config =
+    json_auto_t *config =
         text.data ? json_parse(text, JSON_DECODE_INT_AS_REAL, name, error) : json_object();
     if (!config) return false;
-    const bool ok = json_read_switch(config, "tokenize_chinese_chars", true, split_han, error) &&
-                    json_read_switch(config, "do_lower_case", true, lower, error) &&
-                    json_read_switch(config, "strip_accents", *lower, strip_accents, error);
-    json_decref(config);
+    const bool ok = json_read_boolean(config, "tokenize_chinese_chars", true, split_han, error) &&
+                    json_read_boolean(config, "do_lower_case", true, lower, error) &&
+                    json_read_boolean(config, "strip_accents", *lower, strip_accents, error);
     return ok || FAIL_WITHIN(error, "%s", name);
 }
 
@@ -78,9 +79,11 @@ json_t *wordpiece_json(Bytes words, Bytes config_text, Error *error) {
     json_t *vocabulary = json_object();
     json_int_t id = 0;
     words = text_skip_bom(words);
-    for (Bytes line; text_next_line(&words, &line); id++)
-        json_object_set_new(vocabulary, path_format("%.*s", (int)line.size, line.data).text,
-                            json_integer(id));
+    for (Bytes line; text_next_line(&words, &line); id++) {
+        char *word = strndup(line.data, line.size);
+        json_object_set_new(vocabulary, word, json_integer(id));
+        free(word);
+    }
     json_t *framing = framing_json("BertProcessing", "[CLS]", json_get_integer(vocabulary, "[CLS]"),
                                    "[SEP]", json_get_integer(vocabulary, "[SEP]"));
     json_t *root = json_pack("{ss s[] s{ss sb sb sb sb} s{ss} so sn s{ss ss ss si so}}", "version",
@@ -114,7 +117,7 @@ static void append_spaced(const WordPiece *w, int32_t code, Buffer *out) {
 }
 
 /* Leaves words between plain spaces. */
-static void normalise(const WordPiece *w, Bytes text, Buffer *out) {
+static void normalize(const WordPiece *w, Bytes text, Buffer *out) {
     while (text.size > 0) {
         int32_t parts[8] = {text_next(&text)};
         const int32_t code = parts[0];
@@ -154,22 +157,24 @@ static bool encode_word(const WordPiece *w, Bytes word, Buffer *ids) {
 
 static bool encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error) {
     const WordPiece *w = (const WordPiece *)tokenizer;
-    Buffer words = {0};
-    normalise(w, *text, &words);
+    SCOPED(buffer_free) Buffer words = {0};
+    normalize(w, *text, &words);
     for (const char *at = buffer_text(&words); *(at += strspn(at, " ")); at += strcspn(at, " ")) {
         const size_t before = ids->size;
         if (encode_word(w, (Bytes){at, strcspn(at, " ")}, ids)) continue;
         ids->size = before;
         ids_append(ids, tokenizer->specials.unknown);
     }
-    const bool ok = !words.failed || FAIL_MEMORY(error);
-    buffer_free(&words);
+    const bool ok = buffer_check(&words, error);
     *text = bytes_after(*text, text->size);
     return ok;
 }
 
 const TokenizerKind wordpiece_kind = {
-    sizeof(WordPiece), "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\"\n}\n",
-    accepts,           read_model,
-    release,           encode,
+    .state_size = sizeof(WordPiece),
+    .config = "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\"\n}\n",
+    .accepts = accepts,
+    .read = read_model,
+    .release = release,
+    .encode = encode,
 };

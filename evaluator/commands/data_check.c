@@ -6,12 +6,11 @@
 /* A model with no digests has the fingerprint of its training data, or its run does. */
 static DataMatch match_fingerprint(const char *model, const char *run, uint64_t fingerprint) {
     Progress progress;
-    Plan plan = {0};
+    SCOPED(plan_free) Plan plan = {0};
     Error absent;
     const uint64_t recorded = progress_read(model, &progress, &absent) ? progress.origin.data
                               : run && plan_read(&plan, run, &absent)  ? plan.origin.data
                                                                        : fingerprint;
-    plan_free(&plan);
     return recorded == fingerprint ? DATA_SAME : DATA_DIFFERENT;
 }
 
@@ -24,8 +23,8 @@ static bool match_flores(Digests *recorded, const Config *config, DataMatch *mat
     return ok;
 }
 
-bool run_data_check(const char *model, const Config *config, DataKind kind, const char *list,
-                    uint64_t fingerprint, Error *error) {
+bool data_check(const char *model, const Config *config, DataKind kind, const char *list,
+                uint64_t fingerprint, Error *error) {
     Path folder;
     const char *run = run_around(model, &folder) ? folder.text : NULL;
     /* The run's own digests may have the hashes that an early checkpoint lacked. */

@@ -5,5 +5,5 @@
 
 /* `list` names the stores of data.train or data.val, and `fingerprint` is as a plan's origin has
  * it. For eval.flores, neither is used. Passes where nothing was recorded. */
-bool run_data_check(const char *model_folder, const Config *config, DataKind kind, const char *list,
-                    uint64_t fingerprint, Error *error);
+bool data_check(const char *model_folder, const Config *config, DataKind kind, const char *list,
+                uint64_t fingerprint, Error *error);

@@ -10,10 +10,10 @@
 
 enum { CHUNK_LINES = 4096, CHUNK_BYTES = 4 << 20 };
 
-static bool read_chunk(Source *source, Rows *lines, Error *error) {
+static bool read_chunk(TextFile *source, Rows *lines, Error *error) {
     rows_clear(lines);
     for (Bytes line; rows_count(lines) < CHUNK_LINES && lines->data.size < CHUNK_BYTES;) {
-        if (!source_line(source, &line, error)) return false;
+        if (!text_file_line(source, &line, error)) return false;
         if (!line.data) break;
         rows_add(lines, text_trim(line));
     }
@@ -26,9 +26,9 @@ static bool write_header(NpyOutput *output, int64_t rows, int64_t width, Error *
            npy_output_write(output, (Bytes){header.bytes, sizeof header.bytes}, error);
 }
 
-static bool write_vectors(const Embedding *e, Source *source, NpyOutput *output, Error *error) {
-    Rows lines = {0};
-    Vectors vectors = {0};
+static bool write_vectors(const Embedder *e, TextFile *source, NpyOutput *output, Error *error) {
+    SCOPED(rows_free) Rows lines = {0};
+    SCOPED(vectors_free) Vectors vectors = {0};
     bool ok = write_header(output, 0, 0, error);
     while (ok && (ok = read_chunk(source, &lines, error)) && rows_count(&lines) > 0)
         ok = embed_texts(e, &lines, &vectors, error) &&
@@ -36,16 +36,15 @@ static bool write_vectors(const Embedding *e, Source *source, NpyOutput *output,
                               (Bytes){(const char *)vectors.values,
                                       (size_t)(vectors.rows * vectors.width) * sizeof(float)},
                               error);
-    ticker_end(&e->pacer->ticker);
-    rows_free(&lines);
-    vectors_free(&vectors);
-    return ok && (e->pacer->done > 0 || FAIL(error, BAD_INPUT, "%s is empty", source->name.text)) &&
-           write_header(output, e->pacer->done, e->pooling.width, error) &&
+    progress_bar_end(&e->progress->bar);
+    return ok &&
+           (e->progress->done > 0 || FAIL(error, BAD_INPUT, "%s is empty", source->name.text)) &&
+           write_header(output, e->progress->done, e->pooling.width, error) &&
            npy_output_commit(output, error);
 }
 
 /* Even a file that the model lacks would be read as its own from then on. */
-static bool check_apart(const NpyOutput *output, const Model *model, Error *error) {
+static bool check_apart(const NpyOutput *output, const ModelFiles *model, Error *error) {
     for (int i = 0; i < MODEL_FILES; i++)
         if (npy_output_is(output, path_join(model->folder.text, model_file_names[i]).text))
             return FAIL(error, BAD_INPUT, "--out would be the %s of %s; choose another name",
@@ -53,46 +52,47 @@ static bool check_apart(const NpyOutput *output, const Model *model, Error *erro
     return true;
 }
 
-static bool embed(Loaded *l, char *const *operands, const char *out, Error *error) {
+static bool embed(LoadedModel *l, char *const *operands, const char *out, Error *error) {
     if (!out || !*out) return FAIL(error, BAD_INPUT, "embed needs --out FILE.npy");
     NpyOutput output;
     if (!npy_output_choose(&output, out, operands[1], error)) return false;
-    Pacer pacer = {0};
-    Embedding e = {&l->instance, .pacer = &pacer};
-    Source source;
-    bool ok = source_open_path(&source, operands[1], error) &&
-              loaded_open(l, operands[0], FAMILY_MEXMA, error) &&
-              check_apart(&output, &l->model, error) && pooling_read(&e.pooling, &l->model, error);
-    e.tokenizer = l->model.tokenizer;
-    if (ok) l->model.shape.mexma.head = (HeadShape){0};
-    ok = ok && loaded_start(l, &(Purpose){.embed = true}, error) &&
+    EvalProgress progress = {0};
+    Embedder e = {.model = &l->model, .progress = &progress};
+    TextFile source;
+    bool ok = text_file_open_path(&source, operands[1], error) &&
+              loaded_model_open(l, operands[0], true, error) &&
+              check_apart(&output, &l->stored, error) &&
+              pooling_read(&e.pooling, &l->stored, error);
+    e.tokenizer = l->stored.tokenizer;
+    if (ok) l->stored.config.head = (HeadConfig){0};
+    ok = ok && loaded_model_start(l, &(Workload){.embed = true}, error) &&
          npy_output_open(&output, error) && write_vectors(&e, &source, &output, error);
     if (ok)
-        say("%s: %s x %s", out, label_count(pacer.done).text, label_count(e.pooling.width).text);
+        say("%s: %s x %s", out, label_count(progress.done).text, label_count(e.pooling.width).text);
     npy_output_close(&output);
     pooling_free(&e.pooling);
-    source_close(&source);
+    text_file_close(&source);
     return ok;
 }
 
 bool embed_command(int argc, char **argv, Error *error) {
-    Loaded loaded = LOADED;
+    LoadedModel loaded = LOADED;
     const char *out = NULL;
     const Option options[] = {
         {"out", "FILE.npy", "Where the vectors go", .text = &out},
-        DEVICE_OPTIONS(loaded.compute),
+        DEVICE_OPTIONS(loaded.device_options),
         {0},
     };
     Command command = {
-        "embed",
-        "MODEL TEXT --out FILE.npy [OPTION...]",
-        "Writes one float32 row for each line of the file TEXT; - is standard input.\n"
-        "MODEL is a folder or a Hugging Face hub id.",
-        options,
-        2,
-        2};
+        .name = "embed",
+        .usage = "MODEL TEXT --out FILE.npy [OPTION...]",
+        .description =
+            "Writes one float32 row for each line of the file TEXT; - is standard input.\n"
+            "MODEL is a folder or a Hugging Face hub id.",
+        .options = options,
+        .operand_range = {2, 2}};
     const bool ok = command_parse(&command, argc, argv, error) &&
                     (command.helped || embed(&loaded, command.operands, out, error));
-    loaded_close(&loaded);
+    loaded_model_close(&loaded);
     return ok;
 }

@@ -1,5 +1,4 @@
-/* `millrace eval`: the exam of a run, under the settings that the model was trained with. */
-#include "common/checkpoint/gpt_config.h"
+/* `millrace eval`: the evaluation of a run, under the settings that the model was trained with. */
 #include "common/data/formats/raw_data.h"
 #include "common/data/readers/flores.h"
 #include "common/run/data_files.h"
@@ -14,56 +13,46 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-/* The options that stand for a key. */
-enum {
-    FLORES,
-    LANGUAGES,
-    SPLIT,
-    MARGIN,
-    K,
-    DIRECTION,
-    COMPARE,
-    AUGMENTED,
-    BATCH,
-    DTYPE,
-    FIELD,
-    SRC,
-    TRG,
-    KEYED
-};
+/* The options that stand for a key. From BATCH on they are for sentence encoders only. */
+enum { BATCH = 2, FLORES = 5, LANGUAGES, SPLIT, AUGMENTED, KEYED = 13 };
 static const struct {
-    const char *option, *key;
-} keyed[KEYED] = {{"flores", "eval.flores"},
-                  {"languages", "eval.languages"},
-                  {"split", "eval.split"},
-                  {"margin", "eval.margin"},
-                  {"k", "eval.k"},
-                  {"direction", "eval.direction"},
-                  {"compare", "eval.compare"},
-                  {"augmented", "eval.augmented"},
-                  {"batch", "train.batch"},
-                  {"dtype", "data.dtype"},
-                  {"field", "data.field"},
-                  {"src-column", "data.src_column"},
-                  {"trg-column", "data.trg_column"}};
+    const char *key, *option, *placeholder, *help;
+} keyed[KEYED] = {
+    {"data.dtype", "dtype", "TYPE", "uint16 or uint32, for a .bin with no header (auto)"},
+    {"data.field", "field", "NAME", "Read text as JSON Lines with this field (text, in .jsonl)"},
+    [BATCH] = {"train.batch", "batch", "N",
+               "The pairs within which accuracies and KoLeo are taken (as trained)"},
+    {"data.src_column", "src-column", "NAME", "The sources' column or field (src)"},
+    {"data.trg_column", "trg-column", "NAME", "The targets' (trg)"},
+    [FLORES] = {"eval.flores", "flores", "DIR",
+                "Score xSIM on FLORES-200, each language against English"},
+    {"eval.languages", "languages", "A,B", "Such as deu_Latn,fra_Latn (all)"},
+    {"eval.split", "split", "NAME", "dev or devtest (dev)"},
+    {"eval.augmented", "augmented", "JSON", "xSIM++: altered English sentences to add as targets"},
+    {"eval.margin", "margin", "NAME", "ratio, distance or absolute (ratio)"},
+    {"eval.k", "k", "K", "The margin's neighbours (4)"},
+    {"eval.direction", "direction", "NAME", "src_to_trg, which is into English, or trg_to_src"},
+    {"eval.compare", "compare", "NAME", "index, or text so that duplicates are no errors (index)"},
+};
 
 typedef struct {
-    Loaded loaded;
+    LoadedModel loaded;
     const char *data, *given[KEYED];
     int64_t seq_len;
     Config config;
     Path scratch;          /* a folder for the store that is made from text; or empty */
     uint64_t text_hash;    /* of that text, where it is not pairs */
     const char *no_losses; /* why, where an encoder has a head */
-    Exam exam;
-} Evaluation;
+    EvalSuite suite;
+} EvalCommand;
 
 /* Data that is named replaces all of the run's, which may lie on another machine. */
-static bool choose_data(Evaluation *e, Error *error) {
+static bool choose_data(EvalCommand *e, Error *error) {
     Config *c = &e->config;
+    const bool encoder = config_objective(c)->is_encoder;
     if (e->data || e->given[FLORES]) {
         c->data.holdout = 0;
-        for (int i = FLORES; i <= AUGMENTED; i++)
+        for (int i = FLORES; i < KEYED; i++)
             if (!config_set(c, keyed[i].key, NULL, error)) return false;
         if (!config_set_text(&c->data.val, e->data ? e->data : "", error) ||
             !config_set(c, "data.split", "content", error))
@@ -73,33 +62,32 @@ static bool choose_data(Evaluation *e, Error *error) {
         if (e->given[i] && !config_set(c, keyed[i].key, e->given[i], error)) return false;
     if (!*c->eval.flores && (e->given[LANGUAGES] || e->given[SPLIT] || e->given[AUGMENTED]))
         return FAIL(error, BAD_INPUT, "--languages, --split and --augmented need --flores");
-    for (int i = MARGIN; !config_is_mexma(c) && i < KEYED; i++)
-        if (e->given[i] && i != DTYPE && i != FIELD)
-            return FAIL(error, BAD_INPUT,
-                        "%s is a language model, and --%s is for sentence encoders",
-                        e->loaded.model.name.text, keyed[i].option);
-    if (*c->eval.flores && !config_is_mexma(c))
-        return FAIL(error, BAD_INPUT,
-                    "%s is a language model, and --flores scores sentence encoders",
-                    e->loaded.model.name.text);
+    for (int i = BATCH; !encoder && i < KEYED; i++)
+        if (e->given[i])
+            return FAIL(error, BAD_INPUT, "%s is a language model, and --%s %s sentence encoders",
+                        e->loaded.stored.name.text, keyed[i].option,
+                        i == FLORES ? "scores" : "is for");
     return has_score(c) ||
            FAIL(error, BAD_INPUT, "%s was not trained with a data.val; give --data%s",
-                e->loaded.model.name.text, config_is_mexma(c) ? " or --flores" : "");
+                e->loaded.stored.name.text, encoder ? " or --flores" : "");
 }
 
-static bool configure(Evaluation *e, Error *error) {
-    Model *model = &e->loaded.model;
+static bool configure(EvalCommand *e, Error *error) {
+    ModelFiles *model = &e->loaded.stored;
     Config *c = &e->config;
-    const bool gpt = model->shape.family == FAMILY_GPT;
-    const int64_t context = shape_context(&model->shape);
+    const int64_t context = model->config.transformer.context,
+                  trained = model->config.trained_seq_len;
     const Path pipeline = path_join(model->folder.text, PIPELINE_FILE);
     Path run;
     if (!config_load(c, path_exists(pipeline.text) ? pipeline.text : NULL, error) ||
         (run_around(model->folder.text, &run) && !config_relocate(c, run.text, error)) ||
-        !config_set(c, "model.kind", gpt ? "gpt" : "mexma", error) || !choose_data(e, error))
+        !config_set(c, "model.kind", model->config.architecture->kind, error) ||
+        !choose_data(e, error))
         return false;
-    c->model.vocab = shape_vocab(&model->shape);
-    c->run.threads = e->loaded.compute.threads;
+    objective_apply(&model->config, c);
+    const DataFormat *format = config_format(c);
+    c->model.vocab = model->config.transformer.vocab;
+    c->run.threads = e->loaded.device_options.threads;
     c->eval.batches = AUTO;
     c->eval.train_batches = c->eval.tokens = 0;
     if (c->data.holdout > 0 && e->seq_len != AUTO && e->seq_len != c->data.seq_len)
@@ -109,46 +97,50 @@ static bool configure(Evaluation *e, Error *error) {
                     c->data.seq_len);
     if (e->seq_len != AUTO)
         c->data.seq_len = e->seq_len;
-    else if (gpt)
-        c->data.seq_len = gpt_config_seq_len(model->config, &model->shape.gpt);
+    else if (format->windows)
+        c->data.seq_len = trained >= 1 && trained <= context ? trained : context;
     else if (c->data.seq_len == AUTO)
-        c->data.seq_len = context < USUAL_SENTENCE ? context : USUAL_SENTENCE;
+        c->data.seq_len = auto_seq_len(format, context);
     if (c->data.seq_len > context)
         return FAIL(error, BAD_INPUT,
                     "--seq-len %" PRId64 " is longer than the model's context of %" PRId64,
                     c->data.seq_len, context);
-    if (gpt) return true;
+    if (c->data.seq_len < format->shortest_seq_len)
+        return FAIL(error, BAD_INPUT, "--seq-len must be at least %" PRId64 " for %s",
+                    format->shortest_seq_len, format->content);
 
-    const bool has_pairs = *c->data.val || c->data.holdout > 0 || flores_has(c->eval.flores, "dev");
+    const bool has_data = *c->data.val || c->data.holdout > 0 || flores_has(c->eval.flores, "dev");
     e->no_losses = model->head_guessed
                        ? "the model does not say how many attention heads its head has"
-                   : model_has_head(model) && !has_pairs
+                   : model_has_head(model) && !has_data
                        ? "they are taken on FLORES's dev split, which is not there"
                        : NULL;
-    if (e->no_losses || !model_has_head(model)) model->shape.mexma.head = (HeadShape){0};
-    return c->data.seq_len >= 3 ||
-           FAIL(error, BAD_INPUT, "--seq-len must be at least 3 for a sentence");
+    if (e->no_losses || !model_has_head(model)) model->config.head = (HeadConfig){0};
+    return true;
 }
 
-static bool make_store(Evaluation *e, char **list, Error *error) {
-    const Model *model = &e->loaded.model;
+static bool make_store(EvalCommand *e, char **list, Error *error) {
+    const ModelFiles *model = &e->loaded.stored;
     Path folder = path_join(path_temporary(), "millrace-XXXXXX");
-    RawData raw;
+    const DataFormat *format = config_format(&e->config);
+    const DataCheck check = {
+        .config = &e->config, .tokenizer = model->tokenizer, .scratch = path_temporary()};
+    SCOPED(raw_close) RawData raw = {0};
+    DataSummary summary;
     bool ok = raw_open(&raw, *list, &e->config, error) && model_require_tokenizer(model, error) &&
-              (e->data || raw.of_pairs || raw_hash(&raw, model->tokenizer, &e->text_hash, error)) &&
-              raw_read(&raw, model->tokenizer, &e->config, path_temporary(), error) &&
+              (e->data || !format->raw_fingerprint ||
+               format->hash_raw(&raw, model->tokenizer, &e->text_hash, error)) &&
+              format->read_raw(&raw, &check, &summary, error) &&
               (mkdtemp(folder.text) || FAIL_ERRNO(error, FAILURE, "%s", folder.text));
     if (ok) {
         e->scratch = folder;
-        const Path store = path_format("%s/data%s", folder.text, raw_extension(&raw));
-        pair_corpus_remark(&raw.pairs, raw_name(&raw));
-        ok = raw_write(&raw, store.text, error) && config_set_text(list, store.text, error);
+        const Path store = path_format("%s/data%s", folder.text, format->extension);
+        ok = format->write_raw(&raw, store.text, error) && config_set_text(list, store.text, error);
     }
-    raw_close(&raw);
     return ok;
 }
 
-static bool check_beside(const Model *model, const char *list, Error *error) {
+static bool check_beside(const ModelFiles *model, const char *list, Error *error) {
     Tokenizer *beside = NULL;
     const bool ok =
         tokenizer_beside(&beside, list, error) && model_check_tokenizer(model, beside, list, error);
@@ -156,98 +148,84 @@ static bool check_beside(const Model *model, const char *list, Error *error) {
     return ok;
 }
 
-static bool check_runs_data(const Evaluation *e, const char *list, Error *error) {
+static bool check_runs_data(const EvalCommand *e, const char *list, Error *error) {
     const Config *c = &e->config;
-    const char *model = e->loaded.model.folder.text;
+    const char *model = e->loaded.stored.folder.text;
     return e->data || e->given[FLORES] ||
            ((!*list ||
-             run_data_check(model, c, c->data.holdout > 0 ? DATA_TRAIN : DATA_VAL, list,
-                            e->text_hash ? e->text_hash : e->exam.train.fingerprint, error)) &&
-            (!*c->eval.flores || run_data_check(model, c, DATA_FLORES, "", 0, error)));
+             data_check(model, c, c->data.holdout > 0 ? DATA_TRAIN : DATA_VAL, list,
+                        e->text_hash ? e->text_hash : e->suite.train.summary.fingerprint, error)) &&
+            (!*c->eval.flores || data_check(model, c, DATA_FLORES, "", 0, error)));
 }
 
 /* As the run chose them. */
 static bool choose_files(Config *c, char **list, Error *error) {
-    Buffer files = {0};
-    const bool ok = (list == &c->data.train ? training_files(c, &files, NULL, error)
-                                            : validation_files(c, &files, error)) &&
-                    config_set_text(list, buffer_text(&files), error);
-    buffer_free(&files);
-    return ok;
+    SCOPED(buffer_free) Buffer files = {0};
+    return (list == &c->data.train ? training_files(c, &files, NULL, error)
+                                   : validation_files(c, &files, error)) &&
+           config_set_text(list, buffer_text(&files), error);
 }
 
-static bool open_exam(Evaluation *e, Error *error) {
+static bool open_eval_suite(EvalCommand *e, Error *error) {
     Config *c = &e->config;
     char **list = c->data.holdout > 0 ? &c->data.train : &c->data.val;
     bool raw;
     const bool ok =
         (e->data || choose_files(c, list, error)) && data_is_raw(*list, &raw, error) &&
         (raw ? make_store(e, list, error)
-             : config_is_mexma(c) || check_beside(&e->loaded.model, *list, error)) &&
-        exam_open(&e->exam, c, ALL_TASKS, c->data.train, c->data.val, error) &&
-        store_check_tokenizer(&e->exam.val.tokens, tokenizer_fingerprint(e->loaded.model.tokenizer),
-                              error) &&
+             : config_format(c)->sentences || check_beside(&e->loaded.stored, *list, error)) &&
+        eval_suite_open(&e->suite, c, ALL_TASKS, c->data.train, c->data.val, error) &&
+        token_store_check_tokenizer(&e->suite.val.tokens,
+                                    tokenizer_fingerprint(e->loaded.stored.tokenizer), error) &&
         check_runs_data(e, *list, error);
     /* The store stays open. */
     if (*e->scratch.text) tree_remove(e->scratch.text);
     return ok;
 }
 
-static bool evaluate(Evaluation *e, const char *name, Error *error) {
-    Loaded *l = &e->loaded;
-    Purpose purpose;
-    json_t *results = json_object();
-    bool ok = model_open_named(&l->model, name, error) && configure(e, error) &&
-              open_exam(e, error) && exam_purpose(&e->exam, &l->model, &purpose, error);
+static bool evaluate(EvalCommand *e, const char *name, Error *error) {
+    LoadedModel *l = &e->loaded;
+    Workload workload;
+    json_auto_t *results = json_object();
+    bool ok = model_open_named(&l->stored, name, error) && configure(e, error) &&
+              open_eval_suite(e, error) && eval_suite_plan(&e->suite, &l->stored, &workload, error);
     if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
-    ok = ok && loaded_start(l, &purpose, error) &&
-         exam_take(&e->exam, ALL_TASKS, &l->model, &l->instance, &(Pacer){0}, results, error) &&
-         results_print(results, error);
-    json_decref(results);
-    return ok;
+    const EvalRun run = {.stored = &l->stored,
+                         .model = &l->model,
+                         .tasks = ALL_TASKS,
+                         .progress = &(EvalProgress){0},
+                         .results = results};
+    return ok && loaded_model_start(l, &workload, error) &&
+           eval_suite_run(&e->suite, &run, error) && results_print(results, error);
 }
 
 bool eval_command(int argc, char **argv, Error *error) {
-    Evaluation e = {LOADED, .seq_len = AUTO};
-    const Option options[] = {
+    EvalCommand e = {.loaded = LOADED, .seq_len = AUTO};
+    Option options[MAX_OPTIONS] = {
         {"data", "PATH", "Tokens, text or sentence pairs (the run's data.val)", .text = &e.data},
         {"seq-len", "N", "Targets per window, or where sentences are cut (as trained)",
          .integer = &e.seq_len, .min = 1, .max = 1 << 20},
-        {"dtype", "TYPE", "uint16 or uint32, for a .bin with no header (auto)",
-         .text = &e.given[DTYPE]},
-        {"field", "NAME", "Read text as JSON Lines with this member (text, in .jsonl files)",
-         .text = &e.given[FIELD]},
-        {"src-column", "NAME", "The sources' column or member (src)", .text = &e.given[SRC]},
-        {"trg-column", "NAME", "The targets' (trg)", .text = &e.given[TRG]},
-        {"batch", "N", "The pairs within which accuracies and KoLeo are taken (as trained)",
-         .text = &e.given[BATCH]},
-        {"flores", "DIR", "Score xSIM on FLORES-200, each language against English",
-         .text = &e.given[FLORES]},
-        {"languages", "A,B", "Such as deu_Latn,fra_Latn (all)", .text = &e.given[LANGUAGES]},
-        {"split", "NAME", "dev or devtest (dev)", .text = &e.given[SPLIT]},
-        {"margin", "NAME", "ratio, distance or absolute (ratio)", .text = &e.given[MARGIN]},
-        {"k", "K", "The margin's neighbours (4)", .text = &e.given[K]},
-        {"direction", "NAME", "src_to_trg, which is into English, or trg_to_src",
-         .text = &e.given[DIRECTION]},
-        {"compare", "NAME", "index, or text so that duplicates are no errors (index)",
-         .text = &e.given[COMPARE]},
-        {"augmented", "JSON", "xSIM++: altered English sentences to add as targets",
-         .text = &e.given[AUGMENTED]},
-        DEVICE_OPTIONS(e.loaded.compute),
-        {0},
+        DEVICE_OPTIONS(e.loaded.device_options),
     };
+    Option *next = options;
+    while (next->name) next++;
+    for (int i = 0; i < KEYED; i++)
+        next[i] = (Option){.name = keyed[i].option,
+                           .placeholder = keyed[i].placeholder,
+                           .help = keyed[i].help,
+                           .text = &e.given[i]};
     Command command = {
-        "eval",
-        "MODEL [OPTION...]",
-        "Scores every whole window, or every pair, of the data, and prints one JSON object.\n"
-        "MODEL is a folder or a Hugging Face hub id.",
-        options,
-        1,
-        1};
+        .name = "eval",
+        .usage = "MODEL [OPTION...]",
+        .description =
+            "Scores every whole window, or every pair, of the data, and prints one JSON object.\n"
+            "MODEL is a folder or a Hugging Face hub id.",
+        .options = options,
+        .operand_range = {1, 1}};
     const bool ok = command_parse(&command, argc, argv, error) &&
                     (command.helped || evaluate(&e, command.operands[0], error));
-    exam_close(&e.exam);
+    eval_suite_close(&e.suite);
     config_free(&e.config);
-    loaded_close(&e.loaded);
+    loaded_model_close(&e.loaded);
     return ok;
 }

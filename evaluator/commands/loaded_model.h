@@ -7,15 +7,16 @@
 
 /* Starts as LOADED. */
 typedef struct {
-    Compute compute;
-    Model model;
+    DeviceOptions device_options;
+    ModelFiles stored;
     Device *device;
-    Instance instance;
-} Loaded;
+    Model model;
+} LoadedModel;
 
 // clang-format off
 /* fp32 unless asked, so that a model scores the same on any device. */
-#define LOADED {{"auto", "fp32", AUTO, .cpu_setting = "--device cpu"}}
+#define LOADED {.device_options = {.device = "auto", .precision = "fp32", .threads = AUTO, \
+                            .cpu_setting = "--device cpu"}}
 
 #define THREADS_OPTION(count) \
     {"threads", "N", "CPU threads (one per core)", .integer = &(count), .min = 1, .max = 1024}
@@ -25,9 +26,9 @@ typedef struct {
     THREADS_OPTION((c).threads)
 // clang-format on
 
-/* Opens the model, which must be of this family, and have its tokenizer. */
-bool loaded_open(Loaded *loaded, const char *name, Family family, Error *error);
+/* Opens the model, which must have its tokenizer, and embed sentences or else write text. */
+bool loaded_model_open(LoadedModel *loaded, const char *name, bool encoder, Error *error);
 
 /* Puts an open model on the device. */
-bool loaded_start(Loaded *loaded, const Purpose *purpose, Error *error);
-void loaded_close(Loaded *loaded);
+bool loaded_model_start(LoadedModel *loaded, const Workload *workload, Error *error);
+void loaded_model_close(LoadedModel *loaded);

@@ -18,7 +18,7 @@ static bool same_file(const struct stat *a, const char *path) {
 static Path follow_links(const char *name) {
     Path path = path_format("%s", name);
     for (int i = 0; i < MOST_LINKS; i++) {
-        Path target = {""};
+        Path target = {.text = ""};
         if (readlink(path.text, target.text, sizeof target.text - 1) <= 0) break;
         path = *target.text == '/' ? target : path_join(path_parent(path.text).text, target.text);
     }
@@ -26,15 +26,13 @@ static Path follow_links(const char *name) {
 }
 
 static bool check_replaceable(const char *name, Error *error) {
-    Mapping file;
-    const bool ok = mapping_open(&file, name, error) &&
-                    (file.bytes.size == 0 || bytes_start_with(file.bytes, "\x93NUMPY") ||
-                     FAIL(error, BAD_INPUT,
-                          "--out %s would replace a file that is not a .npy; choose another name, "
-                          "or remove it first",
-                          name));
-    mapping_close(&file);
-    return ok;
+    SCOPED(mapping_close) Mapping file = {0};
+    return mapping_open(&file, name, error) &&
+           (file.bytes.size == 0 || bytes_start_with(file.bytes, "\x93NUMPY") ||
+            FAIL(error, BAD_INPUT,
+                 "--out %s would replace a file that is not a .npy; choose another name, "
+                 "or remove it first",
+                 name));
 }
 
 static bool is_input(const struct stat *output, const char *input) {

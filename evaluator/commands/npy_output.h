@@ -1,6 +1,5 @@
 /* Where a user has asked for a .npy. A file appears whole or not at all, and replaces only another
- * .npy or an empty file. A link is followed. A pipe or a device gets the result once it is whole.
- */
+ * .npy or an empty file. A link is followed. A pipe or a device gets only the whole result. */
 #pragma once
 
 #include "common/base/files.h"

@@ -1,33 +1,45 @@
 /* `millrace sample`. */
+#include "common/base/text.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/loaded_model.h"
 #include "evaluator/generation.h"
 
-static bool sample(Loaded *l, const char *name, const Generation *settings, Error *error) {
-    Buffer text = {0};
-    bool ok = loaded_open(l, name, FAMILY_GPT, error) &&
-              loaded_start(l, &(Purpose){.generate = true}, error) &&
-              generate(&l->instance, l->model.tokenizer, settings, &text, error);
-    if (ok) putchar('\n');
-    buffer_free(&text);
-    return ok && output_finish(error);
+#include <unistd.h>
+
+/* A terminal must not act on control codes that a model writes. */
+static bool print_text(void *stream, Bytes text, Error *error) {
+    SCOPED(buffer_free) Buffer visible = {0};
+    if (isatty(fileno(stream))) {
+        text_append_visible(&visible, text, true);
+        text = buffer_bytes(&visible);
+    }
+    fwrite(text.data, 1, text.size, stream);
+    return output_finish(error);
+}
+
+static bool sample(LoadedModel *l, const char *name, const Generation *settings, Error *error) {
+    return loaded_model_open(l, name, false, error) &&
+           loaded_model_start(l, &(Workload){.generate = true}, error) &&
+           generate(&l->model, l->stored.tokenizer, settings, error) &&
+           print_text(stdout, bytes_of("\n"), error);
 }
 
 /* The temperature and the seed are AUTO where they were not given. */
-static bool settle_draws(Generation *settings, int64_t seed, Error *error) {
-    const char *drawing = settings->top_k > 0 ? "--top-k" : seed != AUTO ? "--seed" : NULL;
-    if (drawing && settings->temperature == 0)
+static bool resolve_sampling(Generation *settings, int64_t seed, Error *error) {
+    const char *option = settings->top_k > 0 ? "--top-k" : seed != AUTO ? "--seed" : NULL;
+    if (option && settings->temperature == 0)
         return FAIL(error, BAD_INPUT,
                     "--temperature 0 is greedy, so %s would do nothing; leave one of them out",
-                    drawing);
-    if (settings->temperature == AUTO) settings->temperature = drawing ? 1 : 0;
+                    option);
+    if (settings->temperature == AUTO) settings->temperature = option ? 1 : 0;
     settings->seed = seed == AUTO ? 1337 : (uint64_t)seed;
     return true;
 }
 
 bool sample_command(int argc, char **argv, Error *error) {
-    Loaded loaded = LOADED;
-    Generation settings = {.tokens = 200, .temperature = AUTO, .stream = stdout};
+    LoadedModel loaded = LOADED;
+    Generation settings = {
+        .tokens = 200, .temperature = AUTO, .on_text = print_text, .listener = stdout};
     const char *prompt = "";
     int64_t seed = AUTO;
     bool endless = false;
@@ -40,21 +52,21 @@ bool sample_command(int argc, char **argv, Error *error) {
          .min = 1, .max = 1e9},
         {"seed", "N", "Decides the draws (1337)", .integer = &seed, .min = 0, .max = 1e15},
         {"ignore-eos", .help = "Go on past the model's end token, and print it", .flag = &endless},
-        DEVICE_OPTIONS(loaded.compute),
+        DEVICE_OPTIONS(loaded.device_options),
         {0},
     };
-    Command command = {"sample",
-                       "MODEL [--prompt TEXT] [OPTION...]",
-                       "Prints the prompt and its continuation, up to the model's end token.\n"
-                       "MODEL is a folder or a Hugging Face hub id.",
-                       options,
-                       1,
-                       1};
+    Command command = {.name = "sample",
+                       .usage = "MODEL [--prompt TEXT] [OPTION...]",
+                       .description =
+                           "Prints the prompt and its continuation, up to the model's end token.\n"
+                           "MODEL is a folder or a Hugging Face hub id.",
+                       .options = options,
+                       .operand_range = {1, 1}};
     bool ok = command_parse(&command, argc, argv, error);
     settings.prompt = bytes_of(prompt);
-    settings.ends_from = endless ? NULL : &loaded.model;
-    ok = ok && (command.helped || (settle_draws(&settings, seed, error) &&
+    settings.ends_from = endless ? NULL : &loaded.stored;
+    ok = ok && (command.helped || (resolve_sampling(&settings, seed, error) &&
                                    sample(&loaded, command.operands[0], &settings, error)));
-    loaded_close(&loaded);
+    loaded_model_close(&loaded);
     return ok;
 }

@@ -31,7 +31,8 @@ static bool check_sizes(const Comparison *c, Error *error) {
 }
 
 static bool compare(Comparison *c, char *const *operands, Error *error) {
-    const Search search = {margin_named(c->margin), c->k, (int)c->threads};
+    const Search search = {
+        .margin = margin_named(c->margin), .k = c->k, .threads = (int)c->threads};
     const bool backward = strcasecmp(c->direction, "trg_to_src") == 0;
     if (search.margin == MARGINS)
         return FAIL(error, BAD_INPUT, "--margin is '%s', but must be ratio, distance or absolute",
@@ -46,23 +47,21 @@ static bool compare(Comparison *c, char *const *operands, Error *error) {
     }
     if (c->text && !lines_read(c->text, &c->texts, error)) return false;
     lines_drop_blank(&c->texts, (size_t)c->sets[1].rows);
-    if (!check_sizes(c, error) ||
-        (c->augmented && !(c->alterations = alterations_read(c->augmented, c->direction, error))))
+    if (!check_sizes(c, error) || (c->augmented && !(c->alterations = xsim_alterations_read(
+                                                         c->augmented, c->direction, error))))
         return false;
 
     Xsim xsim;
     bool ok = xsim_count(&search, &c->sets[0], &c->sets[1], c->text ? &c->texts : NULL,
                          c->alterations, &xsim, error);
-    json_t *results = json_pack("{sI sI sf so*}", "errors", (json_int_t)xsim.errors, "total",
-                                (json_int_t)xsim.total, "error_rate", xsim_rate(&xsim),
-                                "error_types", xsim.types);
-    ok = ok && results_print(results, error);
-    json_decref(results);
-    return ok;
+    json_auto_t *results = json_pack("{sI sI sf so*}", "errors", (json_int_t)xsim.errors, "total",
+                                     (json_int_t)xsim.total, "error_rate", xsim_rate(&xsim),
+                                     "error_types", xsim.types);
+    return ok && results_print(results, error);
 }
 
 bool xsim_command(int argc, char **argv, Error *error) {
-    Comparison c = {"ratio", "src_to_trg", .k = 4};
+    Comparison c = {.margin = "ratio", .direction = "src_to_trg", .k = 4};
     const Option options[] = {
         {"margin", "NAME", "ratio, distance or absolute (ratio)", .text = &c.margin},
         {"k", "K", "The margin's neighbours (4)", .integer = &c.k, .min = 1, .max = 1024},
@@ -74,13 +73,13 @@ bool xsim_command(int argc, char **argv, Error *error) {
         THREADS_OPTION(c.threads),
         {0},
     };
-    Command command = {"xsim",
-                       "SRC.npy TRG.npy [OPTION...]",
-                       "Counts the rows of SRC whose best match in TRG is not the same row, and "
+    Command command = {
+        .name = "xsim",
+        .usage = "SRC.npy TRG.npy [OPTION...]",
+        .description = "Counts the rows of SRC whose best match in TRG is not the same row, and "
                        "prints one JSON object.",
-                       options,
-                       2,
-                       2};
+        .options = options,
+        .operand_range = {2, 2}};
     const bool ok = command_parse(&command, argc, argv, error) &&
                     (command.helped || compare(&c, command.operands, error));
     for (int i = 0; i < 2; i++) vectors_free(&c.sets[i]);

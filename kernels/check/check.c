@@ -1,7 +1,7 @@
 #include "kernels/check/check.h"
 
-#include "kernels/device.h"
 #include "kernels/dropout.h"
+#include "kernels/reference/reference.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -9,14 +9,10 @@
 #include <string.h>
 
 /* Relative to a tensor's size. For float32 that is some hundreds of roundings, which long sums
- * gather; the narrow types sum in float32, and get twelve of their own. */
+ * accumulate; the other types sum in float32, and get twelve roundings of their own. */
 static double tolerance(Precision precision) {
     return precision == PRECISION_FP32 ? 2e-5
                                        : 12 * (precision == PRECISION_BF16 ? 0x1p-8 : 0x1p-11);
-}
-
-int check_count(void) {
-    return check_case_count;
 }
 
 static double worst_error(const float *found, const float *expected, size_t count) {
@@ -35,43 +31,45 @@ static uint64_t add_to_digest(uint64_t digest, const float *values, size_t count
     for (size_t i = 0; i < count; i++) {
         uint32_t bits;
         memcpy(&bits, &values[i], sizeof bits);
-        digest = noise_mix(digest + bits + 1);
+        digest = splitmix64(digest + bits + 1);
     }
     return digest;
 }
 
-/* `standard` may be the same device, which then runs first with these kernels plain. */
-static CheckResult compare(const Case *c, Device *device, Device *standard, unsigned plain) {
+/* `baseline` may be the same device, which then runs first with these kernels plain. */
+static CheckResult compare(const Case *c, Device *device, Device *baseline, unsigned plain) {
     const char *worst = "every tensor";
-    Trial found = {device, device->precision, .as_graphs = plain == PLAIN_GRAPHS},
-          expected = {standard, device->precision};
-    standard->plain ^= plain;
+    CaseRun found = {.device = device,
+                     .rounding = device->precision,
+                     .as_graphs = plain == PLAIN_GRAPHS},
+            expected = {.device = baseline, .rounding = device->precision};
+    baseline->plain ^= plain;
     c->run(&expected, c);
-    trial_finish(&expected);
-    standard->plain ^= plain;
+    case_finish(&expected);
+    baseline->plain ^= plain;
     c->run(&found, c);
 
-    CheckResult result = {.standard_faulted = expected.fault != NULL};
+    CheckResult result = {.baseline_faulted = expected.fault != NULL};
     for (int i = 0; i < found.count && i < expected.count; i++) {
-        const TrialTensor *tensor = &found.tensors[i];
-        float *ours = trial_read(&found, tensor),
-              *theirs = trial_read(&expected, &expected.tensors[i]);
-        if (ours && theirs && tensor->name) {
-            double error = worst_error(ours, theirs, tensor->count);
-            bool narrow = tensor->element == ELEMENT_COMPUTE || !found.exact;
-            double share = error / tolerance(narrow ? device->precision : PRECISION_FP32);
+        const CaseTensor *tensor = &found.tensors[i];
+        float *actual = case_download(&found, tensor),
+              *wanted = case_download(&expected, &expected.tensors[i]);
+        if (actual && wanted && tensor->name) {
+            double error = worst_error(actual, wanted, tensor->count);
+            bool rounded = tensor->element == ELEMENT_COMPUTE || !found.fp32_tolerance;
+            double share = error / tolerance(rounded ? device->precision : PRECISION_FP32);
             if (share > result.share) {
                 worst = tensor->name;
                 result.error = error;
                 result.share = share;
             }
-            result.digest = add_to_digest(result.digest, ours, tensor->count);
+            result.digest = add_to_digest(result.digest, actual, tensor->count);
         }
-        free(ours);
-        free(theirs);
+        free(actual);
+        free(wanted);
     }
-    trial_end(&found);
-    trial_end(&expected);
+    case_end(&found);
+    case_end(&expected);
 
     const char *fault = found.fault ? found.fault : expected.fault;
     result.faulted = fault != NULL;
@@ -85,25 +83,20 @@ static CheckResult compare(const Case *c, Device *device, Device *standard, unsi
 }
 
 CheckResult check_run(Device *device, int index) {
-    const char *why = NULL;
-    Device *reference = device_open(&(DeviceRequest){.name = "reference"}, &why);
-    CheckResult result = compare(&check_cases[index], device, reference, 0);
-    device_close(reference);
-    return result;
+    return compare(&check_cases[index], device, reference_device(), 0);
 }
 
 uint64_t check_digest(Device *device, int index) {
-    Trial trial = {device, device->precision};
-    check_cases[index].run(&trial, &check_cases[index]);
+    CaseRun run = {.device = device, .rounding = device->precision};
+    check_cases[index].run(&run, &check_cases[index]);
     uint64_t digest = 0;
-    for (const TrialTensor *tensor = trial.tensors; tensor < trial.tensors + trial.count;
-         tensor++) {
-        float *values = tensor->name ? trial_read(&trial, tensor) : NULL;
+    for (const CaseTensor *tensor = run.tensors; tensor < run.tensors + run.count; tensor++) {
+        float *values = tensor->name ? case_download(&run, tensor) : NULL;
         if (values) digest = add_to_digest(digest, values, tensor->count);
         free(values);
     }
-    trial_end(&trial);
-    return trial.fault ? 0 : digest;
+    case_end(&run);
+    return run.fault ? 0 : digest;
 }
 
 CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel) {

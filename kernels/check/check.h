@@ -1,4 +1,5 @@
-/* Compares any back end with the reference, operation by operation, on awkward shapes. */
+/* Compares any back end with the reference, operation by operation, on awkward shapes. A call
+ * borrows the device, frees what it allocates there, and reports any failure in its result. */
 #pragma once
 
 #include "kernels/check/cases.h"
@@ -6,14 +7,12 @@
 typedef struct {
     bool passed;
     bool faulted;          /* the case could not run */
-    bool standard_faulted; /* not even on what it is compared with */
+    bool baseline_faulted; /* not even on the side that it is compared with */
     double error;          /* the worst of |found - expected| / (|expected| + the tensor's RMS) */
-    double share;          /* of its tolerance */
+    double share;          /* that error, as a fraction of its tolerance */
     uint64_t digest;       /* of the device's outputs: equal digests mean equal bits */
     char text[256];        /* the case, and its worst tensor or other fault */
 } CheckResult;
-
-int check_count(void);
 
 /* Runs the index-th case on `device` and on the reference. */
 CheckResult check_run(Device *device, int index);

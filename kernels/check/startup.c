@@ -1,4 +1,4 @@
-/* The start-up check's parent, which starts children and judges how they end. */
+/* The start-up check's parent, which starts children and reads how they end. */
 #include "kernels/check/startup.h"
 
 #include "kernels/plain.h"
@@ -25,25 +25,28 @@ typedef struct {
     long seconds;            /* that a case may take */
     StartupVerdict *verdict; /* so far */
     int first;               /* the index of the next kernel to try */
-} Job;
+} Check;
 
 typedef struct {
     StartupReport last;
     bool hung;
     int signal; /* that ended it, or 0 */
-} Ending;
+} ChildExit;
 
 static char message[512];
 
+/* Leaves the reason in `message`, and is false. */
+#define GIVE_UP(...) (snprintf(message, sizeof message, __VA_ARGS__), false)
+
 /* Returns 0 or an errno. */
-static int spawn(const Job *job, int descriptor, pid_t *child) {
+static int spawn(const Check *check, int descriptor, pid_t *child) {
     char command[] = STARTUP_COMMAND, ordinal[16], precision[16], plain[16], first[16];
     FilePath program = beside_program(STARTUP_PROGRAM), library;
-    const char *named = job->request->library;
-    snprintf(ordinal, sizeof ordinal, "%d", job->request->ordinal);
-    snprintf(precision, sizeof precision, "%s", precision_name(job->request->precision));
-    snprintf(plain, sizeof plain, "%u", job->verdict->plain);
-    snprintf(first, sizeof first, "%d", job->first);
+    const char *named = check->request->library;
+    snprintf(ordinal, sizeof ordinal, "%d", check->request->ordinal);
+    snprintf(precision, sizeof precision, "%s", precision_name(check->request->precision));
+    snprintf(plain, sizeof plain, "%u", check->verdict->plain);
+    snprintf(first, sizeof first, "%d", check->first);
     snprintf(library.text, sizeof library.text, "%s", named ? named : "");
     char *arguments[] = {
         program.text, command, ordinal, precision, plain, first, named ? library.text : NULL, NULL};
@@ -59,94 +62,84 @@ static int spawn(const Job *job, int descriptor, pid_t *child) {
 
 /* It counts its own waits of a second, so that a run that was paused does not look hung. Waking
  * that often also shows the supervisor that this process lives. */
-static Ending watch(const Job *job, pid_t child, int descriptor) {
-    Ending ending = {.last.state = STARTUP_OPENING};
-    for (long idle = 0; !ending.hung;) {
+static ChildExit wait_for_child(const Check *check, pid_t child, int descriptor) {
+    ChildExit end = {.last.state = STARTUP_OPENING};
+    for (long idle = 0; !end.hung;) {
         const int ready = poll(&(struct pollfd){.fd = descriptor, .events = POLLIN}, 1, 1000);
         StartupReport report;
         if (ready > 0 && read(descriptor, &report, sizeof report) != sizeof report) break;
-        if (ready > 0) ending.last = report;
+        if (ready > 0) end.last = report;
         idle = ready > 0 ? 0 : idle + 1;
-        ending.hung =
-            idle >= (ending.last.state == STARTUP_OPENING ? OPENING_SECONDS : job->seconds);
+        end.hung = idle >= (end.last.state == STARTUP_OPENING ? OPENING_SECONDS : check->seconds);
     }
-    if (ending.hung) kill(child, SIGKILL);
+    if (end.hung) kill(child, SIGKILL);
     int status = 0;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    ending.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    return ending;
+    end.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    return end;
 }
 
-static bool run_child(const Job *job, Ending *ending) {
+static bool run_child(const Check *check, ChildExit *end) {
     int ends[2];
     pid_t child = 0;
     int status = pipe2(ends, O_CLOEXEC) == 0 ? 0 : errno;
     if (status == 0) {
-        status = spawn(job, ends[1], &child);
+        status = spawn(check, ends[1], &child);
         close(ends[1]);
-        if (status == 0) *ending = watch(job, child, ends[0]);
+        if (status == 0) *end = wait_for_child(check, child, ends[0]);
         close(ends[0]);
     }
-    if (status != 0)
-        snprintf(message, sizeof message,
-                 "the start-up check cannot run " STARTUP_PROGRAM
-                 ", which must lie beside this program: %s",
-                 strerror(status));
-    return status == 0;
+    return status == 0 || GIVE_UP("the start-up check cannot run " STARTUP_PROGRAM
+                                  ", which must lie beside this program: %s",
+                                  strerror(status));
 }
 
 /* Such as by a user, or for lack of memory. That says nothing of the kernel. */
-static bool interrupted(const Ending *e) {
+static bool interrupted(const ChildExit *e) {
     return !e->hung && (e->signal == SIGKILL || e->signal == SIGTERM || e->signal == SIGINT ||
                         e->signal == SIGHUP);
 }
 
-static void blame(const Job *job, const Ending *e) {
+static void disable_kernel(const Check *check, const ChildExit *e) {
     const FastKernel *kernel = &fast_kernels[e->last.kernel];
     char how[48];
     if (e->last.state == STARTUP_TRYING && e->hung)
-        snprintf(how, sizeof how, "hung for %ld s", job->seconds);
+        snprintf(how, sizeof how, "hung for %ld s", check->seconds);
     else
         snprintf(how, sizeof how, "%s",
                  e->last.state == STARTUP_WRONG     ? "gave wrong results"
                  : e->last.state == STARTUP_FAULTED ? "failed"
                                                     : "crashed");
-    warning_add(job->verdict->warning, "%s %s (%.140s), so %s", kernel->title, how, e->last.text,
+    warning_add(check->verdict->warning, "%s %s (%.140s), so %s", kernel->title, how, e->last.text,
                 kernel->instead);
-    job->verdict->plain |= kernel->bit;
+    check->verdict->plain |= kernel->bit;
 }
 
 static bool read_seconds(long *seconds) {
     const char *text = getenv("MILLRACE_CUDA_CHECK_SECONDS");
     char *end = NULL;
     *seconds = text ? strtol(text, &end, 10) : DEFAULT_SECONDS;
-    snprintf(message, sizeof message, "MILLRACE_CUDA_CHECK_SECONDS must be a whole number above 0");
-    return *seconds > 0 && (!end || !*end);
+    return (*seconds > 0 && (!end || !*end)) ||
+           GIVE_UP("MILLRACE_CUDA_CHECK_SECONDS must be a whole number above 0");
 }
 
 bool startup_check(const CudaRequest *request, StartupVerdict *verdict, const char **why) {
-    Job job = {.request = request, .verdict = verdict};
+    Check check = {.request = request, .verdict = verdict};
     *why = message;
-    if (!read_seconds(&job.seconds)) return false;
+    if (!read_seconds(&check.seconds)) return false;
 
     int interruptions = 0;
-    for (Ending ending; run_child(&job, &ending);) {
-        const StartupReport *last = &ending.last;
+    for (ChildExit end; run_child(&check, &end);) {
+        const StartupReport *last = &end.last;
         if (last->state == STARTUP_PASSED) return true;
-        if (interrupted(&ending) && ++interruptions < MAX_INTERRUPTIONS) continue;
-        if (last->state == STARTUP_UNUSABLE) {
-            snprintf(message, sizeof message, "%s", last->text);
-            break;
-        }
-        if (interrupted(&ending) || last->state == STARTUP_OPENING) {
-            snprintf(message, sizeof message, "the start-up check %s",
-                     interrupted(&ending) ? "was killed again and again"
-                     : ending.hung        ? "hung while it opened the GPU"
-                                          : "ended while it opened the GPU");
-            break;
-        }
-        blame(&job, &ending);
-        job.first = last->kernel + 1;
+        if (interrupted(&end) && ++interruptions < MAX_INTERRUPTIONS) continue;
+        if (last->state == STARTUP_UNUSABLE) return GIVE_UP("%s", last->text);
+        if (interrupted(&end)) return GIVE_UP("the start-up check was killed again and again");
+        if (last->state == STARTUP_OPENING)
+            return GIVE_UP("the start-up check %s while it opened the GPU",
+                           end.hung ? "hung" : "ended");
+        disable_kernel(&check, &end);
+        check.first = last->kernel + 1;
     }
     return false;
 }

@@ -1,6 +1,6 @@
 /* The start-up check: each of a GPU's fast kernels against the plainer one below it.
  *
- * A kernel that faults spoils its process's context, and one that hangs never gives it back. So the
+ * A kernel that faults corrupts its process's context, and one that hangs never returns. So the
  * check runs in a child process, before this one opens the GPU. When a kernel fails in any way, the
  * child is ended, and a new one goes on without that kernel. */
 #pragma once
@@ -12,7 +12,7 @@ typedef struct {
     char warning[WARNING_SIZE];
 } StartupVerdict;
 
-/* Tries the kernels that the verdict has not ruled out, and adds those that fail. Fails, with a
+/* Tests the kernels that the verdict has not ruled out, and adds those that fail. Fails, with a
  * static message, where the check itself cannot be made. */
 bool startup_check(const CudaRequest *request, StartupVerdict *verdict, const char **why);
 
@@ -24,7 +24,7 @@ bool startup_check(const CudaRequest *request, StartupVerdict *verdict, const ch
  * indexes fast_kernels. */
 int startup_child_main(int argc, char **argv);
 
-/* What the child writes to this descriptor, whenever it gets further. */
+/* What the child writes to this descriptor, before each case and at its end. */
 enum { STARTUP_DESCRIPTOR = 3 };
 
 typedef struct {

@@ -1,8 +1,6 @@
 /* The start-up check's child process, which runs the kernels. */
-#include "kernels/check/cases.h"
 #include "kernels/check/check.h"
 #include "kernels/check/startup.h"
-#include "kernels/device.h"
 #include "kernels/plain.h"
 
 #include <signal.h>
@@ -16,17 +14,17 @@ static void report(StartupReport progress, const char *text) {
     if (write(STARTUP_DESCRIPTOR, &progress, sizeof progress) != sizeof progress) _exit(1);
 }
 
-/* Ends the process at a failure, since closing a spoiled device may never return. */
+/* Ends the process at a failure, since closing a faulted device may never return. */
 static void check_kernel(Device *device, int index) {
     const unsigned bit = fast_kernels[index].bit;
     for (const Case *c = startup_cases(bit); c->run; c++) {
-        report((StartupReport){STARTUP_TRYING, index}, c->name);
+        report((StartupReport){.state = STARTUP_TRYING, .kernel = index}, c->name);
         const CheckResult result = check_against_plain(device, c, bit);
         if (result.passed) continue;
-        report((StartupReport){result.standard_faulted ? STARTUP_UNUSABLE
-                               : result.faulted        ? STARTUP_FAULTED
-                                                       : STARTUP_WRONG,
-                               index},
+        report((StartupReport){.state = result.baseline_faulted ? STARTUP_UNUSABLE
+                                        : result.faulted        ? STARTUP_FAULTED
+                                                                : STARTUP_WRONG,
+                               .kernel = index},
                result.text);
         _exit(1);
     }
@@ -35,18 +33,19 @@ static void check_kernel(Device *device, int index) {
 int startup_child_main(int argc, char **argv) {
     if (argc < 6) return 2;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const CudaRequest request = {argc > 6 ? argv[6] : NULL, (int)strtol(argv[2], NULL, 10),
-                                 precision_named(argv[3])};
+    const CudaRequest request = {.library = argc > 6 ? argv[6] : NULL,
+                                 .ordinal = (int)strtol(argv[2], NULL, 10),
+                                 .precision = precision_named(argv[3])};
     const char *why = "";
     Device *device = cuda_load(&request, &why);
     if (!device) {
-        report((StartupReport){STARTUP_UNUSABLE}, why);
+        report((StartupReport){.state = STARTUP_UNUSABLE}, why);
         return 1;
     }
     unsigned allowed = device->fast & ~device->plain & ~(unsigned)strtoul(argv[4], NULL, 10);
     if (!(allowed & PLAIN_ATTENTION)) allowed &= ~(unsigned)PLAIN_WGMMA;
 
-    /* A kernel is tried with only those that have passed, so that it alone can be to blame. */
+    /* A kernel is tested beside only those that have passed, so that a failure is its own. */
     const long first = strtol(argv[5], NULL, 10);
     device->plain = device->fast;
     for (int i = 0; i < FAST_KERNELS; i++) {
@@ -54,7 +53,7 @@ int startup_child_main(int argc, char **argv) {
         device->plain &= ~fast_kernels[i].bit;
         if (i >= first) check_kernel(device, i);
     }
-    report((StartupReport){STARTUP_PASSED}, "");
-    device_close(device);
+    report((StartupReport){.state = STARTUP_PASSED}, "");
+    device->ops->close(device);
     return 0;
 }

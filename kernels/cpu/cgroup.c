@@ -11,7 +11,7 @@
 /* What one group's folder allows. */
 typedef uint64_t Limit(const char *group);
 
-static uint64_t least(uint64_t a, uint64_t b) {
+static uint64_t min_u64(uint64_t a, uint64_t b) {
     return a < b ? a : b;
 }
 
@@ -43,13 +43,13 @@ static uint64_t statistic(const char *group, const char *key) {
 static uint64_t left_of(uint64_t limit, uint64_t used, uint64_t reclaimable) {
     /* Version 1 writes "no limit" as nearly 2^63. */
     if (limit >= UINT64_C(1) << 62) return UNLIMITED;
-    return limit - least(limit, used - least(used, reclaimable));
+    return limit - min_u64(limit, used - min_u64(used, reclaimable));
 }
 
 /* Past memory.high a group is throttled until it hardly runs. */
 static uint64_t memory_left_v2(const char *group) {
-    return left_of(least(read_number(group, "memory.max", NULL, UNLIMITED),
-                         read_number(group, "memory.high", NULL, UNLIMITED)),
+    return left_of(min_u64(read_number(group, "memory.max", NULL, UNLIMITED),
+                           read_number(group, "memory.high", NULL, UNLIMITED)),
                    read_number(group, "memory.current", NULL, 0),
                    statistic(group, "active_file") + statistic(group, "inactive_file") +
                        statistic(group, "slab_reclaimable"));
@@ -57,10 +57,11 @@ static uint64_t memory_left_v2(const char *group) {
 
 /* The hierarchical limit includes ancestors that a container cannot see. */
 static uint64_t memory_left_v1(const char *group) {
-    return left_of(least(read_number(group, "memory.limit_in_bytes", NULL, UNLIMITED),
-                         read_number(group, "memory.stat", "hierarchical_memory_limit", UNLIMITED)),
-                   read_number(group, "memory.usage_in_bytes", NULL, 0),
-                   statistic(group, "total_active_file") + statistic(group, "total_inactive_file"));
+    return left_of(
+        min_u64(read_number(group, "memory.limit_in_bytes", NULL, UNLIMITED),
+                read_number(group, "memory.stat", "hierarchical_memory_limit", UNLIMITED)),
+        read_number(group, "memory.usage_in_bytes", NULL, 0),
+        statistic(group, "total_active_file") + statistic(group, "total_inactive_file"));
 }
 
 static uint64_t processors(uint64_t quota, uint64_t period) {
@@ -78,7 +79,7 @@ static uint64_t processors_v1(const char *group) {
 }
 
 /* Whether a list with commas has the word. An empty list has the empty word. */
-static bool lists(char *list, const char *word) {
+static bool list_contains(char *list, const char *word) {
     for (const char *item; (item = strsep(&list, ","));)
         if (strcmp(item, word) == 0) return true;
     return false;
@@ -91,7 +92,7 @@ static char *own_group(const char *root, const char *controller) {
     for (size_t room = 0; file && !path && getline(&line, &room, file) > 0;) {
         char *rest = line;
         strsep(&rest, ":");
-        if (lists(strsep(&rest, ":"), controller) && rest)
+        if (list_contains(strsep(&rest, ":"), controller) && rest)
             path = strndup(rest, strcspn(rest, "\n"));
     }
     free(line);
@@ -114,7 +115,7 @@ static char *next_field(char **rest) {
 }
 
 /* From the process's own group up to the top of what one line of mountinfo shows. */
-static uint64_t least_in_mount(const char *root, char *line, const char *controller,
+static uint64_t limit_in_mount(const char *root, char *line, const char *controller,
                                const char *own, Limit *limit) {
     char *tail = strstr(line, " - ");
     if (!tail) return UNLIMITED;
@@ -124,7 +125,7 @@ static uint64_t least_in_mount(const char *root, char *line, const char *control
     const char *top = next_field(&line), *point = next_field(&line), *type = next_field(&tail);
     next_field(&tail);
     if (!top || !point || !type || strcmp(type, *controller ? "cgroup" : "cgroup2") != 0 ||
-        (*controller && !lists(next_field(&tail), controller)))
+        (*controller && !list_contains(next_field(&tail), controller)))
         return UNLIMITED;
     const size_t above = strcmp(top, "/") == 0 ? 0 : strlen(top);
     char group[PATH_MAX];
@@ -134,18 +135,18 @@ static uint64_t least_in_mount(const char *root, char *line, const char *control
     uint64_t result = limit(group);
     for (char *slash; (slash = strrchr(group + strlen(root) + strlen(point), '/'));) {
         *slash = '\0';
-        result = least(result, limit(group));
+        result = min_u64(result, limit(group));
     }
     return result;
 }
 
 /* Version 2 has one hierarchy, whose controller is "". */
-static uint64_t least_in_hierarchy(const char *root, const char *controller, Limit *limit) {
+static uint64_t limit_in_hierarchy(const char *root, const char *controller, Limit *limit) {
     char *own = own_group(root, controller), *line = NULL;
     FILE *mounts = own ? open_in(root, "proc/self/mountinfo") : NULL;
     uint64_t result = UNLIMITED;
     for (size_t room = 0; mounts && getline(&line, &room, mounts) > 0;)
-        result = least(result, least_in_mount(root, line, controller, own, limit));
+        result = min_u64(result, limit_in_mount(root, line, controller, own, limit));
     if (mounts) fclose(mounts);
     free(line);
     free(own);
@@ -153,11 +154,11 @@ static uint64_t least_in_hierarchy(const char *root, const char *controller, Lim
 }
 
 uint64_t cgroup_memory_left(const char *root) {
-    return least(least_in_hierarchy(root, "", memory_left_v2),
-                 least_in_hierarchy(root, "memory", memory_left_v1));
+    return min_u64(limit_in_hierarchy(root, "", memory_left_v2),
+                   limit_in_hierarchy(root, "memory", memory_left_v1));
 }
 
 int cgroup_threads(const char *root, int threads) {
-    return (int)least((uint64_t)threads, least(least_in_hierarchy(root, "", processors_v2),
-                                               least_in_hierarchy(root, "cpu", processors_v1)));
+    return (int)min_u64((uint64_t)threads, min_u64(limit_in_hierarchy(root, "", processors_v2),
+                                                   limit_in_hierarchy(root, "cpu", processors_v1)));
 }

@@ -1,6 +1,6 @@
 /* The limits of this process's control groups, of version 1 or 2. Slurm and systemd set them on a
  * group somewhere above the process's own, so the tightest of all its ancestors counts.
- * `root` goes before every path, and is "" except in tests. */
+ * `root` goes before every path, and is "" except in tests. An unreadable file is no limit. */
 #pragma once
 
 #include <stdint.h>

@@ -2,39 +2,27 @@
 
 #include "kernels/cpu/cgroup.h"
 
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Reads up to two leading numbers of a small file; a missing one is 0. */
-static void read_numbers(const char *path, long numbers[2]) {
-    char line[64] = "", *rest = line;
+/* The lowest hardware thread of a core stands for it. Its list reads like "0-1" or "0,32". */
+static size_t core_of(const char *root, size_t cpu) {
+    char path[PATH_MAX], list[64];
+    snprintf(path, sizeof path, "%s/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
+             root, cpu);
     FILE *file = fopen(path, "re");
-    if (file) {
-        if (!fgets(line, sizeof line, file)) line[0] = '\0';
-        fclose(file);
-    }
-    numbers[0] = strtol(line, &rest, 10);
-    numbers[1] = strtol(rest, NULL, 10);
+    const size_t core = file && fgets(list, sizeof list, file) ? strtoul(list, NULL, 10) : cpu;
+    if (file) fclose(file);
+    return core;
 }
 
-static int physical_cores(void) {
+int cores_available(const char *root) {
     cpu_set_t allowed, cores;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
     CPU_ZERO(&cores);
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-        if (!CPU_ISSET(cpu, &allowed)) continue;
-        char path[96];
-        long siblings[2];
-        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list",
-                 cpu);
-        read_numbers(path, siblings);
-        /* The lowest sibling stands for the core. */
-        CPU_SET(siblings[1] != 0 ? (size_t)siblings[0] : cpu, &cores);
-    }
-    return CPU_COUNT(&cores);
-}
-
-int cores_available(void) {
-    return cgroup_threads("", physical_cores());
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed)) CPU_SET(core_of(root, cpu), &cores);
+    return cgroup_threads(root, CPU_COUNT(&cores));
 }

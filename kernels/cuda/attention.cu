@@ -4,15 +4,15 @@
 
 namespace {
 
-/* Sequences shorter than this on average would leave most of a wide tile idle. */
+/* Sequences shorter than this on average would leave most of a large tile idle. */
 constexpr int SHORT = 64;
 
 const AttentionKernels *flash_kernels(const Gpu &gpu, const Attention &op) {
-    const bool narrow = smaller(op.longest, op.rows / op.sequences) < SHORT;
-    if (gpu.precision == PRECISION_TF32) return tf32_attention(op.head_size, narrow);
+    const bool small_tiles = smaller(op.longest, op.rows / op.sequences) < SHORT;
+    if (gpu.precision == PRECISION_TF32) return tf32_attention(op.head_size, small_tiles);
     const AttentionKernels *hopper =
-        gpu.uses(PLAIN_WGMMA) && !narrow ? wgmma_attention(gpu, op.head_size) : nullptr;
-    return hopper ? hopper : mma_attention(gpu, op.head_size, narrow);
+        gpu.uses(PLAIN_WGMMA) && !small_tiles ? wgmma_attention(gpu, op.head_size) : nullptr;
+    return hopper ? hopper : mma_attention(gpu, op.head_size, small_tiles);
 }
 
 const AttentionKernels &choose(const Gpu &gpu, const Attention &op, bool gradients_aligned) {

@@ -74,10 +74,10 @@ struct AttentionKernels {
     void (*backward)(Gpu &gpu, const AttentionBackward &op);
 };
 
-/* Each is NULL for a head size that it lacks. `narrow` asks for tiles of 16 positions. */
+/* Each is NULL for a head size that it lacks. `small_tiles` asks for tiles of 16 positions. */
 const AttentionKernels *wgmma_attention(const Gpu &gpu, int64_t head_size);
-const AttentionKernels *mma_attention(const Gpu &gpu, int64_t head_size, bool narrow);
-const AttentionKernels *tf32_attention(int64_t head_size, bool narrow);
+const AttentionKernels *mma_attention(const Gpu &gpu, int64_t head_size, bool small_tiles);
+const AttentionKernels *tf32_attention(int64_t head_size, bool small_tiles);
 
 /* For any head size, precision and card. */
 const AttentionKernels *plain_attention();

@@ -15,7 +15,7 @@ constexpr size_t WORKSPACE_BYTES = 32 << 20; /* what NVIDIA recommends for Hoppe
 /* Far more than training needs, but generation has a new number of rows for every prompt. */
 constexpr size_t MAX_PLANS = 1 << 15;
 
-/* The descriptors and the algorithm of one kind of product, found once. */
+/* The descriptors and the algorithm of one kind of matmul, found once. */
 struct Plan {
     cublasLtMatmulDesc_t operation = nullptr;
     cublasLtMatrixLayout_t first = nullptr, second = nullptr, result = nullptr;
@@ -66,7 +66,7 @@ bool describe(Gpu &gpu, cublasLtMatrixLayout_t *layout, cudaDataType_t type, int
                                                  static_cast<uint64_t>(outer), inner));
 }
 
-bool describe(Gpu &gpu, const Product &p, Plan &plan) {
+bool describe(Gpu &gpu, const Matmul &m, Plan &plan) {
     cudaDataType_t type = gpu.precision == PRECISION_BF16   ? CUDA_R_16BF
                           : gpu.precision == PRECISION_FP16 ? CUDA_R_16F
                                                             : CUDA_R_32F;
@@ -74,55 +74,55 @@ bool describe(Gpu &gpu, const Product &p, Plan &plan) {
         gpu.precision == PRECISION_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     return check(gpu, cublasLtMatmulDescCreate(&plan.operation, compute, CUDA_R_32F)) &&
            set<int32_t>(gpu, plan.operation, CUBLASLT_MATMUL_DESC_TRANSA,
-                        p.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+                        m.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
            set<int32_t>(gpu, plan.operation, CUBLASLT_MATMUL_DESC_TRANSB,
-                        p.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+                        m.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
            set<uint32_t>(gpu, plan.operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
-                         p.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT) &&
-           (!p.bias || set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias)) &&
-           describe(gpu, &plan.first, type, p.depth, p.columns, p.b.transposed) &&
-           describe(gpu, &plan.second, type, p.rows, p.depth, p.a.transposed) &&
-           describe(gpu, &plan.result, p.gradient ? CUDA_R_32F : type, p.rows, p.columns, false);
+                         m.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT) &&
+           (!m.bias || set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, m.bias)) &&
+           describe(gpu, &plan.first, type, m.depth, m.columns, m.b.transposed) &&
+           describe(gpu, &plan.second, type, m.rows, m.depth, m.a.transposed) &&
+           describe(gpu, &plan.result, m.gradient ? CUDA_R_32F : type, m.rows, m.columns, false);
 }
 
 /* The library may well refuse an odd shape. For any other reason, the user must hear of it. */
-void refused(Gpu &gpu, const Product &p, cublasStatus_t status) {
+void refused(Gpu &gpu, const Matmul &m, cublasStatus_t status) {
     const int64_t widths =
-        p.columns | (p.a.transposed ? p.rows : p.depth) | (p.b.transposed ? p.depth : p.columns);
+        m.columns | (m.a.transposed ? m.rows : m.depth) | (m.b.transposed ? m.depth : m.columns);
     const bool odd = widths * static_cast<int64_t>(gpu.element_size) % 16 != 0 ||
-                     !aligned({p.a.data, p.b.data, p.c});
-    if (gpu.blas->warned || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || p.bias))) return;
+                     !aligned({m.a.data, m.b.data, m.c});
+    if (gpu.blas->warned || (status == CUBLAS_STATUS_NOT_SUPPORTED && (odd || m.bias))) return;
     gpu.blas->warned = true;
     warning_add(gpu.warning,
                 "cuBLASLt refuses a product of %" PRId64 " x %" PRId64 " x %" PRId64
                 " (%s), so a much slower plain kernel is used",
-                p.rows, p.depth, p.columns, cublasLtGetStatusString(status));
+                m.rows, m.depth, m.columns, cublasLtGetStatusString(status));
 }
 
 /* The heuristic's first choice, never a timed one, so that every run makes the same. A split sum
  * must be joined in float32, in a pass of its own. */
-void choose(Gpu &gpu, const Product &p, Plan &plan) {
-    cublasLtMatmulPreference_t wishes = nullptr;
+void choose(Gpu &gpu, const Matmul &m, Plan &plan) {
+    cublasLtMatmulPreference_t preference = nullptr;
     const bool asked =
-        check(gpu, cublasLtMatmulPreferenceCreate(&wishes)) &&
-        set<uint64_t>(gpu, wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES) &&
-        set<uint32_t>(gpu, wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        check(gpu, cublasLtMatmulPreferenceCreate(&preference)) &&
+        set<uint64_t>(gpu, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, WORKSPACE_BYTES) &&
+        set<uint32_t>(gpu, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                       CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
-        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(p.b.data)) &&
-        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(p.a.data)) &&
-        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(p.c)) &&
-        set(gpu, wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(p.c));
+        set(gpu, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(m.b.data)) &&
+        set(gpu, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(m.a.data)) &&
+        set(gpu, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(m.c)) &&
+        set(gpu, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(m.c));
     if (asked) {
         int count = 0;
         cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
             gpu.blas->handle, plan.operation, plan.first, plan.second, plan.result, plan.result,
-            wishes, 1, &plan.choice, &count);
+            preference, 1, &plan.choice, &count);
         if (status == CUBLAS_STATUS_SUCCESS)
             status = count > 0 ? plan.choice.state : CUBLAS_STATUS_NOT_SUPPORTED;
         plan.found = status == CUBLAS_STATUS_SUCCESS;
-        if (!plan.found) refused(gpu, p, status);
+        if (!plan.found) refused(gpu, m, status);
     }
-    if (wishes) check(gpu, cublasLtMatmulPreferenceDestroy(wishes));
+    if (preference) check(gpu, cublasLtMatmulPreferenceDestroy(preference));
 }
 
 void forget_plans(Gpu &gpu) {
@@ -157,21 +157,21 @@ void blas_close(Gpu &gpu) {
     delete gpu.blas;
 }
 
-bool blas_multiply(Gpu &gpu, const Product &p) {
+bool blas_multiply(Gpu &gpu, const Matmul &m) {
     if (gpu.halted()) return true;
     if (gpu.blas->plans.size() >= MAX_PLANS) forget_plans(gpu);
-    auto [entry, fresh] = gpu.blas->plans.try_emplace(
-        {p.rows, p.columns, p.depth, p.a.transposed, p.b.transposed, p.gradient, p.bias != nullptr,
-         alignment(p.a.data), alignment(p.b.data), alignment(p.c), alignment(p.bias)});
+    auto [entry, inserted] = gpu.blas->plans.try_emplace(
+        {m.rows, m.columns, m.depth, m.a.transposed, m.b.transposed, m.gradient, m.bias != nullptr,
+         alignment(m.a.data), alignment(m.b.data), alignment(m.c), alignment(m.bias)});
     Plan &plan = entry->second;
-    if (fresh && describe(gpu, p, plan)) choose(gpu, p, plan);
+    if (inserted && describe(gpu, m, plan)) choose(gpu, m, plan);
     if (!plan.found) return false;
 
-    const float alpha = 1, beta = p.add ? 1 : 0;
-    if (p.bias) set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, p.bias);
+    const float alpha = 1, beta = m.add ? 1 : 0;
+    if (m.bias) set(gpu, plan.operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, m.bias);
     const cublasStatus_t status =
-        cublasLtMatmul(gpu.blas->handle, plan.operation, &alpha, p.b.data, plan.first, p.a.data,
-                       plan.second, &beta, p.c, plan.result, p.c, plan.result, &plan.choice.algo,
+        cublasLtMatmul(gpu.blas->handle, plan.operation, &alpha, m.b.data, plan.first, m.a.data,
+                       plan.second, &beta, m.c, plan.result, m.c, plan.result, &plan.choice.algo,
                        gpu.blas->workspace, WORKSPACE_BYTES, gpu.compute());
     /* The library can refuse at this point what its heuristic offered. What it has run before and
      * refuses only in a capture must spoil the graph, and not change the kernel. */
@@ -179,6 +179,6 @@ bool blas_multiply(Gpu &gpu, const Product &p) {
     if (plan.found)
         check(gpu, status);
     else
-        refused(gpu, p, status);
+        refused(gpu, m, status);
     return plan.found;
 }

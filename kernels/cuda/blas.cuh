@@ -1,4 +1,5 @@
-/* Matrix products through cuBLASLt. */
+/* Matmuls through cuBLASLt. The Gpu owns the handle, the workspace and a cache of plans between
+ * blas_open and blas_close. Errors go to Gpu::fail. */
 #pragma once
 
 #include "kernels/cuda/gpu.cuh"
@@ -10,7 +11,7 @@ struct Operand {
 };
 
 /* C [rows, columns] = A [rows, depth] B [depth, columns], summed in float32. */
-struct Product {
+struct Matmul {
     int64_t rows, columns, depth;
     Operand a, b;
     void *c;
@@ -25,5 +26,5 @@ int blas_version();
 void blas_open(Gpu &gpu);
 void blas_close(Gpu &gpu);
 
-/* False, having done nothing, where the library offers no algorithm for this product. */
-bool blas_multiply(Gpu &gpu, const Product &product);
+/* False, having done nothing, where the library offers no algorithm for this matmul. */
+bool blas_multiply(Gpu &gpu, const Matmul &matmul);

@@ -1,25 +1,12 @@
 /* Opening a GPU, its memory, and its queues. */
 #include "kernels/cuda/blas.cuh"
-#include "kernels/cuda/graphs.cuh"
 #include "kernels/cuda/library.h"
-#include "kernels/cuda/nccl.cuh"
 
 #include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <new>
 #include <set>
-
-void Gpu::fail(const char *what, const char *why) {
-    std::lock_guard<std::mutex> lock(failing);
-    if (recorder == std::this_thread::get_id()) {
-        if (!*recording_fault)
-            snprintf(recording_fault, sizeof recording_fault, "%s: %s", what, why);
-        return;
-    }
-    if (!failed) snprintf(fault, sizeof fault, "%s: %s", what, why);
-    failed = true;
-}
 
 namespace {
 
@@ -34,7 +21,7 @@ const char *finish(Device *device) {
     return fault_of(gpu);
 }
 
-/* Running out is the caller's to report, and must not be blamed on the next launch. */
+/* Running out is the caller's to report, so the next launch must not see the error. */
 bool allocated(cudaError_t status) {
     if (status != cudaSuccess) cudaGetLastError();
     return status == cudaSuccess;
@@ -140,12 +127,12 @@ const char *fence_wait(Device *device, Fence *fence) {
 }
 
 /* The card of each open device that is exclusive. Devices on one card share a context. */
-std::multiset<int> held_cards;
+std::multiset<int> held_gpus;
 
 /* A context outlives its last device, and would keep other processes off the card. */
-void release_card(const Gpu &gpu) {
-    held_cards.erase(held_cards.find(gpu.ordinal));
-    if (held_cards.count(gpu.ordinal) == 0) cudaDeviceReset();
+void release_gpu(const Gpu &gpu) {
+    held_gpus.erase(held_gpus.find(gpu.ordinal));
+    if (held_gpus.count(gpu.ordinal) == 0) cudaDeviceReset();
 }
 
 void close_gpu(Device *device) {
@@ -157,9 +144,11 @@ void close_gpu(Device *device) {
     gpu->check(cudaFree(gpu->scratch), "closing");
     for (cudaStream_t stream : gpu->streams)
         if (stream) gpu->check(cudaStreamDestroy(stream), "closing");
-    if (gpu->exclusive) release_card(*gpu);
+    if (gpu->exclusive) release_gpu(*gpu);
     delete gpu;
 }
+
+#define SET_OPERATION(name, Type) ops.name = cuda_##name;
 
 constexpr Ops make_table() {
     Ops ops = {};
@@ -178,26 +167,10 @@ constexpr Ops make_table() {
     ops.fence_follow = fence_follow;
     ops.fence_wait = fence_wait;
     ops.clear = clear;
-    ops.embed_forward = cuda_embed_forward;
-    ops.embed_backward = cuda_embed_backward;
-    ops.linear_forward = cuda_linear_forward;
-    ops.linear_backward = cuda_linear_backward;
-    ops.norm_forward = cuda_norm_forward;
-    ops.norm_backward = cuda_norm_backward;
-    ops.mix = cuda_mix;
-    ops.tanh_forward = cuda_tanh_forward;
-    ops.tanh_backward = cuda_tanh_backward;
-    ops.attention_forward = cuda_attention_forward;
-    ops.attention_backward = cuda_attention_backward;
-    ops.attention_decode = cuda_attention_decode;
-    ops.cross_entropy = cuda_cross_entropy;
     ops.sum = cuda_sum;
-    ops.sentence_loss = cuda_sentence_loss;
-    ops.step_decide = cuda_step_decide;
-    ops.adamw = cuda_adamw;
-    ops.muon = cuda_muon;
     ops.histogram = cuda_histogram;
-    ops.narrow = cuda_narrow;
+    ops.cast = cuda_cast;
+    FOR_EACH_OPERATION(SET_OPERATION)
     ops.collectives = &nccl_collectives;
     ops.graphs = &cuda_graphs;
     ops.timers = &timers;
@@ -227,7 +200,7 @@ void check_build(Gpu &gpu) {
                     code.ptxVersion, gpu.capability);
 }
 
-bool find_card(Gpu &gpu, int ordinal) {
+bool find_gpu(Gpu &gpu, int ordinal) {
     int count = 0; /* left unwritten where there is no driver */
     if (gpu.check(cudaGetDeviceCount(&count), "no GPU can be used") && ordinal >= count)
         gpu.fail("there is no such GPU", "they count from cuda:0, within CUDA_VISIBLE_DEVICES");
@@ -235,7 +208,7 @@ bool find_card(Gpu &gpu, int ordinal) {
 }
 
 /* A process that has just been killed holds an exclusive card for a moment longer. */
-bool take_card(Gpu &gpu, int ordinal) {
+bool take_gpu(Gpu &gpu, int ordinal) {
     cudaError_t status = cudaSetDevice(ordinal);
     for (int tries = 0; status == cudaErrorDevicesUnavailable && tries < 20; tries++) {
         cudaGetLastError();
@@ -249,7 +222,7 @@ bool take_card(Gpu &gpu, int ordinal) {
         return false;
     gpu.ordinal = ordinal;
     gpu.exclusive = mode == cudaComputeModeExclusiveProcess;
-    if (gpu.exclusive) held_cards.insert(ordinal);
+    if (gpu.exclusive) held_gpus.insert(ordinal);
     return true;
 }
 
@@ -298,8 +271,8 @@ Device *millrace_cuda_open(const char *build, int ordinal, Precision precision, 
     Gpu *gpu = new (std::nothrow) Gpu();
     if (!gpu) return nullptr;
     gpu->ops = &table;
-    gpu->discrete = true;
-    const bool taken = find_card(*gpu, ordinal) && take_card(*gpu, ordinal);
+    gpu->is_gpu = true;
+    const bool taken = find_gpu(*gpu, ordinal) && take_gpu(*gpu, ordinal);
     if (taken) start(*gpu, precision);
     if (!gpu->failed) return gpu;
     memcpy(fault, gpu->fault, sizeof fault);

@@ -6,22 +6,19 @@ namespace {
 
 constexpr int THREADS = 256;
 
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) mix(Mix op) {
+template <typename T, int V> __global__ void __launch_bounds__(THREADS) gather_add(GatherAdd op) {
     const int64_t at = global_thread() * V, r = at / op.width;
     if (r >= op.rows) return;
     const int column = static_cast<int>(at % op.width);
     const int64_t from = op.from ? op.from[r] : r;
     Values<V> x = {};
     if (from >= 0) {
-        const Noise noise(op.dropout);
-        const uint64_t key = noise.key(op.dropout, r, 0);
+        const DropoutMask mask(op.dropout);
+        const uint64_t key = mask.key(op.dropout, r, 0);
         x = load<V>(as<T>(op.in) + from * op.width + column);
-        UNROLL for (int i = 0; i < V; i++) x[i] *= noise.factor(key, column + i);
+        UNROLL for (int i = 0; i < V; i++) x[i] *= mask.factor(key, column + i);
     }
-    if (op.base) {
-        const Values<V> base = load<V>(as<T>(op.base) + at);
-        UNROLL for (int i = 0; i < V; i++) x[i] += base[i];
-    }
+    if (op.base) x += load<V>(as<T>(op.base) + at);
     store(as<T>(op.out) + at, x);
 }
 
@@ -42,11 +39,11 @@ template <typename T> __global__ void __launch_bounds__(THREADS) tanh_backward(T
 
 } // namespace
 
-void cuda_mix(Device *device, const Mix *op) {
+void cuda_gather_add(Device *device, const GatherAdd *op) {
     Gpu &gpu = gpu_of(device);
     with_vector(gpu, op->width, {op->in, op->base, op->out}, [&](auto element, auto vector) {
         constexpr int V = decltype(vector)::value;
-        launch(gpu, "mixing rows", mix<decltype(element), V>,
+        launch(gpu, "gather-add", gather_add<decltype(element), V>,
                {divide_up(op->rows * op->width, int64_t{THREADS} * V), THREADS}, *op);
     });
 }

@@ -13,12 +13,8 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
     const int64_t at = global_thread() * V, r = at / op.width, column = at % op.width;
     if (r >= op.rows) return;
     Values<V> x = load<V>(op.token_table + op.tokens[r] * op.width + column);
-    const Values<V> position = load<V>(op.position_table + op.positions[r] * op.width + column);
-    UNROLL for (int i = 0; i < V; i++) x[i] += position[i];
-    if (op.type) {
-        const Values<V> type = load<V>(op.type + column);
-        UNROLL for (int i = 0; i < V; i++) x[i] += type[i];
-    }
+    x += load<V>(op.position_table + op.positions[r] * op.width + column);
+    if (op.type) x += load<V>(op.type + column);
     store(as<T>(op.out) + at, x);
 }
 
@@ -98,8 +94,7 @@ template <int V> DEVICE void add_to(float *to, Values<V> sum) {
     store(to, sum);
 }
 
-/* A thread takes V columns of a chunk. Only the chunk in which an id starts touches its gradient.
- */
+/* A thread takes V columns of a chunk. Only the chunk where an id starts writes its gradient. */
 template <typename T, int V>
 __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) add_chunks(Pass pass) {
     const Table table = pass.table();

@@ -2,7 +2,7 @@
  *
  * A block keeps a tile of its own positions, 16 to a warp, and streams the other side's through
  * shared memory, loading the next tile while it works on this one. flash_forward.cuh and
- * flash_backward.cuh have the algorithm once, for any Tiling, which supplies the products:
+ * flash_backward.cuh have the algorithm once, for any Tiling, which supplies the matmuls:
  *
  *     T, D                  the element type and the head size
  *     THREADS, ROWS         of a block
@@ -16,7 +16,7 @@
  *     dot_rows(sums, own, group_row, streamed)    sums = own x the transpose of streamed
  *     add_rows(sums, weights, streamed)           sums += weights x streamed
  *
- * Products may be asynchronous. So begin(inputs...) goes before a run of them, and their results
+ * Matmuls may be asynchronous. So begin(inputs...) goes before a run of them, and their results
  * are ready after wait<pending>(results...), which lets that many later ones go on. Copies reach
  * them after arrive(), a barrier. */
 #pragma once
@@ -57,26 +57,26 @@ template <int N, typename Body> DEVICE void each_element(Body body) {
     UNROLL for (int i = 0; i < Sums<N>::COUNT; i++) body(i);
 }
 
-enum Hide { HIDE_BEFORE, HIDE_AFTER };
+enum MaskSide { MASK_BEFORE, MASK_AFTER };
 
-/* If `needed`, hides the scores on one side of column edge(part) in each row. ptxas would predicate
+/* If `needed`, masks the scores on one side of column edge(part) in each row. ptxas would predicate
  * a plain branch, and every tile would pay to issue its instructions. So this is a loop of at most
  * one round, whose counter enters the comparisons to keep them inside. */
-template <Hide side, int N, typename Edge>
-DEVICE void mask(Sums<N> &scores, bool needed, Edge edge) {
+template <MaskSide side, int N, typename Edge>
+DEVICE void mask_scores(Sums<N> &scores, bool needed, Edge edge) {
     uint32_t rounds = needed;
     pin_register(rounds);
     NO_UNROLL for (int round = 0; round < static_cast<int>(rounds); round++) {
         const int edges[2] = {edge(0) - column_of(0) + round, edge(1) - column_of(0) + round};
         each_element<N>([&](int i) {
             const int column = column_of(i) - column_of(0);
-            if (side == HIDE_AFTER ? column > edges[part_of(i)] : column < edges[part_of(i)])
+            if (side == MASK_AFTER ? column > edges[part_of(i)] : column < edges[part_of(i)])
                 scores[i] = -INFINITY;
         });
     }
 }
 
-/* A warp's 16 rows as the left side of a product, in STEPS of 32 bytes a row. */
+/* A warp's 16 rows as the left side of a matmul, in STEPS of 32 bytes a row. */
 template <int STEPS> struct Fragments { uint32_t at[STEPS][4]; };
 
 template <typename T> constexpr int PIECE = 16 / sizeof(T);
@@ -94,8 +94,7 @@ template <typename T> DEVICE uint32_t pack(float low, float high) {
     return bits;
 }
 
-/* In a 16-bit type the two layouts agree, so one product feeds the next without leaving its lane.
- */
+/* In a 16-bit type the layouts agree, so one matmul feeds the next without leaving its lane. */
 template <typename T, int N> DEVICE Fragments<N / 16> to_fragments(const Sums<N> &sums) {
     Fragments<N / 16> fragments;
     UNROLL for (int i = 0; i < sums.COUNT; i += 2) fragments.at[i / 8][i / 2 % 4] =
@@ -116,7 +115,7 @@ DEVICE void fetch(Tile &tile, const typename Tile::T *rows, int64_t stride, int 
 }
 
 /* Writes a warp's result, times each row's factor, in 16-byte pieces by way of its own rows of the
- * block's tile. No product may still be reading that. */
+ * block's tile. No matmul may still be reading that. */
 template <typename Tile>
 DEVICE void write(Tile &tile, const Sums<Tile::D> &sums, const float (&factors)[2],
                   typename Tile::T *rows, int64_t stride, const Place &place) {
@@ -166,9 +165,9 @@ template <typename Tiling> struct KeyStream {
                (!op.causal || first < group_query + Tiling::GROUP_ROWS);
     }
 
-    /* Hides the keys that are past the end or in a query's future. */
+    /* Masks the keys that are past the end or in a query's future. */
     DEVICE void mask_keys(Sums<N> &scores, int first) const {
-        mask<HIDE_AFTER>(
+        mask_scores<MASK_AFTER>(
             scores, first + N > place.length || (op.causal && first + N > group_query + 1),
             [&](int part) { return (op.causal ? query(part) : place.length - 1) - first; });
     }
@@ -183,8 +182,8 @@ template <typename Tiling> struct KeyStream {
         return lane_index() % 4 == 0 && place.first + row_of(part) < place.length;
     }
 
-    DEVICE uint64_t noise_key(const Noise &noise, int part) const {
-        return noise.key(op.dropout, place.row + query(part), place.head);
+    DEVICE uint64_t dropout_key(const DropoutMask &mask, int part) const {
+        return mask.key(op.dropout, place.row + query(part), place.head);
     }
 };
 

@@ -1,5 +1,5 @@
 /* Flash attention's backward pass: one kernel for the queries, and one for the keys and values.
- * Each computes the weights again, which costs seven products rather than five, but no gradient is
+ * Each computes the weights again, which costs seven matmuls rather than five, but no gradient is
  * summed by atomics. flash.cuh says what a Tiling is. */
 #pragma once
 
@@ -34,13 +34,13 @@ DEVICE void flash_block(const AttentionBackward &op, QueryShared<Tiling> &s) {
     const Head head(f, place.row, place.head);
     const KeyStream<Tiling> stream = {f, place, head};
     const float scale = score_scale(f), to_base_2 = scale * LOG2_E;
-    const Noise noise(f.dropout);
+    const DropoutMask mask(f.dropout);
 
     fetch<Tiling::THREADS>(s.queries, as<T>(f.q) + head.q, f.q_stride, place.first, place.length);
     fetch<Tiling::THREADS>(s.d_out, as<T>(op.d_out) + head.out, head.out_stride, place.first,
                            place.length);
     stream.fetch_tile(s.stream, 0, 0);
-    const uint64_t row_keys[2] = {stream.noise_key(noise, 0), stream.noise_key(noise, 1)};
+    const uint64_t row_keys[2] = {stream.dropout_key(mask, 0), stream.dropout_key(mask, 1)};
     Tiling::arrive();
     float log_sum[2], expected[2];
     UNROLL for (int part = 0; part < 2; part++) {
@@ -64,9 +64,9 @@ DEVICE void flash_block(const AttentionBackward &op, QueryShared<Tiling> &s) {
             each_element<N>(
                 [&](int i) { scores[i] = fast_exp2(scores[i] * to_base_2 - log_sum[part_of(i)]); });
             Tiling::template wait<0>(d);
-            if (noise.on)
+            if (mask.on)
                 each_element<N>([&](int i) {
-                    d[i] *= noise.factor(row_keys[part_of(i)], first + column_of(i));
+                    d[i] *= mask.factor(row_keys[part_of(i)], first + column_of(i));
                 });
             each_element<N>([&](int i) { d[i] = scores[i] * (d[i] - expected[part_of(i)]); });
             auto d_scores = Tiling::weights(d);
@@ -129,12 +129,12 @@ template <typename Tiling> struct QueryStream {
         expected = present ? op.scratch[at.statistics + query] : 0;
     }
 
-    DEVICE void store_statistics(Statistics &to, const Noise &noise) const {
+    DEVICE void store_statistics(Statistics &to, const DropoutMask &mask) const {
         const int i = thread_index(), query = smaller(first + i, place.length - 1);
         if (i >= N) return;
         to.log_sum[i] = log_sum * LOG2_E;
         to.expected[i] = expected;
-        if (noise.on) to.row_keys[i] = noise.key(op.forward.dropout, place.row + query, head);
+        if (mask.on) to.row_keys[i] = mask.key(op.forward.dropout, place.row + query, head);
     }
 };
 
@@ -146,14 +146,15 @@ template <typename Tiling> struct KeyShared {
 /* A bit for each of a lane's weights, in a tile of [keys, queries]. The loop stays rolled, since
  * the queries' keys would take registers that a wide head cannot spare. */
 template <int N>
-DEVICE uint32_t kept_weights(const Noise &noise, const uint64_t (&row_keys)[N], int first_key) {
+DEVICE uint32_t kept_weights(const DropoutMask &mask, const uint64_t (&row_keys)[N],
+                             int first_key) {
     static_assert(Sums<N>::COUNT <= 32, "the bits fit");
     uint32_t kept = 0;
     NO_UNROLL for (int first = 0; first < Sums<N>::COUNT; first += 8) {
         uint32_t bits = 0;
         UNROLL for (int i = 0; i < 8; i++) {
             const uint64_t row_key = row_keys[2 * first + column_of(i)];
-            if (noise.keeps(row_key, first_key + row_of(part_of(i)))) bits |= 1U << i;
+            if (mask.keeps(row_key, first_key + row_of(part_of(i)))) bits |= 1U << i;
         }
         kept |= bits << first;
     }
@@ -172,12 +173,12 @@ DEVICE void flash_block(const AttentionBackward &op, KeyShared<Tiling> &s) {
     const int64_t kv_at = Head(f, place.row, stream.head).kv;
     const int group_row = Tiling::group_row(), group_key = place.first + group_row;
     const float scale = score_scale(f), to_base_2 = scale * LOG2_E;
-    const Noise noise(f.dropout);
+    const DropoutMask mask(f.dropout);
 
     fetch<Tiling::THREADS>(s.keys, as<T>(f.k) + kv_at, f.kv_stride, place.first, place.length);
     fetch<Tiling::THREADS>(s.values, as<T>(f.v) + kv_at, f.kv_stride, place.first, place.length);
     stream.fetch_tile(s.stream, 0);
-    stream.store_statistics(s.stream.statistics[0], noise);
+    stream.store_statistics(s.stream.statistics[0], mask);
     Tiling::arrive();
 
     Sums<D> d_keys = {}, d_values = {};
@@ -191,32 +192,30 @@ DEVICE void flash_block(const AttentionBackward &op, KeyShared<Tiling> &s) {
             Tiling::begin();
             Tiling::dot_rows(scores, s.keys, group_row, s.stream.queries[now]);
             Tiling::dot_rows(d, s.values, group_row, s.stream.d_out[now]);
-            const uint32_t kept = noise.on ? kept_weights(noise, of.row_keys, place.first) : 0;
+            const uint32_t kept = mask.on ? kept_weights(mask, of.row_keys, place.first) : 0;
             Tiling::template wait<1>(scores);
-            mask<HIDE_BEFORE>(scores, f.causal && first < group_key + Tiling::GROUP_ROWS,
-                              [&](int part) { return place.first + row_of(part) - first; });
+            mask_scores<MASK_BEFORE>(scores, f.causal && first < group_key + Tiling::GROUP_ROWS,
+                                     [&](int part) { return place.first + row_of(part) - first; });
             each_element<N>([&](int i) {
                 scores[i] = fast_exp2(scores[i] * to_base_2 - of.log_sum[column_of(i)]);
             });
             Tiling::template wait<0>(d);
-            if (noise.on)
-                each_element<N>([&](int i) { d[i] = kept >> i & 1 ? d[i] * noise.scale : 0; });
+            if (mask.on)
+                each_element<N>([&](int i) { d[i] = kept >> i & 1 ? d[i] * mask.scale : 0; });
             each_element<N>([&](int i) { d[i] = scores[i] * (d[i] - of.expected[column_of(i)]); });
             auto d_scores = Tiling::weights(d);
-            if (noise.on)
-                each_element<N>([&](int i) { scores[i] = kept >> i & 1 ? scores[i] : 0; });
+            if (mask.on) each_element<N>([&](int i) { scores[i] = kept >> i & 1 ? scores[i] : 0; });
             auto weights = Tiling::weights(scores);
             Tiling::begin(d_values, weights, d_keys, d_scores);
             Tiling::add_rows(d_values, weights, s.stream.d_out[now]);
             Tiling::add_rows(d_keys, d_scores, s.stream.queries[now]);
             Tiling::template wait<0>(d_values, d_keys);
         }
-        if (!stream.done()) stream.store_statistics(s.stream.statistics[now ^ 1], noise);
+        if (!stream.done()) stream.store_statistics(s.stream.statistics[now ^ 1], mask);
         Tiling::arrive();
     }
     write(s.keys, d_keys, {scale, scale}, as<T>(op.d_k) + kv_at, f.kv_stride, place);
-    write(s.values, d_values, {noise.scale, noise.scale}, as<T>(op.d_v) + kv_at, f.kv_stride,
-          place);
+    write(s.values, d_values, {mask.scale, mask.scale}, as<T>(op.d_v) + kv_at, f.kv_stride, place);
 }
 
 template <typename Queries, typename Keys = Queries>

@@ -15,20 +15,20 @@ struct RunningSoftmax {
 
     /* Turns scores into weights relative to the new maximum, and scales `out` to match. */
     template <int N, int D> DEVICE void add(Sums<N> &scores, float to_base_2, Sums<D> &out) {
-        float largest[2] = {-FLT_MAX, -FLT_MAX}, shrink[2];
+        float largest[2] = {-FLT_MAX, -FLT_MAX}, rescale[2];
         each_element<N>(
             [&](int i) { largest[part_of(i)] = fmaxf(largest[part_of(i)], scores[i]); });
         UNROLL for (int part = 0; part < 2; part++) {
             const float new_max = fmaxf(max[part], warp_max<4>(largest[part]) * to_base_2);
-            shrink[part] = fast_exp2(max[part] - new_max);
-            sum[part] *= shrink[part];
+            rescale[part] = fast_exp2(max[part] - new_max);
+            sum[part] *= rescale[part];
             max[part] = new_max;
         }
         each_element<N>([&](int i) {
             scores[i] = fast_exp2(scores[i] * to_base_2 - max[part_of(i)]);
             sum[part_of(i)] += scores[i];
         });
-        each_element<D>([&](int i) { out[i] *= shrink[part_of(i)]; });
+        each_element<D>([&](int i) { out[i] *= rescale[part_of(i)]; });
     }
 };
 
@@ -40,11 +40,11 @@ template <typename Tiling> DEVICE void flash_block(const Attention &op, ForwardS
     const Head head(op, place.row, place.head);
     const KeyStream<Tiling> stream = {op, place, head};
     const float to_base_2 = score_scale(op) * LOG2_E;
-    const Noise noise(op.dropout);
+    const DropoutMask mask(op.dropout);
 
     fetch<Tiling::THREADS>(s.queries, as<T>(op.q) + head.q, op.q_stride, place.first, place.length);
     stream.fetch_tile(s.stream, 0, 0);
-    const uint64_t row_keys[2] = {stream.noise_key(noise, 0), stream.noise_key(noise, 1)};
+    const uint64_t row_keys[2] = {stream.dropout_key(mask, 0), stream.dropout_key(mask, 1)};
     Tiling::arrive();
 
     Sums<D> out = {};
@@ -58,9 +58,9 @@ template <typename Tiling> DEVICE void flash_block(const Attention &op, ForwardS
             Tiling::template wait<0>(scores);
             stream.mask_keys(scores, first);
             softmax.add(scores, to_base_2, out);
-            if (noise.on)
+            if (mask.on)
                 each_element<N>([&](int i) {
-                    if (!noise.keeps(row_keys[part_of(i)], first + column_of(i))) scores[i] = 0;
+                    if (!mask.keeps(row_keys[part_of(i)], first + column_of(i))) scores[i] = 0;
                 });
             auto weights = Tiling::weights(scores);
             Tiling::begin(out, weights);
@@ -75,7 +75,7 @@ template <typename Tiling> DEVICE void flash_block(const Attention &op, ForwardS
     UNROLL for (int part = 0; part < 2; part++) {
         const float total = warp_sum<4>(softmax.sum[part]);
         /* Dropout's scale goes in here, where it is not rounded to 16 bits. */
-        factors[part] = noise.scale / total;
+        factors[part] = mask.scale / total;
         if (stream.owns(part))
             op.log_sum_exp[head.statistics + stream.query(part)] =
                 softmax.max[part] / LOG2_E + logf(total);

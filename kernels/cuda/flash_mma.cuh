@@ -89,7 +89,7 @@ template <typename Element, int D_, int WARPS, int STREAMED_, int BLOCKS_ = 1> s
     }
 
   private:
-    /* ldmatrix moves bytes, so it serves TF32 too. Unrounded, the product would cut its inputs. */
+    /* ldmatrix moves bytes, so it serves TF32 too. Unrounded, the matmul would cut its inputs. */
     DEVICE static void load_operand(uint32_t (&to)[4], const T *row) {
         load_matrices<false>(to, row);
         if constexpr (TF32) {
@@ -103,4 +103,4 @@ constexpr AttentionKernels mma_kernels = {flash_forward<Forward>, flash_backward
 
 /* A warp to 16 positions, against 16 at a time. */
 template <typename T, int D>
-constexpr AttentionKernels narrow_kernels = mma_kernels<MmaTiling<T, D, 1, 16>>;
+constexpr AttentionKernels small_tile_kernels = mma_kernels<MmaTiling<T, D, 1, 16>>;

@@ -1,6 +1,6 @@
 /* Flash attention with Hopper's wgmma. A warpgroup of four warps multiplies 64 rows at a time,
  * reading its tiles straight from shared memory. An SM holds several warpgroups, so that
- * one's products run during another's softmax. */
+ * one's matmuls run during another's softmax. */
 #include "kernels/cuda/flash_backward.cuh"
 #include "kernels/cuda/flash_forward.cuh"
 
@@ -27,7 +27,7 @@ template <typename Element, int ROWS_, int D_> struct alignas(1024) SwizzledTile
 
     /* PTX's matrix descriptor for the part from this element on; `row` is a multiple of 8. In units
      * of 16 bytes it has the address, then the leading and the stride offsets. The stride leads
-     * from one eight rows to the next, and no product of one panel uses the other. */
+     * from one eight rows to the next, and no matmul of one panel uses the other. */
     DEVICE uint64_t descriptor(int row, int column) const {
         constexpr uint64_t eight_rows = sizeof(T[8][PANEL]) / 16, swizzle_128 = 1;
         const auto offset =
@@ -59,7 +59,7 @@ template <typename Element, int D_, int GROUPS, int BLOCKS_> struct WgmmaTiling 
     template <int N> using Tile = SwizzledTile<T, N, D>;
     using Weights = Fragments<STREAMED / 16>;
 
-    /* ptxas serialises the products under a branch unless it knows that a warp takes it as one. */
+    /* ptxas serialises the matmuls under a branch unless it knows that a warp takes it as one. */
     DEVICE static int group_row() {
         return GROUPS == 1 ? 0 : warp_uniform(thread_index() / WARPGROUP) * GROUP_ROWS;
     }

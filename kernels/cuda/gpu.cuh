@@ -1,4 +1,6 @@
-/* The CUDA back end's state, and how its operations launch kernels. */
+/* The CUDA back end's state, and how its operations launch kernels. A Gpu owns its streams and its
+ * scratch. One thread launches, though any may wait for a fence. Nothing throws: `fail` keeps the
+ * first error, and later launches do nothing. */
 #pragma once
 
 #include "kernels/cuda/hardware.cuh"
@@ -27,7 +29,7 @@ struct Gpu : Device {
     std::atomic<bool> failed{false};
     std::mutex failing;
     char fault[256] = "";
-    /* While this thread records a graph, its failures spoil only the graph. */
+    /* While this thread records a graph, its failures affect only the graph. */
     std::thread::id recorder;
     char recording_fault[256] = "";
 
@@ -51,8 +53,16 @@ struct Gpu : Device {
             on_part(this, part, static_cast<double>(elements) * static_cast<double>(element_size));
     }
 
-    /* Remembers the first failure. */
-    void fail(const char *what, const char *why);
+    void fail(const char *what, const char *why) {
+        std::lock_guard<std::mutex> lock(failing);
+        if (recorder == std::this_thread::get_id()) {
+            if (!*recording_fault)
+                snprintf(recording_fault, sizeof recording_fault, "%s: %s", what, why);
+            return;
+        }
+        if (!failed) snprintf(fault, sizeof fault, "%s: %s", what, why);
+        failed = true;
+    }
 
     bool check(cudaError_t status, const char *what) {
         if (status != cudaSuccess) fail(what, cudaGetErrorString(status));
@@ -118,23 +128,12 @@ void with_vector(const Gpu &gpu, int64_t width, std::initializer_list<const void
     });
 }
 
-void cuda_embed_forward(Device *device, const EmbedForward *op);
-void cuda_embed_backward(Device *device, const EmbedBackward *op);
-void cuda_linear_forward(Device *device, const LinearForward *op);
-void cuda_linear_backward(Device *device, const LinearBackward *op);
-void cuda_norm_forward(Device *device, const NormForward *op);
-void cuda_norm_backward(Device *device, const NormBackward *op);
-void cuda_mix(Device *device, const Mix *op);
-void cuda_tanh_forward(Device *device, const TanhForward *op);
-void cuda_tanh_backward(Device *device, const TanhBackward *op);
-void cuda_attention_forward(Device *device, const Attention *op);
-void cuda_attention_backward(Device *device, const AttentionBackward *op);
-void cuda_attention_decode(Device *device, const AttentionDecode *op);
-void cuda_cross_entropy(Device *device, const CrossEntropy *op);
+/* The parts of the operation table that device.cu takes from the other files. */
+#define CUDA_DECLARE(name, Type) void cuda_##name(Device *device, const Type *op);
+FOR_EACH_OPERATION(CUDA_DECLARE)
 void cuda_sum(Device *device, const Sum *op);
-void cuda_sentence_loss(Device *device, const SentenceLoss *op);
-void cuda_step_decide(Device *device, const StepDecide *op);
-void cuda_adamw(Device *device, const AdamW *op);
-void cuda_muon(Device *device, const Muon *op);
 void cuda_histogram(Device *device, const Histogram *op);
-void cuda_narrow(Device *device, const Narrow *op);
+void cuda_cast(Device *device, const Cast *op);
+extern const Graphs cuda_graphs;
+extern const Collectives nccl_collectives;
+void nccl_close(Gpu &gpu);

@@ -1,4 +1,5 @@
-#include "kernels/cuda/graphs.cuh"
+/* CUDA graphs, made by capturing the compute stream. */
+#include "kernels/cuda/gpu.cuh"
 
 namespace {
 
@@ -30,7 +31,7 @@ Graph *end(Device *device) {
     if (captured) gpu.check(cudaGraphDestroy(captured), "freeing a graph");
     if (made) return reinterpret_cast<Graph *>(executable);
 
-    /* The next launch must not be blamed for it. */
+    /* The next launch must not see this error. */
     cudaGetLastError();
     gpu.plain |= PLAIN_GRAPHS;
     if (*gpu.recording_fault)

@@ -19,15 +19,14 @@ DEVICE Gate gate(Activation activation, float x) {
     return {value, value * (1 - value) * (a + 3 * b * x * x)};
 }
 
-/* Whatever the product's epilogue has not done, in one pass: the bias, then the activation. */
+/* Whatever the matmul's epilogue has not done, in one pass: the bias, then the activation. */
 template <typename T, int V>
 __global__ void __launch_bounds__(THREADS) bias_activate(LinearForward op) {
     const int64_t at = global_thread() * V;
     if (at >= op.rows * op.out_width) return;
     Values<V> x = load<V>(as<T>(op.linear ? op.linear : op.out) + at);
     if (op.bias) {
-        const Values<V> bias = load<V>(as<T>(op.bias) + at % op.out_width);
-        UNROLL for (int i = 0; i < V; i++) x[i] += bias[i];
+        x += load<V>(as<T>(op.bias) + at % op.out_width);
         if (op.linear) store(as<T>(op.linear) + at, x);
     }
     if (op.activation != ACTIVATION_NONE) {
@@ -84,14 +83,10 @@ void activation_backward(Gpu &gpu, const LinearBackward &op) {
 void cuda_linear_forward(Device *device, const LinearForward *op) {
     Gpu &gpu = gpu_of(device);
     LinearForward rest = *op;
-    rest.bias = multiply(gpu, {op->rows,
-                               op->out_width,
-                               op->in_width,
-                               {op->in, false},
-                               {op->weight, op->layout == WEIGHT_OUT_IN},
-                               op->linear ? op->linear : op->out,
-                               false,
-                               op->bias});
+    const Operand in = {op->in, false}, weight = {op->weight, op->layout == WEIGHT_OUT_IN};
+    void *result = op->linear ? op->linear : op->out;
+    rest.bias =
+        multiply(gpu, {op->rows, op->out_width, op->in_width, in, weight, result, false, op->bias});
     if (!rest.bias && !rest.linear && rest.activation == ACTIVATION_NONE) return;
     const char *name = rest.activation == ACTIVATION_NONE ? "bias" : "GELU";
     gpu.begin_part(name, 2 * op->rows * op->out_width);
@@ -106,15 +101,15 @@ void cuda_linear_forward(Device *device, const LinearForward *op) {
 void cuda_linear_backward(Device *device, const LinearBackward *op) {
     Gpu &gpu = gpu_of(device);
     const bool in_out = op->layout == WEIGHT_IN_OUT;
-    Product d_weight = {
+    Matmul d_weight = {
         in_out ? op->in_width : op->out_width, in_out ? op->out_width : op->in_width, op->rows,
         {in_out ? op->in : op->d_out, true},   {in_out ? op->d_out : op->in, false},  op->d_weight};
     d_weight.gradient = true;
     d_weight.add = op->accumulate;
     multiply(gpu, d_weight);
 
-    Product d_in = {op->rows,           op->in_width,         op->out_width,
-                    {op->d_out, false}, {op->weight, in_out}, op->d_in};
+    Matmul d_in = {op->rows,           op->in_width,         op->out_width,
+                   {op->d_out, false}, {op->weight, in_out}, op->d_in};
     d_in.add = op->add_to_d_in;
     multiply(gpu, d_in);
 

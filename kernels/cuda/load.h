@@ -1,5 +1,6 @@
 /* Finding a GPU and loading the CUDA back end. Merely linking cuBLASLt costs a process 150 MB, so
- * the back end is a library beside the programs, loaded only when a GPU is to be used. */
+ * the back end is a library beside the programs, loaded only when a GPU is to be used. It is
+ * never unloaded. The messages are static, so one thread opens GPUs at a time. */
 #pragma once
 
 #include "kernels/ops.h"
@@ -16,6 +17,7 @@ typedef struct {
     char text[PATH_MAX + 32];
 } FilePath;
 
+/* A file in the folder of the running program. */
 FilePath beside_program(const char *name);
 
 /* Asks the driver alone. False where there is no driver or no GPU, and true where the driver is

@@ -10,16 +10,21 @@ constexpr int LOADS = 4;
 using Slots = float[2][WARP];
 
 /* A block to a row: one pass with a running maximum for the loss, and one that turns the logits
- * into their gradient. The first `kept` logits wait for that in shared memory, where each thread
+ * into their gradient. The first `cached` logits wait for that in shared memory, where each thread
  * reads back its own; any others are read again. */
 template <typename T, int V>
-__global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op, int kept) {
+__global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op, int cached) {
     using Piece = typename Access<T, V>::Elements;
     Slots &slots = *shared_memory<Slots>();
     T *logits = as<T>(op.logits) + block_index() * op.stride,
       *copy = reinterpret_cast<T *>(&slots + 1);
     const int classes = static_cast<int>(op.classes), target = op.targets[block_index()];
     const int first = thread_index() * V, step = thread_count() * V;
+    if (target < 0) {
+        if (thread_index() == 0) op.losses[block_index()] = 0;
+        for (int c = first; op.state && c < op.stride; c += step) store(logits + c, Values<V>{});
+        return;
+    }
     /* Read before the barriers below, after which another thread may overwrite it. */
     const float target_logit = thread_index() == 0 ? static_cast<float>(logits[target]) : 0;
 
@@ -31,7 +36,7 @@ __global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op, in
         UNROLL for (int n = 0; n < LOADS; n++) {
             const int c = start + n * step;
             if (c >= classes) continue;
-            if (c < kept) *reinterpret_cast<Piece *>(copy + c) = pieces[n];
+            if (c < cached) *reinterpret_cast<Piece *>(copy + c) = pieces[n];
             Values<V> x;
             float new_max = max;
             UNROLL for (int i = 0; i < V; i++) {
@@ -48,11 +53,11 @@ __global__ void __launch_bounds__(MAX_THREADS) cross_entropy(CrossEntropy op, in
     if (thread_index() == 0) op.losses[block_index()] = logf(sum) + (row_max - target_logit);
     if (!op.state) return;
 
-    const float weight = op.weight * op.state->loss_scale, share = weight / sum;
+    const float weight = op.weight * op.state->loss_scale, scale = weight / sum;
     for (int c = first; c < op.stride; c += step) {
-        Values<V> x = c < kept ? load<V>(copy + c) : load<V>(logits + c);
+        Values<V> x = c < cached ? load<V>(copy + c) : load<V>(logits + c);
         UNROLL for (int i = 0; i < V; i++) x[i] =
-            c + i < classes ? fast_exp(x[i] - row_max) * share - (c + i == target ? weight : 0) : 0;
+            c + i < classes ? fast_exp(x[i] - row_max) * scale - (c + i == target ? weight : 0) : 0;
         store(logits + c, x);
     }
 }
@@ -74,14 +79,15 @@ void cuda_cross_entropy(Device *device, const CrossEntropy *op) {
         constexpr int V = decltype(vector)::value;
         const auto room = static_cast<int64_t>((gpu.shared_limit - sizeof(Slots)) / sizeof element);
         const int64_t pieces = divide_up(op->classes, V);
-        const int64_t kept = op->state && gpu.uses(PLAIN_LOSS) ? V * smaller(pieces, room / V) : 0;
+        const int64_t cached =
+            op->state && gpu.uses(PLAIN_LOSS) ? V * smaller(pieces, room / V) : 0;
         /* Where two rows fit on an SM, one is read while the other is written. */
         const int most = 2 * op->classes <= room ? MAX_THREADS / 2 : MAX_THREADS;
         const auto threads = static_cast<int>(
             smaller<int64_t>(divide_up(pieces, int64_t{LOADS} * WARP) * WARP, most));
         launch(gpu, "cross-entropy", cross_entropy<decltype(element), V>,
-               {op->rows, threads, sizeof(Slots) + static_cast<size_t>(kept) * sizeof element}, *op,
-               static_cast<int>(kept));
+               {op->rows, threads, sizeof(Slots) + static_cast<size_t>(cached) * sizeof element},
+               *op, static_cast<int>(cached));
     });
 }
 

@@ -7,7 +7,7 @@ namespace {
 constexpr int THREADS = 256, TILE = 32, TILE_STEP = THREADS / TILE;
 
 /* Where cuBLASLt has no algorithm, and what the start-up check compares it with. */
-template <typename T> __global__ void __launch_bounds__(THREADS) plain_product(Product p) {
+template <typename T> __global__ void __launch_bounds__(THREADS) plain_matmul(Matmul p) {
     auto *a = shared_memory<float[TILE + 1]>(), *b = a + TILE;
     const int64_t across = divide_up(p.columns, TILE);
     const int64_t top = block_index() / across * TILE,
@@ -46,7 +46,7 @@ template <typename T> __global__ void __launch_bounds__(THREADS) plain_product(P
 
 } // namespace
 
-const void *multiply(Gpu &gpu, Product p) {
+const void *multiply(Gpu &gpu, Matmul p) {
     const void *bias = p.bias;
     if (gpu.uses(PLAIN_PRODUCTS)) {
         if (blas_multiply(gpu, p)) return nullptr;
@@ -55,7 +55,7 @@ const void *multiply(Gpu &gpu, Product p) {
         p.bias = bias;
     }
     with_element(gpu, [&](auto element) {
-        launch(gpu, "plain product", plain_product<decltype(element)>,
+        launch(gpu, "plain product", plain_matmul<decltype(element)>,
                {divide_up(p.rows, TILE) * divide_up(p.columns, TILE), THREADS,
                 sizeof(float[2 * TILE][TILE + 1])},
                p);

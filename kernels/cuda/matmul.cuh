@@ -1,7 +1,7 @@
-/* A matrix product of any shape: by cuBLASLt where it can, and otherwise by a plain kernel. */
+/* A matmul of any shape: by cuBLASLt where it can, and otherwise by a plain kernel. */
 #pragma once
 
 #include "kernels/cuda/blas.cuh"
 
 /* Returns the bias that is still to be added, where the library would not take it. */
-const void *multiply(Gpu &gpu, Product p);
+const void *multiply(Gpu &gpu, Matmul p);

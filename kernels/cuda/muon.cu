@@ -1,8 +1,8 @@
-/* The host cannot know whether a step is skipped, so it then iterates on zeros and drops the
- * result. */
+/* The host cannot know whether a step is skipped, so such a step iterates on zeros. */
 #include "kernels/cuda/matmul.cuh"
 #include "kernels/cuda/values.cuh"
 #include "kernels/muon.h"
+
 #include <utility>
 
 namespace {
@@ -15,7 +15,7 @@ DEVICE float direction(const Muon &op, float g, float momentum) {
 }
 
 /* Leaves each block's sum of the direction's squares. */
-__global__ void __launch_bounds__(THREADS) blend_momenta(Muon op, float *partials) {
+__global__ void __launch_bounds__(THREADS) update_momenta(Muon op, float *partials) {
     const int64_t count = op.state->skipped ? 0 : op.rows * op.columns;
     const float factor = op.state->gradient_factor;
     float squares = 0;
@@ -54,13 +54,14 @@ __global__ void __launch_bounds__(THREADS) finish_factor(int64_t side, const T *
                        MUON_B * static_cast<float>(gram[at]) + (at % (side + 1) == 0 ? MUON_A : 0));
 }
 
-template <typename T> __global__ void __launch_bounds__(THREADS) take_step(Muon op, const T *x) {
+template <typename T>
+__global__ void __launch_bounds__(THREADS) update_weights(Muon op, const T *x) {
     const int64_t at = global_thread();
     if (at >= op.rows * op.columns || op.state->skipped) return;
     const float weight =
         op.weights[at] * muon_decay(&op) - muon_step(&op) * static_cast<float>(x[at]);
     op.weights[at] = weight;
-    if (op.narrow) as<T>(op.narrow)[at] = static_cast<T>(weight);
+    if (op.compute_weights) as<T>(op.compute_weights)[at] = static_cast<T>(weight);
 }
 
 template <typename T> void update(Gpu &gpu, const Muon &op) {
@@ -72,22 +73,18 @@ template <typename T> void update(Gpu &gpu, const Muon &op) {
     const Launch strided = {smaller<int64_t>(divide_up(count, int64_t{4} * THREADS), MAX_BLOCKS),
                             THREADS, sizeof(float[WARP])};
 
-    launch(gpu, "Muon's momentum", blend_momenta, strided, op, partials);
+    launch(gpu, "Muon's momentum", update_momenta, strided, op, partials);
     launch(gpu, "Muon's norm", normalise<T>, strided, op, partials, x);
     for (int round = 0; round < MUON_ROUNDS; round++) {
         multiply(gpu, {side, side, count / side, {x, tall}, {x, !tall}, gram});
         multiply(gpu, {side, side, side, {gram, false}, {gram, false}, factor});
         launch(gpu, "Muon's factor", finish_factor<T>, {divide_up(side * side, THREADS), THREADS},
                side, gram, factor);
-        multiply(gpu, {op.rows,
-                       op.columns,
-                       side,
-                       {tall ? x : factor, false},
-                       {tall ? factor : x, false},
-                       next});
+        const Operand left = {tall ? x : factor, false}, right = {tall ? factor : x, false};
+        multiply(gpu, {op.rows, op.columns, side, left, right, next});
         std::swap(x, next);
     }
-    launch(gpu, "Muon's step", take_step<T>, {divide_up(count, THREADS), THREADS}, op, x);
+    launch(gpu, "Muon's step", update_weights<T>, {divide_up(count, THREADS), THREADS}, op, x);
 }
 
 } // namespace

@@ -1,4 +1,5 @@
-#include "kernels/cuda/nccl.cuh"
+/* Collectives through NCCL, which is loaded only when ranks need it. */
+#include "kernels/cuda/gpu.cuh"
 
 #include <cstdlib>
 #include <dlfcn.h>
@@ -10,8 +11,8 @@ struct Nccl {
     static constexpr int SUM = 0;
 
     int (*get_version)(int *version);
-    int (*get_unique_id)(GroupToken *id);
-    int (*init_rank)(void **group, int ranks, GroupToken id, int rank);
+    int (*get_unique_id)(UniqueId *id);
+    int (*init_rank)(void **group, int ranks, UniqueId id, int rank);
     int (*all_reduce)(const void *from, void *to, size_t count, int type, int operation,
                       void *group, cudaStream_t stream);
     int (*broadcast)(const void *from, void *to, size_t count, int type, int root, void *group,
@@ -34,8 +35,7 @@ const char *check(Gpu &gpu, int status, const char *what) {
     return gpu.failed ? gpu.fault : nullptr;
 }
 
-/* The order of a sum may change with the version. 22705 is 2.27.5, and before 2.9, 2804 was 2.8.4.
- */
+/* The order of a sum may change with the version. 22705 is 2.27.5, and 2804 was 2.8.4. */
 void note_version(Gpu &gpu) {
     int version = 0;
     check(gpu, gpu.nccl->get_version(&version), "asking NCCL");
@@ -45,7 +45,7 @@ void note_version(Gpu &gpu) {
              version % major / 100, version % 100);
 }
 
-const char *invite(Device *device, GroupToken *token) {
+const char *get_unique_id(Device *device, UniqueId *token) {
     Gpu &gpu = gpu_of(device);
     const char *named = getenv("MILLRACE_NCCL_LIBRARY");
     void *library = dlopen(named ? named : "libnccl.so.2", RTLD_NOW);
@@ -67,7 +67,7 @@ const char *invite(Device *device, GroupToken *token) {
     return token ? check(gpu, n.get_unique_id(token), "starting NCCL") : nullptr;
 }
 
-const char *join(Device *device, const GroupToken *token, int rank, int ranks) {
+const char *join(Device *device, const UniqueId *token, int rank, int ranks) {
     Gpu &gpu = gpu_of(device);
     return check(gpu, gpu.nccl->init_rank(&gpu.nccl->group, ranks, *token, rank),
                  "NCCL cannot connect the GPUs (NCCL_DEBUG=WARN says why)");
@@ -78,7 +78,7 @@ void sum(Device *device, void *values, int64_t count, bool doubles) {
     check(gpu,
           gpu.nccl->all_reduce(values, values, static_cast<size_t>(count),
                                doubles ? Nccl::DOUBLE : Nccl::FLOAT, Nccl::SUM, gpu.nccl->group,
-                               gpu.streams[QUEUE_EXCHANGE]),
+                               gpu.streams[QUEUE_COLLECTIVE]),
           "summing over ranks");
 }
 
@@ -86,13 +86,13 @@ void broadcast(Device *device, void *memory, size_t bytes) {
     Gpu &gpu = gpu_of(device);
     check(gpu,
           gpu.nccl->broadcast(memory, memory, bytes, Nccl::BYTE, 0, gpu.nccl->group,
-                              gpu.streams[QUEUE_EXCHANGE]),
+                              gpu.streams[QUEUE_COLLECTIVE]),
           "sending to the other ranks");
 }
 
 } // namespace
 
-const Collectives nccl_collectives = {invite, join, sum, broadcast};
+const Collectives nccl_collectives = {get_unique_id, join, sum, broadcast};
 
 void nccl_close(Gpu &gpu) {
     if (gpu.nccl && gpu.nccl->group)

@@ -2,9 +2,8 @@
  *
  * A block takes a group of rows, and each thread the same 16 bytes of every row. So a row stays in
  * the block's registers, and a thread's gain and its column sums stay in its own. */
-#include "kernels/cuda/plain_norm.cuh"
-
 #include "kernels/cuda/column_sums.cuh"
+#include "kernels/cuda/plain_norm.cuh"
 
 #include <cstring>
 
@@ -27,12 +26,11 @@ DEVICE void row_means(float (&values)[4], Slots &slots, int64_t width) {
     NO_UNROLL for (int warp = 0; warp < thread_count() / WARP; warp++) {
         sums += load<4>(slots[warp].at);
     }
-    const float share = 1 / static_cast<float>(width);
-    UNROLL for (int i = 0; i < 4; i++) values[i] = sums[i] * share;
+    const float reciprocal = 1 / static_cast<float>(width);
+    UNROLL for (int i = 0; i < 4; i++) values[i] = sums[i] * reciprocal;
 }
 
-/* 16 bytes as they lie in memory. Converting them would wait for their load, so that comes later.
- */
+/* 16 bytes as they lie in memory. Converting them at once would wait for their load. */
 template <typename T> struct Packed {
     uint4 bits;
 
@@ -43,12 +41,12 @@ template <typename T> struct Packed {
     }
 };
 
-/* A thread's share of a block's rows. Where it has no element, it computes with zeros. */
-template <int V> struct Share {
+/* A thread's slice of a block's rows. Where it has no element, it computes with zeros. */
+template <int V> struct Slice {
     int64_t width, first, end;
     int column = thread_index() * V;
 
-    DEVICE Share(int64_t rows, int64_t row_width, int64_t group_rows)
+    DEVICE Slice(int64_t rows, int64_t row_width, int64_t group_rows)
         : width(row_width), first(block_index() * group_rows),
           end(smaller(first + group_rows, rows)) {
     }
@@ -66,52 +64,53 @@ template <int V> struct Share {
         return column < width ? load<V>(vector + column) : Values<V>{};
     }
 
-    DEVICE void drop(const Noise &noise, const Dropout &dropout, int64_t row, Values<V> &x) const {
-        if (!noise.on || row >= end) return;
-        const uint64_t key = noise.key(dropout, row, 0);
-        UNROLL for (int i = 0; i < V; i++) x[i] *= noise.factor(key, column + i);
+    DEVICE void drop(const DropoutMask &mask, const Dropout &dropout, int64_t row,
+                     Values<V> &x) const {
+        if (!mask.on || row >= end) return;
+        const uint64_t key = mask.key(dropout, row, 0);
+        UNROLL for (int i = 0; i < V; i++) x[i] *= mask.factor(key, column + i);
     }
 };
 
 template <typename T, int V>
 __global__ void __launch_bounds__(MAX_THREADS) forward(NormForward op, int64_t group_rows) {
     constexpr int R = FORWARD_ROWS;
-    const Share<V> share(op.rows, op.width, group_rows);
-    const Values<V> gain = share.get_vector(op.gain), bias = share.get_vector(op.bias);
-    const Noise noise(op.dropout);
-    for (int64_t top = share.first; top < share.end; top += R) {
+    const Slice<V> slice(op.rows, op.width, group_rows);
+    const Values<V> gain = slice.get_vector(op.gain), bias = slice.get_vector(op.bias);
+    const DropoutMask mask(op.dropout);
+    for (int64_t top = slice.first; top < slice.end; top += R) {
         Packed<T> residuals[R], branches[R];
         UNROLL for (int r = 0; r < R; r++) {
-            residuals[r] = share.get(as<T>(op.residual), top + r);
-            branches[r] = share.get(as<T>(op.branch), top + r);
+            residuals[r] = slice.get(as<T>(op.residual), top + r);
+            branches[r] = slice.get(as<T>(op.branch), top + r);
         }
         Values<V> x[R];
         float mean[R] = {}, variance[R] = {};
         UNROLL for (int r = 0; r < R; r++) {
             x[r] = residuals[r].unpack();
             Values<V> branch = branches[r].unpack();
-            share.drop(noise, op.dropout, top + r, branch);
+            slice.drop(mask, op.dropout, top + r, branch);
             /* Rounded now, so that the statistics are those of what is stored. */
             UNROLL for (int i = 0; i < V; i++) {
                 x[r][i] = static_cast<float>(static_cast<T>(x[r][i] + branch[i]));
                 mean[r] += x[r][i];
             }
-            if (share.has(top + r))
-                store(as<T>(op.sum) + (top + r) * op.width + share.column, x[r]);
+            if (slice.has(top + r))
+                store(as<T>(op.sum) + (top + r) * op.width + slice.column, x[r]);
         }
         row_means(mean, shared_memory<Slots>()[0], op.width);
         UNROLL for (int r = 0; r < R; r++) {
             UNROLL for (int i = 0; i < V; i++) {
                 x[r][i] -= mean[r];
-                if (share.has(top + r)) variance[r] += x[r][i] * x[r][i];
+                if (slice.has(top + r)) variance[r] += x[r][i] * x[r][i];
             }
         }
         row_means(variance, shared_memory<Slots>()[1], op.width);
         UNROLL for (int r = 0; r < R; r++) {
-            if (!share.has(top + r)) continue;
+            if (!slice.has(top + r)) continue;
             const float scale = 1 / sqrtf(variance[r] + op.epsilon);
             UNROLL for (int i = 0; i < V; i++) x[r][i] = x[r][i] * scale * gain[i] + bias[i];
-            store(as<T>(op.out) + (top + r) * op.width + share.column, x[r]);
+            store(as<T>(op.out) + (top + r) * op.width + slice.column, x[r]);
             if (thread_index() > 0) continue;
             op.statistics[2 * (top + r)] = mean[r];
             op.statistics[2 * (top + r) + 1] = scale;
@@ -124,18 +123,18 @@ template <typename T, int V>
 __global__ void __launch_bounds__(MAX_THREADS)
     backward(NormBackward op, int64_t group_rows, float *partials) {
     constexpr int R = BACKWARD_ROWS;
-    const Share<V> share(op.rows, op.width, group_rows);
-    const Values<V> gain = share.get_vector(op.gain);
-    const Noise noise(op.dropout);
+    const Slice<V> slice(op.rows, op.width, group_rows);
+    const Values<V> gain = slice.get_vector(op.gain);
+    const DropoutMask mask(op.dropout);
     Values<V> d_gain = {}, d_bias = {}, d_branch_bias = {};
-    for (int64_t top = share.first, turn = 0; top < share.end; top += R, turn ^= 1) {
+    for (int64_t top = slice.first, turn = 0; top < slice.end; top += R, turn ^= 1) {
         Packed<T> sums[R], d_outs[R], d_sums[R];
         float centre[R], scale[R];
         UNROLL for (int r = 0; r < R; r++) {
-            const int64_t row = smaller(top + r, share.end - 1);
-            sums[r] = share.get(as<T>(op.sum), top + r);
-            d_outs[r] = share.get(as<T>(op.d_out), top + r);
-            d_sums[r] = share.get(as<T>(op.d_sum), top + r);
+            const int64_t row = smaller(top + r, slice.end - 1);
+            sums[r] = slice.get(as<T>(op.sum), top + r);
+            d_outs[r] = slice.get(as<T>(op.d_out), top + r);
+            d_sums[r] = slice.get(as<T>(op.d_sum), top + r);
             centre[r] = op.statistics[2 * row];
             scale[r] = op.statistics[2 * row + 1];
         }
@@ -156,19 +155,19 @@ __global__ void __launch_bounds__(MAX_THREADS)
         }
         row_means(means, shared_memory<Slots>()[turn], op.width);
         UNROLL for (int r = 0; r < R; r++) {
-            if (!share.has(top + r)) continue;
-            const int64_t at = (top + r) * op.width + share.column;
+            if (!slice.has(top + r)) continue;
+            const int64_t at = (top + r) * op.width + slice.column;
             Values<V> d_sum = d_sums[r].unpack();
             UNROLL for (int i = 0; i < V; i++) d_sum[i] +=
                 (d[r][i] - means[r] - x[r][i] * means[R + r]) * scale[r];
             store(as<T>(op.d_residual) + at, d_sum);
-            share.drop(noise, op.dropout, top + r, d_sum);
+            slice.drop(mask, op.dropout, top + r, d_sum);
             if (op.d_branch) store(as<T>(op.d_branch) + at, d_sum);
             d_branch_bias += d_sum;
         }
     }
-    if (share.column >= op.width) return;
-    float *to = partials + block_index() * 3 * op.width + share.column;
+    if (slice.column >= op.width) return;
+    float *to = partials + block_index() * 3 * op.width + slice.column;
     store(to, d_gain);
     if (op.d_bias) store(to + op.width, d_bias);
     if (op.d_branch_bias) store(to + 2 * op.width, d_branch_bias);

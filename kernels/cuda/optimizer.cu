@@ -1,5 +1,5 @@
 /* One pass over the gradient for its norm, and one that unscales, clips, updates and refreshes the
- * narrow copy of the weights. The host takes no part in the decision. */
+ * weights in the compute type. The host takes no part in the decision. */
 #include "kernels/clip_and_scale.h"
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/values.cuh"
@@ -9,7 +9,7 @@ namespace {
 constexpr int THREADS = 256, MAX_BLOCKS = 2048;
 
 template <int V>
-__global__ void __launch_bounds__(THREADS) sum_squares(StepDecide op, float *partials) {
+__global__ void __launch_bounds__(THREADS) sum_squares(ClipAndScale op, float *partials) {
     Values<V> sums = {};
     for (int64_t at = global_thread() * V; at < op.count; at += int64_t{gridDim.x} * THREADS * V) {
         const Values<V> g = load<V>(op.gradients + at);
@@ -21,11 +21,11 @@ __global__ void __launch_bounds__(THREADS) sum_squares(StepDecide op, float *par
 }
 
 __global__ void __launch_bounds__(THREADS)
-    decide(StepDecide op, const float *partials, int64_t count) {
+    decide(ClipAndScale op, const float *partials, int64_t count) {
     double squares = 0;
     for (int64_t i = thread_index(); i < count; i += THREADS) squares += partials[i];
     squares = block_sum(squares, shared_memory<double>());
-    if (thread_index() == 0) decide_step(&op, squares);
+    if (thread_index() == 0) decide_clip_and_scale(&op, squares);
 }
 
 /* In float32, since most cards are slow at float64. */
@@ -57,17 +57,17 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) adamw(AdamW op, Rates 
     store(op.weights + at, w);
     store(op.first_moments + at, m);
     store(op.second_moments + at, v);
-    if (op.narrow) store(as<T>(op.narrow) + at, w);
+    if (op.compute_weights) store(as<T>(op.compute_weights) + at, w);
 }
 
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) narrow(Narrow op) {
+template <typename T, int V> __global__ void __launch_bounds__(THREADS) cast(Cast op) {
     const int64_t at = global_thread() * V;
     if (at < op.count) store(as<T>(op.to) + at, load<V>(op.from + at));
 }
 
 } // namespace
 
-void cuda_step_decide(Device *device, const StepDecide *op) {
+void cuda_clip_and_scale(Device *device, const ClipAndScale *op) {
     Gpu &gpu = gpu_of(device);
     auto *partials = static_cast<float *>(gpu.scratch);
     const int64_t blocks =
@@ -83,20 +83,21 @@ void cuda_adamw(Device *device, const AdamW *op) {
     const auto f = [](double x) { return static_cast<float>(x); };
     const Rates rates = {f(op->beta1),     f(1 - op->beta1),  f(log(op->beta1)), f(op->beta2),
                          f(1 - op->beta2), f(log(op->beta2)), f(op->epsilon)};
-    with_vector(gpu, op->count,
-                {op->gradients, op->weights, op->first_moments, op->second_moments, op->narrow},
-                [&](auto element, auto vector) {
-                    constexpr int V = decltype(vector)::value;
-                    launch(gpu, "AdamW", adamw<decltype(element), V>,
-                           {divide_up(op->count, int64_t{THREADS} * V), THREADS}, *op, rates);
-                });
+    with_vector(
+        gpu, op->count,
+        {op->gradients, op->weights, op->first_moments, op->second_moments, op->compute_weights},
+        [&](auto element, auto vector) {
+            constexpr int V = decltype(vector)::value;
+            launch(gpu, "AdamW", adamw<decltype(element), V>,
+                   {divide_up(op->count, int64_t{THREADS} * V), THREADS}, *op, rates);
+        });
 }
 
-void cuda_narrow(Device *device, const Narrow *op) {
+void cuda_cast(Device *device, const Cast *op) {
     Gpu &gpu = gpu_of(device);
     with_vector(gpu, op->count, {op->from, op->to}, [&](auto element, auto vector) {
         constexpr int V = decltype(vector)::value;
-        launch(gpu, "narrowing", narrow<decltype(element), V>,
+        launch(gpu, "cast", cast<decltype(element), V>,
                {divide_up(op->count, int64_t{THREADS} * V), THREADS}, *op);
     });
 }

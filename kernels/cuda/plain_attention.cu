@@ -21,16 +21,16 @@ struct Accumulator {
         for (int d = lane_index(); d < size; d += WARP) sums[d] = 0;
     }
 
-    /* sums = sums x shrink + the sum of each lane's weight times its row */
+    /* sums = sums x rescale + the sum of each lane's weight times its row */
     template <typename T>
-    DEVICE void add(float shrink, float weight, const T *rows, int64_t stride, int count) const {
+    DEVICE void add(float rescale, float weight, const T *rows, int64_t stride, int count) const {
         weights[lane_index()] = weight;
         __syncwarp();
         for (int d = lane_index(); d < size; d += WARP) {
             float sum = 0;
             for (int i = 0; i < smaller(count, WARP); i++)
                 sum += weights[i] * static_cast<float>(rows[i * stride + d]);
-            sums[d] = sums[d] * shrink + sum;
+            sums[d] = sums[d] * rescale + sum;
         }
         __syncwarp();
     }
@@ -51,7 +51,7 @@ template <typename T> struct View {
     const Attention &op;
     const Place place;
     const Head at = {op, place.row, place.head};
-    const Noise noise{op.dropout};
+    const DropoutMask mask{op.dropout};
 
     DEVICE const T *q(int position) const {
         return as<T>(op.q) + at.q + position * op.q_stride;
@@ -68,25 +68,25 @@ template <typename T> struct View {
     DEVICE float score(int query, int key) const {
         return dot(q(query), k(key), op.head_size) * score_scale(op);
     }
-    DEVICE uint64_t noise_key(int query) const {
-        return noise.key(op.dropout, place.row + query, place.head);
+    DEVICE uint64_t dropout_key(int query) const {
+        return mask.key(op.dropout, place.row + query, place.head);
     }
 };
 
 /* Writes one query's output, and returns its log-sum-exp. */
 template <typename T> DEVICE float attend(const View<T> &h, int query) {
     const int visible = h.op.causal ? query + 1 : h.place.length;
-    const uint64_t row_key = h.noise_key(query);
+    const uint64_t row_key = h.dropout_key(query);
     const Accumulator values(h.op.head_size, 0);
     float max = -FLT_MAX, sum = 0;
     for (int first = 0; first < visible; first += WARP) {
         const int key = first + lane_index();
         const float s = key < visible ? h.score(query, key) : -INFINITY;
-        const float new_max = fmaxf(max, warp_max(s)), shrink = expf(max - new_max),
+        const float new_max = fmaxf(max, warp_max(s)), rescale = expf(max - new_max),
                     weight = expf(s - new_max);
-        sum = sum * shrink + weight;
+        sum = sum * rescale + weight;
         max = new_max;
-        values.add(shrink, weight * h.noise.factor(row_key, key), h.v(first), h.op.kv_stride,
+        values.add(rescale, weight * h.mask.factor(row_key, key), h.v(first), h.op.kv_stride,
                    visible - first);
     }
     sum = warp_sum(sum);
@@ -109,16 +109,16 @@ template <typename T> __global__ void __launch_bounds__(WARP) decode(Attention o
 }
 
 struct Weight {
-    float dropped, d_product;
+    float dropped, d_dot;
 };
 
-/* One attention weight after dropout, and the gradient of the product that it came from. */
+/* One attention weight after dropout, and the gradient of the dot product that it came from. */
 template <typename T>
 DEVICE Weight weight_at(const AttentionBackward &op, const View<T> &h, int query, int key,
                         float expected) {
     const Attention &f = op.forward;
     const float weight = expf(h.score(query, key) - f.log_sum_exp[h.at.statistics + query]);
-    const float dropped = weight * h.noise.factor(h.noise_key(query), key);
+    const float dropped = weight * h.mask.factor(h.dropout_key(query), key);
     const float d_dropped = dot(as<T>(op.d_out) + h.out_at(query), h.v(key), f.head_size);
     return {dropped, (dropped * d_dropped - weight * expected) * score_scale(f)};
 }
@@ -138,7 +138,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) backward_queries(Atten
     for (int first = 0; first < visible; first += WARP) {
         const int key = first + lane_index();
         const Weight w = key < visible ? weight_at(op, h, query, key, expected) : Weight{};
-        d_query.add(1, w.d_product, h.k(first), f.kv_stride, visible - first);
+        d_query.add(1, w.d_dot, h.k(first), f.kv_stride, visible - first);
     }
     d_query.write(as<T>(op.d_q) + h.at.q + query * f.q_stride, 1);
 }
@@ -158,7 +158,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) backward_keys(Attentio
             const Weight w = query < length
                                  ? weight_at(op, h, query, key, op.scratch[h.at.statistics + query])
                                  : Weight{};
-            d_key.add(1, w.d_product, h.q(first), f.q_stride, length - first);
+            d_key.add(1, w.d_dot, h.q(first), f.q_stride, length - first);
             d_value.add(1, w.dropped, as<T>(op.d_out) + h.out_at(first), h.at.out_stride,
                         length - first);
         }

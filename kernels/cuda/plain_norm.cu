@@ -1,7 +1,7 @@
-/* A warp to a row, in several passes. A lane reads back only what it wrote, and finds it in cache.
- */
-#include "kernels/cuda/column_sums.cuh"
+/* A warp to a row, in several passes. A lane reads back only its own writes, from cache. */
 #include "kernels/cuda/plain_norm.cuh"
+
+#include "kernels/cuda/column_sums.cuh"
 
 namespace {
 
@@ -11,8 +11,8 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
     const int64_t r = block_index() * ROWS + warp_index(), row = r * op.width;
     if (r >= op.rows) return;
     const int width = static_cast<int>(op.width), first = lane_index() * V;
-    const Noise noise(op.dropout);
-    const uint64_t key = noise.key(op.dropout, r, 0);
+    const DropoutMask mask(op.dropout);
+    const uint64_t key = mask.key(op.dropout, r, 0);
     T *sum = as<T>(op.sum) + row;
 
     float total = 0, squares = 0;
@@ -21,7 +21,7 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
         Values<V> x = op.residual ? load<V>(as<T>(op.residual) + row + c) : Values<V>{};
         /* Rounded now, so that the statistics are those of what is stored. */
         UNROLL for (int i = 0; i < V; i++) {
-            x[i] = static_cast<float>(static_cast<T>(x[i] + branch[i] * noise.factor(key, c + i)));
+            x[i] = static_cast<float>(static_cast<T>(x[i] + branch[i] * mask.factor(key, c + i)));
             total += x[i];
         }
         store(sum + c, x);
@@ -45,8 +45,8 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) backward
     const int64_t r = block_index() * ROWS + warp_index(), row = r * op.width;
     if (r >= op.rows) return;
     const int width = static_cast<int>(op.width), first = lane_index() * V;
-    const Noise noise(op.dropout);
-    const uint64_t key = noise.key(op.dropout, r, 0);
+    const DropoutMask mask(op.dropout);
+    const uint64_t key = mask.key(op.dropout, r, 0);
     const T *sum = as<T>(op.sum) + row, *d_out = as<T>(op.d_out) + row;
     const float mean = op.statistics[2 * r], scale = op.statistics[2 * r + 1];
 
@@ -67,7 +67,7 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) backward
             (d[i] * gain[i] - average - (x[i] - mean) * scale * projection) * scale;
         store(as<T>(op.d_residual) + row + c, d_sum);
         if (!op.d_branch) continue;
-        UNROLL for (int i = 0; i < V; i++) d_sum[i] *= noise.factor(key, c + i);
+        UNROLL for (int i = 0; i < V; i++) d_sum[i] *= mask.factor(key, c + i);
         store(as<T>(op.d_branch) + row + c, d_sum);
     }
 }

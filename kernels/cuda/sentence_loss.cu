@@ -1,6 +1,5 @@
-/* The losses on sentence embeddings, in three kernels with a block for each embedding. Of
- * `factors`, the first of each two is 1 / length, and the second turns the gap into its gradient.
- */
+/* The losses on sentence embeddings, in three kernels with a block for each embedding. Each pair of
+ * `factors` is 1 / length, and what turns the gap to the nearest neighbour into its gradient. */
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/values.cuh"
 
@@ -10,7 +9,7 @@ constexpr int THREADS = 128, WARPS = THREADS / WARP;
 
 struct Shared {
     float sums[2][WARP];
-    float products[WARPS];
+    float similarities[WARPS];
     int candidates[WARPS];
 };
 
@@ -47,22 +46,22 @@ DEVICE int find_nearest(const SentenceLoss &op, int i, Shared &shared) {
     int nearest = i;
     float best = -INFINITY;
     for (int j = first; j < smaller(first + run, side + pairs); j++) {
-        float product = 0;
+        float similarity = 0;
         for (int c = lane_index(); c < op.width; c += WARP)
-            product += unit(op, i, c) * unit(op, j, c);
-        product = warp_sum(product);
-        if (j == i || !(product > best)) continue;
-        best = product;
+            similarity += unit(op, i, c) * unit(op, j, c);
+        similarity = warp_sum(similarity);
+        if (j == i || !(similarity > best)) continue;
+        best = similarity;
         nearest = j;
     }
     if (lane_index() == 0) {
-        shared.products[warp_index()] = best;
+        shared.similarities[warp_index()] = best;
         shared.candidates[warp_index()] = nearest;
     }
     __syncthreads();
     int winner = 0;
     for (int w = 1; w < WARPS; w++)
-        if (shared.products[w] > shared.products[winner]) winner = w;
+        if (shared.similarities[w] > shared.similarities[winner]) winner = w;
     return shared.candidates[winner];
 }
 

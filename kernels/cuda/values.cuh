@@ -151,22 +151,22 @@ template <int V> DEVICE Values<V> sum_of_warps(Values<V> values, float *slots) {
 }
 
 /* One dropout site, with what is the same for all its elements worked out. */
-struct Noise {
+struct DropoutMask {
     uint32_t threshold;
     float scale;
     bool on;
 
-    DEVICE explicit Noise(const Dropout &dropout)
-        : threshold(noise_threshold(dropout.probability)), scale(1 / (1 - dropout.probability)),
+    DEVICE explicit DropoutMask(const Dropout &dropout)
+        : threshold(dropout_threshold(dropout.probability)), scale(1 / (1 - dropout.probability)),
           on(dropout.probability > 0) {
     }
 
     DEVICE uint64_t key(const Dropout &dropout, int64_t row, int64_t head) const {
-        return on ? noise_key(&dropout, row, head) : 0;
+        return on ? dropout_key(&dropout, row, head) : 0;
     }
 
     DEVICE bool keeps(uint64_t row_key, int column) const {
-        return !on || noise_bits(row_key, static_cast<uint32_t>(column)) >= threshold;
+        return !on || dropout_bits(row_key, static_cast<uint32_t>(column)) >= threshold;
     }
 
     DEVICE float factor(uint64_t row_key, int column) const {

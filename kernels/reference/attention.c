@@ -48,15 +48,15 @@ static double log_sum_exp(const Query *q) {
     return max + log(sum);
 }
 
-static double kept(const Query *q, int64_t key) {
-    return noise_factor(&q->op->dropout, q->row, q->head, key - q->first);
+static double dropout_of(const Query *q, int64_t key) {
+    return dropout_factor(&q->op->dropout, q->row, q->head, key - q->first);
 }
 
 /* Writes the query's output, and returns the logarithm of its softmax's denominator. */
 static double attend(const Query *q, float *out) {
     double total = log_sum_exp(q), sum[MAX_HEAD_SIZE] = {0};
     for (int64_t key = q->first; key < q->end; key++) {
-        double weight = exp(score(q, key) - total) * kept(q, key);
+        double weight = exp(score(q, key) - total) * dropout_of(q, key);
         for (int64_t d = 0; d < q->op->head_size; d++) sum[d] += weight * value_of(q, key)[d];
     }
     for (int64_t d = 0; d < q->op->head_size; d++) out[d] = (float)sum[d];
@@ -66,11 +66,14 @@ static double attend(const Query *q, float *out) {
 static Query query_at(const Attention *op, int64_t head, int64_t row) {
     int64_t s = 0;
     while (op->offsets[s + 1] <= row) s++;
-    return (Query){op, head, row, op->offsets[s], op->causal ? row + 1 : op->offsets[s + 1]};
+    return (Query){.op = op,
+                   .head = head,
+                   .row = row,
+                   .first = op->offsets[s],
+                   .end = op->causal ? row + 1 : op->offsets[s + 1]};
 }
 
-void reference_attention_forward(Device *device, const Attention *op) {
-    (void)device;
+void reference_attention_forward(const Attention *op) {
     for (int64_t row = op->offsets[0]; row < op->offsets[op->sequences]; row++)
         for (int64_t head = 0; head < op->heads; head++) {
             Query q = query_at(op, head, row);
@@ -87,20 +90,20 @@ static void attend_backward(const Query *q, const float *d_out, const AttentionB
     int64_t D = q->op->head_size;
     double total = log_sum_exp(q), expected = 0;
     for (int64_t key = q->first; key < q->end; key++)
-        expected += exp(score(q, key) - total) * kept(q, key) * dot(d_out, value_of(q, key), D);
+        expected +=
+            exp(score(q, key) - total) * dropout_of(q, key) * dot(d_out, value_of(q, key), D);
 
     for (int64_t key = q->first; key < q->end; key++) {
         double weight = exp(score(q, key) - total);
-        double d_weight = kept(q, key) * dot(d_out, value_of(q, key), D);
-        double d_product = weight * (d_weight - expected) / sqrt((double)D);
-        add_scaled((float *)op->d_q + query_index(q), d_product, key_of(q, key), D);
-        add_scaled((float *)op->d_k + key_index(q, key), d_product, query_of(q), D);
-        add_scaled((float *)op->d_v + key_index(q, key), weight * kept(q, key), d_out, D);
+        double d_weight = dropout_of(q, key) * dot(d_out, value_of(q, key), D);
+        double d_dot = weight * (d_weight - expected) / sqrt((double)D);
+        add_scaled((float *)op->d_q + query_index(q), d_dot, key_of(q, key), D);
+        add_scaled((float *)op->d_k + key_index(q, key), d_dot, query_of(q), D);
+        add_scaled((float *)op->d_v + key_index(q, key), weight * dropout_of(q, key), d_out, D);
     }
 }
 
-void reference_attention_backward(Device *device, const AttentionBackward *op) {
-    (void)device;
+void reference_attention_backward(const AttentionBackward *op) {
     const Attention *f = &op->forward;
     const float *d_out = op->d_out;
     const int64_t first = f->offsets[0], end = f->offsets[f->sequences];
@@ -117,8 +120,7 @@ void reference_attention_backward(Device *device, const AttentionBackward *op) {
         }
 }
 
-void reference_attention_decode(Device *device, const AttentionDecode *op) {
-    (void)device;
+void reference_attention_decode(const AttentionDecode *op) {
     const Attention whole = {.heads = op->heads,
                              .kv_heads = op->kv_heads,
                              .head_size = op->head_size,
@@ -127,7 +129,7 @@ void reference_attention_decode(Device *device, const AttentionDecode *op) {
                              .v = op->v,
                              .kv_stride = op->kv_stride};
     for (int64_t head = 0; head < op->heads; head++) {
-        Query q = {&whole, head, 0, 0, op->length};
+        Query q = {.op = &whole, .head = head, .row = 0, .first = 0, .end = op->length};
         attend(&q, (float *)op->out + head * op->head_size);
     }
 }

@@ -17,8 +17,7 @@ static void column_sums(float *sums, const float *matrix, int64_t rows, int64_t 
     }
 }
 
-void reference_embed_forward(Device *device, const EmbedForward *op) {
-    (void)device;
+void reference_embed_forward(const EmbedForward *op) {
     float *out = op->out;
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0; c < op->width; c++)
@@ -27,8 +26,7 @@ void reference_embed_forward(Device *device, const EmbedForward *op) {
                                      (op->type ? op->type[c] : 0);
 }
 
-void reference_embed_backward(Device *device, const EmbedBackward *op) {
-    (void)device;
+void reference_embed_backward(const EmbedBackward *op) {
     const float *d_out = op->d_out;
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0; c < op->width; c++) {
@@ -58,8 +56,7 @@ static double slope(Activation activation, double x) {
     return (1 + t) / 2 + x * (1 - t * t) * sqrt(2 / M_PI) * (1 + 3 * 0.044715 * x * x) / 2;
 }
 
-void reference_linear_forward(Device *device, const LinearForward *op) {
-    (void)device;
+void reference_linear_forward(const LinearForward *op) {
     const float *in = op->in, *weight = op->weight, *bias = op->bias;
     float *linear = op->linear, *out = op->out;
     int64_t I = op->in_width, O = op->out_width;
@@ -76,8 +73,7 @@ void reference_linear_forward(Device *device, const LinearForward *op) {
         }
 }
 
-void reference_linear_backward(Device *device, const LinearBackward *op) {
-    (void)device;
+void reference_linear_backward(const LinearBackward *op) {
     const float *in = op->in, *in_linear = op->in_linear, *weight = op->weight, *d_out = op->d_out;
     float *d_in = op->d_in;
     int64_t I = op->in_width, O = op->out_width;
@@ -103,8 +99,7 @@ void reference_linear_backward(Device *device, const LinearBackward *op) {
     column_sums(op->d_in_bias, d_in, op->rows, I, op->accumulate);
 }
 
-void reference_norm_forward(Device *device, const NormForward *op) {
-    (void)device;
+void reference_norm_forward(const NormForward *op) {
     const float *residual = op->residual, *branch = op->branch;
     int64_t C = op->width;
 
@@ -113,7 +108,7 @@ void reference_norm_forward(Device *device, const NormForward *op) {
         double mean = 0, variance = 0;
         for (int64_t c = 0; c < C; c++) {
             sum[c] = (residual ? residual[r * C + c] : 0) +
-                     branch[r * C + c] * noise_factor(&op->dropout, r, 0, c);
+                     branch[r * C + c] * dropout_factor(&op->dropout, r, 0, c);
             mean += sum[c] / (double)C;
         }
         for (int64_t c = 0; c < C; c++) variance += (sum[c] - mean) * (sum[c] - mean) / (double)C;
@@ -130,8 +125,7 @@ static double normalised(const NormBackward *op, int64_t r, int64_t c) {
     return (x - op->statistics[2 * r]) * op->statistics[2 * r + 1];
 }
 
-void reference_norm_backward(Device *device, const NormBackward *op) {
-    (void)device;
+void reference_norm_backward(const NormBackward *op) {
     const float *d_out = op->d_out, *d_sum = op->d_sum;
     float *d_residual = op->d_residual, *d_branch = op->d_branch ? op->d_branch : d_residual;
     int64_t C = op->width;
@@ -148,7 +142,7 @@ void reference_norm_backward(Device *device, const NormBackward *op) {
             d = (d - mean - normalised(op, r, c) * projection) * op->statistics[2 * r + 1];
             if (d_sum) d += d_sum[r * C + c];
             d_residual[r * C + c] = (float)d;
-            d_branch[r * C + c] = (float)(d * noise_factor(&op->dropout, r, 0, c));
+            d_branch[r * C + c] = (float)(d * dropout_factor(&op->dropout, r, 0, c));
         }
     }
     for (int64_t c = 0; c < C; c++) {

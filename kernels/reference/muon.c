@@ -30,8 +30,7 @@ static void one_round(const Muon *op, const float *x, float *next, float *gram, 
         }
 }
 
-void reference_muon(Device *device, const Muon *op) {
-    (void)device;
+void reference_muon(const Muon *op) {
     if (op->state->skipped) return;
     const int64_t count = op->rows * op->columns, side = muon_side(op->rows, op->columns);
     float *both[] = {op->scratch, (float *)op->scratch + count}, *gram = both[1] + count;
@@ -49,6 +48,6 @@ void reference_muon(Device *device, const Muon *op) {
     for (int64_t i = 0; i < count; i++) {
         op->weights[i] = (float)((double)op->weights[i] * muon_decay(op) -
                                  (double)muon_step(op) * both[MUON_ROUNDS % 2][i]);
-        if (op->narrow) ((float *)op->narrow)[i] = op->weights[i];
+        if (op->compute_weights) ((float *)op->compute_weights)[i] = op->weights[i];
     }
 }

@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-void reference_mix(Device *device, const Mix *op) {
-    (void)device;
+void reference_gather_add(const GatherAdd *op) {
     const float *in = op->in, *base = op->base;
     float *out = op->out;
     const int64_t C = op->width;
@@ -13,17 +12,15 @@ void reference_mix(Device *device, const Mix *op) {
         for (int64_t c = 0, from = op->from ? op->from[r] : r; c < C; c++)
             out[r * C + c] =
                 (base ? base[r * C + c] : 0) +
-                (from < 0 ? 0 : in[from * C + c] * noise_factor(&op->dropout, r, 0, c));
+                (from < 0 ? 0 : in[from * C + c] * dropout_factor(&op->dropout, r, 0, c));
 }
 
-void reference_tanh_forward(Device *device, const TanhForward *op) {
-    (void)device;
+void reference_tanh_forward(const TanhForward *op) {
     float *values = op->values;
     for (int64_t i = 0; i < op->count; i++) values[i] = (float)tanh((double)values[i]);
 }
 
-void reference_tanh_backward(Device *device, const TanhBackward *op) {
-    (void)device;
+void reference_tanh_backward(const TanhBackward *op) {
     const float *values = op->values;
     float *d = op->d_values;
     for (int64_t i = 0; i < op->count; i++)
@@ -48,10 +45,10 @@ static int32_t find_nearest(const SentenceLoss *op, int64_t i) {
     int64_t first = i / op->pairs * op->pairs, nearest = i;
     double best = -INFINITY;
     for (int64_t j = first; j < first + op->pairs; j++) {
-        double product = 0;
-        for (int64_t c = 0; c < op->width; c++) product += unit(op, i, c) * unit(op, j, c);
-        if (j == i || !(product > best)) continue;
-        best = product;
+        double similarity = 0;
+        for (int64_t c = 0; c < op->width; c++) similarity += unit(op, i, c) * unit(op, j, c);
+        if (j == i || !(similarity > best)) continue;
+        best = similarity;
         nearest = j;
     }
     return (int32_t)nearest;
@@ -82,8 +79,7 @@ static double d_unit(const SentenceLoss *op, int64_t i, int64_t c) {
     return d;
 }
 
-void reference_sentence_loss(Device *device, const SentenceLoss *op) {
-    (void)device;
+void reference_sentence_loss(const SentenceLoss *op) {
     const int64_t N = op->pairs, C = op->width;
     for (int64_t i = 0; i < N; i++) {
         double squares = 0;

@@ -4,10 +4,14 @@
 
 #include <math.h>
 
-void reference_cross_entropy(Device *device, const CrossEntropy *op) {
-    (void)device;
+void reference_cross_entropy(const CrossEntropy *op) {
     for (int64_t r = 0; r < op->rows; r++) {
         float *logits = (float *)op->logits + r * op->stride;
+        if (op->targets[r] < 0) {
+            op->losses[r] = 0;
+            for (int64_t c = 0; op->state && c < op->stride; c++) logits[c] = 0;
+            continue;
+        }
         double max = -INFINITY, sum = 0;
         for (int64_t c = 0; c < op->classes; c++) max = fmax(max, logits[c]);
         for (int64_t c = 0; c < op->classes; c++) sum += exp(logits[c] - max);
@@ -21,15 +25,13 @@ void reference_cross_entropy(Device *device, const CrossEntropy *op) {
     }
 }
 
-void reference_step_decide(Device *device, const StepDecide *op) {
-    (void)device;
+void reference_clip_and_scale(const ClipAndScale *op) {
     double squares = 0;
     for (int64_t i = 0; i < op->count; i++) squares += (double)op->gradients[i] * op->gradients[i];
-    decide_step(op, squares);
+    decide_clip_and_scale(op, squares);
 }
 
-void reference_adamw(Device *device, const AdamW *op) {
-    (void)device;
+void reference_adamw(const AdamW *op) {
     if (op->state->skipped) return;
     const double t = (double)op->state->updates, lr = op->state->lr.adamw;
     for (int64_t i = 0; i < op->count; i++) {
@@ -41,6 +43,6 @@ void reference_adamw(Device *device, const AdamW *op) {
         op->first_moments[i] = (float)m;
         op->second_moments[i] = (float)v;
         op->weights[i] = (float)(op->weights[i] * (1 - lr * op->weight_decay) - lr * update);
-        if (op->narrow) ((float *)op->narrow)[i] = op->weights[i];
+        if (op->compute_weights) ((float *)op->compute_weights)[i] = op->weights[i];
     }
 }

@@ -170,11 +170,16 @@ function training() {
 }
 
 function terms() {
+  const titles = {
+    src_mlm_loss: "Source masked tokens",
+    trg_mlm_loss: "Target masked tokens",
+    cls_loss: "Sentence alignment (CLS)",
+    koleo_loss: "KoLeo",
+  };
+  const found =
+    new Set(names.flatMap((name) => /^(?:train|val)\/(.+_loss)$/.exec(name)?.[1] ?? []));
   return section("Loss terms", [
-    chart("Source masked tokens", "loss", both("src_mlm_loss")),
-    chart("Target masked tokens", "loss", both("trg_mlm_loss")),
-    chart("Sentence alignment (CLS)", "loss", both("cls_loss")),
-    chart("KoLeo", "loss", both("koleo_loss")),
+    ...[...found].map((term) => chart(titles[term] ?? term, "loss", both(term))),
     ...[["Accuracy", "accuracy"], ["Top-3 accuracy", "top3_accuracy"]].map(
       ([title, name]) => chart(title, "accuracy",
         [

@@ -7,87 +7,78 @@
 
 #include <math.h>
 
-enum {
-    MAX_CURVES = 3000,
-    MAX_FACTS = 40,
-    MAX_SAMPLES = 40,
-    MAX_EVENTS = 100,
-    LONGEST_NAME = 200,
-    LONGEST_SAMPLE = 2000,
-    LONGEST_MESSAGE = 400
-};
+enum { MAX_CURVES = 3000, MAX_FACTS = 40, MAX_SAMPLES = 40, MAX_EVENTS = 100 };
+enum { LONGEST_NAME = 200, LONGEST_SAMPLE = 2000, LONGEST_MESSAGE = 400 }; /* in bytes */
 
-/* The curves of a family share a number of stretches, at up to 50 bytes of the page each. */
+/* The curves of a group share a number of points, at up to 50 bytes of the page each. */
 enum { LANGUAGES, ERRORS, NORMS, PROCESSES, OTHERS };
 static const struct {
     size_t shared, each;
-} budgets[FAMILIES] = {[LANGUAGES] = {4000, 256},
-                       [ERRORS] = {0, 1},
-                       [NORMS] = {4000, 256},
-                       [PROCESSES] = {3000, 256},
-                       [OTHERS] = {18000, 1024}};
+} budgets[CURVE_GROUPS] = {[LANGUAGES] = {4000, 256},
+                           [ERRORS] = {0, 1},
+                           [NORMS] = {4000, 256},
+                           [PROCESSES] = {3000, 256},
+                           [OTHERS] = {18000, 1024}};
 
 typedef struct {
     Series series;
-    int family;
+    int group;
 } Curve;
 
-static int family_of(const char *name) {
+static int group_of(const char *name) {
     if (key_starts_with(name, "xsim/") && strcmp(name, "xsim/average") != 0) return LANGUAGES;
     if (key_starts_with(name, "xsim_errors/")) return ERRORS;
     if (key_starts_with(name, "norm/")) return NORMS;
-    return key_starts_with(name, "memory/") || key_starts_with(name, "loader/") ? PROCESSES
-                                                                                : OTHERS;
+    return key_is_per_process(name) ? PROCESSES : OTHERS;
 }
 
-void digest_open(Digest *d, const Run *run) {
-    *d = (Digest){.run = run,
-                  .tally = tally_start(run->config),
-                  .positions = json_object(),
-                  .facts = json_object(),
-                  .samples = json_array(),
-                  .messages = json_array(),
-                  .restarts = json_array(),
-                  .attempts = json_object()};
+void summary_open(RunSummary *s, const Run *run) {
+    *s = (RunSummary){.run = run,
+                      .stats = run_stats_start(run->config),
+                      .positions = json_object(),
+                      .facts = json_object(),
+                      .samples = json_array(),
+                      .messages = json_array(),
+                      .restarts = json_array(),
+                      .attempts = json_object()};
 }
 
-void digest_close(Digest *d) {
-    Curve *curves = (void *)d->curves.data;
-    for (size_t i = 0; i < d->curves.size / sizeof *curves; i++)
-        buffer_free(&curves[i].series.stretches);
-    json_t *values[] = {d->positions, d->facts, d->samples, d->messages, d->restarts, d->attempts};
+void summary_close(RunSummary *s) {
+    Curve *curves = (void *)s->curves.data;
+    for (size_t i = 0; i < s->curves.size / sizeof *curves; i++)
+        buffer_free(&curves[i].series.ranges);
+    json_t *values[] = {s->positions, s->facts, s->samples, s->messages, s->restarts, s->attempts};
     for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++) json_decref(values[i]);
-    buffer_free(&d->curves);
-    buffer_free(&d->name);
+    buffer_free(&s->curves);
+    buffer_free(&s->name);
 }
 
-static Curve *find(const Digest *d, const char *name) {
-    const json_t *position = json_object_get(d->positions, name);
-    return position ? (Curve *)d->curves.data + json_integer_value(position) : NULL;
+static Curve *find(const RunSummary *s, const char *name) {
+    const json_t *position = json_object_get(s->positions, name);
+    return position ? (Curve *)s->curves.data + json_integer_value(position) : NULL;
 }
 
-static void fit(const Digest *d, Curve *curve) {
-    size_t limit = budgets[curve->family].shared / d->members[curve->family];
-    if (limit > budgets[curve->family].each) limit = budgets[curve->family].each;
+static void limit_points(const RunSummary *s, Curve *curve) {
+    size_t limit = budgets[curve->group].shared / s->group_sizes[curve->group];
+    if (limit > budgets[curve->group].each) limit = budgets[curve->group].each;
     series_limit(&curve->series, limit > 0 ? limit : 1);
 }
 
-const Series *digest_series(Digest *d, const char *name) {
-    Curve *curve = find(d, name);
-    if (curve) fit(d, curve);
+const Series *summary_series(RunSummary *s, const char *name) {
+    Curve *curve = find(s, name);
+    if (curve) limit_points(s, curve);
     return curve && series_size(&curve->series) > 0 ? &curve->series : NULL;
 }
 
-/* `attempt` is the trainer's, or 0: what an earlier one logged from this step on no longer holds.
- */
-static void add_point(Digest *d, const char *name, Point point, int64_t attempt) {
-    Curve *curve = find(d, name);
-    size_t count = d->curves.size / sizeof *curve;
+/* `attempt` is the trainer's, or 0. A new one replaces what was logged from this step on. */
+static void add_point(RunSummary *s, const char *name, Point point, int64_t attempt) {
+    Curve *curve = find(s, name);
+    size_t count = s->curves.size / sizeof *curve;
     if (!curve && isfinite(point.value) && count < MAX_CURVES && strlen(name) <= LONGEST_NAME &&
-        (curve = buffer_extend(&d->curves, sizeof *curve))) {
-        *curve = (Curve){.family = family_of(name)};
-        d->members[curve->family]++;
-        json_object_set_new(d->positions, name, json_integer((json_int_t)count));
+        (curve = buffer_extend(&s->curves, sizeof *curve))) {
+        *curve = (Curve){.group = group_of(name)};
+        s->group_sizes[curve->group]++;
+        json_object_set_new(s->positions, name, json_integer((json_int_t)count));
     }
     if (!curve) return;
     if (attempt > curve->series.attempt) {
@@ -95,18 +86,13 @@ static void add_point(Digest *d, const char *name, Point point, int64_t attempt)
         curve->series.attempt = attempt;
     }
     if (isfinite(point.value)) series_put(&curve->series, point);
-    d->curves.failed |= curve->series.stretches.failed;
-    fit(d, curve);
+    s->curves.failed |= curve->series.ranges.failed;
+    limit_points(s, curve);
 }
 
 static json_t *cut_text(const json_t *text, size_t longest) {
     Bytes whole = json_bytes(text), kept = text_cut(whole, longest);
-    Buffer shown = {0};
-    buffer_append(&shown, kept.data, kept.size);
-    if (kept.size < whole.size) buffer_printf(&shown, "\u2026");
-    json_t *string = json_valid_text(buffer_bytes(&shown));
-    buffer_free(&shown);
-    return string;
+    return json_pack("s%+", kept.data, kept.size, kept.size < whole.size ? "\u2026" : "");
 }
 
 static int64_t step_at(const json_t *entries, size_t i) {
@@ -134,48 +120,48 @@ static void add_event(json_t *events, json_t *event) {
     if (json_array_size(events) > MAX_EVENTS) json_array_remove(events, 0);
 }
 
-static void add_restart(Digest *d, const json_t *row, int64_t step, const char *process) {
-    add_event(d->restarts,
+static void add_restart(RunSummary *s, const json_t *row, int64_t step, const char *process) {
+    add_event(s->restarts,
               json_pack("[IfsI]", (json_int_t)step, fmax(0, json_get_real(row, "time")), process,
                         (json_int_t)json_get_integer(row, "attempt")));
 }
 
-/* `begins` is for the record with which the tally took up a new attempt. */
-static void follow_trainer(Digest *d, const json_t *row, int64_t step, bool begins) {
+/* `begins` is for the record with which the stats took up a new attempt. */
+static void follow_trainer(RunSummary *s, const json_t *row, int64_t step, bool begins) {
     const double time = json_get_real(row, "time");
-    if (begins && d->tally.trainer.restarted) add_restart(d, row, step, "trainer-0");
-    if (begins && !d->tally.trainer.restarted) d->launched = time;
-    if (begins) d->clock.read = time;
+    if (begins && s->stats.trainer.restarted) add_restart(s, row, step, "trainer-0");
+    if (begins && !s->stats.trainer.restarted) s->launched = time;
+    if (begins) s->clock.read = time;
     /* A run that starts from another's checkpoint has its first second there. */
-    if (!json_object_get(row, "train/loss") && (!begins || find(d, TIME_CURVE))) return;
-    d->clock.seconds += fmax(0, time - d->clock.read);
-    d->clock.read = time;
-    add_point(d, TIME_CURVE, (Point){step, d->clock.seconds}, json_get_integer(row, "attempt"));
+    if (!json_object_get(row, "train/loss") && (!begins || find(s, TIME_CURVE))) return;
+    s->clock.seconds += fmax(0, time - s->clock.read);
+    s->clock.read = time;
+    add_point(s, TIME_CURVE, (Point){.step = step, .value = s->clock.seconds},
+              json_get_integer(row, "attempt"));
 }
 
 /* Each role also has a new attempt whenever the user starts the run, and that is no restart. */
-static void follow_other(Digest *d, const json_t *row, int64_t step) {
+static void follow_other(RunSummary *s, const json_t *row, int64_t step) {
     char process[64];
     snprintf(process, sizeof process, "%.31s-%lld", json_get_text(row, "source"),
              (long long)json_get_integer(row, "instance"));
-    const json_t *latest = json_object_get(d->attempts, process);
+    const json_t *latest = json_object_get(s->attempts, process);
     const json_int_t attempt = json_get_integer(row, "attempt"),
                      before = json_integer_value(json_array_get(latest, 0));
     if (attempt < before) return;
-    if (before > 0 && attempt > before && !d->tally.trainer.ended &&
-        json_real_value(json_array_get(latest, 1)) >= d->launched)
-        add_restart(d, row, step, process);
-    json_object_set_new(d->attempts, process,
+    if (before > 0 && attempt > before && !s->stats.trainer.ended &&
+        json_real_value(json_array_get(latest, 1)) >= s->launched)
+        add_restart(s, row, step, process);
+    json_object_set_new(s->attempts, process,
                         json_pack("[If]", attempt, fmax(0, json_get_real(row, "time"))));
 }
 
-/* The idle loaders of a run that trained nothing must not replace what was done at its last step.
- */
-static void add_measure(Digest *d, const json_t *row, const char *key, Point point,
-                        int64_t attempt) {
-    const char *name = row_curve(row, key, &d->name);
-    const Curve *idle = row_is_of_idle_loader(row) ? find(d, name) : NULL;
-    if (!idle || idle->series.latest.step != point.step) add_point(d, name, point, attempt);
+/* The idle loaders of an attempt that trained nothing must not replace its last step's values. */
+static void add_metric(RunSummary *s, const json_t *row, const char *key, Point point,
+                       int64_t attempt) {
+    const char *name = row_curve_name(row, key, &s->name);
+    const Curve *idle = row_is_of_idle_loader(row) ? find(s, name) : NULL;
+    if (!idle || idle->series.latest.step != point.step) add_point(s, name, point, attempt);
 }
 
 static bool is_plotted(const char *key) {
@@ -186,52 +172,61 @@ static bool is_plotted(const char *key) {
     return true;
 }
 
-static void add_fact(Digest *d, const char *key, json_t *value) {
+static void add_fact(RunSummary *s, const char *key, json_t *value) {
     if (strlen(key) <= LONGEST_NAME &&
-        (json_object_size(d->facts) < MAX_FACTS || json_object_get(d->facts, key)))
-        json_object_set_new(d->facts, key,
+        (json_object_size(s->facts) < MAX_FACTS || json_object_get(s->facts, key)))
+        json_object_set_new(s->facts, key,
                             json_is_number(value) ? json_incref(value)
                                                   : cut_text(value, LONGEST_MESSAGE));
 }
 
-bool digest_add(Digest *d, json_t *row, Error *error) {
-    const int64_t step = row_step(row, &d->trained), known = d->tally.trainer.attempt,
+bool summary_add(RunSummary *s, json_t *row, Error *error) {
+    const int64_t step = row_step(row, &s->trainer_step), known = s->stats.trainer.attempt,
                   attempt = row_is_from(row, "trainer") ? json_get_integer(row, "attempt") : 0;
-    tally_add(&d->tally, row);
-    d->time = fmax(d->time, json_get_real(row, "time"));
+    run_stats_add(&s->stats, row);
+    s->time = fmax(s->time, json_get_real(row, "time"));
     if (row_is_from(row, "trainer"))
-        follow_trainer(d, row, step, d->tally.trainer.attempt > known);
+        follow_trainer(s, row, step, s->stats.trainer.attempt > known);
     else
-        follow_other(d, row, step);
+        follow_other(s, row, step);
 
     const char *key;
     json_t *value;
     json_object_foreach (row, key, value) {
-        if (key_is_stamp(key) || key_starts_with(key, "histogram/")) continue;
+        if (key_is_metadata(key) || key_starts_with(key, "histogram/")) continue;
         if (strcmp(key, "sample") == 0)
-            add_sample(d->samples, step, value);
+            add_sample(s->samples, step, value);
         else if (strcmp(key, "message") == 0)
-            add_event(d->messages,
+            add_event(s->messages,
                       json_pack("[Io]", (json_int_t)step, cut_text(value, LONGEST_MESSAGE)));
         else if (json_is_string(value) || key_starts_with(key, "plan/"))
-            add_fact(d, key, value);
+            add_fact(s, key, value);
         else if (is_plotted(key))
-            add_measure(d, row, key, (Point){step, json_measure(value)}, attempt);
+            add_metric(s, row, key, (Point){.step = step, .value = json_metric_value(value)},
+                       attempt);
     }
     const json_t *loss = json_object_get(row, "train/loss");
-    bool broken = json_is_null(loss) || json_get_integer(row, "train/skipped") != 0 ||
-                  json_is_null(json_object_get(row, "val/loss"));
-    if (loss || broken) add_point(d, BROKEN_CURVE, (Point){step, broken ? 1 : NAN}, attempt);
-    return !d->curves.failed || FAIL_MEMORY(error);
+    bool nonfinite = json_is_null(loss) || json_get_integer(row, "train/skipped") != 0 ||
+                     json_is_null(json_object_get(row, "val/loss"));
+    if (loss || nonfinite)
+        add_point(s, NONFINITE_CURVE, (Point){.step = step, .value = nonfinite ? 1 : NAN}, attempt);
+    return buffer_check(&s->curves, error);
 }
 
-bool digest_read(Digest *d, const Run *run, Error *error) {
-    Lines lines;
+bool summary_read(RunSummary *s, const Run *run, Error *error) {
+    summary_open(s, run);
+    LineReader rows = line_reader_open(run->folder, METRICS_FILE);
     bool ok = true;
-    digest_open(d, run);
-    lines_open(&lines, path_join(run->folder, METRICS_FILE).text);
-    for (json_t *row; ok && (row = lines_next_row(&lines, INT64_MAX)); json_decref(row))
-        ok = digest_add(d, row, error);
-    lines_close(&lines);
-    return ok && lines_check(&lines, error);
+    while (ok && line_reader_next_row(&rows, INT64_MAX)) ok = summary_add(s, rows.row, error);
+    line_reader_close(&rows);
+    return ok && line_reader_check(&rows, error);
+}
+
+const char *summary_label(const RunSummary *runs, size_t count, size_t which) {
+    const Run *run = runs[which].run;
+    const char *name = run->config->log.name;
+    for (size_t i = 0; i < count; i++)
+        if (i != which && strcmp(runs[i].run->config->log.name, name) == 0)
+            return path_short(run->folder);
+    return *name ? name : path_name(run->folder);
 }

@@ -1,4 +1,5 @@
-/* All that a report shows of one run, in a size that does not grow with the run's length. */
+/* All that a report shows of one run, in a size that does not grow with the run's length. It
+ * borrows the Run, and fails only for lack of memory or an unreadable journal. */
 #pragma once
 
 #include "logger/report/series.h"
@@ -6,25 +7,25 @@
 #include "logger/sink.h"
 
 /* The steps whose loss was not finite, as a curve of ones. */
-#define BROKEN_CURVE "not finite"
+#define NONFINITE_CURVE "not finite"
 /* The seconds of training up to each step. Those between attempts do not count. */
 #define TIME_CURVE "time trained"
 
-enum { FAMILIES = 5 };
+enum { CURVE_GROUPS = 5 }; /* each has its own share of the page */
 
 typedef struct {
     const Run *run;
-    Tally tally;
-    double time;     /* of the newest record */
-    int64_t trained; /* for row_step */
-    double launched; /* when the user last started the run */
+    RunStats stats;
+    double time;          /* of the newest record */
+    int64_t trainer_step; /* for row_step */
+    double launched;      /* when the user last started the run */
     struct {
         double seconds, read; /* and the time of the record that they were counted up to */
     } clock;
 
     json_t *positions; /* in `curves`, by name */
     Buffer curves;
-    size_t members[FAMILIES];
+    size_t group_sizes[CURVE_GROUPS];
 
     json_t *facts;    /* the latest of each plan/ key, and of each text besides samples */
     json_t *samples;  /* [step, text], in order */
@@ -32,16 +33,18 @@ typedef struct {
     json_t *restarts; /* the newest few [step, time, process, attempt] */
     json_t *attempts; /* the latest [attempt, time] by process */
     Buffer name;
-} Digest;
+} RunSummary;
 
 /* Closing is safe on {0}. */
-void digest_open(Digest *digest, const Run *run);
-void digest_close(Digest *digest);
-
-bool digest_add(Digest *digest, json_t *row, Error *error);
+void summary_open(RunSummary *summary, const Run *run);
+void summary_close(RunSummary *summary);
+bool summary_add(RunSummary *summary, json_t *row, Error *error);
 
 /* Opens it, and adds the run's whole journal. */
-bool digest_read(Digest *digest, const Run *run, Error *error);
+bool summary_read(RunSummary *summary, const Run *run, Error *error);
 
-/* Within its share of the page, or NULL if there is no such curve. */
-const Series *digest_series(Digest *digest, const char *name);
+/* Downsampled to its share of the page, and valid until the next add; or NULL if there is none. */
+const Series *summary_series(RunSummary *summary, const char *name);
+
+/* What tells a run from the others: its name, or its folder where they share one. */
+const char *summary_label(const RunSummary *runs, size_t count, size_t which);

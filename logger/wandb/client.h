@@ -1,14 +1,15 @@
-/* Requests to a W&B server, retried as the official client does. */
+/* Requests to a W&B server, retried as the official client does. A request blocks until the server
+ * has taken it or refused it for good, or the run's deadline or timeout has passed. A client
+ * belongs to one thread, borrows the Run, and must not move once open. No error quotes the key. */
 #pragma once
 
-#include "common/base/path.h"
 #include "logger/sink.h"
 
 #include <curl/curl.h>
 
 typedef struct {
     const Run *run;
-    Path base, host; /* the address with no user, password or final slash; its host and port */
+    Buffer base, host; /* the address with no user, password or final slash; its host and port */
     CURL *curl;
     struct curl_slist *headers;
     Buffer key, reply;
@@ -24,13 +25,12 @@ typedef struct {
 bool client_open(Client *client, const Run *run, Error *error);
 void client_close(Client *client);
 
-/* These return once the server has taken the request or refused it for good, or the run's deadline
- * or patience has run out. */
-
-/* Releases `variables`. Returns the reply's `field`, which may be JSON's null, or NULL. */
+/* A GraphQL query. Releases `variables`. The caller owns the reply's `field`, which may be null. */
 json_t *client_query(Client *client, const char *query, json_t *variables, const char *field,
                      Error *error);
-bool client_stream(Client *client, const char *path, Bytes body, Error *error);
+
+/* Posts to a run's file stream. Releases `body`. */
+bool client_stream(Client *client, const char *path, json_t *body, Error *error);
 
 /* Appends a slash and one part of a URL's path. */
 void client_append_part(const Client *client, Buffer *url, const char *part);

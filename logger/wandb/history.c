@@ -1,8 +1,10 @@
 #include "logger/wandb/history.h"
 
 #include "common/base/text.h"
+#include "logger/encode.h"
 #include "logger/record_keys.h"
 
+#include <float.h>
 #include <math.h>
 
 /* W&B drops a line of 10 MB, and escaping can make a text six times as long. */
@@ -20,81 +22,77 @@ void history_close(History *h) {
     json_decref(h->summary);
     json_decref(h->axes);
     buffer_free(&h->name);
-    buffer_free(&h->text);
 }
 
-/* Takes `h->text` as a key's value. */
-static void put(History *h, const char *key) {
-    h->failed |= h->text.failed ||
-                 json_object_set_new(
-                     h->items, key, json_stringn_nocheck(buffer_text(&h->text), h->text.size)) != 0;
-    buffer_clear(&h->text);
+/* Takes over the value. */
+static void put(History *h, const char *key, json_t *value) {
+    h->failed |= json_object_set_new(h->items, key, value) != 0;
 }
 
-static void append_numbers(Buffer *out, const char *name, const double *numbers, size_t count) {
-    buffer_printf(out, ",\"%s\":[", name);
-    for (size_t i = 0; i < count; i++) buffer_printf(out, "%s%.15g", i ? "," : "", numbers[i]);
-    buffer_printf(out, "]");
+static json_t *array_of(History *h, const double *numbers, size_t count) {
+    json_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        h->failed |= json_array_append_new(array, json_finite_number(numbers[i])) != 0;
+    return array;
 }
 
-static void put_value(History *h, const json_t *record, const char *key, const json_t *value,
-                      const char *axis) {
+static void put_metric(History *h, const json_t *record, const char *key, json_t *value,
+                       const char *axis) {
     RowHistogram histogram;
-    const char *name = row_curve(record, key, &h->name);
+    const char *name = row_curve_name(record, key, &h->name);
     if (histogram_parse(&histogram, key, value)) {
         name = histogram.name;
-        buffer_printf(&h->text, "{\"_type\":\"histogram\"");
-        append_numbers(&h->text, "values", histogram.counts, histogram.bins);
-        append_numbers(&h->text, "bins", histogram.edges, histogram.bins + 1);
-        buffer_printf(&h->text, "}");
+        put(h, name,
+            json_pack("{ss so so}", "_type", "histogram", "values",
+                      array_of(h, histogram.counts, histogram.bins), "bins",
+                      array_of(h, histogram.edges, histogram.bins + 1)));
     } else if (json_is_string(value)) {
-        json_append_text(&h->text, text_cut(json_bytes(value), LONGEST_TEXT));
-    } else if (json_is_null(value)) {
-        buffer_printf(&h->text, "NaN");
+        put(h, name, json_valid_text(text_cut(json_bytes(value), LONGEST_TEXT)));
     } else {
-        json_append_value(&h->text, value);
+        put(h, name, json_incref(value));
     }
-    put(h, name);
     if (!json_object_get(h->axes, name))
         h->failed |= json_object_set_new(h->axes, name, json_string(axis)) != 0;
 }
 
-static void put_number(History *h, const char *key, double number) {
-    buffer_printf(&h->text, "%.15g", number);
-    put(h, key);
-}
-
 bool history_add(History *h, json_t *record) {
     const char *axis = row_is_from(record, "evaluator") ? EVALUATION_AXIS : TRAINING_AXIS, *key;
-    const json_t *value;
+    json_t *value;
     json_object_clear(h->items);
     /* Keys that start with an underscore are W&B's own. */
     json_object_foreach (record, key, value)
-        if (!key_is_stamp(key) && strcmp(key, "message") != 0 && *key && *key != '_')
-            put_value(h, record, key, value, axis);
+        if (!key_is_metadata(key) && strcmp(key, "message") != 0 && *key && *key != '_')
+            put_metric(h, record, key, value, axis);
     if (json_object_size(h->items) == 0) return false;
 
     double time = fmax(0, json_get_real(record, "time"));
     if (h->rows == 0) h->start = time;
     h->runtime = fmax(h->runtime, round((time - h->start) * 1000) / 1000);
-    put_number(h, axis, (double)row_step(record, &h->trained));
-    put_number(h, "_step", (double)h->rows++);
-    put_number(h, "_timestamp", time);
-    put_number(h, "_runtime", h->runtime);
+    put(h, axis, json_integer(row_step(record, &h->trainer_step)));
+    put(h, "_step", json_integer(h->rows++));
+    put(h, "_timestamp", json_finite_number(time));
+    put(h, "_runtime", json_finite_number(fmin(h->runtime, DBL_MAX)));
     h->failed |= json_object_update(h->summary, h->items) != 0;
     return true;
 }
 
+void history_append_value(Buffer *out, const json_t *value) {
+    if (json_is_null(value))
+        buffer_append(out, "NaN", 3);
+    else
+        json_append_value(out, value, 0);
+}
+
 void history_append_line(Buffer *out, json_t *items) {
-    const char *key, *separator = "";
-    const json_t *text;
-    buffer_append(out, "{", 1);
-    json_object_foreach (items, key, text) {
-        buffer_append(out, separator, strlen(separator));
-        json_append_text(out, bytes_of(key));
+    const char *key;
+    const json_t *value;
+    size_t count = 0;
+    json_object_foreach (items, key, value) {
+        json_auto_t *name = json_string(key);
+        buffer_append(out, count++ == 0 ? "{" : ",", 1);
+        json_append_value(out, name, 0);
         buffer_append(out, ":", 1);
-        buffer_append(out, json_string_value(text), json_string_length(text));
-        separator = ",";
+        history_append_value(out, value);
     }
     buffer_append(out, "}", 1);
 }

@@ -8,15 +8,15 @@
 #define TRAINING_AXIS "train/step"
 #define EVALUATION_AXIS "eval/step"
 
-/* Values are held as their JSON text, in which W&B allows NaN. */
+/* Owns its values. A null one stands for NaN. */
 typedef struct {
-    int64_t rows, trained;
+    int64_t rows, trainer_step;
     double start, runtime;
     json_t *items;   /* of the latest row */
     json_t *summary; /* each key's latest value */
     json_t *axes;    /* each key's axis, in the order of first use; null for the axes themselves */
-    Buffer name, text;
-    bool failed; /* for want of memory */
+    Buffer name;
+    bool failed; /* out of memory */
 } History;
 
 void history_open(History *history);
@@ -25,5 +25,6 @@ void history_close(History *history);
 /* False for a record that makes no row: a message, which is among the console's lines. */
 bool history_add(History *history, json_t *record);
 
-/* Appends items as one JSON object. */
+/* These append a value, and a non-empty object of them, in W&B's JSON, which has NaN. */
+void history_append_value(Buffer *out, const json_t *value);
 void history_append_line(Buffer *out, json_t *items);

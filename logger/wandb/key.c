@@ -56,12 +56,11 @@ static Bytes netrc_password(Bytes text, const char *host) {
 static bool take_key(const char *given, const char *host, Buffer *key, Error *error) {
     const char *netrc = ENVIRONMENT("NETRC");
     Path path = path_absolute(netrc ? netrc : "~/.netrc");
-    Mapping file = {.bytes = {"", 0}};
+    SCOPED(mapping_close) Mapping file = {.bytes = {"", 0}};
     if (!given && path_exists(path.text) && !mapping_open(&file, path.text, error)) return false;
     const Bytes found =
         text_trim(given ? bytes_of(given) : netrc_password(text_skip_bom(file.bytes), host));
     buffer_append(key, found.data, found.size);
-    mapping_close(&file);
 
     if (key->failed) return FAIL_MEMORY(error);
     if (key->size == 0)
@@ -77,11 +76,8 @@ static bool take_key(const char *given, const char *host, Buffer *key, Error *er
 }
 
 bool api_key_find(const char *host, Buffer *key, Error *error) {
-    json_t *files = preferences_read(error);
-    const bool ok =
-        files && take_key(preference(files, "WANDB_API_KEY", "api_key"), host, key, error);
-    json_decref(files);
-    return ok;
+    json_auto_t *files = preferences_read(error);
+    return files && take_key(preference(files, "WANDB_API_KEY", "api_key"), host, key, error);
 }
 
 void api_key_hide(const char *key, char *text) {

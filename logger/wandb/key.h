@@ -7,5 +7,5 @@
  * the address has one) in $NETRC or ~/.netrc. No error quotes it. */
 bool api_key_find(const char *host, Buffer *key, Error *error);
 
-/* Blots out the key, and any word long enough to be it in another encoding, in a server's text. */
+/* Masks the key, and any word long enough to be it in another encoding, in a server's text. */
 void api_key_hide(const char *key, char *text);

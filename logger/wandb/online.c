@@ -4,6 +4,7 @@
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/metrics/line_reader.h"
+#include "logger/encode.h"
 #include "logger/record_keys.h"
 #include "logger/wandb/client.h"
 #include "logger/wandb/history.h"
@@ -34,20 +35,21 @@ static const char upsert_query[] =
 
 /* One of the server's files. */
 typedef struct {
-    int64_t sent, waiting; /* lines that it has, and that are in `content` */
-    Buffer content;        /* JSON strings, between commas */
+    int64_t sent;   /* how many lines it has */
+    json_t *queued; /* the lines for the next batch, or NULL */
+    size_t queued_bytes;
 } Stream;
 
 typedef struct {
     const Run *run;
     json_t *settings, *bucket;
     Client client;
-    Buffer path, line, body;
+    Buffer path, line;
     History history;
     size_t axes_sent;
     Stream rows, output;
     int64_t rows_found, output_read;
-    Lines console;
+    LineReader console;
     double posted;
     bool at_limit; /* the server takes nothing more but the exit status */
 } Online;
@@ -73,15 +75,16 @@ static json_t *config_text(Online *o) {
     /* The official client takes a run without "t" for one that never started. */
     json_object_set_new(config, "_wandb",
                         json_pack("{s{} so}", "t", "m", metric_definitions(o->history.axes)));
-    json_t *wrapped = json_object();
+    json_auto_t *wrapped = json_object();
     const char *key;
     json_object_foreach (config, key, value)
         json_object_set_new(wrapped, key, json_pack("{sO}", "value", value));
-    buffer_clear(&o->line);
-    wandb_append_config(&o->line, wrapped);
-    json_decref(wrapped);
+    /* With every digit of its numbers. */
+    char *text = json_dumps(wrapped, JSON_COMPACT);
+    json_t *string = json_string(text);
+    free(text);
     json_decref(config);
-    return o->line.failed ? NULL : json_string(o->line.data);
+    return string;
 }
 
 static bool upsert(Online *o, Error *error) {
@@ -95,14 +98,13 @@ static bool upsert(Online *o, Error *error) {
         json_t *value = json_object_get(o->settings, inputs[i][1]);
         if (value) json_object_set(variables, inputs[i][0], value);
     }
-    json_t *reply = client_query(&o->client, upsert_query, variables, "upsertBucket", error);
+    json_auto_t *reply = client_query(&o->client, upsert_query, variables, "upsertBucket", error);
     if (!reply) return false;
     json_decref(o->bucket);
     o->bucket = json_incref(json_object_get(reply, "bucket"));
-    json_decref(reply);
     o->axes_sent = json_object_size(o->history.axes);
     return *json_get_text(o->bucket, "name") ||
-           FAIL(error, FAILURE, "%s did not create the run", o->client.host.text);
+           FAIL(error, FAILURE, "%s did not create the run", o->client.host.data);
 }
 
 static int64_t line_count(const json_t *bucket, const char *key) {
@@ -110,14 +112,13 @@ static int64_t line_count(const json_t *bucket, const char *key) {
 }
 
 /* Asks how much of the run the server has. */
-static bool find(Online *o, Error *error) {
+static bool find_run(Online *o, Error *error) {
     json_t *variables = json_pack("{sO sO sO?}", "name", json_object_get(o->settings, "id"),
                                   "project", json_object_get(o->settings, "project"), "entity",
                                   json_object_get(o->settings, "entity"));
-    json_t *project = client_query(&o->client, find_query, variables, "model", error);
+    json_auto_t *project = client_query(&o->client, find_query, variables, "model", error);
     if (!project) return false;
     o->bucket = json_incref(json_object_get(project, "bucket"));
-    json_decref(project);
     o->rows.sent = o->rows_found = line_count(o->bucket, "historyLineCount");
     o->output.sent = line_count(o->bucket, "logLineCount");
     /* Another run's rows would be taken for ours, and as many of ours left out. */
@@ -126,17 +127,20 @@ static bool find(Online *o, Error *error) {
                 json_get_text(o->settings, "id"));
 }
 
-/* A run that was meant for a private server must not reach the public one from another shell. */
-static bool check_server(const json_t *settings, const Client *client, Error *error) {
-    return !json_is_true(json_object_get(settings, "own_server")) || client->own_server ||
+/* Sends nothing. A run that was meant for a private server must not reach the public one from
+ * another shell. */
+static bool configure(Online *o, const Run *run, Error *error) {
+    o->settings = wandb_settings(run, error);
+    if (!o->settings || !client_open(&o->client, run, error)) return false;
+    return !json_is_true(json_object_get(o->settings, "own_server")) || o->client.own_server ||
            FAIL(error, BAD_INPUT,
                 "this run had a server of its own, and none is named here; set WANDB_BASE_URL");
 }
 
 static bool announce(Online *o, Error *error) {
     const json_t *project = json_object_get(o->bucket, "project");
-    const char *base = o->client.base.text, *name = json_get_text(o->bucket, "name");
-    Buffer place = {0};
+    const char *base = o->client.base.data, *name = json_get_text(o->bucket, "name");
+    SCOPED(buffer_free) Buffer place = {0};
     client_append_part(&o->client, &place,
                        json_get_text(json_object_get(project, "entity"), "name"));
     client_append_part(&o->client, &place, json_get_text(project, "name"));
@@ -148,9 +152,7 @@ static bool announce(Online *o, Error *error) {
     console_say(o->run->console, "W&B: the run is at %s%s",
                 strcmp(base, "https://api.wandb.ai") == 0 ? "https://wandb.ai" : base,
                 buffer_text(&place));
-    bool ok = (!place.failed && !o->path.failed) || FAIL_MEMORY(error);
-    buffer_free(&place);
-    return ok;
+    return (!place.failed && !o->path.failed) || FAIL_MEMORY(error);
 }
 
 static bool online_wanted(const Config *config) {
@@ -158,12 +160,10 @@ static bool online_wanted(const Config *config) {
 }
 
 static bool online_check(const Run *run, Error *error) {
-    Client client = {0};
-    json_t *settings = wandb_settings(run, error);
-    const bool ok =
-        settings && client_open(&client, run, error) && check_server(settings, &client, error);
-    client_close(&client);
-    json_decref(settings);
+    Online o = {0};
+    const bool ok = configure(&o, run, error);
+    client_close(&o.client);
+    json_decref(o.settings);
     return ok;
 }
 
@@ -171,19 +171,20 @@ static bool online_open(void *state, const Run *run, Error *error) {
     Online *o = state;
     *o = (Online){.run = run, .posted = -INFINITY};
     history_open(&o->history);
-    lines_open(&o->console, path_join(run->folder, CONSOLE_FILE).text);
-    o->settings = wandb_settings(run, error);
-    return o->settings && client_open(&o->client, run, error) &&
-           check_server(o->settings, &o->client, error) &&
-           wandb_remember(run, o->settings, error) && find(o, error) && upsert(o, error) &&
-           announce(o, error);
+    o->console = line_reader_open(run->folder, CONSOLE_FILE);
+    return configure(o, run, error) && wandb_remember(run, o->settings, error) &&
+           find_run(o, error) && upsert(o, error) && announce(o, error);
 }
 
-/* Queues `o->line`. */
-static void queue(Online *o, Stream *stream) {
-    if (stream->waiting++ > 0) buffer_append(&stream->content, ",", 1);
-    json_append_text(&stream->content, buffer_bytes(&o->line));
-    stream->content.failed |= o->line.failed;
+/* Moves `o->line` to the stream's queue. True if that is then full. */
+static bool queue(Online *o, Stream *stream) {
+    if (!stream->queued) stream->queued = json_array();
+    o->history.failed |=
+        o->line.failed ||
+        json_array_append_new(stream->queued, json_valid_text(buffer_bytes(&o->line))) != 0;
+    stream->queued_bytes += o->line.size;
+    buffer_clear(&o->line);
+    return stream->queued_bytes >= BATCH_BYTES;
 }
 
 /* True if the batch filled up first. */
@@ -192,35 +193,30 @@ static bool queue_output(Online *o) {
     struct tm now;
     strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S.000000 ",
              gmtime_r(&(time_t){time(NULL)}, &now));
-    for (Bytes line; lines_next(&o->console, &line);) {
+    for (Bytes line; line_reader_next(&o->console, &line);) {
         if (o->output_read++ < o->output.sent) continue;
         line = text_cut(line, LONGEST_OUTPUT);
-        buffer_clear(&o->line);
         buffer_printf(&o->line, "%s%.*s", stamp, (int)line.size, line.data);
-        queue(o, &o->output);
-        if (o->output.content.size >= BATCH_BYTES) return true;
+        if (queue(o, &o->output)) return true;
     }
     return false;
 }
 
-/* Moves a stream's lines into the body. */
-static void add_file(Online *o, const char *name, Stream *stream) {
-    if (stream->waiting == 0) return;
-    bool first = o->body.size == 0;
-    buffer_printf(&o->body, "%s\"%s\":{\"offset\":%lld,\"content\":[%s]}",
-                  first ? "{\"files\":{" : ",", name, (long long)stream->sent,
-                  buffer_text(&stream->content));
-    o->body.failed |= stream->content.failed;
-    stream->sent += stream->waiting;
-    stream->waiting = 0;
-    buffer_clear(&stream->content);
+/* Moves a stream's queue into the batch. */
+static void add_file(Online *o, json_t *files, const char *name, Stream *stream) {
+    if (!stream->queued) return;
+    const int64_t count = (int64_t)json_array_size(stream->queued);
+    json_t *file =
+        json_pack("{sI so}", "offset", (json_int_t)stream->sent, "content", stream->queued);
+    o->history.failed |= json_object_set_new(files, name, file) != 0;
+    *stream = (Stream){.sent = stream->sent + count};
 }
 
-static bool post_body(Online *o, Error *error) {
-    bool ok = o->body.failed || o->history.failed
-                  ? FAIL_MEMORY(error)
-                  : client_stream(&o->client, o->path.data, buffer_bytes(&o->body), error);
-    buffer_clear(&o->body);
+/* Releases the body. */
+static bool post_body(Online *o, json_t *body, Error *error) {
+    if (o->history.failed) json_decref(body);
+    const bool ok = o->history.failed ? FAIL_MEMORY(error)
+                                      : client_stream(&o->client, o->path.data, body, error);
     o->posted = clock_now();
     return ok;
 }
@@ -229,17 +225,16 @@ static bool post_body(Online *o, Error *error) {
 static bool send_batch(Online *o, Error *error) {
     if (json_object_size(o->history.axes) > o->axes_sent && !upsert(o, error)) return false;
     Stream summary = {0};
-    if (o->rows.waiting > 0) {
-        buffer_clear(&o->line);
+    if (o->rows.queued) {
         history_append_line(&o->line, o->history.summary);
         queue(o, &summary);
     }
-    add_file(o, "wandb-history.jsonl", &o->rows);
-    add_file(o, "wandb-summary.json", &summary);
-    add_file(o, "output.log", &o->output);
-    buffer_free(&summary.content);
-    buffer_printf(&o->body, o->body.size > 0 ? "}}" : "{}");
-    if (post_body(o, error)) return true;
+    json_t *files = json_object();
+    add_file(o, files, "wandb-history.jsonl", &o->rows);
+    add_file(o, files, "wandb-summary.json", &summary);
+    add_file(o, files, "output.log", &o->output);
+    json_t *body = json_object_size(files) > 0 ? json_pack("{so}", "files", files) : files;
+    if (post_body(o, body, error)) return true;
     o->at_limit = o->client.answer.at_metric_limit;
     if (o->at_limit && run_is_live(o->run)) console_say(o->run->console, "warning: W&B: " AT_LIMIT);
     return o->at_limit;
@@ -249,17 +244,16 @@ static bool online_write(void *state, json_t *record, Error *error) {
     Online *o = state;
     if (o->at_limit) return true;
     if (!history_add(&o->history, record) || o->history.rows <= o->rows.sent) return true;
-    buffer_clear(&o->line);
     history_append_line(&o->line, o->history.items);
-    queue(o, &o->rows);
-    return o->rows.content.size < BATCH_BYTES || send_batch(o, error);
+    return !queue(o, &o->rows) || send_batch(o, error);
 }
 
 static bool finish(Online *o, Error *error) {
     /* Without this, W&B soon shows the run as crashed, which is the truth or the best guess. */
     int status = run_exit_status(o->run->folder);
-    if (status >= 0) buffer_printf(&o->body, "{\"complete\":true,\"exitcode\":%d}", status);
-    if (status >= 0 && !post_body(o, error)) return false;
+    if (status >= 0 &&
+        !post_body(o, json_pack("{sb si}", "complete", true, "exitcode", status), error))
+        return false;
     if (o->at_limit) return FAIL(error, FAILURE, AT_LIMIT);
     console_say(o->run->console, "W&B: sent %s rows, and it has all %s",
                 label_count(o->rows.sent - o->rows_found).text, label_count(o->rows.sent).text);
@@ -275,30 +269,31 @@ static bool online_flush(void *state, bool last, Error *error) {
             "the server has %s rows, and metrics.jsonl only %s; set WANDB_RUN_ID to a new id",
             label_count(o->rows.sent).text, label_count(o->history.rows).text);
     /* Opening stored the configuration without the earlier rows' axes. */
-    bool axes_owed = json_object_size(o->history.axes) > o->axes_sent;
+    bool has_new_axes = json_object_size(o->history.axes) > o->axes_sent;
     double idle = clock_now() - o->posted;
     if (!last && idle < environment_seconds("WANDB__FILE_STREAM_TRANSMIT_INTERVAL", batch_interval))
         return true;
     while (!o->at_limit && queue_output(o))
         if (!send_batch(o, error)) return false;
-    bool due =
-        axes_owed || o->rows.waiting > 0 || o->output.waiting > 0 || idle >= heartbeat_interval;
+    bool due = has_new_axes || o->rows.queued || o->output.queued || idle >= heartbeat_interval;
     return (!due || o->at_limit || send_batch(o, error)) && (!last || finish(o, error));
 }
 
 static void online_close(void *state) {
     Online *o = state;
-    Buffer *buffers[] = {&o->path, &o->line, &o->body, &o->rows.content, &o->output.content};
-    for (size_t i = 0; i < sizeof buffers / sizeof(Buffer *); i++) buffer_free(buffers[i]);
+    buffer_free(&o->path);
+    buffer_free(&o->line);
+    json_decref(o->rows.queued);
+    json_decref(o->output.queued);
     client_close(&o->client);
     history_close(&o->history);
-    lines_close(&o->console);
+    line_reader_close(&o->console);
     json_decref(o->settings);
     json_decref(o->bucket);
 }
 
 const Sink wandb_online_sink = {.name = "W&B",
-                                .remedy = "sync",
+                                .command = "sync",
                                 .lock = "wandb.lock",
                                 .size = sizeof(Online),
                                 .retries = true,

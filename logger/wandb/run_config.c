@@ -3,13 +3,12 @@
 #include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/list.h"
+#include "common/base/number.h"
 #include "common/config/keys.h"
-#include "logger/record_keys.h"
+#include "logger/encode.h"
 #include "logger/wandb/user_settings.h"
 
-#include <errno.h>
 #include <strings.h>
-#include <unistd.h>
 
 #define SETTINGS_FILE "logs/wandb.json"
 enum { SETTINGS_VERSION = 1, LONGEST_NAME = 128 };
@@ -22,7 +21,7 @@ static bool read_mode(const Config *config, WandbMode *mode, Error *error) {
                  {"dryrun", WANDB_OFFLINE}, {"online", WANDB_ONLINE}, {"run", WANDB_ONLINE},
                  {"shared", WANDB_ONLINE}};
     const char *word = config->log.wandb;
-    json_t *files = NULL;
+    json_auto_t *files = NULL;
     if (strcmp(word, "true") == 0) {
         if (!ENVIRONMENT("WANDB_MODE") && !(files = preferences_read(error))) return false;
         word = preference(files, "WANDB_MODE", "mode");
@@ -34,7 +33,6 @@ static bool read_mode(const Config *config, WandbMode *mode, Error *error) {
                     FAIL(error, BAD_INPUT, "%s is '%s', but must be online, offline or disabled",
                          files ? "the mode in its settings file" : "WANDB_MODE", word);
     if (ok) *mode = modes[i].mode;
-    json_decref(files);
     return ok;
 }
 
@@ -66,13 +64,14 @@ static bool check_name(const json_t *settings, const char *name, const char *ori
 }
 
 /* Empty but for its version, where nothing was remembered. */
-static json_t *recall(const Run *run, Error *error) {
+static json_t *read_remembered(const Run *run, Error *error) {
     const Path path = path_join(run->folder, SETTINGS_FILE);
     return path_exists(path.text) ? json_read_versioned(path.text, SETTINGS_VERSION, error)
                                   : json_pack("{si}", "version", SETTINGS_VERSION);
 }
 
-/* A file that does not name its run has the run's id as W&B's, unless the user chose another. */
+/* A stored file that does not name its run has the run's id as W&B's, unless the user chose
+ * another. */
 static bool is_of_another_run(const json_t *remembered, const Run *run) {
     const char *owner = json_get_text(remembered, "run"), *id = json_get_text(remembered, "id");
     if (!*owner && strlen(id) == strlen(run->id) && !id[strspn(id, "0123456789abcdef")]) owner = id;
@@ -80,7 +79,7 @@ static bool is_of_another_run(const json_t *remembered, const Run *run) {
 }
 
 /* A copy of a run folder stays in the original's project, as a run of its own. */
-static bool part_from_original(json_t *s, const Run *run, Error *error) {
+static bool detach_copy(json_t *s, const Run *run, Error *error) {
     if (!is_of_another_run(s, run)) return true;
     const char *asked = ENVIRONMENT("WANDB_RUN_ID");
     if (asked && strcmp(asked, json_get_text(s, "id")) == 0)
@@ -92,7 +91,7 @@ static bool part_from_original(json_t *s, const Run *run, Error *error) {
     return true;
 }
 
-static void choose_names(json_t *s, const Run *run, const json_t *files) {
+static bool choose_names(json_t *s, const Run *run, const json_t *files, Error *error) {
     const Config *c = run->config;
     /* log.name is the folder's name unless someone chose another. */
     bool named = strcmp(c->log.name, path_name(c->run.dir)) != 0;
@@ -106,21 +105,21 @@ static void choose_names(json_t *s, const Run *run, const json_t *files) {
     choose(s, "job_type", "", preference(files, "WANDB_JOB_TYPE", "run_job_type"), NULL);
     choose(s, "notes", "", preference(files, "WANDB_NOTES", "run_notes"), NULL);
 
-    Buffer listed = {0};
+    SCOPED(buffer_free) Buffer listed = {0};
     const char *commas = preference(files, "WANDB_TAGS", "run_tags");
     if (commas) list_from_commas(commas, &listed);
     const char *tags = *c->log.wandb_tags ? c->log.wandb_tags : buffer_text(&listed);
     if (*tags) json_object_set_new(s, "tags", array_of(tags));
-    buffer_free(&listed);
+    return list_check(tags, "WANDB_TAGS", error);
 }
 
 json_t *wandb_settings(const Run *run, Error *error) {
-    json_t *files = preferences_read(error), *s = files ? recall(run, error) : NULL;
+    json_t *files = preferences_read(error), *s = files ? read_remembered(run, error) : NULL;
     const bool begun = json_object_get(s, "id");
-    bool ok = s && part_from_original(s, run, error);
+    bool ok = s && detach_copy(s, run, error);
     if (ok) {
         /* The files of another working directory must not move a run that has begun. */
-        choose_names(s, run, begun ? NULL : files);
+        ok = choose_names(s, run, begun ? NULL : files, error);
         json_object_set_new(s, "run", json_string(run->id));
         if (preference(files, "WANDB_BASE_URL", "base_url"))
             json_object_set_new(s, "own_server", json_true());
@@ -137,36 +136,31 @@ bool wandb_check(const Run *run, Error *error) {
     WandbMode mode;
     /* A command goes by its options, whatever the mode. */
     if (run->console && !read_mode(run->config, &mode, error)) return false;
-    json_t *settings = wandb_settings(run, error);
-    json_decref(settings);
+    json_auto_t *settings = wandb_settings(run, error);
     return settings != NULL;
 }
 
 bool wandb_remember(const Run *run, json_t *settings, Error *error) {
-    json_t *before = recall(run, error);
+    json_auto_t *before = read_remembered(run, error);
     if (!before) return false;
     const bool same = json_equal(json_object_get(before, "id"), json_object_get(settings, "id"));
-    json_decref(before);
     /* Another W&B run has had none of the rows. */
-    const Path part = path_join(run->folder, WANDB_PART_FILE);
-    if (!same && unlink(part.text) != 0 && errno != ENOENT)
-        return FAIL_ERRNO(error, FAILURE, "cannot remove %s", path_short(part.text));
+    if (!same && !tree_clear(path_join(run->folder, WANDB_PART_FILE).text, error)) return false;
     return json_write_new(path_join(run->folder, SETTINGS_FILE).text, json_incref(settings), error);
 }
 
 static json_t *value_of(const Key *key, const Config *config) {
-    const void *member = (const char *)config + key->offset;
-    if (key_holds_text(key) && !**(char *const *)member) return json_null();
-    if (key_holds_list(key) && list_count(*(char *const *)member) > (key->type == KEY_PATHS))
-        return array_of(*(char *const *)member);
+    const void *field = (const char *)config + key->offset;
+    if (key_holds_text(key) && !**(char *const *)field) return json_null();
+    if (key_holds_list(key) && list_count(*(char *const *)field) > (key->type == KEY_PATHS))
+        return array_of(*(char *const *)field);
     if (key_holds_text(key) && key->type != KEY_CHOICE)
-        return json_valid_text(bytes_of(*(char *const *)member));
+        return json_valid_text(bytes_of(*(char *const *)field));
     /* What is left is written as JSON would have it, or is a bare word. */
-    Buffer text = {0};
+    SCOPED(buffer_free) Buffer text = {0};
     key_write_value(key, config, &text);
     json_t *value = json_loads(buffer_text(&text), JSON_DECODE_ANY, NULL);
     if (!value) value = json_string(buffer_text(&text));
-    buffer_free(&text);
     return value;
 }
 
@@ -174,18 +168,11 @@ json_t *wandb_config(const Run *run) {
     json_t *config = json_pack("{s{ssss}}", "millrace", "version", MILLRACE_VERSION, "id", run->id);
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
         int length = (int)strcspn(key->name, ".");
-        Path section = path_format("%.*s", length, key->name);
+        const Label section = label_format("%.*s", length, key->name);
         if (!json_object_get(config, section.text))
             json_object_set_new(config, section.text, json_object());
         json_object_set_new(json_object_get(config, section.text), key->name + length + 1,
                             value_of(key, run->config));
     }
     return config;
-}
-
-void wandb_append_config(Buffer *out, const json_t *part) {
-    char *text = json_dumps(part, JSON_COMPACT);
-    if (text) buffer_printf(out, "%s", text);
-    out->failed |= !text;
-    free(text);
 }

@@ -1,4 +1,4 @@
-/* Which Weights & Biases run this is, and how it is sent. */
+/* Which Weights & Biases run this is, and how it is sent. The caller owns the JSON returned. */
 #pragma once
 
 #include "logger/sink.h"
@@ -8,7 +8,7 @@
 
 typedef enum { WANDB_OFF, WANDB_ONLINE, WANDB_OFFLINE } WandbMode;
 
-/* Offline where the user's wish cannot be read, which wandb_check then refuses. */
+/* Offline where the setting cannot be read, which wandb_check then refuses. */
 WandbMode wandb_mode(const Config *config);
 
 /* An object of "id", "project", "entity", "name", "group", "job_type", "notes" and "tags", with the
@@ -18,15 +18,11 @@ WandbMode wandb_mode(const Config *config);
  * would refuse. */
 json_t *wandb_settings(const Run *run, Error *error);
 
-/* Whether the mode and those settings can be had. */
+/* Whether the mode and those settings are valid. */
 bool wandb_check(const Run *run, Error *error);
 
 /* Keeps them for a resume or a sync from another shell. They hold no key. */
 bool wandb_remember(const Run *run, json_t *settings, Error *error);
 
-/* The resolved configuration, an object per section, and "millrace": the release and the run's id.
- */
+/* The resolved configuration: an object per section, and "millrace" with the release and run id. */
 json_t *wandb_config(const Run *run);
-
-/* Appends some of that as JSON, with every digit of its numbers. */
-void wandb_append_config(Buffer *out, const json_t *part);

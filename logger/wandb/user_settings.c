@@ -92,11 +92,9 @@ static bool read_folder(Path folder, json_t *settings, Error *error) {
     const Path path = path_join(folder.text, "settings");
     struct stat status;
     if (stat(path.text, &status) != 0 && (errno == ENOENT || errno == ENOTDIR)) return true;
-    Mapping file;
-    const bool ok = mapping_open_within(&file, path.text, LARGEST_FILE, error) &&
-                    parse(text_skip_bom(file.bytes), path.text, settings, error);
-    mapping_close(&file);
-    return ok;
+    SCOPED(mapping_close) Mapping file = {0};
+    return mapping_open_within(&file, path.text, LARGEST_FILE, error) &&
+           parse(text_skip_bom(file.bytes), path.text, settings, error);
 }
 
 static Path user_folder(void) {

@@ -1,10 +1,9 @@
 /* `millrace scale` and `millrace stop`. Each waits until the supervisor has done it. */
-#include "pipelines/control.h"
-
 #include "common/base/files.h"
 #include "common/base/options.h"
 #include "common/base/process.h"
 #include "common/run/plan.h"
+#include "pipelines/cli/commands.h"
 #include "pipelines/cli/live_processes.h"
 
 #include <signal.h>
@@ -13,7 +12,6 @@ enum { MAX_LOADERS = 256 };
 
 /* Seconds. A stop takes as long as its checkpoint. */
 static const double scale_patience = 60, stop_patience = 3600, say_after = 10;
-static const Option no_options[] = {{0}};
 
 /* `pid` is 0 for a run that is not live. */
 static bool find_supervisor(const char *run, pid_t *pid, Error *error) {
@@ -25,10 +23,8 @@ static bool find_supervisor(const char *run, pid_t *pid, Error *error) {
 }
 
 static int64_t live_loaders(const char *run) {
-    json_t *roles = live_roles(run);
-    const int64_t count = count_loaders(roles);
-    json_decref(roles);
-    return count;
+    json_auto_t *roles = live_roles(run);
+    return count_loaders(roles);
 }
 
 static bool scale(const char *run, const char *number, Error *error) {
@@ -43,7 +39,7 @@ static bool scale(const char *run, const char *number, Error *error) {
                     (int)wanted);
     if (!check_open_files(supervisor, wanted + 1, error) ||
         !file_replace(path_join(run, LOADERS_FILE).text,
-                      bytes_of(path_format("%d\n", (int)wanted).text), error))
+                      bytes_of(label_format("%d\n", (int)wanted).text), error))
         return false;
     for (const double deadline = clock_now() + scale_patience; live_loaders(run) != wanted;
          clock_sleep(0.02)) {
@@ -58,13 +54,11 @@ static bool scale(const char *run, const char *number, Error *error) {
 }
 
 bool scale_command(int argc, char **argv, Error *error) {
-    Command command = {
-        "scale",
-        "DIR N",
-        "Gives the live run in DIR this many loaders, until it ends. Its results do not change.",
-        no_options,
-        2,
-        2};
+    Command command = {.name = "scale",
+                       .usage = "DIR N",
+                       .description = "Gives the live run in DIR this many loaders, until it ends. "
+                                      "Its results do not change.",
+                       .operand_range = {2, 2}};
     return command_parse(&command, argc, argv, error) &&
            (command.helped || scale(command.operands[0], command.operands[1], error));
 }
@@ -96,9 +90,11 @@ static bool stop(const char *run, Error *error) {
 }
 
 bool stop_command(int argc, char **argv, Error *error) {
-    Command command = {
-        "stop",     "DIR", "Stops the live run in DIR with a checkpoint, and waits for that.",
-        no_options, 1,     1};
+    Command command = {.name = "stop",
+                       .usage = "DIR",
+                       .description =
+                           "Stops the live run in DIR with a checkpoint, and waits for that.",
+                       .operand_range = {1, 1}};
     return command_parse(&command, argc, argv, error) &&
            (command.helped || stop(command.operands[0], error));
 }

@@ -9,25 +9,18 @@ static Label size_of(double bytes) {
 
 static void print_work(const Checks *c) {
     const Config *config = &c->config;
-    const bool mexma = config_is_mexma(config);
-    const int64_t samples = draws_per_step(config);
-    printf("# Model:   %s with %s parameters\n", mexma ? "MEXMA" : "GPT",
+    printf("# Model:   %s with %s parameters\n", model_title(&c->model),
            label_count(c->memory.parameters).text);
     printf("# Data:    %s %s to train on\n", label_count(c->plan.samples).text,
-           mexma ? "pairs" : "windows");
-    printf("# Steps:   %s, each of %s ", label_count(config->train.steps).text,
-           label_count(samples).text);
-    if (mexma)
-        printf("pairs\n");
-    else
-        printf("x %s = %s tokens\n", label_count(config->data.seq_len).text,
-               label_count(samples * config->data.seq_len).text);
+           config_format(config)->samples);
+    printf("# Steps:   %s, each of %s\n", label_count(config->train.steps).text,
+           describe_samples(config, samples_per_step(config)).text);
     if (is_trained(c))
         printf("# Start:   none, since the run is trained\n");
     else if (is_resume(c))
         printf("# Start:   after step %s\n", label_count(c->progress.step).text);
     else
-        printf("# Start:   from %s\n", c->base.config ? "model.init" : "new weights");
+        printf("# Start:   from %s\n", c->base.json ? "model.init" : "new weights");
     if (c->fresh && path_exists(path_join(config->run.dir, PLAN_FILE).text))
         printf("#          The folder's earlier run would be set aside\n");
 }
@@ -51,22 +44,21 @@ static void print_memory(const Checks *c) {
                size_of(m->gpu_free).text);
 }
 
-bool preview_print(const Checks *c, Error *error) {
-    Buffer keys = {0};
+bool dry_run_print(const Checks *c, Error *error) {
+    SCOPED(buffer_free) Buffer keys = {0};
     config_write(&c->config, &keys);
-    const bool ok = !keys.failed || FAIL_MEMORY(error);
+    const bool ok = buffer_check(&keys, error);
     if (ok) {
         printf("%s\n", buffer_text(&keys));
         print_work(c);
         print_memory(c);
     }
-    buffer_free(&keys);
     return ok && output_finish(error);
 }
 
-bool preview_keys(Error *error) {
-    Config defaults;
-    Buffer table = {0};
+bool keys_print(Error *error) {
+    SCOPED(config_free) Config defaults = {0};
+    SCOPED(buffer_free) Buffer table = {0};
     bool ok = config_load(&defaults, NULL, error);
     static const char *const changes[] = {"free", "warns", "refused"};
     buffer_printf(
@@ -79,7 +71,5 @@ bool preview_keys(Error *error) {
         buffer_printf(&table, " | %s | %s |\n", changes[key->change], key->help);
     }
     fputs(buffer_text(&table), stdout);
-    buffer_free(&table);
-    config_free(&defaults);
     return ok && output_finish(error);
 }

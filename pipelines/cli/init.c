@@ -1,8 +1,8 @@
-#include "pipelines/init.h"
-
+/* `millrace init`: a pipeline file to start from. */
 #include "common/base/files.h"
 #include "common/base/options.h"
 #include "common/config/keys.h"
+#include "pipelines/cli/commands.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -94,7 +94,7 @@ static bool write_pipeline(int kind, Buffer *out, Error *error) {
         buffer_printf(out, "  %s%s: %s\n", suggested ? "#" : "", key->name + section + 1,
                       value + suggested);
     }
-    return !out->failed || FAIL_MEMORY(error);
+    return buffer_check(out, error);
 }
 
 static bool create(const char *path, Bytes text, Error *error) {
@@ -124,13 +124,13 @@ static bool deliver(const char *name, Bytes text, Error *error) {
 
 bool init_command(int argc, char **argv, Error *error) {
     Command command = {
-        "init",
-        "gpt|mexma [FILE]",
-        "Writes a commented pipeline file for a language model or a sentence encoder. FILE is "
-        "gpt.yaml\nor mexma.yaml unless given, and - is standard output. No file is ever replaced.",
-        (const Option[]){{0}},
-        1,
-        2};
+        .name = "init",
+        .usage = "gpt|mexma [FILE]",
+        .description =
+            "Writes a commented pipeline file for a language model or a sentence encoder. FILE is "
+            "gpt.yaml\nor mexma.yaml unless given, and - is standard output. No file is ever "
+            "replaced.",
+        .operand_range = {1, 2}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return true;
     int kind = 0;
@@ -139,10 +139,8 @@ bool init_command(int argc, char **argv, Error *error) {
         return FAIL(error, BAD_INPUT, "'%s' is no kind of model; they are gpt and mexma",
                     command.operands[0]);
     const Path usual = path_format("%s.yaml", kind_names[kind]);
-    Buffer text = {0};
-    const bool ok = write_pipeline(kind, &text, error) &&
-                    deliver(command.operand_count > 1 ? command.operands[1] : usual.text,
-                            buffer_bytes(&text), error);
-    buffer_free(&text);
-    return ok;
+    SCOPED(buffer_free) Buffer text = {0};
+    return write_pipeline(kind, &text, error) &&
+           deliver(command.operand_count > 1 ? command.operands[1] : usual.text,
+                   buffer_bytes(&text), error);
 }

@@ -1,18 +1,17 @@
-#include "pipelines/keygen.h"
-
+/* `millrace keygen`. */
 #include "common/base/options.h"
 #include "common/base/path.h"
 #include "common/net/keyring.h"
+#include "pipelines/cli/commands.h"
 
 bool keygen_command(int argc, char **argv, Error *error) {
     Command command = {
-        "keygen",
-        "[NAME]",
-        "Writes a secret key to NAME.key, for net.key, and its public key to NAME.pub, for "
-        "other\nmachines' net.known. NAME is millrace unless given, and may have a folder.",
-        (const Option[]){{0}},
-        0,
-        1};
+        .name = "keygen",
+        .usage = "[NAME]",
+        .description =
+            "Writes a secret key to NAME.key, for net.key, and its public key to NAME.pub, for "
+            "other\nmachines' net.known. NAME is millrace unless given, and may have a folder.",
+        .operand_range = {0, 1}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return true;
     Path stem = path_format("%s", command.operand_count > 0 ? command.operands[0] : "millrace");

@@ -33,15 +33,13 @@ static void list_names(Buffer *names) {
 }
 
 static bool refuse(const char *given, Error *error) {
-    Buffer names = {0}, line = {0};
+    SCOPED(buffer_free) Buffer names = {0}, line = {0};
     list_names(&names);
     const char *rest = buffer_text(&names);
     for (Path name; list_next(&rest, &name);)
         buffer_printf(&line, "%s%s", line.size ? ", " : "", name.text);
     error_set(error, BAD_INPUT, "%s: No such file or directory, and no such recipe; there are %s",
               given, line.size ? buffer_text(&line) : "none installed");
-    buffer_free(&names);
-    buffer_free(&line);
     return false;
 }
 
@@ -78,20 +76,18 @@ static void print_summary(Bytes text) {
 }
 
 bool recipes_print(Error *error) {
-    Buffer names = {0};
+    SCOPED(buffer_free) Buffer names = {0};
     list_names(&names);
     const char *rest = buffer_text(&names);
     bool ok =
         *rest || FAIL(error, FAILURE, "%s holds no recipes; install again", recipe_folder().text);
     for (Path name; ok && list_next(&rest, &name);) {
-        Mapping file;
+        SCOPED(mapping_close) Mapping file = {0};
         ok = mapping_open(&file, recipe_file(name.text).text, error);
         if (!ok) break;
         printf("%-15s ", name.text);
         print_summary(file.bytes);
         putchar('\n');
-        mapping_close(&file);
     }
-    buffer_free(&names);
     return ok && output_finish(error);
 }

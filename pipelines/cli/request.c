@@ -6,14 +6,15 @@
 #include "pipelines/cli/recipes.h"
 
 bool request_make(Request *r, char *const *operands, int count, Error *error) {
-    *r = (Request){.overrides = operands + 1, count - 1};
+    *r = (Request){.overrides = operands + 1, .override_count = count - 1};
     if (!recipe_resolve(operands[0], &r->file, error)) return false;
     r->is_recipe = strcmp(operands[0], r->file.text) != 0;
     return true;
 }
 
 bool request_has_stored(const Request *r, const char *key) {
-    const Path folder = path_parent(r->file.text), assignment = path_format("%s=", key);
+    const Path folder = path_parent(r->file.text);
+    const Label assignment = label_format("%s=", key);
     for (int i = 0; i < r->override_count; i++)
         if (bytes_start_with(bytes_of(r->overrides[i]), assignment.text)) return false;
     return strcmp(path_name(r->file.text), PIPELINE_FILE) == 0 &&

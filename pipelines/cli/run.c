@@ -1,6 +1,6 @@
-#include "pipelines/launch.h"
-
+/* `millrace run` and `millrace start`, up to the point where processes start. */
 #include "common/base/options.h"
+#include "pipelines/cli/commands.h"
 #include "pipelines/cli/dry_run.h"
 #include "pipelines/cli/live_processes.h"
 #include "pipelines/cli/recipes.h"
@@ -30,8 +30,8 @@ static bool has_logger(const Launch *l) {
 static bool take_folder(Launch *l, bool create, Error *error) {
     const char *run = l->checks.config.run.dir;
     const bool stays = !has_logger(l) && !l->checks.fresh;
-    return folder_lock(run, create, &l->lock, error) &&
-           folder_await_roles(run, stays ? "logger-" : "", stays, error);
+    return run_dir_lock(run, create, &l->lock, error) &&
+           run_dir_await_roles(run, stays ? "logger-" : "", stays, error);
 }
 
 /* A dry run takes no lock, so it neither waits for a live run nor keeps one from starting. */
@@ -46,10 +46,10 @@ static bool check(Launch *l, const Request *request, Error *error) {
     const char *run = c->config.run.dir;
     if (path_exists(run) && !path_is_folder(run))
         return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(run));
-    return (c->dry_run || take_folder(l, false, error)) && check_ownership(run, error) &&
-           check_network(c, error) && check_history(c, error) && check_family(c, error) &&
+    return (c->dry_run || take_folder(l, false, error)) && check_run_dir_files(run, error) &&
+           check_network(c, error) && check_starting_point(c, error) && check_kind(c, error) &&
            check_tokenizer(c, error) && check_model(c, error) && check_data(c, error) &&
-           check_schedule(c, error) && check_evaluation(c, error) && check_cards(c, error) &&
+           check_schedule(c, error) && check_evaluation(c, error) && check_gpus(c, error) &&
            check_resume(c, error) && check_memory(c, error) &&
            config_note_derived(&c->config, &automatic, error);
 }
@@ -64,7 +64,7 @@ static bool hold_folder(Launch *l, Error *error) {
                     "another run began in %s while this one was being checked; run again to "
                     "resume that, or choose another run.dir",
                     path_short(run));
-    return held || check_ownership(run, error);
+    return held || check_run_dir_files(run, error);
 }
 
 static Label word(int64_t number) {
@@ -95,8 +95,8 @@ static bool become_supervisor(const Launch *l, Error *error) {
 /* Returns only on failure. */
 static bool launch(const Request *request, bool fresh, bool trainer_only, Error *error) {
     static Launch l;
-    l = (Launch){{.fresh = fresh}, trainer_only, -1};
-    if (check(&l, request, error) && hold_folder(&l, error) && folder_set_up(&l.checks, error) &&
+    l = (Launch){.checks = {.fresh = fresh}, .trainer_only = trainer_only, .lock = -1};
+    if (check(&l, request, error) && hold_folder(&l, error) && run_dir_set_up(&l.checks, error) &&
         hold_folder(&l, error)) {
         checks_say_notes(&l.checks);
         become_supervisor(&l, error);
@@ -105,10 +105,10 @@ static bool launch(const Request *request, bool fresh, bool trainer_only, Error 
     return false;
 }
 
-static bool rehearse(const Request *request, bool fresh, Error *error) {
+static bool dry_run_pipeline(const Request *request, bool fresh, Error *error) {
     static Launch l;
-    l = (Launch){{.fresh = fresh, .dry_run = true}, .lock = -1};
-    const bool ok = check(&l, request, error) && preview_print(&l.checks, error);
+    l = (Launch){.checks = {.fresh = fresh, .dry_run = true}, .lock = -1};
+    const bool ok = check(&l, request, error) && dry_run_print(&l.checks, error);
     if (ok) checks_say_notes(&l.checks);
     checks_free(&l.checks);
     return ok;
@@ -125,25 +125,26 @@ bool run_command(int argc, char **argv, Error *error) {
         {"recipes", .help = "List the installed recipes", .flag = &list_recipes},
         {0},
     };
-    Command command = {"run",
-                       "FILE [section.key=value...] [--fresh]",
-                       "Checks the pipeline in FILE, then trains, evaluates and logs it. Ctrl-C "
+    Command command = {
+        .name = "run",
+        .usage = "FILE [section.key=value...] [--fresh]",
+        .description = "Checks the pipeline in FILE, then trains, evaluates and logs it. Ctrl-C "
                        "stops with a\ncheckpoint, and running again resumes. FILE may also be the "
                        "name of a recipe.",
-                       options,
-                       0,
-                       INT_MAX};
+        .options = options,
+        .operand_range = {0, INT_MAX}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if ((list_keys || list_recipes) && !command.helped && argc > 2)
         return FAIL(error, BAD_INPUT, "--keys and --recipes each take nothing else");
-    if (list_keys) return preview_keys(error);
+    if (list_keys) return keys_print(error);
     if (list_recipes) return recipes_print(error);
     if (command.helped) return true;
     if (command.operand_count == 0)
         return FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage);
     Request request;
     if (!request_make(&request, command.operands, command.operand_count, error)) return false;
-    return dry_run ? rehearse(&request, fresh, error) : launch(&request, fresh, false, error);
+    return dry_run ? dry_run_pipeline(&request, fresh, error)
+                   : launch(&request, fresh, false, error);
 }
 
 bool start_command(int argc, char **argv, Error *error) {
@@ -151,13 +152,13 @@ bool start_command(int argc, char **argv, Error *error) {
     const Option options[] = {
         {"fresh", .help = "For the trainer: as in millrace run", .flag = &fresh}, {0}};
     Command command = {
-        "start",
-        "loader|trainer|evaluator|logger FILE [section.key=value...]",
-        "Runs one role of the pipeline in FILE, until the run is over. The others find the "
-        "trainer by\nthe addresses under net, or on its own machine by run.dir, in any order.",
-        options,
-        2,
-        INT_MAX};
+        .name = "start",
+        .usage = "loader|trainer|evaluator|logger FILE [section.key=value...]",
+        .description =
+            "Runs one role of the pipeline in FILE, until the run is over. The others find the "
+            "trainer by\nthe addresses under net, or on its own machine by run.dir, in any order.",
+        .options = options,
+        .operand_range = {2, INT_MAX}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return true;
     RoleKind kind = 0;
@@ -171,5 +172,5 @@ bool start_command(int argc, char **argv, Error *error) {
         return false;
     if (kind == ROLE_TRAINER) return launch(&request, fresh, true, error);
     return fresh ? FAIL(error, BAD_INPUT, "--fresh is for the trainer")
-                 : guest_serve(kind, &request, error);
+                 : join_run(kind, &request, error);
 }

@@ -3,8 +3,8 @@
 #include "common/base/options.h"
 #include "common/base/text.h"
 #include "common/run/plan.h"
+#include "pipelines/cli/commands.h"
 #include "pipelines/cli/live_processes.h"
-#include "pipelines/control.h"
 
 #include <math.h>
 
@@ -19,7 +19,7 @@ static const char *state_of(const char *run) {
 
 /* The newest record that has a key, or null. */
 static json_t *latest_with(Bytes journal, const char *key) {
-    const Path quoted = path_format("\"%s\":", key);
+    const Label quoted = label_format("\"%s\":", key);
     if (journal.size > TAIL_BYTES) journal = bytes_after(journal, journal.size - TAIL_BYTES);
     while (journal.size > 0) {
         const char *newline = memrchr(journal.data, '\n', journal.size - 1);
@@ -35,14 +35,13 @@ static json_t *latest_with(Bytes journal, const char *key) {
 }
 
 static json_t *newest_checkpoint(const char *run) {
-    Buffer list = {0};
+    SCOPED(buffer_free) Buffer list = {0};
     Error ignored;
     int64_t step = -1;
     checkpoint_list(run, &list, &ignored);
     const CheckpointId *ids = (const void *)list.data;
     for (size_t i = 0; i < list.size / sizeof *ids; i++)
         if (ids[i].resumable) step = ids[i].step;
-    buffer_free(&list);
     return step >= 0 ? json_integer(step) : json_null();
 }
 
@@ -57,26 +56,23 @@ static json_t *joined_roles(const char *run) {
 
 static json_t *best_step(const char *run) {
     Error absent;
-    json_t *scores = json_read_object(path_join(run, SCORES_FILE).text, &absent);
+    json_auto_t *scores = json_read_object(path_join(run, SCORES_FILE).text, &absent);
     const int64_t step = scores ? json_get_integer(scores, "best_step") : -1;
-    json_decref(scores);
     return step >= 0 ? json_integer(step) : json_null();
 }
 
 static json_t *gather(const char *run, const Config *config) {
-    Mapping journal;
+    SCOPED(mapping_close) Mapping journal = {0};
     Error ignored;
     mapping_open(&journal, path_join(run, "metrics.jsonl").text, &ignored);
     json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run),
            *joined = joined_roles(run);
-    json_t *status = json_pack(
+    return json_pack(
         "{ss sI sI so so sI so so so so}", "state", state_of(run), "step",
         (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
         "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
         (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles, "joined", joined,
         "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
-    mapping_close(&journal);
-    return status;
 }
 
 static void describe_row(const json_t *row, const char *title, Buffer *out) {
@@ -115,32 +111,27 @@ static void describe(const char *run, const json_t *status, Buffer *out) {
 }
 
 static bool show(const char *run, bool as_json, Error *error) {
-    Plan plan = {0};
-    Config config = {0};
-    Buffer text = {0};
+    SCOPED(plan_free) Plan plan = {0};
+    SCOPED(config_free) Config config = {0};
+    SCOPED(buffer_free) Buffer text = {0};
     bool ok = require_run(run, error) && plan_read(&plan, run, error) &&
               plan_settings(&plan, run, &config, error);
-    json_t *status = ok ? gather(run, &config) : NULL;
+    json_auto_t *status = ok ? gather(run, &config) : NULL;
     if (ok && as_json) json_append(&text, status, 0);
     if (ok && !as_json) describe(run, status, &text);
     fputs(buffer_text(&text), stdout);
-    ok = ok && (status && !text.failed ? output_finish(error) : FAIL_MEMORY(error));
-    json_decref(status);
-    buffer_free(&text);
-    config_free(&config);
-    plan_free(&plan);
-    return ok;
+    return ok && (status && !text.failed ? output_finish(error) : FAIL_MEMORY(error));
 }
 
 bool status_command(int argc, char **argv, Error *error) {
     bool as_json = false;
     const Option options[] = {{"json", .help = "Print one JSON object", .flag = &as_json}, {0}};
-    Command command = {"status",
-                       "DIR [--json]",
-                       "Shows how far the run in DIR has come, and its live processes.",
-                       options,
-                       1,
-                       1};
+    Command command = {.name = "status",
+                       .usage = "DIR [--json]",
+                       .description =
+                           "Shows how far the run in DIR has come, and its live processes.",
+                       .options = options,
+                       .operand_range = {1, 1}};
     return command_parse(&command, argc, argv, error) &&
            (command.helped || show(command.operands[0], as_json, error));
 }

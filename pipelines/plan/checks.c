@@ -7,14 +7,14 @@ void checks_say_notes(Checks *c) {
 void checks_free(Checks *c) {
     for (int i = 0; i < SPLITS; i++) {
         raw_close(&c->splits[i].source);
-        pair_split_free(&c->splits[i].held);
+        pair_split_free(&c->splits[i].summary.split);
     }
     plan_free(&c->plan);
     digests_close(c->digests);
     digests_close(c->last_digests);
     digests_close(c->trained_digests);
     tokenizer_destroy(c->own_tokenizer);
-    model_close(&c->base);
+    model_files_close(&c->base);
     config_free(&c->earlier);
     config_free(&c->config);
     buffer_free(&c->notes);

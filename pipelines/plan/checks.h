@@ -1,4 +1,6 @@
-/* Everything that `millrace run` finds out before it writes anything. */
+/* Everything that `millrace run` finds out before it writes anything. Each check reads a Checks,
+ * resolves the keys that are its to decide, and fails with BAD_INPUT. A Checks starts as {0} and
+ * owns all its members; free it after a failure too. */
 #pragma once
 
 #include "common/checkpoint/model_load.h"
@@ -9,11 +11,11 @@
 enum { TRAIN, VAL, SPLITS };
 
 typedef struct {
-    bool unused; /* only another machine reads it */
-    bool raw;    /* it is text or pairs, and not yet a store */
+    bool unused;    /* only another machine reads it */
+    bool raw;       /* it is text or pairs, and not yet a store */
+    bool tokenized; /* `source` has been read, and its store is still to be written */
     RawData source;
-    PairSummary pairs;
-    PairSplit held;
+    DataSummary summary;
     uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } Split;
 
@@ -45,8 +47,8 @@ typedef struct {
     /* Of the data now, at the folder's last start, and in the checkpoint. */
     Digests *digests, *last_digests, *trained_digests;
 
-    Model base; /* the checkpoint, or else model.init; its `config` is NULL with neither */
-    Shape shape;
+    ModelFiles base; /* the checkpoint, or else model.init; its `json` is NULL with neither */
+    ModelConfig model;
     MemoryPlan memory;
 
     Split splits[SPLITS];
@@ -67,13 +69,24 @@ static inline const char *data_list(const Checks *checks, int split) {
     return split == TRAIN ? checks->config.data.train : checks->config.data.val;
 }
 
+/* In the plan: a split's files once they are found, and its stores once those are checked. */
+static inline Buffer *store_list(Checks *checks, int split) {
+    return split == TRAIN ? &checks->plan.train : &checks->plan.val;
+}
+
+/* Finds the files that a split stands for, and opens them if they are raw. */
+bool find_data(Checks *checks, int split, Error *error);
+
+/* Writes the architecture's own objective as auto, so that naming it changes nothing. */
+bool record_objective(Config *config, Error *error);
+
 void checks_say_notes(Checks *checks);
 void checks_free(Checks *checks);
 
 /* In this order. Each relies on those before it. */
 bool check_network(Checks *checks, Error *error);
-bool check_history(Checks *checks, Error *error);
-bool check_family(Checks *checks, Error *error);
+bool check_starting_point(Checks *checks, Error *error);
+bool check_kind(Checks *checks, Error *error);
 bool check_tokenizer(Checks *checks, Error *error);
 bool check_model(Checks *checks, Error *error);
 bool check_data(Checks *checks, Error *error);
@@ -94,8 +107,9 @@ bool compare_training_data(Checks *checks, DataMatch *match, Error *error);
 /* Once the stores are there. */
 bool record_digests(Checks *checks, Error *error);
 
-/* For a guest, in place of all those: checks the splits that it uses, under `base`'s tokenizer. */
-bool check_guest_data(Checks *checks, Error *error);
+/* For a remote role, in place of all those: checks the splits that it uses, under `base`'s
+ * tokenizer. */
+bool check_remote_data(Checks *checks, Error *error);
 
 /* Writes the stores for data that is raw, unless they are there. */
 bool prepare_stores(Checks *checks, Error *error);

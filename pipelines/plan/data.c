@@ -1,8 +1,8 @@
 /* The run's stores: checking those that are given, and making them from text or pairs. */
-#include "pipelines/data.h"
+#include "pipelines/plan/checks.h"
 
+#include "common/data/formats/data_format.h"
 #include "common/run/data_files.h"
-#include "common/run/dataset.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -31,98 +31,66 @@ bool find_data(Checks *c, int split, Error *error) {
            FAIL_WITHIN(error, "%s", data_kind_keys[split]);
 }
 
-/* What a split turns out to hold. */
-typedef struct {
-    Holdout holdout;
-    uint64_t fingerprint;
-} Finding;
-
-/* A run that has begun goes on with the tokens that it has. */
-static bool needs_coverage(const Checks *c, int split) {
-    return split == TRAIN && config_is_mexma(&c->config) && !is_resume(c) && !c->plan.guest;
+static DataCheck check_of(const Checks *c, int split) {
+    return (DataCheck){
+        .config = &c->config,
+        .tokenizer = c->tokenizer,
+        .owner = c->base.tokenizer           ? c->base.name.text
+                 : *c->config.data.tokenizer ? c->config.data.tokenizer
+                                             : "the tokenizer beside data.train",
+        .scratch = c->dry_run ? path_temporary() : c->config.run.dir,
+        .training = split == TRAIN,
+        .new_run = split == TRAIN && !is_resume(c) && !c->plan.remote,
+    };
 }
 
-static bool check_coverage(const Checks *c, int split, PairStore *store, Error *error) {
-    Coverage coverage = {0};
-    return !needs_coverage(c, split) || (coverage_sample(&coverage, store, error) &&
-                                         coverage_check(&coverage, c->config.data.train, error));
-}
-
-static bool check_store(Checks *c, int split, Finding *found, Error *error) {
+static bool check_store(Checks *c, int split, Error *error) {
     const char *list = buffer_text(store_list(c, split));
-    const char *owner = c->base.tokenizer           ? c->base.name.text
-                        : *c->config.data.tokenizer ? c->config.data.tokenizer
-                                                    : "the tokenizer beside data.train";
-    Dataset data;
-    const bool ok =
-        dataset_open(&data, list, &c->config, split == TRAIN, error) &&
-        (data.of_pairs
-             ? pair_store_check_tokenizer(&data.pairs, c->tokenizer, owner, error) &&
-                   check_coverage(c, split, &data.pairs, error)
-             : store_check_tokenizer(&data.tokens, tokenizer_fingerprint(c->tokenizer), error) &&
-                   store_check(&data.tokens, error));
-    *found = (Finding){data.holdout, data.fingerprint};
-    c->splits[split].pairs = data.pairs.summary;
+    const DataCheck check = check_of(c, split);
+    SCOPED(dataset_close) Dataset data = {0};
+    const bool ok = dataset_open(&data, list, &c->config, check.training, error) &&
+                    data.format->check(&data, &check, error);
     if (ok) {
-        c->splits[split].held = data.split;
-        data.split = (PairSplit){0};
+        c->splits[split].summary = data.summary;
+        data.summary.split = (PairSplit){0};
     }
     if (data.tokens.guessed_width)
         buffer_printf(&c->notes,
                       "note: %s holds %d-bit ids by the look of it; data.dtype can say otherwise\n",
                       path_short(data_list(c, split)), 8 * data.tokens.guessed_width);
     if (ok && split == TRAIN && is_resume(c) && !digests_lists(c->trained_digests, DATA_TRAIN) &&
-        c->plan.stamp && data.stamp && data.stamp != c->plan.stamp)
+        c->plan.stamp && data.tokens.stamp && data.tokens.stamp != c->plan.stamp)
         buffer_printf(&c->notes,
                       "warning: %s has been written to or copied, and the release that made the "
                       "checkpoint hashed only parts of it; those are the same\n",
                       path_short(list));
-    dataset_close(&data);
     return ok;
 }
 
-static bool split_raw_pairs(Checks *c, const char *scratch, Finding *found, Error *error) {
-    RawData *raw = &c->splits[TRAIN].source;
-    if (needs_coverage(c, TRAIN) && !coverage_check(&raw->pairs.coverage, raw_name(raw), error))
-        return false;
-    if (!split_wanted(&c->config, &raw->pairs.summary, &c->splits[TRAIN].held)) return true;
-    if (!pair_corpus_split(&raw->pairs, &c->splits[TRAIN].held, scratch, error)) return false;
-    found->holdout = pair_split_holdout(&c->splits[TRAIN].held);
-    return true;
-}
-
-static bool check_raw(Checks *c, int split, Finding *found, Error *error) {
-    const Config *config = &c->config;
-    RawData *raw = &c->splits[split].source;
-    const uint64_t stamp = raw_stamp(raw, c->tokenizer);
+/* The store is named by the hash, so one that is there and sound need not be made again. */
+static bool check_raw(Checks *c, int split, Error *error) {
+    Split *s = &c->splits[split];
+    const DataFormat *format = s->source.format;
+    const uint64_t stamp = raw_stamp(&s->source, c->tokenizer);
     uint64_t hash = digests_recall(c->digests, stamp);
-    if (!hash && !raw_hash(raw, c->tokenizer, &hash, error)) return false;
+    if (!hash && !format->hash_raw(&s->source, c->tokenizer, &hash, error)) return false;
     digests_remember(c->digests, split == TRAIN ? DATA_TRAIN : DATA_VAL, stamp, hash);
-    const Path store =
-        path_format("%s/%s%s", prepared_folder(c).text, label_hash(hash).text, raw_extension(raw));
-    buffer_clear(store_list(c, split));
-    buffer_printf(store_list(c, split), "%s", store.text);
+    Buffer *store = store_list(c, split);
+    buffer_clear(store);
+    buffer_printf(store, "%s/%s%s", prepared_folder(c).text, label_hash(hash).text,
+                  format->extension);
 
     Error outdated;
-    if (!path_exists(store.text) || !check_store(c, split, found, &outdated)) {
-        const double amount = split == TRAIN ? config->data.holdout : 0;
-        const char *scratch = c->dry_run ? path_temporary() : config->run.dir;
-        if (!raw_read(raw, c->tokenizer, config, scratch, error)) return false;
-        c->splits[split].pairs = raw->pairs.summary;
-        found->fingerprint = raw->pairs.summary.content;
-        found->holdout = raw->of_pairs
-                             ? holdout_of(raw->pairs.summary.count, amount, 0)
-                             : windows_of(raw->text.count, config->data.seq_len, amount, 0).holdout;
-        if (raw->of_pairs && split == TRAIN && !split_raw_pairs(c, scratch, found, error))
-            return false;
-    }
-    if (!raw->of_pairs) found->fingerprint = hash;
+    const DataCheck check = check_of(c, split);
+    s->tokenized = !path_exists(buffer_text(store)) || !check_store(c, split, &outdated);
+    if (s->tokenized && !format->read_raw(&s->source, &check, &s->summary, error)) return false;
+    if (format->raw_fingerprint) s->summary.fingerprint = hash;
     return true;
 }
 
-static bool check_split(Checks *c, int split, Finding *found, Error *error) {
-    if (c->splits[split].raw) return check_raw(c, split, found, error);
-    return !*data_list(c, split) || check_store(c, split, found, error);
+static bool check_split(Checks *c, int split, Error *error) {
+    if (c->splits[split].raw) return check_raw(c, split, error);
+    return !*data_list(c, split) || check_store(c, split, error);
 }
 
 /* The stores and the tokenizer beside them must be from one and the same `prepare`. */
@@ -161,26 +129,24 @@ bool check_data(Checks *c, Error *error) {
                     "model.vocab=%" PRId64 " is smaller than the tokenizer's %" PRId64 " ids",
                     config->model.vocab, c->tokenizer->size);
     if (*config->data.val) config->data.holdout = 0;
-    Finding train = {0}, val = {0};
-    if (!check_split(c, TRAIN, &train, error) || !check_holdout(c, &train.holdout, error) ||
-        !check_split(c, VAL, &val, error))
+    const DataSummary *train = &c->splits[TRAIN].summary;
+    if (!check_split(c, TRAIN, error) || !check_holdout(c, &train->holdout, error) ||
+        !check_split(c, VAL, error))
         return false;
-    c->plan.origin.data = train.fingerprint;
-    c->plan.samples = holdout_kept_count(&train.holdout);
-    pair_split_remark(&c->splits[TRAIN].held, &c->notes);
-    if (config_is_mexma(config))
-        c->plan.pairs =
-            pair_load(&c->splits[TRAIN].pairs, config->train.batch, config->data.seq_len);
+    c->plan.origin.data = train->fingerprint;
+    c->plan.samples = holdout_kept_count(&train->holdout);
+    c->plan.batch =
+        config_format(config)->batch_size(train, config->train.batch, config->data.seq_len);
+    pair_split_append_notes(&train->split, &c->notes);
     return true;
 }
 
-bool check_guest_data(Checks *c, Error *error) {
+bool check_remote_data(Checks *c, Error *error) {
     c->tokenizer = c->base.tokenizer;
     for (int i = 0; i < SPLITS; i++) {
-        Finding found = {0};
         if (!find_data(c, i, error)) return false;
         if ((c->splits[i].raw && !model_require_tokenizer(&c->base, error)) ||
-            !check_split(c, i, &found, error))
+            !check_split(c, i, error))
             return FAIL_WITHIN(error, "%s", data_kind_keys[i]);
     }
     return true;
@@ -189,7 +155,7 @@ bool check_guest_data(Checks *c, Error *error) {
 static bool is_outdated(const Checks *c, const char *name) {
     if (strspn(name, "0123456789abcdef") != 16) return false;
     if (strcmp(name + 16, SPLIT_EXTENSION) == 0)
-        return strncmp(name, label_hash(c->splits[TRAIN].held.key).text, 16) != 0;
+        return strncmp(name, label_hash(c->splits[TRAIN].summary.split.key).text, 16) != 0;
     return (c->splits[TRAIN].raw || c->splits[VAL].raw) && path_is_tokens(name + 16) &&
            !strstr(buffer_text(&c->plan.train), name) && !strstr(buffer_text(&c->plan.val), name);
 }
@@ -207,29 +173,28 @@ static bool remove_outdated(const Checks *c, Error *error) {
 }
 
 static bool save_split(const Checks *c, Error *error) {
-    const PairSplit *split = &c->splits[TRAIN].held;
-    PairSplit saved = {.key = split->key};
+    const PairSplit *split = &c->splits[TRAIN].summary.split;
+    SCOPED(pair_split_free) PairSplit saved = {.key = split->key};
     const bool needless = split->held.size == 0 || pair_split_load(&saved, prepared_folder(c).text);
-    pair_split_free(&saved);
     return needless || pair_split_save(split, prepared_folder(c).text, error);
 }
 
 bool prepare_stores(Checks *c, Error *error) {
     for (int i = 0; i < SPLITS; i++) {
         RawData *raw = &c->splits[i].source;
-        if (!raw_was_read(raw)) continue;
-        raw_remark(raw);
-        if (!raw_write(raw, buffer_text(store_list(c, i)), error)) return false;
+        if (c->splits[i].tokenized &&
+            !(folder_create(prepared_folder(c).text, error) &&
+              raw->format->write_raw(raw, buffer_text(store_list(c, i)), error)))
+            return false;
     }
     return save_split(c, error) && remove_outdated(c, error);
 }
 
 bool stamp_stores(Checks *c, Error *error) {
-    Dataset train;
+    SCOPED(dataset_close) Dataset train = {0};
     const bool ok = dataset_open(&train, buffer_text(&c->plan.train), &c->config, true, error) &&
                     check_not_replaced(c, error);
-    c->plan.fingerprint = train.fingerprint;
-    c->plan.stamp = train.stamp;
-    dataset_close(&train);
+    c->plan.fingerprint = train.summary.fingerprint;
+    c->plan.stamp = train.tokens.stamp;
     return ok;
 }

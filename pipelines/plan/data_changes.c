@@ -1,7 +1,6 @@
 /* Whether the data is still, in all its content, what the run has used. */
-#include "pipelines/plan/checks.h"
-
 #include "common/run/eval_tasks.h"
+#include "pipelines/plan/checks.h"
 
 /* Bytes that are hashed before the run starts, since that takes no noticeable time. */
 enum { HASHED_AT_ONCE = 16 << 20 };
@@ -22,7 +21,7 @@ bool read_digests(Checks *c, Error *error) {
 bool compare_training_data(Checks *c, DataMatch *match, Error *error) {
     *match = c->plan.origin.data == c->progress.origin.data ? DATA_SAME : DATA_DIFFERENT;
     /* That covers all of any text that has just been read. */
-    return *match == DATA_DIFFERENT || raw_was_read(&c->splits[TRAIN].source) ||
+    return *match == DATA_DIFFERENT || c->splits[TRAIN].tokenized ||
            !digests_lists(c->trained_digests, DATA_TRAIN) ||
            digests_compare(c->digests, c->trained_digests, DATA_TRAIN, buffer_text(&c->plan.train),
                            match, error);

@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/base/list.h"
+#include "common/data/formats/data_format.h"
 #include "common/run/plan.h"
 #include "pipelines/plan/run_dir_files.h"
 
@@ -28,7 +29,7 @@ static bool move_run(const char *from, const char *to, Error *error) {
 /* Relative to the run folder: beside it, or inside where it is a mount or its parent is closed. */
 static Path choose_target(const char *run) {
     struct stat own, parent;
-    Path real = {""};
+    Path real = {.text = ""};
     const Path above = path_join(run, "..");
     const bool beside = realpath(run, real.text) && stat(run, &own) == 0 &&
                         stat(above.text, &parent) == 0 && own.st_dev == parent.st_dev &&
@@ -49,25 +50,25 @@ static bool move_out(const char *run, const char *target, Error *error) {
     return true;
 }
 
-bool aside_stage(const char *run, Path *staging, Error *error) {
+bool fresh_start_stage(const char *run, Path *staging, Error *error) {
     *staging = path_join(run, STAGED);
     return folder_create(staging->text, error);
 }
 
-bool aside_commit(const char *run, Error *error) {
+bool fresh_start_commit(const char *run, Error *error) {
     const Path staged = path_join(run, STAGED);
     const bool earlier = is_run_folder(run) || path_exists(path_join(run, "checkpoints").text);
     /* Stores from a start that was cut short are staged again, if they are still needed. */
     return (earlier
                 ? link_replace(path_join(staged.text, TARGET).text, choose_target(run).text, error)
-                : tree_clear(path_join(run, "prepared").text, error) &&
+                : tree_clear(path_join(run, PREPARED_FOLDER).text, error) &&
                       file_rename(staged.text, path_join(run, ENTERING).text, error)) &&
-           aside_recover(run, error);
+           fresh_start_recover(run, error);
 }
 
-bool aside_recover(const char *run, Error *error) {
+bool fresh_start_recover(const char *run, Error *error) {
     const Path staged = path_join(run, STAGED), entering = path_join(run, ENTERING);
-    Path target = {""};
+    Path target = {.text = ""};
     if (readlink(path_join(staged.text, TARGET).text, target.text, PATH_MAX) > 0 &&
         !(move_out(run, target.text, error) && file_rename(staged.text, entering.text, error)))
         return false;

@@ -6,10 +6,10 @@
 #include "common/base/path.h"
 
 /* Makes the empty folder in which to stage them. */
-bool aside_stage(const char *run, Path *staging, Error *error);
+bool fresh_start_stage(const char *run, Path *staging, Error *error);
 
 /* Moves the earlier run, if there is one, to RUN.old-N, and what is staged into its place. */
-bool aside_commit(const char *run, Error *error);
+bool fresh_start_commit(const char *run, Error *error);
 
 /* Completes a change that was cut short, or drops one that was never committed. */
-bool aside_recover(const char *run, Error *error);
+bool fresh_start_recover(const char *run, Error *error);

@@ -2,8 +2,7 @@
 
 #include "common/run/role_device.h"
 
-/* Under Slurm the ranks are taken to be spread evenly, and under a launcher's own options, thinly.
- */
+/* Slurm is taken to spread the ranks evenly, and a launcher's own options to leave one here. */
 int64_t ranks_here(const Checks *c) {
     const Config *config = &c->config;
     const char *text = getenv("SLURM_JOB_NUM_NODES");
@@ -32,28 +31,28 @@ static bool is_contested(const Checks *c, int gpu) {
 
 /* Another job may hold it. */
 static bool opens(const Config *config, const char *name) {
-    Compute compute = evaluator_compute(config);
-    compute.device = name;
-    compute.unchecked = true;
+    DeviceOptions device_options = evaluator_device(config);
+    device_options.device = name;
+    device_options.unchecked = true;
     Error ignored;
-    Device *device = compute_open(compute, &ignored);
+    Device *device = device_from_options(device_options, &ignored);
     const bool opened = device != NULL;
     device_close(device);
     return opened;
 }
 
-static Path spare_device(const Checks *c) {
+static Label spare_device(const Checks *c) {
     for (int gpu = 0; gpu < cuda_count(); gpu++) {
-        const Path name = path_format("cuda:%d", gpu);
+        const Label name = label_format("cuda:%d", gpu);
         if (!is_contested(c, gpu) && opens(&c->config, name.text)) return name;
     }
-    return path_format("cpu");
+    return label_format("cpu");
 }
 
-bool check_cards(Checks *c, Error *error) {
+bool check_gpus(Checks *c, Error *error) {
     Config *config = &c->config;
-    const bool evaluates = config->run.evaluators > 0 || c->plan.guest;
-    const int gpu = evaluates ? device_gpu(evaluator_compute(config).device) : -1;
+    const bool evaluates = config->run.evaluators > 0 || c->plan.remote;
+    const int gpu = evaluates ? device_gpu(evaluator_device(config).device) : -1;
     if (gpu < 0 || !is_contested(c, gpu)) return true;
     if (strcmp(config->eval.device, "auto") != 0)
         return FAIL(error, BAD_INPUT,
@@ -61,7 +60,7 @@ bool check_cards(Checks *c, Error *error) {
                     "another, or set eval.device=cpu",
                     config->eval.device,
                     trainers_may_take(c, gpu) ? "a trainer takes it" : "run.evaluators is over 1");
-    const Path spare = spare_device(c);
+    const Label spare = spare_device(c);
     buffer_printf(&c->notes,
                   "note: eval.device is %s, since cuda:%d takes only one process at a time\n",
                   spare.text, gpu);

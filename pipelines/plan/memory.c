@@ -1,9 +1,8 @@
 /* Whether the run fits in memory, and if not, what would. */
-#include "pipelines/plan/checks.h"
-
 #include "common/base/process.h"
-#include "common/run/dataset.h"
+#include "common/data/formats/data_format.h"
 #include "common/run/role_device.h"
+#include "pipelines/plan/checks.h"
 #include "pipelines/plan/gpus.h"
 
 #include <math.h>
@@ -19,14 +18,14 @@ static const double kernel_bytes = 256e6, context_bytes = 600e6, nccl_bytes = 1.
 typedef struct {
     Device *device;
     double free;
-} Place;
+} DeviceMemory;
 
 typedef struct {
     const Checks *checks;
-    Place trainer, evaluator; /* the evaluator's device is NULL without one */
+    DeviceMemory trainer, evaluator; /* the evaluator's device is NULL without one */
     double host_free;
     int64_t ranks; /* on this machine */
-} Machine;
+} Host;
 
 typedef struct {
     MemoryPlan parts;         /* with the copy that a background checkpoint would add */
@@ -35,26 +34,25 @@ typedef struct {
     const Device *gpu;        /* where that is a GPU's */
 } Needs;
 
-static bool open_place(Place *place, Compute compute, Error *error) {
-    compute.threads = 1;
-    compute.unchecked = true;
-    place->device = compute_open(compute, error);
+static bool open_place(DeviceMemory *place, DeviceOptions device_options, Error *error) {
+    device_options.threads = 1;
+    device_options.unchecked = true;
+    place->device = device_from_options(device_options, error);
     Device *device = place->device;
     /* An integrated GPU counts the page cache as taken. */
-    if (device && device->discrete)
+    if (device && device->is_gpu)
         place->free =
             (double)(device->integrated ? memory_available() : device->ops->free_memory(device));
     return device != NULL;
 }
 
-static double arena_bytes(const Checks *c, Device *device, Purpose purpose, Layout *sizes) {
-    Instance model;
+static double arena_bytes(const Checks *c, Device *device, Workload workload, Layout *sizes) {
+    SCOPED(model_destroy) Model model = {0};
     Error ignored;
-    double bytes = instance_measure(&model, device, &c->shape, &purpose, &ignored)
+    double bytes = model_measure(&model, device, &c->model, &workload, &ignored)
                        ? (double)model.arena.used
                        : INFINITY;
-    *sizes = (Layout){.parameters = model.layout->parameters, .length = model.layout->length};
-    instance_destroy(&model);
+    *sizes = (Layout){.parameters = model.layout.parameters, .length = model.layout.length};
     return bytes;
 }
 
@@ -68,45 +66,44 @@ static void require(Needs *needs, const char *what, const Device *gpu, double ne
 }
 
 /* Validation with no store of its own is taken to be like the training data. */
-static PairLoad load_of(const Checks *c, int split, int64_t batch) {
-    const PairSummary *pairs = &c->splits[c->splits[split].pairs.count > 0 ? split : TRAIN].pairs;
-    if (pairs->count == 0) return (PairLoad){0};
-    PairLoad load = pair_load(pairs, batch, c->config.data.seq_len);
-    if (split == VAL) load.most_tokens = load.usual_tokens;
-    return load;
+static BatchSize batch_size_of(const Checks *c, int split, int64_t samples) {
+    const DataSummary *data = &c->splits[split].summary;
+    if (data->holdout.samples == 0) data = &c->splits[TRAIN].summary;
+    BatchSize size = config_format(&c->config)->batch_size(data, samples, c->config.data.seq_len);
+    if (split == VAL) size.most_tokens = size.usual_tokens;
+    return size;
 }
 
 /* What a role takes of the host's memory. An integrated GPU has no other. */
 static double host_share(const Device *device, double on_cpu, double on_gpu) {
-    if (!device || !device->discrete) return on_cpu;
+    if (!device || !device->is_gpu) return on_cpu;
     return device->integrated ? on_gpu : 0;
 }
 
-static Needs needs_at(const Machine *m, int64_t batch) {
+static Needs needs_at(const Host *m, int64_t batch) {
     const Config *config = &m->checks->config;
     Device *trains = m->trainer.device, *scores = m->evaluator.device;
-    const PairLoad pairs = load_of(m->checks, TRAIN, batch);
-    Purpose purpose = trainer_purpose(config, pairs);
-    purpose.train_sequences = batch;
+    const Workload workload = trainer_workload(config, batch_size_of(m->checks, TRAIN, batch));
     Layout sizes = {0};
     /* Measured even with nothing left to train, for the model's size. */
-    const double measured = arena_bytes(m->checks, trains, purpose, &sizes),
+    const double measured = arena_bytes(m->checks, trains, workload, &sizes),
                  trainer = m->ranks > 0 ? measured : 0;
     const int64_t parameters = sizes.parameters;
     const double ranks = (double)m->ranks, evaluators = (double)config->run.evaluators;
     double evaluator =
-        scores ? evaluators * arena_bytes(m->checks, scores,
-                                          evaluator_purpose(config, load_of(m->checks, VAL, batch)),
-                                          &sizes)
+        scores ? evaluators *
+                     arena_bytes(m->checks, scores,
+                                 evaluator_workload(config, batch_size_of(m->checks, VAL, batch)),
+                                 &sizes)
                : 0;
     const double weights = (double)sizes.length * sizeof(float);
     const int64_t ids =
-        config_is_mexma(config) ? 3 * pairs.usual_tokens : batch * (config->data.seq_len + 1);
+        (config_format(config)->arrays - ARRAY_TOKENS) * workload.batch.usual_tokens;
     /* Batches that wait, and weights on their way to the evaluator. */
     double buffers =
-        (double)feed_window(config) * (double)ids * sizeof(int32_t) + evaluators * weights;
+        (double)prefetch_window(config) * (double)ids * sizeof(int32_t) + evaluators * weights;
 
-    const bool scores_on_gpu = scores && scores->discrete;
+    const bool scores_on_gpu = scores && scores->is_gpu;
     const bool shared =
         scores_on_gpu && trainers_take(config, m->ranks, device_gpu(config->eval.device));
     const double rank_on_gpu = trainer + kernel_bytes + (config->run.ranks > 1 ? nccl_bytes : 0),
@@ -115,9 +112,16 @@ static Needs needs_at(const Machine *m, int64_t batch) {
                         host_share(trains, ranks * trainer, ranks * (rank_on_gpu + context_bytes)) +
                         host_share(scores, evaluator, evaluators_on_gpu + kernel_bytes);
     const double copy = m->ranks > 0 ? 3 * weights : 0;
-    Needs needs = {{parameters, .trainers = ranks * trainer, evaluator, buffers, copy,
-                    .rank = trainer, host, m->host_free, m->trainer.free}};
-    if (trains->discrete && !trains->integrated)
+    Needs needs = {.parts = {.parameters = parameters,
+                             .trainers = ranks * trainer,
+                             .evaluators = evaluator,
+                             .buffers = buffers,
+                             .copy = copy,
+                             .rank = trainer,
+                             .host = host,
+                             .host_free = m->host_free,
+                             .gpu_free = m->trainer.free}};
+    if (trains->is_gpu && !trains->integrated)
         require(&needs, "the GPU's memory", trains, rank_on_gpu + (shared ? evaluators_on_gpu : 0),
                 m->trainer.free);
     /* What is free was measured with one context there. */
@@ -129,19 +133,20 @@ static Needs needs_at(const Machine *m, int64_t batch) {
     return needs;
 }
 
-static bool refuse(const Machine *m, const Needs *needs, Error *error) {
+static bool refuse(const Host *m, const Needs *needs, Error *error) {
     int64_t fits = 0;
     for (int64_t too_many = m->checks->config.train.batch; too_many - fits > 1;) {
         int64_t middle = (fits + too_many) / 2;
         *(needs_at(m, middle).short_of ? &too_many : &fits) = middle;
     }
-    Path advice =
+    const Label advice =
         fits > 0
-            ? path_format("train.batch=%lld would fit, and train.accumulate can make up the rest",
-                          (long long)fits)
-            : path_format("no batch size would fit, so shrink the model or data.seq_len");
-    const Path without =
-        needs->gpu ? path_format("; %s does without the GPU", needs->gpu->cpu_setting) : (Path){""};
+            ? label_format("train.batch=%lld would fit, and train.accumulate can make up the rest",
+                           (long long)fits)
+            : label_format("no batch size would fit, so shrink the model or data.seq_len");
+    const Label without = needs->gpu
+                              ? label_format("; %s does without the GPU", needs->gpu->cpu_setting)
+                              : (Label){0};
     return FAIL(error, BAD_INPUT,
                 "the model is too large for %s: the run needs %s, and %s is available; %s%s%s",
                 needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
@@ -152,7 +157,7 @@ static bool refuse(const Machine *m, const Needs *needs, Error *error) {
 
 static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
     const int64_t async = c->config.checkpoint.async;
-    c->plan.on_gpu = device->discrete;
+    c->plan.on_gpu = device->is_gpu;
     c->plan.async = async == AUTO ? parts.host + parts.copy < 0.8 * parts.host_free : async != 0;
     if (!c->plan.async) parts.copy = 0;
     parts.host += parts.copy;
@@ -165,12 +170,14 @@ static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
 
 bool check_memory(Checks *c, Error *error) {
     const Config *config = &c->config;
-    Machine m = {c, .host_free = (double)memory_available(), .ranks = ranks_here(c)};
+    Host m = {.checks = c, .host_free = (double)memory_available(), .ranks = ranks_here(c)};
     /* A run that only awaits its scores can do so on any machine. */
-    const Compute trainer = is_trained(c) ? (Compute){"cpu", "auto"} : trainer_compute(config);
+    const DeviceOptions trainer = is_trained(c)
+                                      ? (DeviceOptions){.device = "cpu", .precision = "auto"}
+                                      : trainer_device(config);
     bool ok =
         open_place(&m.trainer, trainer, error) &&
-        (config->run.evaluators == 0 || open_place(&m.evaluator, evaluator_compute(config), error));
+        (config->run.evaluators == 0 || open_place(&m.evaluator, evaluator_device(config), error));
     if (ok) {
         Needs needs = needs_at(&m, config->train.batch);
         ok = !needs.short_of || refuse(&m, &needs, error);
@@ -180,7 +187,7 @@ bool check_memory(Checks *c, Error *error) {
     device_close(m.trainer.device);
 
     const int64_t batch_tokens =
-        config->train.batch * config->data.seq_len * (config_is_mexma(config) ? SIDES : 1);
+        config->train.batch * config->data.seq_len * config_format(config)->sequences;
     return ok && (batch_tokens <= MAX_BATCH_TOKENS ||
                   FAIL(error, BAD_INPUT,
                        "train.batch x data.seq_len is %s tokens, and may be at most %s; use "

@@ -1,18 +1,15 @@
-/* The model's family and shape. */
+/* The model's architecture and sizes, from the keys and from the model that the run starts with. */
 #include "pipelines/plan/checks.h"
-
-#include "common/checkpoint/encoder_config.h"
 
 #include <inttypes.h>
 
-/* Whether model.init decides the shape. A checkpoint that disagrees is left to check_resume. */
+/* Whether model.init decides the sizes. A checkpoint that disagrees is left to check_resume. */
 static bool from_init(const Checks *c) {
-    return c->base.config && !is_resume(c);
+    return c->base.json && !is_resume(c);
 }
 
-/* Settles a key that may be auto against `size`, which holds the base model's value or the default.
- */
-static bool settle(bool fixed, const char *name, int64_t *key, int64_t *size, Error *error) {
+/* `size` holds the base model's value or the default. Afterwards it and the key are equal. */
+static bool resolve(bool fixed, const char *name, int64_t *key, int64_t *size, Error *error) {
     if (*key != AUTO && *key != *size && fixed)
         return FAIL(error, BAD_INPUT,
                     "model.%s is %" PRId64 ", but model.init has %" PRId64
@@ -23,7 +20,7 @@ static bool settle(bool fixed, const char *name, int64_t *key, int64_t *size, Er
     return true;
 }
 
-static bool settle_word(bool fixed, const char *name, char **key, const char *word, Error *error) {
+static bool resolve_word(bool fixed, const char *name, char **key, const char *word, Error *error) {
     if (strcmp(*key, "auto") == 0) return config_set_text(key, word, error);
     return strcmp(*key, word) == 0 || !fixed ||
            FAIL(error, BAD_INPUT,
@@ -31,7 +28,7 @@ static bool settle_word(bool fixed, const char *name, char **key, const char *wo
                 *key, word);
 }
 
-static bool settle_switch(bool fixed, const char *name, int64_t key, bool *value, Error *error) {
+static bool resolve_switch(bool fixed, const char *name, int64_t key, bool *value, Error *error) {
     if (key != AUTO && key != *value && fixed)
         return FAIL(
             error, BAD_INPUT,
@@ -41,162 +38,137 @@ static bool settle_switch(bool fixed, const char *name, int64_t key, bool *value
     return true;
 }
 
-bool check_family(Checks *c, Error *error) {
+bool record_objective(Config *config, Error *error) {
+    return strcmp(config->train.objective, config_architecture(config)->objective->name) != 0 ||
+           config_set_text(&config->train.objective, "auto", error);
+}
+
+bool check_kind(Checks *c, Error *error) {
     Config *config = &c->config;
-    const char *kind = c->base.config && c->base.shape.family == FAMILY_MEXMA ? "mexma" : "gpt";
-    if (!settle_word(from_init(c), "kind", &config->model.kind, kind, error)) return false;
-    if (is_resume(c) && strcmp(kind, config->model.kind) != 0)
+    const Architecture *base = c->base.json ? c->base.config.architecture : architectures[0];
+    if (!resolve_word(from_init(c), "kind", &config->model.kind, base->kind, error)) return false;
+    if (is_resume(c) && strcmp(base->kind, config->model.kind) != 0)
         return FAIL(error, BAD_INPUT,
                     "%s holds a different model: model.kind is %s there, and %s here; choose "
-                    "another run.dir, or set "
-                    "that run aside with --fresh",
-                    path_short(config->run.dir), kind, config->model.kind);
-    const bool mexma = config_is_mexma(config);
-    c->shape.family = mexma ? FAMILY_MEXMA : FAMILY_GPT;
-    if (mexma && (strcmp(config->model.preset, "none") != 0 || config->model.bias == false))
+                    "another run.dir, or set that run aside with --fresh",
+                    path_short(config->run.dir), base->kind, config->model.kind);
+    c->model = c->base.json ? c->base.config : architecture_defaults(config_architecture(config));
+    const Architecture *a = c->model.architecture;
+    objective_apply(&c->model, config);
+    if (c->model.objective->is_encoder != a->objective->is_encoder)
         return FAIL(error, BAD_INPUT,
-                    "model.preset and model.bias are for GPT, and model.kind is mexma");
-    const char *order = is_resume(c)                        ? c->earlier.data.order
-                        : mexma || config->train.epochs > 0 ? "shuffle"
-                                                            : "random";
+                    "train.objective=%s cannot train model.kind=%s; set it to auto",
+                    config->train.objective, a->kind);
+    if (!record_objective(config, error)) return false;
+    if (strcmp(config->model.preset, "none") != 0 && !architecture_preset(a, config->model.preset))
+        return FAIL(error, BAD_INPUT, "model.preset=%s is no size of model.kind=%s; remove it",
+                    config->model.preset, a->kind);
+    if (config->model.bias == false &&
+        !architecture_stores(a, offsetof(ModelConfig, transformer.bias)))
+        return FAIL(error, BAD_INPUT, "model.bias is false, and model.kind=%s always has biases",
+                    a->kind);
+    const char *order = is_resume(c)               ? c->earlier.data.order
+                        : config->train.epochs > 0 ? "shuffle"
+                                                   : config_format(config)->order;
     return strcmp(config->data.order, "auto") != 0 ||
            config_set_text(&config->data.order, order, error);
 }
 
-/* The sizes that both families have. */
-typedef struct {
-    int64_t *layers, *heads, *width, *ffn, *vocab, *context;
-    Activation *gelu;
-} Sizes;
-
-static bool settle_sizes(Checks *c, Sizes s, Error *error) {
+/* Fills in the keys that are still auto, so model.init must then agree with them. */
+static void apply_preset(Checks *c) {
     Config *config = &c->config;
+    const Preset *preset = architecture_preset(c->model.architecture, config->model.preset);
+    if (!preset) return;
+    if (config->model.layers == AUTO) config->model.layers = preset->layers;
+    if (config->model.heads == AUTO) config->model.heads = preset->heads;
+    if (config->model.width == AUTO) config->model.width = preset->width;
+    if (config->model.context == AUTO) config->model.context = preset->context;
+    if (config->model.vocab == AUTO && !c->tokenizer && !c->base.json)
+        config->model.vocab = preset->vocab;
+}
+
+static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
+    Config *config = &c->config;
+    TransformerConfig *t = &c->model.transformer;
     const bool fixed = from_init(c);
-    if (!settle(fixed, "layers", &config->model.layers, s.layers, error) ||
-        !settle(fixed, "heads", &config->model.heads, s.heads, error) ||
-        !settle(fixed, "width", &config->model.width, s.width, error))
+    if (!c->base.json) {
+        t->layers = t->heads = 4;
+        t->width = 128;
+        t->ffn = 4 * (config->model.width == AUTO ? t->width : config->model.width);
+        t->vocab = c->tokenizer ? c->tokenizer->size : 0;
+        if (t->context == 0) t->context = seq_len;
+    }
+    if (!resolve(fixed, "layers", &config->model.layers, &t->layers, error) ||
+        !resolve(fixed, "heads", &config->model.heads, &t->heads, error) ||
+        !resolve(fixed, "width", &config->model.width, &t->width, error) ||
+        !resolve(fixed, "ffn", &config->model.ffn, &t->ffn, error) ||
+        !resolve(fixed, "vocab", &config->model.vocab, &t->vocab, error) ||
+        !resolve(fixed, "context", &config->model.context, &t->context, error) ||
+        !resolve_switch(fixed, "bias", config->model.bias, &t->bias, error) ||
+        !resolve_word(fixed, "gelu", &config->model.gelu,
+                      t->activation == ACTIVATION_GELU_EXACT ? "exact" : "tanh", error))
         return false;
-    if (!c->base.config) *s.ffn = 4 * *s.width;
-    if (!settle(fixed, "ffn", &config->model.ffn, s.ffn, error) ||
-        !settle(fixed, "vocab", &config->model.vocab, s.vocab, error) ||
-        !settle(fixed, "context", &config->model.context, s.context, error) ||
-        !settle_word(fixed, "gelu", &config->model.gelu,
-                     *s.gelu == ACTIVATION_GELU_EXACT ? "exact" : "tanh", error))
-        return false;
-    *s.gelu =
+    t->activation =
         strcmp(config->model.gelu, "exact") == 0 ? ACTIVATION_GELU_EXACT : ACTIVATION_GELU_TANH;
-    /* A model from model.init keeps its own dropout until a key says otherwise. */
-    if (config->model.dropout == AUTO && c->plan.origin.init == 0) config->model.dropout = 0;
     return true;
 }
 
-/* Fills in the keys that are still auto, so model.init must then agree with them. */
-static void apply_preset(Checks *c) {
-    static const struct {
-        const char *name;
-        int64_t layers, heads, width;
-    } presets[] = {{"gpt2", 12, 12, 768},
-                   {"gpt2-medium", 24, 16, 1024},
-                   {"gpt2-large", 36, 20, 1280},
-                   {"gpt2-xl", 48, 25, 1600}};
+/* A model from model.init keeps its own dropout until a key says otherwise. */
+static void resolve_dropout(Checks *c) {
     Config *config = &c->config;
-    for (size_t i = 0; i < LENGTH(presets); i++) {
-        if (strcmp(config->model.preset, presets[i].name) != 0) continue;
-        if (config->model.layers == AUTO) config->model.layers = presets[i].layers;
-        if (config->model.heads == AUTO) config->model.heads = presets[i].heads;
-        if (config->model.width == AUTO) config->model.width = presets[i].width;
-        if (config->model.context == AUTO) config->model.context = 1024;
-        if (config->model.vocab == AUTO && !c->tokenizer && !c->base.config)
-            config->model.vocab = 50257;
-    }
-}
-
-static bool settle_gpt(Checks *c, Error *error) {
-    Config *config = &c->config;
-    GptShape *s = &c->shape.gpt;
-    if (config->data.seq_len == AUTO) config->data.seq_len = 64;
-    apply_preset(c);
-    *s = c->base.config ? c->base.shape.gpt
-                        : (GptShape){4,
-                                     4,
-                                     128,
-                                     .vocab = c->tokenizer ? c->tokenizer->size : 0,
-                                     .context = config->data.seq_len,
-                                     ACTIVATION_GELU_TANH,
-                                     1e-5};
-    bool biased = !s->unbiased;
-    if (!settle_sizes(
-            c, (Sizes){&s->layers, &s->heads, &s->width, &s->ffn, &s->vocab, &s->context, &s->gelu},
-            error) ||
-        !settle_switch(from_init(c), "bias", config->model.bias, &biased, error) ||
-        !gpt_shape_check(s, error))
-        return false;
-    s->unbiased = !biased;
+    TransformerConfig *t = &c->model.transformer;
+    if (config->model.dropout == AUTO && c->plan.origin.init == 0) config->model.dropout = 0;
     if (config->model.dropout != AUTO)
-        s->embedding_dropout = s->residual_dropout = s->attention_dropout = config->model.dropout;
+        t->embedding_dropout = t->residual_dropout = t->attention_dropout = config->model.dropout;
+    if (c->model.objective->no_attention_dropout) t->attention_dropout = 0;
     if (config->model.attention_dropout != AUTO)
-        s->attention_dropout = config->model.attention_dropout;
-    return s->vocab > 0 ||
-           FAIL(error, BAD_INPUT, "%s has no tokenizer beside it, so model.vocab must be set",
-                path_short(config->data.train));
+        t->attention_dropout = config->model.attention_dropout;
 }
 
-static bool settle_head(Checks *c, Error *error) {
+static bool resolve_head(Checks *c, Error *error) {
     Config *config = &c->config;
-    MexmaShape *s = &c->shape.mexma;
     const bool given = model_has_head(&c->base), fixed = given && from_init(c);
-    const HeadShape usual = usual_head(&s->encoder);
-    StackShape *stack = &s->head.stack;
-    if (!given) s->head = usual;
+    const HeadConfig defaults = c->model.objective->head->defaults(&c->model.transformer);
+    HeadConfig *head = &c->model.head;
+    TransformerConfig *t = &head->transformer;
+    if (!given) *head = defaults;
     if (c->base.head_guessed && config->model.head_heads == AUTO)
         return FAIL(error, BAD_INPUT,
                     "model.init does not say how many attention heads its head.safetensors was "
-                    "trained with; set model.head_heads, which is 8 in MEXMA's own recipe");
-    stack->dropout =
-        config->model.head_dropout != AUTO ? config->model.head_dropout : usual.stack.dropout;
-    stack->attention_dropout = usual.stack.attention_dropout;
-    return settle(fixed, "head_layers", &config->model.head_layers, &stack->layers, error) &&
-           settle(fixed && !c->base.head_guessed, "head_heads", &config->model.head_heads,
-                  &stack->heads, error) &&
-           settle(fixed, "head_ffn", &config->model.head_ffn, &stack->ffn, error) &&
-           settle(fixed, "head_dense", &config->model.head_dense, &s->head.dense, error) &&
-           settle_switch(fixed, "pooler", config->model.pooler, &s->head.pooler, error);
-}
-
-static bool settle_mexma(Checks *c, Error *error) {
-    Config *config = &c->config;
-    EncoderShape *e = &c->shape.mexma.encoder;
-    StackShape *s = &e->stack;
-    if (c->base.config) {
-        c->shape = c->base.shape;
-    } else {
-        *e = usual_encoder();
-        s->layers = s->heads = 4;
-        s->width = 128;
-        e->vocab = c->tokenizer->size;
-    }
-    if (!settle_sizes(
-            c, (Sizes){&s->layers, &s->heads, &s->width, &s->ffn, &e->vocab, &e->context, &s->gelu},
-            error))
-        return false;
-    if (config->model.dropout != AUTO) s->dropout = config->model.dropout;
-    s->attention_dropout =
-        config->model.attention_dropout != AUTO ? config->model.attention_dropout : 0;
-    if (config->data.seq_len == AUTO)
-        config->data.seq_len = e->context < USUAL_SENTENCE ? e->context : USUAL_SENTENCE;
-    if (config->data.seq_len < 3)
-        return FAIL(
-            error, BAD_INPUT,
-            "data.seq_len must be at least 3, for a sentence's start and end and one token");
-    return settle_head(c, error) && mexma_shape_check(&c->shape.mexma, error);
+                    "trained with; set model.head_heads, which is %" PRId64 " in %s's own recipe",
+                    defaults.transformer.heads, model_title(&c->model));
+    t->residual_dropout = config->model.head_dropout != AUTO
+                              ? config->model.head_dropout
+                              : defaults.transformer.residual_dropout;
+    return resolve(fixed, "head_layers", &config->model.head_layers, &t->layers, error) &&
+           resolve(fixed && !c->base.head_guessed, "head_heads", &config->model.head_heads,
+                   &t->heads, error) &&
+           resolve(fixed, "head_ffn", &config->model.head_ffn, &t->ffn, error) &&
+           resolve(fixed, "head_dense", &config->model.head_dense, &head->dense, error) &&
+           resolve_switch(fixed, "pooler", config->model.pooler, &head->pooler, error);
 }
 
 bool check_model(Checks *c, Error *error) {
-    if (!(c->shape.family == FAMILY_GPT ? settle_gpt : settle_mexma)(c, error)) return false;
-    return c->config.data.seq_len <= shape_context(&c->shape) || is_resume(c) ||
+    const DataFormat *format = config_format(&c->config);
+    const TransformerConfig *t = &c->model.transformer;
+    int64_t *seq_len = &c->config.data.seq_len;
+    apply_preset(c);
+    if (!resolve_sizes(c, *seq_len == AUTO ? format->seq_len : *seq_len, error)) return false;
+    resolve_dropout(c);
+    if (*seq_len == AUTO) *seq_len = auto_seq_len(format, t->context);
+    c->model.trained_seq_len = *seq_len;
+    if (*seq_len < format->shortest_seq_len)
+        return FAIL(error, BAD_INPUT, "data.seq_len must be at least %" PRId64 " for %s",
+                    format->shortest_seq_len, format->content);
+    if ((c->model.objective->head && !resolve_head(c, error)) ||
+        !model_config_check(&c->model, error))
+        return false;
+    if (t->vocab == 0)
+        return FAIL(error, BAD_INPUT, "%s has no tokenizer beside it, so model.vocab must be set",
+                    path_short(c->config.data.train));
+    return *seq_len <= t->context || is_resume(c) ||
            FAIL(error, BAD_INPUT,
                 "data.seq_len=%" PRId64 " is longer than the model's context of %" PRId64
                 "; lower it%s",
-                c->config.data.seq_len, shape_context(&c->shape),
-                c->base.config ? "" : ", or raise model.context");
+                *seq_len, t->context, c->base.json ? "" : ", or raise model.context");
 }

@@ -1,19 +1,17 @@
 /* Whether these settings may continue what the run folder holds. */
-#include "pipelines/plan/checks.h"
-
 #include "common/checkpoint/manifest.h"
 #include "common/metrics/dedup_index.h"
+#include "pipelines/plan/checks.h"
 
 #include <inttypes.h>
 
 bool refuse_earlier(const Checks *c, const char *what, Error *error) {
-    const Error cause = *error;
     if (*c->imported.text)
         return FAIL(error, BAD_INPUT, "checkpoint.resume: %s holds %s: %s",
-                    path_short(c->imported.text), what, cause.message);
+                    path_short(c->imported.text), what, error->message);
     return FAIL(error, BAD_INPUT,
                 "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
-                path_short(c->config.run.dir), what, cause.message);
+                path_short(c->config.run.dir), what, error->message);
 }
 
 static bool check_same_data(Checks *c, Error *error) {
@@ -47,20 +45,18 @@ static bool check_nothing_to_train(Checks *c, Error *error) {
         c->config.checkpoint.keep = c->earlier.checkpoint.keep;
     }
     if (config_check_same_results(&c->earlier, &c->config, error)) return true;
-    const Error cause = *error;
+
     error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
-              cause.message, is_trained(c) ? "train.steps" : "eval.patience");
+              error->message, is_trained(c) ? "train.steps" : "eval.patience");
     return refuse_earlier(c, "a finished run", error);
 }
 
 static bool has_logged_a_step(const char *run) {
     static const char key[] = "\"train/loss\"";
-    Mapping journal;
+    SCOPED(mapping_close) Mapping journal = {0};
     Error absent;
-    const bool logged = mapping_open(&journal, path_join(run, METRICS_FILE).text, &absent) &&
-                        memmem(journal.bytes.data, journal.bytes.size, key, strlen(key));
-    mapping_close(&journal);
-    return logged;
+    return mapping_open(&journal, path_join(run, METRICS_FILE).text, &absent) &&
+           memmem(journal.bytes.data, journal.bytes.size, key, strlen(key));
 }
 
 /* With no checkpoint it starts again. Under other settings that is another run, which must not mix

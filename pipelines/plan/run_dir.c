@@ -5,8 +5,7 @@
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/temporary.h"
-#include "common/checkpoint/encoder_config.h"
-#include "common/checkpoint/gpt_config.h"
+#include "common/checkpoint/config_json.h"
 #include "common/checkpoint/manifest.h"
 #include "common/checkpoint/pooling.h"
 #include "common/data/stores/lmdb_records.h"
@@ -36,7 +35,7 @@ static bool await_role(const char *pid_file, double deadline, Error *error) {
     return true;
 }
 
-bool folder_await_roles(const char *run, const char *prefix, bool others, Error *error) {
+bool run_dir_await_roles(const char *run, const char *prefix, bool others, Error *error) {
     Path pids = path_join(run, "pids");
     DIR *folder = opendir(pids.text);
     if (!folder) return true;
@@ -50,7 +49,7 @@ bool folder_await_roles(const char *run, const char *prefix, bool others, Error 
     return ok;
 }
 
-bool folder_lock(const char *run, bool create, int *lock, Error *error) {
+bool run_dir_lock(const char *run, bool create, int *lock, Error *error) {
     Path path = path_join(run, LOCK_FILE);
     if (*lock >= 0)
         return path_same(path.text, path_format("/proc/self/fd/%d", *lock).text) ||
@@ -68,7 +67,7 @@ bool folder_lock(const char *run, bool create, int *lock, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "%s holds a live run; stop that first, or choose another run.dir",
                     path_short(run));
-    return *lock >= 0 ? aside_recover(run, error) : file_lock_refuse(path.text, error);
+    return *lock >= 0 ? fresh_start_recover(run, error) : file_lock_refuse(path.text, error);
 }
 
 /* A socket's path holds about 107 bytes and cannot be on NFS, so it is not in the run folder. The
@@ -84,13 +83,6 @@ static bool make_sockets(Checks *c, Error *error) {
     return socket_folder_make(c->plan.sockets.text, error);
 }
 
-static json_t *model_config(const Checks *c) {
-    if (c->shape.family == FAMILY_MEXMA)
-        return encoder_config_create(&c->shape.mexma, c->base.config);
-    return gpt_config_create(&c->shape.gpt, c->config.data.seq_len,
-                             c->tokenizer ? c->tokenizer->specials.end : -1, c->base.config);
-}
-
 static bool write_setup(const Checks *c, Error *error) {
     const Path path = path_join(c->config.run.dir, SETUP_FOLDER);
     const char *folder = path.text;
@@ -98,12 +90,12 @@ static bool write_setup(const Checks *c, Error *error) {
            (c->tokenizer
                 ? tokenizer_save(c->tokenizer, folder, error)
                 : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
-           (c->shape.family == FAMILY_MEXMA
-                ? pooling_write(&c->shape.mexma.encoder, folder, error)
+           (c->model.objective->is_encoder
+                ? pooling_write(&c->model.transformer, folder, error)
                 : model_copy_files(&c->base, MODEL_GENERATION, MODEL_GENERATION + 1, folder,
                                    error)) &&
-           json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text, model_config(c),
-                          error);
+           json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text,
+                          config_json_create(&c->model, c->base.json, c->tokenizer), error);
 }
 
 static bool write_plan(const Config *config, Plan *plan, const char *folder, Error *error) {
@@ -115,11 +107,11 @@ static bool write_plan(const Config *config, Plan *plan, const char *folder, Err
 
 /* Both runs then have the stores that the new one needs, and neither is made again. */
 static bool stage_stores(const char *list, const char *run, const char *staging, Error *error) {
-    const Path prepared = path_join(run, "prepared");
+    const Path prepared = path_join(run, PREPARED_FOLDER);
     for (Path store; list_next(&list, &store);) {
         store = path_data_file(store.text);
         const char *name = path_within(store.text, prepared.text);
-        const Path staged = path_format("%s/prepared%s", staging, name ? name : "");
+        const Path staged = path_format("%s/" PREPARED_FOLDER "%s", staging, name ? name : "");
         if (name && path_exists(store.text) && !path_exists(staged.text) &&
             !file_clone(store.text, staged.text, error))
             return false;
@@ -133,19 +125,19 @@ static bool stage_checkpoint(const Checks *c, const char *staging, Error *error)
     const bool scored = c->config.eval.patience > 0 && run_around(c->imported.text, &source) &&
                         path_exists((source = path_join(source.text, SCORES_FILE)).text);
     return checkpoint_clone(c->imported.text,
-                            checkpoint_path(staging, (CheckpointId){c->progress.step, true}).text,
-                            true, error) &&
+                            checkpoint_path(staging, resumable_at(c->progress.step)).text, true,
+                            error) &&
            (!scored || file_clone(source.text, path_join(staging, SCORES_FILE).text, error));
 }
 
 static bool start_afresh(Checks *c, Error *error) {
     const char *run = c->config.run.dir;
     Path staging;
-    return aside_stage(run, &staging, error) &&
+    return fresh_start_stage(run, &staging, error) &&
            (!*c->imported.text || stage_checkpoint(c, staging.text, error)) &&
            stage_stores(buffer_text(&c->plan.train), run, staging.text, error) &&
            stage_stores(buffer_text(&c->plan.val), run, staging.text, error) &&
-           write_plan(&c->config, &c->plan, staging.text, error) && aside_commit(run, error);
+           write_plan(&c->config, &c->plan, staging.text, error) && fresh_start_commit(run, error);
 }
 
 static bool restore(const char *run, const char *model, CheckpointId id, Error *error) {
@@ -160,11 +152,12 @@ static bool restore(const char *run, const char *model, CheckpointId id, Error *
 static bool restore_from_final(const Checks *c, Error *error) {
     const char *run = c->config.run.dir;
     const int64_t best = manifest_step(path_join(run, "best").text), last = c->progress.step;
-    return (best < 0 || best >= last || restore(run, "best", (CheckpointId){best, false}, error)) &&
-           restore(run, "final", (CheckpointId){last, true}, error);
+    return (best < 0 || best >= last ||
+            restore(run, "best", (CheckpointId){.step = best}, error)) &&
+           restore(run, "final", resumable_at(last), error);
 }
 
-bool folder_describe(const Config *config, Plan *plan, Error *error) {
+bool run_dir_describe(const Config *config, Plan *plan, Error *error) {
     static const char *const folders[] = {"logs", "pids", "spool"};
     const char *run = config->run.dir;
     /* The plan comes first, since it marks the rest as ours. */
@@ -187,9 +180,9 @@ static bool write_record(Checks *c, Error *error) {
            config_save(&c->earlier, path.text, error);
 }
 
-bool folder_set_up(Checks *c, Error *error) {
+bool run_dir_set_up(Checks *c, Error *error) {
     return make_sockets(c, error) && (!c->fresh || start_afresh(c, error)) &&
            (!c->from_final || restore_from_final(c, error)) && prepare_stores(c, error) &&
-           stamp_stores(c, error) && folder_describe(&c->config, &c->plan, error) &&
+           stamp_stores(c, error) && run_dir_describe(&c->config, &c->plan, error) &&
            write_record(c, error) && record_digests(c, error) && write_setup(c, error);
 }

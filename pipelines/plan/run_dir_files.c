@@ -10,11 +10,12 @@
 #include <dirent.h>
 
 /* run.json is last, since it marks the rest as ours. */
-const char run_file_names[] =
-    "checkpoints\nfinal\nbest\n" SNAPSHOT_FOLDER
-    "\nmetrics.jsonl\nspool\nlogs\nprepared\n" SETUP_FOLDER
-    "\nreport.html\nloss.svg\nmetrics.csv\ntensorboard\nwandb\n" DIGESTS_FILE "\n" PIPELINE_FILE
-    "\n" PLAN_FILE;
+#define RUN_FILES                                                                                  \
+    "checkpoints\nfinal\nbest\n" SNAPSHOT_FOLDER                                                   \
+    "\nmetrics.jsonl\nspool\nlogs\nprepared\n" SETUP_FOLDER                                        \
+    "\nreport.html\nloss.svg\nmetrics.csv\ntensorboard\nwandb\n" DIGESTS_FILE "\n" PIPELINE_FILE   \
+    "\n" PLAN_FILE
+const char run_file_names[] = RUN_FILES;
 
 static bool is_vacant(const char *path) {
     DIR *folder = opendir(path);
@@ -25,32 +26,25 @@ static bool is_vacant(const char *path) {
 }
 
 static bool starts_with(const char *path, const char *text) {
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     Error ignored;
-    const bool starts = mapping_open(&file, path, &ignored) && bytes_start_with(file.bytes, text);
-    mapping_close(&file);
-    return starts;
+    return mapping_open(&file, path, &ignored) && bytes_start_with(file.bytes, text);
 }
 
 /* Ours is empty, or holds a pid in ten columns. */
 static bool is_our_lock(const char *path) {
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     Error ignored;
-    const bool ours = mapping_open(&file, path, &ignored) &&
-                      (file.bytes.size == 0 || (file.bytes.size == 11 && number_in(path) > 0));
-    mapping_close(&file);
-    return ours;
+    return mapping_open(&file, path, &ignored) &&
+           (file.bytes.size == 0 || (file.bytes.size == 11 && number_in(path) > 0));
 }
 
 static bool has_our_checkpoints(const char *run) {
-    Buffer list = {0};
+    SCOPED(buffer_free) Buffer list = {0};
     Error ignored;
     checkpoint_list(run, &list, &ignored);
     const CheckpointId *ids = (const void *)list.data;
-    const bool ours =
-        ids && path_exists(path_join(checkpoint_path(run, ids[0]).text, MANIFEST_FILE).text);
-    buffer_free(&list);
-    return ours;
+    return ids && path_exists(path_join(checkpoint_path(run, ids[0]).text, MANIFEST_FILE).text);
 }
 
 /* Parts of a run may have been copied here, or its start cut short, without run.json. */
@@ -64,11 +58,11 @@ static bool is_part_of_a_run(const char *run, const char *name) {
            path_exists(path_join(run, SETUP_FOLDER "/config.json").text);
 }
 
-bool check_ownership(const char *run, Error *error) {
+bool check_run_dir_files(const char *run, Error *error) {
     if (is_run_folder(run)) return true;
-    const Path names = path_format("%s\n" LOCK_FILE "\npids\nmodel.safetensors", run_file_names);
     Path name;
-    for (const char *rest = names.text; list_next(&rest, &name);)
+    for (const char *rest = RUN_FILES "\n" LOCK_FILE "\npids\nmodel.safetensors";
+         list_next(&rest, &name);)
         if (!is_vacant(path_join(run, name.text).text) && !is_part_of_a_run(run, name.text))
             return FAIL(error, BAD_INPUT,
                         "%s holds a '%s' that is not from a Millrace run; choose another run.dir",

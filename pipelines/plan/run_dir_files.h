@@ -7,4 +7,4 @@
 extern const char run_file_names[];
 
 /* Neither a run nor --fresh may take over files that merely have our names. */
-bool check_ownership(const char *run, Error *error);
+bool check_run_dir_files(const char *run, Error *error);

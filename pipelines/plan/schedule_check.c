@@ -1,10 +1,9 @@
-/* The run's length, its learning rate and its evaluations. */
-#include "pipelines/plan/checks.h"
-
+/* The run's length, its learning-rate schedule, and what is evaluated when. */
 #include "common/base/list.h"
 #include "common/data/readers/flores.h"
 #include "common/run/lr_schedule.h"
 #include "common/run/role_device.h"
+#include "pipelines/plan/checks.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -12,14 +11,14 @@
 /* The step that takes the last sample of the last epoch. A resume may have changed the batch. */
 static double steps_for_epochs(const Checks *c) {
     const Config *config = &c->config;
-    const double draws =
-        round(config->train.epochs * (double)c->plan.samples) - (double)c->progress.draws;
-    const Config *batches = draws > 0 || !is_resume(c) ? config : &c->earlier;
+    const double left =
+        round(config->train.epochs * (double)c->plan.samples) - (double)c->progress.samples_seen;
+    const Config *batches = left > 0 || !is_resume(c) ? config : &c->earlier;
     return fmax(1,
-                fmax(0, (double)c->progress.step) + ceil(draws / (double)draws_per_step(batches)));
+                fmax(0, (double)c->progress.step) + ceil(left / (double)samples_per_step(batches)));
 }
 
-static bool settle_length(Checks *c, Error *error) {
+static bool resolve_length(Checks *c, Error *error) {
     Config *config = &c->config;
     if (config->train.epochs > 0 &&
         (config->train.steps == AUTO || steps_for_epochs(c) < (double)config->train.steps)) {
@@ -54,7 +53,7 @@ static int64_t second_idle_step(const Checks *c) {
 
 /* A span that the user did not set ends with the run. It stays as it was while the end does, so
  * that a resume repeats the rates. */
-static void settle_span(Checks *c) {
+static void resolve_span(Checks *c) {
     Config *config = &c->config;
     const Config *earlier = &c->earlier;
     if (config->train.decay_steps != AUTO) {
@@ -98,13 +97,13 @@ static bool check_milestones(const Config *config, Error *error) {
 
 bool check_schedule(Checks *c, Error *error) {
     Config *config = &c->config;
-    if (!settle_length(c, error) || !check_milestones(config, error)) return false;
+    if (!resolve_length(c, error) || !check_milestones(config, error)) return false;
     if (config->train.min_lr == AUTO) config->train.min_lr = config->train.lr / 10;
     if (strcmp(config->train.schedule, "exponential") == 0 && config->train.gamma == AUTO &&
         config->train.min_lr == 0 && config->train.lr > 0)
         return FAIL(error, BAD_INPUT,
                     "an exponential never reaches train.min_lr=0; raise that, or set train.gamma");
-    settle_span(c);
+    resolve_span(c);
     if (!check_rates(c, error)) return false;
     if (!list_has("cosine\nlinear\nwsd", config->train.schedule)) return true;
 
@@ -125,31 +124,27 @@ bool check_schedule(Checks *c, Error *error) {
 
 static bool check_flores(const Config *config, Error *error) {
     const char *folder = config->eval.flores;
-    Buffer languages = {0}, validated = {0};
-    json_t *alterations = NULL;
+    SCOPED(buffer_free) Buffer languages = {0}, validated = {0};
     const bool held_out = *config->data.val || config->data.holdout > 0;
-    const bool ok =
-        flores_languages(folder, config->eval.split, config->eval.languages, &languages, error) &&
-        (held_out || flores_languages(folder, "dev", buffer_text(&languages), &validated, error)) &&
-        (!*config->eval.augmented ||
-         (alterations = alterations_read(config->eval.augmented, config->eval.direction, error)));
-    json_decref(alterations);
-    buffer_free(&languages);
-    buffer_free(&validated);
-    return ok;
+    if (!flores_languages(folder, config->eval.split, config->eval.languages, &languages, error) ||
+        (!held_out && !flores_languages(folder, "dev", buffer_text(&languages), &validated, error)))
+        return false;
+    if (!*config->eval.augmented) return true;
+    json_auto_t *alterations =
+        xsim_alterations_read(config->eval.augmented, config->eval.direction, error);
+    return alterations != NULL;
 }
 
 static void check_prompt(Checks *c) {
     Bytes rest = bytes_of(c->config.eval.prompt);
-    Buffer ids = {0};
+    SCOPED(buffer_free) Buffer ids = {0};
     Error cause;
     if (c->tokenizer && !tokenizer_encode(c->tokenizer, &rest, &ids, &cause))
         buffer_printf(&c->notes, "warning: eval.prompt: %s, so samples leave out such characters\n",
                       cause.message);
-    buffer_free(&ids);
 }
 
-static bool settle_sampling(Config *config, Error *error) {
+static bool resolve_sampling(Config *config, Error *error) {
     if (config->eval.temperature == AUTO) config->eval.temperature = config->eval.top_k > 0;
     return config->eval.temperature > 0 || config->eval.top_k <= 1 ||
            FAIL(error, BAD_INPUT,
@@ -158,10 +153,10 @@ static bool settle_sampling(Config *config, Error *error) {
 
 bool check_evaluation(Checks *c, Error *error) {
     const Config *config = &c->config;
-    if (!settle_sampling(&c->config, error)) return false;
-    if (*config->eval.flores && !config_is_mexma(config))
-        return FAIL(error, BAD_INPUT,
-                    "eval.flores scores sentence encoders, and model.kind is gpt");
+    if (!resolve_sampling(&c->config, error)) return false;
+    if (*config->eval.flores && !c->model.objective->is_encoder)
+        return FAIL(error, BAD_INPUT, "eval.flores scores sentence encoders, and model.kind is %s",
+                    config->model.kind);
     if (!*config->eval.flores &&
         (*config->eval.augmented || strcasecmp(config->eval.languages, "all") != 0))
         buffer_printf(&c->notes, "note: eval.flores is not set, so no language of it is scored\n");

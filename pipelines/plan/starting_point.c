@@ -1,6 +1,4 @@
 /* What the run folder already holds, and which checkpoint or model the run starts from. */
-#include "pipelines/plan/checks.h"
-
 #include "common/base/environment.h"
 #include "common/base/hash.h"
 #include "common/base/process.h"
@@ -8,6 +6,7 @@
 #include "common/checkpoint/manifest.h"
 #include "common/hub/id.h"
 #include "common/run/relocate.h"
+#include "pipelines/plan/checks.h"
 
 #include <unistd.h>
 
@@ -27,10 +26,10 @@ static bool read_checkpoint(Checks *c, const char *folder, Error *error) {
     return progress_read(folder, &c->progress, error) && read_settings(c, folder, error) &&
            (strcmp(c->earlier.data.split, "auto") != 0 ||
             config_set_text(&c->earlier.data.split, "position", error)) &&
-           model_open_whole(&c->base, folder, error);
+           model_files_open(&c->base, folder, error) && model_parse_tokenizer(&c->base, error);
 }
 
-static bool settle_split(Checks *c, Error *error) {
+static bool resolve_split(Checks *c, Error *error) {
     char **split = &c->config.data.split;
     if (strcmp(*split, "auto") == 0)
         return config_set_text(split, is_resume(c) ? c->earlier.data.split : "content", error);
@@ -41,17 +40,15 @@ static bool settle_split(Checks *c, Error *error) {
 
 static bool read_earlier(Checks *c, Error *error) {
     const char *run = c->config.run.dir;
-    Buffer repeated_by_trainer = {0};
+    SCOPED(buffer_free) Buffer repeated_by_trainer = {0};
     const bool ok = checkpoint_find(run, &c->progress.step, &repeated_by_trainer, error);
-    buffer_free(&repeated_by_trainer);
     if (!ok) return false;
-    if (c->plan.guest)
+    if (c->plan.remote)
         return FAIL(error, BAD_INPUT,
                     "%s is a logger's, for a trainer elsewhere; choose another run.dir",
                     path_short(run));
     if (is_resume(c))
-        return read_checkpoint(c, checkpoint_path(run, (CheckpointId){c->progress.step, true}).text,
-                               error);
+        return read_checkpoint(c, checkpoint_path(run, resumable_at(c->progress.step)).text, error);
     const Path final = path_join(run, "final");
     c->from_final = path_exists(path_join(final.text, PROGRESS_FILE).text);
     if (c->from_final)
@@ -77,7 +74,7 @@ static Path find_in(const char *run, const char *name) {
                snapshot = path_format("%s/" SNAPSHOT_FOLDER "/%s", run, name);
     return path_is_folder(checkpoint.text) ? checkpoint
            : path_is_folder(snapshot.text) ? snapshot
-                                           : (Path){""};
+                                           : (Path){.text = ""};
 }
 
 static bool is_bare(const char *named) {
@@ -88,7 +85,7 @@ static bool is_bare(const char *named) {
 static Path find_named(const Checks *c) {
     const char *named = c->config.checkpoint.resume, *run = c->config.run.dir;
     if (path_is_folder(named)) return path_format("%s", named);
-    if (!is_bare(named)) return (Path){""};
+    if (!is_bare(named)) return (Path){.text = ""};
     Path found = find_in(run, path_name(named));
     for (int n = 1; !*found.text && *c->plan.resumed.text; n++) {
         const Path older = path_format("%s.old-%d", run, n);
@@ -104,9 +101,9 @@ static Path find_named(const Checks *c) {
  * has been moved and whatever the working directory. */
 static bool resumed_before(const Checks *c) {
     const char *run = c->config.run.dir, *named = c->config.checkpoint.resume;
-    Config last = {0};
+    SCOPED(config_free) Config last = {0};
     Error ignored;
-    Buffer checkpoints = {0};
+    SCOPED(buffer_free) Buffer checkpoints = {0};
     const Path found = find_named(c);
     const bool alike =
         strcmp(path_name(c->plan.resumed.text), path_name(named)) == 0 &&
@@ -116,8 +113,6 @@ static bool resumed_before(const Checks *c) {
                                    strcmp(last.checkpoint.resume, named) == 0)) &&
                         checkpoint_list(run, &checkpoints, &ignored) && checkpoints.size > 0;
 
-    buffer_free(&checkpoints);
-    config_free(&last);
     return before;
 }
 
@@ -155,10 +150,10 @@ static bool lies_in_run(const char *folder, const char *run) {
 
 static void name_new_run(Plan *plan) {
     const char *job = ENVIRONMENT("SLURM_JOB_ID");
-    plan->guest = false;
+    plan->remote = false;
     plan->id = new_id();
     *plan->resumed.text = '\0';
-    snprintf(plan->job.text, sizeof plan->job.text, "%.20s", job ? job : "");
+    plan->job = label_format("%.20s", job ? job : "");
 }
 
 bool begin_new_run(Checks *c, Error *error) {
@@ -182,7 +177,7 @@ static bool read_init(Checks *c, Error *error) {
         (!resuming || (strcmp(init, c->earlier.model.init) != 0 &&
                        strcmp(path_absolute(init).text, c->earlier.model.init) != 0));
     if (!*init || (c->plan.origin.init != 0 && !path_exists(init) && !other_id)) return true;
-    Model model;
+    ModelFiles model;
     bool ok = (model_open_named(&model, init, error) &&
                model_fingerprint(&model, &c->plan.origin.init, error)) ||
               FAIL_WITHIN(error, "model.init");
@@ -190,7 +185,7 @@ static bool read_init(Checks *c, Error *error) {
     if (ok && !resuming)
         c->base = model;
     else
-        model_close(&model);
+        model_files_close(&model);
     if (!ok || !resuming || c->plan.origin.init == c->progress.origin.init) return ok;
     error_set(error, BAD_INPUT, "it did not start from model.init=%s", path_short(init));
     return refuse_earlier(c, "a different model", error);
@@ -202,20 +197,17 @@ static bool was_begun_by_this_job(const Plan *plan) {
     return job && restarts && strcmp(restarts, "0") != 0 && strcmp(job, plan->job.text) == 0;
 }
 
-/* A copy is a run of its own, so that it sends nothing to the original's guests or W&B run. */
+/* A copy is a run of its own, apart from the original's remote roles and W&B run. */
 static bool is_copy(const Checks *c) {
     const char *run = c->config.run.dir;
-    Config last = {0};
-    Plan original = {0};
+    SCOPED(config_free) Config last = {0};
+    SCOPED(plan_free) Plan original = {0};
     Error absent;
     const char *was = *c->plan.folder.text                           ? c->plan.folder.text
                       : plan_settings(&c->plan, run, &last, &absent) ? last.run.dir
                                                                      : run;
-    const bool copy = !path_same(was, run) && plan_read(&original, was, &absent) &&
-                      strcmp(original.id.text, c->plan.id.text) == 0;
-    plan_free(&original);
-    config_free(&last);
-    return copy;
+    return !path_same(was, run) && plan_read(&original, was, &absent) &&
+           strcmp(original.id.text, c->plan.id.text) == 0;
 }
 
 static bool read_plan(Checks *c, Error *error) {
@@ -231,7 +223,7 @@ static bool read_plan(Checks *c, Error *error) {
     return true;
 }
 
-bool check_history(Checks *c, Error *error) {
+bool check_starting_point(Checks *c, Error *error) {
     c->progress.step = -1;
     if (!read_plan(c, error)) return false;
     c->plan.fresh = c->fresh;
@@ -246,6 +238,6 @@ bool check_history(Checks *c, Error *error) {
     const bool named = *c->config.checkpoint.resume && (c->fresh || !served);
     if (named) c->imported = find_named(c);
     return (named || c->fresh ? begin_new_run(c, error) : read_earlier(c, error)) &&
-           (!named || read_named(c, error)) && settle_split(c, error) && read_init(c, error) &&
+           (!named || read_named(c, error)) && resolve_split(c, error) && read_init(c, error) &&
            read_digests(c, error);
 }

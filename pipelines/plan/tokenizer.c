@@ -1,5 +1,5 @@
 /* The run's tokenizer, which every other one in sight must equal. */
-#include "pipelines/data.h"
+#include "pipelines/plan/checks.h"
 
 /* Takes `found`, which may be NULL. */
 static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **first_name,
@@ -18,14 +18,14 @@ static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **fi
 }
 
 /* A run goes on with the stores that it has, even if it began without the tokenizer beside them. */
-static bool beside_is_settled(const Checks *c, int split) {
+static bool keeps_its_stores(const Checks *c, int split) {
     return is_resume(c) && !(c->base.tokenizer && tokenizer_is_of_characters(c->base.tokenizer)) &&
            strcmp(data_list(c, split),
                   split == TRAIN ? c->earlier.data.train : c->earlier.data.val) == 0;
 }
 
 /* A run that records no data.field read every file as plain text. */
-static bool settle_field(Checks *c, Error *error) {
+static bool resolve_field(Checks *c, Error *error) {
     const char *field = !is_resume(c)            ? "auto"
                         : *c->earlier.data.field ? c->earlier.data.field
                                                  : "none";
@@ -54,8 +54,9 @@ static bool find_tokenizers(Checks *c, Error *error) {
         Tokenizer *found = NULL;
         if (!find_data(c, i, error)) return false;
         /* A store of pairs names its own tokenizer, whatever now lies beside it. */
-        const bool known = config_is_mexma(&c->config) && (c->base.tokenizer || c->own_tokenizer);
-        if (!split->raw && !known && !beside_is_settled(c, i) &&
+        const bool known =
+            config_format(&c->config)->sentences && (c->base.tokenizer || c->own_tokenizer);
+        if (!split->raw && !known && !keeps_its_stores(c, i) &&
             (!tokenizer_beside(&found, buffer_text(store_list(c, i)), error) ||
              !adopt(c, found, list, &first_name, error)))
             return false;
@@ -72,13 +73,13 @@ static bool make_characters(Checks *c, Error *error) {
                *named = c->config.data.tokenizer;
     /* Ids that we made up would not be those of a bare token file, or of a trained model. */
     if (!train->raw || (!val->raw && *data_list(c, VAL)) || c->base.foreign_tokenizer ||
-        (c->base.config && !*named) || (*named && strcmp(named, "char") != 0))
+        (c->base.json && !*named) || (*named && strcmp(named, "char") != 0))
         return FAIL(error, BAD_INPUT,
                     "%s is text, and there is no character tokenizer or byte-level BPE for it; set "
                     "data.tokenizer, or give a .bin file",
                     name);
     for (const Split *split = train; split <= val; split++)
-        if (split->raw && !corpus_characters(&split->source.documents, present, error))
+        if (split->raw && !text_corpus_characters(&split->source.documents, present, error))
             return false;
     c->tokenizer = c->own_tokenizer = tokenizer_of_characters(present, error);
     return c->tokenizer && (c->tokenizer->size > 0 || FAIL(error, BAD_INPUT, "%s is empty", name));
@@ -86,7 +87,7 @@ static bool make_characters(Checks *c, Error *error) {
 
 static bool make_unigram(Checks *c, Error *error) {
     int64_t pieces;
-    if (c->base.config) return model_require_tokenizer(&c->base, error);
+    if (c->base.json) return model_require_tokenizer(&c->base, error);
     if (!names_unigram(c->config.data.tokenizer, &pieces) || !c->splits[TRAIN].raw)
         return FAIL(error, BAD_INPUT,
                     "%s has no tokenizer; set data.tokenizer to that of XLM-R%s, or set model.init",
@@ -97,16 +98,21 @@ static bool make_unigram(Checks *c, Error *error) {
     return c->tokenizer != NULL;
 }
 
+/* For data that comes with no tokenizer. */
+static bool (*const make_tokenizer[FORMATS])(Checks *c, Error *error) = {
+    [FORMAT_TOKENS] = make_characters,
+    [FORMAT_PAIRS] = make_unigram,
+};
+
 bool check_tokenizer(Checks *c, Error *error) {
-    const bool mexma = config_is_mexma(&c->config);
+    const DataFormat *format = config_format(&c->config);
     if (!*c->config.data.train)
-        return FAIL(error, BAD_INPUT, "data.train is not set; name %s",
-                    mexma ? "a store or a file of sentence pairs"
-                          : "a .bin token file or a text file");
-    if (!settle_field(c, error) || !find_tokenizers(c, error) ||
-        (!c->tokenizer && !(mexma ? make_unigram : make_characters)(c, error)))
+        return FAIL(error, BAD_INPUT, "data.train is not set; name %s", format->files);
+    if (!resolve_field(c, error) || !find_tokenizers(c, error) ||
+        (!c->tokenizer && !make_tokenizer[c->model.objective->data](c, error)))
         return false;
-    if (!c->tokenizer || tokenizer_is_for_sentences(c->tokenizer) == mexma) return true;
+    if (!c->tokenizer || tokenizer_is_for_sentences(c->tokenizer) == format->sentences) return true;
     return FAIL(error, BAD_INPUT, "the tokenizer is for %s, and model.kind is %s",
-                mexma ? "running text" : "sentence pairs", c->config.model.kind);
+                (format->sentences ? &tokens_format : &pairs_format)->content,
+                c->config.model.kind);
 }

@@ -8,14 +8,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-pid_t child_start(char *const *command, bool apart, Error *error) {
+pid_t child_start(char *const *command, bool new_session, Error *error) {
     const pid_t child = fork();
     if (child < 0) error_set_errno(error, FAILURE, "cannot start %s", command[0]);
     if (child != 0) return child;
     signal(SIGTERM, SIG_DFL);
     signal(SIGINT, SIG_IGN);
-    prctl(PR_SET_PDEATHSIG, apart ? SIGHUP : SIGTERM);
-    if (apart) {
+    prctl(PR_SET_PDEATHSIG, new_session ? SIGHUP : SIGTERM);
+    if (new_session) {
         signal(SIGHUP, SIG_DFL);
         setsid();
         signal_hold(SIGTERM, true);

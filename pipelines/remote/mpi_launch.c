@@ -28,7 +28,7 @@ static int split(Path *line, char *words[MAX_WORDS]) {
     return count;
 }
 
-bool ranks_check(const Config *config, Error *error) {
+bool mpi_check(const Config *config, Error *error) {
     if (config->run.ranks == 1) return true;
     if (!path_exists(path_beside_program(MPI_LIBRARY).text))
         return FAIL(
@@ -70,32 +70,29 @@ static pid_t start_launcher(const Config *config, const char *run, Error *error)
 }
 
 static void signal_ranks(const char *run, int number, bool all) {
-    json_t *roles = live_roles(run);
+    json_auto_t *roles = live_roles(run);
     for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at)) {
         const char *name = json_object_iter_key(at);
         if (all ? bytes_start_with(bytes_of(name), "trainer-") : strcmp(name, "trainer-0") == 0)
             kill((pid_t)json_integer_value(json_object_iter_value(at)), number);
     }
-    json_decref(roles);
 }
 
-int ranks_launch(const char *folder) {
+int mpi_launch(const char *folder) {
     Path pinned;
-    Plan plan = {0};
-    Config config = {0};
+    SCOPED(plan_free) Plan plan = {0};
+    SCOPED(config_free) Config config = {0};
     Error error;
     if (!role_pin_folder(folder, &pinned, &error)) return error_report(&error);
     const char *run = pinned.text;
     const Path outcome = path_join(run, RANKS_STATUS_FILE);
     unlink(outcome.text);
     const pid_t launcher =
-        stop_install(&error) && folder_await_roles(run, "trainer-", false, &error) &&
+        stop_install(&error) && run_dir_await_roles(run, "trainer-", false, &error) &&
                 plan_read(&plan, run, &error) && plan_settings(&plan, run, &config, &error) &&
                 setenv("MILLRACE_RUN_ID", plan.id.text, 1) == 0
             ? start_launcher(&config, path_absolute(path_short(run)).text, &error)
             : -1;
-    config_free(&config);
-    plan_free(&plan);
     if (launcher < 0) return error_report(&error);
     int status;
     while (!child_wait(launcher, 0.2, &status)) {

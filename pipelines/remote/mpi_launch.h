@@ -4,9 +4,9 @@
 #include "common/config/config.h"
 
 /* Fails where run.ranks cannot be started here. */
-bool ranks_check(const Config *config, Error *error);
+bool mpi_check(const Config *config, Error *error);
 
 /* Starts the ranks and ends as a lone trainer would, so a rank's crash gives a signal's status.
  * MPI's launcher would kill them a second after a request to stop, so that goes straight to the
  * first rank, which must be on this machine. */
-int ranks_launch(const char *run_folder);
+int mpi_launch(const char *run_folder);

@@ -28,7 +28,9 @@ def prepare_text(text, folder, tokenizer="char"):
 def read_splits(tatoeba):
     """Training and test pairs, as lines with a tab."""
     if not tatoeba:
-        lines = subprocess.check_output([PIPELINES / "catalogues", "de"], text=True).split("\n")
+        lines = subprocess.check_output([PIPELINES / "demo/catalogues", "de"], text=True).split(
+            "\n"
+        )
         return lines[1001:-1], lines[1:1001]
     sides = {
         s: [(tatoeba / f"{s}.{name}").read_text().split("\n")[:-1] for name in ("nld", "eng")]

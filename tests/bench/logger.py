@@ -1,6 +1,6 @@
 """The logger's rate, its memory, and the size of its report, over a million steps.
 
-PYTHONPATH=tests python tests/bench/logger.py [--steps N]"""
+PYTHONPATH=tests/support python tests/bench/logger.py [--steps N]"""
 
 import argparse
 import math
@@ -13,8 +13,8 @@ from pathlib import Path
 import msgpack
 
 from harness import Workspace
-from sinks.rig import Rig, reported, spikes_of
-from sinks.synthetic import Records, training
+from standalone_logger import StandaloneLogger, reported, spikes_of
+from synthetic_metrics import Records, training
 
 PARCEL = 1000  # records; about what a sender that is ahead puts in one
 
@@ -50,25 +50,25 @@ def last_csv_step(folder):
         return max(map(int, re.findall(rb"\n(\d+),", file.read())), default=0)
 
 
-def measure(rig, steps):
+def measure(logger, steps):
     spikes = {int(steps * share): 9.0 + i for i, share in enumerate((0.123457, 0.5, 0.987))}
     ready = list(parcels(steps, spikes))
     count = sum(size for size, _ in ready)
-    rig.configure(train={"steps": steps}, log={"tensorboard": True})
-    rig.start()
+    logger.configure(train={"steps": steps}, log={"tensorboard": True})
+    logger.start()
     start = time.perf_counter()
     for _, parcel in ready:
-        rig.send_packed(parcel)
+        logger.send_packed(parcel)
     taken = time.perf_counter() - start
-    while not (rig.folder / "metrics.csv").exists() or last_csv_step(rig.folder) < steps:
+    while not (logger.folder / "metrics.csv").exists() or last_csv_step(logger.folder) < steps:
         time.sleep(0.02)
     level = time.perf_counter() - start
-    peak = peak_megabytes(rig.process.pid)
-    rig.stop()
+    peak = peak_megabytes(logger.process.pid)
+    logger.stop()
 
-    peaks = spikes_of(reported(rig.folder / "report.html")[0]["curves"]["train/loss"])
+    peaks = spikes_of(reported(logger.folder / "report.html")[0]["curves"]["train/loss"])
     kept = sum(peaks.get(step) == loss for step, loss in spikes.items())
-    size = (rig.folder / "report.html").stat().st_size / 1e6
+    size = (logger.folder / "report.html").stat().st_size / 1e6
     print(f"{count:,} records, with the report, CSV, TensorBoard and plain console lines on")
     print(f"the sinks had them all after {level:.1f} s, which is {count / level:,.0f} records/s")
     return [
@@ -85,12 +85,12 @@ def main():
     steps = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as folder:
         work = Workspace(Path(folder))
-        rig = Rig(work)
+        logger = StandaloneLogger(work)
         try:
-            results = measure(rig, steps)
+            results = measure(logger, steps)
         finally:
             work.end_processes()
-            rig.close()
+            logger.close()
     for figure, target, met in results:
         print(f"{figure} (target: {target}){'' if met else ': MISSED'}")
 

@@ -1,7 +1,8 @@
-/* The CPU back end's matrix products beside oneDNN's and OpenBLAS's, in turns. A threaded library
- * call gives different bits at different thread counts, so the libraries run as a back end would
- * have to run them: single-threaded, on tiles cut by the shape alone. */
-#include "kernels/cpu/cpu.h"
+/* The CPU back end's matmuls beside oneDNN's and OpenBLAS's, in turns. A threaded library call
+ * gives different bits at different thread counts, so the libraries run as a back end would have to
+ * run them: single-threaded, on tiles cut by the shape alone. */
+#include "kernels/cpu/parallel.h"
+#include "kernels/device.h"
 
 #include <cblas.h>
 #include <dnnl.h>
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { ROUNDS = 9, CONTESTANTS = 3 };
+enum { ROUNDS = 9, LIBRARIES = 3 };
 
 typedef struct {
     Device *device;
@@ -39,37 +40,44 @@ static void openblas(const Call *c) {
 }
 
 /* Four tiles, the fewest that suit 1, 2 and 4 threads. */
-static void run_quarter(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void run_quarter(const void *argument, Chunk chunk) {
     Call c = *(const Call *)argument;
     c.lda = c.at ? c.m : c.k;
     c.ldb = c.bt ? c.k : c.n;
     c.ldc = c.n;
     c.m /= 2;
     c.n /= 2;
-    int64_t i = index / 2 * c.m, j = index % 2 * c.n;
+    int64_t i = chunk.index / 2 * c.m, j = chunk.index % 2 * c.n;
     c.a += i * (c.at ? 1 : c.lda);
     c.b += j * (c.bt ? c.ldb : 1);
     c.c += i * c.ldc + j;
     c.library(&c);
 }
 
-/* The three products of a linear layer's forward and backward pass. */
+/* The three matmuls of a linear layer's forward and backward pass. */
 static void run_layer(const Layer *l, Sgemm *sgemm) {
     const Call calls[] = {
         {sgemm, false, false, l->rows, l->out_width, l->in_width, l->in, l->weight, 0, l->out},
         {sgemm, true, false, l->in_width, l->out_width, l->rows, l->in, l->out, 1, l->d_weight},
         {sgemm, false, true, l->rows, l->in_width, l->out_width, l->out, l->weight, 0, l->d_in},
     };
-    for (int i = 0; sgemm && i < 3; i++) cpu_run(l->device, 4, run_quarter, &calls[i]);
+    for (int i = 0; sgemm && i < 3; i++) cpu_run(l->device, 4, 1, run_quarter, &calls[i]);
     if (sgemm) return;
-    l->device->ops->linear_forward(l->device,
-                                   &(LinearForward){l->rows, l->in_width, l->out_width, .in = l->in,
-                                                    .weight = l->weight, .out = l->out});
-    l->device->ops->linear_backward(
-        l->device, &(LinearBackward){l->rows, l->in_width, l->out_width, .in = l->in,
-                                     .weight = l->weight, .d_out = l->out, .d_in = l->d_in,
-                                     .d_weight = l->d_weight, .accumulate = true});
+    l->device->ops->linear_forward(l->device, &(LinearForward){.rows = l->rows,
+                                                               .in_width = l->in_width,
+                                                               .out_width = l->out_width,
+                                                               .in = l->in,
+                                                               .weight = l->weight,
+                                                               .out = l->out});
+    l->device->ops->linear_backward(l->device, &(LinearBackward){.rows = l->rows,
+                                                                 .in_width = l->in_width,
+                                                                 .out_width = l->out_width,
+                                                                 .in = l->in,
+                                                                 .weight = l->weight,
+                                                                 .d_out = l->out,
+                                                                 .d_in = l->d_in,
+                                                                 .d_weight = l->d_weight,
+                                                                 .accumulate = true});
 }
 
 static double now(void) {
@@ -88,27 +96,27 @@ static void measure(Device *device, int M, int K, int N) {
     float *m = device->ops->allocate(device, count * sizeof *m);
     if (!m) return;
     for (size_t i = 0; i < count; i++) m[i] = (float)(i * 2654435761U % 1000) * 1e-4F - 0.05F;
-    Layer layer = {device,
-                   M,
-                   K,
-                   N,
-                   m,
-                   m + in,
-                   m + in + weight,
-                   m + in + weight + out,
-                   m + 2 * in + weight + out};
+    Layer layer = {.device = device,
+                   .rows = M,
+                   .in_width = K,
+                   .out_width = N,
+                   .in = m,
+                   .weight = m + in,
+                   .out = m + in + weight,
+                   .d_in = m + in + weight + out,
+                   .d_weight = m + 2 * in + weight + out};
 
-    Sgemm *const contestants[CONTESTANTS] = {NULL, onednn, openblas};
-    double flops = 6.0 * M * K * N, rates[CONTESTANTS][ROUNDS];
+    Sgemm *const libraries[LIBRARIES] = {NULL, onednn, openblas};
+    double flops = 6.0 * M * K * N, rates[LIBRARIES][ROUNDS];
     int repeats = (int)(5e9 / flops) + 1;
     for (int round = 0; round < ROUNDS; round++)
-        for (int c = 0; c < CONTESTANTS; c++) {
+        for (int c = 0; c < LIBRARIES; c++) {
             double start = now();
-            for (int i = 0; i < repeats; i++) run_layer(&layer, contestants[c]);
+            for (int i = 0; i < repeats; i++) run_layer(&layer, libraries[c]);
             rates[c][round] = flops * repeats / (now() - start) / 1e9;
         }
     printf("%5d x %4d x %4d", M, K, N);
-    for (int c = 0; c < CONTESTANTS; c++) {
+    for (int c = 0; c < LIBRARIES; c++) {
         qsort(rates[c], ROUNDS, sizeof **rates, ascending);
         printf(" %9.1f", rates[c][ROUNDS / 2]);
     }

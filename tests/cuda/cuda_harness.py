@@ -1,12 +1,12 @@
+"""Runs programs on the emulator, and reads what it counted."""
+
 import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-from harness import MILLRACE
+from harness import BUILD
 
-BUILD = Path(MILLRACE).parents[1]
 SANITIZED = BUILD / "sanitized"
 PRECISIONS = ["fp32", "tf32", "bf16", "fp16"]
 # A head size that every flash attention takes, a length just past a tile, and more micro-batches

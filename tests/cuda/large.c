@@ -24,19 +24,19 @@ static void put(void *tensor, int64_t byte, const void *value, size_t size) {
 }
 
 static void put_value(Precision type, void *tensor, int64_t index, float value) {
-    float narrow;
-    precision_narrow(type, &narrow, &value, 1);
-    put(tensor, index * (int64_t)precision_size(type), &narrow, precision_size(type));
+    float rounded;
+    precision_from_float(type, &rounded, &value, 1);
+    put(tensor, index * (int64_t)precision_size(type), &rounded, precision_size(type));
 }
 
 static void expect(const char *what, Precision type, const void *tensor, int64_t index,
                    double expected) {
-    float narrow, value;
-    device->ops->download(device, QUEUE_COMPUTE, &narrow,
+    float rounded, value;
+    device->ops->download(device, QUEUE_COMPUTE, &rounded,
                           (const char *)tensor + index * (int64_t)precision_size(type),
                           precision_size(type));
     const char *fault = device->ops->finish(device);
-    precision_widen(type, &value, &narrow, 1);
+    precision_to_float(type, &value, &rounded, 1);
     printf("%s: %g, expected %g %s\n", what, value, expected, fault ? fault : "");
     if (fault || !(fabs(value / expected - 1) < 1e-2)) exit(1);
 }
@@ -48,8 +48,14 @@ static void check_loss(void *logits, int32_t *ids) {
     put(state, 0, &(StepState){.loss_scale = 1}, sizeof *state);
     put(ids, (ROWS - 1) * sizeof *ids, &(int32_t){VOCAB - 1}, sizeof *ids);
     put_value(type, logits, last + VOCAB - 1, 10);
-    device->ops->cross_entropy(device,
-                               &(CrossEntropy){ROWS, VOCAB, STRIDE, ids, 1, state, logits, losses});
+    device->ops->cross_entropy(device, &(CrossEntropy){.rows = ROWS,
+                                                       .classes = VOCAB,
+                                                       .stride = STRIDE,
+                                                       .targets = ids,
+                                                       .weight = 1,
+                                                       .state = state,
+                                                       .logits = logits,
+                                                       .losses = losses});
     double share = exp(10) / (exp(10) + VOCAB - 1);
     expect("loss", PRECISION_FP32, losses, ROWS - 1, -log(share));
     expect("its gradient", type, logits, last + VOCAB - 1, share - 1);
@@ -60,9 +66,17 @@ static void check_norm(void *tensor) {
     void *sum = take((last + STRIDE) * 2), *out = take((last + STRIDE) * 2);
     put_value(PRECISION_FP32, ones, STRIDE - 1, 1);
     put_value(device->precision, tensor, last + STRIDE - 1, 4096);
-    device->ops->norm_forward(
-        device,
-        &(NormForward){ROWS, STRIDE, 1e-5F, {0}, NULL, tensor, ones, ones, sum, out, statistics});
+    device->ops->norm_forward(device, &(NormForward){.rows = ROWS,
+                                                     .width = STRIDE,
+                                                     .epsilon = 1e-5F,
+                                                     .dropout = {0},
+                                                     .residual = NULL,
+                                                     .branch = tensor,
+                                                     .gain = ones,
+                                                     .bias = ones,
+                                                     .sum = sum,
+                                                     .out = out,
+                                                     .statistics = statistics});
     expect("LayerNorm", device->precision, out, last + STRIDE - 1, sqrt(STRIDE - 1) + 1);
     device->ops->release(device, sum, 0);
     device->ops->release(device, out, 0);
@@ -74,20 +88,30 @@ static void check_embedding(void *out, int32_t *ids) {
     float *table = take((at + 1) * 4);
     put(ids, 0, &(int32_t){(int32_t)id}, sizeof *ids);
     put_value(PRECISION_FP32, table, at, 3);
-    device->ops->embed_forward(device, &(EmbedForward){1, width, ids, ids, table, table, out});
+    device->ops->embed_forward(device, &(EmbedForward){.rows = 1,
+                                                       .width = width,
+                                                       .tokens = ids,
+                                                       .positions = ids,
+                                                       .token_table = table,
+                                                       .position_table = table,
+                                                       .out = out});
     expect("embedding", device->precision, out, width - 1, 6);
     int32_t *first = take(sizeof *first);
     float *positions = take(width * 4);
-    device->ops->embed_backward(device,
-                                &(EmbedBackward){1, width, ids, first, out, table, positions});
+    device->ops->embed_backward(device, &(EmbedBackward){.rows = 1,
+                                                         .width = width,
+                                                         .tokens = ids,
+                                                         .positions = first,
+                                                         .d_out = out,
+                                                         .d_token_table = table,
+                                                         .d_position_table = positions});
     expect("its gradient", PRECISION_FP32, table, at, 9);
-    device->ops->narrow(device, &(Narrow){at + 1, table, out});
-    expect("narrowing", device->precision, out, at, 9);
+    device->ops->cast(device, &(Cast){.count = at + 1, .from = table, .to = out});
+    expect("cast", device->precision, out, at, 9);
     device->ops->release(device, table, 0);
 }
 
-/* A last sequence, past 2^31 elements of qkv. Equal keys give the mean of the values.
- */
+/* A last sequence, past 2^31 elements of qkv. Equal keys give the mean of the values. */
 static void check_attention(void *qkv, int64_t head_size, int32_t length) {
     const int64_t rows = 1 + ((INT64_C(1) << 31) + 999) / (3 * head_size) + length;
     int32_t *offsets = take(sizeof(int32_t[2]));

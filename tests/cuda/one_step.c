@@ -8,11 +8,11 @@ int main(int argc, char **argv) {
     const char *why = "name a workload";
     Device *device =
         argc == 2 ? device_open(&(DeviceRequest){.name = "cuda", .unchecked = true}, &why) : NULL;
-    Rehearsal rehearsal = {.steps = 1};
-    Outcome outcome;
+    SyntheticRun run = {.steps = 1};
+    Timing timing;
     Error error;
-    const bool ok = device && workload_named(argv[1], false, &rehearsal.workload, &error) &&
-                    rehearse(device, &rehearsal, &outcome, &error);
+    const bool ok = device && benchmark_named(argv[1], false, &run.benchmark, &error) &&
+                    synthetic_run_train(device, &run, &timing, &error);
     if (!ok) fprintf(stderr, "%s\n", device ? error.message : why);
     device_close(device);
     return !ok;

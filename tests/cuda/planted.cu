@@ -204,8 +204,8 @@ template <typename T> bool converts_alike(Precision precision) {
         float x, wide;
         uint16_t ours;
         memcpy(&x, &bits, sizeof x);
-        precision_narrow(precision, &ours, &x, 1);
-        precision_widen(precision, &wide, &ours, 1);
+        precision_from_float(precision, &ours, &x, 1);
+        precision_to_float(precision, &wide, &ours, 1);
         const auto theirs = static_cast<float>(static_cast<T>(x));
         if (std::isnan(x) ? !std::isnan(wide) : wide != theirs) return false;
     }

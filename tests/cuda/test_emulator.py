@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from cuda_harness import BUILD, SANITIZED, emulated, execute
+
+from cuda_harness import SANITIZED, emulated, execute
+from harness import BUILD
 
 
 @pytest.mark.parametrize(
@@ -31,6 +33,7 @@ from cuda_harness import BUILD, SANITIZED, emulated, execute
         ("wait-in-capture", "cudaStreamSynchronize during a stream capture"),
     ],
 )
+@pytest.mark.sanitized_emulator
 def test_a_planted_bug(bug, report):
     fixed, planted = (
         execute(SANITIZED / "tests/planted", bug, *rest, env=emulated(sm=90))

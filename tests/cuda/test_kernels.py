@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from cuda_harness import BUILD, HAS_GPU, PRECISIONS, SANITIZED, emulated, execute
 
-from harness import ROOT
+from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, emulated, execute
+from harness import BUILD, PROGRAMS, ROOT, nonempty
 
 SELFTEST = "libexec/millrace/millrace-selftest"
 
@@ -17,12 +17,13 @@ def selftest(build, precision, **settings):
 
 def assert_passed(result):
     assert result.returncode == 0, result.stdout + result.stderr
-    assert re.search(r"(\d+) of \1 cases match the reference", result.stdout)
+    assert re.search(r"\b([1-9]\d*) of \1 cases match the reference", result.stdout)
     assert "Ten training steps are within" in result.stdout
 
 
 # selftest runs each case twice, and the emulator shuffles every launch anew.
 @pytest.mark.parametrize(("sm", "precision"), [*((80, p) for p in PRECISIONS), (90, "bf16")])
+@pytest.mark.sanitized_emulator
 def test_operations_match_the_reference_in_any_block_order_under_sanitizers(sm, precision):
     assert_passed(selftest(SANITIZED, precision, sm=sm))
 
@@ -56,7 +57,7 @@ def test_ptxas_spills_no_registers_and_serialises_no_wgmma():
     logs = "".join((BUILD / f"objects/kernels/cuda/{s.name}.o.log").read_text() for s in sources)
     pattern = r"entry function '(\w+)' for 'sm_(\d+a?)'.*?(\d+) bytes spill stores"
     kernels = re.findall(pattern, logs, re.DOTALL)
-    built = re.sub(r"\b90\b", "90a", (BUILD / "objects/archs").read_text()).split()
+    built = nonempty(re.sub(r"\b90\b", "90a", (BUILD / "objects/archs").read_text()).split())
     # Three kernels, in two types and at two head sizes.
     assert sorted(arch for name, arch, _ in kernels if "Wgmma" in name) == sorted(built * 12)
     assert [kernel for kernel in kernels if kernel[2] != "0"] == []
@@ -86,8 +87,11 @@ def test_the_profile_has_every_operation_and_each_variant():
 
 
 def test_no_program_links_cuda_and_selftest_links_only_libc():
-    for program in (BUILD / "libexec/millrace").glob("millrace-*"):
+    programs = set(PROGRAMS.glob("millrace-*")) - {PROGRAMS / "millrace-supervisor"}
+    assert BUILD / SELFTEST in programs
+    for program in programs:
         needed = re.findall(r"NEEDED.*\[lib(\w+)", execute("readelf", "-d", program).stdout)
+        assert "c" in needed
         assert not [name for name in needed if re.search("cu(?!rl$)|blas", name)]
         assert program.name != "millrace-selftest" or set(needed) <= {"c", "m", "dl", "pthread"}
 

@@ -1,11 +1,12 @@
 """MEXMA on the CUDA back end."""
 
-import json
+import re
 
 import pytest
-from cuda_harness import BUILD, emulated, execute
 
-from pair_harness import GOLDEN, MODEL, TRAJECTORY, assert_follows_the_original
+from cuda_harness import emulated, execute
+from harness import BUILD
+from sentence_pairs import GOLDEN, MODEL, TRAJECTORY, assert_follows_the_original
 
 # A head size that flash attention takes, and every option.
 OPTIONS = (
@@ -22,28 +23,27 @@ OPTIONS = (
 )
 
 
-def test_the_golden_batch(card):
-    result = execute(
-        BUILD / "tests/unit/test_mexma", env={**card(), "MILLRACE_TEST_DEVICE": "cuda"}
-    )
+def test_the_golden_batch(gpu):
+    result = execute(BUILD / "tests/unit/test_mexma", env={**gpu(), "MILLRACE_TEST_DEVICE": "cuda"})
     assert result.returncode == 0, result.stdout + result.stderr
+    assert re.search(r"PASSED  \] [1-9]\d* test", result.stdout + result.stderr)
     assert "on cpu" not in result.stdout
     print(result.stdout)
 
 
-def test_the_golden_trajectory(mexma, card):
-    mexma.run(*TRAJECTORY, "run.device=cuda", "run.precision=fp32", "run.evaluators=0", env=card())
+def test_the_golden_trajectory(mexma, gpu):
+    mexma.run(*TRAJECTORY, "run.device=cuda", "run.precision=fp32", "run.evaluators=0", env=gpu())
     assert_follows_the_original(mexma)
 
 
 @pytest.mark.parametrize(
     ("sm", "precision"), [(80, "bf16"), (80, "fp16"), (90, "bf16"), (90, "tf32")]
 )
-def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, sm, precision):
+def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, gpu, sm, precision):
     settings = (*OPTIONS, "run.device=cuda", "eval.device=cuda", f"run.precision={precision}")
     mexma.run(*OPTIONS, "run.dir=cpu")
-    mexma.run(*settings, env=card(sm=sm))
-    assert mexma.rows("train/skipped") == []
+    mexma.run(*settings, env=gpu(sm=sm))
+    assert mexma.logged("train/skipped") == []
     for key in ("train/loss", "train/src_mlm_loss", "val/loss", "norm/gradients/mlp_head.2.bias"):
         assert mexma.series(key) == pytest.approx(mexma.series(key, "cpu"), rel=2e-2)
 
@@ -51,12 +51,12 @@ def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, card, sm, precisi
     (mexma / "run/checkpoints/step-4").rename(mexma / "elsewhere")
     assert (
         "Resuming after step 2"
-        in mexma.run(*settings, "train.recompute=true", env=card(sm=sm, seed=2)).stderr
+        in mexma.run(*settings, "train.recompute=true", env=gpu(sm=sm, seed=2)).stderr
     )
     assert mexma.weights() == whole
 
 
 def test_eval_scores_alike(work):
-    command = ("eval", MODEL, "--data", GOLDEN / "pairs.csv", "--device")
-    on_card = json.loads(work.call(*command, "cuda", env=emulated()).stdout)
-    assert on_card == json.loads(work.call(*command, "cpu").stdout)
+    command = (MODEL, "--data", GOLDEN / "pairs.csv", "--device")
+    on_card = work.scores(*command, "cuda", env=emulated())
+    assert on_card == work.scores(*command, "cpu")

@@ -5,8 +5,8 @@ import re
 import subprocess
 
 import pytest
-from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, SMALL, emulated, execute
 
+from cuda_harness import HAS_GPU, PRECISIONS, SANITIZED, SMALL, emulated, execute
 from harness import ENDLESS, PATIENCE, assert_close_runs
 
 CUDA = (*SMALL, "run.device=cuda")
@@ -17,7 +17,7 @@ ALONE = (*CUDA, "run.evaluators=0")
     ("sm", "precision", "heads"),
     [*((80, p, 2) for p in PRECISIONS), (90, "bf16", 1), (90, "fp16", 1)],
 )
-def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, sm, precision, heads):
+def test_ten_steps_follow_the_cpu_and_resume_exactly(work, gpu, sm, precision, heads):
     tolerance = 1e-4 if precision == "fp32" else 2e-2
     settings = (
         *CUDA,
@@ -29,9 +29,9 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, sm, precision, 
     )
     work.run(*SMALL, f"model.heads={heads}", "run.dir=cpu", "eval.tokens=4", "eval.every=0")
     # With a late copy, the update after a checkpoint must wait for it.
-    work.run(*settings, "checkpoint.every=4", env=card(sm=sm, thread_delay_ms=1000))
+    work.run(*settings, "checkpoint.every=4", env=gpu(sm=sm, thread_delay_ms=1000))
     assert work.series("plan/precision")[0] == precision
-    assert work.rows("train/skipped") == []
+    assert work.logged("train/skipped") == []
     for key in ("train/loss", "train/grad_norm", "val/loss"):
         found, expected = work.series(key), work.series(key, "cpu")
         print(precision, key, max(abs(found[step] / expected[step] - 1) for step in expected))
@@ -41,36 +41,36 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, card, sm, precision, 
     whole = work.weights()
     (work / "run/checkpoints/step-10").rename(work / "elsewhere")
     result = work.run(
-        *settings, "train.recompute=true", "checkpoint.async=false", env=card(sm=sm, seed=2)
+        *settings, "train.recompute=true", "checkpoint.async=false", env=gpu(sm=sm, seed=2)
     )
     assert "Resuming after step 8" in result.stderr
     assert work.weights() == whole
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 2e-2)])
-def test_muon_follows_the_cpu_and_resumes_exactly(work, card, precision, tolerance):
+def test_muon_follows_the_cpu_and_resumes_exactly(work, gpu, precision, tolerance):
     shared = ("train.optimizer=muon", "train.steps=4", "train.accumulate=1", "model.layers=1")
     work.run(*SMALL, *shared, "run.evaluators=0", "run.dir=cpu")
     settings = (*ALONE, *shared, f"run.precision={precision}", "checkpoint.every=3")
-    work.run(*settings, env=card())
+    work.run(*settings, env=gpu())
     expected = work.series("train/loss", "cpu")
     assert work.series("train/loss") == pytest.approx(expected, rel=tolerance)
 
     whole = work.weights()
     (work / "run/checkpoints/step-4").rename(work / "elsewhere")
-    assert "Resuming after step 3" in work.run(*settings, env=card(seed=2)).stderr
+    assert "Resuming after step 3" in work.run(*settings, env=gpu(seed=2)).stderr
     assert work.weights() == whole
 
 
 @pytest.mark.parametrize("shape", [("model.dropout=0",), ("model.dropout=0", "model.bias=false")])
-def test_without_dropout_or_biases_the_gradients_are_the_cpus(work, card, shape):
+def test_without_dropout_or_biases_the_gradients_are_the_cpus(work, gpu, shape):
     shared = (*shape, "train.steps=5", "log.watch=5", "run.evaluators=0", "train.eps=1e-5")
     work.run(*SMALL, *shared, "run.dir=cpu")
-    work.run(*CUDA, *shared, "run.precision=fp32", env=card())
+    work.run(*CUDA, *shared, "run.precision=fp32", env=gpu())
     assert_close_runs(work, "run", "cpu", 1e-4)
 
 
-def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, card):
+def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, gpu):
     # With one target in a step, the first scales overflow.
     settings = (
         *ALONE,
@@ -80,7 +80,7 @@ def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, car
         "train.steps=12",
         "checkpoint.every=1",
     )
-    work.run(*settings, "run.dir=whole", env=card())
+    work.run(*settings, "run.dir=whole", env=gpu())
     skipped, scales = (
         work.series("train/skipped", "whole"),
         work.series("train/loss_scale", "whole"),
@@ -96,28 +96,28 @@ def test_fp16_halves_its_scale_until_steps_succeed_and_resumes_with_it(work, car
 
     # A checkpoint that falls on a skipped step is made once that is known, a step later.
     due = max(skipped)
-    work.run(*settings, f"checkpoint.every={due}", "checkpoint.keep=9", "run.dir=owed", env=card())
+    work.run(*settings, f"checkpoint.every={due}", "checkpoint.keep=9", "run.dir=owed", env=gpu())
     assert work.checkpoints("owed")[0] in (due + 1, due + 2)
 
     for steps in (1, 7, 12):
-        work.run(*settings, f"train.steps={steps}", env=card())
+        work.run(*settings, f"train.steps={steps}", env=gpu())
     assert work.weights() == work.weights("whole")
     assert json.loads((work / "run/final/trainer.json").read_text()) == progress
 
 
-def test_a_stop_logs_and_saves_the_step_in_flight(work, card):
-    process = work.start(*ALONE, *ENDLESS, env=card())
+def test_a_stop_logs_and_saves_the_step_in_flight(work, gpu):
+    process = work.start(*ALONE, *ENDLESS, env=gpu())
     work.await_step(2)
     process.terminate()
     assert process.wait(PATIENCE) == 143
     [step] = work.checkpoints()
     assert list(work.series("train/loss")) == list(range(1, step + 1))
     for folder in ("run", "quiet"):
-        work.run(*ALONE, f"train.steps={step + 1}", f"run.dir={folder}", env=card())
+        work.run(*ALONE, f"train.steps={step + 1}", f"run.dir={folder}", env=gpu())
     assert work.weights() == work.weights("quiet")
 
 
-def test_ten_steps_that_are_not_finite_end_the_run_though_read_late(work, card):
+def test_ten_steps_that_are_not_finite_end_the_run_though_read_late(work, gpu):
     settings = (
         "train.lr=1e30",
         "train.warmup=0",
@@ -125,7 +125,7 @@ def test_ten_steps_that_are_not_finite_end_the_run_though_read_late(work, card):
         "checkpoint.every=1",
         "data.seq_len=5",
     )
-    assert "steps 2 to 11" in work.run(*ALONE, *settings, status=1, env=card()).stderr
+    assert "steps 2 to 11" in work.run(*ALONE, *settings, status=1, env=gpu()).stderr
     assert work.checkpoints() == [1]
 
 
@@ -142,10 +142,9 @@ def test_the_roles_choose_devices_apart_and_a_checkpoint_moves_between_them(work
     assert "warning: the checkpoint was made with" in result.stderr
     assert work.series("train/loss_scale")[3] == 65536
 
-    scores = [
-        work.call("eval", "run/final", "--device", d, env=emulated()) for d in ("cpu", "cuda")
-    ]
-    on_cpu, on_cuda = (json.loads(score.stdout) for score in scores)
+    on_cpu, on_cuda = (
+        work.scores("run/final", "--device", device, env=emulated()) for device in ("cpu", "cuda")
+    )
     assert on_cuda == pytest.approx(on_cpu, rel=1e-5)
 
 
@@ -166,6 +165,7 @@ def test_a_model_too_large_for_the_card_is_told_the_batch_that_fits(work):
     assert "no such GPU" in work.refused(*run, "run.device=cuda:1", env=emulated())
 
 
+@pytest.mark.sanitized_emulator
 @pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
 def test_a_missing_driver_gpu_or_build_is_named(work):
     run = ("run", "pipeline.yaml", *CUDA)

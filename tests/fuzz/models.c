@@ -1,8 +1,8 @@
 /* The files of a model, a checkpoint and a run, but for the tokenizer's. */
-#include "common/checkpoint/encoder_config.h"
 #include "common/checkpoint/manifest.h"
 #include "common/checkpoint/pooling.h"
 #include "common/data/readers/flores.h"
+
 #include "common/run/plan.h"
 #include "tests/fuzz/fuzz.h"
 #include "trainer/checkpoint/scores.h"
@@ -10,32 +10,33 @@
 void fuzz_model(Bytes input) {
     static const int files[] = {MODEL_CONFIG, MODEL_MODULES, MODEL_POOLING, MODEL_SENTENCE_CONFIG,
                                 MODEL_DENSE_CONFIG};
-    Model model = {0};
+    ModelFiles model = {0};
     Pooling pooling = {0};
     Error error = {0};
     for (size_t i = 0; i < LENGTH(files); i++) model.files[files[i]].bytes = next_file(&input);
-    const bool ok = checked(model_parse(&model, &error), &error);
-    if (ok && model.shape.family == FAMILY_GPT)
-        assert(model.shape.gpt.width % model.shape.gpt.heads == 0);
-    else if (ok && checked(pooling_read(&pooling, &model, &error), &error))
-        assert(pooling.longest >= 3 && pooling.longest <= model.shape.mexma.encoder.context);
+    const bool ok = checked(model_files_parse(&model, &error), &error);
+    const TransformerConfig *t = &model.config.transformer;
+    assert(!ok || t->width % t->heads == 0);
+    if (ok && model.config.objective->is_encoder &&
+        checked(pooling_read(&pooling, &model, &error), &error))
+        assert(pooling.longest >= 3 && pooling.longest <= t->context);
     pooling_free(&pooling);
-    model_close(&model);
+    model_files_close(&model);
 }
 
 static void read_tensors(const Mapping *file) {
     TensorSet set = {0};
-    Layout layout;
-    MexmaShape shape = {usual_encoder()};
+    Layout layout = {0};
     Error error = {0};
-    if (!layout_create(&layout, 2, &error)) return;
-    layout_add(&layout, (Tensor){.rows = 2, .columns = 2}, 0, "weight");
-    layout_add(&layout, (Tensor){.columns = 2}, 0, "LayerNorm.bias");
-    layout_finish(&layout);
+    layout_add(&layout, (Tensor){.rows = 2, .columns = 2}, "weight");
+    layout_add(&layout, (Tensor){.columns = 2}, "LayerNorm.bias");
+    layout_finish(&layout, &error);
     float *values = calloc((size_t)layout.length, sizeof *values);
     if (checked(tensor_set_add(&set, file, "in", &error), &error)) {
         checked(safetensors_read(&set, &layout, PARTS, &(TensorArray){"", values}, &error), &error);
-        checked(head_from_tensors(&set, &shape, &error), &error);
+        for (const Objective *const *o = objectives; *o; o++)
+            if ((*o)->head)
+                checked((*o)->head->infer(&(HeadConfig){0}, tensor_set_rows, &set, &error), &error);
     }
     free(values);
     layout_destroy(&layout);
@@ -77,7 +78,7 @@ void fuzz_progress(Bytes input) {
     Error error = {0};
     write_file(PROGRESS_FILE, input);
     if (checked(progress_read(".", &progress, &error), &error))
-        assert(progress.step >= 0 && progress.draws >= 0);
+        assert(progress.step >= 0 && progress.samples_seen >= 0);
     write_file(PLAN_FILE, input);
     checked(plan_read(&plan, ".", &error), &error);
     plan_free(&plan);
@@ -87,6 +88,6 @@ void fuzz_progress(Bytes input) {
     if (checked(model_shard_names(".", &names, &error), &error))
         assert(!strchr(buffer_text(&names), '/'));
     buffer_free(&names);
-    json_decref(alterations_read(PLAN_FILE, "src_to_trg", &error));
+    json_decref(xsim_alterations_read(PLAN_FILE, "src_to_trg", &error));
     read_scores(input);
 }

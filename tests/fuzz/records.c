@@ -1,19 +1,16 @@
 /* Messages, spools, and metrics.jsonl with the sinks that read it. */
 #include "common/metrics/spool.h"
-#include "logger/encode.h"
 #include "logger/journal.h"
 #include "logger/sink_runner.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <math.h>
 
-static void assert_written_as_by_jansson(json_t *row) {
-    Buffer ours = {0}, theirs = {0};
-    json_append_row(&ours, row);
-    json_append(&theirs, row, 0);
-    assert(bytes_same(buffer_bytes(&ours), buffer_bytes(&theirs)));
-    buffer_free(&ours);
-    buffer_free(&theirs);
+static void assert_is_one_line_of_json(const json_t *row) {
+    Buffer line = {0};
+    json_append(&line, row, 0);
+    assert(!line.failed && strchr(line.data, '\n') == line.data + line.size - 1);
+    buffer_free(&line);
 }
 
 /* Where no count of 32 bits makes that unsafe, msgpack-c alone must take the same maps. */
@@ -39,7 +36,7 @@ void fuzz_message(Bytes input) {
                input.size);
         (void)field_hash(&unpacked.data, "source");
         json_t *row = journal_row(&unpacked.data);
-        if (row) assert_written_as_by_jansson(row);
+        if (row) assert_is_one_line_of_json(row);
         json_decref(row);
     }
     msgpack_unpacked_destroy(&unpacked);
@@ -58,28 +55,26 @@ void fuzz_message(Bytes input) {
 
 void fuzz_journal(Bytes input) {
     Config config;
-    Ledger ledger = {0};
     Journal journal;
     Error error = {0};
-    int64_t whole;
+    const char *last = memrchr(input.data, '\n', input.size);
     config_load(&config, NULL, &error);
     folder_create("run/logs", &error);
-    bool ok = ledger_read(&ledger, write_file("run/" METRICS_FILE, input), &whole, &error);
+    write_file("run/" METRICS_FILE, input);
     Console *console = console_open("run", &config, &error);
-    ok = ok && console && journal_open(&journal, "run", console, &error);
-    assert(ok && journal.size == whole);
+    const bool ok = console && journal_open(&journal, "run", console, &error);
+    assert(ok && journal.size == (last ? last - input.data + 1 : 0));
     journal_close(&journal);
     console_close(console);
-    ledger_free(&ledger);
 
-    Relay relay = {0};
-    relay_add(&relay, &report_sink);
-    relay_add(&relay, &csv_sink);
-    relay_add(&relay, &tensorboard_sink);
-    relay_add(&relay, &wandb_offline_sink);
-    checked(relay_once(&relay, &(Run){"run", "0123", &config, .deadline = INFINITY, .bell = -1},
-                       &error),
-            &error);
+    SinkRunner runner = {0};
+    sink_runner_add(&runner, &report_sink);
+    sink_runner_add(&runner, &csv_sink);
+    sink_runner_add(&runner, &tensorboard_sink);
+    sink_runner_add(&runner, &wandb_offline_sink);
+    const Run run = {
+        .folder = "run", .id = "0123", .config = &config, .deadline = INFINITY, .event = -1};
+    checked(sink_runner_once(&runner, &run, &error), &error);
     config_free(&config);
     tree_remove("run");
 }

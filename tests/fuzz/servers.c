@@ -65,7 +65,7 @@ CURLcode curl_easy_perform(CURL *curl) {
 }
 
 void fuzz_hub(Bytes input) {
-    Remote remote;
+    HubFileInfo remote;
     Error error = {0};
     replies = input;
     Connection *connection = connection_open(bytes_of("token"), "HF_TOKEN", &error);
@@ -77,7 +77,7 @@ void fuzz_hub(Bytes input) {
 void fuzz_wandb(Bytes input) {
     static const char key[] = "0123456789012345678901234567890123456789";
     Config config;
-    Relay relay = {0};
+    SinkRunner runner = {0};
     Error error = {0};
     replies = input;
     setenv("WANDB_BASE_URL", "http://127.0.0.1", 1);
@@ -88,9 +88,11 @@ void fuzz_wandb(Bytes input) {
                bytes_of("{\"role\":\"trainer\",\"step\":1,\"train/loss\":2.5}\n"
                         "{\"role\":\"trainer\",\"step\":2,\"train/loss\":2.4}\n"));
     write_file("run/" CONSOLE_FILE, bytes_of("one\ntwo\n"));
-    relay_add(&relay, &wandb_online_sink);
-    const Run run = {"run", "abcd", &config, .deadline = INFINITY, .bell = -1};
-    if (!checked(relay_once(&relay, &run, &error), &error)) assert(!strstr(error.message, key));
+    sink_runner_add(&runner, &wandb_online_sink);
+    const Run run = {
+        .folder = "run", .id = "abcd", .config = &config, .deadline = INFINITY, .event = -1};
+    if (!checked(sink_runner_once(&runner, &run, &error), &error))
+        assert(!strstr(error.message, key));
     config_free(&config);
     tree_remove("run");
 }

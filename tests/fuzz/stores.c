@@ -10,12 +10,13 @@ static void read_tokens(const char *path) {
     TokenStore store;
     Error error = {0};
     int32_t last = -1;
-    if (checked(store_open(&store, path, (TokenNeeds){1, VOCABULARY}, &error) &&
-                    store_check(&store, &error) &&
-                    store_read(&store, store.count - 1, 1, &last, &error),
+    if (checked(token_store_open(&store, path, (TokenNeeds){.seq_len = 1, .vocabulary = VOCABULARY},
+                                 &error) &&
+                    token_store_check(&store, &error) &&
+                    token_store_read(&store, store.count - 1, 1, &last, &error),
                 &error))
         assert(last >= 0 && last < VOCABULARY);
-    store_close(&store);
+    token_store_close(&store);
 }
 
 void fuzz_tokens(Bytes input) {
@@ -47,11 +48,11 @@ void fuzz_store(Bytes input) {
     json_t *description = text.data ? json_parse_object(text, "description", &error) : NULL;
     if (!description) return;
     const bool pairs = json_object_get(description, "specials");
-    RecordWriter writer;
-    bool ok = record_writer_open(&writer, "in.lmdb", &error);
-    while (ok && input.size > 0) ok = record_writer_add(&writer, next_file(&input), &error);
-    ok = ok && record_writer_commit(&writer, pairs ? PAIRS_KIND : TOKENS_KIND, description, &error);
-    record_writer_close(&writer);
+    LmdbWriter writer;
+    bool ok = lmdb_writer_open(&writer, "in.lmdb", &error);
+    while (ok && input.size > 0) ok = lmdb_writer_add(&writer, next_file(&input), &error);
+    ok = ok && lmdb_writer_commit(&writer, pairs ? PAIRS_KIND : TOKENS_KIND, description, &error);
+    lmdb_writer_close(&writer);
     assert(ok);
     (pairs ? read_pairs : read_tokens)("in.lmdb");
     tree_remove("in.lmdb");

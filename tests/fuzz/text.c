@@ -20,12 +20,12 @@ static bool visit(void *context, Bytes *text, bool starts_document, Error *error
 }
 
 static void read_documents(const Documents *documents) {
-    DocumentReader reader = {documents};
-    Piece piece = {0};
+    DocumentReader reader = {.documents = documents};
+    TextChunk piece = {0};
     Error error = {0};
     for (bool ok = true, last = false; ok && !last;)
-        ok = checked(document_reader_next(&reader, NULL, NULL, &piece, &last, &error) &&
-                         piece_visit(&piece, visit, NULL, &error),
+        ok = checked(document_reader_next(&reader, &piece, &last, &error) &&
+                         text_chunk_visit(&piece, visit, NULL, &error),
                      &error);
     buffer_free(&piece.text);
     document_reader_close(&reader);
@@ -36,9 +36,9 @@ void fuzz_documents(Bytes input) {
     Rows lines = {0};
     Error error = {0};
     inputs_add(&inputs, write_file("in", input), &error);
-    read_documents(&(Documents){&inputs, "none"});
+    read_documents(&(Documents){.inputs = &inputs, .field = "none"});
     read_documents(&(Documents){.inputs = &inputs, .field = "auto"});
-    read_documents(&(Documents){&inputs, "a.text"});
+    read_documents(&(Documents){.inputs = &inputs, .field = "a.text"});
     if (checked(lines_read("in", &lines, &error), &error)) assert_utf8(buffer_bytes(&lines.data));
     rows_free(&lines);
     inputs_free(&inputs);
@@ -61,7 +61,8 @@ void fuzz_pairs(Bytes input) {
     Error error;
     inputs_add(&inputs, write_file("first", next_file(&input)), &error);
     if (input.size > 0) inputs_add(&inputs, write_file("second", input), &error);
-    read_pairs(&(PairFiles){&inputs, {"src", "trg"}, .aligned = input.size > 0});
-    if (input.size == 0) read_pairs(&(PairFiles){&inputs, {"2", "1"}});
+    read_pairs(
+        &(PairFiles){.inputs = &inputs, .columns = {"src", "trg"}, .aligned = input.size > 0});
+    if (input.size == 0) read_pairs(&(PairFiles){.inputs = &inputs, .columns = {"2", "1"}});
     inputs_free(&inputs);
 }

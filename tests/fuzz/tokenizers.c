@@ -7,7 +7,7 @@ static void encode(const Tokenizer *tokenizer, Bytes text) {
     Buffer ids = {0}, decoded = {0};
     Error error = {0};
     const bool running = !tokenizer_is_for_sentences(tokenizer);
-    assert(!running || tokenizer_last_break(tokenizer, text) <= text.size);
+    assert(!tokenizer->last_break || tokenizer->last_break(text) <= text.size);
     checked(tokenizer_encode(tokenizer, &text, &ids, &error), &error);
     for (int64_t i = 0; i < id_count(buffer_bytes(&ids)); i++) {
         const int32_t id = ids_of(buffer_bytes(&ids))[i];

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, wait_for
+from harness import ROOT, nonempty, wait_for
 
 ARCHIVE = Path(os.environ.get("MILLRACE_KIT", ROOT / "build/millrace-gpu-kit.tar.xz"))
 WORKLOADS = ("gpt2", "baby", "mexma")
@@ -109,7 +109,7 @@ def test_the_archive_is_small_and_has_its_own_libraries_and_their_licences(kit):
             if not GLIBC.match(name) and "cublas" not in name:
                 assert Path(place).resolve() == kit.root / "lib" / name
                 used.add(name)
-    assert used == {path.name for path in (kit.root / "lib").iterdir()}
+    assert nonempty(used) == {path.name for path in (kit.root / "lib").iterdir()}
     licences = {path.name for path in (kit.root / "licenses").iterdir()}
     assert licences >= {"millrace", "fortunes", "libzmq5", "libstdc++6", "zlib1g"}
 

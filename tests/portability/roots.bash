@@ -57,7 +57,7 @@ root_make() {
     cp -L /etc/resolv.conf /etc/hosts "$root/etc"
     [[ ! -d /usr/local/share/ca-certificates ]] ||
         cp -rL /usr/local/share/ca-certificates "$root/usr/local/share"
-    install -m 644 tests/golden/mexma/pairs.csv "$root/srv"
+    install -m 644 tests/data/golden/mexma/pairs.csv "$root/srv"
     as root "useradd --create-home --home-dir '$user_home' user
         apt-get update -qq && apt-get install -y -qq --no-install-recommends ${*:2} >/dev/null"
 }

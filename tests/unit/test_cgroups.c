@@ -1,8 +1,11 @@
 /* Limits, from made-up /proc and /sys trees. */
 #include "common/base/files.h"
 #include "kernels/cpu/cgroup.h"
+#include "kernels/cpu/cores.h"
 #include "tests/unit/unit.h"
 
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static Path root;
@@ -103,6 +106,22 @@ TEST(a_container_sees_its_group_at_the_top_of_the_mount) {
     assert_limits(9000, 64);
 }
 
+TEST(hardware_threads_of_one_core_count_once_however_they_are_numbered) {
+    cpu_set_t allowed;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    assert_int_equal(cores_available(root.text), CPU_COUNT(&allowed));
+    const char *const lists[] = {"0-1\n", "0,32\n"};
+    for (size_t i = 0; i < LENGTH(lists); i++) {
+        for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+            char name[96];
+            snprintf(name, sizeof name,
+                     "sys/devices/system/cpu/cpu%zu/topology/thread_siblings_list", cpu);
+            if (CPU_ISSET(cpu, &allowed)) put(name, lists[i]);
+        }
+        assert_int_equal(cores_available(root.text), 1);
+    }
+}
+
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
 int main(void) {
@@ -110,6 +129,7 @@ int main(void) {
         IN_ROOT(version_2_takes_the_tightest_ancestor_less_what_it_holds),
         IN_ROOT(version_1_has_a_hierarchy_for_each_controller),
         IN_ROOT(a_container_sees_its_group_at_the_top_of_the_mount),
+        IN_ROOT(hardware_threads_of_one_core_count_once_however_they_are_numbered),
     };
     return cmocka_run_group_tests_name("cgroups", tests, NULL, NULL);
 }

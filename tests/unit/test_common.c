@@ -1,7 +1,8 @@
+#include "common/base/list.h"
 #include "common/base/number.h"
-#include "common/base/path.h"
 #include "common/base/random.h"
 #include "common/config/keys.h"
+#include "common/data/readers/input_files.h"
 #include "common/metrics/spool.h"
 #include "common/net/message.h"
 #include "tests/unit/unit.h"
@@ -40,6 +41,56 @@ TEST(labels) {
     assert_string_equal(label_duration(3725).text, "1:02:05");
     assert_string_equal(label_real(1e-8).text, "1.0e-08");
     assert_string_equal(label_real(0.1 + 0.2).text, "0.30000000000000004");
+}
+
+/* A path that is too long, and that names `folder` once it is cut and tidied. */
+static Buffer padded(const char *folder, const char *padding) {
+    Buffer path = {0};
+    buffer_printf(&path, "%s/", folder);
+    while (path.size < 2 * (size_t)PATH_MAX) buffer_printf(&path, "%s", padding);
+    buffer_printf(&path, "file");
+    return path;
+}
+
+TEST(a_path_that_is_too_long_never_names_another_file) {
+    Buffer texts[] = {padded("/tmp", "/"), padded("/tmp", "./"), padded(".", "./"),
+                      padded("", "*")};
+    for (size_t i = 0; i < LENGTH(texts); i++) {
+        const char *text = texts[i].data;
+        const Path cut = path_format("%s", text);
+        assert_false(path_exists(path_absolute(text).text) ||
+                     path_exists(path_absolute(cut.text).text));
+        assert_false(path_exists(path_parent(cut.text).text) || path_exists(path_name(cut.text)));
+        assert_null(path_within(cut.text, "/tmp"));
+        assert_int_equal(file_unnamed(text), -1);
+
+        Error error;
+        Buffer paths = {0};
+        assert_false(paths_expand(text, &paths, &error));
+        assert_non_null(strstr(error.message, "is too long; the limit is 4095 bytes"));
+        assert_false(folder_create(text, &error));
+        assert_non_null(strstr(error.message, ": File name too long"));
+        buffer_free(&texts[i]);
+    }
+}
+
+TEST(a_list_item_fits_a_path_or_is_refused) {
+    Buffer list = {0};
+    Error error;
+    buffer_printf(&list, "first\n%0*d", PATH_MAX - 1, 0);
+    assert_true(list_check(list.data, "the tag", &error));
+    buffer_printf(&list, "0\nlast");
+    assert_false(list_check(list.data, "the tag", &error));
+    buffer_free(&list);
+}
+
+TEST(a_long_message_keeps_its_start_and_its_cause) {
+    Error error;
+    error_set(&error, BAD_INPUT, "%0*d is wrong", 5000, 0);
+    error_set(&error, error.kind, "%s; mend it", error.message);
+    error_prefix(&error, "name");
+    assert_true(bytes_start_with(bytes_of(error.message), "name: 000"));
+    assert_true(path_ends_with(error.message, "000 is wrong; mend it") && error.kind == BAD_INPUT);
 }
 
 static bool override(Config *config, const char *assignment, Error *error) {
@@ -132,6 +183,9 @@ int main(void) {
         cmocka_unit_test(a_permutation_sends_an_index_anywhere_alike),
         cmocka_unit_test(numbers_read_as_people_write_them),
         cmocka_unit_test(labels),
+        cmocka_unit_test(a_path_that_is_too_long_never_names_another_file),
+        cmocka_unit_test(a_list_item_fits_a_path_or_is_refused),
+        cmocka_unit_test(a_long_message_keeps_its_start_and_its_cause),
         cmocka_unit_test(overrides_are_yaml_but_text_needs_no_quotes),
         cmocka_unit_test(a_spool_keeps_whole_unacknowledged_records_across_a_crash),
         cmocka_unit_test(a_message_holds_what_it_claims_and_at_most_the_limit),

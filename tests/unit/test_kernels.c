@@ -1,6 +1,8 @@
 #include "kernels/check/check.h"
 #include "kernels/clip_and_scale.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/device.h"
 #include "kernels/dropout.h"
 #include "tests/unit/unit.h"
 
@@ -35,21 +37,21 @@ TEST(every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_c
     }
 }
 
-static const Ops *sound_ops;
+static const Ops *correct_ops;
 
 static void overrun(Device *device, const EmbedForward *op) {
-    sound_ops->embed_forward(device, op);
+    correct_ops->embed_forward(device, op);
     ((float *)op->out)[op->rows * op->width] = 0;
 }
 
 static void forget_the_last_row(Device *device, const EmbedForward *op) {
     EmbedForward shorter = *op;
     shorter.rows--;
-    sound_ops->embed_forward(device, &shorter);
+    correct_ops->embed_forward(device, &shorter);
 }
 
 static void slightly_wrong(Device *device, const EmbedForward *op) {
-    sound_ops->embed_forward(device, op);
+    correct_ops->embed_forward(device, op);
     ((float *)op->out)[op->width] += 1e-3F;
 }
 
@@ -57,14 +59,14 @@ TEST(the_harness_catches_planted_faults) {
     void (*const faults[])(Device *, const EmbedForward *) = {overrun, forget_the_last_row,
                                                               slightly_wrong};
     Device *device = open_cpu(NULL, 1);
-    sound_ops = device->ops;
+    correct_ops = device->ops;
     assert_true(check_run(device, 1).passed);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) {
-        Ops faulty = *sound_ops;
+        Ops faulty = *correct_ops;
         faulty.embed_forward = faults[i];
         device->ops = &faulty;
         assert_false(check_run(device, 1).passed);
-        device->ops = sound_ops;
+        device->ops = correct_ops;
     }
     device_close(device);
 }
@@ -109,8 +111,9 @@ static void attend(Heads *h, int64_t kv_heads, int repeats) {
                           .out = h->out,
                           .log_sum_exp = log_sum_exp[0]};
     device->ops->attention_forward(device, &op);
-    device->ops->attention_backward(device,
-                                    &(AttentionBackward){op, h->d_out, h->d_q, h->d_k, h->d_v});
+    device->ops->attention_backward(
+        device, &(AttentionBackward){
+                    .forward = op, .d_out = h->d_out, .d_q = h->d_q, .d_k = h->d_k, .d_v = h->d_v});
     device_close(device);
 }
 
@@ -132,20 +135,45 @@ TEST(shared_key_value_heads_act_as_repeated_ones) {
         }
 }
 
+TEST(a_row_with_a_negative_target_has_no_loss_and_no_gradient_whatever_its_logits) {
+    const char *const names[] = {"reference", "cpu"}, *why = NULL;
+    for (int i = 0; i < 2; i++) {
+        Device *device = device_open(&(DeviceRequest){.name = names[i]}, &why);
+        float logits[2][3] = {{NAN, INFINITY, 7}, {1, 1, 7}}, losses[2] = {7, 7};
+        CrossEntropy op = {.rows = 2,
+                           .classes = 2,
+                           .stride = 3,
+                           .targets = (int32_t[]){-100, 1},
+                           .weight = 1,
+                           .logits = logits,
+                           .losses = losses};
+        device->ops->cross_entropy(device, &op);
+        assert_true(losses[0] == 0 && losses[1] == (float)M_LN2 && isnan(logits[0][0]));
+
+        op.state = &(StepState){.loss_scale = 2};
+        device->ops->cross_entropy(device, &op);
+        assert_true(losses[0] == 0 && losses[1] == (float)M_LN2);
+        const float gradient[2][3] = {{0, 0, 0}, {1, -1, 0}};
+        assert_memory_equal(logits, gradient, sizeof gradient);
+        device_close(device);
+    }
+}
+
 TEST(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads) {
     enum { N = 600 };
     static uint64_t keys[N + 1];
     for (uint64_t i = 0; i <= N; i++) keys[i] = i;
-    Dropout site = {0.25F, 1, keys}, next_site = {0.25F, 2, keys};
+    Dropout site = {.probability = 0.25F, .site = 1, .keys = keys},
+            next_site = {.probability = 0.25F, .site = 2, .keys = keys};
     double dropped = 0, both[4] = {0};
     for (int r = 0; r < N; r++)
         for (int c = 0; c < N; c++) {
-            if (noise_factor(&site, r, 0, c) != 0) continue;
+            if (dropout_factor(&site, r, 0, c) != 0) continue;
             dropped++;
-            both[0] += noise_factor(&site, r, 0, c + 1) == 0;
-            both[1] += noise_factor(&site, r + 1, 0, c) == 0;
-            both[2] += noise_factor(&site, r, 1, c) == 0;
-            both[3] += noise_factor(&next_site, r, 0, c) == 0;
+            both[0] += dropout_factor(&site, r, 0, c + 1) == 0;
+            both[1] += dropout_factor(&site, r + 1, 0, c) == 0;
+            both[2] += dropout_factor(&site, r, 1, c) == 0;
+            both[3] += dropout_factor(&next_site, r, 0, c) == 0;
         }
     /* Four standard deviations. */
     assert_true(fabs(dropped / (N * N) - 0.25) < 0.003);
@@ -154,12 +182,13 @@ TEST(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads) 
 
 static StepState decide(StepState state, double loss, double squares) {
     state.loss_sum = loss;
-    decide_step(&(StepDecide){.clip = 1, .state = &state, .dynamic_scale = true}, squares);
+    decide_clip_and_scale(&(ClipAndScale){.clip = 1, .state = &state, .dynamic_scale = true},
+                          squares);
     return state;
 }
 
 TEST(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch) {
-    StepState s = decide((StepState){.loss_scale = 8, .quiet_steps = 7}, 1, INFINITY);
+    StepState s = decide((StepState){.loss_scale = 8, .growth_tracker = 7}, 1, INFINITY);
     assert_true(s.skipped && s.overflowed && s.loss_scale == 4 && s.updates == 0);
     for (int i = 1; i < GROWTH_INTERVAL; i++) s = decide(s, 1, 64);
     /* A scaled norm of 8 is 2 unscaled, which clipping halves. */
@@ -173,18 +202,18 @@ TEST(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch) {
     assert_true(s.skipped && !s.overflowed && s.loss_scale == 1);
 }
 
-static void count_visit(const void *argument, int64_t index, float *scratch) {
+static void count_visit(const void *argument, Chunk chunk) {
     int *const *visits = argument;
-    scratch[0] = 1;
-    (*visits)[index] += (int)scratch[0];
+    chunk.scratch[0] = 1;
+    for (int64_t i = chunk.first; i < chunk.end; i++) (*visits)[i] += (int)chunk.scratch[0];
 }
 
-TEST(the_pool_runs_each_task_once_and_has_finished_when_it_returns) {
+TEST(the_pool_runs_each_item_once_and_has_finished_when_it_returns) {
     Pool *pool = pool_create(5, 16);
     assert_non_null(pool);
     for (int round = 0; round < 20000; round++) {
         int storage[40] = {0}, *visits = storage, count = round % 40;
-        pool_run(pool, count, count_visit, &visits);
+        pool_run(pool, count, 1 + round % 3, count_visit, &visits);
         for (int i = 0; i < 40; i++) assert_int_equal(visits[i], i < count);
     }
     pool_destroy(pool);
@@ -197,8 +226,10 @@ int main(void) {
         cmocka_unit_test(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch),
         cmocka_unit_test(the_harness_catches_planted_faults),
         cmocka_unit_test(shared_key_value_heads_act_as_repeated_ones),
+        cmocka_unit_test(
+            a_row_with_a_negative_target_has_no_loss_and_no_gradient_whatever_its_logits),
         cmocka_unit_test(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads),
-        cmocka_unit_test(the_pool_runs_each_task_once_and_has_finished_when_it_returns),
+        cmocka_unit_test(the_pool_runs_each_item_once_and_has_finished_when_it_returns),
     };
     return cmocka_run_group_tests_name("kernels", tests, NULL, NULL);
 }

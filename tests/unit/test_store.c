@@ -1,6 +1,8 @@
-/* Holding out, sampling, masking, and LMDB's map. */
+/* Holding out, sampling, masking, telling tokenizers apart, and LMDB's map. */
+#include "common/base/number.h"
 #include "common/base/random.h"
-#include "common/data/formats/sampler.h"
+#include "common/data/formats/data_format.h"
+#include "common/tokenizer/load.h"
 #include "common/tokenizer/reservoir.h"
 #include "tests/unit/unit.h"
 
@@ -33,8 +35,9 @@ TEST(no_order_trains_on_a_token_that_is_held_out) {
         for (int64_t i = 0; i < w.holdout.held; i++)
             memset(held + holdout_held(&w.holdout, i) * w.stride, true, T + 1);
         for (Order order = ORDER_RANDOM; order <= ORDER_SEQUENTIAL; order++)
-            for (int64_t draw = 0; draw < 3000; draw++) {
-                const int64_t offset = sampler_offset(&(Sampler){order, 1}, &w, draw);
+            for (int64_t sample = 0; sample < 3000; sample++) {
+                const int64_t offset =
+                    sampler_offset(&(Sampler){.order = order, .seed = 1}, &w, sample);
                 assert_true(offset >= 0 && offset + T < TOKENS);
                 assert_null(memchr(held + offset, true, T + 1));
             }
@@ -147,7 +150,7 @@ TEST(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly) {
         Reservoir r;
         assert_true(reservoir_create(&r, 4000, limits[l], &error));
         for (int i = 0; i < OFFERED; i++)
-            assert_true(reservoir_offer(&r, bytes_of(path_format("%0*d", SIZE, i).text), &error));
+            assert_true(reservoir_offer(&r, bytes_of(label_format("%0*d", SIZE, i).text), &error));
         assert_int_equal(r.count, counts[l]);
         assert_int_equal(r.bytes, counts[l] * SIZE);
         double mean = 0;
@@ -157,10 +160,42 @@ TEST(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly) {
     }
 }
 
+static bool parses(const char *json, Bytes model) {
+    const Mapping files[TOKENIZER_FILES] = {
+        [TOKENIZER_JSON] = {.bytes = bytes_of(json)}, [TOKENIZER_SENTENCEPIECE] = {.bytes = model}};
+    Tokenizer *tokenizer;
+    const bool ok = tokenizer_parse(&tokenizer, files, "in", &error) && tokenizer;
+    tokenizer_destroy(tokenizer);
+    return ok;
+}
+
+TEST(only_the_fields_of_a_tokenizer_json_decide_its_kind) {
+    assert_true(
+        parses("{\"note\": \"unk_id\", \"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0}}}",
+               bytes_of("no model")));
+    assert_false(parses("{\"model\": {\"unk_id\": 3}}", bytes_of("no model")));
+    assert_non_null(strstr(error.message, "not a SentencePiece model"));
+    /* A trainer, field 2, whose algorithm, field 3, is BPE. */
+    assert_false(parses("{\"model\": {\"unk_id\": 3}}", bytes_of("\x12\x02\x18\x02")));
+    assert_non_null(strstr(error.message, "must be a unigram one"));
+}
+
+TEST(damaged_normalization_rules_are_refused) {
+    assert_false(parses(
+        "{\"normalizer\": {\"type\": \"Precompiled\", \"precompiled_charsmap\": \"!!!!\"},"
+        " \"model\": {\"vocab\": [[\"<s>\"], [\"<pad>\"], [\"</s>\"], [\"<unk>\"], [\"a\", -1]]}}",
+        (Bytes){0}));
+    assert_non_null(strstr(error.message, "not valid base64"));
+}
+
 TEST(masking_has_the_published_rates_and_leaves_special_ids_alone) {
     static const int32_t sentence[] = {0, 9, 3, 10, 11, 12, 13, 14, 2};
     const Bytes side = {(const char *)sentence, sizeof sentence};
-    const Masking masking = {{0.4, 0.1}, 8, 1000, {0, 2, 1, 3, 999}};
+    const Masking masking = {
+        .probabilities = {0.4, 0.1},
+        .longest = 8,
+        .vocabulary = 1000,
+        .specials = {.start = 0, .end = 2, .padding = 1, .unknown = 3, .mask = 999}};
     const double pairs = 40000, eligible = 5 * pairs;
     double chosen[SIDES] = {0}, hidden = 0, kept = 0, both = 0;
     SampleBuffers buffers = {0};
@@ -194,29 +229,29 @@ TEST(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete) 
     enum { RECORDS = 100000 };
     Path folder = path_join(path_temporary(), "millrace-XXXXXX");
     assert_non_null(mkdtemp(folder.text));
-    RecordWriter writer;
-    Records records;
+    LmdbWriter writer;
+    LmdbReader records;
     uint64_t value[128] = {0};
-    assert_true(record_writer_open(&writer, folder.text, &error));
+    assert_true(lmdb_writer_open(&writer, folder.text, &error));
     for (uint64_t i = 0; i < RECORDS; i++) {
         value[127] = random_at(0, i);
-        assert_true(record_writer_add(&writer, (Bytes){(const char *)value, sizeof value}, &error));
+        assert_true(lmdb_writer_add(&writer, (Bytes){(const char *)value, sizeof value}, &error));
     }
-    assert_false(records_open(&records, folder.text, "test", &error));
+    assert_false(lmdb_reader_open(&records, folder.text, "test", &error));
     assert_non_null(strstr(error.message, "half built"));
-    records_close(&records);
-    assert_true(record_writer_commit(&writer, "test", json_object(), &error));
-    record_writer_close(&writer);
+    lmdb_reader_close(&records);
+    assert_true(lmdb_writer_commit(&writer, "test", json_object(), &error));
+    lmdb_writer_close(&writer);
 
     Bytes found;
-    assert_true(records_open(&records, folder.text, "test", &error));
+    assert_true(lmdb_reader_open(&records, folder.text, "test", &error));
     for (int64_t i = 0; i < RECORDS; i += 7) {
         value[127] = random_at(0, (uint64_t)i);
-        assert_true(records_get(&records, i, &found, &error) &&
+        assert_true(lmdb_reader_get(&records, i, &found, &error) &&
                     bytes_same(found, (Bytes){(const char *)value, sizeof value}));
     }
-    assert_false(records_get(&records, RECORDS, &found, &error));
-    records_close(&records);
+    assert_false(lmdb_reader_get(&records, RECORDS, &found, &error));
+    lmdb_reader_close(&records);
     tree_remove(folder.text);
 }
 
@@ -226,6 +261,8 @@ int main(void) {
         cmocka_unit_test(no_order_trains_on_a_token_that_is_held_out),
         cmocka_unit_test(no_sentence_of_a_held_pair_is_trained_on),
         cmocka_unit_test(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly),
+        cmocka_unit_test(only_the_fields_of_a_tokenizer_json_decide_its_kind),
+        cmocka_unit_test(damaged_normalization_rules_are_refused),
         cmocka_unit_test(masking_has_the_published_rates_and_leaves_special_ids_alone),
         cmocka_unit_test(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete),
     };

@@ -47,7 +47,7 @@ static bool clear_leftovers(const char *run, const char *name, Error *error) {
            tree_clear(hidden(run, name, "old").text, error);
 }
 
-bool output_remove(const char *run, const char *name, Error *error) {
+bool final_or_best_remove(const char *run, const char *name, Error *error) {
     const Path path = path_join(run, name);
     return clear_leftovers(run, name, error) && save_if_needed(run, path.text, error) &&
            (!path_is_taken(path.text) ||
@@ -65,7 +65,7 @@ static bool swap_in(const char *staged, const char *path, const char *old, Error
     return file_rename(path, old, error) && file_rename(staged, path, error);
 }
 
-bool output_place(const char *run, const char *name, CheckpointId id, Error *error) {
+bool final_or_best_place(const char *run, const char *name, CheckpointId id, Error *error) {
     const Path path = path_join(run, name), source = checkpoint_path(run, id),
                staged = hidden(run, name, "new");
     if (!clear_leftovers(run, name, error)) return false;

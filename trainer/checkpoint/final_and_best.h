@@ -8,6 +8,6 @@
 #include "common/checkpoint/checkpoint.h"
 
 /* Makes it a copy of a checkpoint, unless it is one. */
-bool output_place(const char *run, const char *name, CheckpointId id, Error *error);
+bool final_or_best_place(const char *run, const char *name, CheckpointId id, Error *error);
 
-bool output_remove(const char *run, const char *name, Error *error);
+bool final_or_best_remove(const char *run, const char *name, Error *error);

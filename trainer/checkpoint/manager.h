@@ -1,76 +1,78 @@
-/* What stands under checkpoints/: which folders await a score, which is best, and which can go.
- * Shared by the threads that write and publish them.
+/* What stands under checkpoints/: which folders await a score, which is best, and which can be
+ * pruned. writer.c writes the folders, and publisher.c has them scored.
  *
- * Besides the newest checkpoint.keep, it keeps the best, the last good checkpoint, whatever awaits
- * a score, and any folder with a file that we did not list, such as `keep`. Until it has written a
- * checkpoint or is told to finish, it prunes only what was kept for a score. */
+ * Besides the newest checkpoint.keep, it keeps the best, the last one before a divergence, whatever
+ * awaits a score, and any folder with a file that we did not list, such as `keep`. Until it has
+ * written a checkpoint or is told to finish, it prunes only what was kept for a score.
+ *
+ * Any thread may call it. It borrows the folder's name and the intervals. A failed file operation
+ * is returned, and never loses a checkpoint. */
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
 #include "common/run/eval_tasks.h"
 #include "trainer/intervals.h"
 
-typedef struct Archive Archive;
+typedef struct CheckpointManager CheckpointManager;
 
 /* Where an attempt begins. */
 typedef struct {
     int64_t resumed, good; /* steps of checkpoints, or -1 */
     int64_t edits;         /* of the validation data, as digests_edits has it */
-} ArchiveStart;
+} ResumePoint;
 
-/* Clears away what a crash left. Appends a Claim for each folder that is too damaged to score. */
-Archive *archive_open(const char *run_folder, const Cadence *cadence, ArchiveStart start,
-                      Buffer *damaged, Error *error);
-void archive_close(Archive *archive);
+/* Clears what a crash left. Appends an EvalJob for each folder that is too damaged to score. */
+CheckpointManager *manager_open(const char *run_folder, const Intervals *intervals,
+                                ResumePoint start, Buffer *damaged, Error *error);
+void manager_close(CheckpointManager *manager);
 
-/* Rings when a folder starts to await a score, or may be pruned. */
-int archive_bell(const Archive *archive);
+/* Is signalled when a folder starts to await a score, or may be pruned. */
+int manager_event(const CheckpointManager *manager);
 
 /* Gives a finished folder its name. */
-bool archive_add(Archive *archive, const char *written, CheckpointId id, bool awaits_score,
-                 Error *error);
-bool archive_prune(Archive *archive, Error *error);
+bool manager_commit(CheckpointManager *manager, const char *written, CheckpointId id,
+                    bool awaits_score, Error *error);
+bool manager_prune(CheckpointManager *manager, Error *error);
 
 /* Says that training went on well from a step's checkpoint, which may still be on its way. */
-void archive_mark_good(Archive *archive, int64_t step);
+void manager_mark_good(CheckpointManager *manager, int64_t step);
 /* The newest such checkpoint that is there, or -1. */
-int64_t archive_good(Archive *archive);
+int64_t manager_good(CheckpointManager *manager);
 
-/* For a run that goes on past an earlier end: keeps that checkpoint for good, and removes `final`.
- */
-bool archive_extend(Archive *archive, Error *error);
+/* Before training past an earlier end: keeps that checkpoint permanently, and removes `final`. */
+bool manager_reopen(CheckpointManager *manager, Error *error);
 
 /* Prunes, unless the run had ended before, and makes a step's checkpoint `final`. */
-bool archive_finish(Archive *archive, int64_t step, Error *error);
+bool manager_finish(CheckpointManager *manager, int64_t step, Error *error);
 
+/* A folder, and what an evaluator is to do with it. */
 typedef struct {
     CheckpointId id;
-    Tasks tasks; /* none where there is no claim */
-    bool again;  /* it is the former best, whose score is only to be compared */
-    double age;  /* seconds since it was written */
-} Claim;
+    Tasks tasks;  /* none where there is no job */
+    bool rescore; /* it is the former best, whose score is only to be compared */
+    double age;   /* seconds since it was written */
+} EvalJob;
 
 /* The oldest work for an evaluator with these tasks, which is kept from others until it is scored
- * or released. */
-Claim archive_claim(Archive *archive, Tasks tasks);
-void archive_release(Archive *archive, const Claim *claim);
+ * or ended. */
+EvalJob manager_claim(CheckpointManager *manager, Tasks tasks);
 
-/* Lower is better, NaN is no score, and of equals the earlier step wins. Values compare only under
- * an equal `basis`, so under a new one the former best is scored again. */
-bool archive_score(Archive *archive, const Claim *claim, double value, uint64_t basis,
+/* Hands it back; or with `done`, gives up on it, as the caller has recorded. */
+void manager_end_job(CheckpointManager *manager, const EvalJob *job, bool done);
+
+/* Lower is better, NaN is no score, and of equals the earlier step wins. `basis` is a hash of how
+ * the value was found. Under a new one, the former best is scored again. */
+bool manager_score(CheckpointManager *manager, const EvalJob *job, double value, uint64_t basis,
                    Error *error);
 
 /* What is still to do for the folders up to a step. */
-Tasks archive_outstanding(Archive *archive, int64_t step);
+Tasks manager_outstanding(CheckpointManager *manager, int64_t step);
 
 /* How many folders await any of these tasks. */
-int64_t archive_waiting(Archive *archive, Tasks tasks);
+int64_t manager_waiting(CheckpointManager *manager, Tasks tasks);
 
-/* Gives up on a claim's work, as the caller has recorded. */
-void archive_forgo(Archive *archive, const Claim *claim);
-
-/* As scores_stalled. */
-int64_t archive_stalled(Archive *archive, int64_t step);
+/* As scores_since_best. */
+int64_t manager_since_best(CheckpointManager *manager, int64_t step);
 
 /* Has a step's folder scored, unless it has been. */
-void archive_demand_score(Archive *archive, int64_t step);
+void manager_request_score(CheckpointManager *manager, int64_t step);

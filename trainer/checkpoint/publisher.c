@@ -1,129 +1,124 @@
 #include "trainer/checkpoint/publisher.h"
 
+#include "common/base/allocate.h"
 #include "common/base/process.h"
+#include "common/base/thread.h"
 #include "common/checkpoint/manifest.h"
 #include "common/checkpoint/model_files.h"
 
 #include <math.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { CHUNK = 1 << 20, MAX_SUBSCRIBERS = 64 };
+enum { CHUNK = 1 << 20, MAX_SUBSCRIPTIONS = 64 };
 
 /* The sets of weights that may wait: for a local evaluator, before training waits too; and for a
  * remote one that is connected or away, before the oldest goes unscored. */
 enum { WAITING_HERE = 4, WAITING_CONNECTED = 64, WAITING_AWAY = 8 };
 
-static const double complain_after = 10, explain_after = 2;
+static const double warn_after = 10, explain_after = 2;
 
 typedef struct {
     Peer peer;
-    Peer name;     /* outlasts a connection; without one it is the peer's id */
+    Label name;    /* outlasts a connection */
     Tasks tasks;   /* none in a free place */
     bool waiting;  /* it has asked, and there was nothing to offer */
     bool unlogged; /* the logger does not have its last score yet */
 
-    Claim claim;
+    EvalJob job;
     uint64_t weights; /* the checksum, which tells replays under other settings apart */
-    Model model;
-} Subscriber;
+    ModelFiles model;
+} Subscription;
 
 struct Publisher {
     const Role *role;
-    Archive *archive;
+    CheckpointManager *manager;
     Link link;
-    pthread_t thread;
-    bool started;
-    int progress_bell;
+    Thread thread;
+
+    int progress_event;
     atomic_bool closing, failed, unlogged;
     _Atomic int64_t scores; /* taken so far */
     Error error;
-    int64_t looked; /* how many sets of weights awaited remote evaluators at the last look */
-    bool forgoing;  /* the user has been told of those that go unscored */
-    double waited;  /* seconds for which training has, in all */
+    int64_t last_backlog; /* how many sets of weights awaited remote evaluators at the last look */
+    bool skipping;        /* the user has been told of those that go unscored */
+    double waited;        /* seconds for which training has, in all */
 
-    Subscriber subscribers[MAX_SUBSCRIBERS];
+    Subscription subscriptions[MAX_SUBSCRIPTIONS];
 };
 
-static void release(Publisher *p, Subscriber *s) {
-    if (s->claim.tasks) archive_release(p->archive, &s->claim);
-    s->claim.tasks = 0;
-    model_close(&s->model);
+static void release(Publisher *p, Subscription *s) {
+    if (s->job.tasks) manager_end_job(p->manager, &s->job, false);
+    s->job.tasks = 0;
+    model_files_close(&s->model);
 }
 
-static void dismiss(Publisher *p, Subscriber *s) {
+static void unsubscribe(Publisher *p, Subscription *s) {
     release(p, s);
-    *s = (Subscriber){0};
+    *s = (Subscription){0};
 }
 
 /* What an evaluator that is gone had claimed goes to one that can do it. */
-static void dismiss_rivals(Publisher *p, const Subscriber *asking) {
-    for (Subscriber *s = p->subscribers; s < p->subscribers + MAX_SUBSCRIBERS; s++)
-        if (s != asking && (s->claim.tasks & asking->tasks) && !link_reaches(&p->link, &s->peer))
-            dismiss(p, s);
+static void drop_absent_claims(Publisher *p, const Subscription *asking) {
+    for (Subscription *s = p->subscriptions; s < p->subscriptions + MAX_SUBSCRIPTIONS; s++)
+        if (s != asking && (s->job.tasks & asking->tasks) && !link_reaches(&p->link, &s->peer))
+            unsubscribe(p, s);
 }
 
-static bool offer(Publisher *p, Subscriber *s, Error *error) {
+static bool offer(Publisher *p, Subscription *s, Error *error) {
     release(p, s);
-    dismiss_rivals(p, s);
-    s->claim = archive_claim(p->archive, s->tasks);
-    s->waiting = !s->claim.tasks;
+    drop_absent_claims(p, s);
+    s->job = manager_claim(p->manager, s->tasks);
+    s->waiting = !s->job.tasks;
 
     if (s->waiting) return true;
 
-    Path folder = checkpoint_path(p->role->folder, s->claim.id);
-    json_t *manifest = manifest_read(folder.text, error);
-    bool ok = manifest && model_open(&s->model, folder.text, error);
+    Path folder = checkpoint_path(p->role->folder, s->job.id);
+    json_auto_t *manifest = manifest_read(folder.text, error);
+    bool ok = manifest && model_files_open(&s->model, folder.text, error);
     if (ok) {
         s->weights = manifest_entry(manifest, model_file_names[MODEL_WEIGHTS]).hash;
-        Buffer text = {0};
+        SCOPED(buffer_free) Buffer text = {0};
         json_append(&text, manifest, JSON_COMPACT);
         Message message = link_message(&p->link, "offer");
-        message_put_integer(&message, "step", s->claim.id.step);
-        message_put_integer(&message, "tasks", s->claim.tasks);
-        message_put_integer(&message, "again", s->claim.again);
-        message_put_real(&message, "age", s->claim.age);
+        message_put_integer(&message, "step", s->job.id.step);
+        message_put_integer(&message, "tasks", s->job.tasks);
+        message_put_integer(&message, "again", s->job.rescore);
+        message_put_real(&message, "age", s->job.age);
         message_put_hash(&message, "weights", s->weights);
 
         message_put_text(&message, "manifest", buffer_bytes(&text));
         link_send(&p->link, &s->peer, &message);
-        buffer_free(&text);
     }
-    json_decref(manifest);
     return ok;
 }
 
-static bool about_claimed(const Publisher *p, const Subscriber *s) {
-    return s->claim.tasks && field_count(p->link.fields, "step") == s->claim.id.step &&
+static bool about_claimed(const Publisher *p, const Subscription *s) {
+    return s->job.tasks && field_count(p->link.fields, "step") == s->job.id.step &&
            field_hash(p->link.fields, "weights") == s->weights;
 }
 
 /* The sender's place, or else a free one. */
-static Subscriber *find_subscriber(Publisher *p) {
-    const Bytes given = field_text(p->link.fields, "name");
-    Peer name = p->link.sender;
-    if (given.size > 0 && given.size <= sizeof name.id) {
-        name.size = (unsigned char)given.size;
-        memcpy(name.id, given.data, given.size);
-    }
-    Subscriber *end = p->subscribers + MAX_SUBSCRIBERS, *s;
-    for (s = p->subscribers; s < end; s++)
-        if (s->tasks && peer_equal(&s->name, &name)) return s;
-    for (s = p->subscribers; s < end && s->tasks && link_reaches(&p->link, &s->peer);) s++;
+static Subscription *find_subscription(Publisher *p, Bytes name) {
+    Subscription *end = p->subscriptions + MAX_SUBSCRIPTIONS, *s;
+    for (s = p->subscriptions; s < end; s++)
+        if (s->tasks && bytes_equal(name, s->name.text)) return s;
+    for (s = p->subscriptions; s < end && s->tasks && link_reaches(&p->link, &s->peer);) s++;
     if (s == end) return NULL;
-    dismiss(p, s);
-    s->name = name;
+    unsubscribe(p, s);
+    s->name = label_format("%.*s", (int)name.size, name.data);
     return s;
 }
 
 static bool take_next(Publisher *p, Error *error) {
     Fields *fields = p->link.fields;
-    Subscriber *s = find_subscriber(p);
+    const Bytes name = field_text(fields, "name");
+    const bool named = name.size > 0 && name.size < sizeof(Label);
+    Subscription *s = named ? find_subscription(p, name) : NULL;
     if (!s) {
-        link_drop(&p->link, "there are too many evaluators");
+        link_drop(&p->link, named ? "there are too many evaluators" : "an evaluator has no name");
         return true;
     }
     /* A missing field reads as all ones. */
@@ -133,14 +128,14 @@ static bool take_next(Publisher *p, Error *error) {
     /* Before the score, which may be what ends the run. */
     p->unlogged = p->unlogged || s->unlogged;
 
-    if (about_claimed(p, s) && !(s->claim.tasks & ~(Tasks)field_count(fields, "done"))) {
-        if (!archive_score(p->archive, &s->claim, field_real(fields, "score"),
+    if (about_claimed(p, s) && !(s->job.tasks & ~(Tasks)field_count(fields, "done"))) {
+        if (!manager_score(p->manager, &s->job, field_real(fields, "score"),
                            field_hash(fields, "basis"), error))
             return false;
         p->scores++;
     }
     bool ok = offer(p, s, error);
-    bell_ring(p->progress_bell);
+    event_signal(p->progress_event);
     return ok;
 }
 
@@ -148,7 +143,7 @@ static void take_fetch(Publisher *p) {
     Bytes name = field_text(p->link.fields, "file");
     int64_t offset = field_count(p->link.fields, "offset");
     const Mapping *file = NULL;
-    for (const Subscriber *s = p->subscribers; s < p->subscribers + MAX_SUBSCRIBERS; s++)
+    for (const Subscription *s = p->subscriptions; s < p->subscriptions + MAX_SUBSCRIPTIONS; s++)
         for (int i = 0; about_claimed(p, s) && i < MODEL_FILES; i++)
             if (bytes_equal(name, model_file_names[i])) file = &s->model.files[i];
     bool found = file && offset >= 0 && (size_t)offset < file->bytes.size;
@@ -166,20 +161,19 @@ static void take_fetch(Publisher *p) {
     link_send(&p->link, &p->link.sender, &reply);
 }
 
-void record_unscored(Metrics *metrics, const Claim *claim) {
-    Buffer names = {0};
-    tasks_describe(claim->tasks, &names);
-    Message record = metrics_record(metrics, claim->id.step);
+void record_unscored(Metrics *metrics, const EvalJob *job) {
+    SCOPED(buffer_free) Buffer names = {0};
+    tasks_describe(job->tasks, &names);
+    Message record = metrics_record(metrics, job->id.step);
     message_put_text(&record, "eval/unscored", buffer_bytes(&names));
     metrics_send(metrics, &record);
-    buffer_free(&names);
 }
 
 /* The tasks of the evaluators that are still there. */
 static Tasks connected_tasks(Publisher *p) {
     Tasks tasks = 0;
-    for (Subscriber *s = p->subscribers; s < p->subscribers + MAX_SUBSCRIBERS; s++) {
-        if (s->tasks && !link_reaches(&p->link, &s->peer)) dismiss(p, s);
+    for (Subscription *s = p->subscriptions; s < p->subscriptions + MAX_SUBSCRIPTIONS; s++) {
+        if (s->tasks && !link_reaches(&p->link, &s->peer)) unsubscribe(p, s);
         tasks |= s->tasks;
     }
     return tasks;
@@ -196,32 +190,32 @@ static bool disk_has_room(const Role *role) {
 static bool bound_backlog(Publisher *p, Error *error) {
     const Config *config = &p->role->config;
     const Tasks remote = tasks_awaited(config) & ~tasks_here(config);
-    const int64_t waiting = archive_waiting(p->archive, remote);
-    if (config->eval.patience > 0 || waiting == p->looked) return true;
+    const int64_t waiting = manager_waiting(p->manager, remote);
+    if (config->eval.patience > 0 || waiting == p->last_backlog) return true;
     const Tasks connected = waiting > WAITING_AWAY ? connected_tasks(p) : 0;
     for (Tasks task = 1; task & ALL_TASKS; task <<= 1) {
         const int64_t most =
             task & connected && disk_has_room(p->role) ? WAITING_CONNECTED : WAITING_AWAY;
-        for (Claim claim; archive_waiting(p->archive, task & remote) > most &&
-                          (claim = archive_claim(p->archive, task)).tasks;) {
-            if (!p->forgoing)
-                metrics_say(p->role->metrics, claim.id.step,
+        for (EvalJob job; manager_waiting(p->manager, task & remote) > most &&
+                          (job = manager_claim(p->manager, task)).tasks;) {
+            if (!p->skipping)
+                metrics_say(p->role->metrics, job.id.step,
                             "An evaluator elsewhere is away or far behind, so step %s goes "
                             "unscored; eval/unscored in the metrics names each such step",
-                            label_count(claim.id.step).text);
-            p->forgoing = true;
-            record_unscored(p->role->metrics, &claim);
-            if (!metrics_secure(p->role->metrics, error)) return false;
-            archive_forgo(p->archive, &claim);
+                            label_count(job.id.step).text);
+            p->skipping = true;
+            record_unscored(p->role->metrics, &job);
+            if (!metrics_persist(p->role->metrics, error)) return false;
+            manager_end_job(p->manager, &job, true);
         }
     }
-    p->looked = archive_waiting(p->archive, remote);
+    p->last_backlog = manager_waiting(p->manager, remote);
     return true;
 }
 
 static void update_unlogged(Publisher *p) {
     bool unlogged = false;
-    for (const Subscriber *s = p->subscribers; s < p->subscribers + MAX_SUBSCRIBERS; s++)
+    for (const Subscription *s = p->subscriptions; s < p->subscriptions + MAX_SUBSCRIPTIONS; s++)
         unlogged |= s->unlogged && link_reaches(&p->link, &s->peer);
     p->unlogged = unlogged;
 }
@@ -230,9 +224,10 @@ static void *publish(void *argument) {
     Publisher *p = argument;
     bool ok = true;
     while (ok) {
-        bell_hush(archive_bell(p->archive));
+        event_clear(manager_event(p->manager));
         if (p->closing) break;
-        for (Subscriber *s = p->subscribers; ok && s < p->subscribers + MAX_SUBSCRIBERS; s++)
+        for (Subscription *s = p->subscriptions; ok && s < p->subscriptions + MAX_SUBSCRIPTIONS;
+             s++)
             if (s->waiting) ok = offer(p, s, &p->error);
         while (ok && link_receive(&p->link)) {
             if (link_received(&p->link, "next"))
@@ -243,28 +238,24 @@ static void *publish(void *argument) {
                 link_drop(&p->link, "its type is unknown");
         }
         update_unlogged(p);
-        ok = ok && bound_backlog(p, &p->error) && archive_prune(p->archive, &p->error);
-        if (ok) link_wait(&p->link, archive_bell(p->archive), INFINITY);
+        ok = ok && bound_backlog(p, &p->error) && manager_prune(p->manager, &p->error);
+        if (ok) link_wait(&p->link, manager_event(p->manager), INFINITY);
     }
     p->failed = !ok;
-    bell_ring(p->progress_bell);
+    event_signal(p->progress_event);
     return NULL;
 }
 
-Publisher *publisher_open(const Role *role, Archive *archive, Error *error) {
-    Publisher *p = calloc(1, sizeof *p);
-    if (!p) {
-        (void)FAIL_MEMORY(error);
-        return NULL;
-    }
+Publisher *publisher_open(const Role *role, CheckpointManager *manager, Error *error) {
+    Publisher *p = allocate(1, sizeof *p, error);
+    if (!p) return NULL;
     p->role = role;
-    p->archive = archive;
-    p->progress_bell = bell_create();
-    if (link_serve(&p->link, &role->network, CHANNEL_WEIGHTS, error)) {
-        p->started = p->progress_bell >= 0 && pthread_create(&p->thread, NULL, publish, p) == 0;
-        if (p->started) return p;
-        error_set(error, FAILURE, "cannot start the thread that publishes weights");
-    }
+    p->manager = manager;
+    p->progress_event = event_create();
+    if ((p->progress_event >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) &&
+        link_serve(&p->link, &role->network, CHANNEL_WEIGHTS, error) &&
+        thread_start(&p->thread, publish, p, "publishes weights", error))
+        return p;
     publisher_close(p);
     return NULL;
 }
@@ -272,10 +263,10 @@ Publisher *publisher_open(const Role *role, Archive *archive, Error *error) {
 void publisher_close(Publisher *p) {
     if (!p) return;
     p->closing = true;
-    bell_ring(archive_bell(p->archive));
-    if (p->started) pthread_join(p->thread, NULL);
-    if (p->progress_bell >= 0) close(p->progress_bell);
-    for (int i = 0; i < MAX_SUBSCRIBERS; i++) release(p, &p->subscribers[i]);
+    event_signal(manager_event(p->manager));
+    thread_join(&p->thread);
+    if (p->progress_event >= 0) close(p->progress_event);
+    for (int i = 0; i < MAX_SUBSCRIPTIONS; i++) release(p, &p->subscriptions[i]);
     link_close(&p->link);
     free(p);
 }
@@ -284,12 +275,11 @@ bool publisher_check(Publisher *p, Error *error) {
     return !p->failed || FAIL(error, FAILURE, "%s", p->error.message);
 }
 
-static void complain(const Publisher *p, int64_t step, Tasks tasks) {
-    Buffer names = {0};
+static void warn_of_wait(const Publisher *p, int64_t step, Tasks tasks) {
+    SCOPED(buffer_free) Buffer names = {0};
     tasks_describe(tasks, &names);
     metrics_say(p->role->metrics, step, "Step %s is waiting for an evaluator to finish %s",
                 label_count(step).text, buffer_text(&names));
-    buffer_free(&names);
 }
 
 bool publisher_all_logged(Publisher *p) {
@@ -311,21 +301,21 @@ static bool wait_on(Publisher *p, Wait *wait) {
     if (p->scores != wait->scores) *wait = wait_start(p, wait->seconds);
     const double left = wait->deadline - clock_now();
     if (left <= 0) return false;
-    struct pollfd bells[] = {{p->progress_bell, POLLIN, 0}, {stop_bell(), POLLIN, 0}};
-    (void)poll(bells, LENGTH(bells), (int)ceil(1000 * fmin(left, PULSE)));
-    bell_hush(p->progress_bell);
+    struct pollfd events[] = {{p->progress_event, POLLIN, 0}, {stop_event(), POLLIN, 0}};
+    (void)poll(events, LENGTH(events), (int)ceil(1000 * fmin(left, HEARTBEAT)));
+    event_clear(p->progress_event);
     return true;
 }
 
 bool publisher_drain(Publisher *p, int64_t step, Error *error) {
-    double complain_at = clock_now() + complain_after;
+    double warn_at = clock_now() + warn_after;
     for (Wait wait = wait_start(p, p->role->config.eval.timeout);;) {
         if (!publisher_check(p, error)) return false;
-        const Tasks outstanding = archive_outstanding(p->archive, step);
+        const Tasks outstanding = manager_outstanding(p->manager, step);
         if (!outstanding) return true;
-        if (clock_now() > complain_at) {
-            complain(p, step, outstanding);
-            complain_at = INFINITY;
+        if (clock_now() > warn_at) {
+            warn_of_wait(p, step, outstanding);
+            warn_at = INFINITY;
         }
         if (!stop_check(error)) return false;
         if (!wait_on(p, &wait))
@@ -339,7 +329,7 @@ bool publisher_drain(Publisher *p, int64_t step, Error *error) {
 bool publisher_await_room(Publisher *p, int64_t step, Error *error) {
     const Config *config = &p->role->config;
     Wait wait = wait_start(p, (double)config->run.wait_timeout);
-    while (archive_waiting(p->archive, tasks_here(config)) >= WAITING_HERE) {
+    while (manager_waiting(p->manager, tasks_here(config)) >= WAITING_HERE) {
         const double start = clock_now(), before = p->waited;
         if (!publisher_check(p, error) || !stop_check(error)) return false;
         if (!wait_on(p, &wait))

@@ -1,5 +1,8 @@
-/* The trainer's side of the weights channel, on a thread of its own: it offers the archive's
- * folders to the evaluators, serves them in chunks, and takes the scores. */
+/* The trainer's side of the weights channel, on a thread of its own. It offers the manager's
+ * folders to the evaluators, serves them in chunks, and takes the scores. evaluator/subscriber.h is
+ * the other side.
+ *
+ * It borrows the role and the manager. If its thread fails, so does every later call that can. */
 #pragma once
 
 #include "common/run/role.h"
@@ -7,7 +10,7 @@
 
 typedef struct Publisher Publisher;
 
-Publisher *publisher_open(const Role *role, Archive *archive, Error *error);
+Publisher *publisher_open(const Role *role, CheckpointManager *manager, Error *error);
 void publisher_close(Publisher *publisher);
 
 /* Fails if the thread has. */
@@ -25,4 +28,4 @@ bool publisher_await_room(Publisher *publisher, int64_t step, Error *error);
 bool publisher_all_logged(Publisher *publisher);
 
 /* Records that a folder will never be scored. */
-void record_unscored(Metrics *metrics, const Claim *claim);
+void record_unscored(Metrics *metrics, const EvalJob *job);

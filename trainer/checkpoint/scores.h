@@ -1,4 +1,5 @@
-/* checkpoints/scores.json: how far scoring has come, the best, and what early stopping goes by. */
+/* checkpoints/scores.json: how far scoring has come, the best, and what early stopping goes by. The
+ * caller frees `history`. A damaged file is BAD_INPUT. */
 #pragma once
 
 #include "common/checkpoint/checkpoint.h"
@@ -27,10 +28,10 @@ bool scores_write(const Scores *scores, const char *run, Error *error);
 Tasks scores_lacking(const Scores *scores, int64_t step);
 
 /* Makes a folder the best if its score is lower, or equal and earlier. */
-void scores_challenge(Scores *scores, CheckpointId id, double value);
+void scores_offer_best(Scores *scores, CheckpointId id, double value);
 
 /* Forgets the history after a step. */
 void scores_rewind(Scores *scores, int64_t step);
 
 /* How many evaluations in a row, up to that of a step, have not beaten the best before them. */
-int64_t scores_stalled(const Scores *scores, const Cadence *cadence, int64_t step);
+int64_t scores_since_best(const Scores *scores, const Intervals *intervals, int64_t step);

@@ -1,5 +1,6 @@
 #include "trainer/checkpoint/writer.h"
 
+#include "common/base/allocate.h"
 #include "common/base/process.h"
 #include "common/checkpoint/manifest.h"
 
@@ -9,12 +10,12 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-struct Saver {
+struct CheckpointWriter {
     const Role *role;
-    const Model *setup;
-    const Instance *model;
-    Archive *archive;
-    Hasher *hasher;
+    const ModelFiles *setup;
+    const Model *model;
+    CheckpointManager *manager;
+    DataHasher *hasher;
     Device *device;
     float *copy;      /* pinned room for the weights and the moments, or NULL */
     StepState *state; /* pinned */
@@ -30,40 +31,42 @@ struct Saver {
     Error error;
 };
 
-void moment_arrays(const Instance *model, TensorArray arrays[MOMENTS]) {
-    Device *device = model->parameters->device;
-    arrays[0] = (TensorArray){"exp_avg.", model->first_moments, device};
-    arrays[1] = (TensorArray){"exp_avg_sq.", model->second_moments, device};
+void moment_arrays(const Model *model, TensorArray arrays[MOMENTS]) {
+    Device *device = model->parameters.device;
+    arrays[0] = (TensorArray){
+        .prefix = "exp_avg.", .values = model->optimizer_state.moments[0], .device = device};
+    arrays[1] = (TensorArray){
+        .prefix = "exp_avg_sq.", .values = model->optimizer_state.moments[1], .device = device};
 }
 
-static bool holds_moments(const Saver *s) {
-    return s->save.resumable || (s->save.snapshot && s->role->config.checkpoint.snapshot_resumable);
+static bool holds_moments(const CheckpointWriter *w) {
+    return w->save.resumable || (w->save.snapshot && w->role->config.checkpoint.snapshot_resumable);
 }
 
-static bool write_files(const Saver *s, const char *folder, Error *error) {
-    const Layout *layout = s->model->layout;
+static bool write_files(const CheckpointWriter *w, const char *folder, Error *error) {
+    const Layout *layout = &w->model->layout;
 
     bool ok = folder_create(folder, error) &&
-              config_save(&s->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
-              digests_write(hasher_digests(s->hasher), folder, error) &&
-              model_copy_files(s->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
+              config_save(&w->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
+              digests_write(hasher_digests(w->hasher), folder, error) &&
+              model_copy_files(w->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
     for (Part part = 0; ok && part < PARTS; part++)
         ok = !layout_has(layout, part) ||
              safetensors_write(path_join(folder, model_file_names[part]).text, layout, part,
-                               s->arrays, 1, error);
-    if (ok && holds_moments(s))
-        ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, PARTS, s->arrays + 1,
+                               w->arrays, 1, error);
+    if (ok && holds_moments(w))
+        ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, PARTS, w->arrays + 1,
                                MOMENTS, error) &&
-             progress_write(folder, &s->save.progress, error);
-    return ok && manifest_write(folder, s->save.progress.step, error);
+             progress_write(folder, &w->save.progress, error);
+    return ok && manifest_write(folder, w->save.progress.step, error);
 }
 
 /* Before the checkpoint has its name, so that a crash between the two loses neither. */
-static bool keep_snapshot(const Saver *s, const char *written, Error *error) {
-    const Path folder = path_join(s->role->folder, SNAPSHOT_FOLDER),
+static bool keep_snapshot(const CheckpointWriter *w, const char *written, Error *error) {
+    const Path folder = path_join(w->role->folder, SNAPSHOT_FOLDER),
                staged = path_join(folder.text, WRITING_FOLDER);
-    const Path name = path_format("%s/step-%" PRId64, folder.text, s->save.progress.step);
-    const bool resumable = s->role->config.checkpoint.snapshot_resumable;
+    const Path name = path_format("%s/step-%" PRId64, folder.text, w->save.progress.step);
+    const bool resumable = w->role->config.checkpoint.snapshot_resumable;
     /* A replay after a crash comes here again. Under other settings, the weights differ. */
     if (manifest_same_weights(written, name.text)) return true;
     return checkpoint_clone(written, staged.text, resumable, error) &&
@@ -73,135 +76,141 @@ static bool keep_snapshot(const Saver *s, const char *written, Error *error) {
            file_rename(staged.text, name.text, error);
 }
 
-static bool write_folder(Saver *s, const char *folder, Error *error) {
-    if (!device_wait(s->device, s->copied, error)) return false;
-    Save *save = &s->save;
-    save->progress.updates = s->state->updates;
-    save->progress.loss_scale = s->state->loss_scale;
-    save->progress.quiet_steps = s->state->quiet_steps;
-    save->progress.loss_total = s->state->loss_total;
-    if (s->state->skipped && !save->last) save->resumable = false;
-    const bool archived = save->resumable || save->evaluated;
-    if (!archived && !save->snapshot) return true;
-    save->progress.health.good = save->good ? save->progress.step : archive_good(s->archive);
+static bool write_folder(CheckpointWriter *w, const char *folder, Error *error) {
+    if (!device_wait(w->device, w->copied, error)) return false;
+    Save *save = &w->save;
+    save->progress.updates = w->state->updates;
+    save->progress.loss_scale = w->state->loss_scale;
+    save->progress.growth_tracker = w->state->growth_tracker;
+    save->progress.loss_total = w->state->loss_total;
+    if (w->state->skipped && !save->is_final) save->resumable = false;
+    const bool managed = save->resumable || save->needs_eval;
+    if (!managed && !save->snapshot) return true;
+    save->progress.divergence.good =
+        save->known_good ? save->progress.step : manager_good(w->manager);
     /* Once a checkpoint has its name, the steps before it are not logged again. */
-    if (!write_files(s, folder, error) || (save->snapshot && !keep_snapshot(s, folder, error)) ||
-        (save->resumable && !metrics_secure(s->role->metrics, error)))
+    if (!write_files(w, folder, error) || (save->snapshot && !keep_snapshot(w, folder, error)) ||
+        (save->resumable && !metrics_persist(w->role->metrics, error)))
         return false;
-    return archived ? archive_add(s->archive, folder,
-                                  (CheckpointId){save->progress.step, save->resumable},
-                                  save->evaluated, error)
-                    : tree_clear(folder, error);
+    const CheckpointId id = {.step = save->progress.step, .resumable = save->resumable};
+    return managed ? manager_commit(w->manager, folder, id, save->needs_eval, error)
+                   : tree_clear(folder, error);
 }
 
 static void *write_checkpoint(void *argument) {
-    Saver *s = argument;
+    CheckpointWriter *w = argument;
     double start = clock_now();
-    Path folder = path_join(s->role->folder, "checkpoints/" WRITING_FOLDER);
-    s->ok = write_folder(s, folder.text, &s->error);
-    CheckpointId id = {s->save.progress.step, s->save.resumable};
-    if (!s->ok) {
+    Path folder = path_join(w->role->folder, "checkpoints/" WRITING_FOLDER);
+    w->ok = write_folder(w, folder.text, &w->error);
+    CheckpointId id = {.step = w->save.progress.step, .resumable = w->save.resumable};
+    if (!w->ok) {
         tree_remove(folder.text);
-        error_prefix(&s->error, "step %s was not saved, and earlier checkpoints are intact",
+        error_prefix(&w->error, "step %s was not saved, and earlier checkpoints are intact",
                      label_count(id.step).text);
-        s->error.kind = FAILURE;
+        w->error.kind = FAILURE;
     } else if (id.resumable) {
-        s->newest = id.step;
+        w->newest = id.step;
         double seconds = clock_now() - start;
-        Message record = metrics_record(s->role->metrics, id.step);
+        Message record = metrics_record(w->role->metrics, id.step);
         message_put_real(&record, "checkpoint/write_s", seconds);
         message_put_real(&record, "checkpoint/stall_s",
-                         s->stalled + (s->arrays[0].device ? seconds : 0));
-        metrics_send(s->role->metrics, &record);
+                         w->stalled + (w->arrays[0].device ? seconds : 0));
+        metrics_send(w->role->metrics, &record);
     }
-    s->done = true;
+    w->done = true;
     return NULL;
 }
 
-static void await_writer(Saver *s) {
-    const int64_t patience = s->role->config.run.wait_timeout;
-    for (const double deadline = clock_now() + (double)patience; s->running;) {
-        const struct timespec until = {.tv_sec = (time_t)(clock_wall() + PULSE)};
-        s->running = pthread_timedjoin_np(s->thread, NULL, &until) == ETIMEDOUT;
-        if (!s->running || clock_now() < deadline) continue;
+static void await_thread(CheckpointWriter *w) {
+    const int64_t patience = w->role->config.run.wait_timeout;
+    for (const double deadline = clock_now() + (double)patience; w->running;) {
+        const struct timespec until = {.tv_sec = (time_t)(clock_wall() + HEARTBEAT)};
+        w->running = pthread_timedjoin_np(w->thread, NULL, &until) == ETIMEDOUT;
+        if (!w->running || clock_now() < deadline) continue;
         /* The thread cannot be abandoned, so the supervisor must start over. */
         say("millrace: the checkpoint of step %s was not written within run.wait_timeout=%s s",
-            label_count(s->save.progress.step).text, label_count(patience).text);
+            label_count(w->save.progress.step).text, label_count(patience).text);
         raise(SIGKILL);
     }
 }
 
-static size_t copy_bytes(const Saver *s) {
-    return (size_t)s->model->layout->length * (1 + MOMENTS) * sizeof *s->copy;
+static size_t copy_bytes(const CheckpointWriter *w) {
+    return (size_t)w->model->layout.length * (1 + MOMENTS) * sizeof *w->copy;
 }
 
-Saver *saver_open(const Role *role, const Model *setup, const Instance *model, Archive *archive,
-                  Hasher *hasher, Error *error) {
-    Saver *s = malloc(sizeof *s);
-    if (!s) {
-        (void)FAIL_MEMORY(error);
-        return NULL;
-    }
-    Device *device = model->parameters->device;
-    *s = (Saver){role, setup, model, archive, hasher, device, .newest = -1, .ok = true};
-    s->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(s)) : NULL;
-    s->state = device->ops->allocate_pinned(device, sizeof *s->state);
-    s->updated = device->ops->fence_create(device);
-    s->copied = device->ops->fence_create(device);
-    if (s->state && (s->copy || !role->plan.async)) return s;
+CheckpointWriter *writer_open(const Role *role, const ModelFiles *setup, const Model *model,
+                              CheckpointManager *manager, DataHasher *hasher, Error *error) {
+    CheckpointWriter *w = allocate(1, sizeof *w, error);
+    if (!w) return NULL;
+    Device *device = model->parameters.device;
+    *w = (CheckpointWriter){.role = role,
+                            .setup = setup,
+                            .model = model,
+                            .manager = manager,
+                            .hasher = hasher,
+                            .device = device,
+                            .newest = -1,
+                            .ok = true};
+    w->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(w)) : NULL;
+    w->state = device->ops->allocate_pinned(device, sizeof *w->state);
+    w->updated = device->ops->fence_create(device);
+    w->copied = device->ops->fence_create(device);
+    if (w->state && (w->copy || !role->plan.async)) return w;
     error_set(error, FAILURE, "no memory for a copy of the checkpoint; set checkpoint.async=false");
-    saver_close(s);
+    writer_close(w);
     return NULL;
 }
 
-void saver_close(Saver *s) {
-    if (!s) return;
-    await_writer(s);
-    s->device->ops->release_pinned(s->device, s->copy, copy_bytes(s));
-    s->device->ops->release_pinned(s->device, s->state, sizeof *s->state);
-    s->device->ops->fence_destroy(s->device, s->updated);
-    s->device->ops->fence_destroy(s->device, s->copied);
-    free(s);
+void writer_close(CheckpointWriter *w) {
+    if (!w) return;
+    await_thread(w);
+    w->device->ops->release_pinned(w->device, w->copy, copy_bytes(w));
+    w->device->ops->release_pinned(w->device, w->state, sizeof *w->state);
+    w->device->ops->fence_destroy(w->device, w->updated);
+    w->device->ops->fence_destroy(w->device, w->copied);
+    free(w);
 }
 
-void saver_guard(Saver *s) {
-    s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->copied);
+void writer_await_copy(CheckpointWriter *w) {
+    w->device->ops->fence_follow(w->device, QUEUE_COMPUTE, w->copied);
 }
 
-int64_t saver_newest(const Saver *s) {
-    return s->newest;
+int64_t writer_newest(const CheckpointWriter *w) {
+    return w->newest;
 }
 
-bool saver_check(Saver *s, bool wait, Error *error) {
-    if (s->running && !wait && !s->done) return true;
-    await_writer(s);
-    if (!s->ok) *error = s->error;
-    return s->ok;
+bool writer_check(CheckpointWriter *w, bool wait, Error *error) {
+    if (w->running && !wait && !w->done) return true;
+    await_thread(w);
+    if (!w->ok) *error = w->error;
+    return w->ok;
 }
 
-bool saver_save(Saver *s, const Save *save, Error *error) {
+bool writer_save(CheckpointWriter *w, const Save *save, Error *error) {
     double start = clock_now();
-    if (!saver_check(s, true, error)) return false;
-    if (save->last) hasher_await(s->hasher, save->progress.step);
-    Device *device = s->device;
-    size_t length = (size_t)s->model->layout->length;
-    bool background = s->copy && !save->last;
-    s->save = *save;
-    s->arrays[0] = (TensorArray){"", s->model->parameters->weights, device};
-    moment_arrays(s->model, s->arrays + 1);
-    device->ops->download(device, QUEUE_COMPUTE, s->state, s->model->state, sizeof *s->state);
-    device->ops->fence_place(device, QUEUE_COMPUTE, s->updated);
-    device->ops->fence_follow(device, QUEUE_DOWNLOAD, s->updated);
-    for (size_t i = 0; background && i < (holds_moments(s) ? LENGTH(s->arrays) : 1); i++) {
-        device->ops->download(device, QUEUE_DOWNLOAD, s->copy + i * length, s->arrays[i].values,
+    if (!writer_check(w, true, error)) return false;
+    if (save->is_final) hasher_await(w->hasher, save->progress.step);
+    Device *device = w->device;
+    size_t length = (size_t)w->model->layout.length;
+    bool background = w->copy && !save->is_final;
+    w->save = *save;
+    w->arrays[0] =
+        (TensorArray){.prefix = "", .values = w->model->parameters.weights, .device = device};
+    moment_arrays(w->model, w->arrays + 1);
+    device->ops->download(device, QUEUE_COMPUTE, w->state, w->model->state, sizeof *w->state);
+    device->ops->fence_place(device, QUEUE_COMPUTE, w->updated);
+    device->ops->fence_follow(device, QUEUE_DOWNLOAD, w->updated);
+    for (size_t i = 0; background && i < (holds_moments(w) ? LENGTH(w->arrays) : 1); i++) {
+        device->ops->download(device, QUEUE_DOWNLOAD, w->copy + i * length, w->arrays[i].values,
                               length * sizeof(float));
-        s->arrays[i] = (TensorArray){s->arrays[i].prefix, s->copy + i * length, NULL};
+        w->arrays[i] = (TensorArray){
+            .prefix = w->arrays[i].prefix, .values = w->copy + i * length, .device = NULL};
     }
-    device->ops->fence_place(device, QUEUE_DOWNLOAD, s->copied);
+    device->ops->fence_place(device, QUEUE_DOWNLOAD, w->copied);
 
-    s->stalled = clock_now() - start;
-    s->done = false;
-    s->running = background && pthread_create(&s->thread, NULL, write_checkpoint, s) == 0;
-    if (!s->running) write_checkpoint(s);
-    return saver_check(s, false, error);
+    w->stalled = clock_now() - start;
+    w->done = false;
+    w->running = background && pthread_create(&w->thread, NULL, write_checkpoint, w) == 0;
+    if (!w->running) write_checkpoint(w);
+    return writer_check(w, false, error);
 }

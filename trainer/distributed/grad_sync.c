@@ -1,8 +1,9 @@
 #include "trainer/distributed/grad_sync.h"
 
+#include "common/base/allocate.h"
 #include "common/base/process.h"
+#include "common/base/thread.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -16,160 +17,158 @@ typedef struct {
     bool doubles;
 } Bucket;
 
-struct Exchange {
-    const World *world;
-    Instance *model;
+struct GradSync {
+    const Communicator *comm;
+    Model *model;
     Device *device;
     const Collectives *nccl; /* NULL on a CPU */
     Fence *computed, *summed;
     int64_t bucket, unsent; /* the matrices below `unsent` have yet to go */
 
-    pthread_t thread;
+    Thread thread;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     Bucket *queue;
     int64_t queued, done;
-    bool started, closing;
+    bool closing;
 };
 
 static void *sum_buckets(void *argument) {
-    Exchange *e = argument;
-    pthread_mutex_lock(&e->mutex);
-    while (!e->closing) {
-        if (e->done == e->queued) {
-            pthread_cond_wait(&e->changed, &e->mutex);
+    GradSync *s = argument;
+    pthread_mutex_lock(&s->mutex);
+    while (!s->closing) {
+        if (s->done == s->queued) {
+            pthread_cond_wait(&s->changed, &s->mutex);
             continue;
         }
-        const Bucket bucket = e->queue[e->done];
-        pthread_mutex_unlock(&e->mutex);
-        e->world->sum(bucket.values, bucket.count, bucket.doubles);
-        pthread_mutex_lock(&e->mutex);
-        e->done++;
-        pthread_cond_broadcast(&e->changed);
+        const Bucket bucket = s->queue[s->done];
+        pthread_mutex_unlock(&s->mutex);
+        s->comm->sum(bucket.values, bucket.count, bucket.doubles);
+        pthread_mutex_lock(&s->mutex);
+        s->done++;
+        pthread_cond_broadcast(&s->changed);
     }
-    pthread_mutex_unlock(&e->mutex);
+    pthread_mutex_unlock(&s->mutex);
     return NULL;
 }
 
-static void submit(Exchange *e, Bucket bucket) {
-    const Ops *ops = e->device->ops;
-    ops->fence_place(e->device, QUEUE_COMPUTE, e->computed);
-    if (e->nccl) {
-        ops->fence_follow(e->device, QUEUE_EXCHANGE, e->computed);
-        e->nccl->sum(e->device, bucket.values, bucket.count, bucket.doubles);
+static void submit(GradSync *s, Bucket bucket) {
+    const Ops *ops = s->device->ops;
+    ops->fence_place(s->device, QUEUE_COMPUTE, s->computed);
+    if (s->nccl) {
+        ops->fence_follow(s->device, QUEUE_COLLECTIVE, s->computed);
+        s->nccl->sum(s->device, bucket.values, bucket.count, bucket.doubles);
         return;
     }
-    ops->fence_wait(e->device, e->computed);
-    pthread_mutex_lock(&e->mutex);
-    e->queue[e->queued++] = bucket;
-    pthread_cond_broadcast(&e->changed);
-    pthread_mutex_unlock(&e->mutex);
+    ops->fence_wait(s->device, s->computed);
+    LOCK_UNTIL_RETURN(&s->mutex);
+    s->queue[s->queued++] = bucket;
+    pthread_cond_broadcast(&s->changed);
 }
 
-static void submit_gradients(Exchange *e, int64_t first, int64_t end) {
-    submit(e, (Bucket){e->model->parameters->gradients + first, end - first});
+static void submit_gradients(GradSync *s, int64_t first, int64_t end) {
+    submit(s, (Bucket){.values = s->model->parameters.gradients + first, .count = end - first});
 }
 
-static void take_finished(void *listener, int64_t offset) {
-    Exchange *e = listener;
-    if (e->unsent - offset < e->bucket) return;
-    submit_gradients(e, offset, e->unsent);
-    e->unsent = offset;
+static void send_finished_bucket(void *listener, int64_t offset) {
+    GradSync *s = listener;
+    if (s->unsent - offset < s->bucket) return;
+    submit_gradients(s, offset, s->unsent);
+    s->unsent = offset;
 }
 
-void exchange_begin(Exchange *e) {
-    if (!e) return;
-    e->unsent = e->model->layout->matrices;
-    e->model->parameters->on_finished = take_finished;
-    e->model->parameters->listener = e;
+void grad_sync_begin(GradSync *s) {
+    if (!s) return;
+    s->unsent = s->model->layout.decay_end;
+    s->model->parameters.on_gradients = send_finished_bucket;
+    s->model->parameters.listener = s;
 }
 
-void exchange_end(Exchange *e) {
-    if (!e) return;
-    const Layout *layout = e->model->layout;
-    e->model->parameters->on_finished = NULL;
-    submit_gradients(e, 0, e->unsent);
-    submit_gradients(e, layout->matrices, layout->length);
+void grad_sync_end(GradSync *s) {
+    if (!s) return;
+    const Layout *layout = &s->model->layout;
+    s->model->parameters.on_gradients = NULL;
+    submit_gradients(s, 0, s->unsent);
+    submit_gradients(s, layout->decay_end, layout->trainable_end);
     /* With these equal everywhere, so is the decision to skip the step. */
-    submit(e, (Bucket){&e->model->state->loss_sum, 1, true});
-    submit(e, (Bucket){e->model->state->term_sums, LOSS_TERMS, true});
-    if (e->nccl) {
-        e->device->ops->fence_place(e->device, QUEUE_EXCHANGE, e->summed);
-        e->device->ops->fence_follow(e->device, QUEUE_COMPUTE, e->summed);
+    submit(s, (Bucket){.values = &s->model->state->loss_sum, .count = 1, .doubles = true});
+    submit(s, (Bucket){.values = s->model->state->term_sums, .count = LOSS_TERMS, .doubles = true});
+    if (s->nccl) {
+        s->device->ops->fence_place(s->device, QUEUE_COLLECTIVE, s->summed);
+        s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->summed);
         return;
     }
-    pthread_mutex_lock(&e->mutex);
-    while (e->done < e->queued)
-        pthread_cond_timedwait(&e->changed, &e->mutex,
-                               &(struct timespec){.tv_sec = (time_t)(clock_wall() + PULSE)});
-    e->done = e->queued = 0;
-    pthread_mutex_unlock(&e->mutex);
+    LOCK_UNTIL_RETURN(&s->mutex);
+    while (s->done < s->queued)
+        pthread_cond_timedwait(&s->changed, &s->mutex,
+                               &(struct timespec){.tv_sec = (time_t)(clock_wall() + HEARTBEAT)});
+    s->done = s->queued = 0;
 }
 
-bool exchange_share(Exchange *e, Error *error) {
-    if (!e) return true;
-    const Instance *m = e->model;
-    void *arrays[] = {m->parameters->weights, m->first_moments, m->second_moments, m->state};
+bool grad_sync_broadcast(GradSync *s, Error *error) {
+    if (!s) return true;
+    const Model *m = s->model;
+    void *arrays[] = {m->parameters.weights, m->optimizer_state.moments[0],
+                      m->optimizer_state.moments[1], m->state};
     for (size_t i = 0; i < LENGTH(arrays); i++) {
         const size_t bytes =
-            arrays[i] == m->state ? sizeof *m->state : (size_t)m->layout->length * sizeof(float);
-        if (e->nccl)
-            e->nccl->broadcast(e->device, arrays[i], bytes);
+            arrays[i] == m->state ? sizeof *m->state : (size_t)m->layout.length * sizeof(float);
+        if (s->nccl)
+            s->nccl->broadcast(s->device, arrays[i], bytes);
         else
-            e->world->broadcast(0, arrays[i], bytes);
+            s->comm->broadcast(0, arrays[i], bytes);
     }
-    if (!device_finish(e->device, error)) return false;
-    parameters_narrow(m->parameters, m->layout);
+    if (!device_finish(s->device, error)) return false;
+    parameters_cast(&m->parameters, &m->layout);
     return true;
 }
 
 /* Joining waits for every rank, so none may try unless all can. */
-static bool join_gpus(Exchange *e, Error *error) {
-    GroupToken token;
-    const char *why = e->nccl->invite(e->device, e->world->rank == 0 ? &token : NULL);
-    if (!e->world->least(why == NULL))
+static bool join_gpus(GradSync *s, Error *error) {
+    UniqueId token;
+    const char *why = s->nccl->get_unique_id(s->device, s->comm->rank == 0 ? &token : NULL);
+    if (!s->comm->allreduce_min(why == NULL))
         return FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
-    e->world->broadcast(0, &token, sizeof token);
-    why = e->nccl->join(e->device, &token, e->world->rank, e->world->ranks);
+    s->comm->broadcast(0, &token, sizeof token);
+    why = s->nccl->join(s->device, &token, s->comm->rank, s->comm->ranks);
     return !why || FAIL(error, FAILURE, "%s", why);
 }
 
-static bool start_thread(Exchange *e, Error *error) {
-    e->queue = calloc((size_t)e->model->layout->count + LAST_SUMS, sizeof *e->queue);
-    e->started = e->queue && pthread_create(&e->thread, NULL, sum_buckets, e) == 0;
-    return e->started || FAIL(error, FAILURE, "cannot start the thread that sums gradients");
+static bool start_thread(GradSync *s, Error *error) {
+    s->queue = allocate((size_t)s->model->layout.count + LAST_SUMS, sizeof *s->queue, error);
+    return s->queue && thread_start(&s->thread, sum_buckets, s, "sums gradients", error);
 }
 
-Exchange *exchange_open(const World *world, Instance *model, Error *error) {
-    Exchange *e = malloc(sizeof *e);
-    if (!e) {
-        (void)FAIL_MEMORY(error);
-        return NULL;
-    }
-    Device *device = model->parameters->device;
-    const int64_t share = model->layout->matrices / FEWEST_BUCKETS;
-    *e = (Exchange){world, model, device, device->ops->collectives,
+GradSync *grad_sync_open(const Communicator *comm, Model *model, Error *error) {
+    GradSync *s = allocate(1, sizeof *s, error);
+    if (!s) return NULL;
+    Device *device = model->parameters.device;
+    const int64_t share = model->layout.decay_end / FEWEST_BUCKETS;
+    *s = (GradSync){.comm = comm,
+                    .model = model,
+                    .device = device,
+                    .nccl = device->ops->collectives,
                     .bucket = share < BUCKET ? share : BUCKET};
-    e->computed = device->ops->fence_create(device);
-    e->summed = device->ops->fence_create(device);
-    pthread_mutex_init(&e->mutex, NULL);
-    pthread_cond_init(&e->changed, NULL);
-    if ((e->nccl ? join_gpus : start_thread)(e, error)) return e;
-    exchange_close(e);
+    s->computed = device->ops->fence_create(device);
+    s->summed = device->ops->fence_create(device);
+    pthread_mutex_init(&s->mutex, NULL);
+    pthread_cond_init(&s->changed, NULL);
+    if ((s->nccl ? join_gpus : start_thread)(s, error)) return s;
+    grad_sync_close(s);
     return NULL;
 }
 
-void exchange_close(Exchange *e) {
-    if (!e) return;
-    pthread_mutex_lock(&e->mutex);
-    e->closing = true;
-    pthread_cond_broadcast(&e->changed);
-    pthread_mutex_unlock(&e->mutex);
-    if (e->started) pthread_join(e->thread, NULL);
-    e->device->ops->fence_destroy(e->device, e->computed);
-    e->device->ops->fence_destroy(e->device, e->summed);
-    pthread_cond_destroy(&e->changed);
-    pthread_mutex_destroy(&e->mutex);
-    free(e->queue);
-    free(e);
+void grad_sync_close(GradSync *s) {
+    if (!s) return;
+    pthread_mutex_lock(&s->mutex);
+    s->closing = true;
+    pthread_cond_broadcast(&s->changed);
+    pthread_mutex_unlock(&s->mutex);
+    thread_join(&s->thread);
+    s->device->ops->fence_destroy(s->device, s->computed);
+    s->device->ops->fence_destroy(s->device, s->summed);
+    pthread_cond_destroy(&s->changed);
+    pthread_mutex_destroy(&s->mutex);
+    free(s->queue);
+    free(s);
 }

@@ -1,23 +1,23 @@
-/* Adding up a step's gradient and loss over the ranks: by NCCL on GPUs, and otherwise by MPI on a
- * thread of its own. The gradient goes in buckets, each as soon as the backward pass has left it.
- */
+/* All-reduces a step's gradient and loss over the ranks: by NCCL on GPUs, and otherwise by MPI on a
+ * thread of its own. The gradient goes in buckets, each as soon as the backward pass has finished
+ * it. It borrows the communicator and the model. */
 #pragma once
 
 #include "common/models/model.h"
 #include "trainer/distributed/mpi/communicator.h"
 
-typedef struct Exchange Exchange;
+typedef struct GradSync GradSync;
 
-/* Every rank calls each of these, in the same order. With one rank there is no exchange, and all
- * but the first accept NULL. */
-Exchange *exchange_open(const World *world, Instance *model, Error *error);
-void exchange_close(Exchange *exchange);
+/* Every rank calls each of these, in the same order. With one rank there is no GradSync, and all
+ * but the first function accept NULL. */
+GradSync *grad_sync_open(const Communicator *comm, Model *model, Error *error);
+void grad_sync_close(GradSync *sync);
 
 /* Gives every rank the first one's weights, moments and state. */
-bool exchange_share(Exchange *exchange, Error *error);
+bool grad_sync_broadcast(GradSync *sync, Error *error);
 
 /* Before the step's last micro-batch. */
-void exchange_begin(Exchange *exchange);
+void grad_sync_begin(GradSync *sync);
 
 /* After it. What the device is asked from now on sees the sums. */
-void exchange_end(Exchange *exchange);
+void grad_sync_end(GradSync *sync);

@@ -1,46 +1,49 @@
-/* Data parallelism. The first rank is the trainer as ever: it alone talks to loaders, evaluators
- * and the logger, saves, and decides when to stop. It deals each step's micro-batches out to the
- * other ranks, which only compute. */
+/* Data parallelism. Rank 0 alone talks to loaders, evaluators and the logger, saves, and decides
+ * when to stop. It sends each step's micro-batches to the other ranks, which only compute.
+ *
+ * A failure of MPI itself ends the process, and the supervisor then restarts all ranks. */
 #pragma once
 
 #include "common/data/formats/masking.h"
+#include "common/objectives/objective.h"
 #include "trainer/distributed/mpi/communicator.h"
 
 typedef struct {
-    const World *world; /* NULL for a lone trainer, for which all of this does nothing */
-    bool mustered, disbanded;
+    const Communicator *comm; /* NULL for a lone trainer, which neither opens nor closes it */
+    bool synced, shut_down;
     bool stopping; /* this rank has asked the first to stop */
-} Team;
+} ProcessGroup;
 
 /* Starts MPI. */
-bool team_open(Team *team, Error *error);
+bool process_group_open(ProcessGroup *group, Error *error);
 
 /* Waits for the other ranks, so it is reached only if none has crashed. */
-void team_close(Team *team);
+void process_group_close(ProcessGroup *group);
 
-static inline int team_rank(const Team *team) {
-    return team->world ? team->world->rank : 0;
+static inline int process_group_rank(const ProcessGroup *group) {
+    return group->comm ? group->comm->rank : 0;
 }
 
-/* Every rank says whether it is well. If any is not, all get its error, and the team disbands. */
-bool team_agree(Team *team, bool ok, Error *error);
+/* Every rank says whether it is ready. If any is not, all get its error, and the process group
+ * shuts down. */
+bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error);
 
 /* What a rank needs for a step, besides its micro-batches. */
 typedef struct {
-    int64_t step, first_draw; /* the rank's own */
+    int64_t step, first_sample; /* the rank's own */
     double lr;
-    PairCounts counts; /* of all ranks together */
-} Order;
+    LossCounts counts; /* of all ranks together */
+} StepCommand;
 
-/* From the first rank: the order, then each of its micro-batches. */
-void team_send_order(Team *team, int rank, const Order *order);
-void team_send_batch(Team *team, int rank, const SampleBuffers *samples);
+/* From the first rank: the command, then each of its micro-batches. */
+void process_group_send_command(ProcessGroup *group, int rank, const StepCommand *command);
+void process_group_send_batch(ProcessGroup *group, int rank, const SampleBuffers *samples);
 
 /* Passes on to this process any other rank's request to stop. */
-void team_listen(Team *team);
+void process_group_listen(ProcessGroup *group);
 /* Lets the others go, also where they still wait to agree. */
-void team_disband(Team *team);
+void process_group_shut_down(ProcessGroup *group);
 
-/* For the others. False once the team has disbanded. */
-bool team_await_order(Team *team, Order *order);
-bool team_receive_batch(Team *team, SampleBuffers *samples, Error *error);
+/* For the others. False once the process group shuts down. */
+bool process_group_await_command(ProcessGroup *group, StepCommand *command);
+bool process_group_receive_batch(ProcessGroup *group, SampleBuffers *samples, Error *error);

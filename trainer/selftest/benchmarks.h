@@ -5,13 +5,22 @@
 
 typedef struct {
     const char *name, *title;
-    Shape shape;
+    ModelConfig model;
     int64_t batch;   /* samples of text, or pairs */
     int64_t seq_len; /* of a sample, or at most of a sentence */
     double lr;
     bool small; /* enough for the CUDA emulator */
-} Workload;
+} Benchmark;
 
-#define WORKLOAD_NAMES "gpt2, baby or mexma"
+static inline bool takes_pairs(const Benchmark *benchmark) {
+    return benchmark->model.objective->data == FORMAT_PAIRS;
+}
 
-bool workload_named(const char *name, bool small, Workload *workload, Error *error);
+#define BENCHMARK_NAMES "gpt2, baby or mexma"
+#define DEFAULT_BENCHMARK "gpt2"
+
+/* Fails with BAD_INPUT on another name. */
+bool benchmark_named(const char *name, bool small, Benchmark *benchmark, Error *error);
+
+/* A model of odd sizes, with dropout, whose losses one device can check against another. */
+Benchmark benchmark_for_checks(void);

@@ -15,7 +15,7 @@
 
 typedef struct {
     const char *device, *precision;
-    const char *timed; /* the workload to time, in place of the checks; or NULL */
+    const char *timed; /* the benchmark to time, in place of the checks; or NULL */
     bool untimed, profiled, small;
 } Request;
 
@@ -47,14 +47,13 @@ static int check_operations(Device *device) {
 }
 
 static bool check_training(Device *device, int *failed, Error *error) {
-    const GptShape shape = {2, 2, 64, 104, 101, 67, ACTIVATION_GELU_TANH, 1e-5, 0.1, 0.1, 0.1};
-    const Rehearsal small = {{.shape = {FAMILY_GPT, .gpt = shape}, 2, shape.context, 1e-3}, 10, 2};
+    const SyntheticRun small = {.benchmark = benchmark_for_checks(), .steps = 10, .untimed = 2};
     const double tolerance = device->precision == PRECISION_FP32 ? 1e-4 : 2e-2;
     Device *standard =
-        open_device(device->discrete ? "cpu" : "reference", PRECISION_FP32, true, error);
-    Outcome ours, theirs;
-    bool ok = standard && rehearse(standard, &small, &theirs, error) &&
-              rehearse(device, &small, &ours, error);
+        open_device(device->is_gpu ? "cpu" : "reference", PRECISION_FP32, true, error);
+    Timing ours, theirs;
+    bool ok = standard && synthetic_run_train(standard, &small, &theirs, error) &&
+              synthetic_run_train(device, &small, &ours, error);
     if (ok) {
         double worst = 0;
         for (int i = 0; i < small.steps; i++) {
@@ -84,12 +83,12 @@ static bool has_precision(const Device *device, Precision asked, Error *error) {
            FAIL(error, BAD_INPUT, "%s has no %s", device->name, precision_name(asked));
 }
 
-static bool selftest(const Request *request, const Workload *workload, Error *error) {
+static bool selftest(const Request *request, const Benchmark *benchmark, Error *error) {
     const Precision only = precision_named(request->precision);
     double start = clock_now();
     Device *device = open_device(request->device, only, false, error);
     if (!device) return false;
-    if (device->discrete)
+    if (device->is_gpu)
         printf("Opening the GPU, with its start-up check, took %.2f s\n", clock_now() - start);
     int failed = *device->warning != '\0';
     if (failed) printf("FAILED: %s\n", device->warning);
@@ -99,19 +98,20 @@ static bool selftest(const Request *request, const Workload *workload, Error *er
         if (device->precisions & 1U << p && (only == PRECISION_AUTO || only == p))
             ok = check_precision(request->device, p, &failed, error);
     ok = ok && (failed == 0 || FAIL(error, FAILURE, "%d checks failed", failed)) &&
-         (request->untimed || report_speed(device, workload, error));
+         (request->untimed || report_speed(device, benchmark, error));
     if (ok) printf("Passed, in %.0f s\n", clock_now() - start);
     device_close(device);
     return ok;
 }
 
 /* The speed of a fall-back is printed too, but must not pass for that of the device. */
-static bool time_workload(const Request *request, const Workload *workload, Error *error) {
+static bool time_benchmark(const Request *request, const Benchmark *benchmark, Error *error) {
     const Precision precision = precision_named(request->precision);
     Device *device = open_device(request->device, precision, false, error);
-    const bool ok = device && has_precision(device, precision, error) &&
-                    (request->profiled ? report_profile : report_timing)(device, workload, error) &&
-                    (!*device->warning || FAIL(error, FAILURE, "%s", device->warning));
+    const bool ok =
+        device && has_precision(device, precision, error) &&
+        (request->profiled ? report_profile : report_timing)(device, benchmark, error) &&
+        (!*device->warning || FAIL(error, FAILURE, "%s", device->warning));
     device_close(device);
     return ok;
 }
@@ -126,29 +126,31 @@ static bool answer(const Request *request, Error *error) {
     if (request->small && request->untimed)
         return FAIL(error, BAD_INPUT,
                     "--small is for the timing, which --no-speed leaves out; give only one");
-    Workload workload;
-    return workload_named(request->timed ? request->timed : "gpt2", request->small, &workload,
-                          error) &&
-           (only_timed ? time_workload : selftest)(request, &workload, error);
+    Benchmark benchmark;
+    return benchmark_named(request->timed ? request->timed : DEFAULT_BENCHMARK, request->small,
+                           &benchmark, error) &&
+           (only_timed ? time_benchmark : selftest)(request, &benchmark, error);
 }
 
 int main(int argc, char **argv) {
     if (argc > 1 && strcmp(argv[1], STARTUP_COMMAND) == 0) return startup_child_main(argc, argv);
-    Request request = {"auto", "auto"};
+    Request request = {.device = "auto", .precision = "auto"};
     const Option options[] = {
         {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &request.device},
         {"precision", "NAME", "Use only fp32, tf32, bf16 or fp16", .text = &request.precision},
         {"no-speed", .help = "Leave out the timing of GPT-2 124M", .flag = &request.untimed},
-        {"time", "NAME", "Only time " WORKLOAD_NAMES, .text = &request.timed},
+        {"time", "NAME", "Only time " BENCHMARK_NAMES, .text = &request.timed},
         {"profile", .help = "Only time each operation of a step, of gpt2 or as --time says",
          .flag = &request.profiled},
         {"small", .help = "Time a tiny model in place of the real one", .flag = &request.small},
         {0},
     };
-    Command command = {"selftest", "[OPTION...]",
-                       "Checks every operation and precision against the reference, and a short "
+    Command command = {
+        .name = "selftest",
+        .usage = "[OPTION...]",
+        .description = "Checks every operation and precision against the reference, and a short "
                        "training run\nagainst the CPU. Then times GPT-2 124M.",
-                       options};
+        .options = options};
     Error error;
     setvbuf(stdout, NULL, _IOLBF, 0);
     bool ok =

@@ -1,5 +1,6 @@
 #include "trainer/selftest/op_timer.h"
 
+#include "common/base/buffer.h"
 #include "common/base/process.h"
 #include "common/nn/arena.h"
 
@@ -16,28 +17,21 @@ typedef struct {
     double clock;
 } Mark;
 
-struct Stopwatch {
+struct OpTimer {
     Device *device;
     const Ops *real;
     Ops table;
-    Mark *marks;
-    size_t count, room;
+    Buffer marks;
     int step;
-    bool out_of_memory;
 };
 
 static void mark(Device *device, OperationTime work) {
-    Stopwatch *s = device->listener;
-    if (s->count == s->room) {
-        Mark *more = reallocarray(s->marks, 2 * s->room + 1024, sizeof *more);
-        s->out_of_memory |= !more;
-        if (!more) return;
-        s->marks = more;
-        s->room = 2 * s->room + 1024;
-    }
+    OpTimer *s = device->listener;
+    Mark *added = buffer_extend(&s->marks, sizeof *added);
+    if (!added) return;
     Fence *timer = s->real->timers ? s->real->timers->create(device) : NULL;
     s->real->fence_place(device, QUEUE_COMPUTE, timer);
-    s->marks[s->count++] = (Mark){work, s->step, timer, clock_now()};
+    *added = (Mark){.work = work, .step = s->step, .timer = timer, .clock = clock_now()};
 }
 
 static OperationTime moving(const char *name, unsigned kernels, double bytes) {
@@ -66,7 +60,7 @@ static OperationTime matmuls(const Device *device, int count, int64_t rows, int6
     return work;
 }
 
-/* Two products forward and five backward, as FlashAttention counts, at the mean length. */
+/* Two matmuls forward and five backward, as FlashAttention counts, at the mean length. */
 static OperationTime attention(const Device *device, const Attention *op, bool backward) {
     const int64_t width = op->heads * op->head_size, kv_width = op->kv_heads * op->head_size;
     const double pairs =
@@ -78,8 +72,8 @@ static OperationTime attention(const Device *device, const Attention *op, bool b
     return work;
 }
 
-static OperationTime decision(const Device *device, const StepDecide *op) {
-    ((Stopwatch *)device->listener)->step++;
+static OperationTime decision(const Device *device, const ClipAndScale *op) {
+    ((OpTimer *)device->listener)->step++;
     return moving("gradient norm", 0, 4 * (double)op->count);
 }
 
@@ -87,7 +81,7 @@ static OperationTime decision(const Device *device, const StepDecide *op) {
 #define TIMED(operation, Type, work)                                                               \
     static void timed_##operation(Device *device, const Type *op) {                                \
         mark(device, work);                                                                        \
-        ((Stopwatch *)device->listener)->real->operation(device, op);                              \
+        ((OpTimer *)device->listener)->real->operation(device, op);                                \
         mark(device, (OperationTime){0});                                                          \
     }
 
@@ -102,7 +96,8 @@ TIMED(norm_forward, NormForward,
 TIMED(norm_backward, NormBackward,
       moving("LayerNorm backward", PLAIN_NORMS,
              matrices(device, 3 + !!op->d_sum + !!op->d_branch, op->rows, op->width)))
-TIMED(mix, Mix, moving("mixing rows", 0, matrices(device, 2 + !!op->base, op->rows, op->width)))
+TIMED(gather_add, GatherAdd,
+      moving("gather-add", 0, matrices(device, 2 + !!op->base, op->rows, op->width)))
 TIMED(attention_forward, Attention, attention(device, op, false))
 TIMED(attention_backward, AttentionBackward, attention(device, &op->forward, true))
 TIMED(cross_entropy, CrossEntropy,
@@ -110,29 +105,26 @@ TIMED(cross_entropy, CrossEntropy,
 TIMED(sentence_loss, SentenceLoss,
       moving("sentence losses", 0, matrices(device, 4, op->pairs, op->width)))
 TIMED(sum, Sum, moving("summing losses", 0, 4 * (double)op->count))
-TIMED(step_decide, StepDecide, decision(device, op))
+TIMED(clip_and_scale, ClipAndScale, decision(device, op))
 TIMED(adamw, AdamW,
-      moving("AdamW", 0, (double)op->count *(double)(28 + (op->narrow ? device->element_size : 0))))
+      moving("AdamW", 0,
+             (double)op->count *(double)(28 + (op->compute_weights ? device->element_size : 0))))
 
-Stopwatch *stopwatch_start(Device *device) {
-    Stopwatch *s = malloc(sizeof *s);
+TIMED(tanh_forward, TanhForward, moving("tanh", 0, matrices(device, 2, op->count, 1)))
+TIMED(tanh_backward, TanhBackward, moving("tanh backward", 0, matrices(device, 3, op->count, 1)))
+TIMED(attention_decode, AttentionDecode,
+      moving("decoding", 0, matrices(device, 2, op->length, op->kv_heads * op->head_size)))
+TIMED(muon, Muon, moving("Muon", 0, 20 * (double)(op->rows * op->columns)))
+
+#define STAND_IN(operation, Type) t->operation = timed_##operation;
+
+OpTimer *op_timer_start(Device *device) {
+    OpTimer *s = malloc(sizeof *s);
     if (!s) return NULL;
-    *s = (Stopwatch){.device = device, .real = device->ops, .table = *device->ops};
+    *s = (OpTimer){.device = device, .real = device->ops, .table = *device->ops};
     Ops *t = &s->table;
-    t->embed_forward = timed_embed_forward;
-    t->embed_backward = timed_embed_backward;
-    t->linear_forward = timed_linear_forward;
-    t->linear_backward = timed_linear_backward;
-    t->norm_forward = timed_norm_forward;
-    t->norm_backward = timed_norm_backward;
-    t->mix = timed_mix;
-    t->attention_forward = timed_attention_forward;
-    t->attention_backward = timed_attention_backward;
-    t->cross_entropy = timed_cross_entropy;
-    t->sentence_loss = timed_sentence_loss;
+    FOR_EACH_OPERATION(STAND_IN)
     t->sum = timed_sum;
-    t->step_decide = timed_step_decide;
-    t->adamw = timed_adamw;
     t->graphs = NULL;
     device->ops = t;
     device->on_part = mark_part;
@@ -140,7 +132,7 @@ Stopwatch *stopwatch_start(Device *device) {
     return s;
 }
 
-static void add_work(const Stopwatch *s, const Mark *start, StepTimes *times) {
+static void add_work(const OpTimer *s, const Mark *start, StepTimes *times) {
     OperationTime *total = times->operations, *end = total + times->count;
     while (total < end && strcmp(total->name, start->work.name) != 0) total++;
     if (total == times->operations + LENGTH(times->operations)) return;
@@ -157,17 +149,17 @@ static void add_work(const Stopwatch *s, const Mark *start, StepTimes *times) {
                                       : start[1].clock - start->clock);
 }
 
-bool stopwatch_stop(Stopwatch *s, StepTimes *times, Error *error) {
+bool op_timer_stop(OpTimer *s, StepTimes *times, Error *error) {
     Device *device = s->device;
     device->ops = s->real;
     device->on_part = NULL;
     times->count = 0;
-    const bool ok = device_finish(device, error) && (!s->out_of_memory || FAIL_MEMORY(error));
-    for (size_t i = 0; ok && i + 1 < s->count; i++)
-        if (*s->marks[i].work.name && s->marks[i].step > 0 && s->marks[i].step < s->step)
-            add_work(s, &s->marks[i], times);
-    for (size_t i = 0; i < s->count; i++) device->ops->fence_destroy(device, s->marks[i].timer);
-    free(s->marks);
+    const Mark *marks = (const void *)s->marks.data, *end = marks + s->marks.size / sizeof *marks;
+    const bool ok = device_finish(device, error) && buffer_check(&s->marks, error);
+    for (const Mark *m = marks; ok && m + 1 < end; m++)
+        if (*m->work.name && m->step > 0 && m->step < s->step) add_work(s, m, times);
+    for (const Mark *m = marks; m < end; m++) device->ops->fence_destroy(device, m->timer);
+    buffer_free(&s->marks);
     free(s);
     return ok;
 }

@@ -17,11 +17,11 @@ typedef struct {
     int count;
 } StepTimes;
 
-typedef struct Stopwatch Stopwatch;
+typedef struct OpTimer OpTimer;
 
 /* Until it stops, the device has no graphs. NULL without memory. */
-Stopwatch *stopwatch_start(Device *device);
+OpTimer *op_timer_start(Device *device);
 
 /* Counts from the first step's decision to the last's, so at least two steps must have run. It
- * frees the stopwatch, also when it fails. */
-bool stopwatch_stop(Stopwatch *stopwatch, StepTimes *times, Error *error);
+ * frees the timer, also when it fails. */
+bool op_timer_stop(OpTimer *timer, StepTimes *times, Error *error);

@@ -6,12 +6,12 @@
 
 #include <math.h>
 
-/* Of zeros, a product draws less power and runs faster than any real one. */
+/* Of zeros, a matmul draws less power and runs faster than any real one. */
 static bool fill(Device *device, void *tensor, int64_t count, Error *error) {
     enum { BLOCK = 16384 };
     float values[BLOCK], narrow[BLOCK];
     for (uint64_t i = 0; i < BLOCK; i++) values[i] = (float)random_unit(random_at(1, i)) - 0.5F;
-    precision_narrow(device->precision, narrow, values, BLOCK);
+    precision_from_float(device->precision, narrow, values, BLOCK);
     for (int64_t first = 0; first < count; first += BLOCK)
         device->ops->upload(device, QUEUE_COMPUTE, element_at(device, tensor, first), narrow,
                             BLOCK * device->element_size);
@@ -19,15 +19,15 @@ static bool fill(Device *device, void *tensor, int64_t count, Error *error) {
 }
 
 /* The best of a few rounds, of which the first also loads the kernels. */
-static bool time_both(Device *device, const LinearForward *matmul, const Mix *copy, int repeats,
-                      Ceilings *best, Error *error) {
+static bool time_both(Device *device, const LinearForward *matmul, const GatherAdd *copy,
+                      int repeats, PeakRates *best, Error *error) {
     const double flops = 2.0 * repeats * pow((double)matmul->rows, 3);
     const double bytes =
         2.0 * repeats * (double)(copy->rows * copy->width) * (double)device->element_size;
-    *best = (Ceilings){0};
+    *best = (PeakRates){0};
     for (int round = 0; round < 4; round++) {
         const double start = clock_now();
-        for (int i = 0; i < repeats; i++) device->ops->mix(device, copy);
+        for (int i = 0; i < repeats; i++) device->ops->gather_add(device, copy);
         if (!device_finish(device, error)) return false;
         const double middle = clock_now();
         for (int i = 0; i < repeats; i++) device->ops->linear_forward(device, matmul);
@@ -38,18 +38,18 @@ static bool time_both(Device *device, const LinearForward *matmul, const Mix *co
     return true;
 }
 
-bool measure_ceilings(Device *device, bool small, Ceilings *ceilings, Error *error) {
-    const bool fast = device->discrete && !(device->plain & PLAIN_PRODUCTS);
+bool measure_peak_rates(Device *device, bool small, PeakRates *peaks, Error *error) {
+    const bool fast = device->is_gpu && !(device->plain & PLAIN_PRODUCTS);
     /* The copy is far larger than any cache, and has room for both of the matmul's inputs. */
     const int64_t side = small  ? 128
                          : fast ? 8192
                                 : 1536,
-                  count = INT64_C(1) << (small              ? 15
-                                         : device->discrete ? 28
-                                                            : 26);
-    Arena arena = {0};
+                  count = INT64_C(1) << (small            ? 15
+                                         : device->is_gpu ? 28
+                                                          : 26);
+    Arena arena = {.device = device};
     arena_take(&arena, 2, count, device->element_size);
-    if (!arena_allocate(&arena, device, error)) return false;
+    if (!arena_allocate(&arena, error)) return false;
     void *in = arena_take(&arena, 1, count, device->element_size),
          *out = arena_take(&arena, 1, count, device->element_size);
     const LinearForward matmul = {.rows = side,
@@ -59,9 +59,9 @@ bool measure_ceilings(Device *device, bool small, Ceilings *ceilings, Error *err
                                   .in = in,
                                   .weight = element_at(device, in, side * side),
                                   .out = out};
-    const Mix copy = {.rows = count / 1024, .width = 1024, .in = in, .out = out};
+    const GatherAdd copy = {.rows = count / 1024, .width = 1024, .in = in, .out = out};
     const bool ok = fill(device, in, count, error) &&
-                    time_both(device, &matmul, &copy, fast && !small ? 20 : 2, ceilings, error);
+                    time_both(device, &matmul, &copy, fast && !small ? 20 : 2, peaks, error);
     arena_release(&arena);
     return ok;
 }

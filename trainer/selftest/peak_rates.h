@@ -7,7 +7,7 @@
 typedef struct {
     double flops; /* a second, in a large square matmul */
     double bytes; /* a second, read and written, in a large copy */
-} Ceilings;
+} PeakRates;
 
-/* `small` takes sizes that suit the emulator, and that are no ceilings on hardware. */
-bool measure_ceilings(Device *device, bool small, Ceilings *ceilings, Error *error);
+/* `small` takes sizes that suit the emulator, and that are no peak rates on hardware. */
+bool measure_peak_rates(Device *device, bool small, PeakRates *peaks, Error *error);

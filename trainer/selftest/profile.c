@@ -11,38 +11,36 @@
 #include <string.h>
 
 typedef struct {
-    Ceilings ceilings;
+    PeakRates peaks;
     StepTimes usual;
     StepTimes without[FAST_KERNELS]; /* each fast kernel; empty where it is not in use */
 } Profile;
 
-static bool time_operations(Device *device, const Workload *w, int64_t steps, StepTimes *times,
+static bool time_operations(Device *device, const Benchmark *w, int64_t steps, StepTimes *times,
                             Error *error) {
-    Stopwatch *stopwatch = stopwatch_start(device);
-    if (!stopwatch) return FAIL_MEMORY(error);
-    Outcome outcome;
+    OpTimer *timer = op_timer_start(device);
+    if (!timer) return FAIL_MEMORY(error);
+    Timing timing;
     Error later;
-    const bool ok = rehearse(device, &(Rehearsal){.workload = *w, .steps = 1 + steps, .untimed = 1},
-                             &outcome, error);
-    return stopwatch_stop(stopwatch, times, ok ? error : &later) && ok;
+    const bool ok = synthetic_run_train(
+        device, &(SyntheticRun){.benchmark = *w, .steps = 1 + steps, .untimed = 1}, &timing, error);
+    return op_timer_stop(timer, times, ok ? error : &later) && ok;
 }
 
 /* One layer gives every shape. The kernels without tensor cores get a smaller batch too. */
-static Workload cut_down(Workload w, unsigned plain) {
-    if (w.shape.family == FAMILY_GPT)
-        w.shape.gpt.layers = 1;
-    else
-        w.shape.mexma.encoder.stack.layers = w.shape.mexma.head.stack.layers = 1;
+static Benchmark cut_down(Benchmark w, unsigned plain) {
+    w.model.transformer.layers = 1;
+    if (w.model.objective->head) w.model.head.transformer.layers = 1;
     if (plain & (PLAIN_PRODUCTS | PLAIN_ATTENTION) && w.batch >= 16) w.batch /= 8;
     return w;
 }
 
-static bool time_variants(Device *device, const Workload *w, Profile *profile, Error *error) {
+static bool time_variants(Device *device, const Benchmark *w, Profile *profile, Error *error) {
     bool ok = true;
     for (int i = 0; ok && i < FAST_KERNELS; i++) {
         const unsigned bit = fast_kernels[i].bit & device->fast & ~device->plain;
         if (!bit || bit == PLAIN_GRAPHS) continue;
-        const Workload shorter = cut_down(*w, bit);
+        const Benchmark shorter = cut_down(*w, bit);
         device->plain |= bit;
         ok = time_operations(device, &shorter, 1, &profile->without[i], error);
         device->plain &= ~bit;
@@ -51,12 +49,12 @@ static bool time_variants(Device *device, const Workload *w, Profile *profile, E
 }
 
 /* An operation is judged by the ceiling that it comes nearer to. */
-static void print_rates(const OperationTime *t, const Ceilings *ceilings) {
+static void print_rates(const OperationTime *t, const PeakRates *peaks) {
     const double flops = t->flops / t->seconds, bytes = t->bytes / t->seconds;
-    const bool by_flops = flops / ceilings->flops > bytes / ceilings->bytes;
+    const bool by_flops = flops / peaks->flops > bytes / peaks->bytes;
     printf(" %9.4g %-7s %6.0f%%\n", (by_flops ? flops : bytes) / 1e12,
            by_flops ? "TFLOP/s" : "TB/s",
-           100 * (by_flops ? flops / ceilings->flops : bytes / ceilings->bytes));
+           100 * (by_flops ? flops / peaks->flops : bytes / peaks->bytes));
 }
 
 /* A variant's time is that of the whole step's work, at the rate that it showed. */
@@ -69,7 +67,7 @@ static void print_variants(const Profile *profile, const OperationTime *usual) {
             const double scale = t->flops > 0 ? usual->flops / t->flops : usual->bytes / t->bytes;
             printf("  plain %-24s %5s %10.3f %6s", fast_kernels[i].name, "",
                    1e3 * t->seconds * scale, "");
-            print_rates(t, &profile->ceilings);
+            print_rates(t, &profile->peaks);
         }
     }
 }
@@ -90,39 +88,39 @@ static void print_table(Profile *profile) {
     for (const OperationTime *t = first; t < end; t++) {
         printf("%-32s %5.0f %10.3f %5.1f%%", t->name, t->calls, 1e3 * t->seconds,
                100 * t->seconds / total);
-        print_rates(t, &profile->ceilings);
+        print_rates(t, &profile->peaks);
         print_variants(profile, t);
     }
     printf("%-32s %5s %10.3f\n", "All operations", "", 1e3 * total);
 }
 
 /* With no timers between its kernels. The untimed steps include those that record the graphs. */
-static bool print_whole_step(Device *device, const Workload *w, unsigned plain, Error *error) {
-    const Rehearsal r = {.workload = *w, .steps = w->small ? 6 : 13, .untimed = 5};
-    Outcome outcome;
+static bool print_whole_step(Device *device, const Benchmark *w, unsigned plain, Error *error) {
+    const SyntheticRun r = {.benchmark = *w, .steps = w->small ? 6 : 13, .untimed = 5};
+    Timing timing;
     device->plain |= plain;
-    const bool ok = rehearse(device, &r, &outcome, error);
+    const bool ok = synthetic_run_train(device, &r, &timing, error);
     device->plain &= ~plain;
     if (ok)
         printf("%-32s %5s %10.3f\n", plain ? "  plain graphs" : "The whole step", "",
-               1e3 * outcome.seconds / (double)outcome.timed);
+               1e3 * timing.seconds / (double)timing.timed);
     return ok;
 }
 
-bool report_profile(Device *device, const Workload *workload, Error *error) {
-    Rehearsal fitted;
-    const Workload *w = &fitted.workload;
+bool report_profile(Device *device, const Benchmark *benchmark, Error *error) {
+    SyntheticRun fitted;
+    const Benchmark *w = &fitted.benchmark;
     Profile *profile = calloc(1, sizeof *profile);
     bool ok =
-        (profile || FAIL_MEMORY(error)) && plan_timing(device, workload, &fitted, error) &&
-        measure_ceilings(device, w->small, &profile->ceilings, error) &&
-        time_operations(device, w, device->discrete && !w->small ? 5 : 2, &profile->usual, error) &&
+        (profile || FAIL_MEMORY(error)) && plan_timing(device, benchmark, &fitted, error) &&
+        measure_peak_rates(device, w->small, &profile->peaks, error) &&
+        time_operations(device, w, device->is_gpu && !w->small ? 5 : 2, &profile->usual, error) &&
         time_variants(device, w, profile, error);
     if (ok) {
         printf("%s, batch %" PRId64 ", on %s, %s%s\n", w->title, w->batch, device->name,
                precision_name(device->precision), plain_label(device->plain).text);
         printf("Measured ceilings: %.4g TFLOP/s in a square matmul, and %.4g TB/s in a copy\n",
-               profile->ceilings.flops / 1e12, profile->ceilings.bytes / 1e12);
+               profile->peaks.flops / 1e12, profile->peaks.bytes / 1e12);
         print_table(profile);
     }
     free(profile);

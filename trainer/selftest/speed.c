@@ -14,7 +14,7 @@ static double dense_peak(const Device *device) {
     static const struct {
         const char *name;
         double teraflops;
-    } cards[] = {
+    } gpus[] = {
         {"NVIDIA H100 80GB HBM3", 989.4},
         {"NVIDIA H200", 989.4},
         {"NVIDIA H100 PCIe", 756},
@@ -25,38 +25,39 @@ static double dense_peak(const Device *device) {
         {"NVIDIA GeForce RTX 4090", 165.2},
         {"Tesla T4", 65},
     };
-    for (size_t i = 0; device->element_size == 2 && i < LENGTH(cards); i++)
-        if (strcmp(cards[i].name, device->name) == 0) return cards[i].teraflops * 1e12;
+    for (size_t i = 0; device->element_size == 2 && i < LENGTH(gpus); i++)
+        if (strcmp(gpus[i].name, device->name) == 0) return gpus[i].teraflops * 1e12;
     return 0;
 }
 
-bool plan_timing(Device *device, const Workload *w, Rehearsal *r, Error *error) {
+bool plan_timing(Device *device, const Benchmark *b, SyntheticRun *r, Error *error) {
     /* A GPU's first steps load its kernels and raise its clock. */
-    *r = w->small           ? (Rehearsal){*w, 6, 2}
-         : device->discrete ? (Rehearsal){*w, 12, 8, 3}
-                            : (Rehearsal){*w, 4, 2, 3};
+    *r = b->small         ? (SyntheticRun){.benchmark = *b, .steps = 6, .untimed = 2}
+         : device->is_gpu ? (SyntheticRun){.benchmark = *b, .steps = 12, .untimed = 8, .seconds = 3}
+                          : (SyntheticRun){.benchmark = *b, .steps = 4, .untimed = 2, .seconds = 3};
     /* Without flash attention a GPU is slow enough for a large batch to take minutes. */
-    const bool fast = device->discrete && device->element_size == 2 &&
+    const bool fast = device->is_gpu && device->element_size == 2 &&
                       device->precisions & 1U << PRECISION_BF16 &&
                       !(device->plain & (PLAIN_PRODUCTS | PLAIN_ATTENTION));
-    if (!w->small && !fast) r->workload.batch /= 64;
-    const int64_t wanted = r->workload.batch;
-    if (!rehearsal_fit(device, r, error)) return false;
-    if (r->workload.batch < w->batch)
+    if (!b->small && !fast) r->benchmark.batch /= 64;
+    const int64_t wanted = r->benchmark.batch;
+    if (!synthetic_run_fit(device, r, error)) return false;
+    if (r->benchmark.batch < b->batch)
         printf("%s: the batch shrinks from %" PRId64 " to %" PRId64 ", for this device's %s\n",
-               w->title, w->batch, r->workload.batch,
-               r->workload.batch < wanted ? "memory" : "speed");
+               b->title, b->batch, r->benchmark.batch,
+               r->benchmark.batch < wanted ? "memory" : "speed");
     return true;
 }
 
-static double tokens_per_s(const Outcome *outcome) {
-    return (double)outcome->tokens / outcome->seconds;
+static double tokens_per_s(const Timing *timing) {
+    return (double)timing->tokens / timing->seconds;
 }
 
-static void print_utilisation(const Device *device, const GptShape *shape, const Outcome *outcome) {
-    const double weights = (double)(outcome->parameters - shape->context * shape->width);
-    const double flops = 6 * weights + 12 * (double)(shape->layers * shape->width * shape->context);
-    const double rate = tokens_per_s(outcome) * flops, peak = dense_peak(device);
+static void print_utilisation(const Device *device, const TransformerConfig *t,
+                              const Timing *timing) {
+    const double weights = (double)(timing->parameters - t->context * t->width);
+    const double flops = 6 * weights + 12 * (double)(t->layers * t->width * t->context);
+    const double rate = tokens_per_s(timing) * flops, peak = dense_peak(device);
     printf("  %.3g TFLOP/s, counting 6 N + 12 L C T = %.0f million a token (N without positions)\n",
            rate / 1e12, flops / 1e6);
     if (peak > 0)
@@ -65,87 +66,83 @@ static void print_utilisation(const Device *device, const GptShape *shape, const
         printf("  No MFU: the peak of this device in this precision is not known\n");
 }
 
-static void print_speed(const Device *device, const Workload *w, const Outcome *outcome) {
-    const bool gpt = w->shape.family == FAMILY_GPT;
-    printf("%s, %s, batch %" PRId64, w->title, precision_name(device->precision), w->batch);
-    if (gpt) printf(" x %" PRId64, w->seq_len);
-    printf("%s: %s tokens/s in %s\n", gpt ? "" : " pairs",
-           label_count(llround(tokens_per_s(outcome))).text, label_bytes(outcome->bytes).text);
+static void print_speed(const Device *device, const Benchmark *b, const Timing *timing) {
+    const bool text = !takes_pairs(b);
+    printf("%s, %s, batch %" PRId64, b->title, precision_name(device->precision), b->batch);
+    if (text) printf(" x %" PRId64, b->seq_len);
+    printf("%s: %s tokens/s in %s\n", text ? "" : " pairs",
+           label_count(llround(tokens_per_s(timing))).text, label_bytes(timing->bytes).text);
     printf("  %.2f ms a step, over %s steps; the loss went from %.3f to %.3f\n",
-           1e3 * outcome->seconds / (double)outcome->timed, label_count(outcome->timed).text,
-           outcome->losses[0], outcome->last_loss);
-    if (gpt)
-        print_utilisation(device, &w->shape.gpt, outcome);
+           1e3 * timing->seconds / (double)timing->timed, label_count(timing->timed).text,
+           timing->losses[0], timing->last_loss);
+    if (text)
+        print_utilisation(device, &b->model.transformer, timing);
     else
         printf("  Sentences have %.1f tokens on average, and each token counts once\n",
-               (double)outcome->tokens / (double)(outcome->timed * SIDES * w->batch));
+               (double)timing->tokens / (double)(timing->timed * SIDES * b->batch));
 }
 
 static void print_count(const char *key, int64_t value) {
     printf(" %s=%" PRId64, key, value);
 }
 
-static void print_stack(const char *prefix, int64_t layers, int64_t heads, int64_t ffn) {
-    printf(" %slayers=%" PRId64 " %sheads=%" PRId64 " %sffn=%" PRId64, prefix, layers, prefix,
-           heads, prefix, ffn);
+static void print_sizes(const char *prefix, const TransformerConfig *t) {
+    printf(" %slayers=%" PRId64 " %sheads=%" PRId64 " %sffn=%" PRId64, prefix, t->layers, prefix,
+           t->heads, prefix, t->ffn);
 }
 
-static void print_shape(const Shape *shape) {
-    if (shape->family == FAMILY_GPT) {
-        const GptShape *s = &shape->gpt;
-        printf(" family=gpt width=%" PRId64 " dropout=%g", s->width, s->residual_dropout);
-        print_stack("", s->layers, s->heads, s->ffn);
-    } else {
-        const StackShape *s = &shape->mexma.encoder.stack, *head = &shape->mexma.head.stack;
-        printf(" family=mexma width=%" PRId64 " dropout=%g mask_share=%g", s->width, s->dropout,
-               MASK_SHARE);
-        print_stack("", s->layers, s->heads, s->ffn);
-        print_stack("head_", head->layers, head->heads, head->ffn);
-    }
-    print_count("vocab", shape_vocab(shape));
+static void print_model(const Benchmark *b) {
+    const TransformerConfig *t = &b->model.transformer;
+    printf(" family=%s width=%" PRId64 " dropout=%g", b->model.architecture->kind, t->width,
+           t->residual_dropout);
+    if (takes_pairs(b)) printf(" mask_share=%g", MASK_SHARE);
+    print_sizes("", t);
+    if (b->model.objective->head) print_sizes("head_", &b->model.head.transformer);
+    print_count("vocab", t->vocab);
 }
 
 /* All that another program needs to take the same steps. */
-static void print_record(const Device *device, const Rehearsal *r, int64_t full_batch,
-                         const Outcome *outcome) {
-    const Workload *w = &r->workload;
-    printf("timed workload=%s precision=%s lr=%g", w->name, precision_name(device->precision),
-           w->lr);
-    print_shape(&w->shape);
-    print_count("seq_len", w->seq_len);
-    print_count("batch", w->batch);
+static void print_record(const Device *device, const SyntheticRun *r, int64_t full_batch,
+                         const Timing *timing) {
+    const Benchmark *b = &r->benchmark;
+    printf("timed workload=%s precision=%s lr=%g", b->name, precision_name(device->precision),
+           b->lr);
+    print_model(b);
+    print_count("seq_len", b->seq_len);
+    print_count("batch", b->batch);
     print_count("full_batch", full_batch);
     print_count("untimed", r->untimed);
-    print_count("steps", outcome->timed);
-    print_count("tokens", outcome->tokens);
-    print_count("tokens_per_s", llround(tokens_per_s(outcome)));
+    print_count("steps", timing->timed);
+    print_count("tokens", timing->tokens);
+    print_count("tokens_per_s", llround(tokens_per_s(timing)));
     printf(" device=%s\n", device->name);
 }
 
-bool report_speed(Device *device, const Workload *w, Error *error) {
-    Rehearsal r;
-    Outcome outcome;
+bool report_speed(Device *device, const Benchmark *b, Error *error) {
+    SyntheticRun r;
+    Timing timing;
     Error refusal;
-    if (!plan_timing(device, w, &r, &refusal)) {
+    if (!plan_timing(device, b, &r, &refusal)) {
         printf("%s\n", refusal.message);
         return true;
     }
-    if (!rehearse(device, &r, &outcome, error)) return false;
-    if (!(outcome.last_loss < outcome.losses[0]))
+    if (!synthetic_run_train(device, &r, &timing, error)) return false;
+    if (!(timing.last_loss < timing.losses[0]))
         return FAIL(error, FAILURE, "%s's loss went from %g to %g, and should have fallen",
-                    r.workload.title, outcome.losses[0], outcome.last_loss);
-    print_speed(device, &r.workload, &outcome);
+                    r.benchmark.title, timing.losses[0], timing.last_loss);
+    print_speed(device, &r.benchmark, &timing);
     return true;
 }
 
-bool report_timing(Device *device, const Workload *w, Error *error) {
-    Rehearsal r;
-    Outcome outcome;
-    if (!plan_timing(device, w, &r, error) || !rehearse(device, &r, &outcome, error)) return false;
+bool report_timing(Device *device, const Benchmark *b, Error *error) {
+    SyntheticRun r;
+    Timing timing;
+    if (!plan_timing(device, b, &r, error) || !synthetic_run_train(device, &r, &timing, error))
+        return false;
     /* Such steps skip the update, and would be timed as faster than they are. */
-    if (!isfinite(outcome.last_loss))
-        return FAIL(error, FAILURE, "%s's loss became %g", w->title, outcome.last_loss);
-    print_speed(device, &r.workload, &outcome);
-    print_record(device, &r, w->batch, &outcome);
+    if (!isfinite(timing.last_loss))
+        return FAIL(error, FAILURE, "%s's loss became %g", b->title, timing.last_loss);
+    print_speed(device, &r.benchmark, &timing);
+    print_record(device, &r, b->batch, &timing);
     return true;
 }

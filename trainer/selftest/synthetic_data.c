@@ -14,53 +14,55 @@ static double unit_at(uint64_t key, int64_t index) {
 
 /* Skewed as in a corpus, with a mean near a quarter of the limit, and the sides within 30% of each
  * other. tests/bench/torch_workload.py has the same formula. */
-static int32_t sentence_length(const Workload *w, int64_t step, int64_t sentence) {
+static int32_t sentence_length(const Benchmark *b, int64_t step, int64_t sentence) {
     const uint64_t key =
         random_at(random_at(STREAM_SHUFFLE, (uint64_t)step), (uint64_t)(sentence / SIDES));
     const double share =
         (unit_at(key, 0) + unit_at(key, 1)) * (unit_at(key, 2) + unit_at(key, 3)) / 4;
     const double stretch = 0.87 + 0.26 * unit_at(key, 4 + sentence % SIDES);
-    const int64_t length = SHORTEST + (int64_t)(share * stretch * (double)w->seq_len);
-    return (int32_t)(length < w->seq_len ? length : w->seq_len);
+    const int64_t length = SHORTEST + (int64_t)(share * stretch * (double)b->seq_len);
+    return (int32_t)(length < b->seq_len ? length : b->seq_len);
 }
 
-int64_t invented_tokens(const Workload *w, int64_t step) {
-    if (w->shape.family == FAMILY_GPT) return w->batch * w->seq_len;
+int64_t synthetic_tokens(const Benchmark *b, int64_t step) {
+    if (!takes_pairs(b)) return b->batch * b->seq_len;
     int64_t tokens = 0;
-    for (int64_t s = 0; s < SIDES * w->batch; s++) tokens += sentence_length(w, step, s);
+    for (int64_t s = 0; s < SIDES * b->batch; s++) tokens += sentence_length(b, step, s);
     return tokens;
 }
 
-Purpose invented_purpose(const Workload *w) {
-    Purpose purpose = {w->batch, w->seq_len};
-    if (w->shape.family == FAMILY_GPT) return purpose;
+Workload synthetic_workload(const Benchmark *b) {
+    Workload workload = {
+        .optimizer = &adamw_optimizer, .batch.samples = b->batch, .seq_len = b->seq_len};
+    workload.batch.most_tokens = SIDES * b->batch * b->seq_len;
     /* As in a run, the rare batch that is larger than these recomputes. */
-    purpose.pairs = (PairLoad){w->batch, .most_tokens = SIDES * w->batch * w->seq_len};
     for (int64_t step = 1; step <= 500; step++) {
-        const int64_t tokens = invented_tokens(w, step);
-        if (tokens > purpose.pairs.usual_tokens) purpose.pairs.usual_tokens = tokens;
+        const int64_t tokens = synthetic_tokens(b, step);
+        if (tokens > workload.batch.usual_tokens) workload.batch.usual_tokens = tokens;
     }
-    return purpose;
+    return workload;
 }
 
-bool inventor_open(Inventor *inventor, const Workload *w, Error *error) {
-    const size_t sequences = (size_t)(SIDES * w->batch), most = sequences * (size_t)w->seq_len;
-    *inventor = (Inventor){w, calloc(sequences, sizeof(int32_t)), calloc(most, sizeof(int32_t)),
-                           calloc(most, sizeof(int32_t)), calloc(most, sizeof(int32_t))};
-    return (inventor->lengths && inventor->tokens && inventor->masked && inventor->labels) ||
-           FAIL_MEMORY(error);
+bool synthetic_data_open(SyntheticData *data, const Benchmark *b, Error *error) {
+    const size_t sequences = (size_t)(SIDES * b->batch), most = sequences * (size_t)b->seq_len;
+    *data = (SyntheticData){.benchmark = b,
+                            .lengths = calloc(sequences, sizeof(int32_t)),
+                            .tokens = calloc(most, sizeof(int32_t)),
+                            .masked = calloc(most, sizeof(int32_t)),
+                            .labels = calloc(most, sizeof(int32_t))};
+    return (data->lengths && data->tokens && data->masked && data->labels) || FAIL_MEMORY(error);
 }
 
-void inventor_close(Inventor *inventor) {
-    free(inventor->lengths);
-    free(inventor->tokens);
-    free(inventor->masked);
-    free(inventor->labels);
-    *inventor = (Inventor){0};
+void synthetic_data_close(SyntheticData *data) {
+    free(data->lengths);
+    free(data->tokens);
+    free(data->masked);
+    free(data->labels);
+    *data = (SyntheticData){0};
 }
 
 /* Low ids are common, as in text, and each often follows from the last, so the loss can fall. */
-static void invent_text(int32_t *tokens, int64_t count, int64_t vocab, int64_t step) {
+static void synthetic_text(int32_t *tokens, int64_t count, int64_t vocab, int64_t step) {
     for (int64_t i = 0; i < count; i += 2) {
         const double u = unit_at((uint64_t)step, i);
         tokens[i] = (int32_t)(u * u * u * u * (double)vocab);
@@ -69,32 +71,36 @@ static void invent_text(int32_t *tokens, int64_t count, int64_t vocab, int64_t s
 }
 
 /* Of the tokens to predict, a tenth stay and a tenth become another word, as with the loader. */
-static void invent_pairs(Inventor *inventor, int64_t step) {
-    const Workload *w = inventor->workload;
-    const int32_t mask = (int32_t)shape_vocab(&w->shape) - 1, words = mask - FIRST_WORD;
+static void synthetic_pairs(SyntheticData *data, int64_t step) {
+    const Benchmark *b = data->benchmark;
+    const int32_t mask = (int32_t)b->model.transformer.vocab - 1, words = mask - FIRST_WORD;
     const uint64_t key = random_at(STREAM_MASK, (uint64_t)step);
-    invent_text(inventor->tokens, invented_tokens(w, step), words, step);
-    for (int64_t s = 0, at = 0; s < SIDES * w->batch; s++) {
-        const int32_t length = inventor->lengths[s] = sentence_length(w, step, s);
+    synthetic_text(data->tokens, synthetic_tokens(b, step), words, step);
+    for (int64_t s = 0, at = 0; s < SIDES * b->batch; s++) {
+        const int32_t length = data->lengths[s] = sentence_length(b, step, s);
         for (int32_t i = 0; i < length; i++, at++) {
             const bool word = i > 0 && i < length - 1;
-            const int32_t id = word ? FIRST_WORD + inventor->tokens[at] : i == 0 ? START : END;
-            const double fate = word ? unit_at(key, 2 * at) / MASK_SHARE : 1;
+            const int32_t id = word ? FIRST_WORD + data->tokens[at] : i == 0 ? START : END;
+            const double chance = word ? unit_at(key, 2 * at) / MASK_SHARE : 1;
             const int32_t other = FIRST_WORD + (int32_t)(unit_at(key, 2 * at + 1) * words);
-            inventor->tokens[at] = id;
-            inventor->masked[at] = fate < 0.8 ? mask : fate < 0.9 ? other : id;
-            inventor->labels[at] = fate < 1 ? id : NO_TARGET;
+            data->tokens[at] = id;
+            data->masked[at] = chance < 0.8 ? mask : chance < 0.9 ? other : id;
+            data->labels[at] = chance < 1 ? id : NO_TARGET;
         }
     }
 }
 
-Samples invent_batch(Inventor *inventor, int64_t step) {
-    const Workload *w = inventor->workload;
-    if (w->shape.family == FAMILY_GPT) {
-        invent_text(inventor->tokens, w->batch * (w->seq_len + 1), shape_vocab(&w->shape), step);
-        return (Samples){w->batch, .tokens = inventor->tokens};
+Samples synthetic_batch(SyntheticData *data, int64_t step) {
+    const Benchmark *b = data->benchmark;
+    if (!takes_pairs(b)) {
+        synthetic_text(data->tokens, b->batch * (b->seq_len + 1), b->model.transformer.vocab, step);
+        for (int64_t i = 0; i < b->batch; i++) data->lengths[i] = (int32_t)b->seq_len + 1;
+    } else {
+        synthetic_pairs(data, step);
     }
-    invent_pairs(inventor, step);
-    return (Samples){w->batch, inventor->lengths, inventor->tokens, inventor->masked,
-                     inventor->labels};
+    return (Samples){.count = b->batch,
+                     .lengths = data->lengths,
+                     .tokens = data->tokens,
+                     .masked = data->masked,
+                     .labels = data->labels};
 }

@@ -1,4 +1,4 @@
-/* Made-up batches for a workload, each a pure function of its step. */
+/* Made-up batches for a benchmark, each a pure function of its step. */
 #pragma once
 
 #include "trainer/selftest/benchmarks.h"
@@ -7,19 +7,19 @@
 #define MASK_SHARE 0.4
 
 typedef struct {
-    const Workload *workload;
+    const Benchmark *benchmark;
     int32_t *lengths, *tokens, *masked, *labels;
-} Inventor;
+} SyntheticData;
 
 /* Closing is safe after a failure, and on {0}. */
-bool inventor_open(Inventor *inventor, const Workload *workload, Error *error);
-void inventor_close(Inventor *inventor);
+bool synthetic_data_open(SyntheticData *data, const Benchmark *benchmark, Error *error);
+void synthetic_data_close(SyntheticData *data);
 
 /* The samples last until the next call. */
-Samples invent_batch(Inventor *inventor, int64_t step);
+Samples synthetic_batch(SyntheticData *data, int64_t step);
 
 /* What a step trains on: for pairs, the tokens of both sides, once. */
-int64_t invented_tokens(const Workload *workload, int64_t step);
+int64_t synthetic_tokens(const Benchmark *benchmark, int64_t step);
 
 /* What a model must be planned for, to train on these batches. */
-Purpose invented_purpose(const Workload *workload);
+Workload synthetic_workload(const Benchmark *benchmark);

@@ -4,11 +4,11 @@
 #include "trainer/selftest/benchmarks.h"
 
 typedef struct {
-    Workload workload;
+    Benchmark benchmark;
     int64_t steps;   /* at least these, the untimed among them */
     int64_t untimed; /* steps at the start; for a timing, at least 1 and fewer than `steps` */
     double seconds;  /* it goes on until the timed steps have taken so long */
-} Rehearsal;
+} SyntheticRun;
 
 typedef struct {
     float losses[32]; /* of the first steps */
@@ -17,9 +17,9 @@ typedef struct {
     double seconds;        /* that those took */
     size_t bytes;
     int64_t parameters;
-} Outcome;
+} Timing;
 
-bool rehearse(Device *device, const Rehearsal *rehearsal, Outcome *outcome, Error *error);
+bool synthetic_run_train(Device *device, const SyntheticRun *run, Timing *timing, Error *error);
 
 /* Halves the batch until the device has the memory for it. Fails if it has for none. */
-bool rehearsal_fit(Device *device, Rehearsal *rehearsal, Error *error);
+bool synthetic_run_fit(Device *device, SyntheticRun *run, Error *error);

@@ -13,10 +13,11 @@ void samples_free(SampleBuffers *b) {
 }
 
 Samples samples_of(const SampleBuffers *b, int64_t count) {
-    return (Samples){count, ids_of(buffer_bytes(&b->arrays[ARRAY_LENGTHS])),
-                     ids_of(buffer_bytes(&b->arrays[ARRAY_TOKENS])),
-                     ids_of(buffer_bytes(&b->arrays[ARRAY_MASKED])),
-                     ids_of(buffer_bytes(&b->arrays[ARRAY_LABELS]))};
+    return (Samples){.count = count,
+                     .lengths = ids_of(buffer_bytes(&b->arrays[ARRAY_LENGTHS])),
+                     .tokens = ids_of(buffer_bytes(&b->arrays[ARRAY_TOKENS])),
+                     .masked = ids_of(buffer_bytes(&b->arrays[ARRAY_MASKED])),
+                     .labels = ids_of(buffer_bytes(&b->arrays[ARRAY_LABELS]))};
 }
 
 void sentence_append(Buffer *ids, Bytes sentence, int64_t longest) {
@@ -26,10 +27,10 @@ void sentence_append(Buffer *ids, Bytes sentence, int64_t longest) {
 }
 
 /* What a chosen token becomes: the mask, a random id or itself, at 8 : 1 : 1. */
-static int32_t disguise(const Masking *m, int32_t id, uint64_t key) {
-    const double fate = random_unit(random_at(key, 1));
-    if (fate < 0.8) return m->specials.mask;
-    if (fate >= 0.9) return id;
+static int32_t corrupt(const Masking *m, int32_t id, uint64_t key) {
+    const double chance = random_unit(random_at(key, 1));
+    if (chance < 0.8) return m->specials.mask;
+    if (chance >= 0.9) return id;
     for (uint64_t attempt = 2;; attempt++) {
         id = (int32_t)random_below(random_at(key, attempt), (uint64_t)m->vocabulary);
         if (!is_special(&m->specials, id)) return id;
@@ -51,7 +52,7 @@ bool samples_add_pair(SampleBuffers *b, const Masking *m, const Bytes sides[SIDE
             const uint64_t own = random_at(side_key, (uint64_t)i);
             const bool chosen = !is_special(&m->specials, id) &&
                                 random_unit(random_at(own, 0)) < m->probabilities[side];
-            ids_append(&b->arrays[ARRAY_MASKED], chosen ? disguise(m, id, own) : id);
+            ids_append(&b->arrays[ARRAY_MASKED], chosen ? corrupt(m, id, own) : id);
             ids_append(&b->arrays[ARRAY_LABELS], chosen || unmasked ? id : NO_TARGET);
         }
     }

@@ -1,7 +1,8 @@
-/* Which sample a draw is: a pure function of the data, the seed and the draw's number. */
+/* Which of the data's samples a run takes at each sample index: a pure function of the data's size,
+ * the seed and that index. So loaders hold no state. Stored runs depend on every value here. */
 #pragma once
 
-#include "common/run/dataset.h"
+#include "common/data/stores/holdout.h"
 
 typedef enum { ORDER_RANDOM, ORDER_SHUFFLE, ORDER_SEQUENTIAL } Order;
 
@@ -14,11 +15,7 @@ typedef struct {
 Order order_named(const char *name);
 
 /* One of the samples that are not held out. */
-int64_t sampler_index(const Sampler *sampler, const Holdout *holdout, int64_t draw);
+int64_t sampler_index(const Sampler *sampler, const Holdout *holdout, int64_t sample);
 
-/* The offset of the first of the draw's seq_len + 1 tokens. */
-int64_t sampler_offset(const Sampler *sampler, const Windows *windows, int64_t draw);
-
-/* Replaces the samples by those of `count` draws. */
-bool sampler_fill(const Sampler *sampler, Dataset *data, int64_t first, int64_t count,
-                  SampleBuffers *samples, Error *error);
+/* The offset of the first of a window's seq_len + 1 tokens. */
+int64_t sampler_offset(const Sampler *sampler, const Windows *windows, int64_t sample);

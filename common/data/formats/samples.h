@@ -1,11 +1,19 @@
-/* A micro-batch as a loader makes it, in host memory. */
+/* A micro-batch as a loader makes it, in host memory. This header needs no library, so objectives
+ * may include it; data_format.h has the rest of each format. */
 #pragma once
 
 #include <stdint.h>
 
+/* What a sample is. Each has a row in `data_formats`. */
+typedef enum {
+    FORMAT_TOKENS, /* a window of seq_len + 1 tokens of running text */
+    FORMAT_PAIRS,  /* a sentence and then its translation, with masks */
+    FORMATS
+} DataFormatId;
+
 enum { SIDES = 2, NO_TARGET = -1 };
 
-/* A sample of text is one sequence, and a pair is two: its source, then its target. */
+/* A view, which borrows its arrays. */
 typedef struct {
     int64_t count;
     const int32_t *lengths; /* of each sequence */
@@ -15,17 +23,9 @@ typedef struct {
     const int32_t *labels; /* what the head must predict, or NO_TARGET */
 } Samples;
 
-/* What one or more micro-batches of pairs hold. */
+/* The micro-batches that memory is planned for. */
 typedef struct {
-    int64_t pairs, tokens, targets[SIDES];
-} PairCounts;
-
-static inline void count_pairs(const Samples *samples, PairCounts *counts) {
-    const int32_t *label = samples->labels;
-    counts->pairs += samples->count;
-    for (int64_t s = 0; s < SIDES * samples->count; s++) {
-        counts->tokens += samples->lengths[s];
-        for (int32_t i = 0; i < samples->lengths[s]; i++)
-            counts->targets[s % SIDES] += *label++ != NO_TARGET;
-    }
-}
+    int64_t samples;
+    int64_t usual_tokens; /* up to these, training keeps every activation; beyond, it recomputes */
+    int64_t most_tokens;
+} BatchSize;

@@ -1,41 +1,36 @@
 #include "common/data/readers/duplicate_files.h"
 
 #include "common/base/hash.h"
+#include "common/data/stores/lmdb_records.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* What is known of a file. Files are sorted by these, in this order. */
-enum { SIZE, SAMPLES, CONTENT, DEVICE, INODE, FACTS };
+/* The sort keys of a file, in order. */
+enum { SIZE, SAMPLES, CONTENT, DEVICE, INODE, KEYS };
 
 typedef struct {
-    uint64_t facts[FACTS];
+    uint64_t keys[KEYS];
     size_t index;
 } File;
 
-static Path content_path(const Input *input) {
-    return path_is_folder(input->path) ? path_join(input->path, "data.mdb")
-                                       : path_format("%s", input->path);
-}
-
-static int by_facts(const void *first, const void *second) {
+static int by_keys(const void *first, const void *second) {
     const File *a = first, *b = second;
-    for (int i = 0; i < FACTS; i++)
-        if (a->facts[i] != b->facts[i]) return a->facts[i] < b->facts[i] ? -1 : 1;
+    for (int i = 0; i < KEYS; i++)
+        if (a->keys[i] != b->keys[i]) return a->keys[i] < b->keys[i] ? -1 : 1;
     return 0;
 }
 
 static bool same_inode(const File *a, const File *b) {
-    return a->facts[DEVICE] == b->facts[DEVICE] && a->facts[INODE] == b->facts[INODE];
+    return a->keys[DEVICE] == b->keys[DEVICE] && a->keys[INODE] == b->keys[INODE];
 }
 
-/* The end of the run of files that agree with the first in the facts before this one. */
-static size_t run_end(const File *files, size_t count, size_t first, size_t fact) {
+/* The end of the run of files that agree with the first in the keys before this one. */
+static size_t run_end(const File *files, size_t count, size_t first, size_t key) {
     size_t end = first + 1;
-    while (end < count &&
-           memcmp(files[first].facts, files[end].facts, fact * sizeof(uint64_t)) == 0)
+    while (end < count && memcmp(files[first].keys, files[end].keys, key * sizeof(uint64_t)) == 0)
         end++;
     return end;
 }
@@ -55,18 +50,18 @@ static bool hash_samples(const char *path, uint64_t size, uint64_t *hash, Error 
     return ok;
 }
 
-/* Finds a fact of the files that the earlier facts do not tell apart. */
-static bool learn(const Inputs *inputs, File *files, size_t count, size_t fact, Error *error) {
-    qsort(files, count, sizeof *files, by_facts);
+/* Finds a key of the files that the earlier keys do not tell apart. */
+static bool compute_key(const Inputs *inputs, File *files, size_t count, size_t key, Error *error) {
+    qsort(files, count, sizeof *files, by_keys);
     for (size_t first = 0, end; first < count; first = end) {
-        end = run_end(files, count, first, fact);
+        end = run_end(files, count, first, key);
         if (same_inode(&files[first], &files[end - 1])) continue;
         for (File *file = &files[first]; file < &files[end]; file++) {
-            const Path path = content_path(inputs_at(inputs, file->index));
+            const Path path = path_data_file(inputs_at(inputs, file->index)->path);
             int64_t size;
-            if (!(fact == SAMPLES
-                      ? hash_samples(path.text, file->facts[SIZE], &file->facts[fact], error)
-                      : hash_file(path.text, &file->facts[fact], &size, error)))
+            if (!(key == SAMPLES
+                      ? hash_samples(path.text, file->keys[SIZE], &file->keys[key], error)
+                      : hash_file(path.text, &file->keys[key], &size, error)))
                 return false;
         }
     }
@@ -74,7 +69,7 @@ static bool learn(const Inputs *inputs, File *files, size_t count, size_t fact, 
 }
 
 static void mark_firsts(File *files, size_t count, size_t *firsts) {
-    qsort(files, count, sizeof *files, by_facts);
+    qsort(files, count, sizeof *files, by_keys);
     for (size_t first = 0, end; first < count; first = end) {
         end = run_end(files, count, first, DEVICE);
         size_t lowest = SIZE_MAX;
@@ -92,15 +87,15 @@ size_t *inputs_find_repeats(const Inputs *inputs, Error *error) {
         const Input *input = inputs_at(inputs, i);
         struct stat status;
         firsts[i] = i;
-        if (strcmp(input->path, "-") != 0 && stat(content_path(input).text, &status) == 0 &&
+        if (strcmp(input->path, "-") != 0 && stat(path_data_file(input->path).text, &status) == 0 &&
             S_ISREG(status.st_mode) && status.st_size > 0)
-            files[count++] = (File){.facts = {[SIZE] = (uint64_t)status.st_size,
-                                              [DEVICE] = status.st_dev,
-                                              [INODE] = status.st_ino},
+            files[count++] = (File){.keys = {[SIZE] = (uint64_t)status.st_size,
+                                             [DEVICE] = status.st_dev,
+                                             [INODE] = status.st_ino},
                                     .index = i};
     }
-    ok = ok && learn(inputs, files, count, SAMPLES, error) &&
-         learn(inputs, files, count, CONTENT, error);
+    ok = ok && compute_key(inputs, files, count, SAMPLES, error) &&
+         compute_key(inputs, files, count, CONTENT, error);
     if (ok) mark_firsts(files, count, firsts);
     free(files);
     if (ok) return firsts;

@@ -1,18 +1,19 @@
 #include "common/data/readers/flores.h"
 
 #include "common/base/list.h"
+#include "common/base/number.h"
 #include "common/base/text.h"
 #include "common/data/readers/text_file.h"
 
 #include <dirent.h>
 
 bool lines_read(const char *path, Rows *lines, Error *error) {
-    Source source;
+    TextFile source;
     rows_clear(lines);
-    bool ok = source_open_path(&source, path, error);
-    for (Bytes line; ok && (ok = source_line(&source, &line, error)) && line.data;)
+    bool ok = text_file_open_path(&source, path, error);
+    for (Bytes line; ok && (ok = text_file_line(&source, &line, error)) && line.data;)
         rows_add(lines, text_trim(line));
-    source_close(&source);
+    text_file_close(&source);
     return ok && rows_check(lines, error);
 }
 
@@ -48,7 +49,7 @@ bool flores_read(const char *folder, const char *split, const char *language, Ro
 
 static void list_folder(const char *folder, const char *split, Buffer *languages) {
     struct dirent **names;
-    const Path suffix = path_format(".%s", split);
+    const Label suffix = label_format(".%s", split);
     const int count = scandir(split_folder(folder, split).text, &names, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         char *name = names[i]->d_name;
@@ -69,7 +70,7 @@ bool flores_languages(const char *folder, const char *split, const char *wanted,
         for (Path name; list_next(&wanted, &name);)
             if (!list_has(buffer_text(languages), name.text)) list_append(languages, name.text);
 
-    Rows lines = {0};
+    SCOPED(rows_free) Rows lines = {0};
     bool ok = flores_read(folder, split, FLORES_PIVOT, &lines, error);
     const size_t expected = rows_count(&lines);
     Path name;
@@ -80,12 +81,11 @@ bool flores_languages(const char *folder, const char *split, const char *wanted,
                       path_short(file_of(folder, split, name.text).text), rows_count(&lines),
                       expected);
     }
-    rows_free(&lines);
     return ok && (languages->size > 0 || FAIL(error, BAD_INPUT, "%s: there is no language to score",
                                               path_short(split_folder(folder, split).text)));
 }
 
-json_t *alterations_read(const char *path, const char *direction, Error *error) {
+json_t *xsim_alterations_read(const char *path, const char *direction, Error *error) {
     if (strcasecmp(direction, "src_to_trg") != 0) {
         error_set(error, BAD_INPUT, "xSIM++ adds targets, so its direction must be src_to_trg");
         return NULL;

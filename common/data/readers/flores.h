@@ -1,4 +1,5 @@
-/* FLORES-200 as it is distributed: FOLDER/SPLIT/LANGUAGE.SPLIT, with a sentence on each line. */
+/* Reads FLORES-200 as it is distributed: FOLDER/SPLIT/LANGUAGE.SPLIT, with a sentence on each line.
+ * The split is dev or devtest. A missing or misaligned file is BAD_INPUT. */
 #pragma once
 
 #include "common/base/json.h"
@@ -20,9 +21,9 @@ bool flores_has(const char *folder, const char *split);
 /* Replaces the rows by every line of a text file. */
 bool lines_read(const char *path, Rows *lines, Error *error);
 
-/* From the end, while there are more than `least`. */
+/* Drops blank lines from the end, while there are more than `least` lines. */
 void lines_drop_blank(Rows *lines, size_t least);
 
 /* xSIM++'s file, which maps each altered sentence to its "src" and "errtype". They are
  * targets, so the direction must be src_to_trg. */
-json_t *alterations_read(const char *path, const char *direction, Error *error);
+json_t *xsim_alterations_read(const char *path, const char *direction, Error *error);

@@ -42,7 +42,7 @@ static bool add_folder(Inputs *inputs, const char *path, int depth, Error *error
 }
 
 static bool append(Inputs *inputs, const char *path, int64_t size, Error *error) {
-    Input input = {strdup(path), -1, size};
+    Input input = {.path = strdup(path), .copy = -1, .size = size};
     if (input.path) buffer_append(&inputs->items, &input, sizeof input);
     inputs->size = input.size < 0 || inputs->size < 0 ? -1 : inputs->size + input.size;
     if (input.path && !inputs->items.failed) return true;
@@ -67,12 +67,11 @@ bool inputs_add(Inputs *inputs, const char *path, Error *error) {
 }
 
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error) {
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     bool ok = paths_expand(list, &paths, error);
     Path path;
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
         ok = inputs_add(inputs, path.text, error);
-    buffer_free(&paths);
     return ok;
 }
 
@@ -88,7 +87,7 @@ void inputs_free(Inputs *inputs) {
 void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes) {
     const size_t count = inputs_count(inputs);
     size_t kept = 0;
-    Path example = {""};
+    Path example = {.text = ""};
     for (size_t i = 0; i < count; i++) {
         const Input input = *inputs_at(inputs, i);
         if (firsts[i] == i) {
@@ -110,7 +109,7 @@ bool inputs_hold(Inputs *inputs, Error *error) {
     for (size_t i = 0; i < inputs_count(inputs); i++) {
         Input *input = inputs_at(inputs, i);
         if (input->copy >= 0 || (input->size >= 0 && strcmp(input->path, "-") != 0)) continue;
-        input->copy = file_open_whole(input->path);
+        input->copy = file_open_whole(input->path, INT64_MAX);
         if (input->copy < 0) return FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(input->path));
     }
     return true;
@@ -131,6 +130,7 @@ bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error) {
 }
 
 bool paths_expand(const char *list, Buffer *paths, Error *error) {
+    if (!list_check(list, "the path", error)) return false;
     for (Path item; list_next(&list, &item);) {
         if (path_exists(item.text) || strcmp(item.text, "-") == 0) {
             list_append(paths, item.text);
@@ -146,5 +146,5 @@ bool paths_expand(const char *list, Buffer *paths, Error *error) {
         globfree(&found);
         if (!ok) return FAIL(error, BAD_INPUT, "%s matches no file", path_short(item.text));
     }
-    return !paths->failed || FAIL_MEMORY(error);
+    return buffer_check(paths, error) && list_check(buffer_text(paths), "the path", error);
 }

@@ -1,9 +1,8 @@
-/* The files that a user names as input, in the order in which they are read. */
+/* The files that a user names as input, in the order in which they are read. Inputs owns copies of
+ * the paths, and of any pipes. A path that is missing or too long is BAD_INPUT. */
 #pragma once
 
 #include "common/base/files.h"
-
-#include <stdint.h>
 
 typedef struct {
     char *path;
@@ -42,7 +41,7 @@ void inputs_free(Inputs *inputs);
  * with "which". */
 void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes);
 
-/* Lets pipes be read more than once. */
+/* Copies each pipe to an unnamed file, so that it can be read more than once. */
 bool inputs_hold(Inputs *inputs, Error *error);
 
 /* Of all their bytes. */

@@ -1,6 +1,5 @@
 #include "common/data/readers/json_lines.h"
 
-#include "common/base/path.h"
 #include "common/base/text.h"
 
 /* A brace, a name and a colon. What follows may be faulty, and is still not meant as prose. */
@@ -17,12 +16,11 @@ static bool starts_object(Bytes text) {
 static bool starts_array(Bytes text, bool whole) {
     enum { LONGEST_ESCAPE = 12 };
     json_error_t detail = {0};
-    json_t *array =
+    json_auto_t *array =
         json_loadb(text.data, text.size,
                    JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, &detail);
     const Bytes rest = bytes_after(text, (size_t)detail.position);
     if (!array) return !whole && rest.size <= LONGEST_ESCAPE;
-    json_decref(array);
     return rest.size == 0 || bytes_start_with(rest, "\n[") || bytes_start_with(rest, "\r\n[");
 }
 
@@ -54,7 +52,7 @@ json_t *json_line_parse(Bytes line, Error *error) {
     return NULL;
 }
 
-static json_t *member(json_t *object, const char *name) {
+static json_t *field(json_t *object, const char *name) {
     json_t *value = json_object_get(object, name);
     for (void *at = json_object_iter(object); !value && at; at = json_object_iter_next(object, at))
         if (strcasecmp(json_object_iter_key(at), name) == 0) value = json_object_iter_value(at);
@@ -62,10 +60,11 @@ static json_t *member(json_t *object, const char *name) {
 }
 
 bool json_line_text(json_t *object, const char *name, Bytes *text, Error *error) {
-    const json_t *value = member(object, name);
+    const json_t *value = field(object, name);
     const char *dot = strchr(name, '.');
-    if (!value && dot)
-        value = member(member(object, path_format("%.*s", (int)(dot - name), name).text), dot + 1);
+    char *outer = !value && dot ? strndup(name, (size_t)(dot - name)) : NULL;
+    if (outer) value = field(field(object, outer), dot + 1);
+    free(outer);
     *text = json_is_string(value) ? (Bytes){json_string_value(value), json_string_length(value)}
                                   : (Bytes){"", 0};
     return json_is_string(value) || json_is_null(value) ||

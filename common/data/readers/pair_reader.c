@@ -6,8 +6,8 @@
 
 void pair_reader_close(PairReader *r) {
     for (int side = 0; side < 2; side++) {
-        r->completed += source_position(&r->sources[side]);
-        source_close(&r->sources[side]);
+        r->completed += text_file_position(&r->sources[side]);
+        text_file_close(&r->sources[side]);
     }
     table_close(&r->table);
     json_decref(r->object);
@@ -18,16 +18,16 @@ void pair_reader_close(PairReader *r) {
 double pair_reader_share(const PairReader *r) {
     const int64_t size = r->files->inputs->size;
     const int64_t read =
-        r->completed + source_position(&r->sources[0]) + source_position(&r->sources[1]);
+        r->completed + text_file_position(&r->sources[0]) + text_file_position(&r->sources[1]);
     return size > 0 ? (double)read / (double)size : -1;
 }
 
 static bool open_next(PairReader *r, Error *error) {
     const PairFiles *files = r->files;
     for (int side = 0; side <= files->aligned; side++)
-        if (!source_open(&r->sources[side], inputs_at(files->inputs, r->next++), error))
+        if (!text_file_open(&r->sources[side], inputs_at(files->inputs, r->next++), error))
             return false;
-    const Bytes start = text_trim(source_pending(&r->sources[0]));
+    const Bytes start = text_trim(text_file_pending(&r->sources[0]));
     r->reading = files->aligned                 ? READING_ALIGNED
                  : bytes_start_with(start, "{") ? READING_JSON
                                                 : READING_TABLE;
@@ -42,14 +42,14 @@ static bool open_next(PairReader *r, Error *error) {
 }
 
 /* Moves past blank lines. */
-static bool next_filled(Source *source, Bytes *line, Error *error) {
+static bool next_filled(TextFile *source, Bytes *line, Error *error) {
     while (line->data && text_trim(*line).size == 0)
-        if (!source_line(source, line, error)) return false;
+        if (!text_file_line(source, line, error)) return false;
     return true;
 }
 
 static bool next_json(PairReader *r, Bytes sides[2], Error *error) {
-    Source *source = &r->sources[0];
+    TextFile *source = &r->sources[0];
     sides[0] = bytes_of("");
     if (!next_filled(source, &sides[0], error)) return false;
     if (!sides[0].data) return true;
@@ -82,8 +82,8 @@ static bool next_in_table(PairReader *r, Bytes sides[2], Error *error) {
 }
 
 static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
-    if (!source_line(&r->sources[0], &sides[0], error) ||
-        !source_line(&r->sources[1], &sides[1], error))
+    if (!text_file_line(&r->sources[0], &sides[0], error) ||
+        !text_file_line(&r->sources[1], &sides[1], error))
         return false;
     for (int side = 0; side < 2; side++)
         if (sides[side].data && text_trim(sides[side]).size > 0)
@@ -93,12 +93,12 @@ static bool next_aligned(PairReader *r, Bytes sides[2], Error *error) {
 
     /* Blank lines at the end of one file shift nothing. */
     const int longer = sides[1].data != NULL;
-    Source *more = &r->sources[longer], *fewer = &r->sources[!longer];
+    TextFile *more = &r->sources[longer], *fewer = &r->sources[!longer];
     if (!next_filled(more, &sides[longer], error)) return false;
     const int64_t first_extra = more->line - 1;
     if (!sides[longer].data) return check_alignment(r, error);
     while (sides[longer].data)
-        if (!source_line(more, &sides[longer], error)) return false;
+        if (!text_file_line(more, &sides[longer], error)) return false;
     return FAIL(error, BAD_INPUT,
                 "%s:%" PRId64 ": this line has no partner, since the file has %" PRId64
                 " lines and %s has %" PRId64 "; the two must be aligned line by line",

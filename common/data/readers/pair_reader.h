@@ -1,4 +1,6 @@
-/* Sentence pairs from tables, JSON Lines, or two files with a sentence on each line. */
+/* Reads sentence pairs from tables, JSON Lines, or two files with a sentence on each line. The
+ * files are borrowed until the reader is closed. Faulty input is BAD_INPUT, with its file and
+ * line. */
 #pragma once
 
 #include "common/data/readers/json_lines.h"
@@ -11,13 +13,13 @@ typedef struct {
     bool joins_rows; /* TSV lines that may be one row are, as in runs that earlier releases began */
 } PairFiles;
 
-/* Starts as {files}. */
+/* Starts as {.files}. */
 typedef struct {
     const PairFiles *files;
     size_t next;       /* of the inputs */
     int64_t completed; /* bytes of those that have been read */
     enum { READING_NOTHING, READING_TABLE, READING_JSON, READING_ALIGNED } reading;
-    Source sources[2];
+    TextFile sources[2];
     int64_t last_filled[2]; /* of aligned files, the last line that was not blank */
     Table table;
     json_t *object;
@@ -28,5 +30,5 @@ void pair_reader_close(PairReader *reader);
 /* The sides last until the next call, and may be empty. At the end, `sides[0].data` is NULL. */
 bool pair_reader_next(PairReader *reader, Bytes sides[2], Error *error);
 
-/* From 0 to 1, or negative where that is not known. */
+/* The fraction of the input that has been read, or negative if that is not known. */
 double pair_reader_share(const PairReader *reader);

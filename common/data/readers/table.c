@@ -101,7 +101,11 @@ static RowStatus scan_row(Scan *s) {
 }
 
 static Scan scan_of(Table *t) {
-    return (Scan){t, source_pending(t->source), 0, t->source->ended, t->source->newline};
+    return (Scan){.table = t,
+                  .text = text_file_pending(t->source),
+                  .at = 0,
+                  .final = t->source->ended,
+                  .newline = t->source->newline};
 }
 
 static bool names_column(const Table *t, size_t column, int side) {
@@ -122,11 +126,12 @@ static int find_column(Table *t, int side) {
 }
 
 static bool find_header(Table *t, Error *error) {
-    Source *source = t->source;
-    Bytes line = source_pending(source);
+    TextFile *source = t->source;
+    Bytes line = text_file_pending(source);
     const char *end = memchr(line.data, source->newline, line.size);
     const Bytes shown = text_trim((Bytes){line.data, end ? (size_t)(end - line.data) : line.size});
-    const Path first = path_format("%.*s", (int)(shown.size < 100 ? shown.size : 100), shown.data);
+    const Label first =
+        label_format("%.*s", (int)(shown.size < 100 ? shown.size : 100), shown.data);
 
     for (int row = 0; row < HEADER_ROWS && line.data; row++) {
         for (const char *d = delimiters; *d; d++) {
@@ -140,10 +145,10 @@ static bool find_header(Table *t, Error *error) {
                             source->name.text, source->line, t->names[sources == 1]);
             t->width = field_count(t);
             t->headed = true;
-            source_take(source, scan.at);
+            text_file_take(source, scan.at);
             return true;
         }
-        if (!source_line(source, &line, error)) return false;
+        if (!text_file_line(source, &line, error)) return false;
     }
     return FAIL(
         error, BAD_INPUT,
@@ -188,8 +193,8 @@ static bool guess_delimiter(Table *t, Error *error) {
                 t->source->name.text, fitting ? "more than one" : "no", t->names[0], t->names[1]);
 }
 
-bool table_open(Table *t, Source *source, const char *const names[2], Error *error) {
-    *t = (Table){source, names, .padding = -1};
+bool table_open(Table *t, TextFile *source, const char *const names[2], Error *error) {
+    *t = (Table){.source = source, .names = names, .padding = -1};
     int64_t numbers[2];
     for (int side = 0; side < 2; side++) {
         if (!text_to_integer(names[side], &numbers[side]) || numbers[side] < 1)
@@ -203,8 +208,7 @@ void table_close(Table *t) {
     rows_free(&t->fields);
 }
 
-/* Whether a row's text runs over several lines, of which the first and the last have both columns.
- */
+/* Whether a row spans several lines, of which the first and the last have both columns. */
 static bool could_be_rows(const Table *t, const Scan *s) {
     const char *data = s->text.data;
     const size_t size = s->at - (s->at > 0 && data[s->at - 1] == s->newline);
@@ -225,7 +229,7 @@ static bool joins_rows(Table *t, const Scan *s) {
 }
 
 static bool read_row(Table *t, Error *error) {
-    Source *source = t->source;
+    TextFile *source = t->source;
     t->line = source->line;
     Scan scan = scan_of(t);
     RowStatus status;
@@ -235,7 +239,7 @@ static bool read_row(Table *t, Error *error) {
                         "%s:%" PRId64
                         ": a quote is not closed, or the row is over the limit of %d MiB",
                         source->name.text, t->line, LONGEST_ROW >> 20);
-        if (!source_read_more(source, error)) return false;
+        if (!text_file_read_more(source, error)) return false;
         scan = scan_of(t);
     }
     if (status == ROW_WHOLE && t->delimiter == '\t' && joins_rows(t, &scan)) {
@@ -249,12 +253,12 @@ static bool read_row(Table *t, Error *error) {
                     ": a quote is not closed%s; within a quoted field, write it twice",
                     source->name.text, t->line,
                     status == ROW_STRAY_QUOTE ? " at the end of its field" : "");
-    source_take(source, scan.at);
+    text_file_take(source, scan.at);
     return rows_check(&t->fields, error);
 }
 
 bool table_next(Table *t, Bytes fields[2], Error *error) {
-    while (source_pending(t->source).size > 0 || !t->source->ended) {
+    while (text_file_pending(t->source).size > 0 || !t->source->ended) {
         if (!read_row(t, error)) return false;
         const size_t filled = filled_fields(t);
         /* Files that were joined repeat their header. */

@@ -1,11 +1,12 @@
-/* CSV and TSV, as programs and spreadsheets write them: two columns of a table, row by row. */
+/* Reads two columns of a CSV or TSV file, row by row. The file and the column names are borrowed
+ * until the table is closed. A faulty row is BAD_INPUT, with its line. */
 #pragma once
 
 #include "common/base/rows.h"
 #include "common/data/readers/text_file.h"
 
 typedef struct {
-    Source *source;
+    TextFile *source;
     const char *const *names;
     char delimiter;
     bool headed;
@@ -18,8 +19,8 @@ typedef struct {
 } Table;
 
 /* Finds the header, and with it the delimiter. Names that are both numbers count columns from 1, in
- * a table with no header. Closing is safe after a failure, and on {0}. */
-bool table_open(Table *table, Source *source, const char *const names[2], Error *error);
+ * a table with no header. */
+bool table_open(Table *table, TextFile *source, const char *const names[2], Error *error);
 void table_close(Table *table);
 
 /* The next row that is not blank; its fields last until the one after. At the end, `fields[0].data`

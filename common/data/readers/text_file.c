@@ -2,7 +2,6 @@
 
 #include "common/base/text.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
@@ -10,13 +9,13 @@
 
 enum { BLOCK = 128 << 10 };
 
-bool source_open_path(Source *source, const char *path, Error *error) {
+bool text_file_open_path(TextFile *source, const char *path, Error *error) {
     Path copy = path_format("%s", path);
-    return source_open(source, &(Input){copy.text, -1}, error);
+    return text_file_open(source, &(Input){.path = copy.text, .copy = -1}, error);
 }
 
-bool source_open(Source *s, const Input *input, Error *error) {
-    *s = (Source){path_format("%s", path_short(input->path)), 1, .newline = '\n'};
+bool text_file_open(TextFile *s, const Input *input, Error *error) {
+    *s = (TextFile){.name = path_format("%s", path_short(input->path)), .line = 1, .newline = '\n'};
     int descriptor = input->copy >= 0                ? dup(input->copy)
                      : strcmp(input->path, "-") == 0 ? dup(STDIN_FILENO)
                                                      : open(input->path, O_RDONLY | O_CLOEXEC);
@@ -28,32 +27,32 @@ bool source_open(Source *s, const Input *input, Error *error) {
         return FAIL_MEMORY(error);
     }
     gzbuffer(s->file, BLOCK / 2);
-    return source_read_more(s, error);
+    return text_file_read_more(s, error);
 }
 
-void source_close(Source *s) {
+void text_file_close(TextFile *s) {
     if (s->file) gzclose(s->file);
     buffer_free(&s->raw);
     buffer_free(&s->text);
     s->file = NULL;
 }
 
-int64_t source_position(const Source *s) {
+int64_t text_file_position(const TextFile *s) {
     return s->file ? gzoffset(s->file) : 0;
 }
 
 /* The line that the text read so far ends in. */
-static int64_t last_line(const Source *s) {
-    return s->line + text_count(source_pending(s), s->newline);
+static int64_t last_line(const TextFile *s) {
+    return s->line + text_count(text_file_pending(s), s->newline);
 }
 
-static void drop_raw(Source *s, size_t size) {
+static void drop_raw(TextFile *s, size_t size) {
     memmove(s->raw.data, s->raw.data + size, s->raw.size - size);
     s->raw.size -= size;
     s->offset += (int64_t)size;
 }
 
-static bool detect_encoding(Source *s, Error *error) {
+static bool detect_encoding(TextFile *s, Error *error) {
     static const struct {
         const char *mark, *kind, *remedy;
     } others[] = {
@@ -75,7 +74,7 @@ static bool detect_encoding(Source *s, Error *error) {
     return true;
 }
 
-static bool refuse_nul(const Source *s, size_t at, Error *error) {
+static bool refuse_nul(const TextFile *s, size_t at, Error *error) {
     return FAIL(error, BAD_INPUT,
                 "%s:%" PRId64 ": a NUL at byte %" PRId64
                 ", so this is not UTF-8 text; a token file's name must end in .bin, and UTF-16 "
@@ -83,7 +82,7 @@ static bool refuse_nul(const Source *s, size_t at, Error *error) {
                 s->name.text, last_line(s), s->offset + (int64_t)at);
 }
 
-static bool decode_utf8(Source *s, Error *error) {
+static bool decode_utf8(TextFile *s, Error *error) {
     const size_t valid = text_valid_size(buffer_bytes(&s->raw)), left = s->raw.size - valid;
     buffer_append(&s->text, s->raw.data, valid);
     drop_raw(s, valid);
@@ -96,12 +95,12 @@ static bool decode_utf8(Source *s, Error *error) {
                 s->name.text, last_line(s), s->offset, (unsigned char)s->raw.data[0]);
 }
 
-static int32_t unit_at(const Source *s, size_t at) {
+static int32_t unit_at(const TextFile *s, size_t at) {
     const unsigned char *bytes = (const unsigned char *)s->raw.data + at;
     return s->encoding == ENCODING_UTF16_BIG ? bytes[0] << 8 | bytes[1] : bytes[1] << 8 | bytes[0];
 }
 
-static bool decode_utf16(Source *s, Error *error) {
+static bool decode_utf16(TextFile *s, Error *error) {
     size_t at = 0;
     for (size_t size; at + 2 <= s->raw.size; at += size) {
         int32_t code = unit_at(s, at);
@@ -119,7 +118,7 @@ static bool decode_utf16(Source *s, Error *error) {
                 last_line(s), s->offset);
 }
 
-static bool read_block(Source *s, Error *error) {
+static bool read_block(TextFile *s, Error *error) {
     char *end = buffer_extend(&s->raw, BLOCK);
     if (!end) return FAIL_MEMORY(error);
     int size = gzread(s->file, end, BLOCK), status;
@@ -141,8 +140,8 @@ static bool ends_lines_with_cr(Bytes text) {
            !memmem(text.data, text.size, "\r\r\n", 3);
 }
 
-bool source_read_more(Source *s, Error *error) {
-    const Bytes pending = source_pending(s);
+bool text_file_read_more(TextFile *s, Error *error) {
+    const Bytes pending = text_file_pending(s);
     const bool first = s->encoding == ENCODING_UNKNOWN;
     if (pending.size > LONGEST_LINE)
         return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": over %d MB with no place to divide it",
@@ -155,21 +154,21 @@ bool source_read_more(Source *s, Error *error) {
         return false;
 
     if (first && ends_lines_with_cr(buffer_bytes(&s->text))) s->newline = '\r';
-    return !s->text.failed || FAIL_MEMORY(error);
+    return buffer_check(&s->text, error);
 }
 
-void source_take(Source *s, size_t size) {
-    s->line += text_count((Bytes){source_pending(s).data, size}, s->newline);
+void text_file_take(TextFile *s, size_t size) {
+    s->line += text_count((Bytes){text_file_pending(s).data, size}, s->newline);
     s->taken += size;
 }
 
-bool source_line(Source *s, Bytes *line, Error *error) {
+bool text_file_line(TextFile *s, Bytes *line, Error *error) {
     const char *end;
     for (size_t searched = 0;; searched = line->size) {
-        *line = source_pending(s);
+        *line = text_file_pending(s);
         end = memchr(line->data + searched, s->newline, line->size - searched);
         if (end || s->ended) break;
-        if (!source_read_more(s, error)) return false;
+        if (!text_file_read_more(s, error)) return false;
     }
     if (end) line->size = (size_t)(end - line->data);
     if (!end && line->size == 0) line->data = NULL;

@@ -1,5 +1,6 @@
-/* A text file as people save it, streamed as valid UTF-8: it may be compressed with gzip, be
- * UTF-16, or begin with a byte-order mark. */
+/* Streams a text file as valid UTF-8. The file may be compressed with gzip, be UTF-16, or begin
+ * with a byte-order mark. Text that is handed out lasts until the next read. Anything but text is
+ * BAD_INPUT, with the line and the byte. */
 #pragma once
 
 #include "common/data/readers/input_files.h"
@@ -18,23 +19,23 @@ typedef struct {
     Buffer raw, text;
     size_t taken;
     int64_t offset; /* of `raw` in the unpacked file */
-} Source;
+} TextFile;
 
-/* Closing is safe after a failure, and on {0}. */
-bool source_open(Source *source, const Input *input, Error *error);
-bool source_open_path(Source *source, const char *path, Error *error);
-void source_close(Source *source);
+/* Closing is safe on {0}. */
+bool text_file_open(TextFile *source, const Input *input, Error *error);
+bool text_file_open_path(TextFile *source, const char *path, Error *error);
+void text_file_close(TextFile *source);
 
 /* The text that has been read and not yet taken. Reading more moves it. */
-static inline Bytes source_pending(const Source *source) {
+static inline Bytes text_file_pending(const TextFile *source) {
     return (Bytes){buffer_text(&source->text) + source->taken, source->text.size - source->taken};
 }
 
-bool source_read_more(Source *source, Error *error);
-void source_take(Source *source, size_t size);
+bool text_file_read_more(TextFile *source, Error *error);
+void text_file_take(TextFile *source, size_t size);
 
 /* Takes a line, without its end. At the end of the file, `line->data` is NULL. */
-bool source_line(Source *source, Bytes *line, Error *error);
+bool text_file_line(TextFile *source, Bytes *line, Error *error);
 
 /* The bytes of the file that have been read, for progress. */
-int64_t source_position(const Source *source);
+int64_t text_file_position(const TextFile *source);

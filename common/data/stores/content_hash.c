@@ -24,7 +24,7 @@ bool content_stamp(const char *path, ContentStamp *stamp, Error *error) {
     return true;
 }
 
-void content_settle(const char *path) {
+void content_wait_for_tick(const char *path) {
     struct stat s;
     if (stat(path_data_file(path).text, &s) != 0) return;
     const double tick = s.st_ctim.tv_nsec > 0 ? 0.011 : 2;
@@ -49,19 +49,19 @@ static bool hash_flat(const char *path, ContentWatcher watcher, uint64_t *hash, 
 }
 
 static bool hash_records(const char *path, ContentWatcher watcher, uint64_t *hash, Error *error) {
-    Records records;
-    const bool pairs = records_open(&records, path, PAIRS_KIND, error);
-    if (!pairs) records_close(&records);
-    bool ok = pairs || records_open(&records, path, TOKENS_KIND, error);
+    LmdbReader records;
+    const bool pairs = lmdb_reader_open(&records, path, PAIRS_KIND, error);
+    if (!pairs) lmdb_reader_close(&records);
+    bool ok = pairs || lmdb_reader_open(&records, path, TOKENS_KIND, error);
     const int64_t items = json_get_integer(records.description, "count"),
                   count = pairs ? items : (items + RECORD_TOKENS - 1) / RECORD_TOKENS;
     for (int64_t i = 0; ok && i < count; i++) {
         Bytes value;
-        ok = records_get(&records, i, &value, error) &&
+        ok = lmdb_reader_get(&records, i, &value, error) &&
              watcher.advance(watcher.context, value.size, error);
         if (ok) *hash = hash_bytes(value, *hash);
     }
-    records_close(&records);
+    lmdb_reader_close(&records);
     return ok;
 }
 
@@ -77,7 +77,7 @@ static bool is_as_stamped(const char *path, const char *stamp, Error *error) {
 bool content_hash(const char *path, const char *stamp, ContentWatcher watcher, uint64_t *hash,
                   Error *error) {
     *hash = 0;
-    content_settle(path);
+    content_wait_for_tick(path);
     return (path_is_lmdb(path) ? hash_records : hash_flat)(path, watcher, hash, error) &&
            is_as_stamped(path, stamp, error);
 }

@@ -1,10 +1,8 @@
-/* Telling whether a store has been touched, and hashing all that it holds. */
+/* Detects changes to a store, by its metadata or by a hash of all its ids. Stored runs depend on
+ * the hash. A store that is missing or has changed is BAD_INPUT. */
 #pragma once
 
 #include "common/base/path.h"
-
-#include <stddef.h>
-#include <stdint.h>
 
 /* Inode, size and times as text. Any write changes it, even one that puts the old time back. */
 typedef struct {
@@ -15,11 +13,10 @@ typedef struct {
 /* Of a file, or of an LMDB store's. */
 bool content_stamp(const char *path, ContentStamp *stamp, Error *error);
 
-/* Waits out the tick of the file system's clock, within which a further write would keep the stamp.
- */
-void content_settle(const char *path);
+/* Waits for the file system's clock to tick, so that a further write would change the stamp. */
+void content_wait_for_tick(const char *path);
 
-/* Is told of each block that has been read, and fails to end the work. */
+/* A progress callback for each block. Its failure ends the hashing. */
 typedef struct {
     bool (*advance)(void *context, size_t bytes, Error *error);
     void *context;

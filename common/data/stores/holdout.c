@@ -10,17 +10,18 @@ Holdout holdout_of(int64_t samples, double amount, int64_t seed) {
     const double held = amount >= 1  ? amount
                         : amount > 0 ? fmax(1, round(amount * (double)samples))
                                      : 0;
-    return (Holdout){samples, held < (double)samples ? (int64_t)held : samples,
-                     random_at((uint64_t)seed, STREAM_HOLDOUT)};
+    return (Holdout){.samples = samples,
+                     .held = held < (double)samples ? (int64_t)held : samples,
+                     .key = random_at((uint64_t)seed, STREAM_HOLDOUT)};
 }
 
-static int64_t stretch_start(const Holdout *h, int64_t stretch) {
-    return (int64_t)((Wide)stretch * h->samples / h->held);
+static int64_t stratum_start(const Holdout *h, int64_t stratum) {
+    return (int64_t)((Wide)stratum * h->samples / h->held);
 }
 
 int64_t holdout_held(const Holdout *h, int64_t index) {
     if (h->held_list) return h->held_list[index];
-    const int64_t start = stretch_start(h, index), size = stretch_start(h, index + 1) - start;
+    const int64_t start = stratum_start(h, index), size = stratum_start(h, index + 1) - start;
     return start + (int64_t)random_below(random_at(h->key, (uint64_t)index), (uint64_t)size);
 }
 
@@ -40,9 +41,9 @@ static int64_t skipped_before(const Holdout *h, int64_t index) {
 int64_t holdout_kept(const Holdout *h, int64_t index) {
     if (h->skipped_list) return index + skipped_before(h, index);
     if (h->held == 0) return index;
-    /* The stretches before the s-th keep floor(s x kept / held) samples between them. */
-    const int64_t stretch = (int64_t)(((Wide)(index + 1) * h->held - 1) / (h->samples - h->held));
-    return index + stretch + (index + stretch >= holdout_held(h, stretch));
+    /* The strata before the s-th keep floor(s x kept / held) samples between them. */
+    const int64_t stratum = (int64_t)(((Wide)(index + 1) * h->held - 1) / (h->samples - h->held));
+    return index + stratum + (index + stratum >= holdout_held(h, stratum));
 }
 
 bool holdout_has(const Holdout *h, int64_t sample) {
@@ -52,7 +53,10 @@ bool holdout_has(const Holdout *h, int64_t sample) {
 
 Windows windows_of(int64_t tokens, int64_t seq_len, double holdout, int64_t seed) {
     const int64_t count = holdout > 0 ? tokens / (seq_len + 1) : (tokens - 1) / seq_len;
-    return (Windows){tokens, seq_len, seq_len + (holdout > 0), holdout_of(count, holdout, seed)};
+    return (Windows){.tokens = tokens,
+                     .seq_len = seq_len,
+                     .stride = seq_len + (holdout > 0),
+                     .holdout = holdout_of(count, holdout, seed)};
 }
 
 static int64_t pool_size(const Selection *s) {
@@ -60,7 +64,7 @@ static int64_t pool_size(const Selection *s) {
 }
 
 Selection selection_of(Holdout holdout, bool held, int64_t most) {
-    Selection s = {holdout, held};
+    Selection s = {.holdout = holdout, .held = held};
     s.count = most < pool_size(&s) ? most : pool_size(&s);
     return s;
 }

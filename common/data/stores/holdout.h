@@ -1,6 +1,6 @@
-/* Samples that are kept from training: one at random from each of as many equal stretches, which
- * needs no table, or those that a split by content lists. Stored runs depend on every value here.
- */
+/* Which samples are held out from training: one at random from each of as many equal strata, which
+ * needs no table, or those that a split by content lists. These are pure functions, and stored runs
+ * depend on every value. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +10,7 @@ typedef struct {
     int64_t samples, held; /* held <= samples */
     uint64_t key;
     int64_t left_out; /* neither held nor kept */
-    /* Borrowed, in rising order: those held, and those held or left out. NULL for stretches. */
+    /* Borrowed, in rising order: those held, and those held or left out. NULL for strata. */
     const int64_t *held_list, *skipped_list;
 } Holdout;
 
@@ -25,7 +25,7 @@ Holdout holdout_of(int64_t samples, double amount, int64_t seed);
 int64_t holdout_held(const Holdout *holdout, int64_t index);
 int64_t holdout_kept(const Holdout *holdout, int64_t index);
 
-/* Only for stretches. */
+/* Only for strata. */
 bool holdout_has(const Holdout *holdout, int64_t sample);
 
 /* The windows of seq_len + 1 tokens in a run of tokens. Neighbours share a token, except where some
@@ -37,8 +37,7 @@ typedef struct {
 
 Windows windows_of(int64_t tokens, int64_t seq_len, double holdout, int64_t seed);
 
-/* Some of a data set's samples, spread evenly over those that are held out or those that are not.
- */
+/* A subset of the samples, spread evenly over those that are held out or those that are kept. */
 typedef struct {
     Holdout holdout;
     bool held;

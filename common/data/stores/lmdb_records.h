@@ -1,4 +1,5 @@
-/* An LMDB of numbered records, with a description in JSON that is written last. */
+/* An LMDB of numbered records, with a description in JSON that is written last. A store that is
+ * incomplete, damaged or of another kind is BAD_INPUT. Closing is safe on {0}. */
 #pragma once
 
 #include "common/base/files.h"
@@ -21,30 +22,30 @@ typedef struct {
     FileStamp stamp;
     char *lowest, *highest; /* of the map, as far as reads have touched it */
     size_t touched;
-} Records;
+} LmdbReader;
 
-/* `kind` is what the description must say. Closing is safe after a failure, and on {0}. */
-bool records_open(Records *records, const char *path, const char *kind, Error *error);
-void records_close(Records *records);
+/* `kind` is what the description must say. */
+bool lmdb_reader_open(LmdbReader *records, const char *path, const char *kind, Error *error);
+void lmdb_reader_close(LmdbReader *records);
 
-/* The value may be unaligned. Resident memory stays bounded however much is read. Fails if the file
- * has been written to since it was opened. */
-bool records_get(Records *records, int64_t index, Bytes *value, Error *error);
-bool records_refuse(const Records *records, int64_t index, Error *error);
+/* The value is borrowed until the store is closed, and may be unaligned. Resident memory stays
+ * bounded however much is read. Fails if the file has been written to since it was opened. */
+bool lmdb_reader_get(LmdbReader *records, int64_t index, Bytes *value, Error *error);
+
+/* Fails, saying that this record is damaged. */
+bool lmdb_reader_refuse(const LmdbReader *records, int64_t index, Error *error);
 
 typedef struct {
     Path folder, temporary;
     MDB_env *env;
     Rows pending;
     int64_t stored;
-} RecordWriter;
+} LmdbWriter;
 
-/* The caller keeps other writers away. An earlier store there stays whole until the commit replaces
- * it. Closing is safe after a failure, and on {0}. */
-bool record_writer_open(RecordWriter *writer, const char *path, Error *error);
-void record_writer_close(RecordWriter *writer);
-bool record_writer_add(RecordWriter *writer, Bytes value, Error *error);
+/* The caller keeps other writers away. An earlier store there stays whole until the commit. */
+bool lmdb_writer_open(LmdbWriter *writer, const char *path, Error *error);
+void lmdb_writer_close(LmdbWriter *writer);
+bool lmdb_writer_add(LmdbWriter *writer, Bytes value, Error *error);
 
 /* Adds the version and the kind to the description, and releases it. */
-bool record_writer_commit(RecordWriter *writer, const char *kind, json_t *description,
-                          Error *error);
+bool lmdb_writer_commit(LmdbWriter *writer, const char *kind, json_t *description, Error *error);

@@ -3,7 +3,6 @@
 #include "common/base/path.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define MAGIC "\x93NUMPY"
@@ -27,26 +26,26 @@ static bool read_shape(const char *at, Npy *npy) {
 }
 
 bool npy_parse(Bytes file, const char *name, Npy *npy, Error *error) {
+    char header[4096] = "";
     name = path_short(name);
     if (file.size < 12 || !bytes_start_with(file, MAGIC))
         return FAIL(error, BAD_INPUT, "%s is not a .npy file, as numpy.save writes them", name);
     const size_t start = file.data[6] == 1 ? 10 : 12;
     uint32_t size = 0;
     memcpy(&size, file.data + 8, start - 8);
-    if (size > file.size - start || size >= PATH_MAX)
+    if (size > file.size - start || size >= sizeof header)
         return FAIL(error, BAD_INPUT, "%s: its header is cut short or damaged", name);
 
-    const Path header = path_format("%.*s", (int)size, file.data + start);
-    const char *type = value_of(header.text, "descr");
-    *npy =
-        (Npy){.by_columns = *value_of(header.text, "fortran_order") == 'T', .offset = start + size};
+    memcpy(header, file.data + start, size);
+    const char *type = value_of(header, "descr");
+    *npy = (Npy){.by_columns = *value_of(header, "fortran_order") == 'T', .offset = start + size};
     if ((type[0] != '<' && type[0] != '|') || !type[1] || !strchr("uif", type[1]) || !type[2] ||
         !strchr("1248", type[2]) || (type[3] != '\'' && type[3] != '"'))
         return FAIL(error, BAD_INPUT,
                     "%s does not hold plain little-endian numbers; convert it with astype", name);
     npy->kind = type[1];
     npy->width = type[2] - '0';
-    if (!read_shape(value_of(header.text, "shape"), npy))
+    if (!read_shape(value_of(header, "shape"), npy))
         return FAIL(error, BAD_INPUT, "%s must have one or two dimensions", name);
     uint64_t bytes;
     return (!__builtin_mul_overflow(npy->rows, npy->columns, &bytes) &&
@@ -61,7 +60,7 @@ bool npy_parse(Bytes file, const char *name, Npy *npy, Error *error) {
 NpyHeader npy_header(const char *type, int64_t rows, int64_t columns) {
     enum { START = 10 };
     /* Version 1.0, and the size of what follows. */
-    NpyHeader header = {MAGIC "\x01\x00\x76\x00"};
+    NpyHeader header = {.bytes = MAGIC "\x01\x00\x76\x00"};
     const size_t room = sizeof header.bytes - START;
     const size_t size = (size_t)snprintf(
         header.bytes + START, room,

@@ -1,9 +1,7 @@
-/* The header of NumPy's .npy files. */
+/* Parses and writes the header of NumPy's .npy files. One that we cannot read is BAD_INPUT. */
 #pragma once
 
 #include "common/base/buffer.h"
-
-#include <stdint.h>
 
 typedef struct {
     char kind; /* 'u', 'i' or 'f' */

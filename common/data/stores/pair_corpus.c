@@ -10,7 +10,7 @@ typedef struct {
     PairCorpus *corpus;
     const Tokenizer *tokenizer;
     PairReader reader;
-    Ticker ticker;
+    ProgressBar progress_bar;
 } Task;
 
 typedef struct {
@@ -74,13 +74,13 @@ static bool write_job(void *context, void *argument, Error *error) {
         Bytes sides[SIDES];
         pair_sides(rows_at(&job->records, i), sides);
         pair_summary_add(&corpus->summary, rows_at(&job->records, i));
-        coverage_add(&corpus->coverage, sides, corpus->summary.specials.unknown);
+        unknown_tokens_add(&corpus->coverage, sides, corpus->summary.specials.unknown);
     }
     corpus->empty += job->empty;
     corpus->longer += job->longer;
-    ticker_show(&task->ticker, job->share, "%s pairs tokenized",
-                label_count(corpus->summary.count).text);
-    return id_spool_write(&corpus->spool, buffer_bytes(&job->records.data), error);
+    progress_bar_show(&task->progress_bar, job->share, "%s pairs tokenized",
+                      label_count(corpus->summary.count).text);
+    return token_spool_write(&corpus->spool, buffer_bytes(&job->records.data), error);
 }
 
 static void release_job(void *argument) {
@@ -95,12 +95,17 @@ bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenize
                                        .vocabulary = tokenizer->size,
                                        .specials = tokenizer->specials},
                            .long_from = long_from};
-    Task task = {corpus, tokenizer, {files}};
-    bool ok =
-        id_spool_open(&corpus->spool, near, error) &&
-        crew_run(&(Crew){&task, sizeof(Job), threads, read_job, encode_job, write_job, release_job},
-                 error);
-    ticker_end(&task.ticker);
+    Task task = {.corpus = corpus, .tokenizer = tokenizer, .reader = {.files = files}};
+    bool ok = token_spool_open(&corpus->spool, near, error) &&
+              ordered_map_run(&(OrderedMap){.context = &task,
+                                            .job_size = sizeof(Job),
+                                            .threads = threads,
+                                            .read = read_job,
+                                            .work = encode_job,
+                                            .write = write_job,
+                                            .release = release_job},
+                              error);
+    progress_bar_end(&task.progress_bar);
     pair_reader_close(&task.reader);
     return ok && (corpus->summary.count > 0 ||
                   FAIL(error, BAD_INPUT, "%s holds no pair with text on both sides",
@@ -108,36 +113,26 @@ bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenize
 }
 
 void pair_corpus_close(PairCorpus *corpus) {
-    id_spool_close(&corpus->spool);
+    token_spool_close(&corpus->spool);
+    buffer_free(&corpus->record);
 }
-
-static bool next_record(IdSpool *spool, Buffer *record, Error *error) {
-    buffer_clear(record);
-    if (!id_spool_read(spool, SIDES * sizeof(int32_t), record, error)) return false;
-    const int32_t *lengths = ids_of(buffer_bytes(record));
-    return id_spool_read(spool, (size_t)(lengths[0] + lengths[1]) * sizeof(int32_t), record, error);
-}
-
-typedef struct {
-    IdSpool *spool;
-    Buffer record;
-} Reader;
 
 static bool next_pair(void *context, int64_t index, Bytes sides[SIDES], Error *error) {
     (void)index;
-    Reader *reader = context;
-    if (!next_record(reader->spool, &reader->record, error)) return false;
-    pair_sides(buffer_bytes(&reader->record), sides);
+    PairCorpus *corpus = context;
+    Buffer *record = &corpus->record;
+    buffer_clear(record);
+    if (!token_spool_read(&corpus->spool, SIDES * sizeof(int32_t), record, error)) return false;
+    const int32_t *lengths = ids_of(buffer_bytes(record));
+    const size_t size = (size_t)(lengths[0] + lengths[1]) * sizeof(int32_t);
+    if (!token_spool_read(&corpus->spool, size, record, error)) return false;
+    pair_sides(buffer_bytes(record), sides);
     return true;
 }
 
 bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error) {
-    Reader reader = {.spool = &corpus->spool};
-    const bool ok =
-        id_spool_rewind(&corpus->spool, error) &&
-        pair_split_make(split, (PairStream){.context = &reader, .read = next_pair}, near, error);
-    buffer_free(&reader.record);
-    return ok;
+    return token_spool_rewind(&corpus->spool, error) &&
+           pair_split_make(split, (PairStream){.context = corpus, .read = next_pair}, near, error);
 }
 
 bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *path,
@@ -146,36 +141,36 @@ bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *p
     const PairSummary none = {
         .tokenizer = all->tokenizer, .vocabulary = all->vocabulary, .specials = all->specials};
     PairSummary summaries[2] = {none, none};
-    RecordWriter writers[2] = {0};
-    Buffer record = {0};
-    Ticker ticker = {0};
+    LmdbWriter writers[2] = {0};
+    Bytes sides[SIDES];
+    ProgressBar progress_bar = {0};
     const int count = holdout->held > 0 ? 2 : 1;
-    bool ok = id_spool_rewind(&corpus->spool, error);
+    bool ok = token_spool_rewind(&corpus->spool, error);
     for (int i = 0; ok && i < count; i++)
-        ok = record_writer_open(&writers[i], i == 0 ? path : held_path, error);
+        ok = lmdb_writer_open(&writers[i], i == 0 ? path : held_path, error);
     for (int64_t i = 0; ok && i < all->count; i++) {
         const bool held =
             summaries[1].count < holdout->held && i == holdout_held(holdout, summaries[1].count);
-        ok = next_record(&corpus->spool, &record, error);
+        ok = next_pair(corpus, i, sides, error);
         if (!ok || (!held && i != holdout_kept(holdout, summaries[0].count))) continue;
-        ok = record_writer_add(&writers[held], buffer_bytes(&record), error);
-        pair_summary_add(&summaries[held], buffer_bytes(&record));
+        ok = lmdb_writer_add(&writers[held], buffer_bytes(&corpus->record), error);
+        pair_summary_add(&summaries[held], buffer_bytes(&corpus->record));
         if (i % 4096 == 0)
-            ticker_show(&ticker, (double)i / (double)all->count, "%s pairs stored",
-                        label_count(i).text);
+            progress_bar_show(&progress_bar, (double)i / (double)all->count, "%s pairs stored",
+                              label_count(i).text);
     }
-    ticker_end(&ticker);
+    progress_bar_end(&progress_bar);
     for (int i = 0; i < count; i++) {
         ok = ok &&
-             record_writer_commit(&writers[i], PAIRS_KIND, pair_summary_json(&summaries[i]), error);
-        record_writer_close(&writers[i]);
+             lmdb_writer_commit(&writers[i], PAIRS_KIND, pair_summary_json(&summaries[i]), error);
+        lmdb_writer_close(&writers[i]);
     }
-    buffer_free(&record);
+
     return ok;
 }
 
-void pair_corpus_remark(const PairCorpus *corpus, const char *name) {
-    coverage_remark(&corpus->coverage, name);
+void pair_corpus_print_notes(const PairCorpus *corpus, const char *name) {
+    unknown_tokens_print_notes(&corpus->coverage, name);
     if (corpus->empty > 0)
         say("note: %s: left out %s row%s with an empty side", path_short(name),
             label_count(corpus->empty).text, corpus->empty == 1 ? "" : "s");

@@ -1,4 +1,5 @@
-/* Files of sentence pairs on their way to becoming stores. */
+/* Tokenizes sentence pairs into a temporary file, and then writes them as stores. Nothing that
+ * users can see is written until all the input has been found good. Closing is safe on {0}. */
 #pragma once
 
 #include "common/data/readers/pair_reader.h"
@@ -6,18 +7,18 @@
 #include "common/data/stores/unknown_tokens.h"
 
 /* Where MEXMA's losses cut a sentence, unless data.seq_len says otherwise. */
-enum { USUAL_SENTENCE = 200 };
+enum { DEFAULT_SENTENCE_LENGTH = 200 };
 
 typedef struct {
-    IdSpool spool;
+    TokenSpool spool;
+    Buffer record; /* the last one read back */
     PairSummary summary;
-    Coverage coverage;
+    UnknownTokens coverage;
     int64_t empty;             /* rows left out */
     int64_t long_from, longer; /* the sentences with more tokens than the first are counted */
 } PairCorpus;
 
-/* Tokenizes on all cores, or `threads` of them. `near` is where the stores will go. Closing is safe
- * after a failure, and on {0}. */
+/* Uses `threads` threads, or with 0 all cores. `near` is where the stores will go. */
 bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenizer *tokenizer,
                       int64_t long_from, int threads, const char *near, Error *error);
 void pair_corpus_close(PairCorpus *corpus);
@@ -30,4 +31,4 @@ bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *p
                        const char *held_path, Error *error);
 
 /* Tells the user of rows that were left out, sentences that will be cut, and unknown tokens. */
-void pair_corpus_remark(const PairCorpus *corpus, const char *name);
+void pair_corpus_print_notes(const PairCorpus *corpus, const char *name);

@@ -21,24 +21,24 @@ static uint64_t sentence_hash(Bytes ids, int64_t longest) {
 bool pair_graph_open(PairGraph *g, PairStream stream, int64_t pairs, int64_t longest,
                      const char *near, Error *error) {
     *g = (PairGraph){.pairs = pairs};
-    if (!id_spool_open(&g->hashes, near, error)) return false;
+    if (!token_spool_open(&g->hashes, near, error)) return false;
     for (int64_t i = 0; i < pairs; i++) {
         Bytes sides[SIDES];
         if (!stream.read(stream.context, i, sides, error)) return false;
         const Hashes hashes = {
             .sides = {sentence_hash(sides[0], longest), sentence_hash(sides[1], longest)}};
-        if (!id_spool_write(&g->hashes, (Bytes){(const char *)&hashes, sizeof hashes}, error))
+        if (!token_spool_write(&g->hashes, (Bytes){(const char *)&hashes, sizeof hashes}, error))
             return false;
         if (i % BLOCK_PAIRS == 0)
-            ticker_show(&g->ticker, (double)i / (double)pairs, "%s pairs read for the holdout",
-                        label_count(i).text);
+            progress_bar_show(&g->progress_bar, (double)i / (double)pairs,
+                              "%s pairs read for the holdout", label_count(i).text);
     }
-    return id_spool_rewind(&g->hashes, error);
+    return token_spool_rewind(&g->hashes, error);
 }
 
 void pair_graph_close(PairGraph *g) {
-    ticker_end(&g->ticker);
-    id_spool_close(&g->hashes);
+    progress_bar_end(&g->progress_bar);
+    token_spool_close(&g->hashes);
     free(g->nodes);
     free(g->slots);
 }
@@ -95,53 +95,53 @@ static Node *join(const PairGraph *g, Node *first, Node *second) {
 
 bool pair_graph_add(PairGraph *g, int64_t pair, Node *nodes[SIDES], Error *error) {
     Hashes hashes;
-    if (!id_spool_read_at(&g->hashes, pair * (int64_t)sizeof hashes, &hashes, sizeof hashes, error))
+    if (!token_spool_read_at(&g->hashes, pair * (int64_t)sizeof hashes, &hashes, sizeof hashes,
+                             error))
         return false;
     for (int side = 0; side < SIDES; side++) nodes[side] = find_or_add(g, hashes.sides[side]);
     join(g, nodes[0], nodes[1]);
     return true;
 }
 
-typedef void HashVisit(PairGraph *graph, void *context, int64_t pair, const Hashes *hashes,
-                       Node *const nodes[SIDES]);
-
-static bool scan_hashes(PairGraph *g, HashVisit *visit, void *context, Error *error) {
+bool pair_graph_scan(PairGraph *g, PairVisit *visit, void *context, Error *error) {
     Hashes *block = calloc(BLOCK_PAIRS, sizeof *block);
     bool ok = block || FAIL_MEMORY(error);
     for (int64_t first = 0; ok && first < g->pairs; first += BLOCK_PAIRS) {
         const int64_t count = g->pairs - first < BLOCK_PAIRS ? g->pairs - first : BLOCK_PAIRS;
-        ok = id_spool_read_at(&g->hashes, first * (int64_t)sizeof *block, block,
-                              (size_t)count * sizeof *block, error);
+        ok = token_spool_read_at(&g->hashes, first * (int64_t)sizeof *block, block,
+                                 (size_t)count * sizeof *block, error);
         for (int64_t i = 0; ok && i < count; i++) {
-            Node *const nodes[SIDES] = {find(g, block[i].sides[0]), find(g, block[i].sides[1])};
-            if (nodes[0] || nodes[1]) visit(g, context, first + i, &block[i], nodes);
+            const uint64_t *hashes = block[i].sides;
+            const VisitedPair pair = {.index = first + i,
+                                      .hashes = hashes,
+                                      .nodes = {find(g, hashes[0]), find(g, hashes[1])}};
+            if (pair.nodes[0] || pair.nodes[1]) visit(context, &pair);
         }
-        ticker_show(&g->ticker, -1, "Finding the pairs that share a sentence");
+        progress_bar_show(&g->progress_bar, -1, "Finding the pairs that share a sentence");
     }
     free(block);
     return ok;
 }
 
-static void grow_by_pair(PairGraph *g, void *context, int64_t pair, const Hashes *hashes,
-                         Node *const nodes[SIDES]) {
-    (void)pair;
-    const int64_t largest = *(const int64_t *)context;
-    const int known = nodes[0] ? 0 : 1;
-    Node *root = pair_graph_root(g, nodes[known]);
-    if (nodes[!known] || !root->too_large)
-        root = join(g, root, find_or_add(g, hashes->sides[!known]));
+static void grow_by_pair(void *graph, const VisitedPair *pair) {
+    PairGraph *g = graph;
+    const int known = pair->nodes[0] ? 0 : 1;
+    Node *root = pair_graph_root(g, pair->nodes[known]);
+    if (pair->nodes[!known] || !root->too_large)
+        root = join(g, root, find_or_add(g, pair->hashes[!known]));
     root->pairs++;
-    root->too_large |= root->pairs > largest || root->sentences > largest + 1;
+    root->too_large |= root->pairs > g->largest_group || root->sentences > g->largest_group + 1;
 }
 
 bool pair_graph_grow(PairGraph *g, int64_t largest, Error *error) {
+    g->largest_group = largest;
     bool growing = true;
     for (int pass = 1; growing; pass++) {
         for (int32_t i = 0; i < g->count; i++) {
             g->nodes[i].pairs = 0;
             g->nodes[i].grew = false;
         }
-        if (!scan_hashes(g, grow_by_pair, &largest, error)) return false;
+        if (!pair_graph_scan(g, grow_by_pair, g, error)) return false;
         growing = false;
         for (int32_t i = 0; i < g->count; i++) {
             Node *node = &g->nodes[i];
@@ -150,20 +150,4 @@ bool pair_graph_grow(PairGraph *g, int64_t largest, Error *error) {
         }
     }
     return true;
-}
-
-typedef struct {
-    PairVisit *visit;
-    void *context;
-} Visitor;
-
-static void visit_pair(PairGraph *g, void *context, int64_t pair, const Hashes *hashes,
-                       Node *const nodes[SIDES]) {
-    (void)g, (void)hashes;
-    const Visitor *visitor = context;
-    visitor->visit(visitor->context, pair, nodes);
-}
-
-bool pair_graph_scan(PairGraph *g, PairVisit *visit, void *context, Error *error) {
-    return scan_hashes(g, visit_pair, &(Visitor){.visit = visit, .context = context}, error);
 }

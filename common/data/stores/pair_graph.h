@@ -1,5 +1,6 @@
-/* Which pairs share a sentence, on either side. The sentences' hashes lie in an unnamed file, and
- * memory holds only those in question. Stored runs depend on every value here. */
+/* Finds the pairs that share a sentence, on either side, by union-find. The sentences' hashes lie
+ * in an unnamed file, and memory holds only the candidates' groups. A node lasts until the next
+ * reset. Stored runs depend on every value. */
 #pragma once
 
 #include "common/base/progress_bar.h"
@@ -24,16 +25,16 @@ typedef struct {
 } Node;
 
 typedef struct {
-    IdSpool hashes;
-    int64_t pairs;
-    Ticker ticker;
+    TokenSpool hashes;
+    int64_t pairs, largest_group;
+    ProgressBar progress_bar;
     Node *nodes;
     int32_t count;
     int32_t *slots; /* a hash table of the nodes' numbers, from 1 */
     size_t slot_count;
 } PairGraph;
 
-/* Sentences are compared as cut to `longest` ids. Closing is safe after a failure. */
+/* Sentences are compared as cut to `longest` ids. */
 bool pair_graph_open(PairGraph *graph, PairStream stream, int64_t pairs, int64_t longest,
                      const char *near, Error *error);
 void pair_graph_close(PairGraph *graph);
@@ -50,6 +51,12 @@ Node *pair_graph_root(const PairGraph *graph, Node *node);
  * too long a chain to follow. Needs room for `largest` + 2 nodes for each pair that was added. */
 bool pair_graph_grow(PairGraph *graph, int64_t largest, Error *error);
 
-/* Visits, in order, each pair of which a sentence has a node. That of the other may be NULL. */
-typedef void PairVisit(void *context, int64_t pair, Node *const nodes[SIDES]);
+typedef struct {
+    int64_t index;
+    const uint64_t *hashes; /* of each side */
+    Node *nodes[SIDES];     /* one may be NULL */
+} VisitedPair;
+
+/* Visits, in order, each pair of which a sentence has a node. */
+typedef void PairVisit(void *context, const VisitedPair *pair);
 bool pair_graph_scan(PairGraph *graph, PairVisit *visit, void *context, Error *error);

@@ -17,10 +17,10 @@ static int by_value(const void *first, const void *second) {
 
 static bool sort_indices(Buffer *list, Error *error) {
     if (list->size > 0) qsort(list->data, (size_t)index_count(list), sizeof(int64_t), by_value);
-    return !list->failed || FAIL_MEMORY(error);
+    return buffer_check(list, error);
 }
 
-static int64_t least(int64_t a, int64_t b) {
+static int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
@@ -65,7 +65,8 @@ static size_t candidate_count(const Search *s) {
     return s->candidates.size / sizeof(Candidate);
 }
 
-/* The order of trial: from -wanted.held on those of the split by position, and from 0 on all. */
+/* The order in which pairs are tried: from -wanted.held on, those of the split by position; from 0
+ * on, a permutation of all. */
 static int64_t pair_in_order(const Holdout *wanted, int64_t order) {
     return order < 0 ? holdout_held(wanted, order + wanted->held)
                      : (int64_t)random_permute(random_at(wanted->key, UINT64_MAX), (uint64_t)order,
@@ -84,13 +85,13 @@ static bool add_candidates(Search *s, int64_t first, int64_t end, int64_t nodes_
         if (!pair_graph_add(&s->graph, pair, candidate.nodes, error)) return false;
         buffer_append(&s->candidates, &candidate, sizeof candidate);
     }
-    return !s->candidates.failed || FAIL_MEMORY(error);
+    return buffer_check(&s->candidates, error);
 }
 
-static void hold_chosen_group(void *context, int64_t pair, Node *const nodes[SIDES]) {
+static void hold_chosen_group(void *context, const VisitedPair *pair) {
     Search *s = context;
-    if (nodes[0] && pair_graph_root(&s->graph, nodes[0])->rank > 0)
-        buffer_append(&s->split->held, &pair, sizeof pair);
+    if (pair->nodes[0] && pair_graph_root(&s->graph, pair->nodes[0])->rank > 0)
+        buffer_append(&s->split->held, &pair->index, sizeof pair->index);
 }
 
 /* Takes each candidate's group that brings the count no further from what is wanted. */
@@ -100,7 +101,7 @@ static bool choose_groups(Search *s, Error *error) {
     int64_t needed = missing(s);
     for (size_t i = 0; i < candidate_count(s) && needed > 0; i++) {
         Node *root = pair_graph_root(&s->graph, candidates[i].nodes[0]);
-        if (root->too_large || root->rank > 0 || root->pairs > needed + least(needed, spare / 2))
+        if (root->too_large || root->rank > 0 || root->pairs > needed + smaller(needed, spare / 2))
             continue;
         root->rank = 1;
         needed -= root->pairs;
@@ -114,21 +115,21 @@ static bool choose_groups(Search *s, Error *error) {
 static bool hold_groups(Search *s, int64_t largest, int64_t first, int64_t end, Error *error) {
     const int64_t batch = MOST_NODES / (largest + 2);
     for (; first < end && missing(s) > 0; first += batch)
-        if (!add_candidates(s, first, least(first + batch, end), largest + 2, error) ||
+        if (!add_candidates(s, first, smaller(first + batch, end), largest + 2, error) ||
             !pair_graph_grow(&s->graph, largest, error) || !choose_groups(s, error))
             return false;
     return true;
 }
 
 /* Enough, if a quarter of the pairs lie in groups that are suitable and of this size or more. */
-static int64_t trials(const Search *s, int64_t size) {
-    return least(4 * missing(s) / size + 64, s->split->wanted.samples);
+static int64_t pairs_to_try(const Search *s, int64_t size) {
+    return smaller(4 * missing(s) / size + 64, s->split->wanted.samples);
 }
 
-static void count_pair(void *context, int64_t pair, Node *const nodes[SIDES]) {
-    (void)context, (void)pair;
+static void count_pair(void *context, const VisitedPair *pair) {
+    (void)context;
     for (int side = 0; side < SIDES; side++)
-        if (nodes[side]) nodes[side]->pairs++;
+        if (pair->nodes[side]) pair->nodes[side]->pairs++;
 }
 
 static int by_cost(const void *first, const void *second) {
@@ -146,21 +147,21 @@ static void ranks_of(Node *const nodes[SIDES], int32_t *one, int32_t *both) {
     *both = first < second ? second : first;
 }
 
-static void add_effect(void *context, int64_t pair, Node *const nodes[SIDES]) {
-    (void)pair;
+static void add_effect(void *context, const VisitedPair *pair) {
     Search *s = context;
     int32_t one, both;
-    ranks_of(nodes, &one, &both);
+    ranks_of(pair->nodes, &one, &both);
     s->effects[one].taken++;
     if (both < INT32_MAX) s->effects[both].held++;
 }
 
-static void cut_pair(void *context, int64_t pair, Node *const nodes[SIDES]) {
+static void cut_pair(void *context, const VisitedPair *pair) {
     Search *s = context;
     int32_t one, both;
-    ranks_of(nodes, &one, &both);
+    ranks_of(pair->nodes, &one, &both);
     if (one > s->last_rank) return;
-    buffer_append(both <= s->last_rank ? &s->split->held : &s->split->skipped, &pair, sizeof pair);
+    buffer_append(both <= s->last_rank ? &s->split->held : &s->split->skipped, &pair->index,
+                  sizeof pair->index);
     s->split->connected += both <= s->last_rank;
 }
 
@@ -182,7 +183,7 @@ static int32_t affordable_rank(const Search *s) {
 
 /* Holds out the sentences of the candidates that the fewest other pairs share. */
 static bool cut_groups(Search *s, Error *error) {
-    if (!add_candidates(s, 0, least(trials(s, 1), MOST_NODES / SIDES), SIDES, error) ||
+    if (!add_candidates(s, 0, smaller(pairs_to_try(s, 1), MOST_NODES / SIDES), SIDES, error) ||
         !pair_graph_scan(&s->graph, count_pair, NULL, error))
         return false;
     Candidate *candidates = (void *)s->candidates.data;
@@ -202,9 +203,9 @@ bool pair_split_make(PairSplit *split, PairStream stream, const char *near, Erro
     const Holdout *wanted = &split->wanted;
     Search s = {.split = split};
     bool ok = pair_graph_open(&s.graph, stream, wanted->samples, split->longest, near, error) &&
-              hold_groups(&s, 1, -wanted->held, trials(&s, 1), error);
+              hold_groups(&s, 1, -wanted->held, pairs_to_try(&s, 1), error);
     for (int64_t size = 1; ok && size < 2 * missing(&s) && 8 * size < MOST_NODES; size *= 8)
-        ok = hold_groups(&s, least(8 * size, 2 * missing(&s)), 0, trials(&s, size), error);
+        ok = hold_groups(&s, smaller(8 * size, 2 * missing(&s)), 0, pairs_to_try(&s, size), error);
     ok = ok && (10 * missing(&s) <= wanted->held || cut_groups(&s, error));
     buffer_append(&split->skipped, split->held.data, split->held.size);
     pair_graph_close(&s.graph);
@@ -221,7 +222,7 @@ Holdout pair_split_holdout(const PairSplit *split) {
                      .skipped_list = (const void *)split->skipped.data};
 }
 
-void pair_split_remark(const PairSplit *split, Buffer *notes) {
+void pair_split_append_notes(const PairSplit *split, Buffer *notes) {
     const Holdout found = pair_split_holdout(split);
     if (found.held != split->wanted.held)
         buffer_printf(notes,
@@ -258,7 +259,7 @@ static Path file_of(const PairSplit *split, const char *folder) {
 }
 
 bool pair_split_load(PairSplit *split, const char *folder) {
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     Error absent;
     Header header;
     bool ok = mapping_open(&file, file_of(split, folder).text, &absent) &&
@@ -276,7 +277,6 @@ bool pair_split_load(PairSplit *split, const char *folder) {
         const Header expected = header_of(split);
         ok = memcmp(&header, &expected, sizeof header) == 0;
     }
-    mapping_close(&file);
     if (ok) return true;
     pair_split_free(split);
     split->connected = 0;

@@ -9,7 +9,7 @@
 
 /* Starts as {0}. */
 typedef struct {
-    Holdout wanted;  /* by position; it stands where no sentence is repeated */
+    Holdout wanted;  /* by position; it is the result if no sentence is repeated */
     int64_t longest; /* sentences are compared as cut to this many ids */
     uint64_t key;    /* a hash of all that decides the split */
     Buffer held, skipped;
@@ -19,17 +19,17 @@ typedef struct {
 PairSplit pair_split_of(Holdout wanted, int64_t longest, uint64_t content);
 void pair_split_free(PairSplit *split);
 
-/* Needs 0 < wanted.held < wanted.samples, and 16 bytes a pair on the disk of `near`. It holds none
- * where any would cost too much of the rest. */
+/* Needs 0 < wanted.held < wanted.samples, and 16 bytes a pair on the disk of `near`. It holds out
+ * none if any would cost too much training data. */
 bool pair_split_make(PairSplit *split, PairStream stream, const char *near, Error *error);
 
-/* It borrows from the split. */
+/* The result borrows from the split. */
 Holdout pair_split_holdout(const PairSplit *split);
 
 /* Appends a line for each way in which it is not what was wanted. */
-void pair_split_remark(const PairSplit *split, Buffer *notes);
+void pair_split_append_notes(const PairSplit *split, Buffer *notes);
 
-/* A file that saves making it again. Loading is false unless the folder has a sound one. */
+/* A cache of the split. Loading is false unless the folder has a valid one. */
 #define SPLIT_EXTENSION ".split"
 bool pair_split_load(PairSplit *split, const char *folder);
 bool pair_split_save(const PairSplit *split, const char *folder, Error *error);

@@ -7,11 +7,11 @@
 #include "common/data/readers/input_files.h"
 
 typedef struct {
-    Records records;
+    LmdbReader records;
     int64_t count;
-} Member;
+} Part;
 
-static Member *members(const PairStore *store) {
+static Part *parts(const PairStore *store) {
     return (void *)store->parts.data;
 }
 
@@ -46,12 +46,15 @@ json_t *pair_summary_json(const PairSummary *s) {
                      "specials", ids->start, ids->end, ids->padding, ids->unknown, ids->mask);
 }
 
-static bool read_summary(const Records *records, PairSummary *s, Error *error) {
+static bool read_summary(const LmdbReader *records, PairSummary *s, Error *error) {
     json_t *d = records->description;
-    *s = (PairSummary){json_get_integer(d, "count"),     json_get_integer(d, "tokens"),
-                       json_get_integer(d, "longest"),   json_get_real(d, "squares"),
-                       json_get_hash(d, "content"),      json_get_hash(d, "tokenizer"),
-                       json_get_integer(d, "vocabulary")};
+    *s = (PairSummary){.count = json_get_integer(d, "count"),
+                       .tokens = json_get_integer(d, "tokens"),
+                       .longest = json_get_integer(d, "longest"),
+                       .squares = json_get_real(d, "squares"),
+                       .content = json_get_hash(d, "content"),
+                       .tokenizer = json_get_hash(d, "tokenizer"),
+                       .vocabulary = json_get_integer(d, "vocabulary")};
     Specials *ids = &s->specials;
     return (json_unpack(json_object_get(d, "specials"), "[iiiii]", &ids->start, &ids->end,
                         &ids->padding, &ids->unknown, &ids->mask) == 0 &&
@@ -63,35 +66,34 @@ static bool read_summary(const Records *records, PairSummary *s, Error *error) {
                 records->name.text);
 }
 
-static bool add_member(PairStore *store, const char *path, Error *error) {
-    Member *member = buffer_extend(&store->parts, sizeof *member);
+static bool add_part(PairStore *store, const char *path, Error *error) {
+    Part *part = buffer_extend(&store->parts, sizeof *part);
     PairSummary summary;
-    if (!member) return FAIL_MEMORY(error);
-    if (!records_open(&member->records, path, PAIRS_KIND, error) ||
-        !read_summary(&member->records, &summary, error))
+    if (!part) return FAIL_MEMORY(error);
+    if (!lmdb_reader_open(&part->records, path, PAIRS_KIND, error) ||
+        !read_summary(&part->records, &summary, error))
         return false;
     if (store->summary.count > 0 && summary.tokenizer != store->summary.tokenizer)
         return FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
-                    members(store)->records.name.text, path_short(path));
-    member->count = summary.count;
+                    parts(store)->records.name.text, path_short(path));
+    part->count = summary.count;
     join_summaries(&store->summary, &summary);
     return true;
 }
 
 bool pair_store_open(PairStore *store, const char *list, Error *error) {
     *store = (PairStore){0};
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     bool ok = paths_expand(list, &paths, error);
     Path path;
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
-        ok = add_member(store, path.text, error);
-    buffer_free(&paths);
+        ok = add_part(store, path.text, error);
     return ok;
 }
 
 void pair_store_close(PairStore *store) {
-    for (size_t i = 0; i < store->parts.size / sizeof(Member); i++)
-        records_close(&members(store)[i].records);
+    for (size_t i = 0; i < store->parts.size / sizeof(Part); i++)
+        lmdb_reader_close(&parts(store)[i].records);
     buffer_free(&store->parts);
     buffer_free(&store->record);
 }
@@ -102,7 +104,7 @@ void pair_sides(Bytes record, Bytes sides[SIDES]) {
     sides[1] = (Bytes){sides[0].data + sides[0].size, (size_t)ids_of(record)[1] * sizeof(int32_t)};
 }
 
-static bool is_sound(const PairSummary *summary, Bytes record) {
+static bool is_valid(const PairSummary *summary, Bytes record) {
     const int32_t *ids = ids_of(record);
     const int64_t count = id_count(record) - SIDES;
     if (count < 0 || count > summary->longest || ids[0] < 2 || ids[1] < 2 ||
@@ -114,15 +116,15 @@ static bool is_sound(const PairSummary *summary, Bytes record) {
 }
 
 bool pair_store_read(PairStore *store, int64_t index, Bytes sides[SIDES], Error *error) {
-    Member *member = members(store);
-    for (; index >= member->count; member++) index -= member->count;
+    Part *part = parts(store);
+    for (; index >= part->count; part++) index -= part->count;
     Bytes value;
-    if (!records_get(&member->records, index, &value, error)) return false;
+    if (!lmdb_reader_get(&part->records, index, &value, error)) return false;
     buffer_clear(&store->record);
     buffer_append(&store->record, value.data, value.size);
     if (store->record.failed) return FAIL_MEMORY(error);
     const Bytes record = buffer_bytes(&store->record);
-    if (!is_sound(&store->summary, record)) return records_refuse(&member->records, index, error);
+    if (!is_valid(&store->summary, record)) return lmdb_reader_refuse(&part->records, index, error);
     pair_sides(record, sides);
     return true;
 }
@@ -133,5 +135,5 @@ bool pair_store_check_tokenizer(const PairStore *store, const Tokenizer *tokeniz
            FAIL(error, BAD_INPUT,
                 "the tokenizer of %s differs from that of %s; prepare the data with '--tokenizer "
                 "%s'",
-                members(store)->records.name.text, path_short(owner), path_short(owner));
+                parts(store)->records.name.text, path_short(owner), path_short(owner));
 }

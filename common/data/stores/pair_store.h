@@ -1,4 +1,5 @@
-/* Stores of sentence pairs. A record is two int32 lengths, then the ids of both sides. */
+/* Reads stores of sentence pairs. A record is two int32 lengths, then the ids of both sides. Each
+ * is validated as it is read, and a damaged one is BAD_INPUT. */
 #pragma once
 
 #include "common/data/formats/samples.h"
@@ -23,7 +24,7 @@ typedef struct {
 void pair_summary_add(PairSummary *summary, Bytes record);
 json_t *pair_summary_json(const PairSummary *summary);
 
-/* The two sides of a sound record. */
+/* Views of the two sides of a valid record. */
 void pair_sides(Bytes record, Bytes sides[SIDES]);
 
 /* One or more stores, as if they were one. */
@@ -33,7 +34,7 @@ typedef struct {
     Buffer record;
 } PairStore;
 
-/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
+/* From a list of paths and patterns. Closing is safe on {0}. */
 bool pair_store_open(PairStore *store, const char *list, Error *error);
 void pair_store_close(PairStore *store);
 

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 bool prepared_check(const char *paths, uint64_t *stamp, Error *error) {
-    Path path, folder = {""};
+    Path path, folder = {.text = ""};
     if (stamp) *stamp = 0;
     while (list_next(&paths, &path)) {
         if (!path_is_tokens(path.text) || strcmp(path_parent(path.text).text, folder.text) == 0)

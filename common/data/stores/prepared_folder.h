@@ -1,11 +1,9 @@
-/* A folder that `prepare` wrote, as its readers see it. */
+/* Keeps readers out of a folder while `prepare` replaces its files. */
 #pragma once
 
 #include "common/base/error.h"
 
-#include <stdint.h>
-
-/* The files that `prepare` wrote there. */
+/* Lists the files that `prepare` wrote there. */
 #define PREPARED_FILE ".prepared.json"
 /* It exists while they are replaced, and lists both the old ones and the new. */
 #define REPLACING_FILE ".replacing.json"

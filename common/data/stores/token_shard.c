@@ -33,7 +33,7 @@ static bool read_npy(Shard *s, Bytes file, Error *error) {
     return true;
 }
 
-static bool read_headed(Shard *s, Bytes file, const uint32_t header[3], Error *error) {
+static bool read_llmc_header(Shard *s, Bytes file, const uint32_t header[3], Error *error) {
     s->header = HEADER_BYTES;
     s->width = header[0] == MAGIC_16 ? 2 : 4;
     s->count = header[2];
@@ -65,7 +65,7 @@ static int guess_width(Bytes file, Bytes start) {
     return file.size % 8 == 0 && largest[2] == 0 && largest[3] == 0 ? 8 : 4;
 }
 
-static bool read_bare(Shard *s, Bytes file, int width, Error *error) {
+static bool read_headerless(Shard *s, Bytes file, int width, Error *error) {
     const Bytes start = {file.data, file.size < SNIFFED ? file.size : SNIFFED};
     if (width == 0 && looks_like_text(start))
         return FAIL(error, BAD_INPUT,
@@ -81,58 +81,57 @@ static bool read_bare(Shard *s, Bytes file, int width, Error *error) {
                 path_short(s->path), file.size, 8 * s->width);
 }
 
-static bool hold_open(Shard *s, Error *error) {
+static bool ensure_open(Shard *s, Error *error) {
     if (s->descriptor < 0) s->descriptor = open(s->path, O_RDONLY | O_CLOEXEC);
     return s->descriptor >= 0 || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(s->path));
 }
 
 static bool open_flat(Shard *s, int width, size_t blocks, Error *error) {
-    Mapping file;
+    SCOPED(mapping_close) Mapping file = {0};
     if (!mapping_open(&file, s->path, error)) return false;
     uint32_t header[3] = {0};
     if (file.bytes.size >= sizeof header) memcpy(header, file.bytes.data, sizeof header);
     bool ok =
-        hold_open(s, error) && (path_ends_with(s->path, ".npy") ? read_npy(s, file.bytes, error)
-                                : header[0] == MAGIC_16 || header[0] == MAGIC_32
-                                    ? read_headed(s, file.bytes, header, error)
-                                    : read_bare(s, file.bytes, width, error));
+        ensure_open(s, error) && (path_ends_with(s->path, ".npy") ? read_npy(s, file.bytes, error)
+                                  : header[0] == MAGIC_16 || header[0] == MAGIC_32
+                                      ? read_llmc_header(s, file.bytes, header, error)
+                                      : read_headerless(s, file.bytes, width, error));
     s->stamp = file_stamp(s->descriptor);
-    /* Of the ids alone, so it is the same under any header. At another width they are other tokens.
-     */
-    const Mapping ids = {bytes_after(file.bytes, ok ? (size_t)s->header : 0), file.address};
+    /* Of the ids and their width alone, so that it is the same under any header. */
+    const Mapping ids = {.bytes = bytes_after(file.bytes, ok ? (size_t)s->header : 0),
+                         .address = file.address};
     s->fingerprint = hash_blocks(&ids, blocks) + (uint64_t)(s->width - 2);
     s->sampled = ids.bytes.size > blocks * FINGERPRINT_BLOCK;
-    mapping_close(&file);
     return ok;
 }
 
 static bool open_lmdb(Shard *s, Error *error) {
     s->records = calloc(1, sizeof *s->records);
     if (!s->records) return FAIL_MEMORY(error);
-    if (!records_open(s->records, s->path, TOKENS_KIND, error)) return false;
+    if (!lmdb_reader_open(s->records, s->path, TOKENS_KIND, error)) return false;
     s->count = json_get_integer(s->records->description, "count");
     s->fingerprint = json_get_hash(s->records->description, "content");
     s->tokenizer = json_get_hash(s->records->description, "tokenizer");
     s->width = sizeof(int32_t);
     return (s->count > 0 && s->count < s->records->stamp.size) ||
-           records_refuse(s->records, 0, error);
+           lmdb_reader_refuse(s->records, 0, error);
 }
 
 bool shard_open(Shard *s, const char *path, int width, size_t blocks, Error *error) {
-    *s = (Shard){strdup(path), .descriptor = -1};
+    *s = (Shard){.path = strdup(path), .descriptor = -1};
     if (!s->path) return FAIL_MEMORY(error);
     return path_is_lmdb(path) ? open_lmdb(s, error) : open_flat(s, width, blocks, error);
 }
 
-void shard_rest(Shard *s) {
+void shard_close_descriptor(Shard *s) {
     if (s->descriptor >= 0) close(s->descriptor);
     s->descriptor = -1;
     s->scattered = false;
 }
 
 void shard_close(Shard *s) {
-    shard_rest(s);
-    if (s->records) records_close(s->records);
+    shard_close_descriptor(s);
+    if (s->records) lmdb_reader_close(s->records);
     free(s->records);
     free(s->path);
 }
@@ -142,9 +141,9 @@ static bool read_records(Shard *s, int64_t offset, int64_t count, int32_t *token
         const int64_t index = offset / RECORD_TOKENS, within = offset % RECORD_TOKENS;
         size = count < RECORD_TOKENS - within ? count : RECORD_TOKENS - within;
         Bytes value;
-        if (!records_get(s->records, index, &value, error)) return false;
+        if (!lmdb_reader_get(s->records, index, &value, error)) return false;
         if (value.size < (size_t)(within + size) * sizeof *tokens)
-            return records_refuse(s->records, index, error);
+            return lmdb_reader_refuse(s->records, index, error);
         memcpy(tokens, value.data + (size_t)within * sizeof *tokens, (size_t)size * sizeof *tokens);
     }
     return true;
@@ -178,7 +177,7 @@ static void advise(Shard *s, int64_t offset, int64_t count) {
 
 bool shard_read(Shard *s, int64_t offset, int64_t count, int32_t *tokens, Error *error) {
     if (s->records) return read_records(s, offset, count, tokens, error);
-    if (!hold_open(s, error)) return false;
+    if (!ensure_open(s, error)) return false;
     advise(s, offset, count);
     Block block;
     bool ok = true;

@@ -1,4 +1,5 @@
-/* One file of tokens, in any of the formats that docs/formats.md lists. */
+/* Reads one file of tokens, in any of the formats that docs/formats.md lists. A file that is
+ * damaged, or changes while it is open, is BAD_INPUT. */
 #pragma once
 
 #include "common/data/stores/lmdb_records.h"
@@ -10,15 +11,15 @@ enum { RECORD_TOKENS = 4092 };
 
 typedef struct {
     char *path;
-    int64_t count;
+    int64_t count, end; /* `end` is the offset after it in a TokenStore */
     uint64_t fingerprint;
     bool sampled;       /* the fingerprint covers only parts */
     int guessed_width;  /* of a bare file whose content showed it to be over 2; else 0 */
     uint64_t tokenizer; /* its fingerprint, where the store records one; else 0 */
     FileStamp stamp;
 
-    Records *records; /* for an LMDB; the rest is for a flat file */
-    int descriptor;   /* -1 while it is not held open */
+    LmdbReader *records; /* for an LMDB; the rest is for a flat file */
+    int descriptor;      /* -1 while it is not held open */
     int64_t header;
     int width;
     bool is_signed;
@@ -30,12 +31,12 @@ typedef struct {
 bool path_is_tokens(const char *path);
 
 /* `width` is the bytes of a bare file's tokens, or 0 to tell by its content. The fingerprint reads
- * this many blocks at most. Closing is safe after a failure. */
+ * this many blocks at most. */
 bool shard_open(Shard *shard, const char *path, int width, size_t blocks, Error *error);
 void shard_close(Shard *shard);
 
-/* Gives up its descriptor until the next read. */
-void shard_rest(Shard *shard);
+/* Closes its descriptor until the next read. */
+void shard_close_descriptor(Shard *shard);
 
-/* Ids that no int32 holds come out negative. Fails if the file has changed since it was opened. */
+/* Ids that do not fit an int32 come out negative. */
 bool shard_read(Shard *shard, int64_t offset, int64_t count, int32_t *tokens, Error *error);

@@ -23,7 +23,7 @@ int token_width(const char *dtype) {
     return strcmp(dtype, "uint16") == 0 ? 2 : strcmp(dtype, "uint32") == 0 ? 4 : 0;
 }
 
-bool store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error) {
+bool token_store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error) {
     return count > seq_len ||
            FAIL(error, BAD_INPUT,
                 "%s: %s%" PRId64 " tokens, but data.seq_len=%" PRId64 " needs at least %" PRId64,
@@ -34,8 +34,8 @@ static bool add_shard(TokenStore *store, const char *path, int width, size_t blo
     Shard *shard = buffer_extend(&store->shards, sizeof *shard);
     if (!shard) return FAIL_MEMORY(error);
     if (!shard_open(shard, path, width, blocks, error)) return false;
-    if (shard_count(store) > HELD_OPEN) shard_rest(shard);
-    store->count += shard->count;
+    if (shard_count(store) > HELD_OPEN) shard_close_descriptor(shard);
+    shard->end = store->count += shard->count;
     if (shard->guessed_width) store->guessed_width = shard->guessed_width;
     store->fingerprint = shard_count(store) == 1
                              ? shard->fingerprint
@@ -43,28 +43,25 @@ static bool add_shard(TokenStore *store, const char *path, int width, size_t blo
     if (shard->sampled)
         store->stamp =
             hash_bytes((Bytes){(const char *)&shard->stamp, sizeof shard->stamp}, store->stamp);
-    buffer_append(&store->ends, &store->count, sizeof store->count);
-    return !store->ends.failed || FAIL_MEMORY(error);
+    return true;
 }
 
-bool store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error) {
+bool token_store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error) {
     *store = (TokenStore){.vocabulary = needs.vocabulary};
-    Buffer paths = {0};
+    SCOPED(buffer_free) Buffer paths = {0};
     bool ok = paths_expand(list, &paths, error);
     const size_t count = list_count(buffer_text(&paths));
     const size_t blocks =
         count > 0 && FINGERPRINT_BLOCKS / count > 2 ? FINGERPRINT_BLOCKS / count : 2;
-    Path path = {""};
+    Path path = {.text = ""};
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
         ok = add_shard(store, path.text, needs.width, blocks, error);
-    buffer_free(&paths);
-    return ok && store_check_length(path.text, store->count, needs.seq_len, error);
+    return ok && token_store_check_length(path.text, store->count, needs.seq_len, error);
 }
 
-void store_close(TokenStore *store) {
+void token_store_close(TokenStore *store) {
     for (size_t i = 0; i < shard_count(store); i++) shard_close(&shards(store)[i]);
     buffer_free(&store->shards);
-    buffer_free(&store->ends);
 }
 
 static bool check_ids(const TokenStore *store, const Shard *shard, int64_t offset, int64_t count,
@@ -80,30 +77,31 @@ static bool check_ids(const TokenStore *store, const Shard *shard, int64_t offse
     return true;
 }
 
-bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens, Error *error) {
+bool token_store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens,
+                      Error *error) {
     assert(offset >= 0 && offset + count <= store->count);
-    const int64_t *ends = (const void *)store->ends.data;
+
     size_t index = 0;
     for (size_t above = shard_count(store); index < above;) {
         const size_t middle = (index + above) / 2;
-        if (ends[middle] <= offset)
+        if (shards(store)[middle].end <= offset)
             index = middle + 1;
         else
             above = middle;
     }
     for (int64_t size; count > 0; index++, offset += size, tokens += size, count -= size) {
         Shard *shard = &shards(store)[index];
-        const int64_t left = ends[index] - offset, within = shard->count - left;
+        const int64_t left = shard->end - offset, within = shard->count - left;
         size = count < left ? count : left;
         if (!shard_read(shard, within, size, tokens, error) ||
             !check_ids(store, shard, within, size, tokens, error))
             return false;
-        if (index >= HELD_OPEN) shard_rest(shard);
+        if (index >= HELD_OPEN) shard_close_descriptor(shard);
     }
     return true;
 }
 
-bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error) {
+bool token_store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error) {
     for (size_t i = 0; tokenizer && i < shard_count(store); i++)
         if (shards(store)[i].tokenizer && shards(store)[i].tokenizer != tokenizer)
             return FAIL(error, BAD_INPUT,
@@ -112,12 +110,13 @@ bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *e
     return true;
 }
 
-bool store_check(TokenStore *store, Error *error) {
+bool token_store_check(TokenStore *store, Error *error) {
     int32_t block[16384];
     const int64_t end = store->count < CHECKED_TOKENS ? store->count : CHECKED_TOKENS,
                   most = LENGTH(block);
     for (int64_t offset = 0; offset < end; offset += most)
-        if (!store_read(store, offset, end - offset < most ? end - offset : most, block, error))
+        if (!token_store_read(store, offset, end - offset < most ? end - offset : most, block,
+                              error))
             return false;
     return true;
 }

@@ -1,4 +1,5 @@
-/* Running text as tokens: one or more shards, read as if they were joined end to end. */
+/* Reads running text as tokens: one or more shards, as if they were joined end to end. Every id is
+ * checked against the vocabulary, and faulty data is BAD_INPUT. */
 #pragma once
 
 #include "common/data/stores/token_shard.h"
@@ -10,28 +11,29 @@ typedef struct {
 } TokenNeeds;
 
 typedef struct {
-    Buffer shards, ends;
+    Buffer shards;
     int64_t count, vocabulary;
     uint64_t fingerprint;
     uint64_t stamp;    /* of the sizes and times of files that the fingerprint only samples; or 0 */
     int guessed_width; /* of any shard */
 } TokenStore;
 
-/* From "auto", "uint16" or "uint32". */
+/* Bytes per token for "uint16" or "uint32", and 0 for "auto". */
 int token_width(const char *dtype);
 
 /* Fails unless this many tokens make a whole window. */
-bool store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error);
+bool token_store_check_length(const char *path, int64_t count, int64_t seq_len, Error *error);
 
-/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
-bool store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error);
-void store_close(TokenStore *store);
+/* From a list of paths and patterns. Closing is safe on {0}. */
+bool token_store_open(TokenStore *store, const char *list, TokenNeeds needs, Error *error);
+void token_store_close(TokenStore *store);
 
-/* Fails on an id outside the vocabulary, and on a file that has changed. */
-bool store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens, Error *error);
+/* The range must lie within the store. */
+bool token_store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens,
+                      Error *error);
 
 /* Fails on a shard that records another tokenizer than this one, unless that is 0. */
-bool store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error);
+bool token_store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error);
 
 /* Reads as much of the start as takes no noticeable time, to find a bad id before training. */
-bool store_check(TokenStore *store, Error *error);
+bool token_store_check(TokenStore *store, Error *error);

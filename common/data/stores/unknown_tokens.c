@@ -5,7 +5,7 @@
 static const double negligible_percent = 0.5, refused_percent = 20;
 static const char *const side_names[SIDES] = {"sources", "targets"};
 
-void coverage_add(Coverage *c, const Bytes sides[SIDES], int32_t unknown) {
+void unknown_tokens_add(UnknownTokens *c, const Bytes sides[SIDES], int32_t unknown) {
     for (int side = 0; side < SIDES; side++)
         for (int64_t i = 1; i < id_count(sides[side]) - 1; i++) {
             c->tokens[side]++;
@@ -13,23 +13,23 @@ void coverage_add(Coverage *c, const Bytes sides[SIDES], int32_t unknown) {
         }
 }
 
-bool coverage_sample(Coverage *c, PairStore *store, Error *error) {
+bool unknown_tokens_sample(UnknownTokens *c, PairStore *store, Error *error) {
     enum { SAMPLED_PAIRS = 2000 };
     const Selection chosen =
         selection_of((Holdout){.samples = store->summary.count}, false, SAMPLED_PAIRS);
     for (int64_t i = 0; i < chosen.count; i++) {
         Bytes sides[SIDES];
         if (!pair_store_read(store, selection_at(&chosen, i), sides, error)) return false;
-        coverage_add(c, sides, store->summary.specials.unknown);
+        unknown_tokens_add(c, sides, store->summary.specials.unknown);
     }
     return true;
 }
 
-static double percent(const Coverage *c, int side) {
+static double percent(const UnknownTokens *c, int side) {
     return c->tokens[side] > 0 ? 100 * (double)c->unknown[side] / (double)c->tokens[side] : 0;
 }
 
-bool coverage_check(const Coverage *c, const char *name, Error *error) {
+bool unknown_tokens_check(const UnknownTokens *c, const char *name, Error *error) {
     const int side = percent(c, 1) > percent(c, 0);
     return percent(c, side) <= refused_percent ||
            FAIL(error, BAD_INPUT,
@@ -38,7 +38,7 @@ bool coverage_check(const Coverage *c, const char *name, Error *error) {
                 path_short(name), percent(c, side), side_names[side]);
 }
 
-void coverage_remark(const Coverage *c, const char *name) {
+void unknown_tokens_print_notes(const UnknownTokens *c, const char *name) {
     for (int side = 0; side < SIDES; side++)
         if (percent(c, side) >= negligible_percent)
             say("note: %s: %.1f%% of the %s' tokens are <unk>", path_short(name), percent(c, side),

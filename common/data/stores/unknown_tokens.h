@@ -1,4 +1,5 @@
-/* How much of each side of some pairs their tokenizer has no piece for. */
+/* Counts the <unk> tokens on each side of sentence pairs, to catch a tokenizer that lacks their
+ * language. */
 #pragma once
 
 #include "common/data/stores/pair_store.h"
@@ -6,15 +7,15 @@
 /* Starts as {0}. */
 typedef struct {
     int64_t tokens[SIDES], unknown[SIDES];
-} Coverage;
+} UnknownTokens;
 
-void coverage_add(Coverage *coverage, const Bytes sides[SIDES], int32_t unknown);
+void unknown_tokens_add(UnknownTokens *coverage, const Bytes sides[SIDES], int32_t unknown);
 
 /* Adds some of a store's pairs, spread evenly. */
-bool coverage_sample(Coverage *coverage, PairStore *store, Error *error);
+bool unknown_tokens_sample(UnknownTokens *coverage, PairStore *store, Error *error);
 
-/* Fails on a share of unknown tokens that would spoil training. */
-bool coverage_check(const Coverage *coverage, const char *name, Error *error);
+/* Fails with BAD_INPUT if there are enough to spoil training. */
+bool unknown_tokens_check(const UnknownTokens *coverage, const char *name, Error *error);
 
-/* States a share that is not negligible. */
-void coverage_remark(const Coverage *coverage, const char *name);
+/* Prints a note if there are more than a few. */
+void unknown_tokens_print_notes(const UnknownTokens *coverage, const char *name);

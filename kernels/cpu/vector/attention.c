@@ -15,9 +15,9 @@ enum { KEYS = 96, BAND = 256, MAX_BLOCK = TILE_COLUMNS, BAND_FLOATS = MAX_BLOCK 
 
 typedef struct {
     float scores[KEYS * MAX_BLOCK], d_scores[KEYS * MAX_BLOCK];
-    Noise noise[BAND / LANES];
+    DropoutMask mask[BAND / LANES];
     float max[BAND], sum[BAND];
-    float log_sum_exp[BAND], expected[BAND];
+    float log_sum_exp[BAND], expected[BAND]; /* backward_band says what is expected */
     /* Cut up to suit the head's size, so that small heads lie close together. */
     float rest[5 * BAND_FLOATS + 4 * KEYS * MAX_HEAD_SIZE];
 } Scratch;
@@ -44,7 +44,7 @@ typedef struct {
     int64_t first_key, keys;
 } Patch;
 
-/* Wide blocks multiply faster, and narrow ones waste less on the causal diagonal. */
+/* Large blocks multiply faster, and small ones waste less on the causal diagonal. */
 static int64_t block_of(const Attention *op) {
     return op->causal && op->longest < BAND ? 2 * LANES : MAX_BLOCK;
 }
@@ -58,11 +58,11 @@ static Band band_at(const Attention *op, int64_t sequence, int64_t head, int64_t
     const int64_t D = op->head_size, C = op->heads * D, row = op->offsets[sequence];
     const int64_t length = op->offsets[sequence + 1] - row;
     Band b = {
-        op,
-        (Scratch *)scratch,
-        head,
-        row,
-        length,
+        .op = op,
+        .s = (Scratch *)scratch,
+        .head = head,
+        .row = row,
+        .length = length,
         .size = D,
         .out_row = C,
         .q_at = row * op->q_stride + head * D,
@@ -92,7 +92,7 @@ static int64_t keys_seen(const Band *b) {
 static Patch patch_at(const Band *b, int64_t at, Span keys) {
     const int64_t queries = min_i64(b->block, b->count - at);
     const int64_t end = b->op->causal ? min_i64(keys.end, b->first + at + queries) : keys.end;
-    return (Patch){at, queries, keys.first, end - keys.first};
+    return (Patch){.at = at, .queries = queries, .first_key = keys.first, .keys = end - keys.first};
 }
 
 /* to [count, size] = factor x from */
@@ -106,27 +106,27 @@ INLINE void copy_rows(const Band *b, float *to, const float *from, int64_t from_
     }
 }
 
-static void take_queries(const Band *b, float *rows, float *columns, const float *from,
+static void load_queries(const Band *b, float *rows, float *columns, const float *from,
                          int64_t from_row, float factor) {
     copy_rows(b, rows, from + b->first * from_row, from_row, b->count, factor);
-    for (int64_t at = 0; at < b->count; at += b->block) ISA(tile_transpose)
-    (columns + at * b->size, b->block, rows + at * b->size, b->size,
-     min_i64(b->block, b->count - at), b->size);
+    for (int64_t at = 0; at < b->count; at += b->block)
+        tile_transpose(columns + at * b->size, b->block, rows + at * b->size, b->size,
+                       min_i64(b->block, b->count - at), b->size);
 }
 
-static void open_band(const Band *b) {
-    take_queries(b, b->q, b->q_columns, (const float *)b->op->q + b->q_at, b->op->q_stride,
+static void load_band(const Band *b) {
+    load_queries(b, b->q, b->q_columns, (const float *)b->op->q + b->q_at, b->op->q_stride,
                  b->scale);
     for (int64_t i = 0; b->dropout && i < b->count; i++) {
-        const uint64_t key = noise_key(&b->op->dropout, b->row + b->first + i, b->head);
-        Noise *noise = &b->s->noise[i / LANES];
-        if (i % LANES == 0) *noise = noise_of(&b->op->dropout, key);
-        noise->low[i % LANES] = (uint32_t)key;
-        noise->high[i % LANES] = (uint32_t)(key >> 32);
+        const uint64_t key = dropout_key(&b->op->dropout, b->row + b->first + i, b->head);
+        DropoutMask *mask = &b->s->mask[i / LANES];
+        if (i % LANES == 0) *mask = dropout_of(&b->op->dropout, key);
+        mask->low[i % LANES] = (uint32_t)key;
+        mask->high[i % LANES] = (uint32_t)(key >> 32);
     }
 }
 
-static void take_keys(const Band *b, Span keys) {
+static void load_keys(const Band *b, Span keys) {
     const int64_t stride = b->op->kv_stride, at = b->kv_at + keys.first * stride;
     copy_rows(b, b->k, (const float *)b->op->k + at, stride, keys.end - keys.first, 1);
     copy_rows(b, b->v, (const float *)b->op->v + at, stride, keys.end - keys.first, 1);
@@ -135,9 +135,9 @@ static void take_keys(const Band *b, Span keys) {
 /* tile [keys, queries] = rows [keys, size] x columns [size, queries] */
 static void fill_tile(const Band *b, Patch p, float *tile, const float *rows,
                       const float *columns) {
-    const Tile t = {p.keys,
-                    divide_up(p.queries, LANES) * LANES,
-                    b->size,
+    const Tile t = {.rows = p.keys,
+                    .columns = divide_up(p.queries, LANES) * LANES,
+                    .depth = b->size,
                     .a = rows,
                     .a_row = b->size,
                     .a_step = 1,
@@ -145,15 +145,15 @@ static void fill_tile(const Band *b, Patch p, float *tile, const float *rows,
                     .b_step = b->block,
                     .c = tile,
                     .c_row = b->block};
-    ISA(tile_multiply)(&t);
+    tile_multiply(&t);
 }
 
 /* result [queries, size] (+)= tile' x rows [keys, size]; the first tile of keys overwrites. */
 static void sum_over_keys(const Band *b, Patch p, const float *tile, const float *rows) {
     float *to = b->result + p.at * b->size;
-    const Tile t = {p.queries,
-                    b->size,
-                    p.keys,
+    const Tile t = {.rows = p.queries,
+                    .columns = b->size,
+                    .depth = p.keys,
                     .a = tile,
                     .a_row = 1,
                     .a_step = b->block,
@@ -163,15 +163,15 @@ static void sum_over_keys(const Band *b, Patch p, const float *tile, const float
                     .start_row = b->size,
                     .c = to,
                     .c_row = b->size};
-    ISA(tile_multiply)(&t);
+    tile_multiply(&t);
 }
 
 /* to [keys, size] += tile x rows [queries, size] */
 static void sum_over_queries(const Band *b, Patch p, float *to, const float *tile,
                              const float *rows) {
-    const Tile t = {p.keys,
-                    b->size,
-                    p.queries,
+    const Tile t = {.rows = p.keys,
+                    .columns = b->size,
+                    .depth = p.queries,
                     .a = tile,
                     .a_row = b->block,
                     .a_step = 1,
@@ -181,11 +181,11 @@ static void sum_over_queries(const Band *b, Patch p, float *to, const float *til
                     .start_row = b->size,
                     .c = to,
                     .c_row = b->size};
-    ISA(tile_multiply)(&t);
+    tile_multiply(&t);
 }
 
 /* Masks the future of the queries from `lane` on, and returns how many keys any of them sees. */
-INLINE int64_t hide_future(const Band *b, Patch p, int64_t lane) {
+INLINE int64_t mask_future(const Band *b, Patch p, int64_t lane) {
     const int64_t own = b->first + p.at + lane - p.first_key;
     if (!b->op->causal) return p.keys;
     const int64_t seen = own + LANES < 0 ? 0 : min_i64(p.keys, own + LANES);
@@ -201,17 +201,17 @@ INLINE void clear_keys(float *tile, int64_t block, int64_t first, int64_t end) {
     for (int64_t key = first; key < end; key++) vec_store(tile + key * block, vec_set(0));
 }
 
-INLINE Vec kept(const Noise *noise, int64_t key) {
-    return noise_factors(noise, (VecInt){0} + (int32_t)key);
+INLINE Vec dropout_of_key(const DropoutMask *mask, int64_t key) {
+    return dropout_factors(mask, (VecInt){0} + (int32_t)key);
 }
 
 /* Turns scores into weights relative to the new maximum, and scales what came before to match. */
 static void softmax_lanes(const Band *b, Patch p, int64_t lane) {
     Scratch *s = b->s;
-    const int64_t block = b->block, i = p.at + lane, seen = hide_future(b, p, lane);
-    const bool dropout = b->dropout, fresh = p.first_key == 0;
-    const Noise noise = dropout ? s->noise[i / LANES] : (Noise){0};
-    const Vec before = fresh ? vec_set(-INFINITY) : vec_load(s->max + i);
+    const int64_t block = b->block, i = p.at + lane, seen = mask_future(b, p, lane);
+    const bool dropout = b->dropout, first_tile = p.first_key == 0;
+    const DropoutMask mask = dropout ? s->mask[i / LANES] : (DropoutMask){0};
+    const Vec before = first_tile ? vec_set(-INFINITY) : vec_load(s->max + i);
     float *tile = s->scores + lane;
 
     Vec max = before, other = before, sum = {0};
@@ -224,30 +224,30 @@ static void softmax_lanes(const Band *b, Patch p, int64_t lane) {
         const Vec weights = vec_exp(vec_load(tile + key * block) - max);
         sum += weights;
         vec_store(tile + key * block,
-                  dropout ? weights * kept(&noise, p.first_key + key) : weights);
+                  dropout ? weights * dropout_of_key(&mask, p.first_key + key) : weights);
     }
     clear_keys(tile, block, seen, p.keys);
     vec_store(s->max + i, max);
-    if (!fresh) {
-        const Vec shrink = vec_exp(before - max);
-        sum = vec_fma(vec_load(s->sum + i), shrink, sum);
+    if (!first_tile) {
+        const Vec rescale = vec_exp(before - max);
+        sum = vec_fma(vec_load(s->sum + i), rescale, sum);
         for (int64_t q = 0; q < min_i64(LANES, p.queries - lane); q++)
-            if (shrink[q] != 1) row_scale(b->result + (i + q) * b->size, shrink[q], b->size);
+            if (rescale[q] != 1) row_scale(b->result + (i + q) * b->size, rescale[q], b->size);
     }
     vec_store(s->sum + i, sum);
 }
 
-static void forward_band(const void *argument, int64_t index, float *scratch) {
+static void forward_band(const void *argument, Chunk chunk) {
     const Attention *op = argument;
-    const int64_t bands = divide_up(op->longest, band_of(op)), pair = index / bands;
-    const Band b =
-        band_at(op, pair / op->heads, pair % op->heads, index % bands * band_of(op), scratch);
+    const int64_t bands = divide_up(op->longest, band_of(op)), pair = chunk.index / bands;
+    const Band b = band_at(op, pair / op->heads, pair % op->heads,
+                           chunk.index % bands * band_of(op), chunk.scratch);
     if (b.count <= 0) return;
 
-    open_band(&b);
+    load_band(&b);
     for (int64_t t = 0; t * KEYS < keys_seen(&b); t++) {
         const Span keys = span_of(t, KEYS, keys_seen(&b));
-        take_keys(&b, keys);
+        load_keys(&b, keys);
         for (int64_t at = 0; at < b.count; at += b.block) {
             const Patch p = patch_at(&b, at, keys);
             if (p.keys <= 0) continue;
@@ -264,22 +264,22 @@ static void forward_band(const void *argument, int64_t index, float *scratch) {
 }
 
 void ISA(attention_forward)(Device *device, const Attention *op) {
-    cpu_run(device, op->sequences * op->heads * divide_up(op->longest, band_of(op)), forward_band,
-            op);
+    cpu_run(device, op->sequences * op->heads * divide_up(op->longest, band_of(op)), 1,
+            forward_band, op);
 }
 
 /* Turns scores into weights, and the weights' gradients into those of the scores. */
 static void softmax_lanes_backward(const Band *b, Patch p, int64_t lane) {
     Scratch *s = b->s;
-    const int64_t block = b->block, i = p.at + lane, seen = hide_future(b, p, lane);
+    const int64_t block = b->block, i = p.at + lane, seen = mask_future(b, p, lane);
     const bool dropout = b->dropout;
-    const Noise noise = dropout ? s->noise[i / LANES] : (Noise){0};
+    const DropoutMask mask = dropout ? s->mask[i / LANES] : (DropoutMask){0};
     const Vec log_sum_exp = vec_get(s->log_sum_exp + i, b->count - i);
     const Vec expected = vec_get(s->expected + i, b->count - i);
     float *scores = s->scores + lane, *d_scores = s->d_scores + lane;
     for (int64_t key = 0, at = 0; key < seen; key++, at += block) {
         const Vec weights = vec_exp(vec_load(scores + at) - log_sum_exp);
-        const Vec dropped = dropout ? weights * kept(&noise, p.first_key + key) : weights;
+        const Vec dropped = dropout ? weights * dropout_of_key(&mask, p.first_key + key) : weights;
         vec_store(scores + at, dropped);
         vec_store(d_scores + at, dropped * vec_load(d_scores + at) - weights * expected);
     }
@@ -287,9 +287,8 @@ static void softmax_lanes_backward(const Band *b, Patch p, int64_t lane) {
     clear_keys(d_scores, block, seen, p.keys);
 }
 
-/* Adds a tile's gradients to those of the heads and bands before, where any of those saw the key.
- */
-static void return_keys(const Band *b, float *d_rows, const float *tile, Span keys) {
+/* Adds a tile's gradients to those of earlier heads and bands, where any of them saw the key. */
+static void store_key_gradients(const Band *b, float *d_rows, const float *tile, Span keys) {
     const Attention *op = b->op;
     const bool later_head = b->head % (op->heads / op->kv_heads) > 0;
     for (int64_t key = keys.first; key < keys.end; key++, tile += b->size)
@@ -303,8 +302,8 @@ static void backward_band(const AttentionBackward *op, const Band *b) {
     const float *out = (const float *)f->out + b->out_at + b->first * b->out_row;
     float *d_q = (float *)op->d_q + b->q_at;
 
-    open_band(b);
-    take_queries(b, b->d_out, b->d_out_columns, (const float *)op->d_out + b->out_at, b->out_row,
+    load_band(b);
+    load_queries(b, b->d_out, b->d_out_columns, (const float *)op->d_out + b->out_at, b->out_row,
                  1);
     row_copy(s->log_sum_exp, 1, f->log_sum_exp + b->head * f->rows + b->row + b->first, b->count);
     /* The mean gradient of a query's weights, under those weights, equals out . d_out. */
@@ -313,7 +312,7 @@ static void backward_band(const AttentionBackward *op, const Band *b) {
 
     for (int64_t t = 0; t * KEYS < keys_seen(b); t++) {
         const Span keys = span_of(t, KEYS, keys_seen(b));
-        take_keys(b, keys);
+        load_keys(b, keys);
         memset(b->d_k, 0, (size_t)((keys.end - keys.first) * b->size) * sizeof(float));
         memset(b->d_v, 0, (size_t)((keys.end - keys.first) * b->size) * sizeof(float));
         for (int64_t at = 0; at < b->count; at += b->block) {
@@ -327,8 +326,8 @@ static void backward_band(const AttentionBackward *op, const Band *b) {
             sum_over_queries(b, p, b->d_k, s->d_scores, b->q);
             sum_over_keys(b, p, s->d_scores, b->k);
         }
-        return_keys(b, op->d_k, b->d_k, keys);
-        return_keys(b, op->d_v, b->d_v, keys);
+        store_key_gradients(b, op->d_k, b->d_k, keys);
+        store_key_gradients(b, op->d_v, b->d_v, keys);
     }
     for (int64_t i = 0; i < b->count; i++)
         row_copy(d_q + (b->first + i) * f->q_stride, b->scale, b->result + i * b->size, b->size);
@@ -336,19 +335,20 @@ static void backward_band(const AttentionBackward *op, const Band *b) {
 
 /* Every band of every head that shares them adds to the same keys and values, so one task takes
  * them in order. */
-static void backward_kv_head(const void *argument, int64_t index, float *scratch) {
+static void backward_kv_head(const void *argument, Chunk chunk) {
     const AttentionBackward *op = argument;
     const Attention *f = &op->forward;
-    const int64_t sequence = index / f->kv_heads, sharing = f->heads / f->kv_heads;
+    const int64_t sequence = chunk.index / f->kv_heads, sharing = f->heads / f->kv_heads;
 
     for (int64_t i = 0; i < sharing; i++)
         for (int64_t first = 0;; first += band_of(f)) {
-            const Band b = band_at(f, sequence, index % f->kv_heads * sharing + i, first, scratch);
+            const Band b =
+                band_at(f, sequence, chunk.index % f->kv_heads * sharing + i, first, chunk.scratch);
             if (b.count <= 0) break;
             backward_band(op, &b);
         }
 }
 
 void ISA(attention_backward)(Device *device, const AttentionBackward *op) {
-    cpu_run(device, op->forward.sequences * op->forward.kv_heads, backward_kv_head, op);
+    cpu_run(device, op->forward.sequences * op->forward.kv_heads, 1, backward_kv_head, op);
 }

@@ -3,10 +3,8 @@
 
 enum { COLUMNS_PER_TASK = 64 };
 
-static void forward_rows(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void forward_rows(const void *argument, Chunk rows) {
     const EmbedForward *op = argument;
-    Span rows = span_of(index, rows_per_task(op->width), op->rows);
     for (int64_t r = rows.first; r < rows.end; r++) {
         const float *token = op->token_table + op->tokens[r] * op->width;
         const float *position = op->position_table + op->positions[r] * op->width;
@@ -18,14 +16,12 @@ static void forward_rows(const void *argument, int64_t index, float *scratch) {
 }
 
 void ISA(embed_forward)(Device *device, const EmbedForward *op) {
-    cpu_run(device, divide_up(op->rows, rows_per_task(op->width)), forward_rows, op);
+    cpu_run(device, op->rows, rows_per_task(op->width), forward_rows, op);
 }
 
 /* Rows share tokens, so tasks divide the columns and each adds the rows in order. */
-static void backward_columns(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void backward_columns(const void *argument, Chunk columns) {
     const EmbedBackward *op = argument;
-    Span columns = span_of(index, COLUMNS_PER_TASK, op->width);
     int64_t count = columns.end - columns.first;
     for (int64_t r = 0; r < op->rows; r++) {
         const float *d_out = (const float *)op->d_out + r * op->width + columns.first;
@@ -37,5 +33,5 @@ static void backward_columns(const void *argument, int64_t index, float *scratch
 }
 
 void ISA(embed_backward)(Device *device, const EmbedBackward *op) {
-    cpu_run(device, divide_up(op->width, COLUMNS_PER_TASK), backward_columns, op);
+    cpu_run(device, op->width, COLUMNS_PER_TASK, backward_columns, op);
 }

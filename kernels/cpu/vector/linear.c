@@ -19,19 +19,19 @@ static void activate(const void *context, int64_t offset, int64_t count) {
 }
 
 void ISA(linear_forward)(Device *device, const LinearForward *op) {
-    Product product = {
+    Matmul matmul = {
         .rows = op->rows,
         .columns = op->out_width,
         .depth = op->in_width,
-        .a = {op->in, false},
-        .b = {op->weight, op->layout == WEIGHT_OUT_IN},
+        .a = {.data = op->in},
+        .b = {.data = op->weight, .transposed = op->layout == WEIGHT_OUT_IN},
         .c = op->linear ? op->linear : op->out,
         .bias = op->bias,
         .epilogue = op->activation != ACTIVATION_NONE || op->linear ? activate : NULL,
         .context = op,
-        .beside = op->linear ? op->out : NULL,
+        .epilogue_array = op->linear ? op->out : NULL,
     };
-    ISA(product_run)(device, &product);
+    matmul_run(device, &matmul);
 }
 
 static void activate_backward(const void *context, int64_t offset, int64_t count) {
@@ -52,77 +52,71 @@ typedef struct {
     const float *matrix;
     float *sums;
     bool add;
-    /* Rows go in groups fixed by the shape, and each group leaves its own sums. */
-    int64_t group_rows;
-    float *partials; /* [groups, width] */
+    float *partials; /* [groups, width]: rows go in groups that the shape fixes */
 } ColumnSums;
 
-static void sum_group(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void sum_group(const void *argument, Chunk rows) {
     const ColumnSums *op = argument;
     const int64_t C = op->width;
-    const Span rows = span_of(index, op->group_rows, op->rows);
     const float *matrix = op->matrix;
-    float *sum = op->partials + index * C;
+    float *sum = op->partials + rows.index * C;
     row_copy(sum, 1, matrix + rows.first * C, C);
     for (int64_t r = rows.first + 1; r < rows.end; r++) row_add(sum, 1, matrix + r * C, C);
 }
 
 enum { MAX_GROUPS = 16, BIAS_COLUMNS = 4096 };
 
-static void sum_columns(const void *argument, int64_t index, float *scratch) {
+static void sum_columns(const void *argument, Chunk columns) {
     const ColumnSums *op = argument;
-    Span columns = span_of(index, BIAS_COLUMNS, op->width);
     int64_t count = columns.end - columns.first;
-    memset(scratch, 0, BIAS_COLUMNS * sizeof(float));
+    memset(columns.scratch, 0, BIAS_COLUMNS * sizeof(float));
     for (int64_t r = 0; r < op->rows; r++)
-        row_add(scratch, 1, op->matrix + r * op->width + columns.first, count);
-    row_put(op->sums + columns.first, scratch, count, op->add);
+        row_add(columns.scratch, 1, op->matrix + r * op->width + columns.first, count);
+    row_put(op->sums + columns.first, columns.scratch, count, op->add);
 }
 
 /* Either way a task reads long runs of memory in order. */
-static void column_sums(Device *device, ColumnSums op) {
-    const int64_t C = op.width;
-    if (!op.sums) return;
+static void column_sums(Device *device, float *sums, const float *matrix, int64_t rows, int64_t C,
+                        bool add) {
+    if (!sums) return;
+    ColumnSums op = {.rows = rows, .width = C, .matrix = matrix, .sums = sums, .add = add};
     if (C > CPU_PARTIALS / MAX_GROUPS) {
-        cpu_run(device, divide_up(C, BIAS_COLUMNS), sum_columns, &op);
+        cpu_run(device, C, BIAS_COLUMNS, sum_columns, &op);
         return;
     }
-    op.group_rows = divide_up(op.rows, min_i64(MAX_GROUPS, divide_up(op.rows, 128)));
+    const int64_t group_rows = divide_up(rows, min_i64(MAX_GROUPS, divide_up(rows, 128)));
     op.partials = ((Cpu *)device)->partials;
-    const int64_t count = divide_up(op.rows, op.group_rows);
-    cpu_run(device, count, sum_group, &op);
-    for (int64_t g = 0; g < count; g++) row_put(op.sums, op.partials + g * C, C, op.add || g > 0);
+    cpu_run(device, rows, group_rows, sum_group, &op);
+    for (int64_t g = 0; g * group_rows < rows; g++)
+        row_put(sums, op.partials + g * C, C, add || g > 0);
 }
 
 void ISA(linear_backward)(Device *device, const LinearBackward *op) {
     bool in_out = op->layout == WEIGHT_IN_OUT;
-    Product d_weight = {
+    Matmul d_weight = {
         .rows = in_out ? op->in_width : op->out_width,
         .columns = in_out ? op->out_width : op->in_width,
         .depth = op->rows,
-        .a = {in_out ? op->in : op->d_out, true},
-        .b = {in_out ? op->d_out : op->in, false},
+        .a = {.data = in_out ? op->in : op->d_out, .transposed = true},
+        .b = {.data = in_out ? op->d_out : op->in},
         .c = op->d_weight,
         .accumulate = op->accumulate,
     };
-    Product d_in = {
+    Matmul d_in = {
         .rows = op->rows,
         .columns = op->in_width,
         .depth = op->out_width,
-        .a = {op->d_out, false},
-        .b = {op->weight, in_out},
+        .a = {.data = op->d_out},
+        .b = {.data = op->weight, .transposed = in_out},
         .c = op->d_in,
         .accumulate = op->add_to_d_in,
         .epilogue = op->in_activation != ACTIVATION_NONE ? activate_backward : NULL,
         .context = op,
-        .beside = op->in_linear,
+        .epilogue_array = op->in_linear,
     };
-    column_sums(device,
-                (ColumnSums){op->rows, op->out_width, op->d_out, op->d_bias, op->accumulate});
-    ISA(product_run)(device, &d_weight);
+    column_sums(device, op->d_bias, op->d_out, op->rows, op->out_width, op->accumulate);
+    matmul_run(device, &d_weight);
     /* Last, so that the next operation finds it in cache. */
-    ISA(product_run)(device, &d_in);
-    column_sums(device,
-                (ColumnSums){op->rows, op->in_width, op->d_in, op->d_in_bias, op->accumulate});
+    matmul_run(device, &d_in);
+    column_sums(device, op->d_in_bias, op->d_in, op->rows, op->in_width, op->accumulate);
 }

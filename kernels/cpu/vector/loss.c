@@ -8,9 +8,14 @@ enum { RUN = 1024 };
 static void row_loss(const CrossEntropy *op, int64_t r) {
     float *logits = (float *)op->logits + r * op->stride;
     const int64_t classes = op->classes;
-    const float target = logits[op->targets[r]];
     const bool gradient = op->state != NULL;
+    if (op->targets[r] < 0) {
+        op->losses[r] = 0;
+        if (gradient) memset(logits, 0, (size_t)op->stride * sizeof(float));
+        return;
+    }
 
+    const float target = logits[op->targets[r]];
     Vec maxima = vec_set(-INFINITY);
     for (int64_t c = 0, left = classes; left > 0; c += LANES, left -= LANES)
         maxima = vec_max(maxima, vec_pad(vec_get(logits + c, left), left, -INFINITY));
@@ -36,13 +41,11 @@ static void row_loss(const CrossEntropy *op, int64_t r) {
     memset(logits + classes, 0, (size_t)(op->stride - classes) * sizeof(float));
 }
 
-static void row_losses(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void row_losses(const void *argument, Chunk rows) {
     const CrossEntropy *op = argument;
-    Span rows = span_of(index, rows_per_task(op->classes), op->rows);
     for (int64_t r = rows.first; r < rows.end; r++) row_loss(op, r);
 }
 
 void ISA(cross_entropy)(Device *device, const CrossEntropy *op) {
-    cpu_run(device, divide_up(op->rows, rows_per_task(op->classes)), row_losses, op);
+    cpu_run(device, op->rows, rows_per_task(op->classes), row_losses, op);
 }

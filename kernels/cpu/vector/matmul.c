@@ -11,7 +11,7 @@
 
 #include <assert.h>
 
-enum { NARROW = 128, SLAB = 256, BLOCK_COLUMNS = 384 };
+enum { SMALL_SIDE = 128, SLAB = 256, BLOCK_COLUMNS = 384 };
 enum { A_STRIPS = 8, A_PANEL = A_STRIPS * TILE_ROWS };
 enum { LONG_TASK = 200000000 }; /* multiply-adds: some milliseconds */
 
@@ -21,9 +21,9 @@ typedef struct {
 static_assert(sizeof(Scratch) <= CPU_SCRATCH * sizeof(float), "the panels fit the scratch");
 
 typedef struct {
-    Product product;
-    int64_t height, width, across; /* of the rectangles, and how many lie side by side */
-} Cut;
+    const Matmul *matmul;
+    int64_t height, width; /* of the rectangles */
+} Partition;
 
 /* One that is past the last has no columns. */
 typedef struct {
@@ -31,11 +31,11 @@ typedef struct {
 } Stage;
 
 typedef struct {
-    const Product *p;
+    const Matmul *p;
     Scratch *scratch;
     Span rows;
     Stage now, next;
-    Pack a, b; /* on their way */
+    Pack a, b; /* being fetched and packed for later */
     const float *a_panel, *b_block;
 } Task;
 
@@ -44,76 +44,80 @@ static int64_t length(Span span) {
 }
 
 /* The size, in whole units, that cuts `total` into at most `parts` near-equal pieces. */
-static int64_t piece(int64_t total, int64_t parts, int64_t unit) {
+static int64_t part_size(int64_t total, int64_t parts, int64_t unit) {
     return divide_up(divide_up(total, parts), unit) * unit;
 }
 
-static Stage stage_at(const Product *p, Span columns, int64_t index) {
-    const int64_t depth = piece(p->depth, divide_up(p->depth, SLAB), 1);
+static Stage stage_at(const Matmul *p, Span columns, int64_t index) {
+    const int64_t depth = part_size(p->depth, divide_up(p->depth, SLAB), 1);
     const int64_t slabs = divide_up(p->depth, depth), all = length(columns);
     const Span block =
-        span_of(index / slabs, piece(all, divide_up(all, BLOCK_COLUMNS), TILE_COLUMNS), all);
+        span_of(index / slabs, part_size(all, divide_up(all, BLOCK_COLUMNS), TILE_COLUMNS), all);
     if (length(block) <= 0) return (Stage){0};
-    return (Stage){{columns.first + block.first, columns.first + block.end},
-                   span_of(index % slabs, depth, p->depth)};
+    return (Stage){
+        .columns = {.first = columns.first + block.first, .end = columns.first + block.end},
+        .slab = span_of(index % slabs, depth, p->depth)};
 }
 
-static Pack pack_of_b(const Product *p, Stage s, float *to) {
+static Pack pack_of_b(const Matmul *p, Stage s, float *to) {
     const int64_t j = s.columns.first, k = s.slab.first;
     if (p->b.transposed)
-        return (Pack){p->b.data + j * p->depth + k,
-                      p->depth,
-                      length(s.columns),
-                      length(s.slab),
-                      true,
-                      TILE_COLUMNS,
-                      to};
-    return (Pack){p->b.data + k * p->columns + j,
-                  p->columns,
-                  length(s.slab),
-                  length(s.columns),
-                  false,
-                  TILE_COLUMNS,
-                  to};
+        return (Pack){.from = p->b.data + j * p->depth + k,
+                      .stride = p->depth,
+                      .rows = length(s.columns),
+                      .width = length(s.slab),
+                      .transposes = true,
+                      .panel = TILE_COLUMNS,
+                      .to = to};
+    return (Pack){.from = p->b.data + k * p->columns + j,
+                  .stride = p->columns,
+                  .rows = length(s.slab),
+                  .width = length(s.columns),
+                  .panel = TILE_COLUMNS,
+                  .to = to};
 }
 
 /* A transposed A is packed too, a panel at a time. Takes the one from row `i`, and starts on the
  * one after it. */
-static void turn_panel(Task *t, int64_t i) {
-    const Product *p = t->p;
+static void next_a_panel(Task *t, int64_t i) {
+    const Matmul *p = t->p;
     pack_finish(&t->a);
     t->a_panel = t->a.to;
     const bool wraps = i + A_PANEL >= t->rows.end;
     const Span slab = wraps ? t->next.slab : t->now.slab;
     const int64_t first = wraps ? t->rows.first : i + A_PANEL;
-    t->a = (Pack){p->a.data + slab.first * p->rows + first,     p->rows, length(slab),
-                  min_i64(A_PANEL, t->rows.end - first),        false,   TILE_ROWS,
-                  t->scratch->a[t->a_panel == t->scratch->a[0]]};
+    t->a = (Pack){.from = p->a.data + slab.first * p->rows + first,
+                  .stride = p->rows,
+                  .rows = length(slab),
+                  .width = min_i64(A_PANEL, t->rows.end - first),
+                  .panel = TILE_ROWS,
+                  .to = t->scratch->a[t->a_panel == t->scratch->a[0]]};
 }
 
-/* What to fetch behind the strip at row `i`. */
-static void look_ahead(Task *t, int64_t i, Ahead *ahead) {
-    const Product *p = t->p;
+/* What to prefetch during the strip at row `i`. */
+static void plan_prefetch(Task *t, int64_t i, PrefetchList *prefetch) {
+    const Matmul *p = t->p;
     const bool wraps = i + TILE_ROWS >= t->rows.end;
     const Stage s = wraps ? t->next : t->now;
     const int64_t row = wraps ? t->rows.first : i + TILE_ROWS;
     const int64_t rows = min_i64(TILE_ROWS, t->rows.end - row);
-    ahead->count = 0;
-    ahead_add(ahead, p->c + row * p->columns + s.columns.first, p->columns, rows,
-              length(s.columns));
-    if (p->beside && s.slab.end == p->depth)
-        ahead_add(ahead, p->beside + row * p->columns + s.columns.first, p->columns, rows,
-                  length(s.columns));
+    prefetch->count = 0;
+    prefetch_add(prefetch, p->c + row * p->columns + s.columns.first, p->columns, rows,
+                 length(s.columns));
+    if (p->epilogue_array && s.slab.end == p->depth)
+        prefetch_add(prefetch, p->epilogue_array + row * p->columns + s.columns.first, p->columns,
+                     rows, length(s.columns));
     if (p->a.transposed)
-        pack_fetch(&t->a, ahead, divide_up(t->a.rows, A_STRIPS));
+        pack_fetch(&t->a, prefetch, divide_up(t->a.rows, A_STRIPS));
     else
-        ahead_add(ahead, p->a.data + row * p->depth + s.slab.first, p->depth, rows, length(s.slab));
-    pack_fetch(&t->b, ahead,
+        prefetch_add(prefetch, p->a.data + row * p->depth + s.slab.first, p->depth, rows,
+                     length(s.slab));
+    pack_fetch(&t->b, prefetch,
                divide_up(t->b.rows - t->b.fetched, divide_up(t->rows.end - i, TILE_ROWS)));
 }
 
-static void multiply_strip(const Task *t, int64_t i, const Ahead *ahead) {
-    const Product *p = t->p;
+static void multiply_strip(const Task *t, int64_t i, const PrefetchList *prefetch) {
+    const Matmul *p = t->p;
     const Span columns = t->now.columns, slab = t->now.slab;
     const bool onto_c = p->accumulate || slab.first > 0;
     float *c = p->c + i * p->columns + columns.first;
@@ -135,10 +139,10 @@ static void multiply_strip(const Task *t, int64_t i, const Ahead *ahead) {
         .start_row = onto_c ? p->columns : 0,
         .c = c,
         .c_row = p->columns,
-        .ahead = ahead->runs,
-        .ahead_count = ahead->count,
+        .prefetch = prefetch->runs,
+        .prefetch_count = prefetch->count,
     };
-    ISA(tile_multiply)(&tile);
+    tile_multiply(&tile);
     if (!p->epilogue || slab.end < p->depth) return;
     for (int64_t r = i; r < i + tile.rows; r++)
         p->epilogue(p->context, r * p->columns + columns.first, length(columns));
@@ -148,25 +152,28 @@ static void multiply_stage(Task *t) {
     pack_finish(&t->b);
     t->b_block = t->b.to;
     t->b = pack_of_b(t->p, t->next, t->scratch->b[t->b_block == t->scratch->b[0]]);
-    Ahead ahead;
+    PrefetchList prefetch;
     for (int64_t i = t->rows.first; i < t->rows.end; i += TILE_ROWS) {
-        if (t->p->a.transposed && (i - t->rows.first) % A_PANEL == 0) turn_panel(t, i);
-        look_ahead(t, i, &ahead);
-        multiply_strip(t, i, &ahead);
+        if (t->p->a.transposed && (i - t->rows.first) % A_PANEL == 0) next_a_panel(t, i);
+        plan_prefetch(t, i, &prefetch);
+        multiply_strip(t, i, &prefetch);
 
-        ISA(pack_fetched)(&t->a);
-        ISA(pack_fetched)(&t->b);
+        pack_fetched(&t->a);
+        pack_fetched(&t->b);
     }
 }
 
-static void multiply_rectangle(const void *argument, int64_t index, float *scratch) {
-    const Cut *cut = argument;
-    const Product *p = &cut->product;
-    const Span columns = span_of(index % cut->across, cut->width, p->columns);
-    Task t = {p, (Scratch *)scratch, span_of(index / cut->across, cut->height, p->rows),
+static void multiply_rectangle(const void *argument, Chunk chunk) {
+    const Partition *partition = argument;
+    const Matmul *p = partition->matmul;
+    const int64_t across = divide_up(p->columns, partition->width);
+    const Span columns = span_of(chunk.index % across, partition->width, p->columns);
+    Task t = {.p = p,
+              .scratch = (Scratch *)chunk.scratch,
+              .rows = span_of(chunk.index / across, partition->height, p->rows),
               .next = stage_at(p, columns, 0)};
     t.b = pack_of_b(p, t.next, t.scratch->b[0]);
-    if (p->a.transposed) turn_panel(&t, t.rows.end);
+    if (p->a.transposed) next_a_panel(&t, t.rows.end);
     for (int64_t s = 1; length(t.next.columns) > 0; s++) {
         t.now = t.next;
         t.next = stage_at(p, columns, s);
@@ -176,35 +183,39 @@ static void multiply_rectangle(const void *argument, int64_t index, float *scrat
 
 /* Each rectangle packs its own B, and reads its own A once per block of columns. Moving an element
  * costs about as much as 24 multiply-adds. */
-static Cut cut_for(const Product *p, int64_t tasks) {
-    Cut best = {*p, p->rows, p->columns, 1};
-    double least = INFINITY;
+static Partition best_partition(const Matmul *p, int64_t tasks) {
+    Partition best = {.matmul = p, .height = p->rows, .width = p->columns};
+    double best_cost = INFINITY;
     for (int64_t down = 1; down <= tasks; down++) {
         if (tasks % down != 0) continue;
-        const int64_t height = piece(p->rows, down, TILE_ROWS),
-                      width = piece(p->columns, tasks / down, TILE_COLUMNS);
+        const int64_t height = part_size(p->rows, down, TILE_ROWS),
+                      width = part_size(p->columns, tasks / down, TILE_COLUMNS);
         const int64_t blocks = divide_up(width, BLOCK_COLUMNS);
         const double cost = (double)(height * width + 24 * (width + height * blocks));
-        if (cost >= least) continue;
-        least = cost;
-        best = (Cut){*p, height, width, divide_up(p->columns, width)};
+        if (cost >= best_cost) continue;
+        best_cost = cost;
+        best = (Partition){.matmul = p, .height = height, .width = width};
     }
     return best;
 }
 
-void ISA(product_run)(Device *device, const Product *p) {
+void matmul_run(Device *device, const Matmul *p) {
     if (p->rows == 1 && p->columns <= CPU_PARTIALS) {
-        ISA(product_of_row)(device, p);
+        matvec(device, p);
         return;
     }
     /* Long tasks are cut finer, so that the others can take over from a thread that is held up. */
     const int64_t area = p->rows * p->columns / device->threads;
     const int64_t each = 1 + min_i64(area / 1024 / BLOCK_COLUMNS, area * p->depth / LONG_TASK);
     const int64_t tasks = device->threads * min_i64(each, 16);
-    /* Cut by rows alone, a thread goes on with the rows that its last operation left in cache. */
-    const bool by_rows =
-        min_i64(p->depth, p->columns) <= NARROW && !p->a.transposed && p->rows >= NARROW * tasks;
-    const Cut cut =
-        by_rows ? (Cut){*p, piece(p->rows, tasks, TILE_ROWS), p->columns, 1} : cut_for(p, tasks);
-    cpu_run(device, divide_up(p->rows, cut.height) * cut.across, multiply_rectangle, &cut);
+    /* Partition by rows alone, a thread goes on with the rows that its last operation left in
+     * cache. */
+    const bool by_rows = min_i64(p->depth, p->columns) <= SMALL_SIDE && !p->a.transposed &&
+                         p->rows >= SMALL_SIDE * tasks;
+    const Partition rows = {
+        .matmul = p, .height = part_size(p->rows, tasks, TILE_ROWS), .width = p->columns};
+    const Partition partition = by_rows ? rows : best_partition(p, tasks);
+    const int64_t count =
+        divide_up(p->rows, partition.height) * divide_up(p->columns, partition.width);
+    cpu_run(device, count, 1, multiply_rectangle, &partition);
 }

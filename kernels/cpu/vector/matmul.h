@@ -1,7 +1,7 @@
-/* Matrix products of any size, on all threads. */
+/* Matmuls of any size, on all threads. Their bits do not depend on the number of threads. */
 #pragma once
 
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/vector/simd.h"
 
 /* A dense row-major matrix, used as it is or transposed. */
@@ -22,10 +22,12 @@ typedef struct {
     const float *bias;  /* [columns], or NULL */
     Epilogue *epilogue; /* or NULL */
     const void *context;
-    const float *beside; /* an array like C that the epilogue uses, to be fetched ahead; or NULL */
-} Product;
+    const float *epilogue_array; /* shaped like C, and prefetched for the epilogue; or NULL */
+} Matmul;
 
-void ISA(product_run)(Device *device, const Product *product);
+#define matmul_run ISA(matmul_run)
+void matmul_run(Device *device, const Matmul *p);
 
-/* The same for a C of one row, which product_run hands on. */
-void ISA(product_of_row)(Device *device, const Product *product);
+/* The same for a C of one row, which matmul_run hands on. */
+#define matvec ISA(matvec)
+void matvec(Device *device, const Matmul *p);

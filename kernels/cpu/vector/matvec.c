@@ -1,18 +1,17 @@
-/* A product with one row uses each element of B once, so packing would only double the traffic.
+/* A matmul with one row uses each element of B once, so packing would only double the traffic.
  * It reads B in order, several rows at a time: a core's prefetcher stops at every page's end, and
- * draws more from memory when it follows many pages. */
+ * gets more from memory when it follows many pages. */
 #include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/rows.h"
 
-enum { STREAMS = 8, MAX_PARTS = 16, LEAST_PART = 96 };
+enum { STREAMS = 8, MAX_PARTS = 16, MIN_PART = 96 };
 
 typedef struct {
-    const Product *p;
-    int64_t part;    /* the rows of B that a task takes */
+    const Matmul *p;
     float *partials; /* [parts, columns] */
-} Work;
+} PartialSums;
 
-INLINE void dot_rows(const Product *p, int64_t first, int streams) {
+INLINE void dot_rows(const Matmul *p, int64_t first, int streams) {
     const float *a = p->a.data, *b = p->b.data + first * p->depth;
     const int64_t depth = p->depth;
     Vec sums[STREAMS] = {0};
@@ -25,16 +24,14 @@ INLINE void dot_rows(const Product *p, int64_t first, int streams) {
     EACH (s, streams) p->c[first + s] += vec_sum(sums[s]);
 }
 
-static void take_dots(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
-    const Work *w = argument;
-    Span rows = span_of(index, w->part, w->p->columns);
+static void dot_chunk(const void *argument, Chunk rows) {
+    const Matmul *p = argument;
     for (; rows.first + STREAMS <= rows.end; rows.first += STREAMS)
-        dot_rows(w->p, rows.first, STREAMS);
-    for (; rows.first < rows.end; rows.first++) dot_rows(w->p, rows.first, 1);
+        dot_rows(p, rows.first, STREAMS);
+    for (; rows.first < rows.end; rows.first++) dot_rows(p, rows.first, 1);
 }
 
-INLINE void add_rows(const Product *p, float *sum, int64_t first, int streams) {
+INLINE void add_rows(const Matmul *p, float *sum, int64_t first, int streams) {
     const float *a = p->a.data + first, *b = p->b.data + first * p->columns;
     const int64_t columns = p->columns;
     for (int64_t j = 0, left = columns; left > 0; j += LANES, left -= LANES) {
@@ -46,30 +43,27 @@ INLINE void add_rows(const Product *p, float *sum, int64_t first, int streams) {
     }
 }
 
-static void take_sum(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
-    const Work *w = argument;
-    float *sum = w->partials + index * w->p->columns;
-    Span rows = span_of(index, w->part, w->p->depth);
+static void sum_chunk(const void *argument, Chunk rows) {
+    const PartialSums *w = argument;
+    float *sum = w->partials + rows.index * w->p->columns;
     memset(sum, 0, (size_t)w->p->columns * sizeof *sum);
     for (; rows.first + STREAMS <= rows.end; rows.first += STREAMS)
         add_rows(w->p, sum, rows.first, STREAMS);
     for (; rows.first < rows.end; rows.first++) add_rows(w->p, sum, rows.first, 1);
 }
 
-void ISA(product_of_row)(Device *device, const Product *p) {
+void matvec(Device *device, const Matmul *p) {
     if (!p->accumulate) memset(p->c, 0, (size_t)p->columns * sizeof(float));
     if (p->bias) row_add(p->c, 1, p->bias, p->columns);
     if (p->b.transposed) {
-        const Work w = {p, LEAST_PART};
-        cpu_run(device, divide_up(p->columns, w.part), take_dots, &w);
+        cpu_run(device, p->columns, MIN_PART, dot_chunk, p);
     } else {
         const int64_t most =
-            min_i64(min_i64(MAX_PARTS, CPU_PARTIALS / p->columns), divide_up(p->depth, LEAST_PART));
-        const Work w = {p, divide_up(p->depth, most), ((Cpu *)device)->partials};
-        const int64_t parts = divide_up(p->depth, w.part);
-        cpu_run(device, parts, take_sum, &w);
-        for (int64_t i = 0; i < parts; i++)
+            min_i64(min_i64(MAX_PARTS, CPU_PARTIALS / p->columns), divide_up(p->depth, MIN_PART));
+        const int64_t part = divide_up(p->depth, most);
+        const PartialSums w = {.p = p, .partials = ((Cpu *)device)->partials};
+        cpu_run(device, p->depth, part, sum_chunk, &w);
+        for (int64_t i = 0; i * part < p->depth; i++)
             row_add(p->c, 1, w.partials + i * p->columns, p->columns);
     }
     if (p->epilogue) p->epilogue(p->context, 0, p->columns);

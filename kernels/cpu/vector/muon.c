@@ -1,5 +1,4 @@
 #include "kernels/muon.h"
-
 #include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
@@ -9,20 +8,18 @@ enum { CHUNK = 8192, MAX_CHUNKS = 1024 };
 typedef struct {
     Muon op;
     Device *device;
-    int64_t count, chunk, side;
+    int64_t count, side;
     double *partials;
     float *x, *next;                      /* [rows, columns] */
     float *gram, *factor, *total, *spare; /* [side, side] */
     float scale;                          /* to a norm of 1 */
-} Work;
+} Iteration;
 
-static void blend_momenta(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
-    const Work w = *(const Work *)argument;
-    const Span span = span_of(index, w.chunk, w.count);
+static void update_momenta(const void *argument, Chunk chunk) {
+    const Iteration w = *(const Iteration *)argument;
     const float factor = w.op.state->gradient_factor;
     Vec squares = {0};
-    for (int64_t i = span.first, left = span.end - i; left > 0; i += LANES, left -= LANES) {
+    for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
         const Vec g = vec_get(w.op.gradients + i, left) * factor;
         const Vec m = g + w.op.momentum * (vec_get(w.op.momenta + i, left) - g);
         const Vec x = g + w.op.momentum * (m - g);
@@ -30,25 +27,21 @@ static void blend_momenta(const void *argument, int64_t index, float *scratch) {
         vec_put(w.op.momenta + i, m, left);
         vec_put(w.x + i, x, left);
     }
-    w.partials[index] = vec_sum(squares);
+    w.partials[chunk.index] = vec_sum(squares);
 }
 
-static void normalise(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
-    const Work *w = argument;
-    const Span span = span_of(index, w->chunk, w->count);
-    row_scale(w->x + span.first, w->scale, span.end - span.first);
+static void normalise(const void *argument, Chunk chunk) {
+    const Iteration *w = argument;
+    row_scale(w->x + chunk.first, w->scale, chunk.end - chunk.first);
 }
 
-static void take_step(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
-    const Work w = *(const Work *)argument;
-    const Span span = span_of(index, w.chunk, w.count);
+static void update_weights(const void *argument, Chunk chunk) {
+    const Iteration w = *(const Iteration *)argument;
     const float decay = muon_decay(&w.op), step = muon_step(&w.op);
-    for (int64_t i = span.first, left = span.end - i; left > 0; i += LANES, left -= LANES) {
+    for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
         const Vec weights = vec_get(w.op.weights + i, left) * decay - vec_get(w.x + i, left) * step;
         vec_put(w.op.weights + i, weights, left);
-        if (w.op.narrow) vec_put((float *)w.op.narrow + i, weights, left);
+        if (w.op.compute_weights) vec_put((float *)w.op.compute_weights + i, weights, left);
     }
 }
 
@@ -58,19 +51,27 @@ static void swap(float **a, float **b) {
     *b = kept;
 }
 
-static void multiply_squares(const Work *w, float *c, const float *a, const float *b) {
-    ISA(product_run)(w->device, &(Product){w->side, w->side, w->side, {a}, {b}, c});
+/* c = a b, for matrices of [side, side] */
+static Matmul square_matmul(const Iteration *w, float *c, const float *a, const float *b) {
+    return (Matmul){
+        .rows = w->side, .columns = w->side, .depth = w->side, .a.data = a, .b.data = b, .c = c};
 }
 
-static void find_gram(const Work *w) {
-    const bool tall = w->op.rows > w->op.columns;
-    ISA(product_run)
-    (w->device,
-     &(Product){w->side, w->side, w->count / w->side, {w->x, tall}, {w->x, !tall}, w->gram});
+static void multiply_squares(const Iteration *w, float *c, const float *a, const float *b) {
+    const Matmul matmul = square_matmul(w, c, a, b);
+    matmul_run(w->device, &matmul);
+}
+
+static void compute_gram(const Iteration *w) {
+    Matmul matmul = square_matmul(w, w->gram, w->x, w->x);
+    matmul.depth = w->count / w->side;
+    matmul.a.transposed = w->op.rows > w->op.columns;
+    matmul.b.transposed = !matmul.a.transposed;
+    matmul_run(w->device, &matmul);
 }
 
 static void finish_factor(const void *context, int64_t offset, int64_t count) {
-    const Work *w = context;
+    const Iteration *w = context;
     for (int64_t i = offset, left = count; left > 0; i += LANES, left -= LANES)
         vec_put(w->factor + i,
                 vec_get(w->factor + i, left) * MUON_C + vec_get(w->gram + i, left) * MUON_B, left);
@@ -79,38 +80,32 @@ static void finish_factor(const void *context, int64_t offset, int64_t count) {
 }
 
 /* factor = a + b G + c G G */
-static void find_factor(const Work *w) {
-    ISA(product_run)
-    (w->device, &(Product){w->side,
-                           w->side,
-                           w->side,
-                           {w->gram},
-                           {w->gram},
-                           w->factor,
-                           .epilogue = finish_factor,
-                           .context = w});
+static void compute_factor(const Iteration *w) {
+    Matmul matmul = square_matmul(w, w->factor, w->gram, w->gram);
+    matmul.epilogue = finish_factor;
+    matmul.context = w;
+    matmul_run(w->device, &matmul);
 }
 
 /* Multiplies X by a square, on its short side. */
-static void transform(Work *w, const float *square) {
+static void transform(Iteration *w, const float *square) {
     const bool tall = w->op.rows > w->op.columns;
-    ISA(product_run)
-    (w->device, &(Product){w->op.rows,
-                           w->op.columns,
-                           w->side,
-                           {tall ? w->x : square},
-                           {tall ? square : w->x},
-                           w->next});
+    matmul_run(w->device, &(Matmul){.rows = w->op.rows,
+                                    .columns = w->op.columns,
+                                    .depth = w->side,
+                                    .a = {.data = tall ? w->x : square},
+                                    .b = {.data = tall ? square : w->x},
+                                    .c = w->next});
     swap(&w->x, &w->next);
 }
 
 /* A round turns G into factor x G x factor, so X itself need only be multiplied once, by the
  * product of the factors. That halves the work for an MLP's matrices. It needs float32: the
  * rounding of G grows twelvefold in each round. */
-static void iterate_on_squares(Work *w) {
-    find_gram(w);
+static void iterate_on_squares(Iteration *w) {
+    compute_gram(w);
     for (int round = 0; round < MUON_ROUNDS; round++) {
-        find_factor(w);
+        compute_factor(w);
         if (round < MUON_ROUNDS - 1) {
             multiply_squares(w, w->spare, w->factor, w->gram);
             multiply_squares(w, w->gram, w->spare, w->factor);
@@ -121,35 +116,35 @@ static void iterate_on_squares(Work *w) {
     transform(w, w->total);
 }
 
-static void iterate_on_matrix(Work *w) {
+static void iterate_on_matrix(Iteration *w) {
     for (int round = 0; round < MUON_ROUNDS; round++) {
-        find_gram(w);
-        find_factor(w);
+        compute_gram(w);
+        compute_factor(w);
         transform(w, w->factor);
     }
 }
 
 void ISA(muon)(Device *device, const Muon *op) {
-    Work w = {*op,
-              device,
-              op->rows * op->columns,
-              .side = muon_side(op->rows, op->columns),
-              .partials = ((Cpu *)device)->partials,
-              .x = op->scratch};
+    Iteration w = {.op = *op,
+                   .device = device,
+                   .count = op->rows * op->columns,
+                   .side = muon_side(op->rows, op->columns),
+                   .partials = ((Cpu *)device)->partials,
+                   .x = op->scratch};
     if (op->state->skipped) return;
-    w.chunk = CHUNK * divide_up(w.count, (int64_t)CHUNK * MAX_CHUNKS);
-    const int64_t chunks = divide_up(w.count, w.chunk), square = muon_padded(w.side * w.side);
+    const int64_t size = CHUNK * divide_up(w.count, (int64_t)CHUNK * MAX_CHUNKS);
+    const int64_t square = muon_padded(w.side * w.side);
     w.next = w.x + muon_padded(w.count);
     w.gram = w.next + muon_padded(w.count);
     w.factor = w.gram + square;
     w.total = w.factor + square;
     w.spare = w.total + square;
 
-    cpu_run(device, chunks, blend_momenta, &w);
+    cpu_run(device, w.count, size, update_momenta, &w);
     double squares = 0;
-    for (int64_t i = 0; i < chunks; i++) squares += w.partials[i];
+    for (int64_t i = 0; i * size < w.count; i++) squares += w.partials[i];
     w.scale = 1 / fmaxf((float)sqrt(squares), MUON_LEAST_NORM);
-    cpu_run(device, chunks, normalise, &w);
+    cpu_run(device, w.count, size, normalise, &w);
     (w.count >= 2 * w.side * w.side ? iterate_on_squares : iterate_on_matrix)(&w);
-    cpu_run(device, chunks, take_step, &w);
+    cpu_run(device, w.count, size, update_weights, &w);
 }

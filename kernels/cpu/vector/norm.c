@@ -6,11 +6,11 @@ INLINE void forward_row(const NormForward *op, int64_t r) {
     const int64_t C = op->width;
     const float *residual = op->residual, *branch = (const float *)op->branch + r * C;
     float *sum = (float *)op->sum + r * C, *out = (float *)op->out + r * C;
-    Noise noise = row_noise(&op->dropout, r);
+    DropoutMask mask = row_dropout(&op->dropout, r);
 
     Vec total = {0}, squares = {0};
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
-        Vec x = drop(&noise, vec_get(branch + c, left), c);
+        Vec x = drop(&mask, vec_get(branch + c, left), c);
         if (residual) x += vec_get(residual + r * C + c, left);
         vec_put(sum + c, x, left);
         total += x;
@@ -30,15 +30,13 @@ INLINE void forward_row(const NormForward *op, int64_t r) {
     op->statistics[2 * r + 1] = scale;
 }
 
-static void forward_rows(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void forward_rows(const void *argument, Chunk rows) {
     const NormForward op = *(const NormForward *)argument;
-    Span rows = span_of(index, rows_per_task(op.width), op.rows);
     for (int64_t r = rows.first; r < rows.end; r++) forward_row(&op, r);
 }
 
 void ISA(norm_forward)(Device *device, const NormForward *op) {
-    cpu_run(device, divide_up(op->rows, rows_per_task(op->width)), forward_rows, op);
+    cpu_run(device, op->rows, rows_per_task(op->width), forward_rows, op);
 }
 
 /* The column sums that the backward pass yields. */
@@ -52,7 +50,7 @@ INLINE void backward_row(const NormBackward *op, int64_t r, float *sums) {
     const float *sum = (const float *)op->sum + r * C, *d_out = (const float *)op->d_out + r * C;
     const float *d_sum = op->d_sum;
     const float mean = op->statistics[2 * r], scale = op->statistics[2 * r + 1];
-    Noise noise = row_noise(&op->dropout, r);
+    DropoutMask mask = row_dropout(&op->dropout, r);
 
     Vec totals = {0}, projections = {0};
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
@@ -70,7 +68,7 @@ INLINE void backward_row(const NormBackward *op, int64_t r, float *sums) {
         d = (d - average - normal * projection) * scale;
         if (d_sum) d += vec_get(d_sum + r * C + c, left);
         vec_put((float *)op->d_residual + r * C + c, d, left);
-        d = drop(&noise, d, c);
+        d = drop(&mask, d, c);
         if (op->d_branch) vec_put((float *)op->d_branch + r * C + c, d, left);
         if (op->d_branch_bias)
             vec_put(d_branch_bias + c, d + vec_get(d_branch_bias + c, left), left);
@@ -80,25 +78,23 @@ INLINE void backward_row(const NormBackward *op, int64_t r, float *sums) {
 /* Rows go in groups fixed by the shape; each group leaves its own sums. */
 typedef struct {
     NormBackward op;
-    int64_t group_rows;
     float *partials; /* [groups, SUMS, width] */
 } Groups;
 
-static void backward_group(const void *argument, int64_t index, float *scratch) {
+static void backward_group(const void *argument, Chunk rows) {
     const Groups groups = *(const Groups *)argument;
     const int64_t C = groups.op.width;
-    Span rows = span_of(index, groups.group_rows, groups.op.rows);
-    memset(scratch, 0, SUMS * (size_t)C * sizeof(float));
-    for (int64_t r = rows.first; r < rows.end; r++) backward_row(&groups.op, r, scratch);
-    memcpy(groups.partials + index * SUMS * C, scratch, SUMS * (size_t)C * sizeof(float));
+    memset(rows.scratch, 0, SUMS * (size_t)C * sizeof(float));
+    for (int64_t r = rows.first; r < rows.end; r++) backward_row(&groups.op, r, rows.scratch);
+    memcpy(groups.partials + rows.index * SUMS * C, rows.scratch, SUMS * (size_t)C * sizeof(float));
 }
 
 void ISA(norm_backward)(Device *device, const NormBackward *op) {
     const int64_t C = op->width;
     int64_t most = min_i64(min_i64(64, CPU_PARTIALS / (SUMS * C)), divide_up(op->rows, 32));
-    Groups groups = {*op, divide_up(op->rows, most), ((Cpu *)device)->partials};
-    int64_t count = divide_up(op->rows, groups.group_rows);
-    cpu_run(device, count, backward_group, &groups);
+    const int64_t group_rows = divide_up(op->rows, most), count = divide_up(op->rows, group_rows);
+    const Groups groups = {.op = *op, .partials = ((Cpu *)device)->partials};
+    cpu_run(device, op->rows, group_rows, backward_group, &groups);
     float *const sums[SUMS] = {op->d_gain, op->d_bias, op->d_branch_bias};
     for (int i = 0; i < SUMS; i++)
         for (int64_t g = 0; sums[i] && g < count; g++)

@@ -6,36 +6,30 @@
 enum { RUN = 1024, CHUNK = 16 * RUN };
 
 typedef struct {
-    const StepDecide *op;
-    int64_t chunk;
-    double *partials;
+    const float *gradients;
+    double *partials; /* one for each chunk */
 } Squares;
 
-static void sum_squares(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void sum_squares(const void *argument, Chunk chunk) {
     const Squares *squares = argument;
-    const float *gradients = squares->op->gradients;
-    Span span = span_of(index, squares->chunk, squares->op->count);
+    const float *gradients = squares->gradients;
     double sum = 0;
-    for (int64_t i = span.first; i < span.end; i += RUN)
-        sum += row_dot(gradients + i, gradients + i, min_i64(RUN, span.end - i));
-    squares->partials[index] = sum;
+    for (int64_t i = chunk.first; i < chunk.end; i += RUN)
+        sum += row_dot(gradients + i, gradients + i, min_i64(RUN, chunk.end - i));
+    squares->partials[chunk.index] = sum;
 }
 
-void ISA(step_decide)(Device *device, const StepDecide *op) {
-    int64_t chunk = CHUNK * divide_up(op->count, (int64_t)CHUNK * 1024);
-    int64_t count = divide_up(op->count, chunk);
-    Squares squares = {op, chunk, ((Cpu *)device)->partials};
-    cpu_run(device, count, sum_squares, &squares);
+void ISA(clip_and_scale)(Device *device, const ClipAndScale *op) {
+    const int64_t size = CHUNK * divide_up(op->count, (int64_t)CHUNK * 1024);
+    const Squares squares = {.gradients = op->gradients, .partials = ((Cpu *)device)->partials};
+    cpu_run(device, op->count, size, sum_squares, &squares);
     double sum = 0;
-    for (int64_t i = 0; i < count; i++) sum += squares.partials[i];
-    decide_step(op, sum);
+    for (int64_t i = 0; i < divide_up(op->count, size); i++) sum += squares.partials[i];
+    decide_clip_and_scale(op, sum);
 }
 
-static void update_chunk(const void *argument, int64_t index, float *scratch) {
-    (void)scratch;
+static void update_chunk(const void *argument, Chunk chunk) {
     const AdamW op = *(const AdamW *)argument;
-    Span span = span_of(index, CHUNK, op.count);
     const double t = (double)op.state->updates, lr = op.state->lr.adamw;
     const float factor = op.state->gradient_factor, epsilon = (float)op.epsilon;
     const float beta1 = (float)op.beta1, rest1 = (float)(1 - op.beta1);
@@ -44,7 +38,7 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
     const float unbias = (float)(1 / sqrt(1 - pow(op.beta2, t)));
     const float decay = (float)(1 - lr * op.weight_decay);
 
-    for (int64_t i = span.first, left = span.end - i; left > 0; i += LANES, left -= LANES) {
+    for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
         Vec g = vec_get(op.gradients + i, left) * factor;
         Vec m = vec_get(op.first_moments + i, left) * beta1 + g * rest1;
         Vec v = vec_get(op.second_moments + i, left) * beta2 + g * g * rest2;
@@ -53,11 +47,11 @@ static void update_chunk(const void *argument, int64_t index, float *scratch) {
         vec_put(op.first_moments + i, m, left);
         vec_put(op.second_moments + i, v, left);
     }
-    if (op.narrow)
-        memcpy((float *)op.narrow + span.first, op.weights + span.first,
-               (size_t)(span.end - span.first) * sizeof(float));
+    if (op.compute_weights)
+        memcpy((float *)op.compute_weights + chunk.first, op.weights + chunk.first,
+               (size_t)(chunk.end - chunk.first) * sizeof(float));
 }
 
 void ISA(adamw)(Device *device, const AdamW *op) {
-    if (!op->state->skipped) cpu_run(device, divide_up(op->count, CHUNK), update_chunk, op);
+    if (!op->state->skipped) cpu_run(device, op->count, CHUNK, update_chunk, op);
 }

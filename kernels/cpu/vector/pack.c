@@ -23,14 +23,13 @@ INLINE void copy_rows(Pack *pack, int64_t panel, int64_t step) {
 static void transpose_rows(Pack *p) {
     while (p->packed + LANES <= p->fetched || (p->packed < p->rows && p->fetched == p->rows)) {
         const int64_t j = p->packed, within = j % p->panel, count = min_i64(LANES, p->rows - j);
-        ISA(tile_transpose)
-        (p->to + (j - within) * p->width + within, p->panel, p->from + j * p->stride, p->stride,
-         count, p->width);
+        tile_transpose(p->to + (j - within) * p->width + within, p->panel, p->from + j * p->stride,
+                       p->stride, count, p->width);
         p->packed += count;
     }
 }
 
-void ISA(pack_fetched)(Pack *pack) {
+void pack_fetched(Pack *pack) {
     if (pack->transposes)
         transpose_rows(pack);
     else if (pack->panel == TILE_ROWS)

@@ -3,27 +3,27 @@
  * all fall into the same few cache sets. */
 #pragma once
 
-#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/vector/tile.h"
 
 #include <stdbool.h>
 
-/* The most runs that are fetched behind one strip of a product. */
-enum { MAX_AHEAD = 256 };
+/* The most runs that are prefetched during one strip of a matmul. */
+enum { MAX_PREFETCH_RUNS = 256 };
 
 typedef struct {
     int64_t count;
-    const float *runs[MAX_AHEAD];
-} Ahead;
+    const float *runs[MAX_PREFETCH_RUNS];
+} PrefetchList;
 
 /* What does not fit is left to the processor to fetch. */
-INLINE void ahead_add(Ahead *ahead, const float *from, int64_t stride, int64_t rows,
-                      int64_t width) {
-    int64_t count = ahead->count;
+INLINE void prefetch_add(PrefetchList *prefetch, const float *from, int64_t stride, int64_t rows,
+                         int64_t width) {
+    int64_t count = prefetch->count;
     for (int64_t r = 0; r < rows; r++)
-        for (int64_t c = 0; c < width && count < MAX_AHEAD; c += FETCH_RUN)
-            ahead->runs[count++] = from + r * stride + c;
-    ahead->count = count;
+        for (int64_t c = 0; c < width && count < MAX_PREFETCH_RUNS; c += FETCH_RUN)
+            prefetch->runs[count++] = from + r * stride + c;
+    prefetch->count = count;
 }
 
 typedef struct {
@@ -35,19 +35,20 @@ typedef struct {
     int64_t fetched, packed; /* rows */
 } Pack;
 
-/* Asks for up to so many more rows. */
-INLINE void pack_fetch(Pack *pack, Ahead *ahead, int64_t rows) {
+/* Adds up to `rows` more rows to the list. */
+INLINE void pack_fetch(Pack *pack, PrefetchList *prefetch, int64_t rows) {
     rows = min_i64(rows, pack->rows - pack->fetched);
     if (rows > 0)
-        ahead_add(ahead, pack->from + pack->fetched * pack->stride, pack->stride, rows,
-                  pack->width);
+        prefetch_add(prefetch, pack->from + pack->fetched * pack->stride, pack->stride, rows,
+                     pack->width);
     pack->fetched += rows;
 }
 
-/* Copies the rows that were asked for. */
-void ISA(pack_fetched)(Pack *pack);
+/* Copies the rows that have been prefetched. */
+#define pack_fetched ISA(pack_fetched)
+void pack_fetched(Pack *pack);
 
 INLINE void pack_finish(Pack *pack) {
     pack->fetched = pack->rows;
-    ISA(pack_fetched)(pack);
+    pack_fetched(pack);
 }

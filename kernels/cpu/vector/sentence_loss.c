@@ -1,5 +1,5 @@
-/* The losses on sentence embeddings, in three rounds of a task for each embedding. Of `factors`,
- * the first of each two is 1 / length, and the second turns the gap into its gradient. */
+/* The losses on sentence embeddings, in three loops with a task for each embedding. Each pair of
+ * `factors` is 1 / length, and what turns the gap to the nearest neighbour into its gradient. */
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
 
@@ -17,57 +17,57 @@ static void subtract(float *to, const float *a, const float *b, float shift, int
         vec_put(to + c, vec_get(a + c, left) - vec_get(b + c, left) + shift, left);
 }
 
-static void normalise(const void *argument, int64_t i, float *scratch) {
+static void normalise(const void *argument, Chunk chunk) {
     const SentenceLoss *op = argument;
-    const int64_t C = op->width;
+    const int64_t i = chunk.index, C = op->width;
     const float *x = embedding(op, i);
     op->factors[2 * i] = 1 / fmaxf(sqrtf(row_dot(x, x, C)), KOLEO_EPSILON);
     memcpy(unit(op, i), x, (size_t)C * sizeof *x);
     row_scale(unit(op, i), op->factors[2 * i], C);
     if (i >= op->pairs) return;
-    subtract(scratch, x, embedding(op, i + op->pairs), 0, C);
-    op->alignment[i] = row_dot(scratch, scratch, C) / (float)C;
+    subtract(chunk.scratch, x, embedding(op, i + op->pairs), 0, C);
+    op->alignment[i] = row_dot(chunk.scratch, chunk.scratch, C) / (float)C;
 }
 
-static void measure_spread(const void *argument, int64_t i, float *scratch) {
+static void measure_spread(const void *argument, Chunk chunk) {
     const SentenceLoss *op = argument;
-    const int64_t C = op->width, first = i / op->pairs * op->pairs;
+    const int64_t i = chunk.index, C = op->width, first = i / op->pairs * op->pairs;
     int64_t nearest = i;
     float best = -INFINITY;
     for (int64_t j = first; j < first + op->pairs; j++) {
-        float product = row_dot(unit(op, i), unit(op, j), C);
-        if (j == i || !(product > best)) continue;
-        best = product;
+        float similarity = row_dot(unit(op, i), unit(op, j), C);
+        if (j == i || !(similarity > best)) continue;
+        best = similarity;
         nearest = j;
     }
-    subtract(scratch, unit(op, i), unit(op, nearest), 0, C);
-    const bool apart = row_dot(scratch, scratch, C) > 0;
-    subtract(scratch, unit(op, i), unit(op, nearest), KOLEO_EPSILON, C);
-    const float distance = sqrtf(row_dot(scratch, scratch, C));
+    subtract(chunk.scratch, unit(op, i), unit(op, nearest), 0, C);
+    const bool apart = row_dot(chunk.scratch, chunk.scratch, C) > 0;
+    subtract(chunk.scratch, unit(op, i), unit(op, nearest), KOLEO_EPSILON, C);
+    const float distance = sqrtf(row_dot(chunk.scratch, chunk.scratch, C));
     op->nearest[i] = (int32_t)nearest;
     op->spread[i] = op->pairs > 1 ? -logf(distance + KOLEO_EPSILON) : 0;
     op->factors[2 * i + 1] = apart ? -1 / (distance * (distance + KOLEO_EPSILON)) : 0;
 }
 
-static void differentiate(const void *argument, int64_t i, float *scratch) {
+static void differentiate(const void *argument, Chunk chunk) {
     const SentenceLoss *op = argument;
-    const int64_t C = op->width, first = i / op->pairs * op->pairs;
+    const int64_t i = chunk.index, C = op->width, first = i / op->pairs * op->pairs;
     const float scale = op->state->loss_scale;
     float *d = (float *)op->d_embeddings + i * C;
     memset(d, 0, (size_t)C * sizeof *d);
     for (int64_t j = first; j < first + op->pairs; j++) {
         if (j != i && op->nearest[j] != i) continue;
-        subtract(scratch, unit(op, j), unit(op, op->nearest[j]), KOLEO_EPSILON, C);
-        row_add(d, j == i ? op->factors[2 * j + 1] : -op->factors[2 * j + 1], scratch, C);
+        subtract(chunk.scratch, unit(op, j), unit(op, op->nearest[j]), KOLEO_EPSILON, C);
+        row_add(d, j == i ? op->factors[2 * j + 1] : -op->factors[2 * j + 1], chunk.scratch, C);
     }
     row_add(d, -row_dot(d, unit(op, i), C), unit(op, i), C);
     row_scale(d, scale * op->spread_weight * op->factors[2 * i], C);
-    subtract(scratch, embedding(op, i), embedding(op, i + op->pairs), 0, C);
-    row_add(d, scale * op->alignment_weight * 2 / (float)C, scratch, C);
+    subtract(chunk.scratch, embedding(op, i), embedding(op, i + op->pairs), 0, C);
+    row_add(d, scale * op->alignment_weight * 2 / (float)C, chunk.scratch, C);
 }
 
 void ISA(sentence_loss)(Device *device, const SentenceLoss *op) {
-    cpu_run(device, 2 * op->pairs, normalise, op);
-    cpu_run(device, 2 * op->pairs, measure_spread, op);
-    if (op->state) cpu_run(device, 2 * op->pairs, differentiate, op);
+    cpu_run(device, 2 * op->pairs, 1, normalise, op);
+    cpu_run(device, 2 * op->pairs, 1, measure_spread, op);
+    if (op->state) cpu_run(device, 2 * op->pairs, 1, differentiate, op);
 }

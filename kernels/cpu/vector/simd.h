@@ -12,6 +12,7 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared
 #define EACH(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; i < (count); i++)
 
+/* ISA() gives an external function the name that it has in this instruction set's objects. */
 #if defined(__AVX512F__)
 #define ISA(name) name##_avx512
 #define LANES 16
@@ -154,12 +155,10 @@ INLINE void vec_transpose(Vec rows[LANES]) {
 #pragma GCC unroll 4
     for (int n = 1; n < LANES; n *= 2) {
         Vec zipped[LANES];
-#pragma GCC unroll 8
-        for (int64_t i = 0; i < LANES / 2; i++) {
+        EACH (i, LANES / 2) {
             zipped[2 * i] = vec_shuffle(rows[i], rows[i + LANES / 2], ZIP_LOW);
             zipped[2 * i + 1] = vec_shuffle(rows[i], rows[i + LANES / 2], ZIP_HIGH);
         }
-#pragma GCC unroll 16
-        for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
+        EACH (i, LANES) rows[i] = zipped[i];
     }
 }

@@ -6,16 +6,16 @@ enum { TO_L2 = 2 };
  * another thread shares the core. */
 typedef struct {
     int64_t a_row, a_step, b_step;
-} Steps;
+} Strides;
 
-/* A place in the tile's list of runs, and how far it moves in eight steps; with a fraction. */
+/* A place in the tile's list of runs, and how far it moves in eight steps; in fixed point. */
 typedef struct {
     uint32_t place, pace;
-} Fetching;
+} PrefetchCursor;
 enum { FRACTION = 16 };
 
 /* Left to itself in an unrolled loop, GCC moves the sums from register to register, and works out
- * more addresses than it can hold. These two tie its hands. */
+ * more addresses than it can hold. These two macros prevent that. */
 #if LANES >= 8
 #define ACCUMULATE(sum, a, b)                                                                      \
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
@@ -24,8 +24,8 @@ enum { FRACTION = 16 };
 #endif
 #define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
-INLINE void add_products(Vec sums[TILE_ROWS][TILE_VECTORS], const float *const *a, int64_t at,
-                         const float *b, int rows, int vectors, int64_t left) {
+INLINE void add_outer_product(Vec sums[TILE_ROWS][TILE_VECTORS], const float *const *a, int64_t at,
+                              const float *b, int rows, int vectors, int64_t left) {
     Vec row[TILE_VECTORS];
     EACH (v, vectors) row[v] = vec_get(b + v * LANES, left);
     EACH (r, rows) {
@@ -41,8 +41,8 @@ INLINE const float *b_at(const Tile *t, int64_t j) {
 
 /* One register block at (i, j). `rows`, `vectors` and `ragged` are constants in every caller, so
  * the loops unroll and the sums never touch memory. */
-INLINE void block(const Tile *t, Steps s, Fetching *f, int64_t i, int64_t j, int rows, int vectors,
-                  bool ragged) {
+INLINE void block(const Tile *t, Strides s, PrefetchCursor *f, int64_t i, int64_t j, int rows,
+                  int vectors, bool ragged) {
     const int64_t left = ragged ? t->columns - j : LANES, c_row = t->c_row;
     const float *a[TILE_ROWS], *b = b_at(t, j);
     Vec sums[TILE_ROWS][TILE_VECTORS];
@@ -53,19 +53,19 @@ INLINE void block(const Tile *t, Steps s, Fetching *f, int64_t i, int64_t j, int
     }
     int64_t k = t->depth;
     for (; f && k >= 8; k -= 8, b += 8 * s.b_step, f->place += f->pace) {
-        const float *run = f->pace > 0 ? t->ahead[f->place >> FRACTION] : b;
+        const float *run = f->pace > 0 ? t->prefetch[f->place >> FRACTION] : b;
         EACH (r, rows)
             if (s.a_step == 1) OPAQUE(a[r]);
         OPAQUE(b);
         EACH (step, 8) {
             if (step % 2 == 0) __builtin_prefetch(run + step * FETCH_RUN / 8, 0, TO_L2);
-            add_products(sums, a, step * s.a_step, b + step * s.b_step, rows, vectors, left);
+            add_outer_product(sums, a, step * s.a_step, b + step * s.b_step, rows, vectors, left);
         }
         EACH (r, rows) a[r] += 8 * s.a_step;
     }
 #pragma GCC unroll 2
     for (int64_t at = 0; k > 0; k--, at += s.a_step, b += s.b_step)
-        add_products(sums, a, at, b, rows, vectors, left);
+        add_outer_product(sums, a, at, b, rows, vectors, left);
     if (t->start) {
         const float *start = t->start + i * t->start_row + j;
         EACH (r, rows)
@@ -76,10 +76,10 @@ INLINE void block(const Tile *t, Steps s, Fetching *f, int64_t i, int64_t j, int
         EACH (v, vectors) vec_put(c + r * c_row + v * LANES, sums[r][v], left);
 }
 
-INLINE void whole_blocks(const Tile *t, Steps s, int64_t rows, int64_t columns) {
-    Fetching f = {0};
-    if (t->ahead_count > 0 && t->depth >= 8)
-        f.pace = (uint32_t)(t->ahead_count << FRACTION) /
+INLINE void whole_blocks(const Tile *t, Strides s, int64_t rows, int64_t columns) {
+    PrefetchCursor f = {0};
+    if (t->prefetch_count > 0 && t->depth >= 8)
+        f.pace = (uint32_t)(t->prefetch_count << FRACTION) /
                  (uint32_t)(rows / TILE_ROWS * (columns / TILE_COLUMNS) * (t->depth / 8));
     for (int64_t j = 0; j < columns; j += TILE_COLUMNS)
         for (int64_t i = 0; i < rows; i += TILE_ROWS)
@@ -92,18 +92,21 @@ static int64_t multiply_usual_strides(const Tile *t) {
                   columns = t->columns / TILE_COLUMNS * TILE_COLUMNS;
     if (rows == 0 || columns == 0 || t->b_step != TILE_COLUMNS) return 0;
     if (t->a_step == 1)
-        whole_blocks(t, (Steps){t->a_row, 1, TILE_COLUMNS}, rows, columns);
+        whole_blocks(t, (Strides){.a_row = t->a_row, .a_step = 1, .b_step = TILE_COLUMNS}, rows,
+                     columns);
     else if (t->a_row == 1 && t->a_step == STRIP_STEP)
-        whole_blocks(t, (Steps){1, STRIP_STEP, TILE_COLUMNS}, rows, columns);
+        whole_blocks(t, (Strides){.a_row = 1, .a_step = STRIP_STEP, .b_step = TILE_COLUMNS}, rows,
+                     columns);
     else if (t->a_row == 1 && t->a_step == TILE_COLUMNS)
-        whole_blocks(t, (Steps){1, TILE_COLUMNS, TILE_COLUMNS}, rows, columns);
+        whole_blocks(t, (Strides){.a_row = 1, .a_step = TILE_COLUMNS, .b_step = TILE_COLUMNS}, rows,
+                     columns);
     else
         return 0;
     return rows;
 }
 
 INLINE void column_of_blocks(const Tile *t, int64_t i, int64_t j, int vectors, bool ragged) {
-    const Steps s = {t->a_row, t->a_step, t->b_step};
+    const Strides s = {.a_row = t->a_row, .a_step = t->a_step, .b_step = t->b_step};
     for (; i + TILE_ROWS <= t->rows; i += TILE_ROWS)
         block(t, s, NULL, i, j, TILE_ROWS, vectors, ragged);
     if ((t->rows - i) & 4) {
@@ -129,7 +132,7 @@ static void multiply_any(const Tile *t, int64_t done) {
     if (j < t->columns) column_of_blocks(t, 0, j, 1, true);
 }
 
-void ISA(tile_multiply)(const Tile *tile) {
+void tile_multiply(const Tile *tile) {
     const int64_t done = multiply_usual_strides(tile);
     if (done < tile->rows || tile->columns % TILE_COLUMNS != 0) multiply_any(tile, done);
 }
@@ -143,8 +146,8 @@ INLINE void transpose_square(float *to, int64_t to_row, const float *from, int64
         if (c < columns) vec_store(to + c * to_row, square[c]);
 }
 
-void ISA(tile_transpose)(float *to, int64_t to_row, const float *from, int64_t from_row,
-                         int64_t rows, int64_t columns) {
+void tile_transpose(float *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
+                    int64_t columns) {
     for (int64_t i = 0; i < rows; i += LANES)
         for (int64_t j = 0; j < columns; j += LANES) {
             float *target = to + j * to_row + i;

@@ -48,10 +48,10 @@ template <typename T> T &as(void *handle) {
     return *static_cast<T *>(handle);
 }
 
-template <typename T> cublasStatus_t assign(T &member, const void *value, size_t bytes) {
-    if (bytes != sizeof member)
-        fail("cuBLASLt: an attribute of %zu bytes was given %zu", sizeof member, bytes);
-    memcpy(&member, value, bytes);
+template <typename T> cublasStatus_t assign(T &field, const void *value, size_t bytes) {
+    if (bytes != sizeof field)
+        fail("cuBLASLt: an attribute of %zu bytes was given %zu", sizeof field, bytes);
+    memcpy(&field, value, bytes);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -100,9 +100,9 @@ struct Problem {
         std::vector<float> column(static_cast<size_t>(m.rows)),
             all(static_cast<size_t>(m.rows * m.columns));
         for (int64_t j = 0; j < m.columns; j++) {
-            precision_widen(m.precision(), column.data(),
-                            static_cast<const char *>(data) + m.bytes(j * m.leading),
-                            column.size());
+            precision_to_float(m.precision(), column.data(),
+                               static_cast<const char *>(data) + m.bytes(j * m.leading),
+                               column.size());
             for (int64_t i = 0; i < m.rows; i++) {
                 float x = column[static_cast<size_t>(i)];
                 if (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32) x = round_to_tf32(x);
@@ -119,19 +119,21 @@ struct Problem {
         const auto rows = static_cast<size_t>(d.rows), k = static_cast<size_t>(depth());
         std::vector<float> bias(rows), column(rows);
         if (operation.epilogue == CUBLASLT_EPILOGUE_BIAS)
-            precision_widen(d.precision(), bias.data(), operation.bias, rows);
+            precision_to_float(d.precision(), bias.data(), operation.bias, rows);
         for (int64_t j = 0; j < d.columns; j++) {
             if (beta != 0)
-                precision_widen(c.precision(), column.data(),
-                                static_cast<const char *>(c_data) + c.bytes(j * c.leading), rows);
+                precision_to_float(c.precision(), column.data(),
+                                   static_cast<const char *>(c_data) + c.bytes(j * c.leading),
+                                   rows);
             for (size_t i = 0; i < rows; i++) {
                 const float *x = &left[i * k], *y = &right[static_cast<size_t>(j) * k];
                 float sum = 0;
                 for (size_t n = 0; n < k; n++) sum += x[n] * y[n];
                 column[i] = alpha * sum + (beta != 0 ? beta * column[i] : 0) + bias[i];
             }
-            precision_narrow(d.precision(), static_cast<char *>(d_data) + d.bytes(j * d.leading),
-                             column.data(), rows);
+            precision_from_float(d.precision(),
+                                 static_cast<char *>(d_data) + d.bytes(j * d.leading),
+                                 column.data(), rows);
         }
     }
 };

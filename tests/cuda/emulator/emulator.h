@@ -145,7 +145,7 @@ Work count_end(double factor);
 void count_lane(bool first);
 void count_load(const void *address, size_t bytes);
 void count_flops(int flops);
-/* MILLRACE_EMULATOR_COUNT_ONLY: products are not computed, and new memory is not NaN. */
+/* MILLRACE_EMULATOR_COUNT_ONLY: matmuls are not computed, and new memory is not NaN. */
 bool count_only();
 
 } // namespace emulator

@@ -42,7 +42,7 @@ void read_fragments(float (*a)[16], float (*b)[8], int lane, Precision type,
                     const void *registers) {
     float elements[4];
     read_a_fragment(a, lane, type, registers);
-    precision_widen(type, elements, static_cast<const uint32_t *>(registers) + 4, 4);
+    precision_to_float(type, elements, static_cast<const uint32_t *>(registers) + 4, 4);
     for (int i = 0; i < 4; i++)
         b[lane % 4 * 2 + (i & 1) + (i >= 2 ? 8 : 0)][lane / 4] = elements[i];
 }
@@ -83,7 +83,7 @@ float round_to_tf32(float x) {
 
 void read_a_fragment(float (*a)[16], int lane, Precision type, const void *registers) {
     float elements[8];
-    precision_widen(type, elements, registers, 8);
+    precision_to_float(type, elements, registers, 8);
     for (int i = 0; i < 8; i++)
         a[lane / 4 + (i & 2 ? 8 : 0)][lane % 4 * 2 + (i & 1) + (i >= 4 ? 8 : 0)] = elements[i];
 }

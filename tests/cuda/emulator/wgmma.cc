@@ -1,6 +1,6 @@
 /* wgmma.mma_async.m64n64k16 as the PTX manual has it: matrix descriptors, swizzles and fences.
  *
- * Each warp computes its own 16 rows. A product is in flight from its issue to the wait for its
+ * Each warp computes its own 16 rows. A matmul is in flight from its issue to the wait for its
  * group: until then its accumulators hold NaN, and nothing may write to them or to its operands.
  * It reads shared memory as the last proxy fence left it. */
 #include "kernels/precision.h"
@@ -20,13 +20,13 @@ namespace {
 constexpr int N = 64, K = 16, ROWS = 16, SUMS = ROWS * N / LANES, GROUP_WARPS = 4;
 constexpr uint32_t IN_FLIGHT = 0x7fc0dead; /* a NaN */
 
-/* 16 bytes that a product reads. */
+/* 16 bytes that a matmul reads. */
 struct Piece {
     const char *at;
     uint16_t elements[8];
 };
 
-struct Product {
+struct Matmul {
     std::array<float *, LANES> sums;
     float result[ROWS][N];
     std::vector<Piece> operands;
@@ -34,7 +34,7 @@ struct Product {
 };
 
 struct Warp {
-    std::deque<Product> in_flight;
+    std::deque<Matmul> in_flight;
     long committed = 0; /* groups */
     bool fenced = false;
     uint64_t history = 0; /* a hash of its instructions, which its warpgroup must share */
@@ -73,7 +73,7 @@ struct Descriptor {
 };
 
 /* Reads [count, K] of an operand, from row or column `first`. */
-void gather(float (*to)[K], Product &product, uint64_t bits, int first, int count, bool across,
+void gather(float (*to)[K], Matmul &matmul, uint64_t bits, int first, int count, bool across,
             Precision type) {
     const Descriptor descriptor(bits);
     for (int mn = 0; mn < count; mn += across ? 8 : 1)
@@ -88,24 +88,24 @@ void gather(float (*to)[K], Product &product, uint64_t bits, int first, int coun
             memcpy(piece.elements, piece.at, 16);
             if (memcmp(piece.at, &published[offset], 16) != 0)
                 fail("wgmma reads shared memory that was written after the last proxy fence");
-            product.operands.push_back(piece);
+            matmul.operands.push_back(piece);
             float values[8];
-            precision_widen(type, values, piece.elements, 8);
+            precision_to_float(type, values, piece.elements, 8);
             for (int i = 0; i < 8; i++) (across ? to[mn + i][k] : to[mn][k + i]) = values[i];
         }
 }
 
-float &element(Product &product, int lane, int i) {
-    return product.result[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
+float &element(Matmul &matmul, int lane, int i) {
+    return matmul.result[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2];
 }
 
-Product *latest_on(Warp &warp, const float *sums) {
+Matmul *latest_on(Warp &warp, const float *sums) {
     const auto found = std::find_if(warp.in_flight.rbegin(), warp.in_flight.rend(),
-                                    [&](const Product &p) { return p.sums[0] == sums; });
+                                    [&](const Matmul &p) { return p.sums[0] == sums; });
     return found == warp.in_flight.rend() ? nullptr : &*found;
 }
 
-void multiply(Product &product, const Parts &parts, unsigned warp) {
+void multiply(Matmul &matmul, const Parts &parts, unsigned warp) {
     const auto &first = *static_cast<const WgmmaOperands *>(parts[0]->in);
     const Precision type = first.fp16 ? PRECISION_FP16 : PRECISION_BF16;
     float a[ROWS][K], b[N][K];
@@ -114,22 +114,22 @@ void multiply(Product &product, const Parts &parts, unsigned warp) {
             read_a_fragment(a, lane, type,
                             static_cast<const WgmmaOperands *>(parts[lane]->in)->a_registers);
     } else {
-        gather(a, product, first.a, static_cast<int>(warp % GROUP_WARPS) * ROWS, ROWS, false, type);
+        gather(a, matmul, first.a, static_cast<int>(warp % GROUP_WARPS) * ROWS, ROWS, false, type);
     }
-    gather(b, product, first.b, 0, N, first.b_across, type);
+    gather(b, matmul, first.b, 0, N, first.b_across, type);
     float columns[K][N];
     for (int n = 0; n < N; n++)
         for (int k = 0; k < K; k++) columns[k][n] = b[n][k];
     for (int row = 0; row < ROWS; row++)
         for (int k = 0; k < K; k++)
-            for (int n = 0; n < N; n++) product.result[row][n] += a[row][k] * columns[k][n];
+            for (int n = 0; n < N; n++) matmul.result[row][n] += a[row][k] * columns[k][n];
 }
 
 /* A broken card, for the tests of the start-up check. */
-void break_if_asked(Product &product) {
+void break_if_asked(Matmul &matmul) {
     static const long how = setting("BREAK_WGMMA", 0);
     enum { WRONG = 1, FAULT, CRASH, HANG };
-    if (how == WRONG) product.result[3][5] += 4;
+    if (how == WRONG) matmul.result[3][5] += 4;
     if (how == FAULT) faulted = true;
     if (how == CRASH) raise(SIGABRT);
     if (how == HANG)
@@ -140,43 +140,43 @@ void issue(const Parts &parts, unsigned index) {
     Warp &warp = warps[index];
     const auto &first = *static_cast<const WgmmaOperands *>(parts[0]->in);
     if (!warp.fenced) fail("wgmma without a wgmma.fence since the last wait");
-    Product product = {.group = warp.committed};
+    Matmul matmul = {.group = warp.committed};
     for (int lane = 0; lane < LANES; lane++) {
         const auto &own = *static_cast<const WgmmaOperands *>(parts[lane]->in);
         if (own.a != first.a || own.b != first.b || own.add != first.add)
             fail("the lanes of a warp give wgmma different descriptors");
-        product.sums[static_cast<size_t>(lane)] = static_cast<float *>(parts[lane]->out);
+        matmul.sums[static_cast<size_t>(lane)] = static_cast<float *>(parts[lane]->out);
     }
     warp.history = (warp.history * 31 + first.a) * 31 + first.b + first.add;
     count_flops(2 * ROWS * N * K);
 
-    const Product *earlier = latest_on(warp, product.sums[0]);
-    if (earlier && first.add) memcpy(product.result, earlier->result, sizeof product.result);
+    const Matmul *earlier = latest_on(warp, matmul.sums[0]);
+    if (earlier && first.add) memcpy(matmul.result, earlier->result, sizeof matmul.result);
     for (int lane = 0; !earlier && lane < LANES; lane++)
         for (int i = 0; i < SUMS; i++) {
-            float *sum = product.sums[static_cast<size_t>(lane)] + i;
-            if (first.add) element(product, lane, i) = *sum;
+            float *sum = matmul.sums[static_cast<size_t>(lane)] + i;
+            if (first.add) element(matmul, lane, i) = *sum;
             memcpy(sum, &IN_FLIGHT, sizeof IN_FLIGHT);
         }
-    if (!count_only()) multiply(product, parts, index);
-    break_if_asked(product);
-    warp.in_flight.push_back(std::move(product));
+    if (!count_only()) multiply(matmul, parts, index);
+    break_if_asked(matmul);
+    warp.in_flight.push_back(std::move(matmul));
 }
 
 void retire(Warp &warp) {
-    Product product = std::move(warp.in_flight.front());
+    Matmul matmul = std::move(warp.in_flight.front());
     warp.in_flight.pop_front();
-    for (const Piece &piece : product.operands)
+    for (const Piece &piece : matmul.operands)
         if (memcmp(piece.at, piece.elements, 16) != 0)
             fail("shared memory was written while a wgmma was reading it");
-    if (latest_on(warp, product.sums[0])) return;
+    if (latest_on(warp, matmul.sums[0])) return;
     for (int lane = 0; lane < LANES; lane++)
         for (int i = 0; i < SUMS; i++) {
-            float *sum = product.sums[static_cast<size_t>(lane)] + i;
+            float *sum = matmul.sums[static_cast<size_t>(lane)] + i;
             uint32_t bits;
             memcpy(&bits, sum, sizeof bits);
             if (bits != IN_FLIGHT) fail("an accumulator was written before the wait for its wgmma");
-            *sum = element(product, lane, i);
+            *sum = element(matmul, lane, i);
         }
 }
 

@@ -41,7 +41,7 @@ static void sum(void *values, int64_t count, bool doubles) {
                       doubles ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 }
 
-static int least(int value) {
+static int allreduce_min(int value) {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     return value;
 }
@@ -50,19 +50,25 @@ static void leave(void) {
     MPI_Finalize();
 }
 
-const World *millrace_world_open(const char *build) {
-    static World world = {.send = send, peek, receive, broadcast, sum, least, leave};
+const Communicator *millrace_communicator_open(const char *build) {
+    static Communicator comm = {.send = send,
+                                .peek = peek,
+                                .receive = receive,
+                                .broadcast = broadcast,
+                                .sum = sum,
+                                .allreduce_min = allreduce_min,
+                                .close = leave};
     int threads;
     MPI_Comm machine;
     if (strcmp(build, MILLRACE_VERSION) != 0) return NULL;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads);
-    MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &world.ranks);
+    MPI_Comm_rank(MPI_COMM_WORLD, &comm.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &comm.ranks);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-    MPI_Comm_rank(machine, &world.local_rank);
-    MPI_Comm_size(machine, &world.local_ranks);
+    MPI_Comm_rank(machine, &comm.local_rank);
+    MPI_Comm_size(machine, &comm.local_ranks);
     MPI_Comm_free(&machine);
-    world.nodes = world.local_rank == 0;
-    MPI_Allreduce(MPI_IN_PLACE, &world.nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-    return threads >= MPI_THREAD_SERIALIZED ? &world : NULL;
+    comm.nodes = comm.local_rank == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &comm.nodes, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    return threads >= MPI_THREAD_SERIALIZED ? &comm : NULL;
 }

@@ -19,10 +19,10 @@ typedef struct {
     /* Every rank calls these, in the same order. */
     void (*broadcast)(int from, void *data, size_t bytes);
     void (*sum)(void *values, int64_t count, bool doubles);
-    int (*least)(int value);
+    int (*allreduce_min)(int value);
     void (*close)(void);
-} World;
+} Communicator;
 
 /* The library's one symbol. NULL unless `build` is its MILLRACE_VERSION, and MPI allows threads. */
-typedef const World *WorldOpen(const char *build);
-WorldOpen millrace_world_open;
+typedef const Communicator *CommunicatorOpen(const char *build);
+CommunicatorOpen millrace_communicator_open;

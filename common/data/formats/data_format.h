@@ -1,0 +1,112 @@
+/* The table of data formats. A format says what a sample is, how raw files become a store of such
+ * samples, and how a store is opened, checked and sampled. An objective names its format.
+ *
+ * To add one, give it an id in samples.h, define its DataFormat in a file here, and list that in
+ * data_format.c. The evaluator and the planner each have a table with a row for every id.
+ * Whatever is wrong with data is BAD_INPUT. */
+#pragma once
+
+#include "common/base/number.h"
+#include "common/config/config.h"
+#include "common/data/formats/masking.h"
+#include "common/data/formats/sampler.h"
+#include "common/data/stores/pair_corpus.h"
+#include "common/data/stores/text_corpus.h"
+#include "common/data/stores/token_store.h"
+
+/* In the run folder: the stores that are made from raw data, and the split of pairs. */
+#define PREPARED_FOLDER "prepared"
+
+typedef struct DataFormat DataFormat;
+
+/* What some data holds. Whoever has it frees `split`. */
+typedef struct {
+    Holdout holdout; /* counts the samples, too */
+    uint64_t fingerprint;
+    PairSummary pairs;
+    PairSplit split; /* which `holdout` borrows from, if it is by content */
+} DataSummary;
+
+/* Open stores. The members of other formats stay {0}. */
+typedef struct {
+    const DataFormat *format;
+    DataSummary summary;
+    TokenStore tokens;
+    Windows windows;
+    PairStore pairs;
+    Masking masking;
+} Dataset;
+
+/* Text files on their way to becoming a store; see raw_data.h. It must not be moved. */
+typedef struct {
+    const DataFormat *format;
+    Inputs inputs;
+    Documents documents;
+    TextCorpus text;
+    PairFiles files;
+    PairCorpus pairs;
+} RawData;
+
+/* What data is checked against. */
+typedef struct {
+    const Config *config;
+    const Tokenizer *tokenizer; /* may be NULL for a store of tokens */
+    const char *owner;          /* of that tokenizer, for messages */
+    const char *scratch;        /* a folder for temporary files */
+    bool training;              /* data.holdout applies */
+    bool new_run;               /* it is training data that the run has yet to begin on */
+} DataCheck;
+
+struct DataFormat {
+    const char *samples, *content, *files; /* words for messages */
+    const char *extension;                 /* of a store that is made from raw data */
+    const char *order;                     /* data.order=auto */
+    int64_t seq_len, shortest_seq_len;     /* data.seq_len=auto, and its least value */
+    int sequences, arrays;                 /* in a sample, and of SampleBuffers */
+    bool windows;   /* each sequence has seq_len + 1 tokens, rather than at most seq_len */
+    bool sentences; /* it needs a sentence encoder's tokenizer, which its stores name */
+
+    /* Only training data is subject to data.holdout. */
+    bool (*open)(Dataset *data, const char *list, const Config *config, bool training,
+                 Error *error);
+    /* Finds, before a run, what would fail or spoil it later. */
+    bool (*check)(Dataset *data, const DataCheck *check, Error *error);
+    /* Appends the run's index-th sample. */
+    bool (*add_sample)(Dataset *data, const Sampler *sampler, int64_t index, SampleBuffers *samples,
+                       Error *error);
+    /* What micro-batches of this many samples will hold. */
+    BatchSize (*batch_size)(const DataSummary *summary, int64_t samples, int64_t seq_len);
+
+    /* A hash that changes whenever the store would. */
+    bool (*hash_raw)(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error);
+    /* Tokenizes and checks it all, and writes nothing yet. */
+    bool (*read_raw)(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error);
+    /* Writes the store, and tells the user of anything that was left out or may not be meant. */
+    bool (*write_raw)(RawData *raw, const char *path, Error *error);
+    bool raw_fingerprint; /* a run knows raw data by `hash_raw`, rather than by its store */
+};
+
+extern const DataFormat *const data_formats[FORMATS];
+extern const DataFormat tokens_format, pairs_format;
+
+static inline int64_t auto_seq_len(const DataFormat *format, int64_t context) {
+    return context < format->seq_len ? context : format->seq_len;
+}
+
+/* That of the run's objective. */
+const DataFormat *config_format(const Config *config);
+
+/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
+bool dataset_open(Dataset *data, const char *list, const Config *config, bool training,
+                  Error *error);
+void dataset_close(Dataset *data);
+
+/* Whether these are a micro-batch of the planned size. What passes may index the model's tables. */
+bool batch_is_valid(const SampleBuffers *samples, const Config *config, BatchSize size);
+
+/* "12 x 64 = 768 tokens", or "32 pairs". */
+Label describe_samples(const Config *config, int64_t samples);
+
+/* For the evaluator, which takes samples by their place in the data. */
+bool add_window(Dataset *data, int64_t offset, SampleBuffers *samples, Error *error);
+Masking masking_of(const Config *config, const Specials *specials, int64_t vocabulary);

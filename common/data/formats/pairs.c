@@ -1,0 +1,117 @@
+/* Sentence pairs. A sample is a sentence and its translation, each also with some tokens masked. */
+#include "common/base/hash.h"
+#include "common/base/random.h"
+#include "common/data/formats/raw_data.h"
+#include "common/run/data_files.h"
+
+#include <math.h>
+
+Masking masking_of(const Config *config, const Specials *specials, int64_t vocabulary) {
+    const double *shares = config->data.mask_probability;
+    return (Masking){.probabilities = {shares[0], shares[1]},
+                     .longest = config->data.seq_len,
+                     .vocabulary = vocabulary,
+                     .specials = *specials};
+}
+
+/* Holds pairs out by position. True if `split` must then be made, to do so by content. */
+static bool summarise(DataSummary *s, const PairSummary *pairs, const Config *c, bool training) {
+    const Holdout wanted = holdout_of(pairs->count, training ? c->data.holdout : 0, c->run.seed);
+    *s = (DataSummary){.holdout = wanted, .fingerprint = pairs->content, .pairs = *pairs};
+    if (!splits_by_content(c) || wanted.held == 0 || wanted.held == wanted.samples) return false;
+    s->split = pair_split_of(wanted, c->data.seq_len, pairs->content);
+    return true;
+}
+
+static bool read_pair(void *store, int64_t index, Bytes sides[SIDES], Error *error) {
+    return pair_store_read(store, index, sides, error);
+}
+
+static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
+    const PairSummary *pairs = &d->pairs.summary;
+    PairSplit *split = &d->summary.split;
+    if (!pair_store_open(&d->pairs, list, error)) return false;
+    d->masking = masking_of(c, &pairs->specials, pairs->vocabulary);
+    if (!summarise(&d->summary, pairs, c, training)) return true;
+    /* The checks before a run save the split, so that its processes need not read every pair. */
+    if (!pair_split_load(split, path_join(c->run.dir, PREPARED_FOLDER).text) &&
+        !pair_split_make(split, (PairStream){.context = &d->pairs, .read = read_pair},
+                         path_temporary(), error))
+        return false;
+    d->summary.holdout = pair_split_holdout(split);
+    return true;
+}
+
+/* A run that has begun goes on with the tokens that it has, however many are unknown. */
+static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
+    UnknownTokens coverage = {0};
+    return pair_store_check_tokenizer(&d->pairs, check->tokenizer, check->owner, error) &&
+           (!check->new_run || (unknown_tokens_sample(&coverage, &d->pairs, error) &&
+                                unknown_tokens_check(&coverage, check->config->data.train, error)));
+}
+
+static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, SampleBuffers *samples,
+                       Error *error) {
+    const uint64_t key = random_at(random_at(sampler->seed, STREAM_MASK), (uint64_t)index);
+    Bytes sides[SIDES];
+    return pair_store_read(&d->pairs, sampler_index(sampler, &d->summary.holdout, index), sides,
+                           error) &&
+           samples_add_pair(samples, &d->masking, sides, key, error);
+}
+
+static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t seq_len) {
+    const PairSummary *s = &summary->pairs;
+    if (s->count == 0) return (BatchSize){0};
+    const double mean = (double)s->tokens / (double)s->count;
+    const double variance = fmax(0, s->squares / (double)s->count - mean * mean);
+    const int64_t most = samples * (s->longest < SIDES * seq_len ? s->longest : SIDES * seq_len);
+    /* Of shuffled batches, few in ten thousand lie over four standard deviations out. */
+    const double usual = ceil((double)samples * mean + 4 * sqrt((double)samples * variance));
+    return (BatchSize){.samples = samples,
+                       .usual_tokens = usual < (double)most ? (int64_t)usual : most,
+                       .most_tokens = most};
+}
+
+static bool hash_raw(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
+    if (!inputs_hash(&raw->inputs, hash, error)) return false;
+    for (int side = 0; side < SIDES; side++)
+        *hash = hash_bytes(bytes_of(raw->files.columns[side]), *hash + tokenizer->fingerprint);
+    return true;
+}
+
+static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error) {
+    const Config *c = check->config;
+    if (!pair_corpus_read(&raw->pairs, &raw->files, check->tokenizer, c->data.seq_len,
+                          config_threads(c), check->scratch, error) ||
+        (check->new_run && !unknown_tokens_check(&raw->pairs.coverage, raw_name(raw), error)))
+        return false;
+    if (!summarise(summary, &raw->pairs.summary, c, check->training)) return true;
+    if (!pair_corpus_split(&raw->pairs, &summary->split, check->scratch, error)) return false;
+    summary->holdout = pair_split_holdout(&summary->split);
+    return true;
+}
+
+static bool write_raw(RawData *raw, const char *path, Error *error) {
+    pair_corpus_print_notes(&raw->pairs, raw_name(raw));
+    return pair_corpus_write(&raw->pairs, &(Holdout){0}, path, NULL, error);
+}
+
+const DataFormat pairs_format = {
+    .samples = "pairs",
+    .content = "sentence pairs",
+    .files = "a store or a file of sentence pairs",
+    .extension = ".lmdb",
+    .order = "shuffle",
+    .seq_len = DEFAULT_SENTENCE_LENGTH,
+    .shortest_seq_len = 3,
+    .sequences = SIDES,
+    .arrays = SAMPLE_ARRAYS,
+    .sentences = true,
+    .open = open_store,
+    .check = check_store,
+    .add_sample = add_sample,
+    .batch_size = batch_size,
+    .hash_raw = hash_raw,
+    .read_raw = read_raw,
+    .write_raw = write_raw,
+};

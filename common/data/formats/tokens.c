@@ -1,0 +1,80 @@
+/* Running text. A sample is a window of seq_len + 1 tokens. */
+#include "common/data/formats/raw_data.h"
+
+static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
+    const TokenNeeds needs = {.seq_len = c->data.seq_len,
+                              .vocabulary = c->model.vocab,
+                              .width = token_width(c->data.dtype)};
+    if (!token_store_open(&d->tokens, list, needs, error)) return false;
+    d->windows =
+        windows_of(d->tokens.count, c->data.seq_len, training ? c->data.holdout : 0, c->run.seed);
+    d->summary = (DataSummary){.holdout = d->windows.holdout, .fingerprint = d->tokens.fingerprint};
+    return true;
+}
+
+static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
+    return token_store_check_tokenizer(&d->tokens, tokenizer_fingerprint(check->tokenizer),
+                                       error) &&
+           token_store_check(&d->tokens, error);
+}
+
+bool add_window(Dataset *d, int64_t offset, SampleBuffers *samples, Error *error) {
+    const int64_t length = d->windows.seq_len + 1;
+    ids_append(&samples->arrays[ARRAY_LENGTHS], (int32_t)length);
+    int32_t *tokens =
+        buffer_extend(&samples->arrays[ARRAY_TOKENS], (size_t)length * sizeof *tokens);
+    if (!tokens || samples->arrays[ARRAY_LENGTHS].failed) return FAIL_MEMORY(error);
+    return token_store_read(&d->tokens, offset, length, tokens, error);
+}
+
+static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, SampleBuffers *samples,
+                       Error *error) {
+    return add_window(d, sampler_offset(sampler, &d->windows, index), samples, error);
+}
+
+static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t seq_len) {
+    (void)summary;
+    const int64_t tokens = samples * (seq_len + 1);
+    return (BatchSize){.samples = samples, .usual_tokens = tokens, .most_tokens = tokens};
+}
+
+static bool hash_raw(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
+    return documents_hash(&raw->documents, tokenizer->fingerprint, hash, error);
+}
+
+static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error) {
+    const Config *c = check->config;
+    if (!text_corpus_read(&raw->text, &raw->documents, check->tokenizer, config_threads(c),
+                          check->scratch, error) ||
+        !token_store_check_length(raw_name(raw), raw->text.count, c->data.seq_len, error))
+        return false;
+    const double held = check->training ? c->data.holdout : 0;
+    summary->holdout = windows_of(raw->text.count, c->data.seq_len, held, 0).holdout;
+    return true;
+}
+
+static bool write_raw(RawData *raw, const char *path, Error *error) {
+    text_corpus_print_notes(&raw->text);
+    return text_corpus_write(&raw->text, raw->text.count, path, NULL, error);
+}
+
+const DataFormat tokens_format = {
+    .samples = "windows",
+    .content = "running text",
+    .files = "a .bin token file or a text file",
+    .extension = ".npy",
+    .order = "random",
+    .seq_len = 64,
+    .shortest_seq_len = 1,
+    .sequences = 1,
+    .arrays = ARRAY_TOKENS + 1,
+    .windows = true,
+    .open = open_store,
+    .check = check_store,
+    .add_sample = add_sample,
+    .batch_size = batch_size,
+    .hash_raw = hash_raw,
+    .read_raw = read_raw,
+    .write_raw = write_raw,
+    .raw_fingerprint = true,
+};

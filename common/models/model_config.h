@@ -1,0 +1,50 @@
+/* All that decides a model's tensors and its arithmetic, and how a config.json spells that.
+ *
+ * A ModelConfig is a plain value, whose pointers are to static tables. The ConfigField tables need
+ * no library; common/checkpoint/config_json.c reads and writes by them. */
+#pragma once
+
+#include "common/nn/transformer.h"
+
+enum { MAX_LAYERS = 4096, MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
+
+/* Layers that an objective adds for its loss. They are stored in head.safetensors. */
+typedef struct {
+    TransformerConfig transformer; /* it may have no layers; with no width, there is no head */
+    int64_t dense;                 /* linear and GELU layers before the vocabulary */
+    bool pooler;
+} HeadConfig;
+
+typedef struct {
+    const struct Architecture *architecture;
+    const struct Objective *objective;
+    TransformerConfig transformer;
+    HeadConfig head;
+    int64_t trained_seq_len; /* 0 where the model does not record it */
+} ModelConfig;
+
+typedef enum {
+    FIELD_SIZE,       /* int64_t, from 1 to `most` */
+    FIELD_COUNT,      /* int64_t, from 0 to `most` */
+    FIELD_FRACTION,   /* double, from 0 to below 1 */
+    FIELD_SWITCH,     /* bool */
+    FIELD_ACTIVATION, /* Activation, by transformers' name */
+    FIELD_PADDING_ID, /* int64_t: RoBERTa's positions start one after this id */
+    FIELD_POSITIONS,  /* int64_t: the file counts the rows before `first_position` too */
+    /* These have no member. Under any other value, transformers would compute something else. */
+    FIELD_ONLY_SWITCH,
+    FIELD_ONLY_WORD,
+} FieldType;
+
+/* One field of a config.json, and its member of ModelConfig. A table of them ends with {0}. */
+typedef struct {
+    const char *key;
+    FieldType type;
+    size_t offset;
+    double fallback; /* transformers' default, for a field that is absent or null; or UNCHANGED */
+    int64_t most;
+    const char *word;
+} ConfigField;
+
+#define FIELD(type, member) FIELD_##type, offsetof(ModelConfig, member)
+enum { UNCHANGED = -1 };

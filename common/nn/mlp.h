@@ -1,0 +1,33 @@
+/* The feed-forward sub-layer:
+ *
+ *     out = activation(in Wup + bup) Wdown + bdown
+ *
+ * Ownership and failure are as in layers.h. */
+#pragma once
+
+#include "common/nn/layers.h"
+
+typedef struct {
+    Linear up, down;
+    Activation activation;
+} Mlp;
+
+typedef struct {
+    void *linear, *hidden; /* [rows, ffn], before the activation (in training), and after */
+
+    /* As the forward pass had them. */
+    int64_t rows;
+    const void *in;
+} MlpActivations;
+
+MlpActivations mlp_plan(const Mlp *layer, Arena *arena, int64_t rows, bool training);
+
+/* From `in` to `out`, both [rows, width]. With no `out`, it only fills in the activations. `in`
+ * must outlive the backward pass. */
+void mlp_forward(const Parameters *p, const Mlp *layer, MlpActivations *a, int64_t rows,
+                 const void *in, void *out);
+
+/* Leaves the input's gradient in `d_in`, or with `add` adds it there; `d_in` may be `d_out`. The
+ * gradient of `bdown` is add_norm_backward's to find. */
+void mlp_backward(const Parameters *p, const Mlp *layer, const MlpActivations *a,
+                  const Workspace *work, const void *d_out, void *d_in, bool add);

@@ -1,0 +1,85 @@
+#include "common/objectives/objective.h"
+
+#include "common/base/random.h"
+#include "common/models/model.h"
+#include "common/objectives/causal_lm/causal_lm.h"
+#include "common/objectives/mexma/mexma.h"
+
+const Objective *const objectives[] = {
+    &causal_lm_objective,
+    &mexma_objective,
+    NULL,
+};
+
+const Objective *config_objective(const Config *config) {
+    for (const Objective *const *row = objectives; *row; row++)
+        if (strcmp((*row)->name, config->train.objective) == 0) return *row;
+    return config_architecture(config)->objective;
+}
+
+void objective_apply(ModelConfig *model, const Config *config) {
+    const Objective *objective = config_objective(config);
+    if (objective->head != model->objective->head) model->head = (HeadConfig){0};
+    model->objective = objective;
+}
+
+Label objective_choices(void) {
+    Label words = {.text = "auto"};
+    for (const Objective *const *row = objectives; *row; row++)
+        words = label_format("%s %s", words.text, (*row)->name);
+    return words;
+}
+
+bool step_begin_backward(Model *model, const Step *step, int64_t batch) {
+    model->parameters.accumulate = batch > 0;
+    return !step->before_backward || step->before_backward(step->listener, batch);
+}
+
+LossScales step_loss_scales(const Model *model, const Step *step) {
+    LossScales scales = {0};
+    model->config.objective->loss_weights(step->config, scales.in_loss);
+    for (int t = 0; t < LOSS_TERMS; t++) {
+        scales.in_term[t] = step->counts.items[t] > 0 ? 1 / (double)step->counts.items[t] : 0;
+        scales.in_loss[t] *= scales.in_term[t];
+    }
+    return scales;
+}
+
+void step_add_loss(const Model *m, const LossScales *scales, int term, const float *losses,
+                   int64_t count) {
+    Device *device = m->parameters.device;
+    Sum op = {.count = count,
+              .weight = scales->in_loss[term],
+              .values = losses,
+              .total = &m->state->loss_sum};
+    device->ops->sum(device, &op);
+    op.weight = scales->in_term[term];
+    op.total = &m->state->term_sums[term];
+    if (m->config.objective->term_names[term]) device->ops->sum(device, &op);
+}
+
+uint64_t step_dropout_key(const Step *step, int64_t batch, int64_t sample) {
+    const int64_t index = step->first_sample + batch * step->config->train.batch + sample;
+    return random_at(random_at((uint64_t)step->config->run.seed, STREAM_DROPOUT), (uint64_t)index);
+}
+
+bool objective_evaluate(Model *model, const Samples *samples, LossTotals *totals, Error *error) {
+    model->config.objective->count_items(samples, &totals->counts);
+    return model->config.objective->eval_step(model, samples, totals, error);
+}
+
+double loss_term(const LossTotals *totals, int term) {
+    const int64_t count = totals->counts.items[term];
+    return count > 0 ? totals->sums[term] / (double)count : 0;
+}
+
+double weighted_loss(const Objective *objective, const Config *config, const LossTotals *totals) {
+    double weights[LOSS_TERMS] = {0}, loss = 0;
+    objective->loss_weights(config, weights);
+    for (int t = 0; t < LOSS_TERMS; t++) loss += weights[t] * loss_term(totals, t);
+    return loss;
+}
+
+const char *model_title(const ModelConfig *config) {
+    return config->objective->title ? config->objective->title : config->architecture->title;
+}

@@ -1,0 +1,120 @@
+/* The evaluation of sentence pairs: the objective's losses, how often a sentence finds its
+ * translation, and xSIM on held-out pairs and on FLORES. */
+#include "common/base/hash.h"
+#include "common/checkpoint/model_load.h"
+#include "evaluator/eval_suite.h"
+#include "evaluator/results.h"
+#include "evaluator/xsim.h"
+
+#include <math.h>
+
+static bool read_pairs(EvalSet *set, int64_t batch, Error *error) {
+    PairSet *pairs = &set->pairs;
+    *pairs = (PairSet){.group = set->chosen.count, .batch = batch};
+    for (int64_t i = 0; i < set->chosen.count; i++) {
+        Bytes sides[SIDES];
+        if (!pair_store_read(&set->data->pairs, selection_at(&set->chosen, i), sides, error))
+            return false;
+        for (int side = 0; side < SIDES; side++) rows_add(&pairs->sides[side], sides[side]);
+    }
+    return rows_check(&pairs->sides[0], error) && rows_check(&pairs->sides[1], error);
+}
+
+static bool open_pairs(EvalSuite *e, Error *error) {
+    const Config *c = e->config;
+    if ((tasks_use_flores(c, e->tasks) && !flores_eval_open(&e->flores, c, error)) ||
+        !read_pairs(&e->validation, c->train.batch, error) ||
+        !read_pairs(&e->training, c->train.batch, error))
+        return false;
+    if (e->flores.config)
+        e->basis = hash_bytes(buffer_bytes(&e->flores.languages),
+                              hash_bytes(buffer_bytes(&e->flores.english.data), 0));
+    const Label search = label_format("%s %s %s %d", c->eval.margin, c->eval.direction,
+                                      c->eval.compare, (int)c->eval.k);
+    e->basis = hash_bytes(bytes_of(search.text), e->basis);
+    return true;
+}
+
+/* With no pairs of its own, validation takes those of FLORES. */
+static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workload, Error *error) {
+    const Config *c = e->config;
+    PairSet *held_out = &e->validation.pairs;
+    const Dataset *data = e->validation.data;
+    const bool has_loss = model_has_loss(&stored->config);
+    if (!model_require_tokenizer(stored, error) ||
+        (data &&
+         !pair_store_check_tokenizer(&data->pairs, stored->tokenizer, stored->name.text, error)) ||
+        ((e->tasks & TASK_VALIDATION) && has_loss && e->flores.config &&
+         pair_set_count(held_out) == 0 &&
+         !flores_eval_pairs(&e->flores, stored->tokenizer, samples_in(c, c->eval.batches), held_out,
+                            error)))
+        return false;
+    const int64_t validation = pair_set_most_tokens(held_out, c->data.seq_len);
+    const int64_t training = pair_set_most_tokens(&e->training.pairs, c->data.seq_len);
+    const int64_t most = validation > training ? validation : training;
+    workload->batch =
+        (BatchSize){.samples = c->train.batch, .usual_tokens = most, .most_tokens = most};
+    workload->score = has_loss && most > 0;
+    return true;
+}
+
+/* xSIM on held-out pairs, where the same ids count as the same text. */
+static bool search_pairs(const EvalSuite *e, const Embedder *embedder, PairScores *scores,
+                         double *rate, Error *error) {
+    const PairSet *set = &e->validation.pairs;
+    const Search search = search_of(e->config);
+    const int from = searches_backward(e->config);
+    Vectors sides[SIDES] = {0};
+    Xsim xsim;
+    const bool ok =
+        embed_ids(embedder, &set->sides[0], &sides[0], error) &&
+        embed_ids(embedder, &set->sides[1], &sides[1], error) &&
+        xsim_count(&search, &sides[from], &sides[!from],
+                   compares_text(e->config) ? &set->sides[!from] : NULL, NULL, &xsim, error);
+    if (ok) *rate = xsim_rate(&xsim);
+    if (ok && scores->mined == 0) mine_pairs(set, sides, scores);
+    for (int side = 0; side < SIDES; side++) vectors_free(&sides[side]);
+    return ok;
+}
+
+static bool validate(EvalSuite *e, const EvalRun *run, const Embedder *embedder, Error *error) {
+    const Config *c = e->config;
+    const Objective *objective = run->model->config.objective;
+    const Masking masking =
+        masking_of(c, &embedder->tokenizer->specials, embedder->tokenizer->size);
+    const PairSet *held_out = &e->validation.pairs, *trained = &e->training.pairs;
+    const bool has_loss = model_has_loss(&run->model->config);
+    run->progress->total +=
+        SIDES * e->validation.chosen.count +
+        (has_loss ? SIDES * (pair_set_count(held_out) + pair_set_count(trained)) : 0);
+
+    PairScores scores = {0}, training = {0};
+    double rate = NAN;
+    if ((has_loss &&
+         !(validate_pairs(run->model, held_out, &masking, run->progress, &scores, error) &&
+           validate_pairs(run->model, trained, &masking, run->progress, &training, error))) ||
+        (e->validation.data && !search_pairs(e, embedder, &scores, &rate, error)))
+        return false;
+    if (scores.losses.counts.tokens > 0)
+        results_put_losses(run->results, objective, c, &scores.losses);
+    if (scores.mined > 0) put_accuracies(run->results, &scores);
+    if (e->validation.data) results_put(run->results, json_finite(rate), "val/xsim");
+    if (training.losses.counts.tokens > 0)
+        results_put(run->results, json_finite(weighted_loss(objective, c, &training.losses)),
+                    "eval/train_loss");
+    return true;
+}
+
+static bool run_pairs(EvalSuite *e, const EvalRun *run, Error *error) {
+    const bool flores = (run->tasks & TASK_FLORES) && e->flores.config;
+    Embedder embedder = {
+        .model = run->model, .tokenizer = run->stored->tokenizer, .progress = run->progress};
+    run->progress->total = flores ? flores_eval_size(&e->flores) : 0;
+    const bool ok = pooling_read(&embedder.pooling, run->stored, error) &&
+                    (!(run->tasks & TASK_VALIDATION) || validate(e, run, &embedder, error)) &&
+                    (!flores || flores_eval_run(&e->flores, &embedder, run->results, error));
+    pooling_free(&embedder.pooling);
+    return ok;
+}
+
+const Evaluation pair_evaluation = {.open = open_pairs, .plan = plan_pairs, .run = run_pairs};

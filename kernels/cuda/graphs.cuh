@@ -1,6 +1,0 @@
-/* CUDA graphs, made by capturing the compute stream. */
-#pragma once
-
-#include "kernels/cuda/gpu.cuh"
-
-extern const Graphs cuda_graphs;

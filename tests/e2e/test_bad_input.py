@@ -1,0 +1,151 @@
+"""Bad input gets exit 2 and one line with the cause, and changes no file."""
+
+import json
+import shutil
+
+import pytest
+
+from harness import ENDLESS, PATIENCE, read_tokens, write_tokens
+
+RUN = ("run", "pipeline.yaml")
+
+
+@pytest.mark.parametrize("key", ["data.train", "data.val"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "bad.bin: No such file"),
+        (b"", "bad.bin: empty"),
+        (bytes(101), "bad.bin: 101 bytes is an odd size"),
+        (bytes(38), "bad.bin: 19 tokens, but data.seq_len=19 needs at least 20"),
+        (bytes(100) + b"\xe7\x03", "bad.bin: token 999 at offset 50"),
+    ],
+    ids=["missing", "empty", "odd", "short", "unknown-token"],
+)
+def test_token_files(work, key, content, cause):
+    if content is not None:
+        (work / "bad.bin").write_bytes(content)
+    assert cause in work.refused(*RUN, f"{key}=bad.bin")
+
+
+def test_one_window_is_enough(work):
+    write_tokens(work / "data/one.bin", read_tokens(work / "data/train.bin")[:20])
+    work.run("data.train=data/one.bin", "data.val=data/one.bin")
+    assert work.series("val/tokens")[12] == 19
+
+
+@pytest.mark.no_asan
+def test_a_bad_token_deep_in_a_huge_file_stops_the_run_when_it_is_drawn(work):
+    with (work / "data/huge.bin").open("wb") as file:
+        file.seek(5 << 30)
+        file.write(b"\xff" * (16 << 20))
+    result = work.run("data.train=data/huge.bin", *ENDLESS, status=2)
+    offset = int(result.stderr.partition("huge.bin: token 65535 at offset ")[2].split()[0])
+    assert offset >= 5 << 29
+    assert work.checkpoints() == [max(work.series("train/loss"))]
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("train.stpes=5", "unknown key 'train.stpes'; the nearest is train.steps"),
+        ("train.batch_size=5", "the nearest is train.batch"),
+        ("lr=1", "the nearest is train.lr"),
+        ("train.steps", "not of the form section.key=value"),
+        ("train.steps=0", "train.steps is '0', but must be a whole number from 1"),
+        ("train.steps=2.5", "whole number"),
+        ("train.lr=-1", "train.lr is '-1'"),
+        ("train.lr=.nan", "train.lr"),
+        ("train.betas=[0.9, 1]", "from 0 to below 1"),
+        ("train.betas=[0.9]", "a list of two numbers"),
+        ("model.dropout=1", "model.dropout"),
+        ("data.order=sorted", "random, shuffle or sequential"),
+        ("model.heads=4", "model.width=21 is not divisible by model.heads=4"),
+        ("model.context=10", "longer than the model's context of 10"),
+        ("model.init=nowhere", "model.init: nowhere: no such folder"),
+        ("model.init=data", "holds no config.json"),
+        ("run.dir=text.txt", "not a folder"),
+        ("run.dir=.", "holds a 'pipeline.yaml' that is not from a Millrace run"),
+        ("run.dir=. --fresh", "not from a Millrace run"),
+        ("run.precision=bf16", "a CPU computes in fp32 only"),
+        ("eval.device=tpu", "the devices are auto, cpu, cuda and cuda:N"),
+        ("data.train=null", "data.train is not set"),
+        ("model.layers=4096 model.width=65536 model.heads=64", "too large for memory"),
+        ("train.batch=1048576 model.layers=4096 model.ffn=1048576", "too large for memory"),
+    ],
+)
+def test_settings(work, setting, cause):
+    assert cause in work.refused(*RUN, *(setting.split() if "[" not in setting else [setting]))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("train:\n  steps: 5\n  lrr: 1\n", "bad.yaml:3: unknown key 'train.lrr'"),
+        ("train: {steps: 5}\ntrain: {steps: 6}", "bad.yaml:2: train.steps is given twice"),
+        ("train: {steps: 5", "not valid YAML"),
+        ("train:\n\tsteps: 5", "bad.yaml:2: not valid YAML: indent with spaces"),
+        ("train: 5", "must hold 'key: value' pairs"),
+        ("- train", "expected sections"),
+        ("train: {steps: " + "[" * 100000, "one value"),
+        ("log: {every: 1}\n---\nlog: {every: 2}", "one YAML document"),
+    ],
+    ids=range(8),
+)
+def test_pipeline_files(work, content, cause):
+    (work / "bad.yaml").write_text(content)
+    assert cause in work.refused("run", "bad.yaml")
+
+
+def test_a_folder_that_holds_another_run(work):
+    work.run()
+    work.run("run.dir=other", "run.seed=2")
+    (work / "other.txt").write_text("abc" * 100)
+    work.call("prepare", "--tokenizer", "char", "--out", "abc", "other.txt")
+    for setting, cause in [
+        ("model.width=24", "a different model or run: model.width is 21 there, and 24 here"),
+        ("run.seed=2", "run.seed is 1337 there"),
+        ("model.init=other/final", "did not start from model.init"),
+        ("data.train=data/val.bin", "other data"),
+        ("data.train=abc/train.bin", "tokenizer of abc/train.bin differs"),
+        ("train.steps=11", "it is at step 12"),
+    ]:
+        assert cause in work.refused(*RUN, setting)
+    assert "not divisible" in work.refused(*RUN, "--fresh", "model.heads=4")
+    assert "--fresh would move" in work.refused(*RUN, "--fresh", "model.init=run/final")
+    said = work.run("train.lr=2e-3", "train.steps=13").stderr
+    assert "warning: train.lr changes from 0.003 to 0.002" in said
+
+
+def test_a_live_run(work):
+    process = work.start(*ENDLESS)
+    step = work.await_step(1)
+    for flags in ([], ["--fresh"]):
+        assert work.run(*flags, status=2).stderr == (
+            "millrace: run holds a live run; stop that first, or choose another run.dir\n"
+        )
+    work.await_step(step + 50)
+    process.terminate()
+    assert process.wait(PATIENCE) == 143
+
+
+def test_model_folders(work):
+    work.run("run.dir=first")
+    assert "model.init has 21" in work.refused(*RUN, "model.init=first/final", "model.width=24")
+    shutil.copytree(work / "first/final", work / "model")
+    (work / "model/manifest.json").unlink()
+    config = json.loads((work / "model/config.json").read_text())
+    for change, cause in [
+        ({"model_type": "llama"}, "only gpt2"),
+        ({"n_layer": 3}, "has no tensor transformer.h.2"),
+        ({"n_inner": 85}, "does not have the shape"),
+        ({"n_head": 0}, "n_head must be"),
+        ({"tie_word_embeddings": False}, "tie_word_embeddings must be true"),
+        ({"activation_function": "relu"}, "only the GELUs"),
+    ]:
+        (work / "model/config.json").write_text(json.dumps({**config, **change}))
+        assert cause in work.refused(*RUN, "model.init=model")
+    (work / "model/config.json").write_text(json.dumps(config))
+    for size in (0, 7, 100, -4):
+        (work / "model/model.safetensors").write_bytes(work.weights("first")[:size])
+        assert "cut short" in work.refused("eval", "model")

@@ -1,0 +1,62 @@
+"""What earlier releases stored. Never make these folders again with a later build.
+
+Each holds a step 6, and as step-8.safetensors the weights that its own build went on to.
+"""
+
+import shutil
+
+import pytest
+
+from harness import COMPAT_DATA, nonempty, read_tensors
+
+BASELINE = {"MILLRACE_CPU_ISA": "baseline"}
+
+
+def restore(work, name):
+    shutil.copytree(COMPAT_DATA / name, work.path, symlinks=True, dirs_exist_ok=True)
+
+
+def assert_reached_step_8(work):
+    found, expected = (
+        read_tensors(work / name) for name in ("run/final/model.safetensors", "step-8.safetensors")
+    )
+    assert found.keys() == expected.keys()
+    assert all(list(found[name]) == pytest.approx(list(expected[name]), abs=1e-5) for name in found)
+
+
+def test_a_run_on_text_goes_on_as_its_own_release_did(work):
+    """From commit e27782c, which read a .jsonl as plain text."""
+    restore(work, "text-run")
+    assert "Resuming after step 6" in work.run("train.steps=7", env=BASELINE).stderr
+    work.run("train.steps=8", env=BASELINE)
+    assert_reached_step_8(work)
+    assert list(work.series("train/loss")) == list(range(1, 9))
+    scores = work.series("val/loss")
+    assert work.status()["best"] == min(scores, key=scores.get)
+    marks = nonempty(list(work.path.glob("run/checkpoints/*/keep")))
+    assert not any("best" in mark.read_text() for mark in marks)
+
+
+def test_a_run_on_stores_of_pairs_goes_on_as_its_own_release_did(work):
+    """From commit 5675f34: MEXMA, with dropout and masking, resumed within its second epoch."""
+    restore(work, "pair-run")
+    scores = work.scores("run/final", "--data", "pairs/val.lmdb")
+    assert scores["val/cls_loss"] == pytest.approx(work.series("val/cls_loss")[6], abs=1e-5)
+    assert "Resuming after step 6" in work.run("train.steps=8", env=BASELINE).stderr
+    assert_reached_step_8(work)
+    assert list(work.series("train/loss")) == list(range(1, 9))
+
+
+def test_a_checkpoint_alone_goes_on_from_a_token_file(work):
+    """From commit 5675f34: GPT under Muon."""
+    restore(work, "token-stores")
+    work.run("checkpoint.resume=./step-6", "train.steps=8", env=BASELINE)
+    assert list(work.series("train/loss")) == [7, 8]
+    assert_reached_step_8(work)
+
+
+def test_a_store_of_tokens_holds_what_the_token_file_does(work):
+    """From commit 5675f34."""
+    restore(work, "token-stores")
+    work.run("data.train=tokens/train.lmdb", "train.steps=8", env=BASELINE)
+    assert_reached_step_8(work)

@@ -1,0 +1,265 @@
+"""`millrace report`, and what the page and the plot hold. tests/parity/sinks opens them."""
+
+import fcntl
+import itertools
+import os
+import random
+import resource
+from xml.etree import ElementTree
+
+import pytest
+
+from harness import MILLRACE, PATIENCE, nonempty, wait_for
+from standalone_logger import reported, spikes_of
+from synthetic_metrics import HOSTILE, Records, every_kind, training
+
+SVG = "{http://www.w3.org/2000/svg}"
+
+
+def rebuilt(logger, records):
+    logger.write(records)
+    assert logger.call("report", "run").stdout == "run/report.html\n"
+    return reported(logger.folder / "report.html")[0]
+
+
+def test_the_page_is_rewritten_as_the_run_goes(logger):
+    page = logger.folder / "report.html"
+    page.unlink()
+    logger.start()
+    logger.send(every_kind())
+    run = wait_for(lambda: page.exists() and reported(page)[0]["step"] == 12 and reported(page)[0])
+    assert "secondsLeft" in run
+    logger.call("report", "run")
+    assert "secondsLeft" in reported(page)[0]
+    page.unlink()
+    wait_for(page.exists)
+    logger.stop(status=143)
+    assert reported(page)[0]["status"] == 143
+
+
+def test_the_latest_attempt_counts_and_late_scores_stand_at_their_step(logger):
+    records = every_kind()
+    records.add("evaluator", 8, {"val/loss": 3.5})
+    run = rebuilt(logger, records)
+    assert run["curves"]["train/loss"] == [[s, (5 if s < 6 else 4) - s / 8] for s in range(1, 13)]
+    assert run["curves"]["val/loss"] == [[4, 4.625], [8, 3.5], [12, 2.75]]
+    assert "not finite" not in run["curves"]
+    assert [(step, name, attempt) for step, _, name, attempt in run["restarts"]] == [
+        (6, "trainer-0", 2)
+    ]
+    assert run["samples"] == [[4, HOSTILE], [12, "the mill\nturns"]]
+
+
+def test_an_idle_loader_stands_at_the_trainers_step_everywhere(logger, server):
+    records = every_kind()
+    records.add("loader", 0, {"loader/batches": 0, "loader/tokens_per_s": 0}, instance=2)
+    records.restart("loader")
+    records.add("loader", 0, {"loader/batches": 0, "loader/tokens_per_s": 0})
+    curves = rebuilt(logger, records)["curves"]
+    assert curves["loader/tokens_per_s/loader-2"] == [[12, 0]]
+    assert curves["loader/tokens_per_s/loader-0"] == [[12, 10.5]]
+    logger.call("sync", "run")
+    assert server.run.summary()["train/step"] == 12
+
+
+def attempt(records, first, last, plan, ending=None):
+    """Of the trainer, and of a loader beside it. A step takes half a second."""
+    records.add("trainer", first - 1, {"plan/steps": last, **plan})
+    for step in range(first, last + 1):
+        records.add("loader", step, {"loader/batches": step})
+        records.add("trainer", step, training(step, 2.0))
+    if ending:
+        records.add("trainer", last, {"message": ending})
+        records.restart("loader")
+    records.restart("trainer")
+    records.clock += 5000
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_only_a_crash_is_a_restart_and_the_time_between_attempts_does_not_count(logger, told):
+    start, restart = ({"plan/restart": flag} if told else {} for flag in (0, 1))
+    records = Records()
+    attempt(records, 1, 2, start, "Stopped, with a checkpoint at step 2")
+    attempt(records, 3, 4, start, "Done: the model is in run/final")
+    attempt(records, 5, 7, start)
+    attempt(records, 7, 8, restart)
+    records.restart("loader")
+    records.add("loader", 8, {"loader/batches": 1})
+    if told:
+        records.restart("loader")
+        attempt(records, 9, 9, start)
+    assert "restarts of the trainer: 1\n" in logger.log(records)
+    run = reported(logger.folder / "report.html")[0]
+    assert [(step, name) for step, _, name, _ in run["restarts"]] == [
+        (6, "trainer-0"),
+        (8, "loader-0"),
+    ]
+    seconds = [0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 4.5]
+    assert run["curves"]["time trained"][:9] == [list(pair) for pair in enumerate(seconds)]
+
+
+def test_a_real_continuation_is_no_restart(work, server):
+    work.run("train.steps=4")
+    assert "restarts" not in work.run().stderr
+    work.run()
+    assert reported(work / "run/report.html")[0]["restarts"] == []
+
+
+@pytest.mark.parametrize("steps", [10, 100, 1000])
+def test_the_plots_smooth_line_does_not_lag(logger, steps):
+    records = Records()
+    for step in range(1, steps + 1):
+        records.add("trainer", step, training(step, 8 - 2 * step / steps))
+    rebuilt(logger, records)
+    raw, smooth, _ = (
+        [float(number) for number in line.get("points").replace(",", " ").split()]
+        for line in ElementTree.parse(logger.folder / "loss.svg").iter(f"{SVG}polyline")
+    )
+    assert smooth == pytest.approx(nonempty(raw), abs=0.11)
+
+
+def test_a_long_run_with_every_curve_stays_small_and_keeps_its_spikes(logger):
+    noise, records = random.Random(1), Records()
+    spikes = {1: 30.0, 7777: 25.0, 30_001: 20.0}
+    tensors = [f"norm/gradients/transformer.h.{i}.attn.c_attn.weight" for i in range(300)]
+    languages = [f"xsim/l{i}_Latn" for i in range(200)] + [
+        f"xsim_errors/l{i}/a" for i in range(600)
+    ]
+    for step in range(1, 32_001):
+        records.add("trainer", step, training(step, spikes.get(step, noise.random())))
+        if step % 8 == 0:
+            records.add("evaluator", step, {f"val/{i}": noise.random() / 1e9 for i in range(30)})
+        if step % 200 == 0:
+            values = {key: noise.random() for key in tensors + languages}
+            records.add("evaluator", step, {**values, "sample": "<é>" * 5000})
+    run = rebuilt(logger, records)
+    assert (logger.folder / "report.html").stat().st_size < 2_000_000
+    assert spikes.items() <= spikes_of(run["curves"]["train/loss"]).items()
+    assert set(tensors + languages) <= set(run["curves"])
+    shown = [step for step, _ in run["samples"]]
+    assert (shown[0], shown[-1]) == (200, 32_000)
+    assert max(b - a for a, b in itertools.pairwise(shown)) <= 2000
+
+
+def test_runs_are_overlaid_and_their_names_stay_text(logger):
+    name = '<b>&"\x1b\uffff</title>{{runs}}'
+    logger.work.run("run.dir=other")
+    logger.configure(log={"name": name})
+    logger.write(every_kind())
+    before = (logger.folder / "report.html").read_bytes()
+    assert logger.call("report", "run", "other/").stdout == "comparison.html\n"
+    assert (logger.folder / "report.html").read_bytes() == before
+    assert [run["name"] for run in reported(logger.work / "comparison.html")] == [name, "other"]
+    assert "<b>" not in (logger.work / "comparison.html").read_text()
+
+    plot = ElementTree.parse(logger.work / "comparison.svg")
+    texts = [element.text for element in plot.iter(f"{SVG}text")]
+    assert '<b>&"\\x1b\ufffd</title>{{runs}}: validation, 2.75 at step 12' in texts
+    assert {"step", "loss"} <= set(texts)
+    assert len(list(plot.iter(f"{SVG}circle"))) == 2 + len(logger.work.series("val/loss", "other"))
+
+
+def test_a_journal_that_was_edited_or_is_empty_still_gives_a_report(logger):
+    assert rebuilt(logger, [])["curves"] == {}
+    ElementTree.parse(logger.folder / "loss.svg")
+    lines = b'\xef\xbb\xbf{"step": 1, "train/loss": 2}\r\n\n[1]\n{"step": -1}\n\xff\n'
+    journal = lines + b'{"step": 2, "train/loss": 1, "x": [1]}\n{"step": 3, "tra'
+    (logger.folder / "metrics.jsonl").write_bytes(journal)
+    logger.call("report", "run")
+    assert reported(logger.folder / "report.html")[0]["curves"] == {"train/loss": [[1, 2], [2, 1]]}
+    assert (logger.folder / "metrics.jsonl").read_bytes() == journal
+    far = [{"step": 2**63 - 1 - i, "train/loss": 1, "xsim_errors/a": 1} for i in (2**63 - 1, 0)]
+    assert len(rebuilt(logger, far)["curves"]["train/loss"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["report"], "usage: millrace report DIR..."),
+        (["report", "run", "data"], "data is not a run folder"),
+        (["report", "run", "--out", "run/metrics.jsonl"], "must end in .html"),
+        (["report", *["run"] * 13], "at most 12"),
+        (["sync", "nowhere"], "nowhere is not a run folder"),
+        (["sync", "run", "--timeout", "soon"], "must be a number"),
+    ],
+)
+def test_bad_usage_changes_nothing(logger, arguments, complaint):
+    logger.write(every_kind())
+    assert complaint in logger.work.refused(*arguments)
+
+
+def test_only_our_own_files_are_replaced(logger):
+    logger.write(every_kind())
+    obstacles = {
+        "not a file that Millrace wrote": lambda path: path.write_text("<!doctype html>mine\n"),
+        "a link": lambda path: path.symlink_to(logger.folder / "metrics.jsonl"),
+        "not a plain file": os.mkfifo,
+    }
+    places = {
+        ("report", "run", "--out", "page.html"): ["page.html", "page.svg"],
+        ("report", "run", "run"): ["comparison.html"],
+        ("report", "run"): ["run/report.html", "run/loss.svg", "run/metrics.csv"],
+    }
+    for command, names in places.items():
+        for name, (what, put) in itertools.product(names, obstacles.items()):
+            (logger.work / name).unlink(missing_ok=True)
+            put(logger.work / name)
+            assert f"{name} is {what}, and is left as it is" in logger.work.refused(*command)
+            (logger.work / name).unlink()
+        logger.call(*command)
+        logger.call(*command)
+    assert "cannot write no/page.html" in logger.work.refused(
+        "report", "run", "--out", "no/page.html"
+    )
+
+
+def test_a_full_disk_changes_neither_the_page_nor_the_plot(logger):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    logger.write(every_kind()[:9])
+    logger.call("report", "run", "--out", "page.html")
+    logger.write(every_kind())
+    before = logger.work.snapshot()
+    said = logger.work.call(
+        "report", "run", "--out", "page.html", status=1, preexec_fn=limit
+    ).stderr
+    assert "cannot write page.html" in said
+    assert logger.work.snapshot() == before
+
+
+def test_a_file_that_grows_in_place_is_not_written_through_a_link(logger):
+    logger.configure(log={"tensorboard": True})
+    records = every_kind()
+    for command, pattern in ((["report"], "tensorboard/*"), (["sync", "--offline"], "wandb/*/*")):
+        logger.write(records[:9])
+        logger.call(*command, "run")
+        (path,), other = logger.folder.glob(pattern), logger.work / command[0]
+        other.hardlink_to(path)
+        before = other.read_bytes()
+        logger.write(records)
+        logger.call(*command, "run")
+        assert len(path.read_bytes()) > len(before)
+        path.unlink()
+        path.symlink_to(other)
+        assert "is a link" in logger.call(*command, "run", status=2).stderr
+        assert other.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "lock"), [([], "run/logs/tensorboard.lock"), (["--out", "page.html"], ".")]
+)
+def test_a_second_report_waits_for_the_first(logger, options, lock):
+    logger.configure(log={"tensorboard": True})
+    logger.write(every_kind())
+    (logger.work / lock).touch()
+    held = os.open(logger.work / lock, os.O_RDONLY)
+    fcntl.flock(held, fcntl.LOCK_EX)
+    outputs = ("page.*", "run/tensorboard/*")
+    process = logger.work.spawn(MILLRACE, "report", "run", *options)
+    assert b"aiting for the process that" in process.stderr.readline()
+    assert not any(any(logger.work.path.glob(pattern)) for pattern in outputs)
+    os.close(held)
+    process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0
+    assert any(any(logger.work.path.glob(pattern)) for pattern in outputs)

@@ -1,0 +1,198 @@
+"""The report in headless Chromium. Every test also fails on a console error or a request."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from synthetic_metrics import HOSTILE, Records, every_kind, mexma, training
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        options = ["--host-resolver-rules=MAP * ~NOTFOUND"]
+        chromium = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=options
+        )
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def visit(browser):
+    complaints, pages = [], []
+
+    def open_page(path, width=1200, **options):
+        page = browser.new_page(viewport={"width": width, "height": 900}, **options)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: complaints.append(str(what)))
+        page.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
+        page.goto(path.as_uri())
+        page.wait_for_function("[...document.querySelectorAll('.plot')].every((p) => p.firstChild)")
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+def report_of(logger, records):
+    logger.write(records)
+    logger.call("report", "run")
+    return logger.folder / "report.html"
+
+
+def chart(page, title):
+    return page.locator("figure").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def curves(figure):
+    return [path.get_attribute("d") for path in figure.locator(".line path").all()]
+
+
+def test_a_real_run_has_its_charts_samples_and_settings(work, visit):
+    work.run()
+    page = visit(work / "run/report.html")
+    titles = set(page.locator("figure h3").all_inner_texts())
+    assert {"Loss", "Perplexity", "Learning rate", "Gradient norm", "Throughput"} <= titles
+    assert {"Waiting for data", "Loaders", "Checkpoints", "Evaluation"} <= titles
+    assert page.locator("pre").all_text_contents() == list(work.series("sample").values())[::-1]
+    assert page.get_by_role("row", name="model.width 21").count() == 1
+
+    loss = chart(page, "Loss")
+    assert {"step", "loss"} <= set(loss.locator("text").all_text_contents())
+    box = loss.locator(".plot").bounding_box()
+    loss.locator(".plot").hover(position={"x": box["width"] - 10, "y": 50})
+    for label, key in (("training", "train/loss"), ("validation", "val/loss")):
+        assert f"{label} {work.series(key)[12]:.5g} at step 12" in loss.locator(".tip").inner_text()
+
+    raw, smooth, *scores = curves(loss)
+    assert raw != smooth
+    page.locator("#smoothing").fill("0")
+    assert curves(loss) == [raw, raw, *scores]
+    loss.get_by_label("log scale").check()
+    assert curves(loss)[0] != raw
+    loss.get_by_role("button", name="training").click()
+    assert loss.locator(".line").count() == 1
+
+
+def test_mexma_has_its_terms_and_languages_on_a_phone_in_the_dark(logger, visit):
+    records = mexma(languages=200)
+    page = visit(report_of(logger, records), width=360, color_scheme="dark", has_touch=True)
+    for title in (
+        "Source masked tokens",
+        "Target masked tokens",
+        "Sentence alignment (CLS)",
+        "KoLeo",
+    ):
+        assert chart(page, title).locator(".line").count() == 2
+    assert chart(page, "Perplexity").count() == 0
+    assert chart(page, "Loss").locator(".restart").count() == 1
+    assert "millrace scale run 2" in page.locator(".advice").inner_text()
+
+    error = [record for record in records if "val/xsim" in record][-1]["xsim/cdx_Latn"]
+    assert page.locator(".language").count() == 200
+    page.get_by_role("button", name=f"cdx_Latn {error:.2f}").tap()
+    assert "cdx_Latn" in chart(page, "xSIM error").locator(".legend").inner_text()
+    page.get_by_label("Tensor").select_option(index=2)
+    assert "layer.2" in chart(page, "Parameter norm").locator(".legend").inner_text()
+    chart(page, "KoLeo").locator(".plot").tap()
+    assert chart(page, "KoLeo").locator(".tip").is_visible()
+
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    colours = page.evaluate(
+        "(({color, backgroundColor}) => [color, backgroundColor])(getComputedStyle(document.body))"
+    )
+    text, background = (int(colour[4:].split(",")[0]) for colour in colours)
+    assert background < 40 < 200 < text
+
+
+def vertices_of(path):
+    return [tuple(map(float, vertex.split())) for vertex in path[1:].split("L")]
+
+
+def test_smoothing_does_not_lag(logger, visit):
+    records = Records()
+    for step in range(10, 201, 10):
+        records.add("trainer", step, training(step, 8 - step / 100))
+    page = visit(report_of(logger, records))
+    for strength in ("0.7", "0.99"):
+        page.locator("#smoothing").fill(strength)
+        raw, smooth = map(vertices_of, curves(chart(page, "Loss")))
+        assert [y for _, y in smooth] == pytest.approx([y for _, y in raw], abs=0.11)
+
+
+def test_the_axis_can_be_tokens_where_they_were_logged_or_time(logger, visit):
+    records = Records()
+    records.add("trainer", 0, {"plan/steps": 4})
+    for step, (tokens, seconds) in enumerate([(1000, 600), (2000, 60), (6000, 60), (8000, 80)], 1):
+        records.clock += seconds - 0.25
+        records.add("trainer", step, training(step, 5 - step, tokens=tokens))
+    records.add("evaluator", 2, {"val/loss": 3})
+    page = visit(report_of(logger, records))
+    loss = chart(page, "Loss")
+    for choice, name, places, tip in (
+        ("By tokens", "tokens", [1000, 2000, 6000, 8000], "after 8,000 tokens"),
+        ("By time", "minutes", [600, 660, 720, 800], "after 13 min 20 s"),
+    ):
+        page.get_by_label("Horizontal axis").select_option(choice)
+        raw, _, score, _ = ([x for x, _ in vertices_of(path)] for path in curves(loss))
+        shares = [(place - places[0]) / (places[-1] - places[0]) for place in places]
+        assert [(x - raw[0]) / (raw[-1] - raw[0]) for x in raw] == pytest.approx(shares, abs=1e-3)
+        assert score == [raw[1]]
+        assert name in loss.locator("text").all_text_contents()
+        loss.locator(".plot").hover(position={"x": raw[-1], "y": 50})
+        assert tip in loss.locator(".tip").inner_text()
+    assert page.get_by_role("heading", name="Other").count() == 0
+
+    choices = visit(report_of(logger, every_kind())).locator("#axis option").all_inner_texts()
+    assert choices == ["By step", "By time"]
+
+
+def test_a_spike_among_many_steps_can_be_read(logger, visit):
+    records = Records()
+    for step in range(1, 40_001):
+        records.add("trainer", step, training(step, 9.5 if step == 20_003 else 2.0))
+    loss = chart(visit(report_of(logger, records)), "Loss")
+    x, y = min(vertices_of(curves(loss)[0]), key=lambda vertex: vertex[1])
+    loss.locator(".plot").hover(position={"x": x + 2, "y": y})
+    assert "to 9.5 (step 20,003)" in loss.locator(".tip").inner_text()
+
+
+def test_text_stays_text_in_an_overlay(logger, visit):
+    logger.work.run("run.dir=other")
+    logger.configure(log={"name": HOSTILE[:-1]}, eval={"prompt": "<!--<script>"})
+    records = every_kind()
+    records.add("evaluator", 12, {f"xsim/{HOSTILE[:-1]}": 1, "__proto__": 2, "constructor": 3})
+    logger.write(records)
+    logger.call("report", "run", "other", "--out", "both.html")
+    page = visit(logger.work / "both.html")
+    assert page.locator("img").count() == 0
+    assert chart(page, "Loss").locator(".line").count() == 4
+    assert page.title().startswith(HOSTILE[:50])
+    visible = HOSTILE.replace("\x1b", r"\x1b").replace("\0", r"\x00")
+    assert visible in page.locator("pre").all_text_contents()
+    assert '"<!--<script>"' in page.get_by_role("row", name="eval.prompt").inner_text()
+    assert "training, " in visit(logger.work / "both.svg").locator("svg").text_content()
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [[], [None], [0], [3], [-1, -2], [1e308, -1e308], [5e-324, 1e-320], [1e-200, 1e200, None]],
+)
+def test_any_values_can_be_drawn_on_either_scale(logger, visit, losses):
+    records = Records()
+    for step, loss in enumerate(losses, 1):
+        records.add("trainer", step, training(step, loss, grad_norm=loss, data_wait=loss))
+    page = visit(report_of(logger, records))
+    figures = page.locator("figure").all()
+    assert figures or not losses
+    for figure in figures:
+        figure.locator(".plot").hover()
+        figure.get_by_label("log scale").click()
+        figure.locator(".plot").hover()
+    assert "NaN" not in page.locator("main").inner_html()
+    assert page.get_by_role("heading", name="Configuration").is_visible()

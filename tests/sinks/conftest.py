@@ -1,1 +1,0 @@
-from sinks.rig import rig_fixture, server_fixture  # noqa: F401

@@ -1,0 +1,247 @@
+/* Every architecture under every objective, and every optimizer. A new row of those tables is
+ * tested here with no new code. */
+#include "common/checkpoint/config_json.h"
+#include "evaluator/vectors.h"
+#include "tests/unit/small_model.h"
+
+enum { LARGEST_TENSOR = 512, DIRECTIONS = 4 };
+
+static void for_each_model(double dropout, void (*check)(const ModelConfig *config)) {
+    for (const Architecture *const *a = architectures; *a; a++)
+        for (const Objective *const *o = objectives; *o; o++) {
+            const ModelConfig config = small_config(*a, *o, dropout);
+            print_message("%s, %s\n", (*a)->model_type, (*o)->name);
+            assert_true(small_batches[(*o)->data].count > 0);
+            check(&config);
+        }
+}
+
+/* A term with no weight would escape the check of gradients. */
+static void the_small_settings_weigh_every_term(void **state) {
+    (void)state;
+    for (const Objective *const *o = objectives; *o; o++) {
+        double weights[LOSS_TERMS] = {0};
+        LossCounts counts = {0};
+        (*o)->loss_weights(&small_settings, weights);
+        (*o)->count_items(&small_batches[(*o)->data], &counts);
+        for (int t = 0; t < LOSS_TERMS; t++) assert_true((weights[t] > 0) == (counts.items[t] > 0));
+    }
+}
+
+static double training_loss(Model *m) {
+    return run_step(m, &small_batches[m->config.objective->data], &small_settings).loss_sum;
+}
+
+/* The loss after moving a tensor along a direction. */
+static double loss_along(Model *m, const Tensor *t, const float *direction, double distance) {
+    float *weights = weights_of(&m->parameters, t), saved[LARGEST_TENSOR];
+    memcpy(saved, weights, (size_t)t->count * sizeof *saved);
+    for (int64_t i = 0; i < t->count; i++) weights[i] += (float)(distance * direction[i]);
+    const double loss = training_loss(m);
+    memcpy(weights, saved, (size_t)t->count * sizeof *saved);
+    return loss;
+}
+
+/* Along the gradient itself, and in random directions, which also find rows that it left zero. */
+static void check_gradients(const ModelConfig *config) {
+    Model analytic, numeric;
+    open_small(&analytic, "cpu", config, small_workload());
+    open_small(&numeric, "reference", config, small_workload());
+    training_loss(&analytic);
+    for (const Tensor *t = analytic.layout.first; t; t = t->next) {
+        const float *gradient = gradients_of(&analytic.parameters, t);
+        const double norm = sqrt(vector_dot(gradient, gradient, t->count)), step = 0.003;
+        assert_true(t->count <= LARGEST_TENSOR);
+        for (uint64_t d = 0; d < DIRECTIONS; d++) {
+            float direction[LARGEST_TENSOR];
+            for (int64_t i = 0; i < t->count; i++)
+                direction[i] =
+                    d == 0 ? gradient[i] : (float)random_unit(random_at(d, (uint64_t)i)) - 0.5F;
+            vectors_normalise(&(Vectors){.rows = 1, .width = t->count, .values = direction});
+            const double expected = vector_dot(gradient, direction, t->count);
+            const double slope = (loss_along(&numeric, t, direction, step) -
+                                  loss_along(&numeric, t, direction, -step)) /
+                                 (2 * step);
+            /* float32's rounding of the losses, over the step, counts where a head makes them
+             * large, or where there is no gradient, as for a key's bias. */
+            const double rounding = config->objective->head || norm < 1e-6 ? 1e-4 : 0;
+            if (!(fabs(slope - expected) < 2e-3 * norm + rounding))
+                fail_msg("%s, direction %d: %g, against %g", t->name, (int)d, expected, slope);
+        }
+    }
+    close_small(&analytic);
+    close_small(&numeric);
+}
+
+TEST(each_gradient_with_dropout_on_matches_finite_differences) {
+    for_each_model(0.1, check_gradients);
+}
+
+static void check_accumulation(const ModelConfig *config) {
+    expect_first_pass_writes_and_second_adds(config, small_batches[config->objective->data]);
+}
+
+TEST(a_steps_first_pass_writes_every_gradient_and_later_ones_add) {
+    for_each_model(0, check_accumulation);
+}
+
+static void check_recomputation(const ModelConfig *config) {
+    Model keeping, recomputing;
+    Workload workload = small_workload();
+    open_small(&keeping, "cpu", config, workload);
+    workload.recompute = true;
+    open_small(&recomputing, "cpu", config, workload);
+    assert_true(recomputing.arena.size < keeping.arena.size);
+    assert_true(training_loss(&keeping) == training_loss(&recomputing));
+    assert_memory_equal(keeping.parameters.gradients, recomputing.parameters.gradients,
+                        (size_t)keeping.layout.length * sizeof(float));
+    close_small(&keeping);
+    close_small(&recomputing);
+}
+
+TEST(recomputing_takes_less_memory_and_gives_the_same_bits) {
+    for_each_model(0.1, check_recomputation);
+}
+
+/* The scored model has dropout, which it must not apply. */
+static void check_scoring(const ModelConfig *config) {
+    const ModelConfig dropping = small_config(config->architecture, config->objective, 0.1);
+    Model trained, scored;
+    Workload workload = small_workload();
+    open_small(&trained, "cpu", config, workload);
+    workload.optimizer = NULL;
+    workload.score = true;
+    open_small(&scored, "cpu", &dropping, workload);
+    LossTotals totals = {0};
+    Error error;
+    assert_true(
+        objective_evaluate(&scored, &small_batches[config->objective->data], &totals, &error));
+    const double loss = weighted_loss(config->objective, &small_settings, &totals);
+    const StepState sums =
+        run_step(&trained, &small_batches[config->objective->data], &small_settings);
+    assert_true(loss > 1 && fabs(loss / sums.loss_sum - 1) < 1e-6);
+    for (int t = 0; t < LOSS_TERMS; t++)
+        assert_true(!config->objective->term_names[t] ||
+                    fabs(sums.term_sums[t] / loss_term(&totals, t) - 1) < 1e-6);
+    close_small(&trained);
+    close_small(&scored);
+}
+
+TEST(scoring_gives_the_loss_of_training_without_dropout) {
+    for_each_model(0, check_scoring);
+}
+
+static const float *logits_after(Model *m, int64_t first, int64_t end) {
+    Batch *batch = m->generation.batch;
+    batch_start(batch, batch->max_rows);
+    batch_add(batch, window_tokens + first, NULL, end - first,
+              m->config.transformer.first_position + first, 0);
+    return inference_logits(&m->generation, &m->parameters, &m->transformer);
+}
+
+static void check_decoding(const ModelConfig *config) {
+    if (!config->transformer.causal) return;
+    Model caching, whole;
+    open_small(&caching, "cpu", config, (Workload){.generate = true});
+    open_small(&whole, "cpu", config, (Workload){.generate = true});
+    for (int64_t end = 3; end <= LONGEST; end++) {
+        const float *found = logits_after(&caching, end == 3 ? 0 : end - 1, end);
+        const float *expected = logits_after(&whole, 0, end);
+        for (int id = 0; id < VOCAB; id++)
+            assert_true(expected[id] != 0 && fabsf(found[id] - expected[id]) < 1e-5F);
+    }
+    close_small(&caching);
+    close_small(&whole);
+}
+
+TEST(decoding_from_the_cache_gives_the_logits_of_a_whole_pass) {
+    for_each_model(0.1, check_decoding);
+}
+
+TEST(a_config_json_loses_the_head_of_another_objective) {
+    const ModelConfig base = small_config(architecture_of_type("bert"), objectives[1], 0);
+    ModelConfig headless = base;
+    objective_apply(&headless, &(Config){.model.kind = "mexma", .train.objective = "causal_lm"});
+    json_auto_t *before = config_json_create(&base, NULL, NULL);
+    json_auto_t *after = config_json_create(&headless, before, NULL);
+    assert_non_null(json_object_get(before, "mexma_head"));
+    assert_null(json_object_get(after, "mexma_head"));
+}
+
+TEST(each_config_json_reads_back_as_it_was_written) {
+    for (const Architecture *const *a = architectures; *a; a++) {
+        ModelConfig written = small_config(*a, (*a)->objective, 0.25), read;
+        written.trained_seq_len = 7;
+        Error error;
+        json_t *first = config_json_create(&written, NULL, NULL);
+        if (!config_json_read(first, &read, &error)) fail_msg("%s", error.message);
+        json_t *second = config_json_create(&read, NULL, NULL);
+        assert_true(json_equal(first, second));
+        Model before, after;
+        open_small(&before, "cpu", &written, small_workload());
+        open_small(&after, "cpu", &read, small_workload());
+        assert_true(training_loss(&before) == training_loss(&after));
+        close_small(&before);
+        close_small(&after);
+        json_decref(first);
+        json_decref(second);
+    }
+}
+
+/* With no gradient, only decay moves a weight. With one, every trainable tensor moves. */
+static void check_update(const Optimizer *optimizer, float gradient) {
+    ModelConfig config = small_config(architectures[0], architectures[0]->objective, 0);
+    config.transformer.bias = false;
+    Workload workload = small_workload();
+    workload.optimizer = optimizer;
+    Model m, before;
+    open_small(&m, "cpu", &config, workload);
+    open_small(&before, "cpu", &config, workload);
+    assert_true(m.layout.decay_end < m.layout.trainable_end &&
+                m.layout.trainable_end < m.layout.length);
+    for (int64_t i = 0; i < m.layout.length; i++) m.parameters.gradients[i] = gradient;
+    *m.state = (StepState){.gradient_factor = 1, .updates = 1, .lr = {.adamw = 0.1, .muon = 0.1}};
+    optimizer->update(&(Update){.config = &small_settings,
+                                .layout = &m.layout,
+                                .parameters = &m.parameters,
+                                .state = &m.optimizer_state,
+                                .step = m.state});
+    for (const Tensor *t = m.layout.first; t; t = t->next) {
+        const float now = *weights_of(&m.parameters, t), was = *weights_of(&before.parameters, t);
+        const float decayed = t->decays ? 0.95F * was : was;
+        if (t->trainable && gradient > 0 ? !(now < decayed) : !(fabsf(now - decayed) < 1e-7F))
+            fail_msg("%s, %s: from %g to %g", optimizer->name, t->name, was, now);
+    }
+    close_small(&m);
+    close_small(&before);
+}
+
+TEST(each_optimizer_moves_only_what_is_trainable_and_decays_only_what_decays) {
+    for (const Optimizer *const *optimizer = optimizers; *optimizer; optimizer++) {
+        check_update(*optimizer, 0);
+        check_update(*optimizer, 1);
+    }
+}
+
+TEST(a_plan_that_overflows_stays_too_large) {
+    Arena arena = {0};
+    arena_take(&arena, INT64_C(1) << 40, INT64_C(1) << 22, 4);
+    arena_take(&arena, 1, 1, 4);
+    assert_true(arena.used == SIZE_MAX);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_small_settings_weigh_every_term),
+        cmocka_unit_test(each_gradient_with_dropout_on_matches_finite_differences),
+        cmocka_unit_test(a_steps_first_pass_writes_every_gradient_and_later_ones_add),
+        cmocka_unit_test(recomputing_takes_less_memory_and_gives_the_same_bits),
+        cmocka_unit_test(scoring_gives_the_loss_of_training_without_dropout),
+        cmocka_unit_test(decoding_from_the_cache_gives_the_logits_of_a_whole_pass),
+        cmocka_unit_test(a_config_json_loses_the_head_of_another_objective),
+        cmocka_unit_test(each_config_json_reads_back_as_it_was_written),
+        cmocka_unit_test(each_optimizer_moves_only_what_is_trainable_and_decays_only_what_decays),
+        cmocka_unit_test(a_plan_that_overflows_stays_too_large),
+    };
+    return cmocka_run_group_tests_name("models", tests, NULL, NULL);
+}
