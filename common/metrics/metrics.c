@@ -52,7 +52,7 @@ static void *run_sender(void *argument) {
     SCOPED(buffer_free) Buffer records = {0};
     int64_t batch = 0;
     bool in_flight = false, last = false;
-    for (double sent_at = 0; !m->delivered;) {
+    for (double sent_at = -INFINITY; !m->delivered;) {
         event_clear(m->event);
         pthread_mutex_lock(&m->mutex);
         if (acknowledged(&m->link, batch) && in_flight) {
@@ -66,10 +66,10 @@ static void *run_sender(void *argument) {
             spool_peek(&m->spool, &records);
             last = isfinite(deadline) && spooled &&
                    m->spool.head + (int64_t)records.size == m->spool.end;
-            /* The first goes out even if empty, so that a stopping logger waits for the last. */
-            in_flight = records.size > 0 || last || batch == 0;
+            /* Empty batches tell any logger, a restarted one too, to wait for the last. */
+            in_flight = records.size > 0 || last || now >= sent_at + REPEAT_AFTER;
             batch += in_flight;
-            sent_at = -INFINITY;
+            if (in_flight) sent_at = -INFINITY;
         }
         pthread_mutex_unlock(&m->mutex);
         if (m->delivered || now >= deadline) break;
@@ -83,8 +83,7 @@ static void *run_sender(void *argument) {
             link_send(&m->link, NULL, &message);
             sent_at = now;
         }
-        link_wait(&m->link, m->event,
-                  fmin(in_flight ? sent_at + REPEAT_AFTER : INFINITY, deadline) - now);
+        link_wait(&m->link, m->event, fmin(sent_at + REPEAT_AFTER, deadline) - now);
     }
     return NULL;
 }

@@ -140,6 +140,23 @@ def test_a_logger_counts_what_is_too_large_and_takes_up_a_dead_senders_spool(wor
     assert len(work.rows("left")) == 1
 
 
+@pytest.mark.parametrize("role", ["loader", "evaluator"])
+def test_an_idle_sender_makes_itself_known_to_a_restarted_logger(stage, role):
+    stage.set_up()
+    stage.start(role)
+    first = stage.peer("metrics", listen=True)
+    # After an empty batch, it has nothing left to send.
+    while (batch := first.receive("records"))["records"]:
+        first.send("written", parcel=batch["parcel"])
+    first.send("written", parcel=batch["parcel"])
+    first.socket.close(linger=PATIENCE * 1000)
+
+    second = stage.peer("metrics", listen=True)
+    while (later := second.receive("records"))["parcel"] == batch["parcel"]:
+        second.send("written", parcel=later["parcel"])
+    assert (later["sender"], later["last"], later["records"]) == (f"{role}-0", 0, b"")
+
+
 def test_a_loader_stays_small_while_it_reads_a_large_file(work, stage):
     with (work / "large.bin").open("wb") as file:
         file.truncate(1 << 30)

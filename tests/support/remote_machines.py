@@ -50,7 +50,8 @@ class Machine:
 
 
 def assert_all_end_well(*processes):
-    assert [process.wait(PATIENCE) for process in processes] == [0] * len(processes)
+    for process in processes:
+        assert process.wait(PATIENCE) == 0, (process.args, process.stderr and process.stderr.read())
 
 
 class Switch:
