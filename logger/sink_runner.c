@@ -171,13 +171,11 @@ bool sink_runner_start(SinkRunner *runner, const Run *run, int64_t written, Erro
     if (!check_sinks(runner, run, error)) return false;
     runner->written = written;
     if (runner->count == 0) return true;
-    runner->started = pthread_create(&runner->thread, NULL, follow, runner) == 0;
-    return runner->started || FAIL(error, FAILURE, "cannot start the sinks' thread");
+    return thread_start(&runner->thread, follow, runner, "feeds the sinks", error);
 }
 
 void sink_runner_join(SinkRunner *runner) {
-    if (runner->started) pthread_join(runner->thread, NULL);
-    runner->started = false;
+    thread_join(&runner->thread);
 }
 
 bool sink_runner_check(const SinkRunner *runners, size_t count, Error *error) {

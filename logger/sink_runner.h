@@ -2,9 +2,8 @@
  * runner is one thread and its sinks. It borrows the Run, and must not move once started. */
 #pragma once
 
+#include "common/base/thread.h"
 #include "logger/sink.h"
-
-#include <pthread.h>
 
 enum { MAX_SINKS = 8 };
 
@@ -24,8 +23,7 @@ typedef struct {
     SinkFailures failures[MAX_SINKS];
     size_t count;
     _Atomic int64_t written; /* how much of the journal is safe on disk */
-    pthread_t thread;
-    bool started;
+    Thread thread;
 } SinkRunner;
 
 void sink_runner_add(SinkRunner *runner, const Sink *sink);

@@ -19,7 +19,7 @@ struct Metrics {
     Label name; /* as in trainer-0 */
     int64_t instance;
     Link link; /* the sender thread's */
-    pthread_t sender;
+    Thread sender;
     int event;
     bool delivered; /* set by the sender thread as it ends */
 
@@ -121,8 +121,8 @@ Metrics *metrics_open(const Network *network, const char *run_folder, const char
     pthread_mutex_init(&m->mutex, NULL);
     if (open_spool(m, run_folder, error) &&
         link_use(&m->link, network, CHANNEL_METRICS, 4, error) &&
-        ((m->event >= 0 && pthread_create(&m->sender, NULL, run_sender, m) == 0) ||
-         FAIL(error, FAILURE, "cannot start the metrics thread")))
+        (m->event >= 0 || FAIL_ERRNO(error, FAILURE, "eventfd")) &&
+        thread_start(&m->sender, run_sender, m, "sends metrics", error))
         return m;
     destroy(m);
     return NULL;
@@ -139,7 +139,7 @@ bool metrics_close(Metrics *m, double seconds, Error *error) {
     m->deadline = clock_now() + seconds;
     pthread_mutex_unlock(&m->mutex);
     event_signal(m->event);
-    pthread_join(m->sender, NULL);
+    thread_join(&m->sender);
 
     const bool ok = metrics_persist(m, error) &&
                     (m->spool.head == m->spool.end || metrics_refuse_silence(seconds, error));

@@ -19,6 +19,10 @@ struct Workload {
     bool recompute, score, generate, embed;
 };
 
+static inline PassMode workload_mode(const Workload *w) {
+    return w->score ? PASS_INFER : w->recompute ? PASS_RECOMPUTE : PASS_TRAIN;
+}
+
 struct Model {
     ModelConfig config;
     Layout layout;

@@ -23,8 +23,7 @@ typedef struct {
     const Layout *layout;
     const Parameters *parameters;
     const OptimizerState *state;
-    const StepState
-        *step; /* on the device: the learning rates, the clipping, and whether to skip */
+    const StepState *step; /* on the device: the learning rates, clipping, and whether to skip */
 } Update;
 
 typedef struct {

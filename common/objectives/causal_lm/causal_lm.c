@@ -33,9 +33,8 @@ static bool plan(Model *m, const Workload *w, Error *error) {
     m->eval_batch = w->seq_len < enough ? enough / w->seq_len : 1;
     const int64_t windows = w->score ? m->eval_batch : w->batch.samples;
     const int64_t tokens = windows * w->seq_len;
-    const PassMode mode = w->score ? PASS_INFER : w->recompute ? PASS_RECOMPUTE : PASS_TRAIN;
     if (!(lm->batch = batch_plan(arena, tokens, windows, 0, error)) ||
-        !pass_create(&lm->pass, &m->transformer, arena, mode, tokens, false, error))
+        !pass_create(&lm->pass, &m->transformer, arena, workload_mode(w), tokens, false, error))
         return false;
     lm->head = lm_head_plan(arena, m->config.transformer.vocab, lm->pass.packing.rows, true);
     return !w->score ||

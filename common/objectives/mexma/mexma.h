@@ -41,7 +41,7 @@ typedef struct {
 
 extern const ObjectiveHead mexma_head;
 
-/* The row's `create`, `plan` and `count`. */
+/* The row's `create`, `plan` and `count_items`. */
 bool mexma_create(Model *model, Error *error);
 bool mexma_plan(Model *model, const Workload *workload, Error *error);
 void mexma_count_items(const Samples *samples, LossCounts *counts);

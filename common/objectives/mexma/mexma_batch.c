@@ -81,7 +81,7 @@ bool mexma_plan(Model *model, const Workload *w, Error *error) {
         !(m->batch = batch_plan(arena, 2 * most, 2 * pairs * SIDES, ROW_MAPS, error)))
         return false;
     m->head_pass.blocks = m->encoder_pass.blocks + encoder_layers;
-    m->mode = w->score ? PASS_INFER : w->recompute ? PASS_RECOMPUTE : PASS_TRAIN;
+    m->mode = workload_mode(w);
     m->counts.items[TERM_CLS] = pairs;
 
     const size_t usual = measure_tokens(model, w->batch.usual_tokens, m->mode);
