@@ -1,4 +1,4 @@
-# All that `make` and `make test` need, for a machine without root or Debian's packages:
+# All that `make` and `make test` need but libcsv (see docs/install.md), for a machine without root:
 #   micromamba create -f environment.yml && micromamba activate millrace
 name: millrace
 channels: [conda-forge, nodefaults]
@@ -22,6 +22,9 @@ dependencies:
   - libcurl
   - openssl
   - protobuf-c
+  - libarchive
+  # To read Parquet
+  - libduckdb
   # For several ranks
   - openmpi
   # To test

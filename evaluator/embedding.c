@@ -1,10 +1,7 @@
 #include "evaluator/embedding.h"
 
-#include "common/base/text.h"
 #include "common/data/formats/masking.h"
-
-#include <math.h>
-#include <utf8proc.h>
+#include "evaluator/sentence_vector.h"
 
 bool download_vectors(Device *device, const void *from, const Vectors *to, Error *error) {
     const size_t count = (size_t)(to->rows * to->width);
@@ -19,57 +16,47 @@ bool download_vectors(Device *device, const void *from, const Vectors *to, Error
     return ok;
 }
 
-/* Leaves the result in the first row. */
-static void pool_rows(const Pooling *p, const Vectors *tokens) {
-    float *pooled = tokens->values;
-    for (int64_t r = 1; r < tokens->rows; r++) {
-        const float *row = vector_at(tokens, r);
-        for (int64_t c = 0; c < tokens->width; c++)
-            pooled[c] = p->mode == POOL_MAX ? fmaxf(pooled[c], row[c]) : pooled[c] + row[c];
-    }
-    for (int64_t c = 0; p->mode == POOL_MEAN && c < tokens->width; c++)
-        pooled[c] /= (float)tokens->rows;
-}
-
-static void finish_vector(const Pooling *p, const Vectors *tokens, const Vectors *out) {
-    pool_rows(p, tokens);
-    for (int64_t c = 0; c < p->width; c++) {
-        const double value = p->weight ? p->bias[c] + vector_dot(p->weight + c * tokens->width,
-                                                                 tokens->values, tokens->width)
-                                       : tokens->values[c];
-        out->values[c] = (float)(p->tanh ? tanh(value) : value);
-    }
-    if (p->normalise) vectors_normalise(out);
-}
+typedef struct {
+    Vectors states,
+        stages;       /* the encoder's output for a batch; and as sentence_vector needs them */
+    int64_t unpooled; /* tokens at the start of each sentence */
+} Room;
 
 /* Runs the batch, whose first sentence is this row of the vectors. */
-static bool run_batch(const Embedder *e, const Vectors *room, const Vectors *vectors, int64_t first,
+static bool run_batch(const Embedder *e, const Room *room, const Vectors *vectors, int64_t first,
                       Error *error) {
     Model *model = e->model;
     const Batch *batch = model->embedding.batch;
-    const bool every_token = e->pooling.mode != POOL_FIRST;
-    const Vectors rows = vectors_part(room, 0, every_token ? batch->rows : batch->sequences);
+    const bool first_only = pools_first_only(&e->pooling);
+    const Vectors rows =
+        vectors_part(&room->states, 0, first_only ? batch->sequences : batch->rows);
     const void *states =
-        inference_states(&model->embedding, &model->parameters, &model->transformer, !every_token);
+        inference_states(&model->embedding, &model->parameters, &model->transformer, first_only);
     if (!download_vectors(model->parameters.device, states, &rows, error)) return false;
     for (int64_t i = 0; i < batch->sequences; i++) {
         const int32_t *span = batch->offsets + i;
-        const Vectors tokens = every_token ? vectors_part(&rows, span[0], span[1] - span[0])
-                                           : vectors_part(&rows, i, 1);
-        const Vectors out = vectors_part(vectors, first + i, 1);
-        finish_vector(&e->pooling, &tokens, &out);
+        const Vectors tokens = first_only ? vectors_part(&rows, i, 1)
+                                          : vectors_part(&rows, span[0], span[1] - span[0]);
+        sentence_vector(&e->pooling, &tokens, room->unpooled, &room->stages,
+                        vector_at(vectors, first + i));
     }
     return eval_progress_advance(e->progress, batch->sequences, error);
 }
 
-bool embed_ids(const Embedder *e, const Rows *sentences, Vectors *vectors, Error *error) {
+/* The sentences have their prompt already, whose ids with the start and the end are `prompt`. */
+static bool embed_prompted(const Embedder *e, const Rows *sentences, Bytes prompt, Vectors *vectors,
+                           Error *error) {
     const TransformerConfig *encoder = &e->model->config.transformer;
     Batch *batch = e->model->embedding.batch;
     const int64_t count = (int64_t)rows_count(sentences);
-    SCOPED(vectors_free) Vectors room = {0};
+    Room room = {.unpooled = e->pooling.skips_prompt ? id_count(prompt) - 1 : 0};
     SCOPED(buffer_free) Buffer ids = {0};
-    bool ok = vectors_resize(vectors, count, e->pooling.width, error) &&
-              vectors_resize(&room, batch->max_rows, encoder->width, error);
+    bool ok =
+        rows_check(sentences, error) &&
+        tokenizer_check_ids(e->tokenizer, buffer_bytes(&sentences->data), encoder->vocab, error) &&
+        vectors_resize(vectors, count, e->pooling.width, error) &&
+        vectors_resize(&room.states, batch->max_rows, encoder->width, error) &&
+        vectors_resize(&room.stages, 2, e->pooling.widest, error);
     for (int64_t first = 0; ok && first < count; first += batch->sequences) {
         batch_start(batch, batch->max_rows);
         for (int64_t i = first; i < count; i++) {
@@ -81,21 +68,41 @@ bool embed_ids(const Embedder *e, const Rows *sentences, Vectors *vectors, Error
         }
         ok = buffer_check(&ids, error) && run_batch(e, &room, vectors, first, error);
     }
+    vectors_free(&room.states);
+    vectors_free(&room.stages);
     return ok;
 }
 
+static bool encode_prompted(const Embedder *e, Bytes text, Buffer *ids, Error *error) {
+    SCOPED(buffer_free) Buffer joined = {0};
+    buffer_append(&joined, e->pooling.prompt.data, e->pooling.prompt.size);
+    buffer_append(&joined, text.data, text.size);
+    return buffer_check(&joined, error) &&
+           tokenizer_encode_sentence(e->tokenizer, &(Passage){.text = buffer_bytes(&joined)},
+                                     e->pooling.longest, ids, error);
+}
+
+/* A store has no text, so the prompt's ids go after each sentence's start. */
+bool embed_ids(const Embedder *e, const Rows *sentences, Vectors *vectors, Error *error) {
+    SCOPED(buffer_free) Buffer prompt = {0};
+    SCOPED(rows_free) Rows prompted = {0};
+    if (e->pooling.prompt.size == 0)
+        return embed_prompted(e, sentences, (Bytes){0}, vectors, error);
+    if (!encode_prompted(e, bytes_of(""), &prompt, error)) return false;
+    for (size_t i = 0; i < rows_count(sentences); i++) {
+        buffer_append(&prompted.data, prompt.data, prompt.size - sizeof(int32_t));
+        rows_add(&prompted, bytes_after(rows_at(sentences, i), sizeof(int32_t)));
+    }
+    return embed_prompted(e, &prompted, buffer_bytes(&prompt), vectors, error);
+}
+
 bool embed_texts(const Embedder *e, const Rows *texts, Vectors *vectors, Error *error) {
+    SCOPED(buffer_free) Buffer prompt = {0};
     SCOPED(rows_free) Rows sentences = {0};
-    SCOPED(buffer_free) Buffer lower = {0};
-    bool ok = true;
+    bool ok = encode_prompted(e, bytes_of(""), &prompt, error);
     for (size_t i = 0; ok && i < rows_count(texts); i++) {
-        Bytes text = rows_at(texts, i);
-        buffer_clear(&lower);
-        while (e->pooling.lower && text.size > 0)
-            text_append_character(&lower, utf8proc_tolower(text_next(&text)));
-        ok = tokenizer_encode_sentence(e->tokenizer, e->pooling.lower ? buffer_bytes(&lower) : text,
-                                       e->pooling.longest, &sentences.data, error);
+        ok = encode_prompted(e, rows_at(texts, i), &sentences.data, error);
         rows_end(&sentences);
     }
-    return ok && rows_check(&sentences, error) && embed_ids(e, &sentences, vectors, error);
+    return ok && embed_prompted(e, &sentences, buffer_bytes(&prompt), vectors, error);
 }

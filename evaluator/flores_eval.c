@@ -15,6 +15,7 @@ bool flores_eval_open(FloresEval *flores, const Config *c, Error *error) {
                           error) ||
         !flores_read(c->eval.flores, c->eval.split, FLORES_PIVOT, &flores->english, error))
         return false;
+    flores->edition = flores_edition(c->eval.flores, c->eval.split);
     flores->lines = (int64_t)rows_count(&flores->english);
     if (!*c->eval.augmented) return true;
     if (!(flores->alterations = xsim_alterations_read(c->eval.augmented, c->eval.direction, error)))
@@ -46,11 +47,14 @@ static bool add_lines(const FloresEval *flores, const char *language, const Toke
     const Selection chosen =
         selection_of((Holdout){.samples = (int64_t)rows_count(&lines)}, false, most);
     for (int64_t i = 0; ok && i < chosen.count; i++) {
-        ok = tokenizer_encode_sentence(tokenizer, rows_at(&lines, (size_t)selection_at(&chosen, i)),
-                                       LONGEST_SENTENCE, &ids->data, error);
+        ok = tokenizer_encode_sentence(
+            tokenizer, &(Passage){.text = rows_at(&lines, (size_t)selection_at(&chosen, i))},
+            LONGEST_SENTENCE, &ids->data, error);
         rows_end(ids);
     }
-    return ok && rows_check(ids, error);
+    return ok && rows_check(ids, error) &&
+           tokenizer_check_ids(tokenizer, buffer_bytes(&ids->data), flores->config->model.vocab,
+                               error);
 }
 
 bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int64_t most,
@@ -109,10 +113,10 @@ bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, json_t 
     }
     results_put(results, json_finite(sum / (double)language_count(flores)), "xsim/average");
     json_object_set_new(results, "xsim/protocol",
-                        json_sprintf("FLORES-200 %s, %s " FLORES_PIVOT ", %s margin, k=%d, by %s%s",
-                                     c->eval.split, searches_backward(c) ? "from" : "into",
-                                     c->eval.margin, (int)c->eval.k,
-                                     flores->alterations ? "text" : c->eval.compare,
+                        json_sprintf("%s %s, %s " FLORES_PIVOT ", %s margin, k=%d, by %s%s",
+                                     flores->edition, c->eval.split,
+                                     searches_backward(c) ? "from" : "into", c->eval.margin,
+                                     (int)c->eval.k, flores->alterations ? "text" : c->eval.compare,
                                      flores->alterations ? ", xSIM++" : ""));
     json_object_set_new(results, "xsim/input", json_string(label_hash(input).text));
     return ok;

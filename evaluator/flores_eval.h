@@ -7,6 +7,7 @@
 #include "evaluator/pair_metrics.h"
 
 typedef struct {
+    const char *edition;
     const Config *config;
     Buffer languages;
     Rows english;        /* then xSIM++'s altered sentences */

@@ -58,8 +58,12 @@ static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, Buffe
     if (valid < g->prompt.size)
         return FAIL(error, BAD_INPUT, "the prompt: the byte 0x%02x is not valid UTF-8",
                     (unsigned char)g->prompt.data[valid]);
-    for (Bytes rest = g->prompt; !tokenizer_encode(tokenizer, &rest, ids, error); text_next(&rest))
-        if (!g->lenient || error->kind != BAD_INPUT) return FAIL_WITHIN(error, "the prompt");
+    Passage rest = {.text = g->prompt};
+    while (!tokenizer_encode(tokenizer, &rest, ids, error)) {
+        if (!g->lenient || !tokenizer->of_characters || error->kind != BAD_INPUT)
+            return FAIL_WITHIN(error, "the prompt");
+        text_next(&rest.text);
+    }
     return true;
 }
 
@@ -102,7 +106,9 @@ static bool emit(const Generation *g, Buffer *waiting, size_t size, Error *error
 /* With nothing to continue, start a line; failing that, from id 0. */
 static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
     Error ignored;
-    if (!tokenizer_encode(tokenizer, &(Bytes){"\n", 1}, ids, &ignored)) ids_append(ids, 0);
+    if (!tokenizer_encode(tokenizer, &(Passage){.text = bytes_of("\n")}, ids, &ignored) ||
+        ids->size == 0)
+        ids_append(ids, 0);
 }
 
 /* As in transformers, generation_config.json goes before config.json. */
@@ -128,11 +134,18 @@ bool generate(Model *model, const Tokenizer *tokenizer, const Generation *g, Err
     float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
     SCOPED(buffer_free) Buffer ids = {0}, ends = {0}, waiting = {0};
+    const int32_t choices =
+        (int32_t)((size_t)tokenizer->size < vocab ? (size_t)tokenizer->size : vocab);
+    /* The model needs the tokenizer's prefix, such as <s>, and the reader does not. */
+    const int64_t hidden = id_count(buffer_bytes(&tokenizer->prefix));
+    buffer_append(&ids, tokenizer->prefix.data, tokenizer->prefix.size);
     bool ok = ((logits && candidates) || FAIL_MEMORY(error)) &&
               (!g->ends_from || read_end_tokens(g->ends_from, &ends, error)) &&
-              encode_prompt(tokenizer, g, &ids, error);
-    for (int64_t i = 0; ok && i < id_count(buffer_bytes(&ids)); i++)
-        tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], &waiting);
+              encode_prompt(tokenizer, g, &ids, error) &&
+              (tokenizer_check_ids(tokenizer, buffer_bytes(&ids), (int64_t)vocab, error) ||
+               FAIL_WITHIN(error, "the prompt"));
+    for (int64_t i = hidden; ok && i < id_count(buffer_bytes(&ids)); i++)
+        tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], i == hidden, &waiting);
     ok = ok && emit(g, &waiting, waiting.size, error);
     if (ids.size == 0) start_line(tokenizer, &ids);
     for (int64_t i = 0; ok && !ids.failed && i < g->tokens; i++) {
@@ -140,11 +153,11 @@ bool generate(Model *model, const Tokenizer *tokenizer, const Generation *g, Err
                      logits + vocab, error);
         if (!ok) break;
         precision_to_float(model->parameters.device->precision, logits, logits + vocab, vocab);
-        const int32_t id = choose(g, logits, candidates, (int32_t)tokenizer->size,
+        const int32_t id = choose(g, logits, candidates, choices,
                                   random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
         if (is_among(id, buffer_bytes(&ends))) break;
+        tokenizer_decode(tokenizer, id, id_count(buffer_bytes(&ids)) == hidden, &waiting);
         ids_append(&ids, id);
-        tokenizer_decode(tokenizer, id, &waiting);
         ok = emit(g, &waiting, whole_characters(buffer_bytes(&waiting)), error);
     }
     ok = ok && buffer_check(&ids, error) && emit(g, &waiting, waiting.size, error);

@@ -29,7 +29,7 @@ static bool measure(Evaluator *e, const ReceivedModel *received, Model *model, E
     const Config *config = &e->role->config;
     const Tokenizer *tokenizer = received->model.tokenizer;
     const bool sampling = (received->tasks & tasks_with_work(config) & TASK_SAMPLE) && tokenizer &&
-                          !tokenizer_is_for_sentences(tokenizer);
+                          tokenizer->for_text && !received->model.config.objective->is_encoder;
     SCOPED(buffer_free) Buffer sample = {0};
     const Generation settings = {.prompt = bytes_of(config->eval.prompt),
                                  .lenient = true,

@@ -26,6 +26,7 @@ static bool open_pairs(EvalSuite *e, Error *error) {
         !read_pairs(&e->validation, c->train.batch, error) ||
         !read_pairs(&e->training, c->train.batch, error))
         return false;
+    e->validation.pairs.by_text = compares_text(c);
     if (e->flores.config)
         e->basis = hash_bytes(buffer_bytes(&e->flores.languages),
                               hash_bytes(buffer_bytes(&e->flores.english.data), 0));

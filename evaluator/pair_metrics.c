@@ -28,8 +28,13 @@ int64_t pair_set_most_tokens(const PairSet *set, int64_t seq_len) {
     return most;
 }
 
-/* Adds a batch of embeddings to the hits, and normalises them. */
-static void mine_batch(PairScores *scores, const Vectors *sources, const Vectors *targets) {
+static bool same_sentence(const PairSet *set, int side, int64_t a, int64_t b) {
+    return bytes_same(rows_at(&set->sides[side], (size_t)a), rows_at(&set->sides[side], (size_t)b));
+}
+
+/* Adds the embeddings of the batch that starts at pair `first` to the hits, and normalises them. */
+static void mine_batch(PairScores *scores, const PairSet *set, int64_t first,
+                       const Vectors *sources, const Vectors *targets) {
     const Vectors *sides[SIDES] = {sources, targets};
     const int64_t count = sources->rows, width = sources->width;
     vectors_normalise(sources);
@@ -42,7 +47,8 @@ static void mine_batch(PairScores *scores, const Vectors *sources, const Vectors
             int ahead = isfinite(right) ? 0 : 3;
             for (int64_t j = 0; j < count && ahead < 3; j++) {
                 const double cosine = vector_dot(query, vector_at(sides[!side], j), width);
-                ahead += cosine > right || (cosine == right && j < i);
+                ahead += (cosine > right || (cosine == right && j < i)) &&
+                         !(set->by_text && same_sentence(set, !side, first + i, first + j));
             }
             scores->hits[0][side] += ahead < 1;
             scores->hits[1][side] += ahead < 3;
@@ -54,11 +60,12 @@ void mine_pairs(const PairSet *set, const Vectors sides[SIDES], PairScores *scor
         size = batch_size_at(set, first);
         const Vectors sources = vectors_part(&sides[0], first, size),
                       targets = vectors_part(&sides[1], first, size);
-        mine_batch(scores, &sources, &targets);
+        mine_batch(scores, set, first, &sources, &targets);
     }
 }
 
-bool score_samples(Model *model, const Samples *samples, PairScores *scores, Error *error) {
+bool score_samples(Model *model, const Samples *samples, const PairSet *set, int64_t first,
+                   PairScores *scores, Error *error) {
     if (!objective_evaluate(model, samples, &scores->losses, error)) return false;
     if (!scores->losses.embeddings) return true;
     SCOPED(vectors_free) Vectors both = {0};
@@ -67,7 +74,7 @@ bool score_samples(Model *model, const Samples *samples, PairScores *scores, Err
         return false;
     const Vectors sources = vectors_part(&both, 0, samples->count);
     const Vectors targets = vectors_part(&both, samples->count, samples->count);
-    mine_batch(scores, &sources, &targets);
+    mine_batch(scores, set, first, &sources, &targets);
     return true;
 }
 
@@ -83,7 +90,7 @@ bool validate_pairs(Model *model, const PairSet *set, const Masking *masking,
                                   (Bytes[]){rows_at(&set->sides[0], i), rows_at(&set->sides[1], i)},
                                   random_at(STREAM_MASK, i), error);
         const Samples samples = samples_of(&buffers, size);
-        ok = ok && score_samples(model, &samples, scores, error) &&
+        ok = ok && score_samples(model, &samples, set, first, scores, error) &&
              eval_progress_advance(progress, SIDES * size, error);
     }
     return ok;

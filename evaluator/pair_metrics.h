@@ -9,6 +9,7 @@ typedef struct {
     Rows sides[SIDES]; /* ids */
     int64_t group;     /* pairs in each language; no batch holds two languages */
     int64_t batch;
+    bool by_text; /* a sentence with the same ids as the translation counts as the translation */
 } PairSet;
 
 static inline int64_t pair_set_count(const PairSet *set) {
@@ -27,8 +28,10 @@ typedef struct {
     int64_t mined, hits[2][SIDES];
 } PairScores;
 
-/* Runs the whole model on one batch. The model must have been created to score. */
-bool score_samples(Model *model, const Samples *samples, PairScores *scores, Error *error);
+/* Runs the whole model on the batch that starts at pair `first`. The model must have been created
+ * to score. */
+bool score_samples(Model *model, const Samples *samples, const PairSet *set, int64_t first,
+                   PairScores *scores, Error *error);
 
 /* The same on every batch, with masks that depend only on a pair's place in the set. */
 bool validate_pairs(Model *model, const PairSet *set, const Masking *masking,

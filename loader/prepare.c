@@ -7,6 +7,7 @@
 #include "common/data/readers/duplicate_files.h"
 #include "common/data/stores/pair_corpus.h"
 #include "common/data/stores/text_corpus.h"
+#include "common/tokenizer/training/training.h"
 #include "loader/prepare_output.h"
 
 #include <math.h>
@@ -14,13 +15,13 @@
 enum { UNSET = -1, MOST_HELD_PAIRS = 2000, DEFAULT_SEED = 1337 };
 
 typedef struct {
-    const char *tokenizer, *out, *format, *field;
+    const char *tokenizer, *out, *format, *field, *columns[2];
     Path expanded_out;
     double val_fraction;
     int64_t seed, threads;
     Inputs inputs;
-    PairFiles pairs;
-    Documents documents;
+    CorpusFiles
+        files; /* its fields are set once the tokenizer is known to be for text or for pairs */
     OutFolder folder;
     Buffer notes; /* lines for the user, shown only on success */
 } Settings;
@@ -39,6 +40,17 @@ static bool check_split(const Settings *s, int64_t count, int64_t split, const c
                         Error *error) {
     return split > 0 || FAIL(error, BAD_INPUT, "%s %s leave none to train on at --val-fraction %g",
                              label_count(count).text, unit, s->val_fraction);
+}
+
+static void say_read(const Settings *s, const CorpusCounts *read, int64_t tokens) {
+    const char *unit = corpus_of_pairs(&s->files) ? "pair" : "document";
+    const Label bad = s->files.options.skip_bad_rows
+                          ? label_format(", and %s skipped", label_count(read->bad.count).text)
+                          : (Label){0};
+    say("Read %s file%s: %s %s%s%s; %s bytes of text, %.1f for each token",
+        label_count(read->files).text, read->files == 1 ? "" : "s", label_count(read->texts).text,
+        unit, read->texts == 1 ? "" : "s", bad.text, label_count(read->bytes).text,
+        (double)read->bytes / (double)tokens);
 }
 
 static bool finish(Settings *s, int64_t kept, int64_t held, const char *unit, Error *error) {
@@ -60,29 +72,22 @@ static const char *input_name(const Settings *s, const char *otherwise) {
 }
 
 static bool prepare_text(Settings *s, const Tokenizer *tokenizer, Error *error) {
-    if (s->seed != DEFAULT_SEED || strcmp(s->pairs.columns[0], "src") != 0 ||
-        strcmp(s->pairs.columns[1], "trg") != 0)
-        return FAIL(error, BAD_INPUT,
-                    "--seed, --src-column and --trg-column are for sentence pairs, and this "
-                    "tokenizer is for running text; leave them out");
     if (!s->format) s->format = "bin";
     if (s->val_fraction == UNSET) s->val_fraction = 0.1;
-    if (strcmp(s->format, "bin") == 0 && !fits_bin(tokenizer->size))
-        return FAIL(error, BAD_INPUT,
-                    "%s %s need more ids than the 65,536 of a .bin file; use --format lmdb",
-                    label_count(tokenizer->size).text,
-                    strcmp(s->tokenizer, "char") == 0 ? "characters" : "tokens");
     if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
     TextCorpus corpus;
     OutFolder *out = &s->folder;
-    bool ok = text_corpus_read(&corpus, &s->documents, tokenizer, (int)s->threads, s->out, error);
+    bool ok = text_corpus_read(&corpus, &s->files, tokenizer, tokenizer->size, (int)s->threads,
+                               s->out, error) &&
+              text_corpus_check_unknown(&corpus, input_name(s, "the input"), error);
     const int64_t count = corpus.count, split = training_count(count, s->val_fraction);
-    if (ok && count == 0) ok = FAIL(error, BAD_INPUT, "%s is empty", input_name(s, "every input"));
+    if (ok && count == 0) ok = corpus_refuse_empty(&s->files, error);
     ok = ok && check_split(s, count, split, "tokens", error) && out_folder_begin(out, error) &&
          text_corpus_write(&corpus, split, out_folder_staged(out, out->train).text,
                            split < count ? out_folder_staged(out, out->val).text : NULL, error) &&
          finish(s, split, count - split, "tokens", error);
-    if (ok) text_corpus_print_notes(&corpus);
+    if (ok) text_corpus_print_notes(&corpus, input_name(s, "the input"));
+    if (ok) say_read(s, &corpus.read, count);
     text_corpus_close(&corpus);
     return ok;
 }
@@ -107,10 +112,6 @@ static bool split_pairs(Settings *s, PairCorpus *corpus, PairSplit *split, Error
 }
 
 static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error) {
-    if (*s->field)
-        return FAIL(error, BAD_INPUT,
-                    "--field is for running text, and this tokenizer is for sentence pairs; use "
-                    "--src-column and --trg-column");
     if (!s->format) s->format = "lmdb";
     if (strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT,
@@ -120,8 +121,8 @@ static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error)
     PairCorpus corpus;
     SCOPED(pair_split_free) PairSplit split = {0};
     OutFolder *out = &s->folder;
-    bool ok = pair_corpus_read(&corpus, &s->pairs, tokenizer, DEFAULT_SENTENCE_LENGTH,
-                               (int)s->threads, s->out, error) &&
+    bool ok = pair_corpus_read(&corpus, &s->files, tokenizer, tokenizer->size,
+                               DEFAULT_SENTENCE_LENGTH, (int)s->threads, s->out, error) &&
               unknown_tokens_check(&corpus.coverage, input_name(s, "the input"), error) &&
               split_pairs(s, &corpus, &split, error);
     const Holdout holdout = pair_split_holdout(&split);
@@ -130,20 +131,55 @@ static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error)
                            out_folder_staged(out, out->val).text, error) &&
          finish(s, holdout_kept_count(&holdout), holdout.held, "pairs", error);
     if (ok) pair_corpus_print_notes(&corpus, input_name(s, "the input"));
+    if (ok) say_read(s, &corpus.read, corpus.summary.tokens);
     pair_corpus_close(&corpus);
     return ok;
 }
 
+/* Refuses the options of the other kind of input. */
+static bool choose_fields(Settings *s, bool of_pairs, Error *error) {
+    const bool aligned = s->files.aligned, names_columns = s->columns[0] || s->columns[1];
+    if (!of_pairs && aligned)
+        return FAIL(error, BAD_INPUT, "--pairs needs a sentence encoder's tokenizer, or unigram:N");
+    if (!of_pairs && (s->seed != DEFAULT_SEED || names_columns))
+        return FAIL(error, BAD_INPUT,
+                    "--seed, --src-column and --trg-column are for sentence pairs, and this "
+                    "tokenizer is for running text; leave them out");
+    if (of_pairs && !aligned && s->field)
+        return FAIL(error, BAD_INPUT,
+                    "--field is for running text and --pairs, and this tokenizer is for sentence "
+                    "pairs; use --src-column and --trg-column");
+    if (aligned && names_columns)
+        return FAIL(
+            error, BAD_INPUT,
+            "--pairs takes whole lines, or of records the member --field; leave out the columns");
+    const char **fields = s->files.options.fields;
+    fields[0] = !of_pairs || aligned ? s->field : s->columns[0] ? s->columns[0] : "src";
+    fields[1] = !of_pairs || aligned ? NULL : s->columns[1] ? s->columns[1] : "trg";
+    return true;
+}
+
+/* RoBERTa's kind serves both. It is taken for pairs, unless an option is one for running text. */
+static bool takes_pairs(const Settings *s, const Tokenizer *tokenizer) {
+    const bool wants_text =
+        !s->files.aligned && (s->field || (s->format && strcmp(s->format, "bin") == 0));
+    return tokenizer->for_sentences && !(tokenizer->for_text && wants_text);
+}
+
 static Tokenizer *choose_tokenizer(Settings *s, Error *error) {
-    int64_t pieces;
-    if (names_unigram(s->tokenizer, &pieces))
-        return inputs_hold(&s->inputs, error) ? tokenizer_train_unigram(&s->pairs, pieces, error)
-                                              : NULL;
-    if (strcmp(s->tokenizer, "char") != 0) return tokenizer_named(s->tokenizer, error);
-    static bool present[CODE_POINTS];
-    return inputs_hold(&s->inputs, error) && text_corpus_characters(&s->documents, present, error)
-               ? tokenizer_of_characters(present, error)
-               : NULL;
+    const TokenizerRecipe recipe = tokenizer_recipe(s->tokenizer);
+    const CorpusFiles *const files = &s->files;
+    if (recipe != TRAINS_NOTHING)
+        return !choose_fields(s, recipe == TRAINS_UNIGRAM, error) || !inputs_hold(&s->inputs, error)
+                   ? NULL
+               : recipe == TRAINS_UNIGRAM ? tokenizer_train_unigram(files, s->tokenizer, error)
+               : recipe == TRAINS_BPE
+                   ? tokenizer_train_bpe(files, s->tokenizer, (int)s->threads, error)
+                   : tokenizer_train_characters(&files, 1, error);
+    Tokenizer *tokenizer = tokenizer_named(s->tokenizer, error);
+    if (!tokenizer || choose_fields(s, takes_pairs(s, tokenizer), error)) return tokenizer;
+    tokenizer_destroy(tokenizer);
+    return NULL;
 }
 
 static bool is_own_output(void *folder, const char *path) {
@@ -159,7 +195,7 @@ static bool find_inputs(Settings *s, const Command *command, Error *error) {
             !inputs_add(&s->inputs, command->operands[i], error))
             return false;
     if (inputs_count(&s->inputs) == 0) return FAIL(error, BAD_INPUT, "the input holds no files");
-    if (s->pairs.aligned || s->val_fraction == 0) return true;
+    if (s->files.aligned || s->val_fraction == 0) return true;
     size_t *firsts = inputs_find_repeats(&s->inputs, error);
     if (!firsts) return false;
     inputs_drop_repeats(&s->inputs, firsts, "which repeats an earlier input", &s->notes);
@@ -176,44 +212,47 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (*s->out == '~') s->out = s->expanded_out.text;
     if (s->format && strcmp(s->format, "bin") != 0 && strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT, "--format is '%s', but must be bin or lmdb", s->format);
+    const char *quoting = s->files.options.quoting;
+    if (!option_is_auto(quoting) && strcmp(quoting, "csv") != 0 && strcmp(quoting, "none") != 0)
+        return FAIL(error, BAD_INPUT, "--quoting is '%s', but must be auto, csv or none", quoting);
     if (!out_folder_open(&s->folder, s->out, error) || !find_inputs(s, command, error))
         return false;
-    if (s->pairs.aligned && inputs_count(&s->inputs) % 2 != 0)
+    if (s->files.aligned && inputs_count(&s->inputs) % 2 != 0)
         return FAIL(error, BAD_INPUT,
                     "--pairs takes files in twos: the sources, then their translations");
-    s->documents = (Documents){.inputs = &s->inputs, .field = s->field};
-
     Tokenizer *tokenizer = choose_tokenizer(s, error);
     if (!tokenizer) return false;
     const bool ok =
-        tokenizer_is_for_sentences(tokenizer) ? prepare_pairs(s, tokenizer, error)
-        : s->pairs.aligned
-            ? FAIL(error, BAD_INPUT, "--pairs needs a sentence encoder's tokenizer, or unigram:N")
-            : prepare_text(s, tokenizer, error);
+        (corpus_of_pairs(&s->files) ? prepare_pairs : prepare_text)(s, tokenizer, error);
     tokenizer_destroy(tokenizer);
     return ok;
 }
 
 bool prepare_command(int argc, char **argv, Error *error) {
-    Settings s = {.field = "",
-                  .val_fraction = UNSET,
+    Settings s = {.val_fraction = UNSET,
                   .seed = DEFAULT_SEED,
-                  .pairs = {.inputs = &s.inputs, .columns = {"src", "trg"}},
+                  .files = {.inputs = &s.inputs},
                   .folder.lock = -1};
     const Option options[] = {
-        {"tokenizer", "NAME", "char, unigram:N, or a tokenizer's path or hub id",
+        {"tokenizer", "NAME", "char, bpe:N, unigram:N, or a tokenizer's path or hub id",
          .text = &s.tokenizer},
         {"out", "DIR", "Where the files go", .text = &s.out},
-        {"format", "bin|lmdb", "16-bit ids with no header (for text), or LMDB (for pairs)",
+        {"format", "bin|lmdb", "A flat file of ids (for text), or LMDB (for pairs)",
          .text = &s.format},
         {"val-fraction", "F", "The share to hold out (0.1, but at most 2,000 pairs; may be 0)",
          .real = &s.val_fraction, .min = 0, .max = 1},
-        {"field", "NAME", "The member of JSON Lines that holds the text (text), or none",
+        {"field", "NAME", "The member or column that holds the text (text), or none for plain text",
          .text = &s.field},
-        {"pairs", .help = "The inputs go in twos, aligned line by line", .flag = &s.pairs.aligned},
+        {"pairs", .help = "The inputs go in twos, aligned line by line", .flag = &s.files.aligned},
         {"src-column", "NAME", "The sources' column or member, or its number (src)",
-         .text = &s.pairs.columns[0]},
-        {"trg-column", "NAME", "The targets', likewise (trg)", .text = &s.pairs.columns[1]},
+         .text = &s.columns[0]},
+        {"trg-column", "NAME", "The targets', likewise (trg)", .text = &s.columns[1]},
+        {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)",
+         .text = &s.files.options.encoding},
+        {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)",
+         .text = &s.files.options.quoting},
+        {"skip-bad-rows", .help = "Pass over records and rows that cannot be read, and count them",
+         .flag = &s.files.options.skip_bad_rows},
         {"seed", "N", "Decides which pairs are held out (1337)", .integer = &s.seed, .min = 0,
          .max = 1e15},
         {"threads", "N", "CPU threads (one per processor)", .integer = &s.threads, .min = 1,
@@ -226,9 +265,10 @@ bool prepare_command(int argc, char **argv, Error *error) {
         .description =
             "Turns text into DIR/train.bin and DIR/val.bin, with the tokenizer beside them. With a "
             "sentence\n"
-            "encoder's tokenizer, turns pairs in CSV, TSV or JSON Lines into DIR/train.lmdb and "
-            "DIR/val.lmdb.\n"
-            "The inputs are files or folders, perhaps compressed with gzip; - is standard input.",
+            "encoder's tokenizer, turns pairs into DIR/train.lmdb and DIR/val.lmdb.\n"
+            "The inputs are text, JSON, Parquet, CSV or TSV, in files, folders or tar archives, "
+            "and\n"
+            "perhaps compressed; - is standard input.",
         .options = options,
         .operand_range = {1, INT_MAX}};
     Error later;

@@ -112,9 +112,11 @@ static bool is_in_the_way(const OutFolder *out, int index) {
     if (!output->exists || output->ours) return false;
     if (index >= TOKENIZER_FILES) return index == out->train || index == out->val;
     if (out->keeps_tokenizer) return false;
-    const Bytes content = tokenizer_file(out->tokenizer, index);
-    /* transformers would apply another tokenizer's special tokens to this one. */
-    if (content.size == 0) return index == TOKENIZER_SPECIALS;
+    const Bytes content = buffer_bytes(&out->tokenizer->files[index]);
+    /* transformers would apply another tokenizer's special tokens and template to this one. */
+    if (content.size == 0)
+        return index == TOKENIZER_SPECIALS || index == TOKENIZER_ADDED ||
+               index == TOKENIZER_CHAT_TEMPLATE;
     return !output->fingerprint ||
            !file_holds(path_join(out->path, output_names[index]).text, content);
 }
@@ -250,7 +252,7 @@ bool out_folder_commit(OutFolder *out, Error *error) {
     bool replaced[OUTPUTS];
     const Output *const states[] = {after, out->outputs};
     Error later;
-    bool ok = tokenizer_save(out->tokenizer, stage.text, error) &&
+    bool ok = tokenizer_save(out->tokenizer, stage.text, 0, error) &&
               plan_outputs(out, after, replaced, error) &&
               outputs_record(states, 1, path_join(stage.text, PREPARED_FILE).text, error) &&
               outputs_record(states, 2, path_join(stage.text, REPLACING_FILE).text, error) &&

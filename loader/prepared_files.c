@@ -49,9 +49,9 @@ static bool read_record(Output outputs[OUTPUTS], const char *path, Error *error)
 static bool is_our_lmdb(const char *folder, int index, const Tokenizer *tokenizer) {
     LmdbReader records;
     Error foreign;
-    const bool ours = lmdb_reader_open(
-        &records, path_parent(path_join(folder, output_names[index]).text).text,
-        tokenizer_is_for_sentences(tokenizer) ? PAIRS_KIND : TOKENS_KIND, &foreign);
+    const bool ours =
+        lmdb_reader_open(&records, path_parent(path_join(folder, output_names[index]).text).text,
+                         !tokenizer->for_text ? PAIRS_KIND : TOKENS_KIND, &foreign);
     lmdb_reader_close(&records);
     return ours;
 }
@@ -63,11 +63,16 @@ static int64_t written_at(const char *folder, int index) {
 
 /* A bare .bin says nothing of its maker. Ours has our configuration beside it, or else another that
  * was saved along with it, and none of nanoGPT's files. */
-static bool is_our_bin(const char *folder, const Tokenizer *tokenizer) {
+static bool is_our_bin(const char *folder) {
     enum { MOST_SECONDS_APART = 60 };
+    static const char for_bpe[] = "{\n  \"tokenizer_class\": \"GPT2Tokenizer\"\n}\n";
+    static const char for_characters[] = "{\n  \"tokenizer_class\": \"PreTrainedTokenizerFast\",\n"
+                                         "  \"clean_up_tokenization_spaces\": false\n}\n";
+    const Path config = path_join(folder, output_names[TOKENIZER_CONFIG]);
     return !path_exists(path_join(folder, "meta.pkl").text) &&
            !path_exists(path_join(folder, "prepare.py").text) &&
-           (tokenizer_has_default_config(tokenizer) ||
+           (file_holds(config.text, bytes_of(for_bpe)) ||
+            file_holds(config.text, bytes_of(for_characters)) ||
             llabs(written_at(folder, TOKENIZER_CONFIG) - written_at(folder, TRAIN_BIN)) <=
                 MOST_SECONDS_APART);
 }
@@ -79,7 +84,7 @@ static void infer_from_files(Output outputs[OUTPUTS], const char *folder) {
     if (!outputs[TOKENIZER_JSON].fingerprint || !outputs[TOKENIZER_CONFIG].fingerprint ||
         !tokenizer_saved_in(&tokenizer, folder, &foreign) || !tokenizer)
         return;
-    const bool bins = outputs[TRAIN_BIN].fingerprint && is_our_bin(folder, tokenizer);
+    const bool bins = outputs[TRAIN_BIN].fingerprint && is_our_bin(folder);
     for (int i = VAL_BIN; i < OUTPUTS; i++)
         outputs[i].ours =
             outputs[i].fingerprint && (i < VAL_LMDB ? bins : is_our_lmdb(folder, i, tokenizer));

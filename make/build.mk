@@ -7,10 +7,10 @@ MSGPACK := $(shell $(PKG_CONFIG) --exists msgpack-c 2>/dev/null && echo msgpack-
 # LMDB's own build leaves no file for pkg-config; only distributions add one.
 LMDB := $(shell $(PKG_CONFIG) --exists lmdb 2>/dev/null && echo lmdb)
 PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib $(LMDB) sentencepiece \
-            libcurl libcrypto libpcre2-8 libprotobuf-c
+            libcurl libcrypto libpcre2-8 libprotobuf-c libarchive
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
 LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) $(if $(LMDB),,-llmdb) \
-             -lstdc++ -ldl -lm
+             -lcsv -lstdc++ -ldl -lm
 # From protobuf-c 1.5 on, the compiler may be only a plug-in of protoc.
 PROTOC := $(if $(shell command -v protoc-c),protoc-c,protoc)
 
@@ -41,7 +41,7 @@ BARE_OBJECTS := $(foreach folder,nn models objectives optim,$(call objects,commo
 
 # Archives, so that each program links only what it calls.
 ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
-PROGRAMS := $(foreach name,$(ROLES) plan,$(BUILD)/libexec/millrace/millrace-$(name))
+PROGRAMS := $(foreach name,$(ROLES) plan parquet,$(BUILD)/libexec/millrace/millrace-$(name))
 
 SUPERVISOR := $(BUILD)/libexec/millrace/millrace-supervisor
 
@@ -56,12 +56,14 @@ $(BUILD)/bin/millrace: pipelines/millrace Makefile
 
 define program
 $(BUILD)/objects/$2.a: $(call objects,$2)
-$(BUILD)/libexec/millrace/millrace-$1: $(BUILD)/objects/$3/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
+$(BUILD)/libexec/millrace/millrace-$1 $(BUILD)/for-kit/libexec/millrace/millrace-$1: \
+    $(BUILD)/objects/$3/main.o $(BUILD)/objects/$2.a $(ARCHIVES)
 endef
 $(foreach role,$(ROLES),$(eval $(call program,$(role),$(role),$(role))))
 $(eval $(call program,plan,pipelines,pipelines/cli))
+$(eval $(call program,parquet,loader,loader/parquet))
 
-$(PROGRAMS):
+$(PROGRAMS) $(PROGRAMS:$(BUILD)/%=$(BUILD)/for-kit/%):
 	@echo "link $@" && mkdir -p $(@D)
 	@$(LINK) -o $@ $^ $(LIBRARIES)
 
@@ -88,7 +90,7 @@ endef
 $(foreach isa,$(ISAS),$(eval $(call vector_rule,$(isa))))
 
 $(filter-out $(BARE_OBJECTS),$(foreach folder,common pipelines $(ROLES),$(call objects,$(folder)))): | libraries
-$(foreach folder,pipelines/cli $(ROLES),$(BUILD)/objects/$(folder)/main.o): | libraries
+$(foreach folder,pipelines/cli loader/parquet $(ROLES),$(BUILD)/objects/$(folder)/main.o): | libraries
 .PHONY: libraries
 libraries:
 	@make/setup --check build

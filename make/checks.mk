@@ -127,9 +127,15 @@ PEER_PYTHON = $$(tests/support/python-environment tests/parity/models/requiremen
 
 test-peers: test-models
 
+TOKENIZE := $(BUILD)/tests/parity/models/tokenize
+$(TOKENIZE): $(BUILD)/objects/tests/parity/models/tokenize.o $(ARCHIVES)
+	@echo "link $@" && mkdir -p $(@D)
+	@$(LINK) -o $@ $^ $(LIBRARIES)
+ci-programs: $(TOKENIZE)
+
 test-models:
 	@make/setup build peers
-	@$(SUBMAKE) all
+	@$(SUBMAKE) all $(TOKENIZE)
 	@python=$(PEER_PYTHON) && "$$python" -m pytest tests/parity/models
 
 STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wconversion -Wshadow \
@@ -138,7 +144,7 @@ STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wcon
 STRICT_CUDA := $(filter-out %-prototypes,$(STRICT))
 C_FILES = $(shell find kernels common pipelines tests $(ROLES) | grep -E '\.(c|h|cc|cu|cuh)$$')
 SCRIPTS := $(addprefix pipelines/,millrace supervisor slurm.sbatch) make/setup .ci/run \
-    tests/support/python-environment \
+    tests/support/python-environment tests/support/duckdb-library \
     $(filter-out %/gpu-kit %.txt,$(wildcard pipelines/demo/* make/packaging/* make/packaging/gpu-kit/* \
     tests/portability/*))
 RUFF = $$(tests/support/python-environment tests/support/lint-requirements.txt)/bin/ruff

@@ -10,7 +10,12 @@ gpu-kit:
 	@make/setup build demo kit
 	@$(SUBMAKE) gpu-kit-built BUILD=$(KIT_BUILD) KIT=$(KIT) GPU_ARCHS= MPI=no
 
-gpu-kit-built: all
+# The shared libarchive needs libxml2 and with it ICU's tables, which alone are 7 MB packed. So the
+# kit's programs are linked again, with only the parts of libarchive that they call.
+KIT_PROGRAMS := $(PROGRAMS:$(BUILD)/%=$(BUILD)/for-kit/%)
+$(KIT_PROGRAMS): LIBRARIES := $(patsubst -larchive,-l:libarchive.a -lzstd -llzma -lbz2 -lz,$(LIBRARIES))
+
+gpu-kit-built: all $(KIT_PROGRAMS)
 	@make/packaging/kit $(KIT) '$(if $(BUILT_LIBRARY),$(CUDA_ARCHS))' '$(CUDA_HOME)' $(BUILD) $(INSTALLED)
 
 test-kit: gpu-kit

@@ -3,5 +3,5 @@
 MODEL_PROTO := $(GENERATED)/common/tokenizer/sentencepiece_model.pb-c
 
 $(BUILD)/objects/common.a: $(MODEL_PROTO).o
-$(BUILD)/objects/common/tokenizer/unigram_convert.o tidy/common/tokenizer/unigram_convert.c: \
+$(BUILD)/objects/common/tokenizer/older_files.o tidy/common/tokenizer/older_files.c: \
     $(MODEL_PROTO).h

@@ -1,5 +1,6 @@
 #include "common/base/json.h"
 
+#include "common/base/file_signature.h"
 #include "common/base/files.h"
 #include "common/base/number.h"
 #include "common/base/text.h"
@@ -22,18 +23,24 @@ bool json_check_values(Bytes text, Error *error) {
                 label_count(MOST_JSON_VALUES).text);
 }
 
+bool json_refuse_syntax(const json_error_t *detail, Error *error) {
+    if (!*detail->text) return FAIL_MEMORY(error);
+    if (json_error_code(detail) == json_error_stack_overflow)
+        return FAIL(error, BAD_INPUT, "JSON nested over 2,048 levels deep, which is the limit");
+    return FAIL(error, BAD_INPUT, "not valid JSON: %s%s", detail->text,
+                json_error_code(detail) == json_error_invalid_utf8 ? "; save it as UTF-8" : "");
+}
+
 static void refuse(Bytes text, const json_error_t *detail, const char *name, Error *error) {
+    if (!check_not_pointer(text, name, error)) return;
     if (text_trim(text).size == 0)
         error_set(error, BAD_INPUT, "%s is empty, so it is not valid JSON; fetch or save it again",
                   name);
     else if (bytes_start_with(text, "\xff\xfe") || bytes_start_with(text, "\xfe\xff"))
         error_set(error, BAD_INPUT, "%s is UTF-16, so it is not valid JSON; save it as UTF-8",
                   name);
-    else if (!*detail->text)
-        error_set(error, FAILURE, "%s: out of memory", name);
-    else
-        error_set(error, BAD_INPUT, "%s:%d: not valid JSON: %s%s", name, detail->line, detail->text,
-                  json_error_code(detail) == json_error_invalid_utf8 ? "; save it as UTF-8" : "");
+    else if (!json_refuse_syntax(detail, error))
+        error_prefix(error, "%s:%d", name, detail->line);
 }
 
 json_t *json_parse(Bytes text, size_t flags, const char *name, Error *error) {
@@ -83,10 +90,13 @@ static int append_piece(const char *data, size_t size, void *out) {
     return 0;
 }
 
-void json_append(Buffer *out, const json_t *value, size_t flags) {
-    if (json_dump_callback(value, append_piece, out, flags | JSON_REAL_PRECISION(15)) != 0)
-        out->failed = true;
+void json_append_exact(Buffer *out, const json_t *value, size_t flags) {
+    if (json_dump_callback(value, append_piece, out, flags) != 0) out->failed = true;
     buffer_append(out, "\n", 1);
+}
+
+void json_append(Buffer *out, const json_t *value, size_t flags) {
+    json_append_exact(out, value, flags | JSON_REAL_PRECISION(15));
 }
 
 bool json_write_new(const char *path, json_t *value, Error *error) {

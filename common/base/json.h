@@ -26,6 +26,9 @@ bool json_check_version(const json_t *object, int version, const char *name, Err
 /* Appends the value and a newline. NULL, which is how Jansson runs out of memory, fails `out`. */
 void json_append(Buffer *out, const json_t *value, size_t flags);
 
+/* The same with every digit of a real number, where that has 15. */
+void json_append_exact(Buffer *out, const json_t *value, size_t flags);
+
 /* Replaces the file durably, and releases `value`. */
 bool json_write_new(const char *path, json_t *value, Error *error);
 
@@ -38,6 +41,9 @@ bool json_read_boolean(const json_t *object, const char *key, bool fallback, boo
 
 /* Fails, saying what a field must be and what it is. */
 bool json_refuse(const json_t *value, const char *key, const char *wanted, Error *error);
+
+/* Fails with what Jansson found. */
+bool json_refuse_syntax(const json_error_t *detail, Error *error);
 
 /* A missing field, or one of another type, reads as "", 0 or NaN. */
 const char *json_get_text(const json_t *object, const char *key);

@@ -4,7 +4,7 @@
 
 #include "common/base/error.h"
 
-enum { MAX_OPTIONS = 24 };
+enum { MAX_OPTIONS = 32 };
 
 /* Exactly one of the four destinations is set, and holds the default. */
 typedef struct {

@@ -3,6 +3,8 @@
 
 #include "common/base/buffer.h"
 
+enum { CODE_POINTS = 0x110000 };
+
 /* Takes one character off the front of non-empty text. Invalid UTF-8 gives -1 and takes a byte. */
 int32_t text_next(Bytes *text);
 

@@ -50,6 +50,11 @@ static bool read_field(const json_t *json, const ConfigField *f, ModelConfig *c,
         return (*real >= 0 && *real < 1) ||
                json_refuse(given, f->key, "a number from 0 to below 1", error);
     case FIELD_SWITCH: return json_read_boolean(json, f->key, f->fallback != 0, member, error);
+    case FIELD_NEGATED: {
+        const bool ok = json_read_boolean(json, f->key, f->fallback != 0, member, error);
+        *(bool *)member ^= true;
+        return ok;
+    }
     case FIELD_ACTIVATION:
         *(Activation *)member = (Activation)f->fallback;
         return !given || read_activation(json, f->key, member, error);
@@ -118,6 +123,7 @@ static json_t *field_value(const ConfigField *f, const ModelConfig *c) {
     switch (f->type) {
     case FIELD_FRACTION: return json_real(*(const double *)member);
     case FIELD_SWITCH: return json_boolean(*(const bool *)member);
+    case FIELD_NEGATED: return json_boolean(!*(const bool *)member);
     case FIELD_ACTIVATION:
         for (size_t i = 0; i < LENGTH(activations); i++)
             if (activations[i].activation == *(const Activation *)member)
@@ -163,6 +169,19 @@ json_t *config_json_create(const ModelConfig *c, const json_t *base, const Token
                                write_fields(json_object_get(json, head->key), head->fields, c)));
     if (!ok) json_decref(json);
     return ok ? json : NULL;
+}
+
+json_t *generation_json_create(const json_t *config, const Tokenizer *tokenizer, int64_t context) {
+    static const char *const ids[] = {"bos_token_id", "eos_token_id", "pad_token_id"};
+    /* transformers' pipeline would otherwise add 256 tokens, whatever the context. It takes a
+     * length of 20 for none, and the last token is never fed back, so one more fits too. */
+    json_t *json = json_pack("{sI}", "max_length", (json_int_t)context + (context == 20));
+    if (tokenizer && tokenizer->specials.padding >= 0)
+        json_object_set_new(json, "pad_token_id", json_integer(tokenizer->specials.padding));
+    for (size_t i = 0; i < LENGTH(ids); i++)
+        if (json_given(config, ids[i]))
+            json_object_set(json, ids[i], json_object_get(config, ids[i]));
+    return json;
 }
 
 bool config_json_end_tokens(const json_t *json, Buffer *ids, Error *error) {

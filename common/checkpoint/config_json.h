@@ -15,6 +15,9 @@ bool config_json_read(const json_t *json, ModelConfig *config, Error *error);
 json_t *config_json_create(const ModelConfig *config, const json_t *base,
                            const Tokenizer *tokenizer);
 
+/* A generation_config.json for that. `tokenizer` may be NULL. */
+json_t *generation_json_create(const json_t *config, const Tokenizer *tokenizer, int64_t context);
+
 /* Reads a whole number from `least` to `most`. `value` holds the default. */
 bool config_json_integer(const json_t *json, const char *key, int64_t least, int64_t most,
                          int64_t *value, Error *error);

@@ -5,10 +5,22 @@
 #include "common/base/random.h"
 #include "common/checkpoint/config_json.h"
 
+#define MODULE_FILES(folder) folder "/config.json", folder "/model.safetensors"
+#define MODULES_AT(place) MODULE_FILES(place "_Dense"), MODULE_FILES(place "_LayerNorm")
+
 const char *const model_file_names[MODEL_FILES] = {
-    "model.safetensors",      "head.safetensors",    "config.json",
-    "generation_config.json", "modules.json",        "sentence_bert_config.json",
-    "1_Pooling/config.json",  "2_Dense/config.json", "2_Dense/model.safetensors",
+    "model.safetensors",
+    "head.safetensors",
+    "config.json",
+    "generation_config.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "1_Pooling/config.json",
+    MODULES_AT("2"),
+    MODULES_AT("3"),
+    MODULES_AT("4"),
+    MODULES_AT("5"),
     TOKENIZER_FILE_NAMES,
 };
 
@@ -102,6 +114,20 @@ static bool open_part(const ModelFiles *model, Part part, TensorSet *set, Error 
     for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
         ok = tensor_set_open(set, path_join(folder, name.text).text, error);
     return ok;
+}
+
+bool model_resolve_tying(ModelFiles *model, Error *error) {
+    TransformerConfig *t = &model->config.transformer;
+    if (!t->names->lm_head || t->untied) return true;
+    SCOPED(tensor_set_free) TensorSet set = {0};
+    Tensor tables[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        tables[i] = (Tensor){.rows = t->vocab, .columns = t->width, .count = t->vocab * t->width};
+        snprintf(tables[i].name, sizeof tables[i].name, "%s.weight",
+                 i == 0 ? t->names->tokens : t->names->lm_head);
+    }
+    return open_part(model, PART_MODEL, &set, error) &&
+           tensor_set_differ(&set, &tables[0], &tables[1], &t->untied, error);
 }
 
 bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error) {

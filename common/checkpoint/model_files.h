@@ -10,18 +10,20 @@
 #define SHARD_INDEX_FILE "model.safetensors.index.json"
 #define PICKLED_WEIGHTS_FILE "pytorch_model.bin"
 
+enum { MOST_MODULES = 4 }; /* after an encoder's pooling */
+
 /* The files that travel with a model. The first are those of each Part. */
 enum {
     MODEL_WEIGHTS = PART_MODEL,
     MODEL_HEAD = PART_HEAD,
     MODEL_CONFIG,
     MODEL_GENERATION,
-    MODEL_MODULES, /* this and the next four are sentence-transformers' */
+    MODEL_MODULES, /* from here to the tokenizer's, they are sentence-transformers' */
     MODEL_SENTENCE_CONFIG,
+    MODEL_SENTENCE_MODEL_CONFIG,
     MODEL_POOLING,
-    MODEL_DENSE_CONFIG,
-    MODEL_DENSE_WEIGHTS,
-    MODEL_TOKENIZER,
+    MODEL_MODULE_FILES, /* for each place: a Dense's config and weights, and a LayerNorm's */
+    MODEL_TOKENIZER = MODEL_MODULE_FILES + 4 * MOST_MODULES,
     MODEL_FILES = MODEL_TOKENIZER + TOKENIZER_FILES
 };
 extern const char *const model_file_names[MODEL_FILES];
@@ -34,7 +36,11 @@ typedef struct {
     bool head_guessed; /* head.safetensors came with no word of its attention heads */
 
     Tokenizer *tokenizer;   /* NULL until it has been parsed, and where there is none */
-    bool foreign_tokenizer; /* it has one, of a kind that we do not read */
+    bool foreign_tokenizer; /* it has one, with a step that is not supported, */
+    Error foreign_cause;    /* which this names */
+
+    /* The user's choices for an encoder, in place of those in its files; or NULL. */
+    const char *pooling_name, *prompt_name;
 } ModelFiles;
 
 /* Maps the files and reads the configuration. Closing is safe after a failure, and on {0}. */
@@ -52,6 +58,10 @@ static inline Path model_file_name(const ModelFiles *model, int file) {
 static inline bool model_has_head(const ModelFiles *model) {
     return model->files[MODEL_HEAD].bytes.data != NULL;
 }
+
+/* Unties the head where the weights have one that differs from the embedding, as transformers
+ * does whatever config.json says. */
+bool model_resolve_tying(ModelFiles *model, Error *error);
 
 /* Into the model; if that has no device, only checks. A head that is not stored stays as it is. */
 bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error);

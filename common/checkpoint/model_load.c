@@ -2,25 +2,44 @@
 
 #include "common/base/list.h"
 #include "common/checkpoint/manifest.h"
+#include "common/checkpoint/pooling.h"
 #include "common/hub/hub.h"
 #include "common/hub/id.h"
 #include "common/tokenizer/load.h"
 
+#include <errno.h>
+
+static bool apply_lower_case(Tokenizer **tokenizer, Bytes sentence_config, const char *name,
+                             Error *error) {
+    bool lower;
+    return declares_lower_case(sentence_config, name, &lower, error) &&
+           (!lower || tokenizer_add_lowercase(tokenizer, error));
+}
+
 bool model_parse_tokenizer(ModelFiles *model, Error *error) {
     const Mapping *files = model->files + MODEL_TOKENIZER;
-    if (!tokenizer_parse(&model->tokenizer, files, model->folder.text, error)) return false;
-    /* Tokens are often added to a language model's tokenizer alone. The model still takes token
-     * files. */
-    if (model->tokenizer && model->tokenizer->size > model->config.transformer.vocab &&
-        !tokenizer_is_of_characters(model->tokenizer) && !model->config.objective->is_encoder) {
-        tokenizer_destroy(model->tokenizer);
-        model->tokenizer = NULL;
+    const bool is_encoder = model->config.objective->is_encoder;
+    const int64_t vocab = model->config.transformer.vocab;
+    if (!tokenizer_is_among(files)) return true;
+    if (!(model->tokenizer = tokenizer_parse(files, model->folder.text, error))) {
+        /* A language model still takes token files. */
+        model->foreign_cause = *error;
+        return model->foreign_tokenizer = error->number == ENOTSUP && !is_encoder;
     }
-    model->foreign_tokenizer = !model->tokenizer && (files[TOKENIZER_JSON].bytes.data ||
-                                                     files[TOKENIZER_VOCABULARY].bytes.data);
-    return !model->tokenizer || model->tokenizer->size <= model->config.transformer.vocab ||
-           FAIL(error, BAD_INPUT, "%s: the tokenizer has more ids than vocab_size",
-                model->name.text);
+    if (!apply_lower_case(&model->tokenizer, model->files[MODEL_SENTENCE_CONFIG].bytes,
+                          model_file_name(model, MODEL_SENTENCE_CONFIG).text, error))
+        return false;
+    /* A pad token is often added to the tokenizer alone. That is harmless until a text has it. */
+    const Tokenizer *t = model->tokenizer;
+    const Specials *ids = &t->specials;
+    const bool only_added = t->size - t->added_count <= vocab;
+    return (is_encoder ? only_added && ids->start < vocab && ids->end < vocab && ids->mask < vocab
+                       : only_added || !t->of_characters) ||
+           FAIL(error, BAD_INPUT,
+                "%s: the tokenizer has more ids than vocab_size, %s against %s; in transformers, "
+                "resize_token_embeddings adds the rows",
+                model->name.text, label_count(model->tokenizer->size).text,
+                label_count(vocab).text);
 }
 
 static bool fetch_files(Hub *hub, int first, int end, Error *error) {
@@ -52,6 +71,21 @@ static bool fetch_weights(Hub *hub, Error *error) {
     return ok;
 }
 
+/* Only those whose folders modules.json names. What is wrong with that file is reported later. */
+static bool fetch_modules(Hub *hub, Error *error) {
+    SCOPED(mapping_close) Mapping file = {0};
+    const Path path = path_join(hub->folder.text, model_file_names[MODEL_MODULES]);
+    json_auto_t *modules =
+        mapping_open(&file, path.text, error) ? json_parse(file.bytes, 0, path.text, error) : NULL;
+    for (size_t m = 0; m < json_array_size(modules); m++)
+        for (int i = MODEL_POOLING; i < MODEL_TOKENIZER; i++)
+            if (strcmp(path_parent(model_file_names[i]).text,
+                       json_get_text(json_array_get(modules, m), "path")) == 0 &&
+                !hub_fetch(hub, model_file_names[i], error))
+                return false;
+    return !modules || fetch_files(hub, MODEL_SENTENCE_CONFIG, MODEL_POOLING, error);
+}
+
 static bool fetch_config(Hub *hub, Error *error) {
     return fetch_files(hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
            (holds(hub, model_file_names[MODEL_CONFIG]) ||
@@ -67,7 +101,9 @@ static bool fetch_model(const char *id, Path *folder, Error *error) {
     SCOPED(model_files_close) ModelFiles files = {0};
     bool ok = hub_open(&hub, id, wanted.text, error) && fetch_config(&hub, error) &&
               (model_files_open(&files, hub.folder.text, error) || FAIL_WITHIN(error, "%s", id)) &&
-              fetch_files(&hub, MODEL_CONFIG + 1, MODEL_FILES, error) &&
+              fetch_files(&hub, MODEL_CONFIG + 1, MODEL_MODULES + 1, error) &&
+              fetch_modules(&hub, error) &&
+              fetch_files(&hub, MODEL_TOKENIZER, MODEL_FILES, error) &&
               fetch_weights(&hub, error) && hub_finish(&hub, error);
     *folder = hub.folder;
     hub_close(&hub);
@@ -112,23 +148,38 @@ bool model_open_named(ModelFiles *model, const char *name, Error *error) {
         !model_files_open(model, folder.text, error))
         return false;
     model->name = path_format("%s", path_short(name));
-    return model_parse_tokenizer(model, error) && check_weights(model, error);
+    return model_parse_tokenizer(model, error) && model_resolve_tying(model, error) &&
+           check_weights(model, error);
+}
+
+/* In a sentence encoder's folder, it is the one that the model would have. */
+static Tokenizer *load_tokenizer(const char *path, Error *error) {
+    const Path config = path_join(path, model_file_names[MODEL_SENTENCE_CONFIG]);
+    SCOPED(mapping_close) Mapping file = {0};
+    Tokenizer *tokenizer = tokenizer_load(path, error);
+    if (!tokenizer || !path_exists(config.text) ||
+        (mapping_open(&file, config.text, error) &&
+         apply_lower_case(&tokenizer, file.bytes, path_short(config.text), error)))
+        return tokenizer;
+    tokenizer_destroy(tokenizer);
+    return NULL;
 }
 
 Tokenizer *tokenizer_named(const char *name, Error *error) {
     if (!names_hub_model(name))
-        return check_links(name, MODEL_TOKENIZER, error) ? tokenizer_load(name, error) : NULL;
+        return check_links(name, MODEL_TOKENIZER, error) ? load_tokenizer(name, error) : NULL;
     SCOPED(buffer_free) Buffer wanted = {0};
     for (int i = MODEL_TOKENIZER; i < MODEL_FILES; i++) list_append(&wanted, model_file_names[i]);
     Hub hub;
     const bool ok = hub_open(&hub, name, buffer_text(&wanted), error) &&
                     fetch_files(&hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
+                    fetch_files(&hub, MODEL_SENTENCE_CONFIG, MODEL_SENTENCE_CONFIG + 1, error) &&
                     fetch_files(&hub, MODEL_TOKENIZER, MODEL_FILES, error) &&
                     (path_is_folder(hub.folder.text) ||
                      FAIL(error, BAD_INPUT, "%s holds no tokenizer; check the name", name)) &&
                     hub_finish(&hub, error);
     hub_close(&hub);
-    return ok ? tokenizer_load(hub.folder.text, error) : NULL;
+    return ok ? load_tokenizer(hub.folder.text, error) : NULL;
 }
 
 bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, const char *other_name,
@@ -144,12 +195,16 @@ bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, cons
 
 bool model_require_tokenizer(const ModelFiles *model, Error *error) {
     const bool encoder = model->config.objective->is_encoder;
-    if (model->tokenizer && tokenizer_is_for_sentences(model->tokenizer) == encoder) return true;
+    const Tokenizer *tokenizer = model->tokenizer;
+    if (tokenizer && (encoder ? tokenizer->for_sentences : tokenizer->for_text)) return true;
+    if (model->foreign_tokenizer)
+        return FAIL(error, BAD_INPUT, "%s, so the model can only be given .bin token files",
+                    model->foreign_cause.message);
     return FAIL(
         error, BAD_INPUT,
         encoder
-            ? "%s has neither XLM-R's SentencePiece tokenizer nor BERT's WordPiece"
-            : "%s has no character tokenizer and no byte-level BPE that fits it, so it can only be "
-              "given .bin token files",
+            ? "%s has no sentence encoder's tokenizer: one that puts a token before and after a "
+              "sentence, and has tokens for padding, masks and unknown words"
+            : "%s has no tokenizer for running text, so it can only be given .bin token files",
         model->name.text);
 }

@@ -47,8 +47,13 @@ static inline TensorFile *tensor_set_at(const TensorSet *set, size_t index) {
 /* A tensor's first dimension, or 0 if there is none of that name. */
 int64_t tensor_set_rows(const void *set, const char *name);
 
+/* Whether both tensors are there, with different values. */
+bool tensor_set_differ(const TensorSet *set, const Tensor *a, const Tensor *b, bool *differ,
+                       Error *error);
+
 /* Reads float32, float16 or bfloat16 into the array, or with no values only checks that it could.
- * Other tensors are ignored. */
+ * Other tensors are ignored. A name may have any prefix, such as "module." or "bert.", so long as
+ * only one tensor fits. */
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error);
 

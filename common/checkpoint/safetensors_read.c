@@ -1,3 +1,5 @@
+#include "common/base/allocate.h"
+#include "common/base/file_signature.h"
 #include "common/base/number.h"
 #include "common/checkpoint/safetensors.h"
 #include "common/models/architecture.h"
@@ -59,11 +61,9 @@ static bool add_file(TensorSet *set, Mapping file, bool owned, const char *name,
 
     uint64_t size = UINT64_MAX;
     if (file.bytes.size >= sizeof size) memcpy(&size, file.bytes.data, sizeof size);
+    if (!check_not_pointer(file.bytes, f->name, error)) return false;
     if (file.bytes.size < sizeof size || size > file.bytes.size - sizeof size)
-        return FAIL(error, BAD_INPUT, "%s is not a safetensors file, or is cut short%s", f->name,
-                    bytes_start_with(file.bytes, "version https:")
-                        ? "; it is a pointer, so run 'git lfs pull'"
-                        : "");
+        return FAIL(error, BAD_INPUT, "%s is not a safetensors file, or is cut short", f->name);
     if (size > MAX_HEADER)
         return FAIL(error, BAD_INPUT,
                     "%s: its header is over the format's limit of 100 MB, so the file is damaged; "
@@ -93,34 +93,70 @@ void tensor_set_free(TensorSet *set) {
     buffer_free(&set->files);
 }
 
-/* With or without a base model's prefix, such as "bert.". */
-static const json_t *find_in_files(const TensorSet *set, const char *name,
-                                   const TensorFile **file) {
-    for (const Architecture *const *a = architectures; *a; a++)
-        if (bytes_start_with(bytes_of(name), (*a)->base_prefix)) name += strlen((*a)->base_prefix);
-    const json_t *entry = NULL;
-    for (size_t i = 0; !entry && i < tensor_set_count(set); i++) {
-        const json_t *header = (*file = tensor_set_at(set, i))->header;
-        entry = json_object_get(header, name);
-        for (const Architecture *const *a = architectures; !entry && *a; a++)
-            entry = json_object_get(header, label_format("%s%s", (*a)->base_prefix, name).text);
+typedef struct {
+    const TensorFile *file;
+    const json_t *entry;      /* NULL if there is none */
+    const char *name, *rival; /* as stored; and another that fits as well, or NULL */
+} Found;
+
+/* The size of a wrapper's name with which `stored` ends before `end`, or 0. torch.compile, FSDP and
+ * activation checkpointing put theirs before any module that they wrap. */
+static size_t wrapper_before(const char *stored, size_t end) {
+    static const char *const wrappers[] = {"_orig_mod.", "_fsdp_wrapped_module.",
+                                           "_checkpoint_wrapped_module."};
+    for (size_t i = 0; i < LENGTH(wrappers); i++) {
+        const size_t size = strlen(wrappers[i]);
+        if (end >= size && memcmp(stored + end - size, wrappers[i], size) == 0) return size;
     }
-    return entry;
+    return 0;
 }
 
-static const json_t *find(const TensorSet *set, const char *name, const TensorFile **file) {
-    const json_t *entry = find_in_files(set, name, file);
+/* Whether a stored name is this one, after some prefix and with wrappers anywhere. */
+static bool ends_with_name(const char *stored, const char *name) {
+    size_t end = strlen(stored);
+    for (size_t left = strlen(name); left > 0; left--, end--) {
+        for (size_t size; (size = wrapper_before(stored, end)) > 0;) end -= size;
+        if (end == 0 || stored[end - 1] != name[left - 1]) return false;
+    }
+    return end == 0 || stored[end - 1] == '.';
+}
+
+static Found find_in_files(const TensorSet *set, const char *name) {
+    Found found = {.file = tensor_set_at(set, 0)};
+    for (size_t i = 0; i < tensor_set_count(set); i++) {
+        const json_t *entry = json_object_get(tensor_set_at(set, i)->header, name);
+        if (entry) return (Found){.file = tensor_set_at(set, i), .entry = entry};
+    }
+    /* A base model's tensors lack the prefix that they have under a head. */
+    for (const Architecture *const *a = architectures; *a; a++)
+        if (bytes_start_with(bytes_of(name), (*a)->base_prefix)) name += strlen((*a)->base_prefix);
+    for (size_t i = 0; i < tensor_set_count(set); i++) {
+        const TensorFile *file = tensor_set_at(set, i);
+        for (void *at = json_object_iter(file->header); at;
+             at = json_object_iter_next(file->header, at)) {
+            const char *stored = json_object_iter_key(at);
+            if (!ends_with_name(stored, name)) continue;
+            if (found.entry)
+                found.rival = stored;
+            else
+                found = (Found){.file = file, .entry = json_object_iter_value(at), .name = stored};
+        }
+    }
+    return found;
+}
+
+static Found find(const TensorSet *set, const char *name) {
+    const Found found = find_in_files(set, name);
     /* Checkpoints that came from TensorFlow have its names for a LayerNorm's parameters. */
     const char *norm = strstr(name, "LayerNorm.");
-    if (entry || !norm) return entry;
+    if (found.entry || !norm) return found;
     const char *older = path_ends_with(name, "bias") ? "beta" : "gamma";
-    return find_in_files(
-        set, label_format("%.*sLayerNorm.%s", (int)(norm - name), name, older).text, file);
+    return find_in_files(set,
+                         label_format("%.*sLayerNorm.%s", (int)(norm - name), name, older).text);
 }
 
 int64_t tensor_set_rows(const void *set, const char *name) {
-    const TensorFile *file;
-    return json_integer_value(json_array_get(json_object_get(find(set, name, &file), "shape"), 0));
+    return json_integer_value(json_array_get(json_object_get(find(set, name).entry, "shape"), 0));
 }
 
 /* A tensor's values as a file has them. */
@@ -130,10 +166,19 @@ typedef struct {
     Precision type;
 } Stored;
 
+static bool is_transposed(const json_t *shape, const Tensor *t) {
+    return json_array_size(shape) == 2 &&
+           json_integer_value(json_array_get(shape, 0)) == t->columns &&
+           json_integer_value(json_array_get(shape, 1)) == t->rows;
+}
+
 static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, Stored *s,
                    Error *error) {
-    s->file = tensor_set_at(set, 0);
-    const json_t *entry = find(set, label_format("%s%s", prefix, t->name).text, &s->file);
+    Found found = find(set, label_format("%s%s", prefix, t->name).text);
+    if (!found.entry && t->tied_module)
+        found = find(set, label_format("%s%s.weight", prefix, t->tied_module).text);
+    const json_t *entry = found.entry;
+    s->file = found.file;
     const char *type = json_get_text(entry, "dtype");
     const Extent extent = extent_of(entry, t->name);
     json_auto_t *shape = tensor_shape_json(t);
@@ -145,12 +190,19 @@ static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, St
                                           : PRECISIONS;
     if (!entry)
         error_set(error, BAD_INPUT, "has no tensor %s%s", prefix, t->name);
+    else if (found.rival)
+        error_set(error, BAD_INPUT, "both %s and %s could be %s; save one model alone", found.name,
+                  found.rival, t->name);
     else if (s->type == PRECISIONS)
         error_set(error, BAD_INPUT,
                   "%s is %s, and only F32, F16 and BF16 are read; save the model in float32",
                   t->name, type);
     else if (!fits)
-        error_set(error, BAD_INPUT, "%s does not have the shape that config.json implies", t->name);
+        error_set(error, BAD_INPUT, "%s does not have the shape that config.json implies%s",
+                  t->name,
+                  is_transposed(json_object_get(entry, "shape"), t)
+                      ? ", but its transpose, as nanoGPT saves it"
+                      : "");
     else if (extent.end - extent.first != (uint64_t)t->count * precision_size(s->type))
         error_set(error, BAD_INPUT,
                   "%s has too few or too many bytes for its shape, so the file is damaged",
@@ -160,25 +212,53 @@ static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, St
     return FAIL_WITHIN(error, "%s", s->file->name);
 }
 
-/* A block at a time, so that the file's pages never add up. */
-static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *array, Error *error) {
-    enum { BLOCK = 1 << 20 };
+/* Tensors are read a block at a time, so that the file's pages never add up. */
+enum { BLOCK = 1 << 20 };
+
+/* `wide` has room for two blocks. */
+static void read_block(const Stored *s, size_t first, size_t count, float *wide) {
     const size_t size = precision_size(s->type);
-    float *wide = malloc(BLOCK * (sizeof *wide + size));
+    /* The format does not promise alignment. */
+    memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
+    if (size < sizeof *wide) precision_to_float(s->type, wide, wide + BLOCK, count);
+    mapping_evict(&s->file->file);
+}
+
+static size_t block_at(const Tensor *t, size_t first) {
+    return (size_t)t->count - first < BLOCK ? (size_t)t->count - first : BLOCK;
+}
+
+bool tensor_set_differ(const TensorSet *set, const Tensor *a, const Tensor *b, bool *differ,
+                       Error *error) {
+    *differ = false;
+    if (!find(set, a->name).entry || !find(set, b->name).entry) return true;
+    Stored stored[2];
+    if (!locate(set, "", a, &stored[0], error) || !locate(set, "", b, &stored[1], error))
+        return false;
+    float *blocks = allocate((size_t)3 * BLOCK, sizeof *blocks, error);
+    for (size_t first = 0; blocks && !*differ && first < (size_t)a->count; first += BLOCK) {
+        for (size_t i = 0; i < 2; i++)
+            read_block(&stored[i], first, block_at(a, first), blocks + i * BLOCK);
+        *differ = memcmp(blocks, blocks + BLOCK, block_at(a, first) * sizeof *blocks) != 0;
+    }
+    const bool ok = blocks != NULL;
+    free(blocks);
+    return ok;
+}
+
+static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *array, Error *error) {
+    float *wide = malloc((size_t)2 * BLOCK * sizeof *wide);
     bool ok = wide || FAIL_MEMORY(error);
-    for (size_t first = 0, count; ok && first < (size_t)t->count; first += count) {
-        count = (size_t)t->count - first < BLOCK ? (size_t)t->count - first : BLOCK;
+    for (size_t first = 0; ok && first < (size_t)t->count; first += BLOCK) {
+        const size_t count = block_at(t, first);
         float *to = array->values + t->offset + first;
-        /* The format does not promise alignment. */
-        memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
-        if (size < sizeof *wide) precision_to_float(s->type, wide, wide + BLOCK, count);
+        read_block(s, first, count, wide);
         if (array->device)
             array->device->ops->upload(array->device, QUEUE_COMPUTE, to, wide,
                                        count * sizeof *wide);
         else
             memcpy(to, wide, count * sizeof *wide);
         ok = !array->device || device_finish(array->device, error);
-        mapping_evict(&s->file->file);
     }
     free(wide);
     return ok;

@@ -17,12 +17,13 @@ typedef struct Config {
     } run;
     struct {
         char *train, *val, *split, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
-        int64_t seq_len;
+        char *encoding, *quoting;
+        int64_t seq_len, skip_bad_rows, version;
         double holdout, mask_probability[2];
     } data;
     struct {
         char *kind, *init, *preset, *gelu, *head_init;
-        int64_t layers, heads, width, ffn, vocab, context, bias;
+        int64_t layers, heads, width, ffn, vocab, context, bias, tie_embeddings;
         int64_t head_layers, head_heads, head_ffn, head_dense, pooler;
         double dropout, attention_dropout, head_dropout;
     } model;

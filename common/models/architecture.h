@@ -24,6 +24,7 @@ typedef struct Architecture {
     const struct Objective *objective; /* what it is trained with */
     const ConfigField *fields;
     const Preset *presets; /* or NULL */
+    PoolingMode pooling;   /* of an encoder whose files declare none */
     /* A new model, but for its sizes. A context of 0 follows data.seq_len. */
     TransformerConfig defaults;
 } Architecture;

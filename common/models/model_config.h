@@ -8,6 +8,17 @@
 
 enum { MAX_LAYERS = 4096, MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
 
+/* How a sentence's vector comes from those of its tokens, in sentence-transformers' order. */
+typedef enum {
+    POOL_FIRST,
+    POOL_MAX,
+    POOL_MEAN,
+    POOL_MEAN_SQRT,
+    POOL_WEIGHTED_MEAN,
+    POOL_LAST,
+    POOLING_MODES
+} PoolingMode;
+
 /* Layers that an objective adds for its loss. They are stored in head.safetensors. */
 typedef struct {
     TransformerConfig transformer; /* it may have no layers; with no width, there is no head */
@@ -28,6 +39,7 @@ typedef enum {
     FIELD_COUNT,      /* int64_t, from 0 to `most` */
     FIELD_FRACTION,   /* double, from 0 to below 1 */
     FIELD_SWITCH,     /* bool */
+    FIELD_NEGATED,    /* bool, of which the file has the opposite */
     FIELD_ACTIVATION, /* Activation, by transformers' name */
     FIELD_PADDING_ID, /* int64_t: RoBERTa's positions start one after this id */
     FIELD_POSITIONS,  /* int64_t: the file counts the rows before `first_position` too */

@@ -11,7 +11,9 @@
 typedef enum { PART_MODEL, PART_HEAD, PARTS } Part;
 
 typedef struct Tensor {
-    char name[80];         /* as in a Hugging Face checkpoint */
+    char name[80]; /* as in a Hugging Face checkpoint */
+    const char
+        *tied_module; /* one that shares it, under whose name alone it may be stored; or NULL */
     int64_t rows, columns; /* a vector has 0 rows */
     Part part;
     bool trainable;  /* otherwise it counts in no gradient norm, and is never updated */

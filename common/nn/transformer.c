@@ -186,8 +186,8 @@ static void embed_backward(const Parameters *p, const Transformer *t, const Tran
         .d_type = gradients_of(p, t->token_types),
     };
     /* It adds to the rows that the batch uses, so a step's first pass clears the rest. */
-    const Tensor *untied[] = {t->positions, t->token_types};
-    for (int i = 0; !p->accumulate && i < 2; i++)
+    const Tensor *untied[] = {t->config.untied ? t->tokens : NULL, t->positions, t->token_types};
+    for (size_t i = 0; !p->accumulate && i < LENGTH(untied); i++)
         if (untied[i])
             p->device->ops->clear(p->device, gradients_of(p, untied[i]),
                                   (size_t)untied[i]->count * sizeof(float));

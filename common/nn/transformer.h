@@ -21,6 +21,7 @@ typedef struct {
     const char *norm;   /* the one outside the blocks: last if pre-norm, and first if post-norm */
     const char *blocks; /* what precedes a block's number */
     const BlockNames *block;
+    const char *lm_head; /* NULL for an encoder */
 } TensorNames;
 
 typedef enum { PRE_NORM, POST_NORM } NormPosition;
@@ -34,6 +35,7 @@ typedef struct {
     int64_t context, first_position; /* the table of positions has a row for each of both */
     Activation activation;
     bool bias;
+    bool untied; /* the head has weights of its own, rather than the embedding's */
     double norm_epsilon;
     double embedding_dropout, residual_dropout, attention_dropout;
     InitMethod init;
@@ -56,7 +58,7 @@ typedef struct {
     const Tensor *tokens, *positions, *token_types; /* NULL where the config names none */
     Norm norm;
     Block *blocks;
-    Linear lm_head; /* tied to `tokens`, and as wide as their padded table */
+    Linear lm_head; /* as wide as the padded table of `tokens`, which it may be tied to */
 } Transformer;
 
 /* Adds its tensors to the layout, and takes only host memory from the arena. */
@@ -108,5 +110,5 @@ void *transformer_forward(const Parameters *p, const Transformer *t, Transformer
                           const void *in);
 
 /* From the output's gradient in `pass->work.d` to every parameter's; without embeddings, it leaves
- * the input's there. It adds to the gradient of `tokens`, which the tied lm_head has begun. */
+ * the input's there. It adds to the gradient of `tokens` where a tied lm_head has begun that. */
 void transformer_backward(const Parameters *p, const Transformer *t, TransformerPass *pass);

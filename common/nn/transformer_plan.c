@@ -16,9 +16,10 @@ bool transformer_check(const TransformerConfig *c, const char *heads_key, Error 
                 heads_key, c->width / c->heads, MAX_HEAD_SIZE, heads_key);
 }
 
-static const Tensor *add_embedding(const LayerOptions *o, const char *name, int64_t rows,
-                                   int64_t padded_rows, int64_t width) {
-    const Tensor table = {.rows = rows,
+static const Tensor *add_embedding(const LayerOptions *o, const char *name, const char *tied_module,
+                                   int64_t rows, int64_t padded_rows, int64_t width) {
+    const Tensor table = {.tied_module = tied_module,
+                          .rows = rows,
                           .columns = width,
                           .part = o->part,
                           .trainable = true,
@@ -67,15 +68,20 @@ bool transformer_create(Transformer *t, const TransformerConfig *c, Part part, L
     t->blocks = arena_host(arena, (size_t)c->layers * sizeof *t->blocks, NULL, error);
     if (!t->blocks) return false;
 
-    t->tokens = add_embedding(&o, names->tokens, c->vocab, padded, C);
-    t->positions = add_embedding(&o, names->positions, c->first_position + c->context, 0, C);
-    t->token_types = add_embedding(&o, names->token_types, c->token_types, 0, C);
+    t->tokens =
+        add_embedding(&o, names->tokens, c->untied ? NULL : names->lm_head, c->vocab, padded, C);
+    /* Before the blocks, since the ranks sum all that follows a block once that has its gradient.
+     */
+    const Tensor *head =
+        c->untied ? add_embedding(&o, names->lm_head, NULL, c->vocab, padded, C) : t->tokens;
+    t->positions = add_embedding(&o, names->positions, NULL, c->first_position + c->context, 0, C);
+    t->token_types = add_embedding(&o, names->token_types, NULL, c->token_types, 0, C);
     if (c->norm == POST_NORM && t->tokens)
         t->norm = norm_create(&o, names->norm, C, c->norm_epsilon);
     for (int64_t l = 0; l < c->layers; l++) t->blocks[l] = create_block(c, o, l);
     if (c->norm == PRE_NORM) t->norm = norm_create(&o, names->norm, C, c->norm_epsilon);
     t->lm_head =
-        (Linear){.weight = t->tokens, .in_width = C, .out_width = padded, .layout = WEIGHT_OUT_IN};
+        (Linear){.weight = head, .in_width = C, .out_width = padded, .layout = WEIGHT_OUT_IN};
     return true;
 }
 

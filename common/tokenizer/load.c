@@ -1,112 +1,131 @@
 #include "common/tokenizer/load.h"
 
+#include "common/base/file_signature.h"
 #include "common/base/list.h"
-#include "common/tokenizer/kind.h"
+#include "common/data/readers/input_files.h"
+#include "common/tokenizer/older_files.h"
+#include "common/tokenizer/pipeline.h"
+#include "common/tokenizer/settings.h"
 
 #define PICKLE_FILE "meta.pkl"
 
-static const TokenizerKind *const kinds[] = {&characters_kind, &bpe_kind, &unigram_kind,
-                                             &wordpiece_kind, NULL};
+bool tokenizer_is_among(const Mapping files[TOKENIZER_FILES]) {
+    return files[TOKENIZER_JSON].bytes.data || files[TOKENIZER_SENTENCEPIECE].bytes.data ||
+           (files[TOKENIZER_VOCABULARY].bytes.data && files[TOKENIZER_MERGES].bytes.data) ||
+           files[TOKENIZER_WORDS].bytes.data;
+}
 
-static bool copy_files(Tokenizer *tokenizer, const Mapping *files, Error *error) {
+static json_t *convert(const Mapping *files, const TokenizerSettings *settings, Error *error) {
+    if (files[TOKENIZER_SENTENCEPIECE].bytes.data)
+        return sentencepiece_file_json(files[TOKENIZER_SENTENCEPIECE].bytes, error);
+    if (files[TOKENIZER_VOCABULARY].bytes.data && files[TOKENIZER_MERGES].bytes.data)
+        return bpe_files_json(files[TOKENIZER_VOCABULARY].bytes, files[TOKENIZER_MERGES].bytes,
+                              json_get_text(settings->config, "tokenizer_class"), error);
+    return wordpiece_file_json(files[TOKENIZER_WORDS].bytes, error);
+}
+
+static bool set_specials(Tokenizer *t, const TokenizerSettings *settings, Error *error) {
+    const int32_t *ids = settings->ids;
+    const Bytes prefix = buffer_bytes(&t->prefix), suffix = buffer_bytes(&t->suffix);
+    const int32_t unknown =
+        t->pipeline->model.unknown >= 0 ? t->pipeline->model.unknown : ids[ROLE_UNK];
+    t->for_sentences = id_count(prefix) == 1 && id_count(suffix) == 1 && ids[ROLE_MASK] >= 0 &&
+                       ids[ROLE_PAD] >= 0 && unknown >= 0;
+    t->for_text = !t->for_sentences || t->pipeline->model.of_bytes;
+    t->specials = (Specials){.start = t->for_sentences ? *ids_of(prefix) : ids[ROLE_BOS],
+                             .end = t->for_sentences ? *ids_of(suffix) : ids[ROLE_EOS],
+                             .padding = ids[ROLE_PAD],
+                             .unknown = unknown,
+                             .mask = ids[ROLE_MASK]};
+    return !t->for_sentences ||
+           strcmp(json_get_text(settings->config, "truncation_side"), "left") != 0 ||
+           FAIL(error, BAD_INPUT,
+                "its truncation_side is left, and sentences are cut only on the right");
+}
+
+/* tokenizer.json is saved as it came, and the configuration with all that was assumed. */
+static bool keep_files(Tokenizer *t, const Mapping *files, const json_t *root,
+                       const TokenizerSettings *settings, Error *error) {
     for (int i = 0; i < TOKENIZER_FILES; i++) {
-        buffer_append(&tokenizer->files[i], files[i].bytes.data, files[i].bytes.size);
-        if (tokenizer->files[i].failed) return FAIL_MEMORY(error);
+        Buffer *file = &t->files[i];
+        if (i == TOKENIZER_CONFIG && !json_equal(settings->config, settings->original))
+            json_append(file, settings->config, JSON_INDENT(2));
+        else if (i == TOKENIZER_JSON && !files[i].bytes.data)
+            json_append_exact(file, root, JSON_INDENT(2));
+        else
+            buffer_append(file, files[i].bytes.data, files[i].bytes.size);
+        if (!buffer_check(file, error)) return false;
     }
     return true;
 }
 
-static bool discard(Tokenizer **tokenizer, const char *name, Error *error) {
-    tokenizer_destroy(*tokenizer);
-    *tokenizer = NULL;
-    return FAIL_WITHIN(error, "%s", path_short(name));
-}
-
-/* A sentence encoder's added words would be cut up here, and taken whole by transformers. */
-static bool check_added_words(const json_t *root, Error *error) {
-    const json_t *token;
-    size_t i;
-    json_array_foreach (json_object_get(root, "added_tokens"), i, token) {
-        if (json_is_false(json_object_get(token, "special")))
-            return FAIL(
-                error, BAD_INPUT,
-                "'%s' was added to its vocabulary, which is not supported for sentence encoders",
-                json_get_text(token, "content"));
-    }
-    return true;
-}
-
-/* Takes `root`. */
-static bool from_json(Tokenizer **tokenizer, json_t *root, const Mapping *files, const char *name,
-                      Error *error) {
-    bool ok = true;
-    error_set(error, BAD_INPUT,
-              "%s is not a tokenizer that Millrace reads: characters, GPT-2's byte-level BPE, "
-              "XLM-R's SentencePiece or BERT's WordPiece",
-              path_short(name));
-    for (size_t i = 0; ok && !*tokenizer && kinds[i]; i++) {
-        if (!kinds[i]->accepts(root)) continue;
-        *tokenizer = tokenizer_create(kinds[i], error);
-        ok = *tokenizer && copy_files(*tokenizer, files, error) &&
-             kinds[i]->read(*tokenizer, root, error) &&
-             (!tokenizer_is_for_sentences(*tokenizer) || check_added_words(root, error)) &&
-             (files[TOKENIZER_JSON].bytes.data ||
-              tokenizer_keep_json(*tokenizer, json_incref(root), error));
-    }
+/* Takes `root`, or with NULL converts the older files. */
+static Tokenizer *build(json_t *root, const Mapping *files, Error *error) {
+    SCOPED(settings_free) TokenizerSettings settings = {0};
+    Tokenizer *t = settings_read(&settings, files, error) &&
+                           (root || (root = convert(files, &settings, error))) &&
+                           settings_apply(&settings, root, !files[TOKENIZER_JSON].bytes.data, error)
+                       ? tokenizer_create(error)
+                       : NULL;
+    if (t) t->pipeline->added.splits_specials = settings.splits_specials;
+    const bool ok = t && pipeline_read(t, root, error) && set_specials(t, &settings, error) &&
+                    pipeline_take_fingerprint(t, root, error) &&
+                    keep_files(t, files, root, &settings, error);
     json_decref(root);
-    return ok || discard(tokenizer, name, error);
+    if (!ok) tokenizer_destroy(t);
+    return ok ? t : NULL;
+}
+
+Tokenizer *tokenizer_from_json(json_t *root, Error *error) {
+    static const Mapping none[TOKENIZER_FILES];
+    if (root) return build(root, none, error);
+    (void)FAIL_MEMORY(error);
+    return NULL;
+}
+
+static bool check_file(Bytes file, const char *name, Error *error) {
+    return !file.data || (size_check(file.size, LARGEST_JSON, name, error) &&
+                          check_not_pointer(file, name, error));
 }
 
 /* `json_name` is for messages. */
-static bool parse(Tokenizer **tokenizer, const Mapping *files, const char *folder,
-                  const char *json_name, Error *error) {
-    const Bytes json = files[TOKENIZER_JSON].bytes, words = files[TOKENIZER_WORDS].bytes;
-    const Bytes vocabulary = files[TOKENIZER_VOCABULARY].bytes,
-                merges = files[TOKENIZER_MERGES].bytes;
-    *tokenizer = NULL;
+static Tokenizer *parse(const Mapping *files, const char *name, const char *json_name,
+                        Error *error) {
     for (int i = 0; i < TOKENIZER_FILES; i++)
-        if (!size_check(files[i].bytes.size, LARGEST_JSON,
-                        path_join(folder, tokenizer_file_names[i]).text, error))
-            return false;
-    json_t *root = json.data ? json_parse_object(json, json_name, error) : NULL;
-    if (json.data && !root) return false;
-    /* tokenizer.json decides the kind. For a unigram one, the model file beside it is read. */
-    if (files[TOKENIZER_SENTENCEPIECE].bytes.data && (!root || model_field(root, "unk_id"))) {
-        const bool ok = check_added_words(root, error);
-        json_decref(root); /* first, so that SentencePiece reuses its memory */
-        return (ok && (*tokenizer = tokenizer_create(&unigram_kind, error)) &&
-                copy_files(*tokenizer, files, error) && unigram_open(*tokenizer, error)) ||
-               discard(tokenizer, folder, error);
-    }
-    if (root) return from_json(tokenizer, root, files, json_name, error);
-    if (!(vocabulary.data && merges.data) && !words.data) {
+        if (!check_file(files[i].bytes, path_join(name, tokenizer_file_names[i]).text, error))
+            return NULL;
+    if (!tokenizer_is_among(files)) {
         error_set(error, BAD_INPUT,
-                  "%s holds no tokenizer: neither tokenizer.json, sentencepiece.bpe.model, "
-                  "vocab.json with merges.txt, nor vocab.txt",
-                  path_short(folder));
-        return true;
+                  files[TOKENIZER_ORIGINAL_MODEL].bytes.data
+                      ? "%s has tokenizer.model but no tokenizer.json, which transformers' "
+                        "save_pretrained writes"
+                      : "%s holds no tokenizer: neither tokenizer.json, sentencepiece.bpe.model, "
+                        "vocab.json with merges.txt, nor vocab.txt",
+                  path_short(name));
+        return NULL;
     }
-    root = vocabulary.data && merges.data
-               ? bpe_json(vocabulary, merges, error)
-               : wordpiece_json(words, files[TOKENIZER_CONFIG].bytes, error);
-    return root ? from_json(tokenizer, root, files, folder, error)
-                : discard(tokenizer, folder, error);
+    const Bytes json = files[TOKENIZER_JSON].bytes;
+    json_t *root = json.data ? tokenizer_json_parse(json, json_name, error) : NULL;
+    if (json.data && !root) return NULL;
+    Tokenizer *tokenizer = build(root, files, error);
+    if (!tokenizer) error_prefix(error, "%s", path_short(name));
+    return tokenizer;
 }
 
-bool tokenizer_parse(Tokenizer **tokenizer, const Mapping files[TOKENIZER_FILES],
-                     const char *folder, Error *error) {
-    return parse(tokenizer, files, folder,
-                 path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text, error);
+Tokenizer *tokenizer_parse(const Mapping files[TOKENIZER_FILES], const char *folder, Error *error) {
+    return parse(files, folder, path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text,
+                 error);
 }
 
-static bool read_pickle(Tokenizer **tokenizer, const char *path, Error *error) {
-    Mapping file, none[TOKENIZER_FILES] = {0};
-    *tokenizer = NULL;
-    if (!mapping_open_within(&file, path, LARGEST_JSON, error)) return false;
+static Tokenizer *read_pickle(const char *path, bool *is_table, Error *error) {
+    SCOPED(mapping_close) Mapping file = {0};
+    *is_table = true;
+    if (!mapping_open_within(&file, path, LARGEST_JSON, error)) return NULL;
     json_t *root = pickled_characters_json(file.bytes, error);
-    mapping_close(&file);
-    if (!root) error_prefix(error, "%s", path_short(path));
-    return !root || from_json(tokenizer, root, none, path, error);
+    *is_table = root != NULL;
+    Tokenizer *tokenizer = root ? tokenizer_from_json(root, error) : NULL;
+    if (!tokenizer) error_prefix(error, "%s", path_short(path));
+    return tokenizer;
 }
 
 static bool map_if_there(Mapping *file, const char *folder, const char *name, Error *error) {
@@ -116,67 +135,74 @@ static bool map_if_there(Mapping *file, const char *folder, const char *name, Er
 
 /* Sets of files, a bit for each. Beside stores, only the first are sure to be the tokenizer's. */
 enum {
-    SAVED = 1 << TOKENIZER_JSON | 1 << TOKENIZER_SENTENCEPIECE | 1 << TOKENIZER_CONFIG,
+    SAVED = 1 << TOKENIZER_JSON | 1 << TOKENIZER_SENTENCEPIECE | 1 << TOKENIZER_CONFIG |
+            1 << TOKENIZER_CHAT_TEMPLATE | 1 << TOKENIZER_ORIGINAL_MODEL,
     ALL = (1 << TOKENIZER_FILES) - 1,
     OLDER = ALL & ~(1 << TOKENIZER_JSON | 1 << TOKENIZER_SENTENCEPIECE),
 };
 
-static bool read_folder(Tokenizer **tokenizer, const char *folder, int wanted, Error *error) {
+static Tokenizer *read_folder(const char *folder, int wanted, Error *error) {
     Mapping files[TOKENIZER_FILES] = {0};
-    bool ok = true;
+    bool ok = true, is_table;
     for (int i = 0; ok && i < TOKENIZER_FILES; i++)
         ok = !(wanted >> i & 1) || map_if_there(&files[i], folder, tokenizer_file_names[i], error);
     /* OpenAI's own names. */
     if (wanted != SAVED)
         ok = ok && map_if_there(&files[TOKENIZER_VOCABULARY], folder, "encoder.json", error) &&
              map_if_there(&files[TOKENIZER_MERGES], folder, "vocab.bpe", error);
-    ok = ok && tokenizer_parse(tokenizer, files, folder, error);
+    const Path pickle = path_join(folder, PICKLE_FILE);
+    Tokenizer *tokenizer = !ok ? NULL
+                           : !tokenizer_is_among(files) && path_exists(pickle.text)
+                               ? read_pickle(pickle.text, &is_table, error)
+                               : tokenizer_parse(files, folder, error);
     for (int i = 0; i < TOKENIZER_FILES; i++) mapping_close(&files[i]);
-    return ok;
+    return tokenizer;
 }
 
-static bool read_file(Tokenizer **tokenizer, const char *path, Error *error) {
+/* A file under its usual name brings in those beside it. */
+Tokenizer *tokenizer_load(const char *path, Error *error) {
     static const char *const older_names[] = {"vocab.json", "encoder.json", "merges.txt",
                                               "vocab.bpe", "vocab.txt"};
-    if (path_ends_with(path, ".pkl")) return read_pickle(tokenizer, path, error);
+    bool is_table;
+    if (path_is_folder(path)) return read_folder(path, ALL, error);
+    if (path_ends_with(path, ".pkl")) return read_pickle(path, &is_table, error);
+    if (path_exists(path) && strcmp(path_name(path), tokenizer_file_names[TOKENIZER_JSON]) == 0)
+        return read_folder(path_parent(path).text, ALL, error);
     for (size_t i = 0; path_exists(path) && i < LENGTH(older_names); i++)
         if (strcmp(path_name(path), older_names[i]) == 0)
-            return read_folder(tokenizer, path_parent(path).text, OLDER, error);
+            return read_folder(path_parent(path).text, OLDER, error);
 
     Mapping files[TOKENIZER_FILES] = {0};
     Mapping *file =
         &files[path_ends_with(path, ".model") ? TOKENIZER_SENTENCEPIECE : TOKENIZER_JSON];
-    bool ok = mapping_open_within(file, path, LARGEST_JSON, error) &&
-              parse(tokenizer, files, path, path, error);
+    Tokenizer *tokenizer = mapping_open_within(file, path, LARGEST_JSON, error)
+                               ? parse(files, path, path, error)
+                               : NULL;
     mapping_close(file);
-    return ok;
-}
-
-Tokenizer *tokenizer_load(const char *path, Error *error) {
-    Tokenizer *tokenizer = NULL;
-    const Path pickle = path_join(path, PICKLE_FILE);
-    if (!path_is_folder(path))
-        read_file(&tokenizer, path, error);
-    else if (read_folder(&tokenizer, path, ALL, error) && !tokenizer && path_exists(pickle.text))
-        read_pickle(&tokenizer, pickle.text, error);
     return tokenizer;
 }
 
+/* Other programs keep other things in a meta.pkl. */
 bool tokenizer_saved_in(Tokenizer **tokenizer, const char *folder, Error *error) {
     const Path pickle = path_join(folder, PICKLE_FILE);
-    *tokenizer = NULL;
-    if (path_exists(path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text))
-        return read_folder(tokenizer, folder, SAVED, error);
-    return !path_exists(pickle.text) || read_pickle(tokenizer, pickle.text, error);
+    bool is_there = path_exists(path_join(folder, tokenizer_file_names[TOKENIZER_JSON]).text);
+    *tokenizer = is_there                   ? read_folder(folder, SAVED, error)
+                 : path_exists(pickle.text) ? read_pickle(pickle.text, &is_there, error)
+                                            : NULL;
+    return *tokenizer || !is_there;
 }
 
 bool tokenizer_may_have(const Tokenizer *tokenizer, int file) {
+    const TokenModelKind *kind = tokenizer->pipeline->model.kind;
     switch (file) {
-    case TOKENIZER_SENTENCEPIECE: return tokenizer->kind == &unigram_kind;
+    case TOKENIZER_JSON:
+    case TOKENIZER_CONFIG:
+    case TOKENIZER_SPECIALS: return true;
+    case TOKENIZER_SENTENCEPIECE: return kind == &unigram_model;
     case TOKENIZER_VOCABULARY:
-    case TOKENIZER_MERGES: return tokenizer->kind == &bpe_kind;
-    case TOKENIZER_WORDS: return tokenizer->kind == &wordpiece_kind;
-    default: return true;
+    case TOKENIZER_MERGES: return kind == &bpe_model;
+    case TOKENIZER_WORDS: return kind == &wordpiece_model;
+    default: return false;
     }
 }
 
@@ -204,4 +230,32 @@ bool tokenizer_beside(Tokenizer **tokenizer, const char *list, Error *error) {
     tokenizer_destroy(*tokenizer);
     *tokenizer = NULL;
     return false;
+}
+
+bool tokenizer_add_lowercase(Tokenizer **tokenizer, Error *error) {
+    const Tokenizer *cased = *tokenizer;
+    if (normalizers_lower_case(&cased->pipeline->normalizers)) return true;
+    const char *name = tokenizer_file_names[TOKENIZER_JSON];
+    json_auto_t *root =
+        tokenizer_json_parse(buffer_bytes(&cased->files[TOKENIZER_JSON]), name, error);
+    if (!root) return false;
+    json_t *steps = json_pack("[{ss}]", "type", "Lowercase");
+    if (json_given(root, "normalizer"))
+        json_array_append(steps, json_object_get(root, "normalizer"));
+    SCOPED(buffer_free) Buffer text = {0};
+    text.failed =
+        json_object_set_new(root, "normalizer",
+                            json_pack("{ss so}", "type", "Sequence", "normalizers", steps)) != 0;
+    json_append_exact(&text, root, JSON_INDENT(2));
+
+    Mapping files[TOKENIZER_FILES] = {0};
+    for (int i = 0; i < TOKENIZER_FILES; i++) {
+        const Buffer *file = i == TOKENIZER_JSON ? &text : &cased->files[i];
+        if (file->size > 0) files[i].bytes = buffer_bytes(file);
+    }
+    Tokenizer *lowered = buffer_check(&text, error) ? build(json_incref(root), files, error) : NULL;
+    if (!lowered) return false;
+    tokenizer_destroy(*tokenizer);
+    *tokenizer = lowered;
+    return true;
 }

@@ -3,7 +3,8 @@
  * A pickle is a program, and this runs none of it. It follows only the instructions that make
  * numbers, strings and dictionaries, and gives up at any other. */
 #include "common/base/number.h"
-#include "common/tokenizer/kind.h"
+#include "common/tokenizer/models/token_model.h"
+#include "common/tokenizer/older_files.h"
 
 #include <inttypes.h>
 
@@ -103,7 +104,7 @@ json_t *pickled_characters_json(Bytes pickle, Error *error) {
     for (size_t id = 0; root && id < count; id++)
         json_object_set_new(vocabulary, json_get_text(table, key_of(id).text),
                             json_integer((json_int_t)id));
-    if (!root || json_object_size(vocabulary) != count || !characters_kind.accepts(root)) {
+    if (!root || json_object_size(vocabulary) != count || !characters_model.accepts(root)) {
         error_set(error, BAD_INPUT, "it holds no plain table of characters named itos");
         json_decref(root);
         root = NULL;

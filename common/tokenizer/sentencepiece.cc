@@ -58,19 +58,6 @@ void sentencepiece_destroy(SentencePieceModel *pieces) {
     delete pieces;
 }
 
-int32_t sentencepiece_count(const SentencePieceModel *pieces) {
-    return pieces->GetPieceSize();
-}
-
-Bytes sentencepiece_text(const SentencePieceModel *pieces, int32_t id) {
-    const auto &text = pieces->IdToPiece(id);
-    return {text.data(), text.size()};
-}
-
-float sentencepiece_score(const SentencePieceModel *pieces, int32_t id) {
-    return pieces->GetScore(id);
-}
-
 bool sentencepiece_encode(const SentencePieceModel *pieces, Bytes text, Buffer *ids, Error *error) {
     return attempt("SentencePiece", error, [&] {
         std::vector<int> found;

@@ -1,5 +1,5 @@
-/* A C interface to the SentencePiece library; its exceptions become errors. The ids are the
- * library's own, which unigram.c maps to XLM-R's. Any number of threads may use a loaded model. */
+/* A C interface to the SentencePiece library; its exceptions become errors. It trains unigram
+ * models, and encodes for version_1.c. Any number of threads may use a loaded model. */
 #pragma once
 
 #ifdef __cplusplus
@@ -14,11 +14,7 @@ typedef struct SentencePieceModel SentencePieceModel;
 SentencePieceModel *sentencepiece_load(Bytes model, Error *error);
 void sentencepiece_destroy(SentencePieceModel *pieces);
 
-int32_t sentencepiece_count(const SentencePieceModel *pieces);
-Bytes sentencepiece_text(const SentencePieceModel *pieces, int32_t id);
-float sentencepiece_score(const SentencePieceModel *pieces, int32_t id);
-
-/* Appends int32 ids. */
+/* Appends the library's own ids, as int32. */
 bool sentencepiece_encode(const SentencePieceModel *pieces, Bytes text, Buffer *ids, Error *error);
 
 /* Appends the content of a model file. */

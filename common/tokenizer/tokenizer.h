@@ -1,6 +1,6 @@
-/* Text to token ids and back. Every kind is stored as Hugging Face stores it, so transformers opens
- * it too. A tokenizer owns copies of its files and never changes, so any number of threads may use
- * it. load.h creates one. */
+/* Text to token ids and back, as the tokenizers library does it from a tokenizer.json. A tokenizer
+ * owns copies of its files and never changes, so any number of threads may use it. load.h and
+ * training/training.h create one. */
 #pragma once
 
 #include "common/base/files.h"
@@ -14,15 +14,18 @@ enum {
     TOKENIZER_WORDS,
     TOKENIZER_CONFIG,
     TOKENIZER_SPECIALS,
+    TOKENIZER_ADDED,
+    TOKENIZER_CHAT_TEMPLATE, /* these last two are only carried along */
+    TOKENIZER_ORIGINAL_MODEL,
     TOKENIZER_FILES
 };
 #define TOKENIZER_FILE_NAMES                                                                       \
     "tokenizer.json", "sentencepiece.bpe.model", "vocab.json", "merges.txt", "vocab.txt",          \
-        "tokenizer_config.json", "special_tokens_map.json"
+        "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",                   \
+        "chat_template.jinja", "tokenizer.model"
 extern const char *const tokenizer_file_names[TOKENIZER_FILES];
 
-/* The special tokens; -1 for those that a tokenizer lacks. One for sentences has all five. One for
- * running text has at most `end`, which goes between documents. */
+/* The special tokens; -1 for those that a tokenizer lacks. One for sentences has all five. */
 typedef struct {
     int32_t start, end, padding, unknown, mask;
 } Specials;
@@ -31,21 +34,18 @@ static inline bool is_special(const Specials *s, int32_t id) {
     return id == s->start || id == s->end || id == s->padding || id == s->unknown || id == s->mask;
 }
 
-/* A kind's own state follows this in a larger struct. */
 typedef struct {
-    const struct TokenizerKind *kind;
-    int64_t size;
-    uint64_t fingerprint; /* equal for tokenizers that give the same ids */
+    int64_t size, added_count; /* of all its ids, and of those that follow its own vocabulary */
+    uint64_t fingerprint;      /* of its tokens, and of how it cuts text. Stores record it */
+    uint64_t options;          /* a hash of whatever else changes the ids of a text */
     Specials specials;
-    /* The last place at which running text can be divided without changing its ids, or 0. NULL if
-     * any place will do. */
-    size_t (*last_break)(Bytes text);
-    Buffer files[TOKENIZER_FILES]; /* empty for those that it does without */
+    Buffer prefix, suffix; /* the ids that its post-processor puts around a text */
+    bool for_sentences;    /* it puts the start and the end around one, and has a mask */
+    bool for_text;         /* it is not for sentences, or is byte-level and so serves both */
+    bool of_characters;
+    Buffer files[TOKENIZER_FILES]; /* as they are saved; empty for those that it does without */
+    struct Pipeline *pipeline;
 } Tokenizer;
-
-static inline bool tokenizer_is_for_sentences(const Tokenizer *tokenizer) {
-    return tokenizer->specials.mask >= 0;
-}
 
 /* 0 for NULL. */
 static inline uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) {
@@ -55,24 +55,36 @@ static inline uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer) {
 /* Accepts NULL. */
 void tokenizer_destroy(Tokenizer *tokenizer);
 
-/* What saving writes to one of the files; empty for one that it does without. */
-Bytes tokenizer_file(const Tokenizer *tokenizer, int file);
-bool tokenizer_has_default_config(const Tokenizer *tokenizer);
+/* Into a folder that holds no other tokenizer. Unless `context` is 0, the saved model_max_length is
+ * at most that. */
+bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, int64_t context, Error *error);
 
-/* Into a folder that holds no other tokenizer. */
-bool tokenizer_save(const Tokenizer *tokenizer, const char *folder, Error *error);
+/* Valid UTF-8 that is to be encoded. */
+typedef struct {
+    Bytes text;      /* after a failure, it begins at the fault where that is known */
+    bool continues;  /* it follows a cut that tokenizer_last_break chose */
+    int64_t unknown; /* grows by the bytes that became <unk>, or were dropped for want of an id */
+    Buffer *cache;   /* of words, to be kept for this thread's further passages; or NULL */
+} Passage;
 
-/* Appends the ids of valid UTF-8, as int32. Only a table of characters can lack an id: then it
- * fails, having taken what came before that character off `text`. */
-bool tokenizer_encode(const Tokenizer *tokenizer, Bytes *text, Buffer *ids, Error *error);
+/* Appends its ids as int32, without the prefix and suffix. A table of characters fails on one that
+ * it lacks, having appended the ids before it. */
+bool tokenizer_encode(const Tokenizer *tokenizer, Passage *passage, Buffer *ids, Error *error);
 
 /* The same between the start and end ids, and cut to `longest` with those. */
-bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Bytes text, int64_t longest, Buffer *ids,
-                               Error *error);
+bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Passage *passage, int64_t longest,
+                               Buffer *ids, Error *error);
 
-/* Appends the bytes of an id of running text, which need not be whole characters. One that the
- * tokenizer lacks, as in a padded vocabulary, becomes U+FFFD. */
-void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, Buffer *out);
+/* A place near the end at which the text can be cut without changing its ids, whatever follows it.
+ * 0 if none is found. */
+size_t tokenizer_last_break(const Tokenizer *tokenizer, Bytes text);
+
+/* Appends an id's bytes, which need not be whole characters. The `first` of a text loses the space
+ * that encoding put before it. An id that the tokenizer lacks becomes U+FFFD. */
+void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first, Buffer *out);
+
+/* Fails, naming the token, unless a model with `vocab` rows has one for each of these ids. */
+bool tokenizer_check_ids(const Tokenizer *tokenizer, Bytes ids, int64_t vocab, Error *error);
 
 /* Token ids are kept in a Buffer, as int32. */
 static inline const int32_t *ids_of(Bytes ids) {

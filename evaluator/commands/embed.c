@@ -1,7 +1,6 @@
 /* `millrace embed`: a row of a .npy for each line of a text, in bounded memory. */
 #include "common/base/number.h"
-#include "common/base/text.h"
-#include "common/data/readers/text_file.h"
+#include "common/data/readers/sentences.h"
 #include "common/data/stores/npy.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/loaded_model.h"
@@ -10,12 +9,12 @@
 
 enum { CHUNK_LINES = 4096, CHUNK_BYTES = 4 << 20 };
 
-static bool read_chunk(TextFile *source, Rows *lines, Error *error) {
+static bool read_chunk(SentenceReader *source, Rows *lines, Error *error) {
     rows_clear(lines);
     for (Bytes line; rows_count(lines) < CHUNK_LINES && lines->data.size < CHUNK_BYTES;) {
-        if (!text_file_line(source, &line, error)) return false;
+        if (!sentences_next(source, &line, error)) return false;
         if (!line.data) break;
-        rows_add(lines, text_trim(line));
+        rows_add(lines, line);
     }
     return rows_check(lines, error);
 }
@@ -26,7 +25,8 @@ static bool write_header(NpyOutput *output, int64_t rows, int64_t width, Error *
            npy_output_write(output, (Bytes){header.bytes, sizeof header.bytes}, error);
 }
 
-static bool write_vectors(const Embedder *e, TextFile *source, NpyOutput *output, Error *error) {
+static bool write_vectors(const Embedder *e, SentenceReader *source, NpyOutput *output,
+                          Error *error) {
     SCOPED(rows_free) Rows lines = {0};
     SCOPED(vectors_free) Vectors vectors = {0};
     bool ok = write_header(output, 0, 0, error);
@@ -38,7 +38,9 @@ static bool write_vectors(const Embedder *e, TextFile *source, NpyOutput *output
                               error);
     progress_bar_end(&e->progress->bar);
     return ok &&
-           (e->progress->done > 0 || FAIL(error, BAD_INPUT, "%s is empty", source->name.text)) &&
+           (e->progress->done > 0 ||
+            FAIL(error, BAD_INPUT, "%s is empty", text_file_name(&source->source))) &&
+           sentences_check_only(source, error) &&
            write_header(output, e->progress->done, e->pooling.width, error) &&
            npy_output_commit(output, error);
 }
@@ -52,14 +54,15 @@ static bool check_apart(const NpyOutput *output, const ModelFiles *model, Error 
     return true;
 }
 
-static bool embed(LoadedModel *l, char *const *operands, const char *out, Error *error) {
+static bool embed(LoadedModel *l, char *const *operands, const char *out,
+                  const ReadOptions *reading, Error *error) {
     if (!out || !*out) return FAIL(error, BAD_INPUT, "embed needs --out FILE.npy");
     NpyOutput output;
     if (!npy_output_choose(&output, out, operands[1], error)) return false;
     EvalProgress progress = {0};
     Embedder e = {.model = &l->model, .progress = &progress};
-    TextFile source;
-    bool ok = text_file_open_path(&source, operands[1], error) &&
+    SentenceReader source;
+    bool ok = sentences_open_path(&source, operands[1], reading, error) &&
               loaded_model_open(l, operands[0], true, error) &&
               check_apart(&output, &l->stored, error) &&
               pooling_read(&e.pooling, &l->stored, error);
@@ -71,28 +74,34 @@ static bool embed(LoadedModel *l, char *const *operands, const char *out, Error 
         say("%s: %s x %s", out, label_count(progress.done).text, label_count(e.pooling.width).text);
     npy_output_close(&output);
     pooling_free(&e.pooling);
-    text_file_close(&source);
+    sentences_close(&source);
     return ok;
 }
 
 bool embed_command(int argc, char **argv, Error *error) {
     LoadedModel loaded = LOADED;
     const char *out = NULL;
+    ReadOptions reading = {0};
     const Option options[] = {
         {"out", "FILE.npy", "Where the vectors go", .text = &out},
+        {"field", "NAME",
+         "The member of JSON or Parquet that holds a sentence (text), or none for lines",
+         .text = &reading.fields[0]},
+        {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)",
+         .text = &reading.encoding},
+        POOLING_OPTIONS(loaded),
         DEVICE_OPTIONS(loaded.device_options),
         {0},
     };
-    Command command = {
-        .name = "embed",
-        .usage = "MODEL TEXT --out FILE.npy [OPTION...]",
-        .description =
-            "Writes one float32 row for each line of the file TEXT; - is standard input.\n"
-            "MODEL is a folder or a Hugging Face hub id.",
-        .options = options,
-        .operand_range = {2, 2}};
+    Command command = {.name = "embed",
+                       .usage = "MODEL TEXT --out FILE.npy [OPTION...]",
+                       .description = "Writes one float32 row for each line or record of the file "
+                                      "TEXT; - is standard input.\n"
+                                      "MODEL is a folder or a Hugging Face hub id.",
+                       .options = options,
+                       .operand_range = {2, 2}};
     const bool ok = command_parse(&command, argc, argv, error) &&
-                    (command.helped || embed(&loaded, command.operands, out, error));
+                    (command.helped || embed(&loaded, command.operands, out, &reading, error));
     loaded_model_close(&loaded);
     return ok;
 }

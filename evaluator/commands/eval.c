@@ -4,6 +4,7 @@
 #include "common/run/data_files.h"
 #include "common/run/plan.h"
 #include "common/run/relocate.h"
+#include "common/tokenizer/load.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/data_check.h"
 #include "evaluator/commands/loaded_model.h"
@@ -14,18 +15,21 @@
 #include <unistd.h>
 
 /* The options that stand for a key. From BATCH on they are for sentence encoders only. */
-enum { BATCH = 2, FLORES = 5, LANGUAGES, SPLIT, AUGMENTED, KEYED = 13 };
+enum { BATCH = 4, FLORES = 7, LANGUAGES, SPLIT, AUGMENTED, KEYED = 15 };
 static const struct {
     const char *key, *option, *placeholder, *help;
 } keyed[KEYED] = {
-    {"data.dtype", "dtype", "TYPE", "uint16 or uint32, for a .bin with no header (auto)"},
-    {"data.field", "field", "NAME", "Read text as JSON Lines with this field (text, in .jsonl)"},
+    {"data.dtype", "dtype", "TYPE", "uint16 or uint32, for tokens with no header (auto)"},
+    {"data.field", "field", "NAME", "The member or column that holds the text (text), or none"},
+    {"data.encoding", "encoding", "NAME", "Of text with no byte-order mark (UTF-8)"},
+    {"data.quoting", "quoting", "csv|none",
+     "Whether quotes in a table quote fields, or are text (auto)"},
     [BATCH] = {"train.batch", "batch", "N",
                "The pairs within which accuracies and KoLeo are taken (as trained)"},
     {"data.src_column", "src-column", "NAME", "The sources' column or field (src)"},
     {"data.trg_column", "trg-column", "NAME", "The targets' (trg)"},
     [FLORES] = {"eval.flores", "flores", "DIR",
-                "Score xSIM on FLORES-200, each language against English"},
+                "Score xSIM on FLORES, each language against English"},
     {"eval.languages", "languages", "A,B", "Such as deu_Latn,fra_Latn (all)"},
     {"eval.split", "split", "NAME", "dev or devtest (dev)"},
     {"eval.augmented", "augmented", "JSON", "xSIM++: altered English sentences to add as targets"},
@@ -39,6 +43,7 @@ typedef struct {
     LoadedModel loaded;
     const char *data, *given[KEYED];
     int64_t seq_len;
+    bool skip_bad_rows;
     Config config;
     Path scratch;          /* a folder for the store that is made from text; or empty */
     uint64_t text_hash;    /* of that text, where it is not pairs */
@@ -50,8 +55,15 @@ typedef struct {
 static bool choose_data(EvalCommand *e, Error *error) {
     Config *c = &e->config;
     const bool encoder = config_objective(c)->is_encoder;
+    /* A run that records no version read its text by the first rules. */
+    if (c->data.version == AUTO) c->data.version = 1;
+    c->data.skip_bad_rows = e->skip_bad_rows || (c->data.skip_bad_rows && !e->data);
+    if (e->data && !(config_set(c, "data.encoding", NULL, error) &&
+                     config_set(c, "data.quoting", NULL, error)))
+        return false;
     if (e->data || e->given[FLORES]) {
         c->data.holdout = 0;
+        c->data.version = DATA_VERSION;
         for (int i = FLORES; i < KEYED; i++)
             if (!config_set(c, keyed[i].key, NULL, error)) return false;
         if (!config_set_text(&c->data.val, e->data ? e->data : "", error) ||
@@ -175,8 +187,7 @@ static bool open_eval_suite(EvalCommand *e, Error *error) {
         (raw ? make_store(e, list, error)
              : config_format(c)->sentences || check_beside(&e->loaded.stored, *list, error)) &&
         eval_suite_open(&e->suite, c, ALL_TASKS, c->data.train, c->data.val, error) &&
-        token_store_check_tokenizer(&e->suite.val.tokens,
-                                    tokenizer_fingerprint(e->loaded.stored.tokenizer), error) &&
+        token_store_check_tokenizer(&e->suite.val.tokens, e->loaded.stored.tokenizer, error) &&
         check_runs_data(e, *list, error);
     /* The store stays open. */
     if (*e->scratch.text) tree_remove(e->scratch.text);
@@ -187,7 +198,7 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
     LoadedModel *l = &e->loaded;
     Workload workload;
     json_auto_t *results = json_object();
-    bool ok = model_open_named(&l->stored, name, error) && configure(e, error) &&
+    bool ok = loaded_model_find(l, name, error) && configure(e, error) &&
               open_eval_suite(e, error) && eval_suite_plan(&e->suite, &l->stored, &workload, error);
     if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
     const EvalRun run = {.stored = &l->stored,
@@ -205,6 +216,9 @@ bool eval_command(int argc, char **argv, Error *error) {
         {"data", "PATH", "Tokens, text or sentence pairs (the run's data.val)", .text = &e.data},
         {"seq-len", "N", "Targets per window, or where sentences are cut (as trained)",
          .integer = &e.seq_len, .min = 1, .max = 1 << 20},
+        {"skip-bad-rows", .help = "Pass over records and rows that cannot be read",
+         .flag = &e.skip_bad_rows},
+        POOLING_OPTIONS(e.loaded),
         DEVICE_OPTIONS(e.loaded.device_options),
     };
     Option *next = options;

@@ -8,6 +8,7 @@
 /* Starts as LOADED. */
 typedef struct {
     DeviceOptions device_options;
+    const char *pooling_name, *prompt_name; /* or NULL */
     ModelFiles stored;
     Device *device;
     Model model;
@@ -24,9 +25,17 @@ typedef struct {
     {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &(c).device}, \
     {"precision", "NAME", "fp32, or on a GPU tf32, bf16 or fp16 (fp32)", .text = &(c).precision}, \
     THREADS_OPTION((c).threads)
+#define POOLING_OPTIONS(loaded) \
+    {"pooling", "NAME", "cls, mean, max or lasttoken (as the model declares)", \
+     .text = &(loaded).pooling_name}, \
+    {"prompt-name", "NAME", "One of the model's prompts, to go before each sentence (its default)", \
+     .text = &(loaded).prompt_name}
 // clang-format on
 
-/* Opens the model, which must have its tokenizer, and embed sentences or else write text. */
+/* Opens the model's files, with the user's choices. */
+bool loaded_model_find(LoadedModel *loaded, const char *name, Error *error);
+
+/* The same for a model that must have its tokenizer, and embed sentences or else write text. */
 bool loaded_model_open(LoadedModel *loaded, const char *name, bool encoder, Error *error);
 
 /* Puts an open model on the device. */

@@ -1,6 +1,7 @@
 /* `millrace xsim`: the search between two files of vectors. */
 #include "evaluator/xsim.h"
 #include "common/data/readers/flores.h"
+#include "common/data/readers/sentences.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/loaded_model.h"
 #include "evaluator/results.h"
@@ -45,8 +46,8 @@ static bool compare(Comparison *c, char *const *operands, Error *error) {
         c->names[i] = operands[i ^ backward];
         if (!vectors_load(&c->sets[i], c->names[i], error)) return false;
     }
-    if (c->text && !lines_read(c->text, &c->texts, error)) return false;
-    lines_drop_blank(&c->texts, (size_t)c->sets[1].rows);
+    if (c->text && !sentences_read(c->text, &c->texts, error)) return false;
+    sentences_drop_blank(&c->texts, (size_t)c->sets[1].rows);
     if (!check_sizes(c, error) || (c->augmented && !(c->alterations = xsim_alterations_read(
                                                          c->augmented, c->direction, error))))
         return false;

@@ -40,7 +40,8 @@ static bool read_as_stored(const Request *r, Config *config, Error *error) {
                     path_short(r->file.text));
     if (stored && !*config->run.derived) reset_unlisted(config);
     return config_reset_derived(config, error) &&
-           (!stored || config_set(config, "data.split", NULL, error)) &&
+           (!stored || (config_set(config, "data.split", NULL, error) &&
+                        config_set(config, "data.version", NULL, error))) &&
            (!in_run || config_relocate(config, run.text, error));
 }
 

@@ -124,7 +124,8 @@ static bool check_holdout(const Checks *c, const Holdout *holdout, Error *error)
 
 bool check_data(Checks *c, Error *error) {
     Config *config = &c->config;
-    if (c->tokenizer && c->tokenizer->size > config->model.vocab)
+    if (c->tokenizer && c->tokenizer != c->base.tokenizer &&
+        c->tokenizer->size > config->model.vocab)
         return FAIL(error, BAD_INPUT,
                     "model.vocab=%" PRId64 " is smaller than the tokenizer's %" PRId64 " ids",
                     config->model.vocab, c->tokenizer->size);

@@ -1,4 +1,5 @@
 /* The model's architecture and sizes, from the keys and from the model that the run starts with. */
+#include "common/checkpoint/pooling.h"
 #include "pipelines/plan/checks.h"
 
 #include <inttypes.h>
@@ -67,6 +68,10 @@ bool check_kind(Checks *c, Error *error) {
         !architecture_stores(a, offsetof(ModelConfig, transformer.bias)))
         return FAIL(error, BAD_INPUT, "model.bias is false, and model.kind=%s always has biases",
                     a->kind);
+    if (config->model.tie_embeddings == false &&
+        !architecture_stores(a, offsetof(ModelConfig, transformer.untied)))
+        return FAIL(error, BAD_INPUT,
+                    "model.tie_embeddings is false, and model.kind=%s always ties them", a->kind);
     const char *order = is_resume(c)               ? c->earlier.data.order
                         : config->train.epochs > 0 ? "shuffle"
                                                    : config_format(config)->order;
@@ -98,6 +103,7 @@ static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
         t->vocab = c->tokenizer ? c->tokenizer->size : 0;
         if (t->context == 0) t->context = seq_len;
     }
+    bool tied = !t->untied;
     if (!resolve(fixed, "layers", &config->model.layers, &t->layers, error) ||
         !resolve(fixed, "heads", &config->model.heads, &t->heads, error) ||
         !resolve(fixed, "width", &config->model.width, &t->width, error) ||
@@ -105,9 +111,11 @@ static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
         !resolve(fixed, "vocab", &config->model.vocab, &t->vocab, error) ||
         !resolve(fixed, "context", &config->model.context, &t->context, error) ||
         !resolve_switch(fixed, "bias", config->model.bias, &t->bias, error) ||
+        !resolve_switch(fixed, "tie_embeddings", config->model.tie_embeddings, &tied, error) ||
         !resolve_word(fixed, "gelu", &config->model.gelu,
                       t->activation == ACTIVATION_GELU_EXACT ? "exact" : "tanh", error))
         return false;
+    t->untied = !tied;
     t->activation =
         strcmp(config->model.gelu, "exact") == 0 ? ACTIVATION_GELU_EXACT : ACTIVATION_GELU_TANH;
     return true;
@@ -148,6 +156,21 @@ static bool resolve_head(Checks *c, Error *error) {
            resolve_switch(fixed, "pooler", config->model.pooler, &head->pooler, error);
 }
 
+/* The checkpoints keep what model.init declares, so a step that cannot be read is refused now. */
+static bool check_pooling(Checks *c, Error *error) {
+    if (!from_init(c) || !c->base.files[MODEL_MODULES].bytes.data ||
+        !c->model.objective->is_encoder)
+        return true;
+    SCOPED(pooling_free) Pooling pooling = {0};
+    if (!pooling_read(&pooling, &c->base, error)) return false;
+    if (!pools_first_only(&pooling) || pooling.module_count > 0 || pooling.prompt.size > 0)
+        buffer_printf(
+            &c->notes,
+            "note: checkpoints and xSIM keep the pooling, modules and prompt of model.init, "
+            "while the losses train the first token without them\n");
+    return true;
+}
+
 bool check_model(Checks *c, Error *error) {
     const DataFormat *format = config_format(&c->config);
     const TransformerConfig *t = &c->model.transformer;
@@ -161,7 +184,7 @@ bool check_model(Checks *c, Error *error) {
         return FAIL(error, BAD_INPUT, "data.seq_len must be at least %" PRId64 " for %s",
                     format->shortest_seq_len, format->content);
     if ((c->model.objective->head && !resolve_head(c, error)) ||
-        !model_config_check(&c->model, error))
+        !model_config_check(&c->model, error) || !check_pooling(c, error))
         return false;
     if (t->vocab == 0)
         return FAIL(error, BAD_INPUT, "%s has no tokenizer beside it, so model.vocab must be set",

@@ -83,19 +83,28 @@ static bool make_sockets(Checks *c, Error *error) {
     return socket_folder_make(c->plan.sockets.text, error);
 }
 
+static bool write_generation(const Checks *c, const json_t *config, const char *folder,
+                             Error *error) {
+    if (c->base.files[MODEL_GENERATION].bytes.data)
+        return model_copy_files(&c->base, MODEL_GENERATION, MODEL_GENERATION + 1, folder, error);
+    return json_write_new(
+        path_join(folder, model_file_names[MODEL_GENERATION]).text,
+        generation_json_create(config, c->tokenizer, c->model.transformer.context), error);
+}
+
 static bool write_setup(const Checks *c, Error *error) {
     const Path path = path_join(c->config.run.dir, SETUP_FOLDER);
     const char *folder = path.text;
+    const TransformerConfig *t = &c->model.transformer;
+    json_auto_t *config = config_json_create(&c->model, c->base.json, c->tokenizer);
     return tree_clear(folder, error) && folder_create(folder, error) &&
            (c->tokenizer
-                ? tokenizer_save(c->tokenizer, folder, error)
+                ? tokenizer_save(c->tokenizer, folder, t->context, error)
                 : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
-           (c->model.objective->is_encoder
-                ? pooling_write(&c->model.transformer, folder, error)
-                : model_copy_files(&c->base, MODEL_GENERATION, MODEL_GENERATION + 1, folder,
-                                   error)) &&
+           (c->model.objective->is_encoder ? pooling_write(&c->base, t, folder, error)
+                                           : write_generation(c, config, folder, error)) &&
            json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text,
-                          config_json_create(&c->model, c->base.json, c->tokenizer), error);
+                          json_incref(config), error);
 }
 
 static bool write_plan(const Config *config, Plan *plan, const char *folder, Error *error) {

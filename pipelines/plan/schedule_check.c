@@ -1,5 +1,6 @@
 /* The run's length, its learning-rate schedule, and what is evaluated when. */
 #include "common/base/list.h"
+#include "common/base/text.h"
 #include "common/data/readers/flores.h"
 #include "common/run/lr_schedule.h"
 #include "common/run/role_device.h"
@@ -136,10 +137,11 @@ static bool check_flores(const Config *config, Error *error) {
 }
 
 static void check_prompt(Checks *c) {
-    Bytes rest = bytes_of(c->config.eval.prompt);
+    Passage prompt = {.text = bytes_of(c->config.eval.prompt)};
     SCOPED(buffer_free) Buffer ids = {0};
     Error cause;
-    if (c->tokenizer && !tokenizer_encode(c->tokenizer, &rest, &ids, &cause))
+    if (c->tokenizer && text_valid_size(prompt.text) == prompt.text.size &&
+        !tokenizer_encode(c->tokenizer, &prompt, &ids, &cause))
         buffer_printf(&c->notes, "warning: eval.prompt: %s, so samples leave out such characters\n",
                       cause.message);
 }

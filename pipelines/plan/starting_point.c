@@ -22,11 +22,22 @@ static bool read_settings(Checks *c, const char *folder, Error *error) {
 }
 
 static bool read_checkpoint(Checks *c, const char *folder, Error *error) {
-    /* A checkpoint that names no split has the one by position. */
-    return progress_read(folder, &c->progress, error) && read_settings(c, folder, error) &&
-           (strcmp(c->earlier.data.split, "auto") != 0 ||
+    if (!progress_read(folder, &c->progress, error) || !read_settings(c, folder, error))
+        return false;
+    /* A checkpoint that names neither has the first rules for text, and the split by position. */
+    if (c->earlier.data.version == AUTO) c->earlier.data.version = 1;
+    return (strcmp(c->earlier.data.split, "auto") != 0 ||
             config_set_text(&c->earlier.data.split, "position", error)) &&
            model_files_open(&c->base, folder, error) && model_parse_tokenizer(&c->base, error);
+}
+
+static bool resolve_data_version(Checks *c, Error *error) {
+    int64_t *version = &c->config.data.version;
+    if (*version == AUTO) *version = is_resume(c) ? c->earlier.data.version : DATA_VERSION;
+    /* A run with no checkpoint starts again, so it has nothing to keep. */
+    if (!is_resume(c)) c->earlier.data.version = DATA_VERSION;
+    return is_resume(c) || *version == DATA_VERSION ||
+           FAIL(error, BAD_INPUT, "data.version=1 would misread some text; set it to auto");
 }
 
 static bool resolve_split(Checks *c, Error *error) {
@@ -238,6 +249,6 @@ bool check_starting_point(Checks *c, Error *error) {
     const bool named = *c->config.checkpoint.resume && (c->fresh || !served);
     if (named) c->imported = find_named(c);
     return (named || c->fresh ? begin_new_run(c, error) : read_earlier(c, error)) &&
-           (!named || read_named(c, error)) && resolve_split(c, error) && read_init(c, error) &&
-           read_digests(c, error);
+           (!named || read_named(c, error)) && resolve_data_version(c, error) &&
+           resolve_split(c, error) && read_init(c, error) && read_digests(c, error);
 }

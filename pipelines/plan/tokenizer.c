@@ -1,4 +1,6 @@
 /* The run's tokenizer, which every other one in sight must equal. */
+#include "common/tokenizer/load.h"
+#include "common/tokenizer/training/training.h"
 #include "pipelines/plan/checks.h"
 
 /* Takes `found`, which may be NULL. */
@@ -19,7 +21,7 @@ static bool adopt(Checks *c, Tokenizer *found, const char *name, const char **fi
 
 /* A run goes on with the stores that it has, even if it began without the tokenizer beside them. */
 static bool keeps_its_stores(const Checks *c, int split) {
-    return is_resume(c) && !(c->base.tokenizer && tokenizer_is_of_characters(c->base.tokenizer)) &&
+    return is_resume(c) && !(c->base.tokenizer && c->base.tokenizer->of_characters) &&
            strcmp(data_list(c, split),
                   split == TRAIN ? c->earlier.data.train : c->earlier.data.val) == 0;
 }
@@ -34,8 +36,7 @@ static bool resolve_field(Checks *c, Error *error) {
 
 static bool find_tokenizers(Checks *c, Error *error) {
     const char *named = c->config.data.tokenizer, *first_name = "";
-    int64_t pieces;
-    const bool made = strcmp(named, "char") == 0 || names_unigram(named, &pieces);
+    const bool made = tokenizer_recipe(named) != TRAINS_NOTHING;
     if (made && strcmp(named, "char") != 0 && c->base.tokenizer && !is_resume(c))
         return FAIL(error, BAD_INPUT,
                     "data.tokenizer=%s would train a new tokenizer, and model.init has its own; "
@@ -61,47 +62,56 @@ static bool find_tokenizers(Checks *c, Error *error) {
              !adopt(c, found, list, &first_name, error)))
             return false;
     }
+    if (tokenizer_recipe(named) == TRAINS_BPE && c->own_tokenizer && !is_resume(c))
+        return FAIL(
+            error, BAD_INPUT,
+            "data.tokenizer=%s would train a new tokenizer, and %s has its own; set it to null",
+            named, path_short(first_name));
     c->tokenizer = c->base.tokenizer ? c->base.tokenizer : c->own_tokenizer;
     return true;
 }
 
-static bool make_characters(Checks *c, Error *error) {
-    static bool present[CODE_POINTS];
+static bool make_for_text(Checks *c, Error *error) {
     const Split *train = &c->splits[TRAIN], *val = &c->splits[VAL];
-    if (!train->raw && !val->raw) return true;
-    const char *name = raw_name(train->raw ? &train->source : &val->source),
-               *named = c->config.data.tokenizer;
+    const char *named = c->config.data.tokenizer;
+    const TokenizerRecipe recipe = *named ? tokenizer_recipe(named) : TRAINS_CHARACTERS;
+    if (!train->raw && !val->raw)
+        return recipe != TRAINS_BPE || is_resume(c) ||
+               FAIL(error, BAD_INPUT,
+                    "data.tokenizer=%s needs text to train on, and data.train is tokens", named);
+    if (c->base.foreign_tokenizer) return model_require_tokenizer(&c->base, error);
     /* Ids that we made up would not be those of a bare token file, or of a trained model. */
-    if (!train->raw || (!val->raw && *data_list(c, VAL)) || c->base.foreign_tokenizer ||
-        (c->base.json && !*named) || (*named && strcmp(named, "char") != 0))
+    if (!train->raw || (!val->raw && *data_list(c, VAL)) || (c->base.json && !*named) ||
+        recipe == TRAINS_UNIGRAM)
         return FAIL(error, BAD_INPUT,
-                    "%s is text, and there is no character tokenizer or byte-level BPE for it; set "
+                    "%s is text, and there is no tokenizer of running text for it; set "
                     "data.tokenizer, or give a .bin file",
-                    name);
-    for (const Split *split = train; split <= val; split++)
-        if (split->raw && !text_corpus_characters(&split->source.documents, present, error))
-            return false;
-    c->tokenizer = c->own_tokenizer = tokenizer_of_characters(present, error);
-    return c->tokenizer && (c->tokenizer->size > 0 || FAIL(error, BAD_INPUT, "%s is empty", name));
+                    raw_name(train->raw ? &train->source : &val->source));
+    const CorpusFiles *const texts[] = {&train->source.files, &val->source.files};
+    c->tokenizer = c->own_tokenizer =
+        recipe == TRAINS_BPE
+            ? tokenizer_train_bpe(texts[TRAIN], named, config_threads(&c->config), error)
+            : tokenizer_train_characters(texts, 1 + val->raw, error);
+    return c->tokenizer != NULL;
 }
 
-static bool make_unigram(Checks *c, Error *error) {
-    int64_t pieces;
+static bool make_for_pairs(Checks *c, Error *error) {
+    const char *named = c->config.data.tokenizer;
     if (c->base.json) return model_require_tokenizer(&c->base, error);
-    if (!names_unigram(c->config.data.tokenizer, &pieces) || !c->splits[TRAIN].raw)
+    if (tokenizer_recipe(named) != TRAINS_UNIGRAM || !c->splits[TRAIN].raw)
         return FAIL(error, BAD_INPUT,
                     "%s has no tokenizer; set data.tokenizer to that of XLM-R%s, or set model.init",
                     path_short(c->config.data.train),
                     c->splits[TRAIN].raw ? " or to unigram:N" : "");
     c->tokenizer = c->own_tokenizer =
-        tokenizer_train_unigram(&c->splits[TRAIN].source.files, pieces, error);
+        tokenizer_train_unigram(&c->splits[TRAIN].source.files, named, error);
     return c->tokenizer != NULL;
 }
 
 /* For data that comes with no tokenizer. */
 static bool (*const make_tokenizer[FORMATS])(Checks *c, Error *error) = {
-    [FORMAT_TOKENS] = make_characters,
-    [FORMAT_PAIRS] = make_unigram,
+    [FORMAT_TOKENS] = make_for_text,
+    [FORMAT_PAIRS] = make_for_pairs,
 };
 
 bool check_tokenizer(Checks *c, Error *error) {
@@ -111,7 +121,8 @@ bool check_tokenizer(Checks *c, Error *error) {
     if (!resolve_field(c, error) || !find_tokenizers(c, error) ||
         (!c->tokenizer && !make_tokenizer[c->model.objective->data](c, error)))
         return false;
-    if (!c->tokenizer || tokenizer_is_for_sentences(c->tokenizer) == format->sentences) return true;
+    if (!c->tokenizer || (format->sentences ? c->tokenizer->for_sentences : c->tokenizer->for_text))
+        return true;
     return FAIL(error, BAD_INPUT, "the tokenizer is for %s, and model.kind is %s",
                 (format->sentences ? &tokens_format : &pairs_format)->content,
                 c->config.model.kind);

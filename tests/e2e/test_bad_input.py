@@ -140,7 +140,7 @@ def test_model_folders(work):
         ({"n_layer": 3}, "has no tensor transformer.h.2"),
         ({"n_inner": 85}, "does not have the shape"),
         ({"n_head": 0}, "n_head must be"),
-        ({"tie_word_embeddings": False}, "tie_word_embeddings must be true"),
+        ({"tie_word_embeddings": False}, "has no tensor lm_head.weight"),
         ({"activation_function": "relu"}, "only the GELUs"),
     ]:
         (work / "model/config.json").write_text(json.dumps({**config, **change}))

@@ -60,3 +60,24 @@ def test_a_store_of_tokens_holds_what_the_token_file_does(work):
     restore(work, "token-stores")
     work.run("data.train=tokens/train.lmdb", "train.steps=8", env=BASELINE)
     assert_reached_step_8(work)
+
+
+@pytest.mark.parametrize("name", ["characters", "bytes", "pairs", "words"])
+def test_a_checkpoint_goes_on_under_the_rules_that_read_its_data(work, name):
+    """From commit ab67b76. Each has data or a tokenizer that a new run reads otherwise."""
+    restore(work, f"first-rules/{name}")
+    work.run("checkpoint.resume=./step-6", "train.steps=7", env=BASELINE)
+    shutil.rmtree(work / "run/prepared", ignore_errors=True)
+    work.run("train.steps=8", env=BASELINE)
+    assert_reached_step_8(work)
+    assert "would misread" in work.refused("run", "pipeline.yaml", "run.dir=new", "data.version=1")
+
+
+@pytest.mark.parametrize("name", ["bytes", "words"])
+def test_a_store_opens_though_its_tokenizers_settings_now_count(work, name):
+    """From commit ab67b76. One gains a pad token, and the other a token and lower case."""
+    restore(work, f"first-rules/{name}")
+    settings = ("data.train=store/train.lmdb", "data.tokenizer=null")
+    work.run(*settings, "train.steps=2")
+    assert "Resuming after step 2" in work.run(*settings, "train.steps=3").stderr
+    assert work.scores("step-6", "--data=store/train.lmdb")["val/loss"] > 0

@@ -89,8 +89,7 @@ def test_documents_in_json_lines(work):
         assert read_tokens(work / "out/train.bin") == expected, name
     for content, cause in [
         ('{"text": "the"}\r{"text": "the\\u0000"}\r', "in.jsonl:2: the text holds a NUL (\\u0000)"),
-        ('[\n{"text": "the"}\n]\n', "jq -c '.[]'"),
-        ('{\n"text": "the"\n}\n', "each object on one line"),
+        ('[\n{"text": "the"},\n{"text": 1}\n]\n', "in.jsonl:3: 'text' is not a string"),
     ]:
         (work / "in.jsonl").write_bytes(content.encode())
         assert cause in work.refused(*prepare)
@@ -108,7 +107,7 @@ def test_stray_quotes_in_tsv_do_not_join_rows_unnoticed(work):
     assert stored('Ja\tYes\tx\nEr sagte\t"He said\t"y\nsie sagte"\tshe said\tz\n')[0] == expected
 
     # With nothing before it, this is also how a program writes a line break within a field.
-    assert "-:2: a quote runs on into the next line" in work.refused(
+    assert "-:2: the quotes from here on could be text" in work.refused(
         *PAIRED, "-", feed=f"src\ttrg\tnote\n{stray}".encode()
     )
     assert len(stored('"Er\nsagte"\tHe said\tx\n')[0]) == 1

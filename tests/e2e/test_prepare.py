@@ -36,7 +36,7 @@ def test_inputs_join_in_order_without_byte_order_marks(work):
     (work / "first.txt").write_bytes(b"\xef\xbb\xbfcb")
     work.call(*PREPARE, "text.txt")
     work.call(*PREPARE, "--val-fraction", "0", "first.txt", "-", feed=b"a")
-    assert read_tokens(work / "out/train.bin") == [2, 1, 0]
+    assert read_tokens(work / "out/train.bin") == [3, 2, 0, 1]
     assert not (work / "out/val.bin").exists()
 
 
@@ -57,9 +57,8 @@ def test_an_earlier_tokenizer_keeps_its_ids(work):
         (b"\xed\xa0\x80", "not valid UTF-8"),
         ("text".encode("utf-16")[:-1], "not valid UTF-16"),
         (b"a\0b", "NUL"),
-        ("".join(map(chr, range(0x10000, 0x20001))).encode(), "65,537 characters"),
     ],
-    ids=["empty", "latin-1", "surrogate", "utf-16", "binary", "too-many-characters"],
+    ids=["empty", "latin-1", "surrogate", "utf-16", "binary"],
 )
 def test_bad_text_leaves_earlier_files_alone(work, content, cause):
     (work / "in.txt").write_bytes(content)

@@ -171,8 +171,8 @@ def test_a_new_tokenizer_is_the_same_each_time_also_from_a_pipe(work):
         (b"", "in is empty"),
         (b'{"src": "a", "trg": "b"}\n\n{"src": "a"}\n', "in:3: the object has no 'trg'"),
         (b'{"src": "a", "trg": 5}\n', "in:1: 'trg' is not a string"),
-        (b'{"src": "a", "trg": "b"}\n{"src": "a\n', "in:2: not a JSON object"),
-        (b'[\n{"src": "a", "trg": "b"}]', "one JSON array"),
+        (b'{"src": "a", "trg": "b"}\n{"src": "a\n', "in:2: not valid JSON"),
+        (b'# pairs\n{"src": "a", "trg": "b"}', "in:1: a comment"),
         (gzip.compress(table().encode())[:-20], "cut short"),
         (b"PK\3\4", "save it as CSV"),
     ],
@@ -190,7 +190,7 @@ def test_unequal_files_and_bad_usage(work):
     assert "a:3: this line has no partner, since the file has 4 lines and b has 2" in work.refused(
         *PREPARE, "--pairs", "b", "a"
     )
-    assert "is for running text" in work.refused(*PREPARE, "--field=x", "--pairs", "a", "a")
+    assert "is for running text" in work.refused(*PREPARE, "--field=x", "a")
     assert "in twos" in work.refused(*PREPARE, "--pairs", "a")
     assert "--format lmdb" in work.refused(*PREPARE, "--format=bin", "--pairs", "a", "a")
     assert "--pairs needs" in work.refused(
@@ -286,6 +286,66 @@ def test_tokenizers_are_neither_lost_nor_misread(mexma):
     content["added_tokens"].append({"id": 602, "content": "Nachbar", "special": False})
     (mexma / "out/tokenizer.json").write_text(json.dumps(content))
     for tokenizer in ("out", "out/tokenizer.json"):
-        assert "'Nachbar' was added" in mexma.refused(
-            "prepare", "--tokenizer", tokenizer, "--out=x", GOLDEN / "pairs.csv"
-        )
+        feed = table([("Nachbar", "Nachbar")]).encode()
+        mexma.call("prepare", "--tokenizer", tokenizer, "--out=x", "-", feed=feed)
+        assert read_store(mexma / "x/train.lmdb") == [([0, 602, 2], [0, 602, 2])]
+    assert "differs" in mexma.refused("run", "pipeline.yaml", "data.train=x/train.lmdb")
+
+
+def plain_tsv(rows):
+    return "src\ttrg\n" + "".join(f"{a}\t{b}\n" for a, b in rows)
+
+
+def test_quotes_in_tsv_are_text_unless_the_file_shows_them_to_be_quoting(work):
+    def same(rows, text, *options):
+        expected = stored(work, "-", feed=table(rows).encode())
+        return stored(work, *options, "-", feed=text.encode()) == expected
+
+    spoken = [("Ja", "Yes"), ('"Hallo."', '"Hello."')]
+    assert same(spoken, plain_tsv(spoken))
+    assert same(spoken + ROWS, plain_tsv(spoken + ROWS))
+    assert same(spoken, table(spoken, delimiter="\t"))
+    bare = [("Ja", "Yes"), ("Hallo.", "Hello.")]
+    assert same(bare, table(bare, delimiter="\t", quoting=csv.QUOTE_ALL))
+
+    # A spreadsheet quotes just the fields that hold a comma.
+    commas, quoted = [("Ja, gut", "Yes")], [('"Ja, gut"', "Yes")]
+    assert same(commas * 9, plain_tsv(quoted * 9))
+    assert same([("Nein, so", "No"), *quoted], plain_tsv([("Nein, so", "No"), *quoted]))
+    assert "-:2: the quotes from here" in work.refused(*WHOLE, "-", feed=plain_tsv(quoted).encode())
+    assert same(commas, plain_tsv(quoted), "--quoting=csv")
+    assert same(quoted, plain_tsv(quoted), "--quoting=none")
+
+
+def test_bad_rows_of_a_table_are_skipped_and_take_no_others_along(work):
+    bad = [b"yes, please,ja\n", b'"open,c\n', b"caf\xe9,c\n", b'"a"b,c\n']
+    lines = table().encode().splitlines(keepends=True)
+    content = b"".join([*lines[:2], bad[0], *lines[2:5], *bad[1:], *lines[5:], b'"never closed'])
+    clean = stored(work, "-", feed=table().encode())
+    said = work.call(*WHOLE, "--skip-bad-rows", "-", feed=content).stderr
+    assert read_store(work / "out/train.lmdb") == clean
+    assert "skipped 5 bad rows, the first at -:3: 3 fields" in said
+
+
+def test_pairs_in_arrays_lists_and_files_of_records(work):
+    clean = stored(work, "-", feed=table().encode())
+    records = [{"src": a, "trg": b} for a, b in ROWS]
+    assert stored(work, "-", feed=json.dumps(records, indent=2).encode()) == clean
+    assert stored(work, "--src-column=1", "--trg-column=2", "-", feed=json.dumps(ROWS).encode()) == clean
+    wrapped = ("--src-column=data.src", "--trg-column=data.trg", "-")
+    assert stored(work, *wrapped, feed=json.dumps({"data": records}).encode()) == clean
+    for side, name in enumerate(("de", "en")):
+        (work / name).write_text(json_lines(lambda *row, side=side: {"text": row[side]}))
+    assert stored(work, "--pairs", "de", "en") == clean
+
+
+def test_blank_lines_that_may_shift_aligned_files_are_refused(work):
+    (work / "a").write_text("1\n\n2\n3\n4\n")
+    (work / "b").write_text("1\n2\n3\n\n4\n")
+    said = work.refused(*WHOLE, "--skip-bad-rows", "--pairs", "a", "b")
+    assert "a:2 and b:4 are blank lines in different places" in said
+    # Without its blank line, a would be too short. So that stands for a missing translation.
+    (work / "b").write_bytes(b"1\n9\n2\n\xe9\n4\n")
+    assert "b:4: not valid UTF-8" in work.refused(*WHOLE, "--pairs", "a", "b")
+    expected = stored(work, "-", feed=table([("1", "1"), ("2", "2"), ("4", "4")]).encode())
+    assert stored(work, "--skip-bad-rows", "--pairs", "a", "b") == expected

@@ -60,7 +60,7 @@ def test_json(work, model):
     config = model / "config.json"
     for content, cause in [
         ('{"a": [' + "{}," * 2_100_000 + "{}]}", "over 4,000,000 JSON values"),
-        ('{"a": ' + "[" * 100_000, "maximum parsing depth"),
+        ('{"a": ' + "[" * 100_000, "over 2,048 levels deep, which is the limit"),
     ]:
         config.write_text(content)
         assert cause in refused(work, "eval", "model")
@@ -93,7 +93,7 @@ def test_tokenizers(work):
     prepare = ("prepare", "--out=out", "text.txt", "--tokenizer")
     (work / "vocab.json").write_text('{"a": 16000000}')
     (work / "merges.txt").write_text("")
-    assert "'a' has no valid id" in refused(work, *prepare, "vocab.json")
+    assert "the limit of 65,536 ids unused" in refused(work, *prepare, "vocab.json")
     (work / "merges.txt").write_text("a\n" * 4_000_001)
     assert "over 4,000,000 lines" in refused(work, *prepare, "vocab.json")
     (work / "huge.model").touch()

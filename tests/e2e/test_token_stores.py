@@ -11,6 +11,7 @@ import struct
 import pytest
 
 from harness import ENDLESS, PATIENCE, read_tokens, write_npy
+from tokenizer_files import BYTES, write_json
 
 BARE = ("data.val=null", "model.vocab=40", "run.evaluators=0")
 
@@ -60,16 +61,64 @@ def test_the_same_tokens_train_to_the_same_weights_from_any_store(work):
     assert work.weights("told") == work.weights()
 
 
-def test_a_vocabulary_beyond_16_bits_needs_lmdb_or_run(work):
+def test_a_vocabulary_beyond_16_bits_works_in_every_format(work):
     (work / "in.txt").write_text("".join(map(chr, range(0x10000, 0x20100))), encoding="utf-8")
-    assert "use --format lmdb" in work.refused("prepare", "--tokenizer=char", "--out=db", "in.txt")
+    work.call("prepare", "--tokenizer=char", "--val-fraction=0", "--out=flat", "in.txt")
+    count = 0x10100
+    header = struct.pack("<3i1012x", 20240801, 7, count)
+    assert (work / "flat/train.bin").read_bytes() == header + packed("I", range(count))
     work.call(
         "prepare", "--tokenizer=char", "--format=lmdb", "--val-fraction=0", "--out=db", "in.txt"
     )
     small = ("data.val=null", "run.evaluators=0", "train.steps=2")
     work.run(*small, "data.train=db/train.lmdb")
     work.run(*small, "data.train=in.txt", "run.dir=text")
-    assert work.weights() == work.weights("text")
+    work.run(*small, "data.train=flat/train.bin", "run.dir=bin")
+    assert work.weights() == work.weights("text") == work.weights("bin")
+
+
+def test_a_header_counts_for_more_than_a_name_and_is_never_read_as_tokens(work):
+    work.run("train.steps=1")
+    tokens = read_tokens(work / "data/val.bin")
+    ids, score = packed("H", tokens), ("run/final", "--data")
+    write_npy(work / "numpy.bin", "<u2", (len(tokens),), ids)
+    (work / "llmc.npy").write_bytes(shard(20240520, "H", tokens))
+    lit = b"LITPKDS" + struct.pack("<QBQ", 1, 4, len(tokens)) + packed("i", tokens)
+    (work / "lit.bin").write_bytes(lit)
+    (work / "chunk.bin").write_bytes(struct.pack("<4I", 2, 16, 36, 16 + len(ids)) + ids)
+    assert "chunk.bin is a LitData chunk" in work.refused("eval", *score, "chunk.bin")
+    chunks = [{"filename": "chunk.bin", "dim": len(tokens)}]
+    write_json(work / "index.json", {"chunks": chunks, "config": {"item_loader": "TokensLoader"}})
+    expected = work.scores(*score, "data/val.bin")
+    for name in ("numpy.bin", "llmc.npy", "lit.bin", "chunk.bin"):
+        assert work.scores(*score, name) == expected, name
+
+    (work / "dolma.npy").write_bytes(ids)
+    assert "give their type with data.dtype" in work.refused("eval", *score, "dolma.npy")
+    assert work.scores(*score, "dolma.npy", "--dtype=uint16") == expected
+    for content, cause in [
+        (lit[:-4], f"its header says {len(tokens)} tokens"),
+        (gzip.compress(ids), "compressed with gzip, not tokens"),
+        (b"PK\3\4" + ids, "a PyTorch file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
+        (b"\x93NUMPY\1\0\0\x10" + bytes(5000), "over the limit of 4,095 bytes"),
+    ]:
+        (work / "t.bin").write_bytes(content)
+        assert cause in work.refused("eval", *score, "t.bin", "--dtype=uint16")
+
+
+def test_a_folder_stands_for_its_shards(work):
+    tokens = read_tokens(work / "data/train.bin")
+    write_json(work / "shards/index.json", {})
+    for name, part in (("b.bin", tokens[999:]), ("a.bin", tokens[:999])):
+        (work / "shards" / name).write_bytes(packed("H", part))
+    work.run(*BARE)
+    work.run(*BARE, "data.train=shards", "run.dir=folder")
+    assert work.weights("folder") == work.weights()
+    assert work.scores("run/final", "--data=shards") == work.scores("run/final", "--data=data/train.bin")
+    (work / "shards/story.txt").write_text("Once")
+    said = work.refused("run", "pipeline.yaml", *BARE, "data.train=shards", "run.dir=mixed")
+    assert "shards/*.bin" in said
 
 
 @pytest.mark.parametrize("protocol", [2, 4, 5])
@@ -134,10 +183,7 @@ def test_a_file_that_changes_under_a_run_ends_it_with_a_checkpoint(work, store, 
 
 def write_bpe(folder, names=("vocab.json", "merges.txt")):
     """Bytes as GPT-2 spells them, three merges, and the end of text as 259."""
-    visible = [b for b in range(33, 256) if not 127 <= b <= 160 and b != 173]
-    hidden = [b for b in range(256) if b not in visible]
-    letters = [chr(b) if b in visible else chr(256 + hidden.index(b)) for b in range(256)]
-    tokens = [*letters, "th", "the", "Ġthe", "<|endoftext|>"]
+    tokens = [*BYTES, "th", "the", "Ġthe", "<|endoftext|>"]
     folder.mkdir()
     (folder / names[0]).write_text(json.dumps({token: i for i, token in enumerate(tokens)}))
     (folder / names[1]).write_text("#version: 0.2\nt h\nth e\nĠ the\n", encoding="utf-8")
@@ -160,7 +206,7 @@ def test_bpe_from_each_of_its_forms(work):
     (work / "bpe/merges.txt").write_text("t h\nx q\n")
     assert "merge 2 is not" in work.refused("prepare", "--tokenizer=bpe", "--out=out", "text.txt")
     (work / "other.json").write_text('{"model": {"type": "WordLevel", "vocab": {"ab": 0}}}')
-    assert "not a tokenizer that Millrace reads" in work.refused(
+    assert "its model 'WordLevel' is not supported" in work.refused(
         "prepare", "--tokenizer=other.json", "--out=out", "text.txt"
     )
 
@@ -234,15 +280,12 @@ def test_json_is_not_taken_for_text_nor_text_for_json(work):
     assert encoded(work, "-", feed=lines) == encoded(work, "in.txt") == [97, 259, 98]
     assert encoded(work, "--field=none", "in.txt") == list(lines)
     for content, cause in [
-        (json.dumps(rows, indent=2), "is a JSON array"),
-        (json.dumps(["a", "b"]), "is a JSON array"),
-        (json.dumps(["a é"] * 50_000, indent=1), "is a JSON array"),
-        ('["a"]\n["b"]\n', "is a JSON array"),
-        (json.dumps({"data": rows}, indent=2), "each object on one line"),
+        (json.dumps([[1, 2], [3]]), "has no 'text'"),
+        (json.dumps({"data": rows}, indent=2), "has no 'text', only 'data'"),
     ]:
         said = work.refused("prepare", "--tokenizer=bpe", "--out=out", "-", feed=content.encode())
         assert cause in said
-        assert "--field none" in said
+        assert "give none there to read plain text" in said
     for prose in (b"[1] A mill.", b"[Enter a miller]", b'["No," he said]', b'{"so" on}', b"{x: 1}"):
         assert encoded(work, "-", feed=prose) == list(prose)
 

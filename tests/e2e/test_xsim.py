@@ -11,7 +11,7 @@ import subprocess
 import pytest
 
 from harness import GOLDEN_DATA, MILLRACE, PATIENCE, nonempty, read_npy, write_npy
-from sentence_pairs import GOLDEN, MODEL, PAIRS, write_flores
+from sentence_pairs import GOLDEN, MODEL, PAIRS, write_flores, write_pairs
 
 XSIM = GOLDEN_DATA / "xsim"
 FILES = (XSIM / "src.npy", XSIM / "trg.npy")
@@ -246,3 +246,43 @@ def test_a_checkpoint_is_scored_on_devtest_alone(mexma):
     assert "need --flores" in mexma.refused(
         "eval", "run/final", "--data=text.txt", "--split=devtest"
     )
+
+
+def test_every_edition_of_flores_as_it_is_shipped(work):
+    write_flores(work / "200")
+    write_flores(work / "200", "devtest")
+    expected = work.scores(MODEL, "--flores=200")
+    assert expected.pop("xsim/protocol").startswith("FLORES-200 dev")
+    for path in (work / "200/dev").iterdir():
+        language, lines = path.stem, path.read_text(encoding="utf-8").splitlines()
+        for name, content in {
+            f"101/flores101_dataset/dev/{language[:3]}.dev": lines,
+            f"plus/dev/{language}.jsonl": [json.dumps({"id": 0, "text": line}) for line in lines],
+            f"plus/devtest/{language}.jsonl": ['{"text": "other"}'],
+            f"release/dev/dev.{language}": lines,
+        }.items():
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            (work / name).write_text("\n".join(content), encoding="utf-8")
+    for folder in ("200", "plus"):
+        shutil.make_archive(work / folder, "gztar", work.path, folder)
+    for place, edition in {
+        "101": "FLORES-101",
+        "plus": "FLORES+",
+        "plus/dev": "FLORES+",
+        "release": "FLORES+",
+        "plus.tar.gz": "FLORES+",
+        "200.tar.gz": "FLORES-200",
+    }.items():
+        languages = ("--languages=deu_Latn,rev_Latn",) if place == "101" else ()
+        found = work.scores(MODEL, "--flores", place, *languages)
+        assert found.pop("xsim/protocol").startswith(f"{edition} dev")
+        assert found == expected, place
+    assert work.scores(MODEL, "--flores=101")["xsim/deu"] == expected["xsim/deu_Latn"]
+
+
+def test_a_repeated_sentence_is_no_error_of_accuracy_when_text_is_compared(work):
+    english = [(b, b) for _, b in PAIRS[:10]]
+    write_pairs(work / "same.csv", english + english[:5])
+    score = (MODEL, "--data=same.csv", "--batch=15")
+    assert work.scores(*score, "--compare=text")["val/accuracy"] == 1
+    assert work.scores(*score)["val/accuracy"] == pytest.approx(10 / 15)

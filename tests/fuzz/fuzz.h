@@ -12,7 +12,7 @@ Target fuzz_documents, fuzz_pairs;                  /* text.c */
 Target fuzz_message, fuzz_journal;                  /* records.c */
 Target fuzz_tokens, fuzz_store;                     /* stores.c */
 Target fuzz_model, fuzz_safetensors, fuzz_progress; /* models.c */
-Target fuzz_tokenizer, fuzz_pickle;                 /* tokenizers.c */
+Target fuzz_tokenizer, fuzz_steps, fuzz_pickle;     /* tokenizers.c */
 Target fuzz_hub, fuzz_wandb;                        /* servers.c */
 
 /* Targets run in an empty folder of their own. Returns the name. */

@@ -12,10 +12,10 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     static const struct {
         const char *option;
         Target *target;
-    } targets[] = {ROW(pipeline),  ROW(words),   ROW(keys),        ROW(documents),
-                   ROW(pairs),     ROW(message), ROW(journal),     ROW(tokens),
-                   ROW(store),     ROW(model),   ROW(safetensors), ROW(progress),
-                   ROW(tokenizer), ROW(pickle),  ROW(hub),         ROW(wandb)};
+    } targets[] = {ROW(pipeline),    ROW(words),    ROW(keys),      ROW(documents), ROW(pairs),
+                   ROW(message),     ROW(journal),  ROW(tokens),    ROW(store),     ROW(model),
+                   ROW(safetensors), ROW(progress), ROW(tokenizer), ROW(steps),     ROW(pickle),
+                   ROW(hub),         ROW(wandb)};
     for (size_t i = 0; *argc > 1 && i < LENGTH(targets); i++)
         if (strcmp((*argv)[1], targets[i].option) == 0) chosen = targets[i].target;
     if (chosen) return 0;

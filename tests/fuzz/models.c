@@ -8,8 +8,13 @@
 #include "trainer/checkpoint/scores.h"
 
 void fuzz_model(Bytes input) {
-    static const int files[] = {MODEL_CONFIG, MODEL_MODULES, MODEL_POOLING, MODEL_SENTENCE_CONFIG,
-                                MODEL_DENSE_CONFIG};
+    static const int files[] = {MODEL_CONFIG,
+                                MODEL_MODULES,
+                                MODEL_POOLING,
+                                MODEL_SENTENCE_CONFIG,
+                                MODEL_MODULE_FILES,
+                                MODEL_MODULE_FILES + 1,
+                                MODEL_SENTENCE_MODEL_CONFIG};
     ModelFiles model = {0};
     Pooling pooling = {0};
     Error error = {0};
@@ -19,7 +24,8 @@ void fuzz_model(Bytes input) {
     assert(!ok || t->width % t->heads == 0);
     if (ok && model.config.objective->is_encoder &&
         checked(pooling_read(&pooling, &model, &error), &error))
-        assert(pooling.longest >= 3 && pooling.longest <= t->context);
+        assert(pooling.longest >= 3 && pooling.longest <= t->context &&
+               pooling.width <= pooling.widest);
     pooling_free(&pooling);
     model_files_close(&model);
 }

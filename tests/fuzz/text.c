@@ -1,8 +1,6 @@
-/* Text, JSON Lines and tables, in each encoding. */
+/* Text, JSON and tables, in each encoding and archive. */
 #include "common/base/text.h"
-#include "common/data/readers/documents.h"
-#include "common/data/readers/flores.h"
-#include "common/data/readers/pair_reader.h"
+#include "common/data/readers/corpus.h"
 #include "tests/fuzz/fuzz.h"
 
 static void assert_utf8(Bytes text) {
@@ -12,47 +10,37 @@ static void assert_utf8(Bytes text) {
     }
 }
 
-static bool visit(void *context, Bytes *text, bool starts_document, Error *error) {
-    (void)context, (void)starts_document, (void)error;
-    assert(text->size > 0);
-    assert_utf8(*text);
+static bool visit(void *files, Bytes texts[2], bool starts_document, Error *error) {
+    (void)starts_document, (void)error;
+    assert(corpus_of_pairs(files) || texts[0].size > 0);
+    assert_utf8(texts[0]);
+    assert_utf8(texts[1]);
     return true;
 }
 
-static void read_documents(const Documents *documents) {
-    DocumentReader reader = {.documents = documents};
-    TextChunk piece = {0};
+/* With bad rows skipped too, which reads on past them. */
+static void read_corpus(CorpusFiles files) {
     Error error = {0};
-    for (bool ok = true, last = false; ok && !last;)
-        ok = checked(document_reader_next(&reader, &piece, &last, &error) &&
-                         text_chunk_visit(&piece, visit, NULL, &error),
-                     &error);
-    buffer_free(&piece.text);
-    document_reader_close(&reader);
+    if (checked(corpus_visit(&files, visit, &files, &error), &error)) return;
+    files.options.skip_bad_rows = true;
+    checked(corpus_visit(&files, visit, &files, &error), &error);
 }
 
 void fuzz_documents(Bytes input) {
+    static const char *const fields[] = {"none", "auto", "a.text", "2"};
     Inputs inputs = {0};
     Rows lines = {0};
     Error error = {0};
+    uint64_t hash;
     inputs_add(&inputs, write_file("in", input), &error);
-    read_documents(&(Documents){.inputs = &inputs, .field = "none"});
-    read_documents(&(Documents){.inputs = &inputs, .field = "auto"});
-    read_documents(&(Documents){.inputs = &inputs, .field = "a.text"});
-    if (checked(lines_read("in", &lines, &error), &error)) assert_utf8(buffer_bytes(&lines.data));
+    for (size_t i = 0; i < LENGTH(fields); i++)
+        read_corpus((CorpusFiles){.inputs = &inputs, .options.fields = {fields[i]}});
+    read_corpus((CorpusFiles){.inputs = &inputs, .options.encoding = "SHIFT_JIS"});
+    checked(corpus_hash(&(CorpusFiles){.inputs = &inputs}, 0, &hash, &error), &error);
+    if (checked(sentences_read("in", &lines, &error), &error))
+        assert_utf8(buffer_bytes(&lines.data));
     rows_free(&lines);
     inputs_free(&inputs);
-}
-
-static void read_pairs(const PairFiles *files) {
-    PairReader reader = {.files = files};
-    Error error = {0};
-    for (Bytes sides[2];
-         checked(pair_reader_next(&reader, sides, &error), &error) && sides[0].data;) {
-        assert_utf8(sides[0]);
-        assert_utf8(sides[1]);
-    }
-    pair_reader_close(&reader);
 }
 
 /* One file of pairs, or two that are aligned. */
@@ -60,9 +48,13 @@ void fuzz_pairs(Bytes input) {
     Inputs inputs = {0};
     Error error;
     inputs_add(&inputs, write_file("first", next_file(&input)), &error);
-    if (input.size > 0) inputs_add(&inputs, write_file("second", input), &error);
-    read_pairs(
-        &(PairFiles){.inputs = &inputs, .columns = {"src", "trg"}, .aligned = input.size > 0});
-    if (input.size == 0) read_pairs(&(PairFiles){.inputs = &inputs, .columns = {"2", "1"}});
+    if (input.size > 0) {
+        inputs_add(&inputs, write_file("second", input), &error);
+        read_corpus((CorpusFiles){.inputs = &inputs, .aligned = true});
+    } else {
+        read_corpus((CorpusFiles){.inputs = &inputs, .options.fields = {"src", "trg"}});
+        read_corpus(
+            (CorpusFiles){.inputs = &inputs, .options = {.fields = {"2", "1"}, .version_1 = true}});
+    }
     inputs_free(&inputs);
 }

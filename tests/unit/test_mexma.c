@@ -111,7 +111,7 @@ TEST(the_golden_batch_gives_the_originals_losses_embeddings_accuracies_and_gradi
 
     PairScores scores = {0};
     open_golden(&m, device, (Workload){.score = true});
-    assert_true(score_samples(&m, &samples, &scores, &error));
+    assert_true(score_samples(&m, &samples, &(PairSet){0}, 0, &scores, &error));
     results_put_losses(results, &mexma_objective, &settings, &scores.losses);
     put_accuracies(results, &scores);
     assert_int_equal(json_object_size(expected), 11);

@@ -3,7 +3,7 @@
 #include "common/base/random.h"
 #include "common/data/formats/data_format.h"
 #include "common/tokenizer/load.h"
-#include "common/tokenizer/reservoir.h"
+#include "common/tokenizer/training/reservoir.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>
@@ -162,21 +162,22 @@ TEST(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly) {
 
 static bool parses(const char *json, Bytes model) {
     const Mapping files[TOKENIZER_FILES] = {
-        [TOKENIZER_JSON] = {.bytes = bytes_of(json)}, [TOKENIZER_SENTENCEPIECE] = {.bytes = model}};
-    Tokenizer *tokenizer;
-    const bool ok = tokenizer_parse(&tokenizer, files, "in", &error) && tokenizer;
+        [TOKENIZER_JSON] = {.bytes = json ? bytes_of(json) : (Bytes){0}},
+        [TOKENIZER_SENTENCEPIECE] = {.bytes = model}};
+    Tokenizer *tokenizer = tokenizer_parse(files, "in", &error);
+    const bool ok = tokenizer != NULL;
     tokenizer_destroy(tokenizer);
     return ok;
 }
 
-TEST(only_the_fields_of_a_tokenizer_json_decide_its_kind) {
+TEST(a_sentencepiece_model_is_read_only_where_there_is_no_tokenizer_json) {
     assert_true(
         parses("{\"note\": \"unk_id\", \"model\": {\"type\": \"BPE\", \"vocab\": {\"a\": 0}}}",
                bytes_of("no model")));
-    assert_false(parses("{\"model\": {\"unk_id\": 3}}", bytes_of("no model")));
+    assert_false(parses(NULL, bytes_of("no model")));
     assert_non_null(strstr(error.message, "not a SentencePiece model"));
-    /* A trainer, field 2, whose algorithm, field 3, is BPE. */
-    assert_false(parses("{\"model\": {\"unk_id\": 3}}", bytes_of("\x12\x02\x18\x02")));
+    /* An empty piece, field 1, and a trainer, field 2, whose algorithm, field 3, is BPE. */
+    assert_false(parses(NULL, (Bytes){"\x0a\x00\x12\x02\x18\x02", 6}));
     assert_non_null(strstr(error.message, "must be a unigram one"));
 }
 
@@ -261,7 +262,7 @@ int main(void) {
         cmocka_unit_test(no_order_trains_on_a_token_that_is_held_out),
         cmocka_unit_test(no_sentence_of_a_held_pair_is_trained_on),
         cmocka_unit_test(a_sample_of_sentences_stays_within_its_bytes_and_is_spread_evenly),
-        cmocka_unit_test(only_the_fields_of_a_tokenizer_json_decide_its_kind),
+        cmocka_unit_test(a_sentencepiece_model_is_read_only_where_there_is_no_tokenizer_json),
         cmocka_unit_test(damaged_normalization_rules_are_refused),
         cmocka_unit_test(masking_has_the_published_rates_and_leaves_special_ids_alone),
         cmocka_unit_test(a_store_grows_from_one_megabyte_to_a_hundred_and_opens_only_once_complete),

@@ -41,9 +41,9 @@ typedef struct {
 typedef struct {
     const DataFormat *format;
     Inputs inputs;
-    Documents documents;
+    CorpusFiles files;
+    Tokenizer *earlier; /* the run's tokenizer as data.version=1 reads it; or NULL */
     TextCorpus text;
-    PairFiles files;
     PairCorpus pairs;
 } RawData;
 
@@ -78,7 +78,7 @@ struct DataFormat {
     BatchSize (*batch_size)(const DataSummary *summary, int64_t samples, int64_t seq_len);
 
     /* A hash that changes whenever the store would. */
-    bool (*hash_raw)(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error);
+    bool (*hash_raw)(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error);
     /* Tokenizes and checks it all, and writes nothing yet. */
     bool (*read_raw)(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error);
     /* Writes the store, and tells the user of anything that was left out or may not be meant. */

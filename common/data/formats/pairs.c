@@ -10,7 +10,8 @@ Masking masking_of(const Config *config, const Specials *specials, int64_t vocab
     const double *shares = config->data.mask_probability;
     return (Masking){.probabilities = {shares[0], shares[1]},
                      .longest = config->data.seq_len,
-                     .vocabulary = vocabulary,
+                     .vocabulary =
+                         vocabulary < config->model.vocab ? vocabulary : config->model.vocab,
                      .specials = *specials};
 }
 
@@ -32,6 +33,7 @@ static bool open_store(Dataset *d, const char *list, const Config *c, bool train
     PairSplit *split = &d->summary.split;
     if (!pair_store_open(&d->pairs, list, error)) return false;
     d->masking = masking_of(c, &pairs->specials, pairs->vocabulary);
+    d->pairs.model_vocab = c->model.vocab;
     if (!summarise(&d->summary, pairs, c, training)) return true;
     /* The checks before a run save the split, so that its processes need not read every pair. */
     if (!pair_split_load(split, path_join(c->run.dir, PREPARED_FOLDER).text) &&
@@ -72,16 +74,22 @@ static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t
                        .most_tokens = most};
 }
 
-static bool hash_raw(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
-    if (!inputs_hash(&raw->inputs, hash, error)) return false;
+static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
+    const ReadOptions *options = &raw->files.options;
+    if (!(tokenizer = raw_tokenizer(raw, tokenizer, error)) ||
+        !inputs_hash(&raw->inputs, hash, error))
+        return false;
     for (int side = 0; side < SIDES; side++)
-        *hash = hash_bytes(bytes_of(raw->files.columns[side]), *hash + tokenizer->fingerprint);
+        *hash = hash_bytes(bytes_of(options->fields[side]), *hash + raw_reading(raw, tokenizer));
+    if (!option_is_auto(options->encoding)) *hash = hash_bytes(bytes_of(options->encoding), *hash);
     return true;
 }
 
 static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error) {
     const Config *c = check->config;
-    if (!pair_corpus_read(&raw->pairs, &raw->files, check->tokenizer, c->data.seq_len,
+    const Tokenizer *tokenizer = raw_tokenizer(raw, check->tokenizer, error);
+    if (!tokenizer ||
+        !pair_corpus_read(&raw->pairs, &raw->files, tokenizer, c->model.vocab, c->data.seq_len,
                           config_threads(c), check->scratch, error) ||
         (check->new_run && !unknown_tokens_check(&raw->pairs.coverage, raw_name(raw), error)))
         return false;

@@ -5,6 +5,7 @@
 #include "common/data/stores/content_hash.h"
 #include "common/data/stores/prepared_folder.h"
 #include "common/run/data_files.h"
+#include "common/tokenizer/version_1.h"
 
 /* A store may be missing just because its folder is half prepared. */
 static bool expand(const char *list, Buffer *paths, uint64_t *stamp, Error *error) {
@@ -36,16 +37,36 @@ bool data_is_raw(const char *list, bool *raw, Error *error) {
     return ok;
 }
 
+/* A folder that has more than shards is not taken for them. */
+static bool check_no_shards(const Inputs *inputs, Error *error) {
+    for (size_t i = 0; i < inputs_count(inputs); i++) {
+        const char *path = inputs_at(inputs, i)->path;
+        if (path_ends_with(path, ".bin") || path_ends_with(path, ".npy"))
+            return FAIL(error, BAD_INPUT,
+                        "%s lies among files or folders that are not tokens; name the shards with "
+                        "a pattern, such as %s/*%s",
+                        path_short(path), path_short(path_parent(path).text), strrchr(path, '.'));
+    }
+    return true;
+}
+
 bool raw_open(RawData *raw, const char *list, const Config *config, Error *error) {
-    *raw = (RawData){.format = config_format(config)};
-    /* Only a run's settings have a data.field without the user's giving one. */
-    const bool earlier = *config->data.field && !splits_by_content(config);
-    raw->documents =
-        (Documents){.inputs = &raw->inputs, .field = config->data.field, .by_name = earlier};
-    raw->files = (PairFiles){.inputs = &raw->inputs,
-                             .columns = {config->data.src_column, config->data.trg_column},
-                             .joins_rows = earlier};
-    return inputs_add_list(&raw->inputs, list, error) && inputs_hold(&raw->inputs, error) &&
+    const DataFormat *format = config_format(config);
+    const bool version_1 = config->data.version == 1;
+    const ReadOptions options = {
+        .encoding = config->data.encoding,
+        .quoting = config->data.quoting,
+        .fields = {format->sentences ? config->data.src_column : config->data.field,
+                   format->sentences ? config->data.trg_column : NULL},
+        .skip_bad_rows = config->data.skip_bad_rows,
+        .version_1 = version_1,
+        .by_name = version_1 && !splits_by_content(config)};
+    *raw = (RawData){.format = format,
+                     .inputs = {.keeps_cards = version_1},
+                     .files = {.inputs = &raw->inputs, .options = options}};
+    return inputs_add_list(&raw->inputs, list, error) &&
+           (version_1 || check_no_shards(&raw->inputs, error)) &&
+           inputs_hold(&raw->inputs, error) &&
            (inputs_count(&raw->inputs) > 0 ||
             FAIL(error, BAD_INPUT, "%s holds no files", path_short(list)));
 }
@@ -54,11 +75,27 @@ void raw_close(RawData *raw) {
     text_corpus_close(&raw->text);
     pair_corpus_close(&raw->pairs);
     inputs_free(&raw->inputs);
+    tokenizer_destroy(raw->earlier);
+}
+
+const Tokenizer *raw_tokenizer(RawData *raw, const Tokenizer *tokenizer, Error *error) {
+    if (!raw->files.options.version_1) return tokenizer;
+    if (!raw->earlier) raw->earlier = tokenizer_as_version_1(tokenizer, error);
+    return raw->earlier;
+}
+
+/* Skipping bad rows is left out: without it they are an error, and no store is made. */
+uint64_t raw_reading(const RawData *raw, const Tokenizer *tokenizer) {
+    const ReadOptions *options = &raw->files.options;
+    if (options->version_1) return tokenizer->fingerprint;
+    return hash_bytes(bytes_of(options->quoting), tokenizer->fingerprint + tokenizer->options);
 }
 
 uint64_t raw_stamp(const RawData *raw, const Tokenizer *tokenizer) {
-    uint64_t stamp = tokenizer->fingerprint + raw->documents.by_name;
-    const char *settings[] = {raw->documents.field, raw->files.columns[0], raw->files.columns[1]};
+    const ReadOptions *options = &raw->files.options;
+    uint64_t stamp = raw_reading(raw, tokenizer) + options->by_name;
+    const char *settings[] = {options->encoding, options->fields[0],
+                              options->fields[field_count_of(options) - 1]};
     for (size_t i = 0; i < LENGTH(settings); i++) stamp = hash_bytes(bytes_of(settings[i]), stamp);
     for (size_t i = 0; i < inputs_count(&raw->inputs); i++) {
         const Input *input = inputs_at(&raw->inputs, i);

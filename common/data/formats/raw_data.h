@@ -4,6 +4,9 @@
 
 #include "common/data/formats/data_format.h"
 
+/* Of the rules by which text becomes tokens. A stored run keeps its own. */
+enum { DATA_VERSION = 2 };
+
 /* Whether a list names such files, rather than stores. Fails on a mixture, one that is missing,
  * or a store in a folder that is half prepared. */
 bool data_is_raw(const char *list, bool *raw, Error *error);
@@ -15,10 +18,16 @@ bool stores_stamp(const char *list, uint64_t *stamp, Error *error);
 bool raw_open(RawData *raw, const char *list, const Config *config, Error *error);
 void raw_close(RawData *raw);
 
+/* The tokenizer that reads these files: that one, or what it was to a run under data.version=1. */
+const Tokenizer *raw_tokenizer(RawData *raw, const Tokenizer *tokenizer, Error *error);
+
+/* Of the tokenizer and the settings, as far as they decide the ids. */
+uint64_t raw_reading(const RawData *raw, const Tokenizer *tokenizer);
+
 /* Stays the same for as long as `hash_raw` would, and reads nothing. 0 for a pipe. */
 uint64_t raw_stamp(const RawData *raw, const Tokenizer *tokenizer);
 
 /* The first file's, for messages. */
 static inline const char *raw_name(const RawData *raw) {
-    return path_short(inputs_at(&raw->inputs, 0)->path);
+    return corpus_name(&raw->files);
 }

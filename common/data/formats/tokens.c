@@ -2,9 +2,10 @@
 #include "common/data/formats/raw_data.h"
 
 static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
-    const TokenNeeds needs = {.seq_len = c->data.seq_len,
-                              .vocabulary = c->model.vocab,
-                              .width = token_width(c->data.dtype)};
+    const TokenNeeds needs = {
+        .seq_len = c->data.seq_len,
+        .vocabulary = c->model.vocab,
+        .hints = {.width = token_width(c->data.dtype), .version_1 = c->data.version == 1}};
     if (!token_store_open(&d->tokens, list, needs, error)) return false;
     d->windows =
         windows_of(d->tokens.count, c->data.seq_len, training ? c->data.holdout : 0, c->run.seed);
@@ -13,8 +14,7 @@ static bool open_store(Dataset *d, const char *list, const Config *c, bool train
 }
 
 static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
-    return token_store_check_tokenizer(&d->tokens, tokenizer_fingerprint(check->tokenizer),
-                                       error) &&
+    return token_store_check_tokenizer(&d->tokens, check->tokenizer, error) &&
            token_store_check(&d->tokens, error);
 }
 
@@ -38,14 +38,18 @@ static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t
     return (BatchSize){.samples = samples, .usual_tokens = tokens, .most_tokens = tokens};
 }
 
-static bool hash_raw(const RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
-    return documents_hash(&raw->documents, tokenizer->fingerprint, hash, error);
+static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
+    return (tokenizer = raw_tokenizer(raw, tokenizer, error)) &&
+           corpus_hash(&raw->files, raw_reading(raw, tokenizer), hash, error);
 }
 
 static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error) {
     const Config *c = check->config;
-    if (!text_corpus_read(&raw->text, &raw->documents, check->tokenizer, config_threads(c),
+    const Tokenizer *tokenizer = raw_tokenizer(raw, check->tokenizer, error);
+    if (!tokenizer ||
+        !text_corpus_read(&raw->text, &raw->files, tokenizer, c->model.vocab, config_threads(c),
                           check->scratch, error) ||
+        (check->new_run && !text_corpus_check_unknown(&raw->text, raw_name(raw), error)) ||
         !token_store_check_length(raw_name(raw), raw->text.count, c->data.seq_len, error))
         return false;
     const double held = check->training ? c->data.holdout : 0;
@@ -54,7 +58,7 @@ static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary,
 }
 
 static bool write_raw(RawData *raw, const char *path, Error *error) {
-    text_corpus_print_notes(&raw->text);
+    text_corpus_print_notes(&raw->text, raw_name(raw));
     return text_corpus_write(&raw->text, raw->text.count, path, NULL, error);
 }
 

@@ -1,88 +1,170 @@
 #include "common/data/readers/flores.h"
 
 #include "common/base/list.h"
-#include "common/base/number.h"
-#include "common/base/text.h"
-#include "common/data/readers/text_file.h"
+#include "common/data/readers/sentences.h"
 
-#include <dirent.h>
+/* The files of one split, one after the other. */
+typedef struct {
+    const char *split;
+    Inputs inputs;
+    size_t next;
+    bool in_archive;
+    SentenceReader reader;
+    Path path, language; /* of the current file */
+    const char *edition;
+} Walk;
 
-bool lines_read(const char *path, Rows *lines, Error *error) {
-    TextFile source;
-    rows_clear(lines);
-    bool ok = text_file_open_path(&source, path, error);
-    for (Bytes line; ok && (ok = text_file_line(&source, &line, error)) && line.data;)
-        rows_add(lines, text_trim(line));
-    text_file_close(&source);
-    return ok && rows_check(lines, error);
+static void walk_close(Walk *w) {
+    sentences_close(&w->reader);
+    inputs_free(&w->inputs);
 }
 
-void lines_drop_blank(Rows *lines, size_t least) {
-    while (rows_count(lines) > least && rows_at(lines, rows_count(lines) - 1).size == 0)
-        lines->ends.size -= sizeof(size_t);
+/* The split's folder may be the one that is named, or lie in it, or in the folder that an archive
+ * unpacked to. */
+static bool walk_open(Walk *w, const char *folder, const char *split, Error *error) {
+    static const char *const parents[] = {"", "flores200_dataset/", "flores101_dataset/"};
+    *w = (Walk){.split = split, .in_archive = !path_is_folder(folder)};
+    for (size_t i = 0; i < LENGTH(parents); i++) {
+        const Path inner = path_format("%s/%s%s", folder, parents[i], split);
+        if (path_is_folder(inner.text)) return inputs_add(&w->inputs, inner.text, error);
+    }
+    return inputs_add(&w->inputs, folder, error);
 }
 
-/* The split's own folder will do as well. */
-static Path split_folder(const char *folder, const char *split) {
-    Path inner = path_join(folder, split);
-    return path_is_folder(inner.text) ? inner : path_format("%s", folder);
+/* The names are eng_Latn.dev or eng.dev; and in FLORES+, dev.eng_Latn or dev/eng_Latn.jsonl. */
+static bool names_language(Walk *w) {
+    const Path name = without_compression(path_name(w->path.text));
+    const char *dot = strchr(name.text, '.');
+    if (!dot) return false;
+    const Path stem = path_format("%.*s", (int)(dot - name.text), name.text);
+    const Path folder = path_parent(w->path.text);
+    const char *parent = path_name(folder.text);
+    const bool elsewhere = strcmp(parent, w->split) != 0 &&
+                           (strcmp(parent, "dev") == 0 || strcmp(parent, "devtest") == 0);
+    const bool records = !elsewhere && (strcmp(dot, ".jsonl") == 0 || strcmp(dot, ".parquet") == 0);
+    const bool split_first = strcmp(stem.text, w->split) == 0;
+    w->language = split_first ? path_format("%s", dot + 1) : stem;
+    w->edition = records || split_first   ? "FLORES+"
+                 : strchr(stem.text, '_') ? "FLORES-200"
+                                          : "FLORES-101";
+    return records || split_first || strcmp(dot + 1, w->split) == 0;
 }
 
-static Path file_of(const char *folder, const char *split, const char *language) {
-    return path_format("%s/%s.%s", split_folder(folder, split).text, language, split);
+static bool walk_next(Walk *w, bool *found, Error *error) {
+    static const ReadOptions defaults;
+    TextFile *source = &w->reader.source;
+    do {
+        if (w->in_archive) {
+            if ((w->next++ == 0 &&
+                 !text_file_open(source, inputs_at(&w->inputs, 0), &defaults, error)) ||
+                !text_file_next(source, found, error))
+                return false;
+            w->path = source->unpacker.name;
+        } else if ((*found = w->next < inputs_count(&w->inputs))) {
+            w->path = path_format("%s", inputs_at(&w->inputs, w->next++)->path);
+        }
+    } while (*found && !names_language(w));
+    return true;
 }
 
-bool flores_has(const char *folder, const char *split) {
-    return path_exists(file_of(folder, split, FLORES_PIVOT).text);
+static bool walk_read(Walk *w, Rows *lines, Error *error) {
+    if (!(w->in_archive
+              ? sentences_begin(&w->reader, error) && sentences_read_rest(&w->reader, lines, error)
+              : sentences_read(w->path.text, lines, error)))
+        return false;
+    sentences_drop_blank(lines, 0);
+    return rows_count(lines) > 0 || FAIL(error, BAD_INPUT, "%s is empty", path_short(w->path.text));
+}
+
+static bool stands_for(const char *wanted, const char *language) {
+    const size_t size = strlen(language);
+    return strncmp(wanted, language, size) == 0 &&
+           (!wanted[size] || (wanted[size] == '_' && !strchr(language, '_')));
+}
+
+static bool refuse_missing(const char *folder, const char *split, const char *language,
+                           Error *error) {
+    return FAIL(error, BAD_INPUT,
+                "FLORES has no language %s here: %s/%s/%s.%s is missing, and so is %s.jsonl",
+                language, path_short(folder), split, language, split, language);
+}
+
+static bool find(Walk *w, const char *folder, const char *split, const char *language,
+                 Error *error) {
+    bool found = true, ok = walk_open(w, folder, split, error);
+    while (ok && (ok = walk_next(w, &found, error)) && found)
+        if (stands_for(language, w->language.text)) return true;
+    return ok && refuse_missing(folder, split, language, error);
 }
 
 bool flores_read(const char *folder, const char *split, const char *language, Rows *lines,
                  Error *error) {
-    Path path = file_of(folder, split, language);
-    if (!path_exists(path.text))
-        return FAIL(error, BAD_INPUT, "FLORES has no language %s here: %s is missing", language,
-                    path_short(path.text));
-    if (!lines_read(path.text, lines, error)) return false;
-    lines_drop_blank(lines, 0);
-    return rows_count(lines) > 0 || FAIL(error, BAD_INPUT, "%s is empty", path_short(path.text));
+    SCOPED(walk_close) Walk w = {0};
+    return find(&w, folder, split, language, error) && walk_read(&w, lines, error);
 }
 
-static void list_folder(const char *folder, const char *split, Buffer *languages) {
-    struct dirent **names;
-    const Label suffix = label_format(".%s", split);
-    const int count = scandir(split_folder(folder, split).text, &names, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        char *name = names[i]->d_name;
-        if (name[0] != '.' && path_ends_with(name, suffix.text)) {
-            name[strlen(name) - strlen(suffix.text)] = '\0';
-            if (strcmp(name, FLORES_PIVOT) != 0) list_append(languages, name);
-        }
-        free(names[i]);
+const char *flores_edition(const char *folder, const char *split) {
+    SCOPED(walk_close) Walk w = {0};
+    Error absent;
+    return *folder && find(&w, folder, split, FLORES_PIVOT, &absent) ? w.edition : NULL;
+}
+
+bool flores_has(const char *folder, const char *split) {
+    return flores_edition(folder, split) != NULL;
+}
+
+/* The name under which the current file is wanted, or empty. */
+static Path wanted_as(const Walk *w, const char *wanted) {
+    if (strcasecmp(wanted, "all") == 0)
+        return stands_for(FLORES_PIVOT, w->language.text) ? (Path){0} : w->language;
+    for (Path name; list_next(&wanted, &name);)
+        if (stands_for(name.text, w->language.text)) return name;
+    return (Path){0};
+}
+
+/* In one pass, since an archive is unpacked anew for each. */
+static bool check_files(const char *folder, const char *split, const char *wanted, Buffer *checked,
+                        Error *error) {
+    SCOPED(rows_free) Rows lines = {0};
+    SCOPED(walk_close) Walk w = {0};
+    bool found = true, ok = flores_read(folder, split, FLORES_PIVOT, &lines, error) &&
+                            walk_open(&w, folder, split, error);
+    const size_t expected = rows_count(&lines);
+    while (ok && (ok = walk_next(&w, &found, error)) && found) {
+        const Path name = wanted_as(&w, wanted);
+        if (!*name.text || list_has(buffer_text(checked), name.text)) continue;
+        ok = walk_read(&w, &lines, error) &&
+             (rows_count(&lines) == expected ||
+              FAIL(error, BAD_INPUT, "%s has %zu lines, and " FLORES_PIVOT " has %zu",
+                   path_short(w.path.text), rows_count(&lines), expected));
+        list_append(checked, name.text);
     }
-    if (count >= 0) free(names);
+    return ok && buffer_check(checked, error);
+}
+
+/* An archive's files come in any order. */
+static Path next_by_name(const char *list, const char *after) {
+    Path next = {0};
+    for (Path name; list_next(&list, &name);)
+        if (strcmp(name.text, after) > 0 && (!*next.text || strcmp(name.text, next.text) < 0))
+            next = name;
+    return next;
 }
 
 bool flores_languages(const char *folder, const char *split, const char *wanted, Buffer *languages,
                       Error *error) {
-    if (strcasecmp(wanted, "all") == 0)
-        list_folder(folder, split, languages);
-    else
-        for (Path name; list_next(&wanted, &name);)
-            if (!list_has(buffer_text(languages), name.text)) list_append(languages, name.text);
-
-    SCOPED(rows_free) Rows lines = {0};
-    bool ok = flores_read(folder, split, FLORES_PIVOT, &lines, error);
-    const size_t expected = rows_count(&lines);
-    Path name;
-    for (const char *rest = buffer_text(languages); ok && list_next(&rest, &name);) {
-        ok = flores_read(folder, split, name.text, &lines, error);
-        if (ok && rows_count(&lines) != expected)
-            ok = FAIL(error, BAD_INPUT, "%s has %zu lines, and " FLORES_PIVOT " has %zu",
-                      path_short(file_of(folder, split, name.text).text), rows_count(&lines),
-                      expected);
+    SCOPED(buffer_free) Buffer checked = {0};
+    if (!check_files(folder, split, wanted, &checked, error)) return false;
+    const bool all = strcasecmp(wanted, "all") == 0;
+    for (Path name = {0}; all ? *(name = next_by_name(buffer_text(&checked), name.text)).text
+                              : list_next(&wanted, &name);) {
+        if (!list_has(buffer_text(&checked), name.text))
+            return refuse_missing(folder, split, name.text, error);
+        if (!list_has(buffer_text(languages), name.text)) list_append(languages, name.text);
     }
-    return ok && (languages->size > 0 || FAIL(error, BAD_INPUT, "%s: there is no language to score",
-                                              path_short(split_folder(folder, split).text)));
+    return buffer_check(languages, error) &&
+           (languages->size > 0 ||
+            FAIL(error, BAD_INPUT, "%s: there is no language to score", path_short(folder)));
 }
 
 json_t *xsim_alterations_read(const char *path, const char *direction, Error *error) {

@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/base/number.h"
+#include "common/data/stores/lmdb_records.h"
 
 #include <dirent.h>
 #include <glob.h>
@@ -11,6 +12,25 @@
 #include <unistd.h>
 
 enum { MAX_DEPTH = 32 };
+
+static bool has_ending(const char *name, const char *ending) {
+    return strlen(name) >= strlen(ending) &&
+           strcasecmp(name + strlen(name) - strlen(ending), ending) == 0;
+}
+
+Path without_compression(const char *name) {
+    static const char *const endings[] = {".gz", ".zst", ".zstd", ".xz", ".bz2"};
+    for (size_t i = 0; i < LENGTH(endings); i++)
+        if (has_ending(name, endings[i]))
+            return path_format("%.*s", (int)(strlen(name) - strlen(endings[i])), name);
+    return path_format("%s", name);
+}
+
+bool name_has_ending(const char *name, const char *const *endings) {
+    const Path inner = without_compression(name);
+    while (*endings && !has_ending(inner.text, *endings)) endings++;
+    return *endings != NULL;
+}
 
 static int is_visible(const struct dirent *entry) {
     return entry->d_name[0] != '.';
@@ -62,8 +82,33 @@ bool inputs_add_store(Inputs *inputs, const char *path, Error *error) {
     return append(inputs, path, 0, error);
 }
 
+/* Of the inputs from `first` on. */
+static void drop_cards(Inputs *inputs, size_t first) {
+    static const char cards[] =
+        "README.md\nLICENSE\nLICENSE.md\nLICENSE.txt\ndataset_info.json\ndataset_infos.json";
+    static const char *const records[] = {".parquet", ".jsonl", ".ndjson", NULL};
+    const size_t count = inputs_count(inputs);
+    bool has_records = false;
+    for (size_t i = first; i < count; i++)
+        has_records |= name_has_ending(inputs_at(inputs, i)->path, records);
+    size_t kept = first;
+    for (size_t i = first; i < count; i++) {
+        const Input input = *inputs_at(inputs, i);
+        if (!has_records || !list_has(cards, path_name(input.path))) {
+            *inputs_at(inputs, kept++) = input;
+            continue;
+        }
+        if (inputs->size > 0) inputs->size -= input.size;
+        free(input.path);
+    }
+    inputs->items.size = kept * sizeof(Input);
+}
+
 bool inputs_add(Inputs *inputs, const char *path, Error *error) {
-    return add(inputs, path, 0, error);
+    const size_t first = inputs_count(inputs);
+    if (!add(inputs, path, 0, error)) return false;
+    if (!inputs->keeps_cards) drop_cards(inputs, first);
+    return true;
 }
 
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error) {
@@ -129,11 +174,43 @@ bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error) {
     return true;
 }
 
+bool path_is_tokens(const char *path) {
+    return path_ends_with(path, ".bin") || path_ends_with(path, ".npy") || path_is_lmdb(path);
+}
+
+/* What lies beside shards: a tokenizer, an index, a description or a script. */
+static bool accompanies_shards(const char *name) {
+    static const char *const endings[] = {".json",     ".idx",    ".pkl",  ".model", ".jinja",
+                                          ".md",       ".py",     ".yaml", ".csv",   "merges.txt",
+                                          "vocab.txt", "LICENSE", NULL};
+    return name_has_ending(name, endings);
+}
+
+/* A folder that has shards, and nothing that could be text, stands for them. One with a train.bin
+ * is a prepared folder, whose val.bin must stay apart. */
+static void append_expanded(Buffer *paths, const char *path) {
+    struct dirent **names;
+    const int count = path_is_tokens(path) ? -1 : scandir(path, &names, is_visible, by_bytes);
+    SCOPED(buffer_free) Buffer shards = {0};
+    bool only_shards = true;
+    for (int i = 0; i < count; i++) {
+        const char *name = names[i]->d_name;
+        const Path entry = path_join(path, name);
+        if (path_is_tokens(entry.text)) list_append(&shards, entry.text);
+        only_shards &= path_is_tokens(entry.text) ? !list_has("train.bin\ntrain.lmdb", name)
+                                                  : accompanies_shards(name);
+        free(names[i]);
+    }
+    if (count >= 0) free(names);
+    paths->failed |= shards.failed;
+    list_append(paths, only_shards && shards.size > 0 ? shards.data : path);
+}
+
 bool paths_expand(const char *list, Buffer *paths, Error *error) {
     if (!list_check(list, "the path", error)) return false;
     for (Path item; list_next(&list, &item);) {
         if (path_exists(item.text) || strcmp(item.text, "-") == 0) {
-            list_append(paths, item.text);
+            append_expanded(paths, item.text);
             continue;
         }
         if (!strpbrk(path_short(item.text), "*?["))
@@ -142,7 +219,7 @@ bool paths_expand(const char *list, Buffer *paths, Error *error) {
         glob_t found;
         bool ok = glob(path_short(item.text), 0, NULL, &found) == 0;
         for (size_t i = 0; ok && i < found.gl_pathc; i++)
-            list_append(paths, path_absolute(found.gl_pathv[i]).text);
+            append_expanded(paths, path_absolute(found.gl_pathv[i]).text);
         globfree(&found);
         if (!ok) return FAIL(error, BAD_INPUT, "%s matches no file", path_short(item.text));
     }

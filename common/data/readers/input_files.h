@@ -17,6 +17,7 @@ typedef struct {
     /* Whether to pass over a file or a folder within a folder, such as our own output; or NULL. */
     bool (*skips)(void *context, const char *path);
     void *context;
+    bool keeps_cards; /* for a run under data.version=1 */
 } Inputs;
 
 static inline size_t inputs_count(const Inputs *inputs) {
@@ -27,7 +28,8 @@ static inline Input *inputs_at(const Inputs *inputs, size_t index) {
     return (Input *)(void *)inputs->items.data + index;
 }
 
-/* "-" is standard input. A folder stands for the files under it that are not hidden, by name. */
+/* "-" is standard input. A folder stands for the files under it that are not hidden, by name.
+ * Beside Parquet or JSON Lines, it passes over the files that describe a data set. */
 bool inputs_add(Inputs *inputs, const char *path, Error *error);
 
 /* As one input, even if it is a folder. */
@@ -48,5 +50,14 @@ bool inputs_hold(Inputs *inputs, Error *error);
 bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error);
 
 /* Appends the paths that a list stands for: a pattern's matches by name, where it is not itself a
- * file's name. Fails on one that matches nothing. */
+ * file's name, and the shards in a folder of them. Fails on one that matches nothing. */
 bool paths_expand(const char *list, Buffer *paths, Error *error);
+
+/* Whether a path names tokens or another store, rather than text. */
+bool path_is_tokens(const char *path);
+
+/* Without an ending such as .gz. */
+Path without_compression(const char *name);
+
+/* Whether that has one of a list of endings, in any letter case. The list ends with NULL. */
+bool name_has_ending(const char *name, const char *const *endings);

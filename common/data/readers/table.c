@@ -8,276 +8,239 @@
 /* How far a title may push the header down. */
 enum { HEADER_ROWS = 50 };
 
-/* No sentence is this long, and each try scans the row again. */
+/* A quote that is never closed is found out this far on. */
 enum { LONGEST_ROW = 8 << 20 };
 
-static const char delimiters[] = "\t,;|";
-
-typedef enum { ROW_WHOLE, ROW_NEEDS_MORE, ROW_UNCLOSED, ROW_STRAY_QUOTE } RowStatus;
-
-/* Reading one row from the front of the pending text. */
-typedef struct {
-    Table *table;
-    Bytes text;
-    size_t at;
-    bool final; /* no text follows */
-    char newline;
-    bool one_line; /* in TSV, no quoted field may go on to the next line */
-} Scan;
-
-static size_t field_count(const Table *t) {
-    return rows_count(&t->fields);
+static const char *column_name(const Table *t, int index) {
+    return index == 0 ? first_field(t->source->options) : t->source->options->fields[index];
 }
 
-static Bytes field_at(const Table *t, size_t index) {
-    return index < field_count(t) ? text_trim(rows_at(&t->fields, index)) : (Bytes){"", 0};
+static size_t needed_fields(const Table *t) {
+    return (t->columns[0] > t->columns[1] ? t->columns[0] : t->columns[1]) + 1;
 }
 
-/* One past the last field that holds something. */
-static size_t filled_fields(const Table *t) {
-    size_t count = field_count(t);
-    while (count > 0 && field_at(t, count - 1).size == 0) count--;
-    return count;
+/* A header of one column fits any delimiter, so the one that the file's name promises goes first.
+ */
+static const char *delimiters(const Table *t) {
+    return t->count == 1 && TEXT_FILE_IS_NAMED(t->source, ".csv") ? ",\t;|" : "\t,;|";
 }
 
-static bool ends_field(const Scan *s, size_t at) {
-    return at == s->text.size || s->text.data[at] == s->table->delimiter ||
-           s->text.data[at] == s->newline;
+static RowStatus parse_pending(Table *t) {
+    return csv_row_parse(&t->row, t->dialect, text_file_pending(t->source), t->source->ended);
 }
 
-/* From an opening quote to the end of its field. */
-static RowStatus scan_quoted(Scan *s, size_t at) {
-    const char *data = s->text.data;
-    for (at++;; at += 2) {
-        const char *quote = memchr(data + at, '"', s->text.size - at);
-        if (!quote) return s->final ? ROW_UNCLOSED : ROW_NEEDS_MORE;
-        buffer_append(&s->table->fields.data, data + at, (size_t)(quote - data) - at);
-        at = (size_t)(quote - data);
-        if (at + 1 == s->text.size || data[at + 1] != '"') break;
-        buffer_append(&s->table->fields.data, "\"", 1);
-    }
-    for (at++; !ends_field(s, at); at++)
-        if (data[at] != ' ' && data[at] != '\r') return ROW_STRAY_QUOTE;
-    s->at = at;
-    return ROW_WHOLE;
+static bool names_column(const Table *t, size_t column, int index) {
+    const Bytes field = text_trim(text_skip_bom(csv_row_field(&t->row, column)));
+    return field.size == strlen(column_name(t, index)) &&
+           strncasecmp(field.data, column_name(t, index), field.size) == 0;
 }
 
-/* Most TSV is written with no quoting, and its sentences may begin with a quotation mark. So there
- * a field counts as quoted only if it is well formed and holds no tab. */
-static bool quoted_in_tsv(const Scan *s, size_t start, RowStatus status) {
-    const char *from = s->text.data + start;
-    const size_t size = (status == ROW_WHOLE ? s->at : s->text.size) - start;
-    return (status == ROW_WHOLE || status == ROW_NEEDS_MORE) && !memchr(from, '\t', size) &&
-           !(s->one_line && memchr(from, s->newline, size));
-}
-
-static RowStatus scan_field(Scan *s) {
-    Table *t = s->table;
-    const size_t start = s->at, held = t->fields.data.size;
-    size_t at = start;
-    while (at < s->text.size && s->text.data[at] == ' ') at++;
-    if (at < s->text.size && s->text.data[at] == '"') {
-        RowStatus status = scan_quoted(s, at);
-        if (t->delimiter != '\t' || quoted_in_tsv(s, start, status)) return status;
-        t->fields.data.size = held;
-    }
-    while (!ends_field(s, at)) at++;
-    buffer_append(&t->fields.data, s->text.data + start, at - start);
-    s->at = at;
-    return ROW_WHOLE;
-}
-
-/* Leaves the row's fields in the table, and `at` after the row. */
-static RowStatus scan_row(Scan *s) {
-    Table *t = s->table;
-    rows_clear(&t->fields);
-    do {
-        RowStatus status = scan_field(s);
-        if (status != ROW_WHOLE) return status;
-        rows_end(&t->fields);
-        if (s->at == s->text.size) return s->final ? ROW_WHOLE : ROW_NEEDS_MORE;
-    } while (s->text.data[s->at++] == t->delimiter);
-    return ROW_WHOLE;
-}
-
-static Scan scan_of(Table *t) {
-    return (Scan){.table = t,
-                  .text = text_file_pending(t->source),
-                  .at = 0,
-                  .final = t->source->ended,
-                  .newline = t->source->newline};
-}
-
-static bool names_column(const Table *t, size_t column, int side) {
-    const Bytes field = text_skip_bom(field_at(t, column));
-    return field.size == strlen(t->names[side]) &&
-           strncasecmp(field.data, t->names[side], field.size) == 0;
-}
-
-/* How many columns of the row have this side's name; one of them is kept. */
-static int find_column(Table *t, int side) {
+/* How many columns of the row have this name; one of them is kept. */
+static int find_column(Table *t, int index) {
     int count = 0;
-    for (size_t i = 0; i < field_count(t); i++) {
-        if (!names_column(t, i, side)) continue;
-        t->columns[side] = i;
+    for (size_t i = 0; i < csv_row_width(&t->row); i++) {
+        if (!names_column(t, i, index)) continue;
+        t->columns[index] = i;
         count++;
     }
     return count;
 }
 
-static bool find_header(Table *t, Error *error) {
-    TextFile *source = t->source;
-    Bytes line = text_file_pending(source);
-    const char *end = memchr(line.data, source->newline, line.size);
-    const Bytes shown = text_trim((Bytes){line.data, end ? (size_t)(end - line.data) : line.size});
-    const Label first =
-        label_format("%.*s", (int)(shown.size < 100 ? shown.size : 100), shown.data);
-
-    for (int row = 0; row < HEADER_ROWS && line.data; row++) {
-        for (const char *d = delimiters; *d; d++) {
-            t->delimiter = *d;
-            Scan scan = scan_of(t);
-            if (scan_row(&scan) != ROW_WHOLE) continue;
-            const int sources = find_column(t, 0), targets = find_column(t, 1);
-            if (sources == 0 || targets == 0) continue;
-            if (sources > 1 || targets > 1)
-                return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
-                            source->name.text, source->line, t->names[sources == 1]);
-            t->width = field_count(t);
-            t->headed = true;
-            text_file_take(source, scan.at);
-            return true;
-        }
-        if (!text_file_line(source, &line, error)) return false;
-    }
+static bool refuse_headless(const Table *t, const char *first_line, Error *error) {
+    const char *name = text_file_name(t->source);
+    if (t->count == 1)
+        return FAIL(
+            error, BAD_INPUT,
+            "%s:1: no header with the column '%s' (the file begins '%s'); name another with "
+            "--field or data.field, or give none there to read plain text",
+            name, column_name(t, 0), first_line);
     return FAIL(
         error, BAD_INPUT,
         "%s:1: no header with the columns '%s' and '%s' (the file begins '%s'); name others "
         "with --src-column and --trg-column, or data.src_column and data.trg_column, or "
         "number them if there is no header; for a file of each language, use --pairs",
-        source->name.text, t->names[0], t->names[1], first.text);
+        name, column_name(t, 0), column_name(t, 1), first_line);
 }
 
-/* The fields that each of the first rows has under the present delimiter; or 0 if they differ. */
-static size_t steady_width(Table *t, int rows) {
-    Scan scan = scan_of(t);
+static bool find_header(Table *t, Error *error) {
+    TextFile *source = t->source;
+    Bytes line = text_file_pending(source);
+    const Bytes shown = text_cut(text_trim((Bytes){line.data, strcspn(line.data, "\r\n")}), 100);
+    const Label first = label_format("%.*s", (int)shown.size, shown.data);
+    for (int row = 0; row < HEADER_ROWS && line.data; row++) {
+        for (const char *d = delimiters(t); *d; d++) {
+            t->dialect.delimiter = *d;
+            if (parse_pending(t) != ROW_WHOLE) continue;
+            const int firsts = find_column(t, 0), seconds = t->count == 2 ? find_column(t, 1) : 1;
+            if (firsts == 0 || seconds == 0) continue;
+            if (firsts > 1 || seconds > 1)
+                return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
+                            text_file_name(source), source->line, column_name(t, firsts == 1));
+            t->width = csv_row_width(&t->row);
+            t->headed = true;
+            /* A program that quotes its header quotes the rest. */
+            t->undecided = !memchr(text_file_pending(source).data, '"', t->row.size);
+            text_file_take(source, t->row.size);
+            return true;
+        }
+        if (!text_file_line(source, &line, error)) return false;
+    }
+    return refuse_headless(t, first.text, error);
+}
+
+/* The fields that each of the first rows has; or 0 if they differ. */
+static size_t steady_width(Table *t, Dialect dialect, int rows) {
     size_t width = 0;
-    scan.one_line = true;
-    while (rows > 0 && scan.at < scan.text.size && scan_row(&scan) == ROW_WHOLE) {
-        if (filled_fields(t) == 0) continue;
-        if (width > 0 && field_count(t) != width) return 0;
-        width = field_count(t);
+    for (Bytes text = text_file_pending(t->source);
+         rows > 0 && text.size > 0 &&
+         csv_row_parse(&t->row, dialect, text, t->source->ended) == ROW_WHOLE;
+         text = bytes_after(text, t->row.size)) {
+        if (csv_row_filled(&t->row) == 0) continue;
+        if (width > 0 && csv_row_width(&t->row) != width) return 0;
+        width = csv_row_width(&t->row);
         rows--;
     }
     return width;
 }
 
 /* Sentences hold commas, so only a tab is believed on the evidence of one row. */
-static bool guess_delimiter(Table *t, Error *error) {
-    char found = '\0';
+static bool find_delimiter(Table *t, Error *error) {
     int fitting = 0;
-    for (const char *d = delimiters; *d && found != '\t'; d++) {
-        t->delimiter = *d;
-        const size_t width = steady_width(t, *d == '\t' ? 1 : HEADER_ROWS);
-        if (width <= t->columns[0] || width <= t->columns[1]) continue;
-        found = *d;
+    for (const char *d = delimiters(t); *d && t->dialect.delimiter != '\t'; d++) {
+        const Dialect tried = {.delimiter = *d,
+                               .newline = t->dialect.newline,
+                               .quotes = *d == '\t' ? QUOTES_AS_TEXT : QUOTES_AS_CSV};
+        const size_t width = steady_width(t, tried, *d == '\t' ? 1 : HEADER_ROWS);
+        if (width < needed_fields(t) || width < 2) continue;
+        t->dialect.delimiter = *d;
         t->width = width;
         fitting++;
     }
-    t->delimiter = found;
-    return fitting == 1 ||
-           FAIL(error, BAD_INPUT,
-                "%s:1: %s delimiter gives each of the first rows the same fields, with the columns "
-                "%s and %s; "
-                "add a header, and quote the fields that hold the delimiter",
-                t->source->name.text, fitting ? "more than one" : "no", t->names[0], t->names[1]);
+    t->undecided = true;
+    return fitting == 1 || FAIL(error, BAD_INPUT,
+                                "%s:1: %s delimiter gives each of the first rows the same fields, "
+                                "%zu or more; add a "
+                                "header, and quote the fields that hold the delimiter",
+                                text_file_name(t->source), fitting ? "more than one" : "no",
+                                needed_fields(t) < 2 ? 2 : needed_fields(t));
 }
 
-bool table_open(Table *t, TextFile *source, const char *const names[2], Error *error) {
-    *t = (Table){.source = source, .names = names, .padding = -1};
-    int64_t numbers[2];
-    for (int side = 0; side < 2; side++) {
-        if (!text_to_integer(names[side], &numbers[side]) || numbers[side] < 1)
-            return find_header(t, error);
-        t->columns[side] = (size_t)numbers[side] - 1;
+bool table_open(Table *t, TextFile *source, Error *error) {
+    const ReadOptions *options = source->options;
+    *t = (Table){.source = source,
+                 .dialect = {.newline = source->newline},
+                 .count = field_count_of(options),
+                 .padding = -1};
+    bool numbered = true;
+    for (int i = 0; i < t->count; i++) {
+        int64_t number = 0;
+        numbered &= text_to_integer(column_name(t, i), &number) && number >= 1;
+        t->columns[i] = number >= 1 ? (size_t)number - 1 : 0;
     }
-    return guess_delimiter(t, error);
+    if (!(numbered ? find_delimiter : find_header)(t, error)) return false;
+    t->shape =
+        (TsvShape){.width = t->width, .needed = needed_fields(t), .newline = source->newline};
+    t->dialect.keeps_spaces = t->count == 1;
+    t->undecided &= t->dialect.delimiter == '\t' && option_is_auto(options->quoting);
+    if (t->undecided ||
+        (!option_is_auto(options->quoting) && strcmp(options->quoting, "none") == 0))
+        t->dialect.quotes = QUOTES_AS_TEXT;
+    return true;
 }
 
 void table_close(Table *t) {
-    rows_free(&t->fields);
+    csv_row_free(&t->row);
+    for (size_t i = 0; i < LENGTH(t->unquoted); i++) csv_row_free(&t->unquoted[i]);
 }
 
-/* Whether a row spans several lines, of which the first and the last have both columns. */
-static bool could_be_rows(const Table *t, const Scan *s) {
-    const char *data = s->text.data;
-    const size_t size = s->at - (s->at > 0 && data[s->at - 1] == s->newline);
-    const char *first = memchr(data, s->newline, size), *last = memrchr(data, s->newline, size);
-    const int64_t tabs = (int64_t)(t->columns[0] > t->columns[1] ? t->columns[0] : t->columns[1]);
-    return first && text_count((Bytes){data, (size_t)(first - data)}, '\t') >= tabs &&
-           text_count((Bytes){last, size - (size_t)(last - data)}, '\t') >= tabs;
+/* Up to the first quote, both readings of a TSV agree. The rows from there on decide. */
+static bool decide_quoting(Table *t, Error *error) {
+    TextFile *source = t->source;
+    if (!text_file_fill(source, LONGEST_ROW / 2, error)) return false;
+    const TsvQuoting quoting =
+        tsv_quoting_of(text_file_pending(source), source->ended, t->shape, &t->row);
+    t->undecided = false;
+    t->dialect.quotes = quoting == TSV_PLAIN ? QUOTES_AS_TEXT : QUOTES_AS_CSV;
+    return quoting != TSV_AMBIGUOUS || source->options->version_1 ||
+           FAIL(error, BAD_INPUT,
+                "%s:%" PRId64 ": the quotes from here on could be text, or quoting as in CSV; say "
+                "which with --quoting or data.quoting: none or csv",
+                text_file_name(source), source->line);
 }
 
-/* Whether, in TSV, a quotation merely began in one row and ended in the next. The result is then
- * too wide, unless those rows lack their last fields; and a program that quotes leaves none out. */
-static bool joins_rows(Table *t, const Scan *s) {
-    if (field_count(t) > t->width + (size_t)(t->padding > 0 ? t->padding : 0)) return true;
-    if (!could_be_rows(t, s)) return false;
-    if (t->ragged || field_count(t) < t->width) return true;
-    if (t->doubtful_line == 0) t->doubtful_line = t->line;
-    return false;
-}
-
-static bool read_row(Table *t, Error *error) {
+static bool parse_row(Table *t, RowStatus *status, Error *error) {
     TextFile *source = t->source;
     t->line = source->line;
-    Scan scan = scan_of(t);
-    RowStatus status;
-    while ((status = scan_row(&scan)) == ROW_NEEDS_MORE) {
-        if (scan.text.size > LONGEST_ROW)
-            return FAIL(error, BAD_INPUT,
-                        "%s:%" PRId64
-                        ": a quote is not closed, or the row is over the limit of %d MiB",
-                        source->name.text, t->line, LONGEST_ROW >> 20);
+    while ((*status = parse_pending(t)) == ROW_NEEDS_MORE &&
+           text_file_pending(source).size <= LONGEST_ROW)
         if (!text_file_read_more(source, error)) return false;
-        scan = scan_of(t);
-    }
-    if (status == ROW_WHOLE && t->delimiter == '\t' && joins_rows(t, &scan)) {
-        scan = scan_of(t);
-        scan.one_line = true;
-        status = scan_row(&scan);
-    }
-    if (status != ROW_WHOLE)
-        return FAIL(error, BAD_INPUT,
-                    "%s:%" PRId64
-                    ": a quote is not closed%s; within a quoted field, write it twice",
-                    source->name.text, t->line,
-                    status == ROW_STRAY_QUOTE ? " at the end of its field" : "");
-    text_file_take(source, scan.at);
-    return rows_check(&t->fields, error);
+    if (!t->undecided || *status != ROW_WHOLE) return rows_check(&t->row.fields, error);
+    const Bytes text = {text_file_pending(source).data, t->row.size};
+    if (text_count(text, '"') > 0) return decide_quoting(t, error) && parse_row(t, status, error);
+    t->shape.bare_commas |= text_count(text, ',') > 0;
+    if (csv_row_filled(&t->row) > 0) t->shape.row_width = csv_row_width(&t->row);
+    t->shape.short_rows |= csv_row_filled(&t->row) > 0 && csv_row_width(&t->row) < t->width;
+    return rows_check(&t->row.fields, error);
 }
 
-bool table_next(Table *t, Bytes fields[2], Error *error) {
-    while (text_file_pending(t->source).size > 0 || !t->source->ended) {
-        if (!read_row(t, error)) return false;
-        const size_t filled = filled_fields(t);
-        /* Files that were joined repeat their header. */
-        const bool header =
-            t->headed && names_column(t, t->columns[0], 0) && names_column(t, t->columns[1], 1);
-        if (filled == 0 || header) continue;
-        const int64_t extra = field_count(t) > t->width ? (int64_t)(field_count(t) - t->width) : 0;
-        if (t->padding < 0) t->padding = filled > t->width ? 0 : extra;
-        t->ragged |= field_count(t) < t->width;
-        if (filled > t->width || extra != t->padding)
-            return FAIL(
-                error, BAD_INPUT,
-                "%s:%" PRId64
-                ": %zu fields, but the %s has %zu; a field that holds the delimiter needs quotes",
-                t->source->name.text, t->line, field_count(t),
-                t->headed && t->padding == 0 ? "header" : "first row",
+static bool check_quotes(RowStatus status, Error *error) {
+    if (status == ROW_NEEDS_MORE)
+        return FAIL(error, BAD_INPUT,
+                    "a quote is not closed, or the row is over the limit of %d MiB",
+                    LONGEST_ROW >> 20);
+    return status == ROW_WHOLE ||
+           FAIL(error, BAD_INPUT, "a quote is not closed%s; within a quoted field, write it twice",
+                status == ROW_STRAY_QUOTE ? " at the end of its field" : "");
+}
+
+static bool check_width(Table *t, Error *error) {
+    const size_t width = csv_row_width(&t->row), filled = csv_row_filled(&t->row);
+    const int64_t extra = width > t->width ? (int64_t)(width - t->width) : 0;
+    if (t->padding < 0) t->padding = filled > t->width ? 0 : extra;
+    return (filled <= t->width && extra == t->padding) ||
+           FAIL(error, BAD_INPUT,
+                "%zu fields, but the %s has %zu; a field that holds the delimiter needs quotes",
+                width, t->headed && t->padding == 0 ? "header" : "first row",
                 t->width + (size_t)t->padding);
-        for (int side = 0; side < 2; side++) fields[side] = field_at(t, t->columns[side]);
-        return true;
+}
+
+/* Under data.version=1, any field of a TSV that is quoted well loses its quotes. */
+static Bytes unquoted(Table *t, int index, Bytes field) {
+    const Dialect dialect = {.delimiter = '\t', .newline = '\n'};
+    CsvRow *row = &t->unquoted[index];
+    return csv_row_parse(row, dialect, field, true) == ROW_WHOLE ? csv_row_field(row, 0) : field;
+}
+
+static bool take_fields(Table *t, Bytes fields[2], Error *error) {
+    for (int i = 0; i < t->count; i++) {
+        fields[i] = csv_row_field(&t->row, t->columns[i]);
+        if (t->source->options->version_1 && t->dialect.quotes == QUOTES_AS_TEXT)
+            fields[i] = unquoted(t, i, fields[i]);
+        if (t->count == 2) fields[i] = text_trim(fields[i]);
+        if (!text_check(&fields[i], -1, error)) return false;
+    }
+    return true;
+}
+
+/* Files that were joined repeat their header. */
+static bool is_header(const Table *t) {
+    return t->headed && t->count == 2 && names_column(t, t->columns[0], 0) &&
+           names_column(t, t->columns[1], 1);
+}
+
+bool table_next(Table *t, Bytes fields[2], BadRows *bad, Error *error) {
+    TextFile *source = t->source;
+    for (RowStatus status; text_file_pending(source).size > 0 || !source->ended;) {
+        if (!parse_row(t, &status, error)) return false;
+        if (status == ROW_WHOLE) text_file_take(source, t->row.size);
+        if (status == ROW_WHOLE && (csv_row_filled(&t->row) == 0 || is_header(t))) continue;
+        if (check_quotes(status, error) && check_width(t, error) && take_fields(t, fields, error))
+            return true;
+        error_prefix(error, "%s:%" PRId64, text_file_name(source), t->line);
+        /* Where the quotes are faulty, the row's end is not known. The next line may be sound. */
+        if (!bad_rows_skip(bad, source->options, error) ||
+            (status != ROW_WHOLE && !text_file_line(source, &(Bytes){0}, error)))
+            return false;
     }
     fields[0].data = NULL;
     return true;

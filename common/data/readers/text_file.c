@@ -1,179 +1,208 @@
 #include "common/data/readers/text_file.h"
 
+#include "common/base/file_signature.h"
+#include "common/base/number.h"
 #include "common/base/text.h"
 
-#include <fcntl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <unistd.h>
-#include <zlib.h>
 
 enum { BLOCK = 128 << 10 };
 
-bool text_file_open_path(TextFile *source, const char *path, Error *error) {
-    Path copy = path_format("%s", path);
-    return text_file_open(source, &(Input){.path = copy.text, .copy = -1}, error);
+bool text_file_open(TextFile *s, const Input *input, const ReadOptions *options, Error *error) {
+    *s = (TextFile){.options = options};
+    return unpacker_open(&s->unpacker, input, error);
 }
 
-bool text_file_open(TextFile *s, const Input *input, Error *error) {
-    *s = (TextFile){.name = path_format("%s", path_short(input->path)), .line = 1, .newline = '\n'};
-    int descriptor = input->copy >= 0                ? dup(input->copy)
-                     : strcmp(input->path, "-") == 0 ? dup(STDIN_FILENO)
-                                                     : open(input->path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) return FAIL_ERRNO(error, BAD_INPUT, "%s", s->name.text);
-    if (input->copy >= 0) lseek(descriptor, 0, SEEK_SET);
-    s->file = gzdopen(descriptor, "r");
-    if (!s->file) {
-        close(descriptor);
-        return FAIL_MEMORY(error);
-    }
-    gzbuffer(s->file, BLOCK / 2);
-    return text_file_read_more(s, error);
+static void end_file(TextFile *s) {
+    if (s->encoding) iconv_close(s->converter);
+    s->encoding = NULL;
+    parquet_close(&s->parquet);
 }
 
 void text_file_close(TextFile *s) {
-    if (s->file) gzclose(s->file);
+    end_file(s);
+    unpacker_close(&s->unpacker);
     buffer_free(&s->raw);
     buffer_free(&s->text);
-    s->file = NULL;
 }
 
-int64_t text_file_position(const TextFile *s) {
-    return s->file ? gzoffset(s->file) : 0;
+bool text_file_next(TextFile *s, bool *found, Error *error) {
+    end_file(s);
+    buffer_clear(&s->raw);
+    buffer_clear(&s->text);
+    s->line = 1;
+    s->offset = 0;
+    s->taken = 0;
+    s->newline = '\n';
+    s->ended = s->is_parquet = false;
+    return unpacker_next(&s->unpacker, found, error);
 }
 
-/* The line that the text read so far ends in. */
-static int64_t last_line(const TextFile *s) {
-    return s->line + text_count(text_file_pending(s), s->newline);
+static void drop_front(Buffer *buffer, size_t size) {
+    if (size > 0) memmove(buffer->data, buffer->data + size, (buffer->size -= size) + 1);
 }
 
-static void drop_raw(TextFile *s, size_t size) {
-    memmove(s->raw.data, s->raw.data + size, s->raw.size - size);
-    s->raw.size -= size;
-    s->offset += (int64_t)size;
-}
-
-static bool detect_encoding(TextFile *s, Error *error) {
-    static const struct {
-        const char *mark, *kind, *remedy;
-    } others[] = {
-        {"\x28\xb5\x2f\xfd", "is compressed with zstd", "pipe it through 'zstd -dc'"},
-        {"\xfd\x37\x7a\x58\x5a", "is compressed with xz", "pipe it through 'xz -dc'"},
-        {"BZh91AY&SY", "is compressed with bzip2", "pipe it through 'bzip2 -dc'"},
-        {"PK\x03\x04", "is a zip file or a spreadsheet", "unpack it, or save it as CSV"},
-        {"PAR1\x15", "is a Parquet file", "docs/data.md has a line that converts it"},
-    };
-    const Bytes start = buffer_bytes(&s->raw);
-    for (size_t i = 0; i < LENGTH(others); i++)
-        if (bytes_start_with(start, others[i].mark))
-            return FAIL(error, BAD_INPUT, "%s %s, not text; %s", s->name.text, others[i].kind,
-                        others[i].remedy);
-    s->encoding = bytes_start_with(start, "\xff\xfe")   ? ENCODING_UTF16_LITTLE
-                  : bytes_start_with(start, "\xfe\xff") ? ENCODING_UTF16_BIG
-                                                        : ENCODING_UTF8;
-    drop_raw(s, s->encoding == ENCODING_UTF8 ? start.size - text_skip_bom(start).size : 2);
-    return true;
-}
-
-static bool refuse_nul(const TextFile *s, size_t at, Error *error) {
-    return FAIL(error, BAD_INPUT,
-                "%s:%" PRId64 ": a NUL at byte %" PRId64
-                ", so this is not UTF-8 text; a token file's name must end in .bin, and UTF-16 "
-                "needs its byte-order mark",
-                s->name.text, last_line(s), s->offset + (int64_t)at);
-}
-
-static bool decode_utf8(TextFile *s, Error *error) {
-    const size_t valid = text_valid_size(buffer_bytes(&s->raw)), left = s->raw.size - valid;
-    buffer_append(&s->text, s->raw.data, valid);
-    drop_raw(s, valid);
-    if (left > 0 && s->raw.data[0] == '\0') return refuse_nul(s, 0, error);
-    /* The block may end within a character. */
-    return left == 0 || (left < 4 && !s->ended) ||
-           FAIL(error, BAD_INPUT,
-                "%s:%" PRId64 ": not valid UTF-8 at byte %" PRId64
-                " (0x%02x); convert it with iconv, for example from WINDOWS-1252",
-                s->name.text, last_line(s), s->offset, (unsigned char)s->raw.data[0]);
-}
-
-static int32_t unit_at(const TextFile *s, size_t at) {
-    const unsigned char *bytes = (const unsigned char *)s->raw.data + at;
-    return s->encoding == ENCODING_UTF16_BIG ? bytes[0] << 8 | bytes[1] : bytes[1] << 8 | bytes[0];
-}
-
-static bool decode_utf16(TextFile *s, Error *error) {
-    size_t at = 0;
-    for (size_t size; at + 2 <= s->raw.size; at += size) {
-        int32_t code = unit_at(s, at);
-        if (code == 0) return refuse_nul(s, at, error);
-        size = (code & 0xf800) == 0xd800 ? 4 : 2;
-        if (size == 4 &&
-            (at + 4 > s->raw.size || code >= 0xdc00 || (unit_at(s, at + 2) & 0xfc00) != 0xdc00))
-            break;
-        if (size == 4) code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(s, at + 2) & 0x3ff));
-        text_append_character(&s->text, code);
-    }
-    drop_raw(s, at);
-    return s->raw.size == 0 || (s->raw.size < 4 && !s->ended) ||
-           FAIL(error, BAD_INPUT, "%s:%" PRId64 ": not valid UTF-16 at byte %" PRId64, s->name.text,
-                last_line(s), s->offset);
-}
-
-static bool read_block(TextFile *s, Error *error) {
-    char *end = buffer_extend(&s->raw, BLOCK);
+static bool read_block(TextFile *s, Buffer *to, Error *error) {
+    size_t size = BLOCK;
+    char *end = buffer_extend(to, size);
     if (!end) return FAIL_MEMORY(error);
-    int size = gzread(s->file, end, BLOCK), status;
-    gzerror(s->file, &status);
-    if (status == Z_ERRNO) return FAIL_ERRNO(error, BAD_INPUT, "%s", s->name.text);
-    if (size < 0 || status != Z_OK)
-        return FAIL(error, BAD_INPUT, "%s: the gzip data is %s; fetch the file again", s->name.text,
-                    status == Z_BUF_ERROR ? "cut short" : "damaged");
-    s->raw.size -= (size_t)(BLOCK - size);
+    if (s->is_parquet ? !parquet_read(&s->parquet, end, &size, error) &&
+                            !FAIL_WITHIN(error, "%s", text_file_name(s))
+                      : !unpacker_read(&s->unpacker, end, &size, error))
+        return false;
+    to->data[to->size -= BLOCK - size] = '\0';
     s->ended = size < BLOCK;
     return true;
 }
 
-/* As spreadsheets on a Mac do. Their cells may still hold line feeds. */
-static bool ends_lines_with_cr(Bytes text) {
-    const char *first = text.size > 1 ? memchr(text.data, '\r', text.size - 1) : NULL;
-    return first && !memchr(text.data, '\n', (size_t)(first - text.data) + 2) &&
-           text_count(text, '\r') > text_count(text, '\n') &&
-           !memmem(text.data, text.size, "\r\r\n", 3);
+/* What is left in `raw` is the start of a character. */
+static bool convert(TextFile *s, Error *error) {
+    char *from = s->raw.data;
+    size_t left = s->raw.size;
+    int cause = E2BIG;
+    while (left > 0 && cause == E2BIG) {
+        size_t room = BLOCK;
+        char *to = buffer_extend(&s->text, room);
+        if (!to) return FAIL_MEMORY(error);
+        cause = iconv(s->converter, &from, &left, &to, &room) == (size_t)-1 ? errno : 0;
+        s->text.data[s->text.size -= room] = '\0';
+    }
+    drop_front(&s->raw, s->raw.size - left);
+    return left == 0 || (cause == EINVAL && !s->ended) ||
+           FAIL(error, BAD_INPUT, "%s:%" PRId64 ": not valid %s", text_file_name(s),
+                s->line + text_count(text_file_pending(s), s->newline), s->encoding);
 }
 
-bool text_file_read_more(TextFile *s, Error *error) {
-    const Bytes pending = text_file_pending(s);
-    const bool first = s->encoding == ENCODING_UNKNOWN;
-    if (pending.size > LONGEST_LINE)
-        return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": over %d MB with no place to divide it",
-                    s->name.text, s->line, LONGEST_LINE >> 20);
-    if (s->taken > 0) memmove(s->text.data, pending.data, pending.size);
-    s->text.size = pending.size;
-    s->taken = 0;
-    if (!read_block(s, error) || (first && !detect_encoding(s, error)) ||
-        !(s->encoding == ENCODING_UTF8 ? decode_utf8 : decode_utf16)(s, error))
-        return false;
+static bool read_more(TextFile *s, Error *error) {
+    return s->encoding ? read_block(s, &s->raw, error) && convert(s, error)
+                       : read_block(s, &s->text, error);
+}
 
-    if (first && ends_lines_with_cr(buffer_bytes(&s->text))) s->newline = '\r';
-    return buffer_check(&s->text, error);
+/* iconv takes the byte order from the mark. NULL for UTF-8. */
+static const char *encoding_of(Bytes start, const char *named) {
+    if (text_skip_bom(start).size < start.size) return NULL;
+    if (start.size >= 4 &&
+        (!memcmp(start.data, "\xff\xfe\0\0", 4) || !memcmp(start.data, "\0\0\xfe\xff", 4)))
+        return "UTF-32";
+    if (bytes_start_with(start, "\xff\xfe") || bytes_start_with(start, "\xfe\xff")) return "UTF-16";
+    return option_is_auto(named) ? NULL : named;
+}
+
+static bool begin_text(TextFile *s, Error *error) {
+    const char *encoding = encoding_of(buffer_bytes(&s->raw), s->options->encoding);
+    if (!encoding) {
+        buffer_append(&s->text, s->raw.data, s->raw.size);
+        return buffer_check(&s->text, error);
+    }
+    s->converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)s->converter == -1)
+        return FAIL(error, BAD_INPUT,
+                    "the encoding '%s' is not known; 'iconv --list' has those that are", encoding);
+    s->encoding = encoding;
+    return convert(s, error);
+}
+
+/* A Parquet file is read from its end, so one that is packed or piped is first copied. */
+static int copy_whole(TextFile *s, Error *error) {
+    const int copy = file_unnamed(path_temporary());
+    bool ok = true;
+    for (bool last = false; ok && !last;) {
+        ok =
+            (copy >= 0 && file_write_all(copy, buffer_bytes(&s->raw))) ||
+            FAIL_ERRNO(error, FAILURE, "cannot copy %s to %s", text_file_name(s), path_temporary());
+        last = s->ended;
+        buffer_clear(&s->raw);
+        ok = ok && (last || read_block(s, &s->raw, error));
+    }
+    if (!ok && copy >= 0) close(copy);
+    return ok ? copy : -1;
+}
+
+static bool begin_parquet(TextFile *s, Error *error) {
+    if (reads_plain_text(s->options))
+        return FAIL(error, BAD_INPUT,
+                    "%s is a Parquet file, so the field cannot be none; name a column",
+                    text_file_name(s));
+    const bool plain = unpacker_is_plain(&s->unpacker);
+    const int file = plain ? s->unpacker.descriptor : copy_whole(s, error);
+    s->is_parquet = file >= 0 && parquet_open(&s->parquet, file, s->options, error);
+    if (!plain && file >= 0) close(file);
+    return s->is_parquet && read_more(s, error);
+}
+
+/* As spreadsheets on a Mac do. Their cells may still hold line feeds. */
+static bool ends_lines_with_cr(Bytes text) {
+    const char *first = text.data + strcspn(text.data, "\r\n");
+    return *first == '\r' && first[strspn(first, "\r")] != '\n' &&
+           text_count(text, '\r') > text_count(text, '\n');
+}
+
+bool text_file_begin(TextFile *s, Error *error) {
+    enum { CHECKED_FOR_NUL = 64 };
+    if (!read_block(s, &s->raw, error)) return false;
+    if (starts_as_parquet(buffer_bytes(&s->raw))) return begin_parquet(s, error);
+    if (!check_signature(buffer_bytes(&s->raw), text_file_name(s), "text", error) ||
+        !begin_text(s, error))
+        return false;
+    Bytes text = buffer_bytes(&s->text);
+    text_file_take(s, text.size - text_skip_bom(text).size);
+    if (ends_lines_with_cr(text)) s->newline = '\r';
+    const size_t nul = strnlen(text.data, CHECKED_FOR_NUL);
+    text = bytes_after(text, nul);
+    return nul == CHECKED_FOR_NUL || text_check(&text, (int64_t)nul, error) ||
+           FAIL_WITHIN(error, "%s:%" PRId64, text_file_name(s),
+                       1 + text_count((Bytes){s->text.data, nul}, s->newline));
+}
+
+bool text_file_fill(TextFile *s, size_t size, Error *error) {
+    if (s->ended || text_file_pending(s).size >= size) return true;
+    if (text_file_pending(s).size > LONGEST_LINE)
+        return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": over %d MB with no place to divide it",
+                    text_file_name(s), s->line, LONGEST_LINE >> 20);
+    drop_front(&s->text, s->taken);
+    s->taken = 0;
+    while (!s->ended && s->text.size < size && s->text.size <= LONGEST_LINE)
+        if (!read_more(s, error)) return false;
+    return true;
 }
 
 void text_file_take(TextFile *s, size_t size) {
     s->line += text_count((Bytes){text_file_pending(s).data, size}, s->newline);
+    s->offset += (int64_t)size;
     s->taken += size;
 }
 
 bool text_file_line(TextFile *s, Bytes *line, Error *error) {
     const char *end;
-    for (size_t searched = 0;; searched = line->size) {
+    for (;;) {
         *line = text_file_pending(s);
-        end = memchr(line->data + searched, s->newline, line->size - searched);
-        if (end || s->ended) break;
+        if ((end = memchr(line->data, s->newline, line->size)) || s->ended) break;
         if (!text_file_read_more(s, error)) return false;
     }
     if (end) line->size = (size_t)(end - line->data);
     if (!end && line->size == 0) line->data = NULL;
     s->taken += line->size + (end != NULL);
+    s->offset += (int64_t)line->size + (end != NULL);
     s->line += line->data != NULL;
     while (line->size > 0 && line->data[line->size - 1] == '\r') line->size--;
     return true;
+}
+
+bool text_check(Bytes *text, int64_t offset, Error *error) {
+    const size_t valid = text_valid_size(*text);
+    if (valid == text->size) return true;
+    *text = bytes_after(*text, valid);
+    const Label place =
+        offset >= 0 ? label_format(" at byte %" PRId64, offset + (int64_t)valid) : (Label){0};
+    if (*text->data == '\0')
+        return FAIL(error, BAD_INPUT,
+                    "a NUL%s, so this is not UTF-8 text; a token file's name must end in .bin, and "
+                    "UTF-16 needs its byte-order mark or --encoding",
+                    place.text);
+    return FAIL(error, BAD_INPUT,
+                "not valid UTF-8%s (0x%02x); save it as UTF-8, or name its encoding, such as "
+                "windows-1252, with --encoding or data.encoding",
+                place.text, (unsigned char)*text->data);
 }

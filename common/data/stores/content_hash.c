@@ -35,8 +35,9 @@ void content_wait_for_tick(const char *path) {
 static bool hash_flat(const char *path, ContentWatcher watcher, uint64_t *hash, Error *error) {
     Shard shard;
     char *block = malloc(BLOCK);
-    bool ok = shard_open(&shard, path, 2, 2, error) && (block || FAIL_MEMORY(error));
-    for (int64_t at = shard.header; ok && at < shard.stamp.size; at += BLOCK) {
+    bool ok = shard_open(&shard, path, (ShardHints){.width = 2}, 2, error) &&
+              (block || FAIL_MEMORY(error));
+    for (int64_t at = shard.layout.header; ok && at < shard.stamp.size; at += BLOCK) {
         const int64_t size = shard.stamp.size - at < BLOCK ? shard.stamp.size - at : BLOCK;
         ok = watcher.advance(watcher.context, (size_t)size, error) &&
              (pread(shard.descriptor, block, (size_t)size, at) == size ||

@@ -1,5 +1,6 @@
 #include "common/data/stores/npy.h"
 
+#include "common/base/file_signature.h"
 #include "common/base/path.h"
 
 #include <inttypes.h>
@@ -25,16 +26,25 @@ static bool read_shape(const char *at, Npy *npy) {
     return npy->dimensions == 1 || npy->dimensions == 2;
 }
 
+bool starts_as_npy(Bytes file) {
+    return bytes_start_with(file, MAGIC);
+}
+
 bool npy_parse(Bytes file, const char *name, Npy *npy, Error *error) {
     char header[4096] = "";
     name = path_short(name);
-    if (file.size < 12 || !bytes_start_with(file, MAGIC))
+    if (!check_not_pointer(file, name, error)) return false;
+    if (file.size < 12 || !starts_as_npy(file))
         return FAIL(error, BAD_INPUT, "%s is not a .npy file, as numpy.save writes them", name);
     const size_t start = file.data[6] == 1 ? 10 : 12;
     uint32_t size = 0;
     memcpy(&size, file.data + 8, start - 8);
-    if (size > file.size - start || size >= sizeof header)
+    if (size > file.size - start)
         return FAIL(error, BAD_INPUT, "%s: its header is cut short or damaged", name);
+    if (size >= sizeof header)
+        return FAIL(
+            error, BAD_INPUT,
+            "%s: its header is over the limit of 4,095 bytes; save a plain array of numbers", name);
 
     memcpy(header, file.data + start, size);
     const char *type = value_of(header, "descr");

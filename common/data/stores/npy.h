@@ -12,6 +12,8 @@ typedef struct {
     size_t offset; /* of the values */
 } Npy;
 
+bool starts_as_npy(Bytes file);
+
 /* Takes little-endian numbers in one or two dimensions, and checks the file's size against them. */
 bool npy_parse(Bytes file, const char *name, Npy *npy, Error *error);
 

@@ -4,46 +4,44 @@
 #include "common/base/ordered_map.h"
 #include "common/base/progress_bar.h"
 
-enum { JOB_BYTES = 128 << 10, JOB_PAIRS = 4096 };
-
 typedef struct {
     PairCorpus *corpus;
     const Tokenizer *tokenizer;
-    PairReader reader;
+    int64_t vocab;
+    CorpusReader reader;
     ProgressBar progress_bar;
 } Task;
 
 typedef struct {
-    Rows sentences, records;
-    int64_t empty, longer;
-    double share;
+    const Task *task;
+    Chunk chunk;
+    Rows records;
+    Buffer cache;
+    int64_t empty, longer, bytes[SIDES], unknown_bytes[SIDES];
 } Job;
 
-static bool read_job(void *context, void *argument, bool *last, Error *error) {
-    Task *task = context;
-    Job *job = argument;
-    rows_clear(&job->sentences);
-    for (int i = 0; i < JOB_PAIRS && job->sentences.data.size < JOB_BYTES && !*last; i++) {
-        Bytes sides[SIDES];
-        if (!pair_reader_next(&task->reader, sides, error)) return false;
-        *last = !sides[0].data;
-        for (int side = 0; !*last && side < SIDES; side++) rows_add(&job->sentences, sides[side]);
-    }
-    job->share = pair_reader_share(&task->reader);
-    return rows_check(&job->sentences, error);
+static bool read_job(void *context, void *job, bool *last, Error *error) {
+    return corpus_reader_next(&((Task *)context)->reader, &((Job *)job)->chunk, last, error);
 }
 
-static bool encode_pair(const Task *task, Job *job, size_t first, Error *error) {
+static bool encode_pair(void *context, Bytes sides[SIDES], bool starts, Error *error) {
+    (void)starts;
+    Job *job = context;
+    const Task *task = job->task;
     Buffer *ids = &job->records.data;
     const size_t start = ids->size;
     int32_t lengths[SIDES] = {0};
     buffer_append(ids, lengths, sizeof lengths);
     for (size_t side = 0; side < SIDES; side++) {
         const size_t before = ids->size;
-        if (!tokenizer_encode_sentence(task->tokenizer, rows_at(&job->sentences, first + side),
-                                       LONGEST_SENTENCE, ids, error))
+        Passage sentence = {.text = sides[side], .cache = &job->cache};
+        if (!tokenizer_encode_sentence(task->tokenizer, &sentence, LONGEST_SENTENCE, ids, error) ||
+            !tokenizer_check_ids(task->tokenizer, bytes_after(buffer_bytes(ids), before),
+                                 task->vocab, error))
             return false;
         lengths[side] = (int32_t)((ids->size - before) / sizeof(int32_t));
+        job->bytes[side] += (int64_t)sentence.text.size;
+        job->unknown_bytes[side] += sentence.unknown;
     }
     /* Nothing but the start and the end. */
     if (lengths[0] == 2 || lengths[1] == 2) {
@@ -59,11 +57,10 @@ static bool encode_pair(const Task *task, Job *job, size_t first, Error *error) 
 
 static bool encode_job(const void *context, void *argument, Error *error) {
     Job *job = argument;
+    *job =
+        (Job){.task = context, .chunk = job->chunk, .records = job->records, .cache = job->cache};
     rows_clear(&job->records);
-    job->empty = job->longer = 0;
-    for (size_t i = 0; i < rows_count(&job->sentences); i += SIDES)
-        if (!encode_pair(context, job, i, error)) return false;
-    return rows_check(&job->records, error);
+    return chunk_visit(&job->chunk, encode_pair, job, error) && rows_check(&job->records, error);
 }
 
 static bool write_job(void *context, void *argument, Error *error) {
@@ -76,26 +73,34 @@ static bool write_job(void *context, void *argument, Error *error) {
         pair_summary_add(&corpus->summary, rows_at(&job->records, i));
         unknown_tokens_add(&corpus->coverage, sides, corpus->summary.specials.unknown);
     }
+    for (int side = 0; side < SIDES; side++) {
+        corpus->coverage.bytes[side] += job->bytes[side];
+        corpus->coverage.unknown_bytes[side] += job->unknown_bytes[side];
+    }
+    corpus_counts_add(&corpus->read, &job->chunk.counts);
     corpus->empty += job->empty;
     corpus->longer += job->longer;
-    progress_bar_show(&task->progress_bar, job->share, "%s pairs tokenized",
+    progress_bar_show(&task->progress_bar, job->chunk.share, "%s pairs tokenized",
                       label_count(corpus->summary.count).text);
     return token_spool_write(&corpus->spool, buffer_bytes(&job->records.data), error);
 }
 
 static void release_job(void *argument) {
     Job *job = argument;
-    rows_free(&job->sentences);
+    chunk_free(&job->chunk);
     rows_free(&job->records);
+    buffer_free(&job->cache);
 }
 
-bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenizer *tokenizer,
-                      int64_t long_from, int threads, const char *near, Error *error) {
+bool pair_corpus_read(PairCorpus *corpus, const CorpusFiles *files, const Tokenizer *tokenizer,
+                      int64_t vocab, int64_t long_from, int threads, const char *near,
+                      Error *error) {
     *corpus = (PairCorpus){.summary = {.tokenizer = tokenizer->fingerprint,
                                        .vocabulary = tokenizer->size,
                                        .specials = tokenizer->specials},
                            .long_from = long_from};
-    Task task = {.corpus = corpus, .tokenizer = tokenizer, .reader = {.files = files}};
+    Task task = {
+        .corpus = corpus, .tokenizer = tokenizer, .vocab = vocab, .reader = {.files = files}};
     bool ok = token_spool_open(&corpus->spool, near, error) &&
               ordered_map_run(&(OrderedMap){.context = &task,
                                             .job_size = sizeof(Job),
@@ -106,10 +111,8 @@ bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenize
                                             .release = release_job},
                               error);
     progress_bar_end(&task.progress_bar);
-    pair_reader_close(&task.reader);
-    return ok && (corpus->summary.count > 0 ||
-                  FAIL(error, BAD_INPUT, "%s holds no pair with text on both sides",
-                       path_short(inputs_at(files->inputs, 0)->path)));
+    corpus_reader_close(&task.reader);
+    return ok && (corpus->summary.count > 0 || corpus_refuse_empty(files, error));
 }
 
 void pair_corpus_close(PairCorpus *corpus) {
@@ -170,6 +173,7 @@ bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *p
 }
 
 void pair_corpus_print_notes(const PairCorpus *corpus, const char *name) {
+    corpus_counts_print_notes(&corpus->read);
     unknown_tokens_print_notes(&corpus->coverage, name);
     if (corpus->empty > 0)
         say("note: %s: left out %s row%s with an empty side", path_short(name),

@@ -2,7 +2,7 @@
  * users can see is written until all the input has been found good. Closing is safe on {0}. */
 #pragma once
 
-#include "common/data/readers/pair_reader.h"
+#include "common/data/readers/corpus.h"
 #include "common/data/stores/pair_split.h"
 #include "common/data/stores/unknown_tokens.h"
 
@@ -13,14 +13,17 @@ typedef struct {
     TokenSpool spool;
     Buffer record; /* the last one read back */
     PairSummary summary;
+    CorpusCounts read;
     UnknownTokens coverage;
     int64_t empty;             /* rows left out */
     int64_t long_from, longer; /* the sentences with more tokens than the first are counted */
 } PairCorpus;
 
-/* Uses `threads` threads, or with 0 all cores. `near` is where the stores will go. */
-bool pair_corpus_read(PairCorpus *corpus, const PairFiles *files, const Tokenizer *tokenizer,
-                      int64_t long_from, int threads, const char *near, Error *error);
+/* Uses `threads` threads, or with 0 all cores. Ids must be below `vocab`, and `near` is where the
+ * stores will go. */
+bool pair_corpus_read(PairCorpus *corpus, const CorpusFiles *files, const Tokenizer *tokenizer,
+                      int64_t vocab, int64_t long_from, int threads, const char *near,
+                      Error *error);
 void pair_corpus_close(PairCorpus *corpus);
 
 /* As pair_split_make. */

@@ -5,6 +5,7 @@
 #include "common/base/number.h"
 #include "common/base/random.h"
 #include "common/data/readers/input_files.h"
+#include "common/tokenizer/version_1.h"
 
 typedef struct {
     LmdbReader records;
@@ -126,12 +127,20 @@ bool pair_store_read(PairStore *store, int64_t index, Bytes sides[SIDES], Error 
     const Bytes record = buffer_bytes(&store->record);
     if (!is_valid(&store->summary, record)) return lmdb_reader_refuse(&part->records, index, error);
     pair_sides(record, sides);
+    for (int64_t i = SIDES; store->model_vocab > 0 &&
+                            store->model_vocab < store->summary.vocabulary && i < id_count(record);
+         i++)
+        if (ids_of(record)[i] >= store->model_vocab)
+            return FAIL(error, BAD_INPUT,
+                        "%s: pair %lld has the id %d, and the model's embedding has only %lld rows",
+                        part->records.name.text, (long long)index, ids_of(record)[i],
+                        (long long)store->model_vocab);
     return true;
 }
 
 bool pair_store_check_tokenizer(const PairStore *store, const Tokenizer *tokenizer,
                                 const char *owner, Error *error) {
-    return store->summary.tokenizer == tokenizer->fingerprint ||
+    return tokenizer_made_store(tokenizer, store->summary.tokenizer) ||
            FAIL(error, BAD_INPUT,
                 "the tokenizer of %s differs from that of %s; prepare the data with '--tokenizer "
                 "%s'",

@@ -32,6 +32,7 @@ typedef struct {
     Buffer parts;
     PairSummary summary;
     Buffer record;
+    int64_t model_vocab; /* where set, reads refuse an id from this on */
 } PairStore;
 
 /* From a list of paths and patterns. Closing is safe on {0}. */

@@ -6,118 +6,183 @@
 #include "common/base/progress_bar.h"
 #include "common/base/text.h"
 #include "common/data/stores/npy.h"
+#include "common/data/stores/shard_header.h"
 #include "common/data/stores/token_shard.h"
+#include "common/data/stores/unknown_tokens.h"
 
-static bool mark_characters(void *context, Bytes *text, bool starts_document, Error *error) {
-    (void)starts_document, (void)error;
-    bool *present = context;
-    while (text->size > 0) present[text_next(text)] = true;
-    return true;
-}
-
-bool text_corpus_characters(const Documents *documents, bool present[CODE_POINTS], Error *error) {
-    DocumentReader reader = {.documents = documents};
-    TextChunk chunk = {0};
-    bool ok = true;
-    for (bool last = false; ok && !last;)
-        ok = document_reader_next(&reader, &chunk, &last, error) &&
-             text_chunk_visit(&chunk, mark_characters, present, error);
-    buffer_free(&chunk.text);
-    document_reader_close(&reader);
-    return ok;
-}
+#include <math.h>
 
 typedef struct {
     TextCorpus *corpus;
     const Tokenizer *tokenizer;
-    DocumentReader reader;
+    int64_t vocab;
+    CorpusReader reader;
+    Buffer newline; /* its ids, where it goes between documents */
+    bool by_newline;
+    bool ends_line; /* the text that has been written does */
     ProgressBar progress_bar;
 } Task;
 
 typedef struct {
-    const Tokenizer *tokenizer;
-    TextChunk chunk;
+    const Task *task;
+    Chunk chunk;
     Buffer ids; /* as the spool holds them, once the job is done */
-    int64_t documents;
+    Buffer cache;
+    bool has_text, ends_line;
+    bool opens; /* it begins with a document, whose separator depends on the job before */
+    int64_t unknown;
 } Job;
 
 static size_t id_size(const TextCorpus *corpus) {
-    return fits_bin(corpus->vocabulary) ? sizeof(uint16_t) : sizeof(int32_t);
+    return corpus->vocabulary <= UINT16_MAX + 1 ? sizeof(uint16_t) : sizeof(int32_t);
+}
+
+static void narrow(const TextCorpus *corpus, Buffer *ids) {
+    if (id_size(corpus) == sizeof(int32_t)) return;
+    ids->size /= 2;
+    for (size_t at = 0; at < ids->size; at += 2) memmove(ids->data + at, ids->data + 2 * at, 2);
+}
+
+/* Ends one document, before another. */
+static bool append_separator(const Task *task, bool ends_line, Buffer *ids, Error *error) {
+    const Tokenizer *t = task->tokenizer;
+    const Bytes suffix = buffer_bytes(&t->suffix);
+    buffer_append(ids, suffix.data, suffix.size);
+    if (t->specials.end >= 0 &&
+        (suffix.size == 0 || ids_of(suffix)[id_count(suffix) - 1] != t->specials.end))
+        ids_append(ids, t->specials.end);
+    if (!task->by_newline) return true;
+    if (!ends_line) buffer_append(ids, task->newline.data, task->newline.size);
+    return task->newline.size > 0 ||
+           FAIL(
+               error, BAD_INPUT,
+               "the tokenizer has neither an end token nor an id for a new line, so it cannot keep "
+               "documents apart; use another, or give it an eos_token");
 }
 
 static bool read_job(void *context, void *job, bool *last, Error *error) {
-    Task *task = context;
-    return document_reader_next(&task->reader, &((Job *)job)->chunk, last, error);
+    return corpus_reader_next(&((Task *)context)->reader, &((Job *)job)->chunk, last, error);
 }
 
-/* Every document gets a separator before it, and write_job drops the first. */
-static bool encode_text(void *context, Bytes *text, bool starts_document, Error *error) {
+static bool encode_text(void *context, Bytes texts[2], bool starts_document, Error *error) {
     Job *job = context;
-    job->documents += starts_document;
-    if (starts_document && job->tokenizer->specials.end >= 0)
-        ids_append(&job->ids, job->tokenizer->specials.end);
-    return tokenizer_encode(job->tokenizer, text, &job->ids, error);
+    const Tokenizer *tokenizer = job->task->tokenizer;
+    const size_t before = job->ids.size;
+    if (starts_document && job->has_text &&
+        !append_separator(job->task, job->ends_line, &job->ids, error))
+        return false;
+    if (starts_document) buffer_append(&job->ids, tokenizer->prefix.data, tokenizer->prefix.size);
+    job->opens |= starts_document && !job->has_text;
+    job->has_text = true;
+    job->ends_line = texts[0].data[texts[0].size - 1] == '\n';
+    Passage passage = {.text = texts[0], .continues = !starts_document, .cache = &job->cache};
+    const bool ok = tokenizer_encode(tokenizer, &passage, &job->ids, error) &&
+                    tokenizer_check_ids(tokenizer, bytes_after(buffer_bytes(&job->ids), before),
+                                        job->task->vocab, error);
+    texts[0] = passage.text;
+    job->unknown += passage.unknown;
+    return ok;
 }
 
 static bool encode_job(const void *context, void *argument, Error *error) {
-    const Task *task = context;
     Job *job = argument;
-    job->tokenizer = task->tokenizer;
-    job->documents = 0;
+    *job = (Job){.task = context, .chunk = job->chunk, .ids = job->ids, .cache = job->cache};
     buffer_clear(&job->ids);
-    if (!text_chunk_visit(&job->chunk, encode_text, job, error)) return false;
-    if (id_size(task->corpus) == sizeof(int32_t)) return true;
-    job->ids.size /= 2;
-    for (size_t at = 0; at < job->ids.size; at += 2)
-        memmove(job->ids.data + at, job->ids.data + 2 * at, 2);
+    if (!chunk_visit(&job->chunk, encode_text, job, error)) return false;
+    narrow(job->task->corpus, &job->ids);
     return true;
+}
+
+static bool write_ids(TextCorpus *corpus, const Buffer *ids, Error *error) {
+    corpus->count += (int64_t)(ids->size / id_size(corpus));
+    return buffer_check(ids, error) && token_spool_write(&corpus->spool, buffer_bytes(ids), error);
+}
+
+/* After the last document comes only the suffix. */
+static bool end_document(Task *task, bool is_last, Error *error) {
+    SCOPED(buffer_free) Buffer ids = {0};
+    if (task->corpus->read.texts == 0) return true;
+    if (is_last) buffer_append(&ids, task->tokenizer->suffix.data, task->tokenizer->suffix.size);
+    if (!is_last && !append_separator(task, task->ends_line, &ids, error)) return false;
+    narrow(task->corpus, &ids);
+    return write_ids(task->corpus, &ids, error);
 }
 
 static bool write_job(void *context, void *argument, Error *error) {
     Task *task = context;
     const Job *job = argument;
+    const Chunk *chunk = &job->chunk;
     TextCorpus *corpus = task->corpus;
-    Bytes ids = buffer_bytes(&job->ids);
-    if (corpus->documents == 0 && job->documents > 0 && task->tokenizer->specials.end >= 0)
-        ids = bytes_after(ids, id_size(corpus));
-    corpus->documents += job->documents;
-    corpus->count += (int64_t)(ids.size / id_size(corpus));
-    if (!corpus->carriage_returns && !job->chunk.field &&
-        text_count(buffer_bytes(&job->chunk.text), '\r') > 0)
-        corpus->carriage_returns = job->chunk.path;
-    progress_bar_show(&task->progress_bar, job->chunk.share, "%s tokens",
+    if (job->opens && !end_document(task, false, error)) return false;
+    if (job->has_text) task->ends_line = job->ends_line;
+    corpus_counts_add(&corpus->read, &chunk->counts);
+    corpus->unknown += job->unknown;
+    if (!*corpus->carriage_returns.text && chunk->content == CONTENT_TEXT &&
+        text_count(buffer_bytes(&chunk->items.data), '\r') > 0)
+        corpus->carriage_returns = path_format("%s", buffer_text(&chunk->name));
+    progress_bar_show(&task->progress_bar, chunk->share, "%s tokens",
                       label_count(corpus->count).text);
-    return token_spool_write(&corpus->spool, ids, error);
+    return write_ids(corpus, &job->ids, error);
 }
 
 static void release_job(void *argument) {
     Job *job = argument;
-    buffer_free(&job->chunk.text);
+    chunk_free(&job->chunk);
     buffer_free(&job->ids);
+    buffer_free(&job->cache);
 }
 
-bool text_corpus_read(TextCorpus *corpus, const Documents *documents, const Tokenizer *tokenizer,
-                      int threads, const char *near, Error *error) {
+/* Leaves none where the tokenizer has no id for it. */
+static void encode_newline(Task *task) {
+    Passage newline = {.text = bytes_of("\n"), .continues = true};
+    Error absent;
+    if (!tokenizer_encode(task->tokenizer, &newline, &task->newline, &absent) ||
+        newline.unknown > 0)
+        task->newline.size = 0;
+}
+
+bool text_corpus_read(TextCorpus *corpus, const CorpusFiles *files, const Tokenizer *tokenizer,
+                      int64_t vocab, int threads, const char *near, Error *error) {
     *corpus = (TextCorpus){.vocabulary = tokenizer->size, .tokenizer = tokenizer->fingerprint};
-    if (tokenizer_is_for_sentences(tokenizer))
+    if (!tokenizer->for_text)
         return FAIL(
             error, BAD_INPUT,
-            "the tokenizer is a sentence encoder's; running text needs characters or GPT-2's BPE");
+            "the tokenizer is a sentence encoder's, and running text needs a language model's");
     Task task = {.corpus = corpus,
                  .tokenizer = tokenizer,
-                 .reader = {.documents = documents, .last_break = tokenizer->last_break}};
-    bool ok = token_spool_open(&corpus->spool, near, error) &&
-              ordered_map_run(&(OrderedMap){.context = &task,
-                                            .job_size = sizeof(Job),
-                                            .threads = threads,
-                                            .read = read_job,
-                                            .work = encode_job,
-                                            .write = write_job,
-                                            .release = release_job},
-                              error);
+                 .vocab = vocab,
+                 .reader = {.files = files, .tokenizer = tokenizer},
+                 .by_newline = tokenizer->specials.end < 0 && !files->options.version_1};
+    encode_newline(&task);
+    const bool ok = token_spool_open(&corpus->spool, near, error) &&
+                    ordered_map_run(&(OrderedMap){.context = &task,
+                                                  .job_size = sizeof(Job),
+                                                  .threads = threads,
+                                                  .read = read_job,
+                                                  .work = encode_job,
+                                                  .write = write_job,
+                                                  .release = release_job},
+                                    error) &&
+                    end_document(&task, true, error);
     progress_bar_end(&task.progress_bar);
-    document_reader_close(&task.reader);
+    corpus_reader_close(&task.reader);
+    buffer_free(&task.newline);
     return ok;
+}
+
+static double unknown_percent(const TextCorpus *corpus) {
+    return corpus->read.bytes > 0
+               ? fmin(100, 100 * (double)corpus->unknown / (double)corpus->read.bytes)
+               : 0;
+}
+
+bool text_corpus_check_unknown(const TextCorpus *corpus, const char *name, Error *error) {
+    return unknown_percent(corpus) <= UNKNOWN_REFUSED_PERCENT ||
+           FAIL(
+               error, BAD_INPUT,
+               "%s: %.0f%% of the text is unknown to the tokenizer, and would be dropped or become "
+               "<unk>; use one that knows the language, or make one with bpe:N",
+               path_short(name), unknown_percent(corpus));
 }
 
 void text_corpus_close(TextCorpus *corpus) {
@@ -132,15 +197,22 @@ typedef struct {
     uint64_t content;
 } TokenWriter;
 
+static void write_header(const TextCorpus *corpus, TokenWriter *out, const char *path) {
+    const bool wide = id_size(corpus) == sizeof(int32_t);
+    const NpyHeader npy = npy_header(wide ? "<u4" : "<u2", 1, out->count);
+    const ShardHeader shard = shard_header_32(out->count);
+    if (path_ends_with(path, ".npy"))
+        new_file_write(&out->file, npy.bytes, sizeof npy.bytes);
+    else if (wide)
+        new_file_write(&out->file, shard.words, sizeof shard.words);
+}
+
 static bool copy_tokens(TextCorpus *corpus, TokenWriter *out, const char *path, Error *error) {
     const bool lmdb = path_ends_with(path, ".lmdb");
     SCOPED(buffer_free) Buffer block = {0}, wide = {0};
     bool ok = lmdb ? lmdb_writer_open(&out->records, path, error)
                    : new_file_open(&out->file, path, error);
-    const NpyHeader header =
-        npy_header(fits_bin(corpus->vocabulary) ? "<u2" : "<u4", 1, out->count);
-    if (ok && path_ends_with(path, ".npy"))
-        new_file_write(&out->file, header.bytes, sizeof header.bytes);
+    if (ok && !lmdb) write_header(corpus, out, path);
     for (int64_t left = out->count, size; ok && left > 0; left -= size) {
         const int64_t most = lmdb ? RECORD_TOKENS : 1 << 20;
         size = left < most ? left : most;
@@ -186,9 +258,13 @@ bool text_corpus_write(TextCorpus *corpus, int64_t split, const char *head, cons
     return ok;
 }
 
-void text_corpus_print_notes(const TextCorpus *corpus) {
-    if (corpus->carriage_returns)
+void text_corpus_print_notes(const TextCorpus *corpus, const char *name) {
+    corpus_counts_print_notes(&corpus->read);
+    if (corpus->unknown > 0)
+        say("note: %s: %s of its bytes (%.2g%%) are unknown to the tokenizer", path_short(name),
+            label_count(corpus->unknown).text, unknown_percent(corpus));
+    if (*corpus->carriage_returns.text)
         say("note: %s has carriage returns (Windows line ends), and each is kept as a token; "
             "'tr -d' removes them",
-            path_short(corpus->carriage_returns));
+            corpus->carriage_returns.text);
 }

@@ -2,7 +2,9 @@
  * damaged, or changes while it is open, is BAD_INPUT. */
 #pragma once
 
+#include "common/data/readers/input_files.h"
 #include "common/data/stores/lmdb_records.h"
+#include "common/data/stores/shard_header.h"
 
 #define TOKENS_KIND "tokens"
 
@@ -14,25 +16,18 @@ typedef struct {
     int64_t count, end; /* `end` is the offset after it in a TokenStore */
     uint64_t fingerprint;
     bool sampled;       /* the fingerprint covers only parts */
-    int guessed_width;  /* of a bare file whose content showed it to be over 2; else 0 */
     uint64_t tokenizer; /* its fingerprint, where the store records one; else 0 */
     FileStamp stamp;
 
     LmdbReader *records; /* for an LMDB; the rest is for a flat file */
     int descriptor;      /* -1 while it is not held open */
-    int64_t header;
-    int width;
-    bool is_signed;
+    ShardLayout layout;
     int64_t read_to; /* the end of the last read */
     bool scattered;  /* the kernel has been told not to read ahead */
 } Shard;
 
-/* Whether a path names tokens, rather than text. */
-bool path_is_tokens(const char *path);
-
-/* `width` is the bytes of a bare file's tokens, or 0 to tell by its content. The fingerprint reads
- * this many blocks at most. */
-bool shard_open(Shard *shard, const char *path, int width, size_t blocks, Error *error);
+/* The fingerprint reads this many blocks at most. */
+bool shard_open(Shard *shard, const char *path, ShardHints hints, size_t blocks, Error *error);
 void shard_close(Shard *shard);
 
 /* Closes its descriptor until the next read. */

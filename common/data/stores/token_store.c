@@ -4,6 +4,7 @@
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/data/readers/input_files.h"
+#include "common/tokenizer/version_1.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -30,13 +31,14 @@ bool token_store_check_length(const char *path, int64_t count, int64_t seq_len, 
                 path_short(path), count == 0 ? "empty, with " : "", count, seq_len, seq_len + 1);
 }
 
-static bool add_shard(TokenStore *store, const char *path, int width, size_t blocks, Error *error) {
+static bool add_shard(TokenStore *store, const char *path, ShardHints hints, size_t blocks,
+                      Error *error) {
     Shard *shard = buffer_extend(&store->shards, sizeof *shard);
     if (!shard) return FAIL_MEMORY(error);
-    if (!shard_open(shard, path, width, blocks, error)) return false;
+    if (!shard_open(shard, path, hints, blocks, error)) return false;
     if (shard_count(store) > HELD_OPEN) shard_close_descriptor(shard);
     shard->end = store->count += shard->count;
-    if (shard->guessed_width) store->guessed_width = shard->guessed_width;
+    if (shard->layout.guessed_width) store->guessed_width = shard->layout.guessed_width;
     store->fingerprint = shard_count(store) == 1
                              ? shard->fingerprint
                              : random_at(store->fingerprint, shard->fingerprint);
@@ -55,7 +57,7 @@ bool token_store_open(TokenStore *store, const char *list, TokenNeeds needs, Err
         count > 0 && FINGERPRINT_BLOCKS / count > 2 ? FINGERPRINT_BLOCKS / count : 2;
     Path path = {.text = ""};
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
-        ok = add_shard(store, path.text, needs.width, blocks, error);
+        ok = add_shard(store, path.text, needs.hints, blocks, error);
     return ok && token_store_check_length(path.text, store->count, needs.seq_len, error);
 }
 
@@ -68,12 +70,12 @@ static bool check_ids(const TokenStore *store, const Shard *shard, int64_t offse
                       const int32_t *tokens, Error *error) {
     for (int64_t i = 0; i < count; i++)
         if ((uint32_t)tokens[i] >= store->vocabulary)
-            return FAIL(error, BAD_INPUT,
-                        "%s: token %d at offset %" PRId64 " (byte %" PRId64
-                        ") is outside the vocabulary of %" PRId64
-                        "; check model.vocab and the tokenizer",
-                        path_short(shard->path), tokens[i], offset + i,
-                        shard->header + shard->width * (offset + i), store->vocabulary);
+            return FAIL(
+                error, BAD_INPUT,
+                "%s: token %d at offset %" PRId64 " (byte %" PRId64
+                ") is outside the vocabulary of %" PRId64 "; check model.vocab and the tokenizer",
+                path_short(shard->path), tokens[i], offset + i,
+                shard->layout.header + shard->layout.width * (offset + i), store->vocabulary);
     return true;
 }
 
@@ -101,12 +103,17 @@ bool token_store_read(TokenStore *store, int64_t offset, int64_t count, int32_t 
     return true;
 }
 
-bool token_store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error) {
-    for (size_t i = 0; tokenizer && i < shard_count(store); i++)
-        if (shards(store)[i].tokenizer && shards(store)[i].tokenizer != tokenizer)
+bool token_store_check_tokenizer(const TokenStore *store, const Tokenizer *tokenizer,
+                                 Error *error) {
+    uint64_t checked = 0;
+    for (size_t i = 0; tokenizer && i < shard_count(store); i++) {
+        const Shard *shard = &shards(store)[i];
+        if (!shard->tokenizer || shard->tokenizer == checked) continue;
+        if (!tokenizer_made_store(tokenizer, checked = shard->tokenizer))
             return FAIL(error, BAD_INPUT,
                         "%s was prepared with another tokenizer; prepare it again",
-                        path_short(shards(store)[i].path));
+                        path_short(shard->path));
+    }
     return true;
 }
 

@@ -3,11 +3,12 @@
 #pragma once
 
 #include "common/data/stores/token_shard.h"
+#include "common/tokenizer/tokenizer.h"
 
 typedef struct {
     int64_t seq_len;    /* there must be a whole window */
     int64_t vocabulary; /* reads refuse an id from this on */
-    int width;          /* as shard_open takes it */
+    ShardHints hints;
 } TokenNeeds;
 
 typedef struct {
@@ -32,8 +33,8 @@ void token_store_close(TokenStore *store);
 bool token_store_read(TokenStore *store, int64_t offset, int64_t count, int32_t *tokens,
                       Error *error);
 
-/* Fails on a shard that records another tokenizer than this one, unless that is 0. */
-bool token_store_check_tokenizer(const TokenStore *store, uint64_t tokenizer, Error *error);
+/* Fails on a shard that records another tokenizer than this one, unless that is NULL. */
+bool token_store_check_tokenizer(const TokenStore *store, const Tokenizer *tokenizer, Error *error);
 
 /* Reads as much of the start as takes no noticeable time, to find a bad id before training. */
 bool token_store_check(TokenStore *store, Error *error);

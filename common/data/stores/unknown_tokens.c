@@ -2,7 +2,11 @@
 
 #include "common/data/stores/holdout.h"
 
-static const double negligible_percent = 0.5, refused_percent = 20;
+#define REMEDY                                                                                     \
+    ", since the tokenizer lacks their characters; use one that knows the language, or make one "  \
+    "with unigram:N"
+
+static const double negligible_percent = 0.5;
 static const char *const side_names[SIDES] = {"sources", "targets"};
 
 void unknown_tokens_add(UnknownTokens *c, const Bytes sides[SIDES], int32_t unknown) {
@@ -31,11 +35,14 @@ static double percent(const UnknownTokens *c, int side) {
 
 bool unknown_tokens_check(const UnknownTokens *c, const char *name, Error *error) {
     const int side = percent(c, 1) > percent(c, 0);
-    return percent(c, side) <= refused_percent ||
-           FAIL(error, BAD_INPUT,
-                "%s: %.0f%% of the %s' tokens are <unk>, since the tokenizer lacks their "
-                "characters; use one that knows the language, or make one with unigram:N",
-                path_short(name), percent(c, side), side_names[side]);
+    if (percent(c, side) > UNKNOWN_REFUSED_PERCENT)
+        return FAIL(error, BAD_INPUT, "%s: %.0f%% of the %s' tokens are <unk>" REMEDY,
+                    path_short(name), percent(c, side), side_names[side]);
+    for (int i = 0; i < SIDES; i++)
+        if (2 * c->unknown_bytes[i] > c->bytes[i])
+            return FAIL(error, BAD_INPUT, "%s: most of the %s' text becomes <unk>" REMEDY,
+                        path_short(name), side_names[i]);
+    return true;
 }
 
 void unknown_tokens_print_notes(const UnknownTokens *c, const char *name) {

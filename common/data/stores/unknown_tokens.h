@@ -4,9 +4,13 @@
 
 #include "common/data/stores/pair_store.h"
 
+enum { UNKNOWN_REFUSED_PERCENT = 20 };
+
 /* Starts as {0}. */
 typedef struct {
     int64_t tokens[SIDES], unknown[SIDES];
+    /* Of the text, where that was read. One <unk> may stand for a whole sentence. */
+    int64_t bytes[SIDES], unknown_bytes[SIDES];
 } UnknownTokens;
 
 void unknown_tokens_add(UnknownTokens *coverage, const Bytes sides[SIDES], int32_t unknown);

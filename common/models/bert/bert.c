@@ -56,6 +56,7 @@ const Architecture xlm_roberta_architecture = {
     .title = "XLM-R",
     .base_prefix = "roberta.",
     .fields = fields,
+    .pooling = POOL_FIRST, /* MEXMA is published as a plain XLM-R */
     ENCODER(2),
 };
 
@@ -65,5 +66,6 @@ const Architecture bert_architecture = {
     .title = "BERT",
     .base_prefix = "bert.",
     .fields = fields + 1,
+    .pooling = POOL_MEAN,
     ENCODER(0),
 };

@@ -18,6 +18,7 @@ static const TensorNames names = {
     .blocks = "transformer.h",
     .block = &block,
     .norm = "transformer.ln_f",
+    .lm_head = "lm_head",
 };
 
 static const ConfigField fields[] = {
@@ -26,13 +27,15 @@ static const ConfigField fields[] = {
     {"n_embd", FIELD(SIZE, transformer.width), 768, MAX_WIDTH},
     {"n_inner", FIELD(SIZE, transformer.ffn), UNCHANGED, MAX_FFN},
     {"vocab_size", FIELD(SIZE, transformer.vocab), 50257, 1 << 24},
+    /* transformers no longer reads it, but llama.cpp's converter needs it. */
+    {"n_ctx", FIELD(SIZE, transformer.context), UNCHANGED, MAX_CONTEXT},
     {"n_positions", FIELD(SIZE, transformer.context), 1024, MAX_CONTEXT},
     {"activation_function", FIELD(ACTIVATION, transformer.activation), ACTIVATION_GELU_TANH},
     {"layer_norm_epsilon", FIELD(FRACTION, transformer.norm_epsilon), 1e-5},
     {"embd_pdrop", FIELD(FRACTION, transformer.embedding_dropout), 0.1},
     {"resid_pdrop", FIELD(FRACTION, transformer.residual_dropout), 0.1},
     {"attn_pdrop", FIELD(FRACTION, transformer.attention_dropout), 0.1},
-    {"tie_word_embeddings", FIELD_ONLY_SWITCH, .fallback = true},
+    {"tie_word_embeddings", FIELD(NEGATED, transformer.untied), true},
     {"scale_attn_weights", FIELD_ONLY_SWITCH, .fallback = true},
     {"scale_attn_by_inverse_layer_idx", FIELD_ONLY_SWITCH, .fallback = false},
     {"add_cross_attention", FIELD_ONLY_SWITCH, .fallback = false},

@@ -13,11 +13,12 @@ import yaml
 from datasets import Dataset
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoModel, AutoTokenizer, XLMRobertaConfig, XLMRobertaForMaskedLM
+from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, XLMRobertaConfig, XLMRobertaForMaskedLM
 
 from harness import MILLRACE, ROOT
 from sample_text import HUB, sample_lines
 from sentence_pairs import GOLDEN, MODEL, PAIRS, TRAJECTORY, read_store, write_flores
+from tokenizer_files import WORDS, write_words_tokenizer
 from torch_mexma import NO_TARGET, PADDING, Mexma, adamw, neighbours, pad
 
 XLMR = "FacebookAI/xlm-roberta-base"
@@ -103,14 +104,69 @@ def test_baselines_embed_and_score_as_in_sentence_transformers(work, name):
     assert round(scores["xsim/deu_Latn"] * 0.48) == xsim_errors(german, english)
 
 
-@pytest.mark.parametrize("mode", ["cls", "max"])
-def test_a_dense_layer_after_the_pooling(work, mode):
-    parts = [modules.Transformer(str(MODEL), max_seq_length=20), modules.Pooling(32, mode)]
-    model = SentenceTransformer(
-        modules=[*parts, modules.Dense(32, 19), modules.Normalize()], device="cpu"
-    )
-    model.save(str(work / "saved"))
-    assert abs(embed(work, "saved", LINES) - model.encode(LINES)).max() < 1e-5
+def dense(inputs, outputs, activation, **options):
+    return modules.Dense(inputs, outputs, activation_function=activation, **options)
+
+
+DECLARED = {
+    "cls": lambda: ([modules.Pooling(32, "cls"), modules.Dense(32, 19), modules.Normalize()], {}),
+    "max": lambda: ([modules.Pooling(32, "max"), modules.Dense(32, 19)], {"truncate_dim": 7}),
+    "every-mode": lambda: (
+        [modules.Pooling(32, modules.Pooling.POOLING_MODES[::-1], include_prompt=False)],
+        {"prompts": {"query": "die Frage: "}, "default_prompt_name": "query"},
+    ),
+    "several-layers": lambda: (
+        [
+            modules.Pooling(32),
+            dense(32, 50, torch.nn.GELU(), use_residual=True),
+            modules.LayerNorm(50),
+            modules.Dropout(),
+            dense(50, 50, torch.nn.SiLU(), use_residual=True, bias=False),
+            modules.Normalize(),
+        ],
+        {"prompts": {"query": "a"}, "default_prompt_name": "query", "truncate_dim": 20},
+    ),
+    "relu": lambda: (
+        [modules.Pooling(32), dense(32, 9, torch.nn.ReLU()), dense(9, 5, torch.nn.Sigmoid())],
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", DECLARED)
+def test_each_declared_step_also_after_a_run(mexma, case):
+    torch.manual_seed(0)
+    parts, options = DECLARED[case]()
+    encoder = modules.Transformer(str(MODEL), max_seq_length=20)
+    model = SentenceTransformer(modules=[encoder, *parts], device="cpu", **options)
+    model.save(str(mexma / "saved"))
+    expected = model.encode(LINES)
+    assert abs(embed(mexma, "saved", LINES) - expected).max() < 1e-5
+    mexma.run("model.init=saved", "train.steps=1", "train.lr=0")
+    after = SentenceTransformer(str(mexma / "run/final"), device="cpu")
+    assert abs(after.encode(LINES) - expected).max() < 1e-5
+
+
+def test_a_plain_bert_and_one_that_is_declared_lower_case(mexma):
+    shape = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2}
+    tokenizer = AutoTokenizer.from_pretrained("google-bert/bert-base-multilingual-cased")
+    BertModel(BertConfig(vocab_size=len(tokenizer), **shape)).save_pretrained(mexma / "plain")
+    tokenizer.save_pretrained(mexma / "plain")
+    model = SentenceTransformer(str(mexma / "plain"), device="cpu")
+    assert abs(embed(mexma, "plain", LINES) - model.encode(LINES)).max() < 1e-5
+    model.save(str(mexma / "lower"))
+    (mexma / "lower/sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    lowered = SentenceTransformer(str(mexma / "lower"), device="cpu").encode(LINES)
+    assert abs(embed(mexma, "lower", LINES) - lowered).max() < 1e-5 < abs(model.encode(LINES) - lowered).max()
+
+
+def test_a_word_list_is_saved_with_its_special_tokens(work):
+    write_words_tokenizer(work / "words")
+    ids = our_ids(work, "words", ["Mill mills [MASK].", "river"])
+    saved = AutoTokenizer.from_pretrained(work / "out")
+    assert saved(["Mill mills [MASK].", "river"]).input_ids == ids
+    assert saved(["Mill", "river river"], padding=True).input_ids[0] == [2, 6, 3, 0]
+    assert (len(saved), saved.mask_token_id) == (len(WORDS), 4)
 
 
 def test_a_checkpoint_from_scratch_opens_in_both_libraries(mexma):
@@ -123,7 +179,9 @@ def test_a_checkpoint_from_scratch_opens_in_both_libraries(mexma):
     )
     assert type(model).__name__ == "XLMRobertaModel"
     assert not any(report.values()), report
-    assert our_ids(mexma, folder, LINES) == AutoTokenizer.from_pretrained(folder)(LINES).input_ids
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    assert our_ids(mexma, folder, LINES) == tokenizer(LINES).input_ids
+    assert model(**tokenizer(LINES[-1], truncation=True, return_tensors="pt"))[0].shape[1] == 512
     assert (
         abs(
             embed(mexma, folder, LINES) - SentenceTransformer(folder, device="cpu").encode(LINES)
@@ -200,9 +258,8 @@ def test_ten_steps_from_a_masked_language_model(mexma, options):
             ), name
 
 
-def test_the_manuals_lines_for_parquet_and_data_sets(work):
+def test_the_manuals_line_for_data_sets(work):
     data = Dataset.from_dict(dict(zip(("src", "trg"), zip(*PAIRS, strict=True), strict=True)))
-    data.to_parquet(work / "pairs.parquet")
     (work / "owner/pairs").mkdir(parents=True)
     data.to_parquet(work / "owner/pairs/train.parquet")
     prepare = ("prepare", "--tokenizer", MODEL, "--out")
@@ -210,7 +267,7 @@ def test_the_manuals_lines_for_parquet_and_data_sets(work):
     lines = re.findall(
         r"^    (python -c .*) \|$", (ROOT / "docs/data.md").read_text(), re.MULTILINE
     )
-    assert len(lines) == 2
+    assert len(lines) == 1
     for line in lines:
         second = shlex.join(map(str, (MILLRACE, *prepare, "out", "-")))
         command = f"{line.replace('python', sys.executable, 1)} | {second}"

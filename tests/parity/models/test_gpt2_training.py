@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer, GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2LMHeadModel, pipeline
 
 from harness import read_tokens, write_tokens
 from hf_gpt2 import FROM_INIT, loss_of, make_model, windows_of
@@ -38,16 +38,17 @@ def train(model, windows, samples, clip, schedule):
 
 
 @pytest.mark.parametrize(
-    ("gelu", "vocab", "seq_len", "batch", "accumulate", "clip", "schedule", "isa"),
+    ("gelu", "vocab", "seq_len", "batch", "accumulate", "clip", "schedule", "isa", "tied"),
     [
-        ("gelu_new", 67, 37, 5, 1, 1.0, "cosine", ""),
-        ("gelu", 67, 131, 3, 2, 0, "constant", "baseline"),
+        ("gelu_new", 67, 37, 5, 1, 1.0, "cosine", "", True),
+        ("gelu_new", 67, 37, 3, 2, 1.0, "cosine", "", False),
+        ("gelu", 67, 131, 3, 2, 0, "constant", "baseline", True),
         # Enough logits for the loss to go in several chunks.
-        ("gelu_new", 12007, 131, 7, 1, 0.5, "cosine", ""),
+        ("gelu_new", 12007, 131, 7, 1, 0.5, "cosine", "", True),
     ],
 )
-def test_ten_steps(work, gelu, vocab, seq_len, batch, accumulate, clip, schedule, isa):
-    model = make_model(work, vocab, activation_function=gelu)
+def test_ten_steps(work, gelu, vocab, seq_len, batch, accumulate, clip, schedule, isa, tied):
+    model = make_model(work, vocab, activation_function=gelu, tie_word_embeddings=tied)
     write_tokens(work / "tokens.bin", (torch.rand(4001) ** 3 * vocab).long().tolist())
     work.run(
         *FROM_INIT,
@@ -116,3 +117,18 @@ def test_the_hubs_layout_with_bare_names_and_mask_buffers_loads(work):
     scores = work.scores("init", "--data", "tokens.bin")
     expected = loss_of(model, windows_of(work / "tokens.bin", 141)).item()
     assert scores["val/loss"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("context", [20, 31])
+def test_a_model_with_its_own_bpe_runs_in_the_pipeline_of_transformers(work, context):
+    raw = ("data.train=text.txt", "data.val=text.txt", "data.tokenizer=bpe:280")
+    work.run(*raw, f"data.seq_len={context}", "model.tie_embeddings=false")
+    generator = pipeline("text-generation", str(work / "run/final"), device="cpu")
+    assert len(generator.tokenizer) == generator.model.config.vocab_size == 280
+    assert len(generator.tokenizer("the mill " * 99, truncation=True).input_ids) == context
+    text = generator("the mill", do_sample=False)[0]["generated_text"]
+    assert len(text) > context
+    assert work.output("sample", "run/final", "--prompt=the mill").startswith(text.rstrip("\ufffd"))
+    windows = torch.tensor(generator.tokenizer((work / "text.txt").read_text()).input_ids)
+    loss = loss_of(generator.model, windows.unfold(0, context + 1, context)).item()
+    assert work.scores("run/final")["val/loss"] == pytest.approx(loss, abs=1e-5)

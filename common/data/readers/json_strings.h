@@ -1,0 +1,15 @@
+/* The strings of a JSON record, taken out before Jansson parses it.
+ *
+ * Jansson reads a string more slowly than a tokenizer encodes it. It also refuses a whole record
+ * for NaN or half a surrogate pair, which Python writes, in a member that is never read. So it gets
+ * only the record's outline, and just the strings that are wanted are decoded. */
+#pragma once
+
+#include "common/base/buffer.h"
+
+/* Appends the record with NaN and Infinity as null, and each string that is no key as a string of
+ * its offset in the record. */
+void json_outline(Bytes record, Buffer *out);
+
+/* Appends the string at such an offset as valid UTF-8. The caller names it before an error. */
+bool json_string_decode(Bytes record, const char *offset, Buffer *out, Error *error);

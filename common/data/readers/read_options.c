@@ -1,0 +1,26 @@
+#include "common/data/readers/read_options.h"
+
+#include <string.h>
+
+bool option_is_auto(const char *option) {
+    return !option || !*option || strcmp(option, "auto") == 0;
+}
+
+bool reads_plain_text(const ReadOptions *options) {
+    return !options->fields[1] && options->fields[0] && strcmp(options->fields[0], "none") == 0;
+}
+
+bool bad_rows_skip(BadRows *bad, const ReadOptions *options, Error *error) {
+    if (error->kind != BAD_INPUT) return false;
+    if (!options->skip_bad_rows)
+        return FAIL(error, BAD_INPUT,
+                    "%s; --skip-bad-rows or data.skip_bad_rows passes over such rows",
+                    error->message);
+    if (bad->count++ == 0) bad->first = *error;
+    return true;
+}
+
+void bad_rows_add(BadRows *total, const BadRows *more) {
+    if (total->count == 0 && more->count > 0) total->first = more->first;
+    total->count += more->count;
+}

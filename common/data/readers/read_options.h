@@ -1,0 +1,41 @@
+/* How the user wants files of text and records to be read, and what was skipped for that. */
+#pragma once
+
+#include "common/base/error.h"
+
+/* {0} gives the defaults, as does "auto" for any of the words. */
+typedef struct {
+    const char *encoding; /* as iconv names it. A byte-order mark goes before it */
+    const char *quoting;  /* of TSV: "csv" or "none" */
+    /* The members or columns to read. The second is NULL for running text, and the first may then
+     * be "auto", or "none" to take every file as plain text. */
+    const char *fields[2];
+    bool skip_bad_rows;
+    /* For stored runs. Under data.version=1 there are no tables of running text, and a TSV field in
+     * quotes loses them. Release 0.1 also told JSON Lines by a file's name alone. */
+    bool version_1, by_name;
+} ReadOptions;
+
+bool option_is_auto(const char *option);
+
+static inline int field_count_of(const ReadOptions *options) {
+    return options->fields[1] ? 2 : 1;
+}
+
+/* The first field's name, where it is left to auto too. */
+static inline const char *first_field(const ReadOptions *options) {
+    return option_is_auto(options->fields[0]) ? "text" : options->fields[0];
+}
+
+bool reads_plain_text(const ReadOptions *options);
+
+/* Starts as {0}. */
+typedef struct {
+    int64_t count;
+    Error first;
+} BadRows;
+
+/* Takes the error of one row. Counts it if bad rows are skipped, and otherwise fails, with a word
+ * on that option. */
+bool bad_rows_skip(BadRows *bad, const ReadOptions *options, Error *error);
+void bad_rows_add(BadRows *total, const BadRows *more);

@@ -1,0 +1,26 @@
+/* Making a tokenizer from the text that it will encode. The same text gives the same tokenizer, on
+ * any number of threads. The caller destroys it. The files are read here, so a pipe among them must
+ * be held. */
+#pragma once
+
+#include "common/data/readers/corpus.h"
+#include "common/tokenizer/tokenizer.h"
+
+typedef enum { TRAINS_NOTHING, TRAINS_CHARACTERS, TRAINS_BPE, TRAINS_UNIGRAM } TokenizerRecipe;
+
+/* What a tokenizer's name asks for: "char", "bpe:N" or "unigram:N". */
+TokenizerRecipe tokenizer_recipe(const char *name);
+
+/* One id for each character of some running texts, in code-point order. */
+Tokenizer *tokenizer_train_characters(const CorpusFiles *const *texts, int count, Error *error);
+
+/* A byte-level BPE with GPT-2's steps, whose last token is <|endoftext|>. Uses `threads` threads,
+ * or with 0 all cores. A small text may yield fewer than N tokens. */
+Tokenizer *tokenizer_train_bpe(const CorpusFiles *text, const char *name, int threads,
+                               Error *error);
+
+/* XLM-R's kind, on a fixed sample of both sides. A small text may yield fewer than N pieces. */
+Tokenizer *tokenizer_train_unigram(const CorpusFiles *pairs, const char *name, Error *error);
+
+/* The N of such a name. Fails unless it is from `least` to 4,194,304. */
+bool recipe_size(const char *name, int64_t least, int64_t *size, Error *error);
