@@ -212,10 +212,8 @@ static bool prepare(Settings *s, const Command *command, Error *error) {
     if (*s->out == '~') s->out = s->expanded_out.text;
     if (s->format && strcmp(s->format, "bin") != 0 && strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT, "--format is '%s', but must be bin or lmdb", s->format);
-    const char *quoting = s->files.options.quoting;
-    if (!option_is_auto(quoting) && strcmp(quoting, "csv") != 0 && strcmp(quoting, "none") != 0)
-        return FAIL(error, BAD_INPUT, "--quoting is '%s', but must be auto, csv or none", quoting);
-    if (!out_folder_open(&s->folder, s->out, error) || !find_inputs(s, command, error))
+    if (!read_options_check(&s->files.options, error) ||
+        !out_folder_open(&s->folder, s->out, error) || !find_inputs(s, command, error))
         return false;
     if (s->files.aligned && inputs_count(&s->inputs) % 2 != 0)
         return FAIL(error, BAD_INPUT,

@@ -86,9 +86,12 @@ static const char *piece_at(const json_t *vocabulary, size_t id) {
     return string_bytes(json_array_get(json_array_get(vocabulary, id), 0)).data;
 }
 
+bool added_list_has(const AddedList *list, const char *content) {
+    return json_object_get(list->tokens, content) != NULL;
+}
+
 bool added_list_knows(const AddedList *list, const char *content) {
-    bool known =
-        json_object_get(list->tokens, content) || json_object_get(list->vocabulary, content);
+    bool known = added_list_has(list, content) || json_object_get(list->vocabulary, content);
     for (size_t id = 0; !known && id < json_array_size(list->vocabulary); id++)
         known = strcmp(piece_at(list->vocabulary, id), content) == 0;
     return known;

@@ -21,6 +21,8 @@ void added_list_free(AddedList *list);
 /* Adds a special token, unless it is there. `options` may be an object that has them. */
 void added_list_name(AddedList *list, const char *content, const json_t *options);
 
+bool added_list_has(const AddedList *list, const char *content);
+
 /* Whether it has been added, or is in the vocabulary. */
 bool added_list_knows(const AddedList *list, const char *content);
 

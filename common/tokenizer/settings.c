@@ -110,28 +110,38 @@ static const char *role_token(const json_t *config, TokenRole role) {
                                  : json_get_text(config, roles[role].key);
 }
 
+typedef bool TokenTest(const AddedList *list, const char *content);
+
+static const char *usual_token(const AddedList *list, TokenRole role, TokenTest *has) {
+    const char *const *usual = roles[role].usual;
+    while (*usual && !has(list, *usual)) usual++;
+    return *usual;
+}
+
 /* Only a token that is there is taken, where transformers would make up an id for its class's. So
  * the configuration then says that there is none. */
 static void assume_role(AddedList *list, json_t *config, const TokenizerClass *class,
-                        TokenRole role, bool by_usual_name) {
+                        TokenRole role, const char *usual) {
     if (json_object_get(config, roles[role].key)) return;
-    const char *token = class->tokens[role] && added_list_knows(list, class->tokens[role])
-                            ? class->tokens[role]
-                            : NULL;
-    for (const char *const *usual = roles[role].usual; by_usual_name && !token && *usual; usual++)
-        if (added_list_knows(list, *usual)) token = *usual;
+    const char *own = class->tokens[role],
+               *token = own && added_list_knows(list, own) ? own : usual;
     if (token) added_list_name(list, token, NULL);
-    if (token || class->tokens[role])
+    if (token || own)
         json_object_set_new(config, roles[role].key, token ? json_string(token) : json_null());
 }
 
 /* A tokenizer with a mask is an encoder's, and needs the other four. Any other needs only an end.
+ * A name in the vocabulary may have been learnt from text, so it counts only if all five are there.
  */
 static void assume_roles(AddedList *list, json_t *config, const TokenizerClass *class) {
-    assume_role(list, config, class, ROLE_MASK, true);
+    TokenTest *has = added_list_knows;
+    for (TokenRole role = ROLE_UNK; role <= ROLE_MASK; role++)
+        if (!usual_token(list, role, added_list_knows)) has = added_list_has;
+    assume_role(list, config, class, ROLE_MASK, usual_token(list, ROLE_MASK, has));
     const bool masks = *role_token(config, ROLE_MASK);
     for (TokenRole role = 0; role < ROLE_MASK; role++)
-        assume_role(list, config, class, role, masks || role == ROLE_EOS);
+        assume_role(list, config, class, role,
+                    masks || role == ROLE_EOS ? usual_token(list, role, has) : NULL);
 }
 
 static bool add_framing(const TokenizerSettings *s, const TokenizerClass *class, json_t *root,

@@ -1,7 +1,7 @@
 #include "common/base/allocate.h"
+#include "common/base/text.h"
 #include "common/tokenizer/pipeline.h"
 #include "common/tokenizer/settings.h"
-#include "common/tokenizer/steps/unicode.h"
 #include "common/tokenizer/word_cache.h"
 
 const char *const tokenizer_file_names[TOKENIZER_FILES] = {TOKENIZER_FILE_NAMES};
@@ -62,47 +62,6 @@ bool tokenizer_encode_sentence(const Tokenizer *t, Passage *passage, int64_t lon
     if (ids->size > most) ids->size = most;
     ids_append(ids, t->specials.end);
     return buffer_check(ids, error);
-}
-
-/* Whether the text around a place has the same ids when it is cut there. */
-static bool survives_cut(const Tokenizer *t, Bytes text, size_t at, size_t reach) {
-    const size_t start = at > reach ? character_before(text, at - reach + 1) : 0;
-    const Bytes left = {text.data + start, at - start},
-                right = text_cut(bytes_after(text, at), reach);
-    const Bytes both = {left.data, left.size + right.size};
-    /* What a run of white space becomes may depend on all of it. */
-    if (text_valid_size(both) < both.size ||
-        (start > 0 && skip_white_space_back(left, left.size) < reach / 2) ||
-        skip_white_space(right, 0) > reach / 2)
-        return false;
-    SCOPED(buffer_free) Buffer whole = {0}, cut = {0};
-    Error found_again_later;
-    return tokenizer_encode(t, &(Passage){.text = both}, &whole, &found_again_later) &&
-           tokenizer_encode(t, &(Passage){.text = left}, &cut, &found_again_later) &&
-           tokenizer_encode(t, &(Passage){.text = right, .continues = true}, &cut,
-                            &found_again_later) &&
-           bytes_same(buffer_bytes(&whole), buffer_bytes(&cut));
-}
-
-static bool is_blank(char byte) {
-    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
-}
-
-/* Each tokenizer has its own patterns, so no rule says where a cut is safe. The edges of white
- * space are tried instead, with as much text on both sides as any step looks at. */
-size_t tokenizer_last_break(const Tokenizer *t, Bytes text) {
-    enum { MOST_TRIES = 64 };
-    const size_t longest_added = t->pipeline->added.longest, reach = 128 + 4 * longest_added;
-    if (t->of_characters && longest_added == 0)
-        return text.size > 0 ? character_before(text, text.size) : 0;
-    int tries = 0;
-    for (size_t at = text.size > reach ? text.size - reach - 1 : 0; at > 0 && tries < MOST_TRIES;
-         at--) {
-        if (is_blank(text.data[at - 1]) == is_blank(text.data[at])) continue;
-        if (survives_cut(t, text, at, reach)) return at;
-        tries++;
-    }
-    return 0;
 }
 
 void tokenizer_decode(const Tokenizer *t, int32_t id, bool first, Buffer *out) {

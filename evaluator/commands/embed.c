@@ -58,7 +58,8 @@ static bool embed(LoadedModel *l, char *const *operands, const char *out,
                   const ReadOptions *reading, Error *error) {
     if (!out || !*out) return FAIL(error, BAD_INPUT, "embed needs --out FILE.npy");
     NpyOutput output;
-    if (!npy_output_choose(&output, out, operands[1], error)) return false;
+    if (!read_options_check(reading, error) || !npy_output_choose(&output, out, operands[1], error))
+        return false;
     EvalProgress progress = {0};
     Embedder e = {.model = &l->model, .progress = &progress};
     SentenceReader source;
@@ -84,11 +85,12 @@ bool embed_command(int argc, char **argv, Error *error) {
     ReadOptions reading = {0};
     const Option options[] = {
         {"out", "FILE.npy", "Where the vectors go", .text = &out},
-        {"field", "NAME",
-         "The member of JSON or Parquet that holds a sentence (text), or none for lines",
+        {"field", "NAME", "The member or column that holds a sentence (text), or none for lines",
          .text = &reading.fields[0]},
         {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)",
          .text = &reading.encoding},
+        {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)",
+         .text = &reading.quoting},
         POOLING_OPTIONS(loaded),
         DEVICE_OPTIONS(loaded.device_options),
         {0},

@@ -197,7 +197,9 @@ def test_a_plain_encoder_says_which_pooling_it_gets(work):
 
 def test_an_encoders_token_past_the_embedding(mexma):
     model = shutil.copytree(MODEL, mexma / "model")
-    write_json(model / "added_tokens.json", {"[QRY]": 602})
+    config = read_json(model / "tokenizer_config.json")
+    config["added_tokens_decoder"]["602"] = {"content": "[QRY]"}
+    write_json(model / "tokenizer_config.json", config)
     assert embed(mexma, "model") == embed(mexma, MODEL)
     mexma.run("model.init=model", "run.dir=added")
     mexma.run()
@@ -205,6 +207,6 @@ def test_an_encoders_token_past_the_embedding(mexma):
     cause = "has the id 602, and the model's embedding has only 602 rows"
     write_pairs(mexma / "in.csv", [("[QRY]", "the"), *PAIRS])
     mexma.call("prepare", "--tokenizer=model", "--out=out", "--val-fraction=0", "in.csv")
-    assert cause in mexma.refused("embed", "model", "in.csv", "--out=y.npy")
+    assert cause in mexma.refused("embed", "model", "in.csv", "--field=src", "--out=y.npy")
     assert cause in mexma.refused("eval", "model", "--data=in.csv")
     assert cause in mexma.refused("eval", "model", "--data=out/train.lmdb")

@@ -120,6 +120,25 @@ def test_embed_gives_the_originals_rows_one_for_each_line(work):
     assert "a sentence encoder, which writes no text" in work.refused("sample", MODEL)
 
 
+def test_embed_gives_a_row_for_each_record(work):
+    texts = ["Guten Morgen", "", 'Er sagte "ja", und ging.', "Tee"]
+    (work / "lines.txt").write_text("\n".join(texts))
+    (work / "array.json").write_text(json.dumps([{"text": text} for text in texts], indent=1))
+    write_pairs(work / "one.csv", [[text] for text in texts], header=["text"])
+    write_pairs(work / "two.tsv", [(text, "") for text in texts], dialect="excel-tab")
+    work.call("embed", MODEL, "lines.txt", "--out=lines.npy")
+    for arguments in (["array.json"], ["one.csv"], ["two.tsv", "--field=src"]):
+        work.call("embed", MODEL, *arguments, "--out=x.npy")
+        assert read_npy(work / "x.npy") == read_npy(work / "lines.npy")
+
+    (work / "lines.txt").rename(work / "lines.csv")
+    assert "no header with the column 'text'" in work.refused(
+        "embed", MODEL, "lines.csv", "--out=x.npy"
+    )
+    work.call("embed", MODEL, "lines.csv", "--field=none", "--out=x.npy")
+    assert read_npy(work / "x.npy") == read_npy(work / "lines.npy")
+
+
 def test_embed_destroys_nothing(work):
     shutil.copytree(MODEL, work / "model")
     (work / "link.npy").symlink_to("text.txt")

@@ -9,27 +9,6 @@
 
 enum { CHUNK_BYTES = 128 << 10, CHUNK_ROWS = 4096 };
 
-static bool was_json_by_name(const char *name) {
-    static const char *const endings[] = {".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz",
-                                          ".json.gz"};
-    for (size_t i = 0; i < LENGTH(endings); i++)
-        if (path_ends_with(name, endings[i])) return true;
-    return false;
-}
-
-static Content content_of(const TextFile *source) {
-    const ReadOptions *options = source->options;
-    if (options->fields[1]) return holds_json(source) ? CONTENT_JSON : CONTENT_TABLE;
-    if (reads_plain_text(options)) return CONTENT_TEXT;
-    const bool named = !option_is_auto(options->fields[0]);
-    if (options->by_name ? was_json_by_name(text_file_name(source)) : holds_json(source))
-        return CONTENT_JSON;
-    if (options->version_1) return named ? CONTENT_JSON : CONTENT_TEXT;
-    if (text_trim(text_file_pending(source)).size == 0 && source->ended)
-        return named ? CONTENT_JSON : CONTENT_TEXT;
-    return named || TEXT_FILE_IS_NAMED(source, ".csv", ".tsv") ? CONTENT_TABLE : CONTENT_TEXT;
-}
-
 static int64_t position(const CorpusReader *r) {
     return r->completed + unpacker_position(&r->source.unpacker) +
            unpacker_position(&r->aligned.sides[0].source.unpacker) +
@@ -66,12 +45,6 @@ static bool next_file(CorpusReader *r, Error *error) {
     r->content = content_of(&r->source);
     r->splitter = (JsonSplitter){0};
     return true;
-}
-
-static bool open_table(CorpusReader *r, Error *error) {
-    return (text_trim(text_file_pending(&r->source)).size > 0 ||
-            FAIL(error, BAD_INPUT, "%s is empty", text_file_name(&r->source))) &&
-           table_open(&r->table, &r->source, error);
 }
 
 static size_t divisible_size(const CorpusReader *r) {
@@ -128,7 +101,8 @@ bool corpus_reader_next(CorpusReader *r, Chunk *chunk, bool *last, Error *error)
     chunk->starts = !r->file_open;
     if (chunk->starts && !next_file(r, error)) return false;
     if ((*last = !r->file_open)) return true;
-    if (chunk->starts && r->content == CONTENT_TABLE && !open_table(r, error)) return false;
+    if (chunk->starts && r->content == CONTENT_TABLE && !table_open(&r->table, &r->source, error))
+        return false;
     chunk->content = r->content;
     chunk->counts.files = !chunk->starts ? 0 : files->aligned ? 2 : 1;
     buffer_printf(&chunk->name, "%s",

@@ -28,8 +28,6 @@ static inline const char *corpus_name(const CorpusFiles *files) {
 /* Says that they hold nothing to train on. Returns false. */
 bool corpus_refuse_empty(const CorpusFiles *files, Error *error);
 
-typedef enum { CONTENT_TEXT, CONTENT_JSON, CONTENT_TABLE, CONTENT_ALIGNED } Content;
-
 /* What some chunks held. Starts as {0}. */
 typedef struct {
     int64_t files, bytes; /* of the texts, as UTF-8 */

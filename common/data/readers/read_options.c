@@ -6,6 +6,12 @@ bool option_is_auto(const char *option) {
     return !option || !*option || strcmp(option, "auto") == 0;
 }
 
+bool read_options_check(const ReadOptions *options, Error *error) {
+    const char *quoting = options->quoting;
+    return option_is_auto(quoting) || strcmp(quoting, "csv") == 0 || strcmp(quoting, "none") == 0 ||
+           FAIL(error, BAD_INPUT, "--quoting is '%s', but must be auto, csv or none", quoting);
+}
+
 bool reads_plain_text(const ReadOptions *options) {
     return !options->fields[1] && options->fields[0] && strcmp(options->fields[0], "none") == 0;
 }

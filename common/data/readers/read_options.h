@@ -16,6 +16,9 @@ typedef struct {
     bool version_1, by_name;
 } ReadOptions;
 
+/* For options from a command line. */
+bool read_options_check(const ReadOptions *options, Error *error);
+
 bool option_is_auto(const char *option);
 
 static inline int field_count_of(const ReadOptions *options) {

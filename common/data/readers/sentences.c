@@ -5,11 +5,12 @@
 #include <inttypes.h>
 
 bool sentences_begin(SentenceReader *r, Error *error) {
-    const ReadOptions *options = r->source.options;
+    table_close(&r->table);
     if (!text_file_begin(&r->source, error)) return false;
     r->splitter = (JsonSplitter){0};
-    r->of_records = !reads_plain_text(options) &&
-                    (!option_is_auto(options->fields[0]) || holds_json(&r->source));
+    if ((r->content = content_of(&r->source)) != CONTENT_TABLE) return true;
+    if (!table_open(&r->table, &r->source, error)) return false;
+    r->table.keeps_empty_rows = true;
     return true;
 }
 
@@ -30,6 +31,7 @@ bool sentences_open_path(SentenceReader *r, const char *path, const ReadOptions 
 }
 
 void sentences_close(SentenceReader *r) {
+    table_close(&r->table);
     text_file_close(&r->source);
     rows_free(&r->texts[0]);
 }
@@ -43,18 +45,27 @@ static bool take_text(SentenceReader *r, Bytes *record, Error *error) {
     return true;
 }
 
+static bool next_row(SentenceReader *r, Bytes *sentence, Error *error) {
+    Bytes fields[2] = {0};
+    const bool ok = table_next_row(&r->table, fields, &r->faulty, error);
+    r->line = r->table.line;
+    *sentence = fields[0].data ? text_trim(fields[0]) : fields[0];
+    return ok;
+}
+
 bool sentences_next(SentenceReader *r, Bytes *sentence, Error *error) {
+    if (r->content == CONTENT_TABLE) return next_row(r, sentence, error);
     TextFile *source = &r->source;
     const int64_t offset = source->offset;
+    const bool of_records = r->content == CONTENT_JSON;
     r->faulty = false;
     r->line = source->line;
-    if (!(r->of_records ? json_next_record(&r->splitter, source, sentence, error)
-                        : text_file_line(source, sentence, error)))
+    if (!(of_records ? json_next_record(&r->splitter, source, sentence, error)
+                     : text_file_line(source, sentence, error)))
         return false;
     if (!sentence->data) return true;
-    if (r->of_records) r->line = r->splitter.line;
-    r->faulty =
-        !(r->of_records ? take_text(r, sentence, error) : text_check(sentence, offset, error));
+    if (of_records) r->line = r->splitter.line;
+    r->faulty = !(of_records ? take_text(r, sentence, error) : text_check(sentence, offset, error));
     *sentence = text_trim(*sentence);
     return !r->faulty || FAIL_WITHIN(error, "%s:%" PRId64, text_file_name(source), r->line);
 }

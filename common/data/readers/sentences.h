@@ -1,13 +1,17 @@
-/* Reads a file of sentences in which each one's place matters: its lines, or where it is JSON or
- * Parquet, a field of its records. A reader borrows its options, and must not be moved. */
+/* Reads a file of sentences in which each one's place matters: its lines, or where it is JSON,
+ * Parquet or a table, a field of its records. A reader borrows its options, and must not be moved.
+ */
 #pragma once
 
+#include "common/data/readers/content.h"
 #include "common/data/readers/json_records.h"
+#include "common/data/readers/table.h"
 
 typedef struct {
     TextFile source;
-    bool of_records;
+    Content content;
     JsonSplitter splitter;
+    Table table;
     Rows texts[2];
     int64_t line; /* of the last sentence */
     bool faulty;  /* the last failure was that sentence's, and the next can be read */

@@ -131,6 +131,8 @@ bool table_open(Table *t, TextFile *source, Error *error) {
                  .dialect = {.newline = source->newline},
                  .count = field_count_of(options),
                  .padding = -1};
+    if (text_trim(text_file_pending(source)).size == 0)
+        return FAIL(error, BAD_INPUT, "%s is empty", text_file_name(source));
     bool numbered = true;
     for (int i = 0; i < t->count; i++) {
         int64_t number = 0;
@@ -228,20 +230,36 @@ static bool is_header(const Table *t) {
            names_column(t, t->columns[1], 1);
 }
 
-bool table_next(Table *t, Bytes fields[2], BadRows *bad, Error *error) {
+/* A row of empty fields, such as "", is told from a blank line. */
+static bool is_blank(const Table *t, Bytes text) {
+    return csv_row_filled(&t->row) == 0 &&
+           (!t->keeps_empty_rows || strspn(text.data, " \r\n") >= text.size);
+}
+
+bool table_next_row(Table *t, Bytes fields[2], bool *faulty, Error *error) {
     TextFile *source = t->source;
+    *faulty = false;
     for (RowStatus status; text_file_pending(source).size > 0 || !source->ended;) {
         if (!parse_row(t, &status, error)) return false;
-        if (status == ROW_WHOLE) text_file_take(source, t->row.size);
-        if (status == ROW_WHOLE && (csv_row_filled(&t->row) == 0 || is_header(t))) continue;
+        if (status == ROW_WHOLE) {
+            const Bytes text = {text_file_pending(source).data, t->row.size};
+            text_file_take(source, text.size);
+            if (is_blank(t, text) || is_header(t)) continue;
+        }
         if (check_quotes(status, error) && check_width(t, error) && take_fields(t, fields, error))
             return true;
         error_prefix(error, "%s:%" PRId64, text_file_name(source), t->line);
         /* Where the quotes are faulty, the row's end is not known. The next line may be sound. */
-        if (!bad_rows_skip(bad, source->options, error) ||
-            (status != ROW_WHOLE && !text_file_line(source, &(Bytes){0}, error)))
-            return false;
+        Error too_long;
+        *faulty = status == ROW_WHOLE || text_file_line(source, &(Bytes){0}, &too_long);
+        return false;
     }
     fields[0].data = NULL;
+    return true;
+}
+
+bool table_next(Table *t, Bytes fields[2], BadRows *bad, Error *error) {
+    for (bool faulty; !table_next_row(t, fields, &faulty, error);)
+        if (!faulty || !bad_rows_skip(bad, t->source->options, error)) return false;
     return true;
 }

@@ -109,10 +109,20 @@ static bool read_tokens(TokenModel *model, const json_t *root, Error *error) {
            (model->own_count > 0 || FAIL(error, BAD_INPUT, "its vocabulary is empty"));
 }
 
+static void find_neighbours(TokenModel *model) {
+    for (size_t id = 0; id < model->own_count; id++) {
+        const Bytes token = rows_at(&model->tokens, id);
+        for (size_t i = 1; i < token.size; i++)
+            model->neighbours[(unsigned char)token.data[i - 1]][(unsigned char)token.data[i]] =
+                true;
+    }
+}
+
 bool token_model_read(TokenModel *model, const json_t *root, Error *error) {
     model->unknown = -1;
-    return read_tokens(model, root, error) &&
-           (model->state = allocate(1, model->kind->state_size, error)) &&
+    if (!read_tokens(model, root, error)) return false;
+    find_neighbours(model);
+    return (model->state = allocate(1, model->kind->state_size, error)) &&
            model->kind->read(model, json_object_get(root, "model"), error);
 }
 

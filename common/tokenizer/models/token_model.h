@@ -28,6 +28,7 @@ struct TokenModel {
     size_t own_count; /* the ids below those that were added */
     int32_t unknown;  /* or -1 */
     uint64_t hash;    /* of its vocabulary, for the tokenizer's fingerprint */
+    bool neighbours[256][256]; /* whether a token has the second byte right after the first */
     void *state;
 };
 

@@ -80,6 +80,8 @@ def test_each_other_step_and_model(tmp_path):
         model, trainer, options = makers[i % len(makers)]
         tokenizer = Tokenizer(model())
         tokenizer.normalizer, tokenizer.pre_tokenizer = NORMALIZERS[i % len(NORMALIZERS)], splitter
+        if "ByteLevel" in str(splitter):
+            tokenizer.decoder = decoders.ByteLevel()
         options |= {"vocab_size": 1500, "special_tokens": ["?"], "show_progress": False}
         tokenizer.train_from_iterator(samples[:100] + sample_lines(), trainer(**options))
         tokenizer.add_tokens(ADDED[:-1])

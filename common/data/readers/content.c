@@ -1,0 +1,25 @@
+#include "common/data/readers/content.h"
+
+#include "common/base/text.h"
+#include "common/data/readers/json_records.h"
+
+static bool was_json_by_name(const char *name) {
+    static const char *const endings[] = {".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz",
+                                          ".json.gz"};
+    for (size_t i = 0; i < LENGTH(endings); i++)
+        if (path_ends_with(name, endings[i])) return true;
+    return false;
+}
+
+Content content_of(const TextFile *source) {
+    const ReadOptions *options = source->options;
+    if (options->fields[1]) return holds_json(source) ? CONTENT_JSON : CONTENT_TABLE;
+    if (reads_plain_text(options)) return CONTENT_TEXT;
+    const bool named = !option_is_auto(options->fields[0]);
+    if (options->by_name ? was_json_by_name(text_file_name(source)) : holds_json(source))
+        return CONTENT_JSON;
+    if (options->version_1) return named ? CONTENT_JSON : CONTENT_TEXT;
+    if (text_trim(text_file_pending(source)).size == 0 && source->ended)
+        return named ? CONTENT_JSON : CONTENT_TEXT;
+    return named || TEXT_FILE_IS_NAMED(source, ".csv", ".tsv") ? CONTENT_TABLE : CONTENT_TEXT;
+}
