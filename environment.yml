@@ -24,7 +24,7 @@ dependencies:
   - protobuf-c
   - libarchive
   # To read Parquet
-  - libduckdb
+  - libduckdb>=1.3
   # For several ranks
   - openmpi
   # To test

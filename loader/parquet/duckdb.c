@@ -11,8 +11,9 @@
 static bool find(void *library, const char *name, void *function, Error *error) {
     const void *address = dlsym(library, name);
     memcpy(function, &address, sizeof address);
-    return address || FAIL(error, BAD_INPUT,
-                           "this DuckDB library has no %s; install one from 1.0 to 1.5", name);
+    return address ||
+           FAIL(error, BAD_INPUT,
+                "this DuckDB library has no %s; install one from " DUCKDB_RELEASES, name);
 }
 
 bool duckdb_load(DuckDb *duck, Error *error) {

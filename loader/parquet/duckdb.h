@@ -1,8 +1,10 @@
 /* The part of DuckDB's C interface that reads a result, loaded at run time. It is declared here, so
- * that building needs no DuckDB. Releases 1.0 to 1.5 have it alike. */
+ * that building needs no DuckDB. */
 #pragma once
 
 #include "common/base/error.h"
+
+#define DUCKDB_RELEASES "1.3 to 1.5" /* which have this interface alike */
 
 typedef struct DuckOpaque *DuckHandle;
 

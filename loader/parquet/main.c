@@ -23,18 +23,22 @@ static bool query(const Database *d, const char *sql, DuckResult *result, Error 
            refuse(d->duck.result_error(result), error);
 }
 
-/* One thread keeps the rows in order and the memory low. Nothing is downloaded or written. */
+/* One thread keeps the rows in order. Nothing is downloaded or written. The buffer of results does
+ * not count the text of strings, so at its default size it would hold some 60,000 documents. */
+#define SETTINGS                                                                                   \
+    "SET threads = 1; SET autoinstall_known_extensions = false; SET temp_directory = ''; "         \
+    "SET streaming_buffer_size = '1KB'"
+
 static bool open_database(Database *d, Error *error) {
     DuckHandle database;
     DuckResult result;
-    return duckdb_load(&d->duck, error) &&
-           ((d->duck.open(NULL, &database) == 0 &&
-             d->duck.connect(database, &d->connection) == 0) ||
-            FAIL(error, FAILURE, "cannot start DuckDB")) &&
-           query(
-               d,
-               "SET threads = 1; SET autoinstall_known_extensions = false; SET temp_directory = ''",
-               &result, error);
+    if (!duckdb_load(&d->duck, error)) return false;
+    if (d->duck.open(NULL, &database) != 0 || d->duck.connect(database, &d->connection) != 0)
+        return FAIL(error, FAILURE, "cannot start DuckDB");
+    return d->duck.query(d->connection, SETTINGS, &result) == 0 ||
+           FAIL(error, BAD_INPUT,
+                "this DuckDB library cannot stream in bounded memory; install one "
+                "from " DUCKDB_RELEASES);
 }
 
 /* "a.b" may be a column, or a member of the column a. */

@@ -1,9 +1,10 @@
-"""Times `prepare` beside tiktoken and on many pairs, a loader over ipc, and a large xSIM search."""
+"""Times `prepare` beside tiktoken and tokenizers, a loader over ipc, and a large xSIM search."""
 
 import array
+import contextlib
+import itertools
 import json
 import os
-import statistics
 import subprocess
 import tempfile
 import time
@@ -12,35 +13,47 @@ from pathlib import Path
 import msgpack
 import numpy
 import psutil
+import pyarrow.parquet
 import tiktoken
 import zmq
 from huggingface_hub import hf_hub_download
 from tiktoken.load import data_gym_to_mergeable_bpe_ranks
 from tiktoken_ext.openai_public import r50k_pat_str
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from corpora import read_splits, read_text
-from measuring import MILLRACE, options
+from measuring import MILLRACE, options, peak_megabytes, spread
 
 GPT2, XLMR = "openai-community/gpt2", "FacebookAI/xlm-roberta-base"
 PROGRAMS = Path(MILLRACE).parents[1] / "libexec/millrace"
-
-
-def peak_of(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int((status.partition("VmHWM:")[2].split() or [0])[0]) / 1e3
+DUCKDB = Path(__file__).parents[1] / "support/duckdb-library"
+THREADS = len(os.sched_getaffinity(0))
 
 
 def timed(*arguments):
-    """Returns the seconds and the peak resident MB of a command."""
-    start, peak = time.perf_counter(), 0
+    """Returns the seconds of a command, and the peak resident MB of it and its children, summed."""
+    start, peaks = time.perf_counter(), {}
     child = psutil.Popen([MILLRACE, *arguments], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL)
-    while child.status() != psutil.STATUS_ZOMBIE:
-        peak = max(peak, peak_of(child.pid))
+    family = [child]
+    for tick in itertools.count():
+        if child.status() == psutil.STATUS_ZOMBIE:
+            break
+        with contextlib.suppress(OSError, psutil.Error):
+            if tick % 10 == 0:
+                family = [child, *child.children()]
+            for process in family:
+                peaks[process.pid] = max(peaks.get(process.pid, 0), peak_megabytes(process.pid))
         time.sleep(0.02)
     seconds = time.perf_counter() - start
     errors = child.communicate()[1]
     assert child.returncode == 0, errors
-    return seconds, peak
+    return seconds, sum(peaks.values())
+
+
+def seconds_of(function, *arguments, **keywords):
+    start = time.perf_counter()
+    function(*arguments, **keywords)
+    return time.perf_counter() - start
 
 
 def repeat_to(path, content, times, header=b""):
@@ -50,6 +63,25 @@ def repeat_to(path, content, times, header=b""):
             file.write(content)
 
 
+def pieces_of(text, size):
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def write_forms(folder, text, times):
+    """The text as one file, and as records of 4,000 characters."""
+    paths = [folder / name for name in ("text.txt", "text.jsonl.zst", "text.parquet")]
+    repeat_to(paths[0], text, times)
+    documents = pieces_of(text.decode(), 4000)
+    lines = "".join(json.dumps({"text": d}, ensure_ascii=False) + "\n" for d in documents).encode()
+    table = pyarrow.table({"text": documents})
+    # A frame and a row group for each copy, so that no compressor gains from the repeats.
+    repeat_to(paths[1], pyarrow.compress(lines, "zstd", asbytes=True), times)
+    with pyarrow.parquet.ParquetWriter(paths[2], table.schema, use_dictionary=False) as writer:
+        for _ in range(times):
+            writer.write_table(table, row_group_size=1000)
+    return paths
+
+
 def text_rates(folder, arguments):
     text = read_text(arguments.text)
     files = [hf_hub_download(GPT2, name) for name in ("merges.txt", "vocab.json")]
@@ -57,27 +89,49 @@ def text_rates(folder, arguments):
     encoding = tiktoken.Encoding(
         "gpt2", pat_str=r50k_pat_str, mergeable_ranks=ranks, special_tokens={}
     )
-    threads = len(os.sched_getaffinity(0))
-    prepare = ("prepare", "--tokenizer", GPT2, "--out", folder / "text", folder / "text.txt")
-    times = 10**9 // len(text) + 1
-    repeat_to(folder / "text.txt", text, times)
-    ratios = []
-    for _ in range(3):
-        seconds, peak = timed(*prepare)
-        start = time.perf_counter()
-        encoding.encode_ordinary_batch([text.decode()] * 60, num_threads=threads)
-        ours, theirs = times * len(text) / seconds, 60 * len(text) / (time.perf_counter() - start)
-        ratios.append(ours / theirs)
-        print(
-            f"1 GB of text: {ours / 1e6:.1f} MB/s in {peak:.0f} MB | "
-            f"tiktoken {theirs / 1e6:.1f} MB/s"
-        )
-    print(f"  {statistics.median(ratios):.2f} x ({min(ratios):.2f} to {max(ratios):.2f})")
+    os.environ["MILLRACE_DUCKDB"] = subprocess.check_output([DUCKDB], text=True).strip()
+    copies = 60 * 10**6 // len(text) + 1
+    batch = pieces_of(text.decode(), 10**6) * copies
+    prepare = ("prepare", "--tokenizer", GPT2, "--out", folder / "text")
+    for megabytes in (100, 1000):
+        times = megabytes * 10**6 // len(text) + 1
+        for path in write_forms(folder, text, times):
+            rates, ratios, peaks = [], [], []
+            for _ in range(arguments.rounds):
+                seconds, peak = timed(*prepare, path)
+                theirs = seconds_of(encoding.encode_ordinary_batch, batch, num_threads=THREADS)
+                rates.append(times * len(text) / seconds / 1e6)
+                ratios.append(times / seconds * theirs / copies)
+                peaks.append(peak)
+            print(
+                f"{megabytes} MB from {path.name}: {spread(rates, '.0f')} MB/s in "
+                f"{max(peaks):.0f} MB, {spread(ratios, '.1f')} times tiktoken"
+            )
 
     letters = bytes(byte for byte in text if 97 <= byte <= 122)[:500_000]
     for megabytes in (1, 4, 16):
         repeat_to(folder / "text.txt", letters, 2 * megabytes)
-        print(f"One word of {megabytes} MB: {timed(*prepare)[0]:.2f} s, start-up included")
+        seconds, _ = timed(*prepare, folder / "text.txt")
+        print(f"One word of {megabytes} MB: {seconds:.2f} s, start-up included")
+
+
+def bpe_rates(folder, arguments):
+    """Our time includes encoding the text and writing the stores, and the library's does not."""
+    text, path, size = read_text(arguments.text), folder / "text.txt", 16_000
+    repeat_to(path, text, 30 * 10**6 // len(text) + 1)
+    settings = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet(), "show_progress": False}
+    ours, ratios = [], []
+    for _ in range(arguments.rounds):
+        seconds, peak = timed("prepare", f"--tokenizer=bpe:{size}", "--out", folder / "bpe", path)
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        trainer = trainers.BpeTrainer(vocab_size=size, **settings)
+        ratios.append(seconds_of(tokenizer.train, [str(path)], trainer) / seconds)
+        ours.append(seconds)
+    print(
+        f"bpe:{size} on {path.stat().st_size / 1e6:.0f} MB: {spread(ours)} s in {peak:.0f} MB, "
+        f"{spread(ratios, '.1f')} times as fast as the tokenizers library"
+    )
 
 
 def pair_rates(folder, arguments):
@@ -128,7 +182,7 @@ def loader_rate(folder, seq_len, batch):
             served += reply["type"] == "batch"
             marked = marked or any(array.array("i", reply.get("tokens", b"")))
         rate = served * batch * seq_len / (time.perf_counter() - start)
-        peak = peak_of(loader.pid)
+        peak = peak_megabytes(loader.pid)
         loader.kill()
         loader.wait()
         socket.setsockopt(zmq.LINGER, 0)
@@ -157,7 +211,7 @@ def search_rate(folder, _):
 
 
 def main():
-    parts = {"text": text_rates, "pairs": pair_rates, "loader": loader_rates, "xsim": search_rate}
+    parts = {"text": text_rates, "bpe": bpe_rates, "pairs": pair_rates, "loader": loader_rates, "xsim": search_rate}
     parser = options(__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(parts))
     arguments = parser.parse_args()
