@@ -56,6 +56,13 @@ static bool check_lines(Bytes text, const char *name, Error *error) {
                 label_count(MOST_JSON_VALUES).text);
 }
 
+/* No token of these files holds a space, so those at the end of a line are an editor's. */
+static bool next_line(Bytes *rest, Bytes *line) {
+    if (!text_next_line(rest, line)) return false;
+    while (line->size > 0 && line->data[line->size - 1] == ' ') line->size--;
+    return true;
+}
+
 json_t *bpe_files_json(Bytes vocabulary_text, Bytes merges, const char *class_name, Error *error) {
     const Bytes class = bytes_of(class_name);
     const bool is_qwen2 = bytes_start_with(class, "Qwen2Tokenizer");
@@ -71,7 +78,7 @@ json_t *bpe_files_json(Bytes vocabulary_text, Bytes merges, const char *class_na
     if (!vocabulary) return NULL;
     json_t *rules = json_array();
     merges = text_skip_bom(merges);
-    for (Bytes line; text_next_line(&merges, &line);)
+    for (Bytes line; next_line(&merges, &line);)
         if (line.size > 0 && !bytes_start_with(line, "#version"))
             json_array_append_new(rules, json_stringn(line.data, line.size));
     json_t *root = byte_level_bpe_json(vocabulary, rules);
@@ -91,7 +98,7 @@ json_t *wordpiece_file_json(Bytes words, Error *error) {
     json_t *vocabulary = json_object();
     json_int_t id = 0;
     words = text_skip_bom(words);
-    for (Bytes line; text_next_line(&words, &line); id++) {
+    for (Bytes line; next_line(&words, &line); id++) {
         char *word = strndup(line.data, line.size);
         json_object_set_new(vocabulary, word, json_integer(id));
         free(word);

@@ -211,7 +211,13 @@ def search_rate(folder, _):
 
 
 def main():
-    parts = {"text": text_rates, "bpe": bpe_rates, "pairs": pair_rates, "loader": loader_rates, "xsim": search_rate}
+    parts = {
+        "text": text_rates,
+        "bpe": bpe_rates,
+        "pairs": pair_rates,
+        "loader": loader_rates,
+        "xsim": search_rate,
+    }
     parser = options(__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(parts))
     arguments = parser.parse_args()

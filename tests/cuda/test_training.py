@@ -62,7 +62,10 @@ def test_muon_follows_the_cpu_and_resumes_exactly(work, gpu, precision, toleranc
     assert work.weights() == whole
 
 
-@pytest.mark.parametrize("shape", [("model.dropout=0",), ("model.dropout=0", "model.bias=false", "model.tie_embeddings=false")])
+@pytest.mark.parametrize(
+    "shape",
+    [("model.dropout=0",), ("model.dropout=0", "model.bias=false", "model.tie_embeddings=false")],
+)
 def test_without_dropout_biases_or_tying_the_gradients_are_the_cpus(work, gpu, shape):
     shared = (*shape, "train.steps=5", "log.watch=5", "run.evaluators=0", "train.eps=1e-5")
     work.run(*SMALL, *shared, "run.dir=cpu")

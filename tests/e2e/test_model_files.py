@@ -72,7 +72,9 @@ def test_a_head_that_differs_from_the_embedding_is_scored_trained_and_saved(work
     work.run("train.steps=2")
     tensors = copy_final(work)
     shape, data = tensors[EMBEDDING]
-    write_raw(work / "model/model.safetensors", {**tensors, "lm_head.weight": (shape, bytes(len(data)))})
+    write_raw(
+        work / "model/model.safetensors", {**tensors, "lm_head.weight": (shape, bytes(len(data)))}
+    )
     # A head of zeros gives every token the same odds.
     uniform = pytest.approx(math.log(shape[0]), abs=1e-6)
     assert work.scores("model", "--data=data/val.bin")["val/loss"] == uniform
@@ -158,11 +160,19 @@ def test_each_step_that_an_encoder_declares(work):
     assert embed(work, "model") == pytest.approx(mean + first, abs=1e-6)
 
     declare(model, "mean", "Dropout", "Dense", "Normalize")
-    dense = {"out_features": 3, "bias": False, "activation_function": "torch.nn.modules.linear.Identity"}
+    dense = {
+        "out_features": 3,
+        "bias": False,
+        "activation_function": "torch.nn.modules.linear.Identity",
+    }
     write_json(model / "3_Dense/config.json", dense)
     picks = struct.pack("<96f", *(column == row + 5 for row in range(3) for column in range(32)))
     write_raw(model / "3_Dense/model.safetensors", {"linear.weight": ([3, 32], picks)})
-    settings = {"truncate_dim": 2, "prompts": {"q": "query: ", "none": ""}, "default_prompt_name": "q"}
+    settings = {
+        "truncate_dim": 2,
+        "prompts": {"q": "query: ", "none": ""},
+        "default_prompt_name": "q",
+    }
     write_json(model / "config_sentence_transformers.json", settings)
     for options, pooled in (((), prompted), (("--prompt-name=none",), mean)):
         expected = [value / math.hypot(*pooled[5:8]) for value in pooled[5:7]]
@@ -188,7 +198,10 @@ def test_fine_tuning_at_a_rate_of_zero_changes_no_embedding(mexma):
 def test_a_plain_encoder_says_which_pooling_it_gets(work):
     model = shutil.copytree(MODEL, work / "model")
     (model / "head.safetensors").unlink()
-    for kind, mode, said in (("xlm-roberta", "cls", "the first token"), ("bert", "mean", "the mean")):
+    for kind, mode, said in (
+        ("xlm-roberta", "cls", "the first token"),
+        ("bert", "mean", "the mean"),
+    ):
         write_json(model / "config.json", read_json(MODEL / "config.json") | {"model_type": kind})
         assert embed(work, "model") == embed(work, "model", f"--pooling={mode}")
         result = work.call("embed", "model", "text.txt", "--out=x.npy")

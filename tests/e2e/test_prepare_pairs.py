@@ -331,7 +331,10 @@ def test_pairs_in_arrays_lists_and_files_of_records(work):
     clean = stored(work, "-", feed=table().encode())
     records = [{"src": a, "trg": b} for a, b in ROWS]
     assert stored(work, "-", feed=json.dumps(records, indent=2).encode()) == clean
-    assert stored(work, "--src-column=1", "--trg-column=2", "-", feed=json.dumps(ROWS).encode()) == clean
+    assert (
+        stored(work, "--src-column=1", "--trg-column=2", "-", feed=json.dumps(ROWS).encode())
+        == clean
+    )
     wrapped = ("--src-column=data.src", "--trg-column=data.trg", "-")
     assert stored(work, *wrapped, feed=json.dumps({"data": records}).encode()) == clean
     for side, name in enumerate(("de", "en")):

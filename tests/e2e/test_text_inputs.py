@@ -66,8 +66,15 @@ def test_a_flipped_bit_fails_the_checksum_of_gzip(work, content):
 
 
 def test_archives_within_archives_as_openwebtext_is(work):
-    inner = tar({"./b.txt": b"second", "._b.txt": b"\0\5", "empty.txt": b"", "c.jsonl": LINES.encode()})
-    members = {"docs": None, "docs/a.txt": b"first", "docs/.git/x": b"no", "docs/set.xz": lzma.compress(inner)}
+    inner = tar(
+        {"./b.txt": b"second", "._b.txt": b"\0\5", "empty.txt": b"", "c.jsonl": LINES.encode()}
+    )
+    members = {
+        "docs": None,
+        "docs/a.txt": b"first",
+        "docs/.git/x": b"no",
+        "docs/set.xz": lzma.compress(inner),
+    }
     (work / "in.tgz").write_bytes(gzip.compress(tar({**members, "docs/z.txt": b"last"})))
     assert documents_of(work, "in.tgz") == ["first", "second", *DOCUMENTS, "last"]
     (work / "in.tar").write_bytes(tar({"a": b"x", "set.tar": tar({"b.txt": b"ok\ncaf\xe9"})}))
@@ -85,7 +92,9 @@ def test_encodings(work):
     for named in ("windows-1252", "utf-16be", "gb18030"):
         assert documents_of(work, "--encoding", named, "-", feed=text.encode(named)) == [text]
     assert "with --encoding" in work.refused(*preparing("-"), feed=text.encode("cp1252"))
-    assert "needs its byte-order mark" in work.refused(*preparing("-"), feed=text.encode("utf-16be"))
+    assert "needs its byte-order mark" in work.refused(
+        *preparing("-"), feed=text.encode("utf-16be")
+    )
     assert "'elvish' is not known" in work.refused(*preparing("--encoding=elvish", "text.txt"))
 
 
@@ -126,7 +135,9 @@ def test_records_across_blocks(work):
 def test_members_of_members_and_of_lists(work):
     content = json.dumps({"data": [{"a.b": "dotted", "turns": [{"say": t} for t in DOCUMENTS]}]})
     assert documents_of(work, "--field=data.turns.say", "-", feed=content.encode()) == DOCUMENTS
-    assert documents_of(work, "--field=data.turns.2.say", "-", feed=content.encode()) == DOCUMENTS[1:2]
+    assert (
+        documents_of(work, "--field=data.turns.2.say", "-", feed=content.encode()) == DOCUMENTS[1:2]
+    )
     assert documents_of(work, "--field=data.a.b", "-", feed=content.encode()) == ["dotted"]
     assert "has no 'text', only 'data'" in work.refused(*preparing("-"), feed=content.encode())
     said = work.refused(*preparing("--field=data.turns", "-"), feed=content.encode())
@@ -146,6 +157,12 @@ def test_tables_are_records(work):
     assert documents_of(work, "--field=text", "-", feed=table(rows).encode()) == DOCUMENTS
     assert documents_of(work, "--field=none", "in.csv") == [table(rows)]
     assert "no header with the column 'body'" in work.refused(*preparing("--field=body", "in.csv"))
+    (work / "in.csv").write_text("id,text\n1, indented\n")
+    assert documents_of(work, "in.csv") == [" indented"]
+    (work / "in.csv").write_text("id, text\n1, spaced\n")
+    assert documents_of(work, "in.csv") == ["spaced"]
+    (work / "in.csv").write_text("id,text\n1,\n")
+    assert "has no text in its field 'text'" in work.refused(*preparing("in.csv"))
 
 
 BAD_ROWS = {
@@ -174,7 +191,9 @@ def test_a_bad_row_stops_with_its_line_or_is_skipped_and_counted(work):
     assert "skipped 4,500 bad rows, the first at in.jsonl:4: not valid JSON" in said
     size = len("".join(DOCUMENTS).encode()) * 4500
     assert f"Read 1 file: 13,500 documents, and 4,500 skipped; {size:,} bytes of text" in said
-    assert "but for bad rows" in work.refused(*preparing("--skip-bad-rows", "--field=x", "in.jsonl"))
+    assert "but for bad rows" in work.refused(
+        *preparing("--skip-bad-rows", "--field=x", "in.jsonl")
+    )
 
     settings = ("data.train=in.jsonl", "data.val=null", "run.evaluators=0", "train.steps=1")
     assert "data.skip_bad_rows" in work.refused("run", "pipeline.yaml", *settings)

@@ -115,7 +115,9 @@ def test_a_folder_stands_for_its_shards(work):
     work.run(*BARE)
     work.run(*BARE, "data.train=shards", "run.dir=folder")
     assert work.weights("folder") == work.weights()
-    assert work.scores("run/final", "--data=shards") == work.scores("run/final", "--data=data/train.bin")
+    assert work.scores("run/final", "--data=shards") == work.scores(
+        "run/final", "--data=data/train.bin"
+    )
     (work / "shards/story.txt").write_text("Once")
     said = work.refused("run", "pipeline.yaml", *BARE, "data.train=shards", "run.dir=mixed")
     assert "shards/*.bin" in said

@@ -25,7 +25,9 @@ TWO = b'["a", "b"]'
 
 
 def sentence_ids(work, tokenizer, text):
-    work.call(*preparing("-", tokenizer=tokenizer), feed=json.dumps({"src": text, "trg": text}).encode())
+    work.call(
+        *preparing("-", tokenizer=tokenizer), feed=json.dumps({"src": text, "trg": text}).encode()
+    )
     return read_store(work / "out/train.lmdb")[0][0]
 
 
@@ -43,7 +45,9 @@ def test_added_tokens_with_their_options(work):
 
 def test_no_cut_between_blocks_changes_an_id(work):
     tokens = [added("<|endoftext|>"), added("two words", lstrip=True, rstrip=True)]
-    write_bytes_tokenizer(work / "bytes", tokens, pre_tokenizer=BYTE_LEVEL | {"add_prefix_space": True})
+    write_bytes_tokenizer(
+        work / "bytes", tokens, pre_tokenizer=BYTE_LEVEL | {"add_prefix_space": True}
+    )
     ids = ids_of(work, "--threads=3", "-", feed=b"a\nb \n two words\n\n" * 60_000)
     assert ids == [*b" a\nb", END + 1] * 60_000
 
@@ -52,7 +56,11 @@ def test_no_cut_between_blocks_changes_an_id(work):
     ("tokens", "files", "end"),
     [
         ([added("</s>")], {}, END),
-        ([added("<|endoftext|>"), added("<stop>")], {"tokenizer_config": {"eos_token": "<stop>"}}, END + 1),
+        (
+            [added("<|endoftext|>"), added("<stop>")],
+            {"tokenizer_config": {"eos_token": "<stop>"}},
+            END + 1,
+        ),
         ([added("<|endoftext|>")], {"special_tokens_map": {"eos_token": added("<new>")}}, END + 1),
         ([added("<|endoftext|>")], {"tokenizer_config": {"eos_token": None}}, ord("\n")),
     ],
@@ -87,11 +95,23 @@ def test_older_files_with_added_tokens_json(work):
     assert ids_of(work, "-", feed=b"<USER>hi<BOT>") == [257, *b" hi", 258]
 
 
+def test_older_files_with_spaces_at_the_ends_of_lines(work):
+    write_json(work / "bytes/vocab.json", {**BYTES, "hi": 256})
+    (work / "bytes/merges.txt").write_text("#version: 0.2 \nh i \n  \n")
+    assert ids_of(work, "-", feed=b"hi!") == [256, *b"!"]
+    (work / "words").mkdir()
+    (work / "words/vocab.txt").write_text("[PAD] \n[UNK] \n[CLS] \n[SEP] \n[MASK] \nmill \nthe \n")
+    assert sentence_ids(work, "words", "the mill") == [2, 6, 5, 3]
+
+
 def test_an_encoders_case_special_tokens_and_white_space(work):
     write_words_tokenizer(work / "cased", additional_special_tokens=["[QRY]"])
     assert sentence_ids(work, "cased", "[QRY] Mills[MASK]") == [2, 11, 6, 8, 4, 3]
     (work / "out").rename(work / "saved")
-    write_json(work / "saved/tokenizer_config.json", {"tokenizer_class": "BertTokenizer", "do_lower_case": True})
+    write_json(
+        work / "saved/tokenizer_config.json",
+        {"tokenizer_class": "BertTokenizer", "do_lower_case": True},
+    )
     assert sentence_ids(work, "saved", "[QRY] Mills") == [2, 11, 5, 8, 3]
     write_json(work / "cased/sentence_bert_config.json", {"do_lower_case": True})
     assert sentence_ids(work, "cased", "[QRY] Mills") == [2, 11, 5, 8, 3]
@@ -99,13 +119,18 @@ def test_an_encoders_case_special_tokens_and_white_space(work):
 
 
 def split(pattern):
-    return {"pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}}
+    return {
+        "pre_tokenizer": {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}
+    }
 
 
 @pytest.mark.parametrize(
     ("steps", "cause"),
     [
-        ({"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}}, "normalizer 'Nmt'"),
+        (
+            {"normalizer": {"type": "Sequence", "normalizers": [{"type": "Nmt"}]}},
+            "normalizer 'Nmt'",
+        ),
         ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "pre_tokenizer 'UnicodeScripts'"),
         ({"post_processor": {"type": "Other"}}, "post_processor 'Other'"),
         ({"decoder": {"type": "CTC"}}, "decoder 'CTC'"),
@@ -155,7 +180,9 @@ def test_a_trained_bpe_merges_the_most_frequent_pair_first(work):
 
 def test_a_trained_bpe_is_the_same_on_any_threads_and_in_a_run(work):
     generator = random.Random(1)
-    words = ("".join(generator.choices("abcdé水", k=generator.randint(1, 9))) for _ in range(80_000))
+    words = (
+        "".join(generator.choices("abcdé水", k=generator.randint(1, 9))) for _ in range(80_000)
+    )
     (work / "in.txt").write_text(" ".join(words), encoding="utf-8")
     first = ids_of(work, "--threads=1", "in.txt", tokenizer="bpe:700")
     saved = (work / "out/tokenizer.json").read_bytes()
@@ -177,4 +204,7 @@ def test_training_forgets_rare_words_to_bound_its_memory(work):
     rare = (generator.randbytes(900).translate(letters) for _ in range(20_000))
     content = b"".join(b" " + word + b" QZ" * 50 for word in rare)
     ids_of(work, "-", tokenizer="bpe:259", feed=content)
-    assert json.loads((work / "out/tokenizer.json").read_text())["model"]["merges"] == ["Q Z", "Ġ QZ"]
+    assert json.loads((work / "out/tokenizer.json").read_text())["model"]["merges"] == [
+        "Q Z",
+        "Ġ QZ",
+    ]

@@ -53,5 +53,7 @@ def ids_of(work, *arguments, tokenizer="bytes", **options):
 
 def documents_of(work, *arguments, **options):
     """Under the tokenizer of bytes."""
-    text = b"".join(b"\xff" if i == END else bytes([i]) for i in ids_of(work, *arguments, **options))
+    text = b"".join(
+        b"\xff" if i == END else bytes([i]) for i in ids_of(work, *arguments, **options)
+    )
     return [document.decode() for document in text.split(b"\xff")]

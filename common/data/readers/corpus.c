@@ -138,11 +138,15 @@ void corpus_counts_print_notes(const CorpusCounts *counts) {
 
 bool corpus_refuse_empty(const CorpusFiles *files, Error *error) {
     const bool several = inputs_count(files->inputs) > 1 + (size_t)files->aligned;
-    return FAIL(error, BAD_INPUT, "%s %s%s", several ? "every input" : corpus_name(files),
-                corpus_of_pairs(files) ? "holds no pair with text on both sides" : "is empty",
-                files->options.skip_bad_rows
-                    ? ", but for bad rows; to see why they are, do not skip them"
-                    : "");
+    const Label cause =
+        corpus_of_pairs(files)     ? label_format("holds no pair with text on both sides")
+        : files->inputs->size == 0 ? label_format("is empty")
+                                   : label_format("is empty, or has no text in its field '%.100s'",
+                                                  first_field(&files->options));
+    return FAIL(
+        error, BAD_INPUT, "%s %s%s", several ? "every input" : corpus_name(files), cause.text,
+        files->options.skip_bad_rows ? ", but for bad rows; to see why they are, do not skip them"
+                                     : "");
 }
 
 typedef struct {

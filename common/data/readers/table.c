@@ -80,6 +80,7 @@ static bool find_header(Table *t, Error *error) {
             t->headed = true;
             /* A program that quotes its header quotes the rest. */
             t->undecided = !memchr(text_file_pending(source).data, '"', t->row.size);
+            t->spaced = memmem(text_file_pending(source).data, t->row.size, (char[]){*d, ' '}, 2);
             text_file_take(source, t->row.size);
             return true;
         }
@@ -142,7 +143,7 @@ bool table_open(Table *t, TextFile *source, Error *error) {
     if (!(numbered ? find_delimiter : find_header)(t, error)) return false;
     t->shape =
         (TsvShape){.width = t->width, .needed = needed_fields(t), .newline = source->newline};
-    t->dialect.keeps_spaces = t->count == 1;
+    t->dialect.keeps_spaces = t->count == 1 && !t->spaced;
     t->undecided &= t->dialect.delimiter == '\t' && option_is_auto(options->quoting);
     if (t->undecided ||
         (!option_is_auto(options->quoting) && strcmp(options->quoting, "none") == 0))

@@ -9,6 +9,7 @@ typedef struct {
     TextFile *source;
     Dialect dialect;
     bool headed;
+    bool spaced; /* the header has a space after a delimiter, so such spaces are not text */
     bool keeps_empty_rows; /* the caller may set it, where each row's place matters */
     bool undecided;        /* it is TSV, and no quote has come yet */
     TsvShape shape;        /* of its rows until then */

@@ -13,7 +13,14 @@ import yaml
 from datasets import Dataset
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, XLMRobertaConfig, XLMRobertaForMaskedLM
+from transformers import (
+    AutoModel,
+    AutoTokenizer,
+    BertConfig,
+    BertModel,
+    XLMRobertaConfig,
+    XLMRobertaForMaskedLM,
+)
 
 from harness import MILLRACE, ROOT
 from sample_text import HUB, sample_lines
@@ -157,7 +164,11 @@ def test_a_plain_bert_and_one_that_is_declared_lower_case(mexma):
     model.save(str(mexma / "lower"))
     (mexma / "lower/sentence_bert_config.json").write_text('{"do_lower_case": true}')
     lowered = SentenceTransformer(str(mexma / "lower"), device="cpu").encode(LINES)
-    assert abs(embed(mexma, "lower", LINES) - lowered).max() < 1e-5 < abs(model.encode(LINES) - lowered).max()
+    assert (
+        abs(embed(mexma, "lower", LINES) - lowered).max()
+        < 1e-5
+        < abs(model.encode(LINES) - lowered).max()
+    )
 
 
 def test_a_word_list_is_saved_with_its_special_tokens(work):

@@ -96,7 +96,9 @@ def test_flores_plus(work):
 def test_bad_files_and_rows(work):
     write(work / "in.parquet", {"id": [1, 2], "body": [b"fine", b"caf\xe9"]})
     assert "no column 'text', only 'id', 'body'" in work.refused(*preparing("in.parquet"))
-    assert "in.parquet:1: 'id' is not a string" in work.refused(*preparing("--field=id", "in.parquet"))
+    assert "in.parquet:1: 'id' is not a string" in work.refused(
+        *preparing("--field=id", "in.parquet")
+    )
     body = ("--field=body", "in.parquet")
     assert "in.parquet:2: 'body': not valid UTF-8" in work.refused(*preparing(*body))
     assert documents_of(work, "--skip-bad-rows", *body) == ["fine"]

@@ -102,7 +102,9 @@ def test_prepare_frames_each_document_and_cuts_a_long_one(work, name):
     )
     saved = AutoTokenizer.from_pretrained(work / "out")
     documents = [f"Start {long}", *filter(None, short)]
-    expected = [id for text in documents for id in (*tokenizer.encode(text).ids, saved.eos_token_id)]
+    expected = [
+        id for text in documents for id in (*tokenizer.encode(text).ids, saved.eos_token_id)
+    ]
     assert read_tokens(work / "out/train.bin") == expected[:-1]
     assert len(saved) == tokenizer.get_vocab_size()
     assert saved(short).input_ids == [tokenizer.encode(text).ids for text in short]
