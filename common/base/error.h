@@ -22,7 +22,7 @@ typedef struct {
 } Error;
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 /* For a local variable: calls `release` with its address wherever it goes out of scope. Jansson's
  * json_auto_t does the same for JSON. */

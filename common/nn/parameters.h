@@ -12,15 +12,15 @@ typedef enum { PART_MODEL, PART_HEAD, PARTS } Part;
 
 typedef struct Tensor {
     char name[80]; /* as in a Hugging Face checkpoint */
-    const char
-        *tied_module; /* one that shares it, under whose name alone it may be stored; or NULL */
+    /* A module that shares it, under whose name alone it may be stored; or NULL. */
+    const char *tied_module;
     int64_t rows, columns; /* a vector has 0 rows */
+    int64_t fan_out;       /* for the weight of a linear layer within a block; otherwise 0 */
+    int64_t padded;        /* zeros follow it up to this many elements */
     Part part;
     bool trainable;  /* otherwise it counts in no gradient norm, and is never updated */
     bool decays;     /* weight decay applies */
-    int64_t fan_out; /* for the weight of a linear layer within a block; otherwise 0 */
     bool fused;      /* it starts where the like tensor before it ends, to make one layer of both */
-    int64_t padded;  /* zeros follow it up to this many elements */
     float mean, std; /* of its initial values */
     bool uniform;    /* those are uniform, rather than normal */
 

@@ -11,7 +11,7 @@ json_t *bpe_files_json(Bytes vocabulary, Bytes merges, const char *class_name, E
 json_t *wordpiece_file_json(Bytes words, Error *error);
 
 /* A SentencePiece unigram model, with its ids moved to where XLM-R has them. */
-json_t *sentencepiece_file_json(Bytes model, Error *error);
+json_t *sentencepiece_file_json(Bytes file, Error *error);
 
 /* nanoGPT's meta.pkl. */
 json_t *pickled_characters_json(Bytes pickle, Error *error);

@@ -15,7 +15,7 @@ static void append_string(Buffer *out, Bytes text) {
         if (at == text.size) break;
         const char byte = text.data[at];
         if (byte == '\n' || byte >= ' ')
-            buffer_append(out, (char[]){'\\', byte == '\n' ? (char)'n' : byte}, 2);
+            buffer_append(out, (char[]){'\\', (char)(byte == '\n' ? 'n' : byte)}, 2);
         else
             buffer_printf(out, "\\u%04x", (unsigned)byte);
     }

@@ -1,5 +1,5 @@
-"""Tokenizers as people save them. tests/parity/models/test_tokenizers.py compares many more ids with
-the libraries'."""
+"""Tokenizers as people save them. tests/parity/models/test_tokenizers.py compares many more ids
+with the libraries'."""
 
 import json
 import random
@@ -99,6 +99,7 @@ def test_older_files_with_spaces_at_the_ends_of_lines(work):
     write_json(work / "bytes/vocab.json", {**BYTES, "hi": 256})
     (work / "bytes/merges.txt").write_text("#version: 0.2 \nh i \n  \n")
     assert ids_of(work, "-", feed=b"hi!") == [256, *b"!"]
+    (work / "out").rename(work / "earlier")
     (work / "words").mkdir()
     (work / "words/vocab.txt").write_text("[PAD] \n[UNK] \n[CLS] \n[SEP] \n[MASK] \nmill \nthe \n")
     assert sentence_ids(work, "words", "the mill") == [2, 6, 5, 3]

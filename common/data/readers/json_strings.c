@@ -61,7 +61,7 @@ static int32_t take_unit(Bytes *text) {
 /* A backslash always has a character after it, since the string was closed. */
 static bool take_escape(Bytes *text, Buffer *out, Error *error) {
     static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, text->data[1], strlen(letters));
+    const char *letter = text->data[1] ? strchr(letters, text->data[1]) : NULL;
     if (letter) {
         buffer_append(out, meanings + (letter - letters), 1);
         *text = bytes_after(*text, 2);

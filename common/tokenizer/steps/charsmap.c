@@ -43,7 +43,8 @@ static size_t children_offset(uint32_t unit) {
 
 /* What replaces the shortest prefix that has a rule, or NULL. */
 static const char *replacement(const Rules *r, Bytes text) {
-    size_t node = r->count > 0 ? children_offset(r->units[0]) : 0;
+    if (r->count == 0) return NULL;
+    size_t node = children_offset(r->units[0]);
     for (size_t i = 0; i < text.size && text.data[i]; i++) {
         const unsigned char byte = (unsigned char)text.data[i];
         if ((node ^= byte) >= r->count || (r->units[node] & 0x800000ff) != byte) return NULL;

@@ -20,10 +20,10 @@ typedef struct {
     bool fused; /* the steps from here on see the whole text as one token */
 } Decoders;
 
-bool decoders_read(Decoders *decoders, const json_t *root, Error *error);
+bool decoders_read(Decoders *all, const json_t *root, Error *error);
 
 /* Appends the token's bytes. */
-void decoders_apply(const Decoders *decoders, Bytes token, bool first, Buffer *out);
+void decoders_apply(const Decoders *all, Bytes token, bool first, Buffer *out);
 
 /* The byte that a token such as <0x0A> stands for, or -1. */
 int fallback_byte(Bytes token);

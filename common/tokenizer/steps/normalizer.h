@@ -21,11 +21,10 @@ typedef struct {
     int count;
 } Normalizers;
 
-bool normalizers_read(Normalizers *normalizers, const json_t *root, Error *error);
-void normalizers_free(Normalizers *normalizers);
+bool normalizers_read(Normalizers *all, const json_t *root, Error *error);
+void normalizers_free(Normalizers *all);
 
-bool normalizers_lower_case(const Normalizers *normalizers);
+bool normalizers_lower_case(const Normalizers *all);
 
 /* Replaces `text` by a view that lasts until the encoding normalizes again. */
-bool normalizers_apply(const Normalizers *normalizers, Encoding *encoding, Bytes *text,
-                       Place place);
+bool normalizers_apply(const Normalizers *all, Encoding *encoding, Bytes *text, Place place);

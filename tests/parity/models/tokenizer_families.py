@@ -56,7 +56,7 @@ BITS = [
     *("MÜHLE", "mühle", "Water Wheel", "<0x41>", "##s"),
     *(token.content for token in ADDED),
 ]
-# Blocks whose characters no Unicode version since 9 has changed, since the libraries differ in theirs.
+# The libraries differ in their Unicode versions, and none since 9 has changed these blocks.
 BLOCKS = [(0x20, 0x24F), (0x370, 0x52F), (0x900, 0x97F), (0x3040, 0x30FF), (0x4E00, 0x9FA5)]
 BLOCKS += [(0xAC00, 0xD7A3), (0x1F600, 0x1F64F), (0xFF01, 0xFF9F)]
 
