@@ -64,7 +64,7 @@ static bool embed_prompted(const Embedder *e, const Rows *sentences, Bytes promp
             sentence_append(&ids, rows_at(sentences, (size_t)i), e->pooling.longest);
             const Bytes cut = buffer_bytes(&ids);
             if (ids.failed || batch->rows + id_count(cut) > batch->max_rows) break;
-            batch_add(batch, ids_of(cut), NULL, id_count(cut), encoder->first_position, 0);
+            batch_add_sentence(batch, ids_of(cut), NULL, id_count(cut), encoder->first_position, 0);
         }
         ok = buffer_check(&ids, error) && run_batch(e, &room, vectors, first, error);
     }

@@ -84,6 +84,14 @@ void batch_add(Batch *batch, const int32_t *tokens, const int32_t *targets, int6
     if (length > batch->longest) batch->longest = length;
 }
 
+void batch_add_sentence(Batch *batch, const int32_t *tokens, const int32_t *targets, int64_t length,
+                        int64_t first_position, uint64_t key) {
+    int32_t *positions = batch->positions + batch->rows, next = (int32_t)first_position;
+    batch_add(batch, tokens, targets, length, first_position, key);
+    for (int64_t i = 0; i < length; i++)
+        positions[i] = tokens[i] == first_position - 1 ? tokens[i] : next++;
+}
+
 int32_t *batch_row_map(Batch *batch, int64_t count) {
     const int64_t padded = rows_padded(batch->device, count);
     int32_t *map = take_array(batch, padded, sizeof *map);

@@ -60,6 +60,11 @@ void batch_start(Batch *batch, int64_t rows);
 void batch_add(Batch *batch, const int32_t *tokens, const int32_t *targets, int64_t length,
                int64_t first_position, uint64_t key);
 
+/* The same for an encoder. Where its positions start after the padding id, as RoBERTa's do, a
+ * padding token has that id as its position and is not counted. */
+void batch_add_sentence(Batch *batch, const int32_t *tokens, const int32_t *targets, int64_t length,
+                        int64_t first_position, uint64_t key);
+
 /* An array in the batch, with an entry for each of `count` rows and for their padding, all of them
  * -1. */
 int32_t *batch_row_map(Batch *batch, int64_t count);

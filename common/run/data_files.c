@@ -16,6 +16,10 @@ typedef struct {
     Path run_left_out; /* the last run folder that was passed over, or empty */
 } Listing;
 
+static Listing listing_of(const Config *config) {
+    return (Listing){.run = config->run.dir, .inputs = {.keeps_cards = config->data.version == 1}};
+}
+
 /* This run's, one that --fresh set aside, or any other. */
 static bool skips_run(void *context, const char *path) {
     Listing *l = context;
@@ -97,7 +101,7 @@ static bool write_list(const Listing *l, size_t first, bool changed, const char 
 }
 
 bool validation_files(const Config *config, Buffer *list, Error *error) {
-    Listing l = {.run = config->run.dir};
+    Listing l = listing_of(config);
     const bool ok = (!splits_by_content(config) || add_list(&l, config->data.val, error)) &&
                     write_list(&l, 0, false, config->data.val, list, error);
     inputs_free(&l.inputs);
@@ -133,7 +137,7 @@ static bool leave_out(Listing *l, size_t held, bool once, Buffer *notes, Error *
 
 bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error) {
     const char *train = config->data.train, *val = config->data.val;
-    Listing l = {.run = config->run.dir};
+    Listing l = listing_of(config);
     SCOPED(buffer_free) Buffer said = {0};
     const bool same = *val && strcmp(train, val) == 0;
     if (same)

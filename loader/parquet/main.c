@@ -1,5 +1,6 @@
 /* millrace-parquet FIELD...: prints the rows of the Parquet file on standard input as JSON Lines,
  * with only the columns that those fields lie in. common/data/readers/parquet.c runs it. */
+#include "common/base/number.h"
 #include "common/base/options.h"
 #include "loader/parquet/values.h"
 
@@ -53,10 +54,25 @@ static void append_identifier(Buffer *sql, const char *name) {
     buffer_printf(sql, "\"");
 }
 
+/* Of two columns whose names differ only in letter case, DuckDB renames the second. */
+static bool check_not_renamed(const DuckDb *duck, DuckResult *columns, const char *field,
+                              Error *error) {
+    bool similar = false;
+    for (uint64_t column = 0; column < duck->column_count(columns); column++) {
+        const char *name = duck->column_name(columns, column);
+        if (similar && strcmp(name, label_format("%s_1", field).text) == 0)
+            return FAIL(error, BAD_INPUT, "two columns are named '%s'; rename one", field);
+        similar |= strcasecmp(name, field) == 0 && strcmp(name, field) != 0;
+    }
+    return true;
+}
+
 static bool choose_columns(const Database *d, char **fields, int count, Buffer *chosen,
                            Error *error) {
     DuckResult empty;
     if (!query(d, "SELECT * FROM " ROWS " LIMIT 0", &empty, error)) return false;
+    for (int i = 0; i < count; i++)
+        if (!check_not_renamed(&d->duck, &empty, fields[i], error)) return false;
     SCOPED(buffer_free) Buffer all = {0};
     unsigned found = 0;
     for (uint64_t column = 0; column < d->duck.column_count(&empty); column++) {

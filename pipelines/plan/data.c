@@ -2,6 +2,7 @@
 #include "pipelines/plan/checks.h"
 
 #include "common/data/formats/data_format.h"
+#include "common/data/readers/packed_copies.h"
 #include "common/run/data_files.h"
 
 #include <dirent.h>
@@ -122,6 +123,14 @@ static bool check_holdout(const Checks *c, const Holdout *holdout, Error *error)
                 amount, label_count(holdout->samples).text, path_short(c->config.data.train));
 }
 
+/* Stores that are there already have passed this check. */
+static bool check_apart(const Checks *c, Error *error) {
+    const Split *train = &c->splits[TRAIN], *val = &c->splits[VAL];
+    return !train->raw || !val->raw || !(train->tokenized || val->tokenized) ||
+           c->config.data.version == 1 || strcmp(c->config.data.train, c->config.data.val) == 0 ||
+           check_no_packed_copy(&train->source.inputs, &val->source.inputs, error);
+}
+
 bool check_data(Checks *c, Error *error) {
     Config *config = &c->config;
     if (c->tokenizer && c->tokenizer != c->base.tokenizer &&
@@ -132,7 +141,7 @@ bool check_data(Checks *c, Error *error) {
     if (*config->data.val) config->data.holdout = 0;
     const DataSummary *train = &c->splits[TRAIN].summary;
     if (!check_split(c, TRAIN, error) || !check_holdout(c, &train->holdout, error) ||
-        !check_split(c, VAL, error))
+        !check_split(c, VAL, error) || !check_apart(c, error))
         return false;
     c->plan.origin.data = train->fingerprint;
     c->plan.samples = holdout_kept_count(&train->holdout);

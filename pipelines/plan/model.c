@@ -101,6 +101,9 @@ static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
         t->width = 128;
         t->ffn = 4 * (config->model.width == AUTO ? t->width : config->model.width);
         t->vocab = c->tokenizer ? c->tokenizer->size : 0;
+        /* transformers starts such positions after the padding id. */
+        if (t->first_position > 0 && c->tokenizer && c->tokenizer->specials.padding >= 0)
+            t->first_position = c->tokenizer->specials.padding + 1;
         if (t->context == 0) t->context = seq_len;
     }
     bool tied = !t->untied;
@@ -158,12 +161,15 @@ static bool resolve_head(Checks *c, Error *error) {
 
 /* The checkpoints keep what model.init declares, so a step that cannot be read is refused now. */
 static bool check_pooling(Checks *c, Error *error) {
-    if (!from_init(c) || !c->base.files[MODEL_MODULES].bytes.data ||
-        !c->model.objective->is_encoder)
-        return true;
+    if (!from_init(c) || !c->model.objective->is_encoder) return true;
     SCOPED(pooling_free) Pooling pooling = {0};
     if (!pooling_read(&pooling, &c->base, error)) return false;
-    if (!pools_first_only(&pooling) || pooling.module_count > 0 || pooling.prompt.size > 0)
+    if (pools_first_only(&pooling) && pooling.module_count == 0 && pooling.prompt.size == 0)
+        return true;
+    if (!c->base.files[MODEL_MODULES].bytes.data)
+        buffer_printf(&c->notes, "note: model.init declares no pooling, so checkpoints and xSIM "
+                                 "take the first token, which the losses train\n");
+    else
         buffer_printf(
             &c->notes,
             "note: checkpoints and xSIM keep the pooling, modules and prompt of model.init, "

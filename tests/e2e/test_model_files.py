@@ -9,7 +9,7 @@ import pytest
 
 from harness import read_npy, read_tensors
 from sentence_pairs import MODEL, PAIRS, write_flores, write_pairs
-from tokenizer_files import added, write_bytes_tokenizer, write_json
+from tokenizer_files import added, write_bytes_tokenizer, write_json, write_words_tokenizer
 
 FROM_MODEL = ("model.init=model", "run.dir=tuned", "train.steps=2")
 EMBEDDING = "transformer.wte.weight"
@@ -206,6 +206,15 @@ def test_a_plain_encoder_says_which_pooling_it_gets(work):
         assert embed(work, "model") == embed(work, "model", f"--pooling={mode}")
         result = work.call("embed", "model", "text.txt", "--out=x.npy")
         assert f"declares no pooling, so it is {said}" in result.stderr
+
+
+def test_a_new_encoder_has_its_tokenizers_padding_id(mexma):
+    write_words_tokenizer(mexma / "words")
+    write_pairs(mexma / "in.csv", [("Mill " * (i + 1), "mill " * (i + 1)) for i in range(20)])
+    data = ("data.train=in.csv", "data.val=null", "data.tokenizer=words")
+    mexma.run(*data, "model.init=null", "model.layers=1", "model.width=16", "train.steps=1")
+    config = read_json(mexma / "run/final/config.json")
+    assert (config["pad_token_id"], config["max_position_embeddings"]) == (0, 513)
 
 
 def test_an_encoders_token_past_the_embedding(mexma):

@@ -165,6 +165,64 @@ def test_tables_are_records(work):
     assert "has no text in its field 'text'" in work.refused(*preparing("in.csv"))
 
 
+def test_a_table_under_another_name_or_from_a_pipe(work):
+    rows = table([("", "text"), *enumerate(DOCUMENTS)]).encode()
+    assert documents_of(work, "-", feed=rows) == DOCUMENTS
+    column = table([["text"], *([text] for text in DOCUMENTS)]).encode()
+    (work / "in.csv.tar.gz").write_bytes(gzip.compress(tar({"in.csv.tar.gz": column})))
+    assert documents_of(work, "in.csv.tar.gz") == DOCUMENTS
+    for prose in ("text, and more\n", "text\nmore\n"):
+        assert documents_of(work, "-", feed=prose.encode()) == [prose]
+    (work / "in.tsv").write_text(table([["text"], ["one"], [""], ["three"]], delimiter="\t"))
+    assert documents_of(work, "in.tsv") == ["one", "three"]
+
+
+def test_a_row_is_not_taken_for_the_header_nor_the_header_for_a_row(work):
+    for content in ('id,type,body\n1,image,"a\ncat"\n2,Text,hello\n', "word\nmill\ntext\nsack\n"):
+        (work / "in.csv").write_text(content)
+        assert "no header with the column 'text'" in work.refused(*preparing("in.csv"))
+    (work / "in.csv").write_text("Export,,\n\nid,text,type\n1,hello,text\n")
+    assert documents_of(work, "in.csv") == ["hello"]
+    for content in ("0,1\nHallo,Hello\n", ",0,1\n0,Hallo,Hello\n"):
+        (work / "in.csv").write_text(content)
+        assert "numbers the columns from 0" in work.refused(*preparing("--field=1", "in.csv"))
+    assert documents_of(work, "--field=0", "in.csv") == ["Hallo"]
+
+
+def test_other_refusals_name_their_cause(work):
+    (work / "link").symlink_to("text.txt")
+    with tarfile.open(work / "links.tar", "w") as archive:
+        archive.add(work / "link", "link")
+    (work / "long.zst").write_bytes(zstd(b"mill").replace(b"\x00\x38", b"\x00\xa8"))
+    (work / "columns.json").write_text('{"text": {"0": "a", "1": "b"}}')
+    (work / "saved/train").mkdir(parents=True)
+    (work / "saved/dataset_dict.json").write_text('{"splits": ["train"]}')
+    (work / "saved/train/data-0.arrow").write_bytes(b"\xff\xff\xff\xff\x10\1\0\0")
+    (work / "hub").mkdir()
+    for split in ("train", "test"):
+        (work / f"hub/{split}-00000-of-00001.parquet").write_bytes(b"PAR1\x15")
+    for name, cause in {
+        "links.tar": "links.tar/link is a symbolic link",
+        "long.zst": "zstd window over the limit of 128 MiB",
+        "columns.json": "orient='records'",
+        "saved": "data-0.arrow is an Arrow file",
+        "hub": "are different splits of a data set",
+    }.items():
+        assert cause in work.refused(*preparing(name))
+
+
+def test_validation_text_is_not_trained_on_from_within_an_archive(work):
+    text = (work / "text.txt").read_bytes()
+    (work / "val.txt.xz").write_bytes(lzma.compress(text[::2].decode(errors="ignore").encode()))
+    val = lzma.decompress((work / "val.txt.xz").read_bytes())
+    settings = ("data.train=all.tar", "data.val=val.txt.xz", "data.tokenizer=bytes")
+    (work / "all.tar").write_bytes(tar({"a.txt": text, "b.txt": val}))
+    said = work.refused("run", "pipeline.yaml", *settings)
+    assert "all.tar/b.txt in data.train is a copy of val.txt.xz in data.val" in said
+    (work / "all.tar").write_bytes(tar({"a.txt": text, "b.txt": val + b"!"}))
+    work.run(*settings, "train.steps=1")
+
+
 BAD_ROWS = {
     b'{"text": "cut': "not valid JSON",
     b'{"text": "a", "more": [1,': "not valid JSON",

@@ -11,6 +11,20 @@ static bool was_json_by_name(const char *name) {
     return false;
 }
 
+/* Prose has a space after its commas. */
+static bool starts_with_header(Bytes text) {
+    Bytes line;
+    if (!text_next_line(&text, &line)) return false;
+    bool has_text = false;
+    for (size_t at = 0, size; at < line.size; at += size + 1) {
+        const Bytes field = {line.data + at, size = strcspn(line.data + at, ",;\t\r\n")};
+        if (*field.data == ' ') return false;
+        has_text |=
+            size < line.size && (bytes_equal(field, "text") || bytes_equal(field, "\"text\""));
+    }
+    return has_text;
+}
+
 Content content_of(const TextFile *source) {
     const ReadOptions *options = source->options;
     if (options->fields[1]) return holds_json(source) ? CONTENT_JSON : CONTENT_TABLE;
@@ -21,5 +35,8 @@ Content content_of(const TextFile *source) {
     if (options->version_1) return named ? CONTENT_JSON : CONTENT_TEXT;
     if (text_trim(text_file_pending(source)).size == 0 && source->ended)
         return named ? CONTENT_JSON : CONTENT_TEXT;
-    return named || TEXT_FILE_IS_NAMED(source, ".csv", ".tsv") ? CONTENT_TABLE : CONTENT_TEXT;
+    return named || TEXT_FILE_IS_NAMED(source, ".csv", ".tsv", ".tab") ||
+                   starts_with_header(text_file_pending(source))
+               ? CONTENT_TABLE
+               : CONTENT_TEXT;
 }

@@ -18,12 +18,14 @@ static bool has_ending(const char *name, const char *ending) {
            strcasecmp(name + strlen(name) - strlen(ending), ending) == 0;
 }
 
+/* pandas gives the one member of its x.csv.tar.gz the name of the whole. */
 Path without_compression(const char *name) {
-    static const char *const endings[] = {".gz", ".zst", ".zstd", ".xz", ".bz2"};
+    static const char *const endings[] = {".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2", ".tar"};
+    Path inner = path_format("%s", name);
     for (size_t i = 0; i < LENGTH(endings); i++)
-        if (has_ending(name, endings[i]))
-            return path_format("%.*s", (int)(strlen(name) - strlen(endings[i])), name);
-    return path_format("%s", name);
+        if (has_ending(inner.text, endings[i]))
+            inner.text[strlen(inner.text) - strlen(endings[i])] = '\0';
+    return inner;
 }
 
 bool name_has_ending(const char *name, const char *const *endings) {
@@ -85,8 +87,10 @@ bool inputs_add_store(Inputs *inputs, const char *path, Error *error) {
 /* Of the inputs from `first` on. */
 static void drop_cards(Inputs *inputs, size_t first) {
     static const char cards[] =
-        "README.md\nLICENSE\nLICENSE.md\nLICENSE.txt\ndataset_info.json\ndataset_infos.json";
-    static const char *const records[] = {".parquet", ".jsonl", ".ndjson", NULL};
+        "README.md\nLICENSE\nLICENSE.md\nLICENSE.txt\ndataset_info.json\ndataset_infos.json\n"
+        "dataset_dict.json";
+    static const char *const records[] = {".parquet", ".jsonl", ".ndjson", ".json",
+                                          ".csv",     ".tsv",   NULL};
     const size_t count = inputs_count(inputs);
     bool has_records = false;
     for (size_t i = first; i < count; i++)
@@ -104,11 +108,35 @@ static void drop_cards(Inputs *inputs, size_t first) {
     inputs->items.size = kept * sizeof(Input);
 }
 
+/* The hub names a file after its split, or puts it in a folder of that name. */
+static const char *file_of_split(const Inputs *inputs, size_t first, const char *split) {
+    for (size_t i = first; i < inputs_count(inputs); i++) {
+        const char *path = inputs_at(inputs, i)->path, *name = path_name(path);
+        if (has_ending(name, ".parquet") &&
+            (bytes_equal((Bytes){name, strcspn(name, "-.")}, split) ||
+             strcmp(path_name(path_parent(path).text), split) == 0))
+            return path;
+    }
+    return NULL;
+}
+
+static bool check_one_split(const Inputs *inputs, size_t first, Error *error) {
+    const char *train = file_of_split(inputs, first, "train"),
+               *held = file_of_split(inputs, first, "test");
+    if (!held) held = file_of_split(inputs, first, "validation");
+    return !train || !held || train == held ||
+           FAIL(error, BAD_INPUT,
+                "%s and %s are different splits of a data set; name the files of one, with a "
+                "pattern",
+                path_short(train), path_short(held));
+}
+
 bool inputs_add(Inputs *inputs, const char *path, Error *error) {
     const size_t first = inputs_count(inputs);
     if (!add(inputs, path, 0, error)) return false;
-    if (!inputs->keeps_cards) drop_cards(inputs, first);
-    return true;
+    if (!path_is_folder(path) || inputs->keeps_cards) return true;
+    drop_cards(inputs, first);
+    return check_one_split(inputs, first, error);
 }
 
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error) {

@@ -29,7 +29,8 @@ static inline Input *inputs_at(const Inputs *inputs, size_t index) {
 }
 
 /* "-" is standard input. A folder stands for the files under it that are not hidden, by name.
- * Beside Parquet or JSON Lines, it passes over the files that describe a data set. */
+ * Beside records or tables, it passes over the files that describe a data set. It must not have
+ * several splits of one in Parquet. */
 bool inputs_add(Inputs *inputs, const char *path, Error *error);
 
 /* As one input, even if it is a folder. */

@@ -178,6 +178,11 @@ static bool collect(const Search *s, json_t *value, const char *path) {
             if (!collect(s, json_array_get(value, i), path)) return false;
         return true;
     }
+    if (!*path && json_object_get(value, "0"))
+        return FAIL(
+            s->error, BAD_INPUT,
+            "'%s' is a whole column by row number; in pandas, save it with orient='records'",
+            s->field);
     if (!*path && json_object_size(value) > 0)
         return FAIL(s->error, BAD_INPUT,
                     "'%s' is not a string, but has members; name one, such as '%s.%.40s'", s->field,

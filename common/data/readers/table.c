@@ -62,17 +62,31 @@ static bool refuse_headless(const Table *t, const char *first_line, Error *error
         name, column_name(t, 0), column_name(t, 1), first_line);
 }
 
+/* One name may also be a value, as "text" is in a column of types. The line before it, or the
+ * first, is then as full a row, which no title is. */
+static bool follows_rows(Table *t, const Rows *passed) {
+    const size_t count = rows_count(passed), filled = csv_row_filled(&t->row);
+    CsvRow *other = &t->unquoted[0];
+    for (size_t i = 0; t->count == 1 && i < count; i++)
+        if ((i + 1 == count || (i == 0 && filled > 1)) &&
+            csv_row_parse(other, t->dialect, rows_at(passed, i), true) == ROW_WHOLE &&
+            csv_row_filled(other) >= filled)
+            return true;
+    return false;
+}
+
 static bool find_header(Table *t, Error *error) {
     TextFile *source = t->source;
     Bytes line = text_file_pending(source);
     const Bytes shown = text_cut(text_trim((Bytes){line.data, strcspn(line.data, "\r\n")}), 100);
     const Label first = label_format("%.*s", (int)shown.size, shown.data);
-    for (int row = 0; row < HEADER_ROWS && line.data; row++) {
+    SCOPED(rows_free) Rows passed = {0};
+    while (rows_count(&passed) < HEADER_ROWS && line.data) {
         for (const char *d = delimiters(t); *d; d++) {
             t->dialect.delimiter = *d;
             if (parse_pending(t) != ROW_WHOLE) continue;
             const int firsts = find_column(t, 0), seconds = t->count == 2 ? find_column(t, 1) : 1;
-            if (firsts == 0 || seconds == 0) continue;
+            if (firsts == 0 || seconds == 0 || follows_rows(t, &passed)) continue;
             if (firsts > 1 || seconds > 1)
                 return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
                             text_file_name(source), source->line, column_name(t, firsts == 1));
@@ -85,6 +99,8 @@ static bool find_header(Table *t, Error *error) {
             return true;
         }
         if (!text_file_line(source, &line, error)) return false;
+        rows_add(&passed, line);
+        if (!rows_check(&passed, error)) return false;
     }
     return refuse_headless(t, first.text, error);
 }
@@ -126,6 +142,20 @@ static bool find_delimiter(Table *t, Error *error) {
                                 needed_fields(t) < 2 ? 2 : needed_fields(t));
 }
 
+/* pandas names columns 0, 1 and so on, after an unnamed index. A number could mean either. */
+static bool check_no_numbered_header(Table *t, Error *error) {
+    if (t->source->options->version_1 || parse_pending(t) != ROW_WHOLE) return true;
+    const size_t width = csv_row_width(&t->row), first = csv_row_field(&t->row, 0).size == 0;
+    bool numbered = width > first;
+    for (size_t i = first; i < width; i++)
+        numbered &= bytes_equal(csv_row_field(&t->row, i), label_format("%zu", i - first).text);
+    return !numbered ||
+           FAIL(error, BAD_INPUT,
+                "%s:1: its header numbers the columns from 0, and they are counted from 1 here; "
+                "name the columns, or remove the header",
+                text_file_name(t->source));
+}
+
 bool table_open(Table *t, TextFile *source, Error *error) {
     const ReadOptions *options = source->options;
     *t = (Table){.source = source,
@@ -140,7 +170,9 @@ bool table_open(Table *t, TextFile *source, Error *error) {
         numbered &= text_to_integer(column_name(t, i), &number) && number >= 1;
         t->columns[i] = number >= 1 ? (size_t)number - 1 : 0;
     }
-    if (!(numbered ? find_delimiter : find_header)(t, error)) return false;
+    if (!(numbered ? find_delimiter(t, error) && check_no_numbered_header(t, error)
+                   : find_header(t, error)))
+        return false;
     t->shape =
         (TsvShape){.width = t->width, .needed = needed_fields(t), .newline = source->newline};
     t->dialect.keeps_spaces = t->count == 1 && !t->spaced;

@@ -143,6 +143,11 @@ bool text_file_begin(TextFile *s, Error *error) {
     enum { CHECKED_FOR_NUL = 64 };
     if (!read_block(s, &s->raw, error)) return false;
     if (starts_as_parquet(buffer_bytes(&s->raw))) return begin_parquet(s, error);
+    /* Its mark is too short to tell it from tokens, or from text in some encodings. */
+    if (TEXT_FILE_IS_NAMED(s, ".arrow"))
+        return FAIL(error, BAD_INPUT,
+                    "%s is an Arrow file, not text; save its rows with to_parquet",
+                    text_file_name(s));
     if (!check_signature(buffer_bytes(&s->raw), text_file_name(s), "text", error) ||
         !begin_text(s, error))
         return false;

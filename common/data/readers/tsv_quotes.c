@@ -29,6 +29,8 @@ static void weigh(Evidence *e, const CsvRow *row, Bytes text, TsvShape shape) {
     const bool spans = text_count(content, shape.newline) > 0;
     const bool joins = spans && could_be_rows(text, shape);
     e->joins |= joins;
+    /* An empty field is quoted where its row would otherwise be a blank line. */
+    e->escapes += shape.width == 1 && content.size == 0 && text_count(text, '"') > 0;
     e->escapes +=
         text_count(content, '"') > 0 || (!joins && (spans || text_count(content, '\t') > 0));
     int64_t with_commas = 0;

@@ -13,7 +13,12 @@ enum { BLOCK = 64 << 10 };
 
 /* Keeps the first failure, since the layers after that one only repeat it. */
 static bool fail(Unpacker *u, const char *cause, Error *error) {
-    if (!u->failed)
+    if (!u->failed && cause && strstr(cause, "requires too much memory"))
+        error_set(&u->failure, BAD_INPUT,
+                  "%s has a zstd window over the limit of 128 MiB; unpack it with 'zstd -dc "
+                  "--long=31', into a file or a pipe",
+                  u->name.text);
+    else if (!u->failed)
         error_set(&u->failure, BAD_INPUT, "%s is cut short or damaged (%s); fetch it again",
                   u->name.text, cause ? cause : "no cause is given");
     u->failed = true;
@@ -129,15 +134,19 @@ static bool is_hidden(const char *path) {
     return false;
 }
 
-/* A link has no data, and what it leads to is in the archive under its own name. */
-static bool enters_member(Unpacker *u, struct archive_entry *entry) {
+/* A hard link repeats an earlier member. What a symbolic link leads to may not be there at all. */
+static bool enter_member(Unpacker *u, struct archive_entry *entry, bool *enters, Error *error) {
     const char *path = archive_entry_pathname(entry) ? archive_entry_pathname(entry) : "?";
-    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) ||
-        is_hidden(path))
-        return false;
+    const bool is_link = archive_entry_filetype(entry) == AE_IFLNK;
+    *enters = (is_link || archive_entry_filetype(entry) == AE_IFREG) &&
+              !archive_entry_hardlink(entry) && !is_hidden(path);
+    if (!*enters) return true;
     u->name =
         path_format("%s/%s", u->name.text, path + (bytes_start_with(bytes_of(path), "./") ? 2 : 0));
-    return true;
+    return !is_link || FAIL(error, BAD_INPUT,
+                            "%s is a symbolic link, and has no content; unpack the archive, or "
+                            "make it with 'tar --dereference'",
+                            u->name.text);
 }
 
 bool unpacker_next(Unpacker *u, bool *found, Error *error) {
@@ -154,8 +163,9 @@ bool unpacker_next(Unpacker *u, bool *found, Error *error) {
             u->name.text[u->layers[u->count - 1].name_size] = '\0';
             if (!next_entry(u, &entry, error)) return false;
         }
-        if (!entry && !leave_archive(u, error)) return false;
-        enters = entry && enters_member(u, entry);
+        enters = false;
+        if (!(entry ? enter_member(u, entry, &enters, error) : leave_archive(u, error)))
+            return false;
     }
     return true;
 }

@@ -94,13 +94,15 @@ bool mexma_plan(Model *model, const Workload *w, Error *error) {
 /* Masked sources, masked targets, clean sources, clean targets. */
 static void add_sentences(Batch *batch, const Samples *samples, int64_t first_position,
                           const Step *step, int64_t index) {
+    /* A stored run may have an ordinary token at its model's padding id, and trained on it so. */
+    const bool counts_all = step && step->config->data.version == 1;
     for (int64_t round = 0; round < (int64_t)2 * SIDES; round++) {
         const int32_t *ids = round < SIDES ? samples->masked : samples->tokens;
         for (int64_t s = 0, at = 0; s < SIDES * samples->count; at += samples->lengths[s++]) {
             if (s % SIDES != round % SIDES) continue;
-            batch_add(batch, ids + at, samples->labels + at, samples->lengths[s], first_position,
-                      step ? random_at(step_dropout_key(step, index, s / SIDES), (uint64_t)round)
-                           : 0);
+            (counts_all ? batch_add : batch_add_sentence)(
+                batch, ids + at, samples->labels + at, samples->lengths[s], first_position,
+                step ? random_at(step_dropout_key(step, index, s / SIDES), (uint64_t)round) : 0);
         }
     }
 }

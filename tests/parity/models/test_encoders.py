@@ -91,7 +91,7 @@ def test_tokenizers_in_their_other_forms(work):
 
 
 def test_xlm_roberta_as_the_hub_ships_it(work):
-    lines = [*LINES[:24], LINES[-1]]
+    lines = [*LINES[:24], LINES[-1], "It emits <pad> and <mask> at the end.<pad></s>"]
     tokenizer, model = AutoTokenizer.from_pretrained(XLMR), AutoModel.from_pretrained(XLMR)
     with torch.no_grad():
         batches = (tokenizer(line, truncation=True, return_tensors="pt") for line in lines)

@@ -58,6 +58,13 @@ def test_every_type_of_string_and_any_name_pipe_or_folder(work, library, monkeyp
     assert "Resuming after step 2" in work.run(*settings, "train.steps=3").stderr
 
 
+def test_columns_that_differ_only_in_case(work):
+    write(work / "in.parquet", {"text": ["exact"], "Text": ["other"]})
+    assert documents_of(work, "in.parquet") == ["exact"]
+    write(work / "in.parquet", {"Text": ["other"], "text": ["exact"]})
+    assert "two columns are named 'text'" in work.refused(*preparing("in.parquet"))
+
+
 def test_lists_of_records(work):
     turns = [[{"role": "user", "content": text} for text in DOCUMENTS], [], None]
     write(work / "in.parquet", {"messages": turns, "lines": [DOCUMENTS[:1], DOCUMENTS[1:], []]})
