@@ -188,6 +188,7 @@ static bool is_own_output(void *folder, const char *path) {
 
 /* Aligned files may well repeat, as one English text does beside its translations. */
 static bool find_inputs(Settings *s, const Command *command, Error *error) {
+    s->inputs.of_data_sets = true;
     s->inputs.skips = is_own_output;
     s->inputs.context = &s->folder;
     for (int i = 0; i < command->operand_count; i++)

@@ -17,7 +17,7 @@ typedef struct {
 } Listing;
 
 static Listing listing_of(const Config *config) {
-    return (Listing){.run = config->run.dir, .inputs = {.keeps_cards = config->data.version == 1}};
+    return (Listing){.run = config->run.dir, .inputs = {.of_data_sets = config->data.version != 1}};
 }
 
 /* This run's, one that --fresh set aside, or any other. */

@@ -62,7 +62,7 @@ bool raw_open(RawData *raw, const char *list, const Config *config, Error *error
         .version_1 = version_1,
         .by_name = version_1 && !splits_by_content(config)};
     *raw = (RawData){.format = format,
-                     .inputs = {.keeps_cards = version_1},
+                     .inputs = {.of_data_sets = !version_1},
                      .files = {.inputs = &raw->inputs, .options = options}};
     return inputs_add_list(&raw->inputs, list, error) &&
            (version_1 || check_no_shards(&raw->inputs, error)) &&

@@ -134,7 +134,7 @@ static bool check_one_split(const Inputs *inputs, size_t first, Error *error) {
 bool inputs_add(Inputs *inputs, const char *path, Error *error) {
     const size_t first = inputs_count(inputs);
     if (!add(inputs, path, 0, error)) return false;
-    if (!path_is_folder(path) || inputs->keeps_cards) return true;
+    if (!inputs->of_data_sets || !path_is_folder(path)) return true;
     drop_cards(inputs, first);
     return check_one_split(inputs, first, error);
 }

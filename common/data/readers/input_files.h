@@ -17,7 +17,9 @@ typedef struct {
     /* Whether to pass over a file or a folder within a folder, such as our own output; or NULL. */
     bool (*skips)(void *context, const char *path);
     void *context;
-    bool keeps_cards; /* for a run under data.version=1 */
+    /* A folder may be a data set. Beside records or tables, the files that describe one are passed
+     * over, and it must not have several splits in Parquet. */
+    bool of_data_sets;
 } Inputs;
 
 static inline size_t inputs_count(const Inputs *inputs) {
@@ -28,9 +30,7 @@ static inline Input *inputs_at(const Inputs *inputs, size_t index) {
     return (Input *)(void *)inputs->items.data + index;
 }
 
-/* "-" is standard input. A folder stands for the files under it that are not hidden, by name.
- * Beside records or tables, it passes over the files that describe a data set. It must not have
- * several splits of one in Parquet. */
+/* "-" is standard input. A folder stands for the files under it that are not hidden, by name. */
 bool inputs_add(Inputs *inputs, const char *path, Error *error);
 
 /* As one input, even if it is a folder. */
