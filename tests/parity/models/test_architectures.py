@@ -51,7 +51,7 @@ def assert_same_loss(work, model, folder):
 def assert_same_embeddings(work, model, folder):
     lines = [source for source, _ in PAIRS[:12]]
     (work / "lines.txt").write_text("\n".join(lines), encoding="utf-8")
-    work.call("embed", folder, "lines.txt", "--out", "x.npy")
+    work.call("embed", folder, "lines.txt", "--out", "x.npy", "--pooling=cls")
     ids = transformers.AutoTokenizer.from_pretrained(MODEL)(lines).input_ids
     expected = torch.stack([model(torch.tensor([row])).last_hidden_state[0, 0] for row in ids])
     assert abs(numpy.load(work / "x.npy") - expected.detach().numpy()).max() < 1e-4
