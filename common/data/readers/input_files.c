@@ -135,8 +135,9 @@ bool inputs_add(Inputs *inputs, const char *path, Error *error) {
     const size_t first = inputs_count(inputs);
     if (!add(inputs, path, 0, error)) return false;
     if (!inputs->of_data_sets || !path_is_folder(path)) return true;
+    if (!check_one_split(inputs, first, error)) return false;
     drop_cards(inputs, first);
-    return check_one_split(inputs, first, error);
+    return true;
 }
 
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error) {
