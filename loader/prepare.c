@@ -20,8 +20,7 @@ typedef struct {
     double val_fraction;
     int64_t seed, threads;
     Inputs inputs;
-    CorpusFiles
-        files; /* its fields are set once the tokenizer is known to be for text or for pairs */
+    CorpusFiles files; /* choose_fields completes its options */
     OutFolder folder;
     Buffer notes; /* lines for the user, shown only on success */
 } Settings;
@@ -166,16 +165,19 @@ static bool takes_pairs(const Settings *s, const Tokenizer *tokenizer) {
     return tokenizer->for_sentences && !(tokenizer->for_text && wants_text);
 }
 
+static Tokenizer *train_tokenizer(Settings *s, TokenizerRecipe recipe, Error *error) {
+    const CorpusFiles *const files = &s->files;
+    if (!choose_fields(s, recipe == TRAINS_UNIGRAM, error) || !inputs_hold(&s->inputs, error))
+        return NULL;
+    if (recipe == TRAINS_UNIGRAM) return tokenizer_train_unigram(files, s->tokenizer, error);
+    if (recipe == TRAINS_BPE)
+        return tokenizer_train_bpe(files, s->tokenizer, (int)s->threads, error);
+    return tokenizer_train_characters(&files, 1, error);
+}
+
 static Tokenizer *choose_tokenizer(Settings *s, Error *error) {
     const TokenizerRecipe recipe = tokenizer_recipe(s->tokenizer);
-    const CorpusFiles *const files = &s->files;
-    if (recipe != TRAINS_NOTHING)
-        return !choose_fields(s, recipe == TRAINS_UNIGRAM, error) || !inputs_hold(&s->inputs, error)
-                   ? NULL
-               : recipe == TRAINS_UNIGRAM ? tokenizer_train_unigram(files, s->tokenizer, error)
-               : recipe == TRAINS_BPE
-                   ? tokenizer_train_bpe(files, s->tokenizer, (int)s->threads, error)
-                   : tokenizer_train_characters(&files, 1, error);
+    if (recipe != TRAINS_NOTHING) return train_tokenizer(s, recipe, error);
     Tokenizer *tokenizer = tokenizer_named(s->tokenizer, error);
     if (!tokenizer || choose_fields(s, takes_pairs(s, tokenizer), error)) return tokenizer;
     tokenizer_destroy(tokenizer);

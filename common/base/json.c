@@ -55,12 +55,15 @@ json_t *json_parse(Bytes text, size_t flags, const char *name, Error *error) {
     return value;
 }
 
-json_t *json_parse_object(Bytes text, const char *name, Error *error) {
-    json_t *value = json_parse(text, 0, name, error);
+json_t *json_require_object(json_t *value, const char *name, Error *error) {
     if (!value || json_is_object(value)) return value;
     error_set(error, BAD_INPUT, "%s: expected a JSON object", path_short(name));
     json_decref(value);
     return NULL;
+}
+
+json_t *json_parse_object(Bytes text, const char *name, Error *error) {
+    return json_require_object(json_parse(text, 0, name, error), name, error);
 }
 
 json_t *json_read_object(const char *path, Error *error) {

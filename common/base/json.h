@@ -19,7 +19,10 @@ json_t *json_parse(Bytes text, size_t flags, const char *name, Error *error);
 json_t *json_parse_object(Bytes text, const char *name, Error *error);
 json_t *json_read_object(const char *path, Error *error);
 
-/* The same, for a file of ours whose "version" must be this one. */
+/* Passes on what json_parse gave if that is an object, and otherwise releases it. */
+json_t *json_require_object(json_t *value, const char *name, Error *error);
+
+/* As json_read_object, for a file of ours whose "version" must be this one. */
 json_t *json_read_versioned(const char *path, int version, Error *error);
 bool json_check_version(const json_t *object, int version, const char *name, Error *error);
 

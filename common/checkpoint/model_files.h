@@ -59,6 +59,10 @@ static inline bool model_has_head(const ModelFiles *model) {
     return model->files[MODEL_HEAD].bytes.data != NULL;
 }
 
+static inline bool model_declares_modules(const ModelFiles *model) {
+    return model->files[MODEL_MODULES].bytes.data != NULL;
+}
+
 /* Unties the head where the weights have one that differs from the embedding, as transformers
  * does whatever config.json says. */
 bool model_resolve_tying(ModelFiles *model, Error *error);

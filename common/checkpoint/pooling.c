@@ -112,10 +112,6 @@ static bool read_model_config(Pooling *p, const ModelFiles *model, const json_t 
     return buffer_check(&p->prompt, error);
 }
 
-static bool declares_modules(const ModelFiles *model) {
-    return model->files[MODEL_MODULES].bytes.data != NULL;
-}
-
 /* A head was trained on the first token, whatever the architecture. */
 static PoolingMode own_mode(const ModelFiles *model) {
     return model_has_head(model) ? POOL_FIRST : model->config.architecture->pooling;
@@ -125,7 +121,7 @@ bool pooling_read(Pooling *p, const ModelFiles *model, Error *error) {
     const TransformerConfig *encoder = &model->config.transformer;
     *p = (Pooling){.longest = encoder->context};
     json_auto_t *modules = NULL;
-    if (!declares_modules(model))
+    if (!model_declares_modules(model))
         p->modes[p->mode_count++] = own_mode(model);
     else if (!(modules = json_parse(model->files[MODEL_MODULES].bytes, 0,
                                     model_file_name(model, MODEL_MODULES).text, error)) ||
@@ -153,7 +149,7 @@ void pooling_free(Pooling *p) {
 }
 
 void pooling_print_note(const ModelFiles *model) {
-    if (!declares_modules(model) && !model_has_head(model) && !model->pooling_name)
+    if (!model_declares_modules(model) && !model_has_head(model) && !model->pooling_name)
         say("note: %s declares no pooling, so it is %s; --pooling chooses another",
             model->name.text,
             own_mode(model) == POOL_FIRST ? "the first token (cls), as MEXMA's is, where "
@@ -171,7 +167,7 @@ bool declares_lower_case(Bytes text, const char *name, bool *lower, Error *error
 
 bool pooling_write(const ModelFiles *base, const TransformerConfig *encoder, const char *folder,
                    Error *error) {
-    if (declares_modules(base))
+    if (model_declares_modules(base))
         return model_copy_files(base, MODEL_MODULES, MODEL_TOKENIZER, folder, error);
     const Path mode = path_join(folder, model_file_names[MODEL_POOLING]);
     return folder_create(path_parent(mode.text).text, error) &&

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/config/keys.h"
 #include "common/hub/id.h"
+#include "common/tokenizer/training/recipe.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -96,9 +97,9 @@ static bool needs_shell(const char *path) {
 static bool append_item(const Key *key, const char *text, Buffer *out, Error *error) {
     const Label words = words_of(key);
     const Bytes word = find_word(words.text, text);
+    const TokenizerRecipe recipe = tokenizer_recipe(text);
     const bool named =
-        key->hub && (names_hub_model(text) || strncasecmp(text, "unigram:", 8) == 0 ||
-                     strncasecmp(text, "bpe:", 4) == 0);
+        key->hub && (names_hub_model(text) || recipe == TRAINS_BPE || recipe == TRAINS_UNIGRAM);
     const bool path = !named && (key->type == KEY_PATH || key->type == KEY_PATHS);
     if (path && needs_shell(text))
         return FAIL(error, BAD_INPUT, "%s is '%s', but only ~/ is expanded; write the path out",

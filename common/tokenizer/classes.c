@@ -2,6 +2,7 @@
 
 #include "common/base/path.h"
 #include "common/tokenizer/models/token_model.h"
+#include "common/tokenizer/tokenizer.h"
 
 /* The first step of a type, also within sequences; or NULL. */
 static json_t *find_step(json_t *step, const char *type) {
@@ -61,7 +62,6 @@ static bool apply_metaspace(json_t *root, json_t *config, bool inferred, Error *
     return true;
 }
 
-#define END_OF_TEXT "<|endoftext|>"
 #define FAIRSEQ_TOKENS                                                                             \
     { "<s>", "</s>", "<unk>", "<pad>", "<s>", "</s>", "<mask>" }
 

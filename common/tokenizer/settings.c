@@ -13,8 +13,7 @@ static const struct {
     const char *key, *usual[7];
 } roles[TOKEN_ROLES] = {
     [ROLE_BOS] = {"bos_token"},
-    [ROLE_EOS] = {"eos_token",
-                  {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOS>", "[EOS]"}},
+    [ROLE_EOS] = {"eos_token", {END_OF_TEXT, "<|end_of_text|>", "</s>", "<eos>", "<EOS>", "[EOS]"}},
     [ROLE_UNK] = {"unk_token", {"<unk>", "[UNK]"}},
     [ROLE_PAD] = {"pad_token", {"<pad>", "[PAD]"}},
     [ROLE_CLS] = {"cls_token", {"<s>", "[CLS]"}},
@@ -38,11 +37,8 @@ static json_t *restore_integers(json_t *value) {
 }
 
 json_t *settings_parse(Bytes text, const char *name, Error *error) {
-    json_t *config = json_parse(text, JSON_DECODE_INT_AS_REAL, name, error);
-    if (!config || json_is_object(config)) return restore_integers(config);
-    error_set(error, BAD_INPUT, "%s: expected a JSON object", path_short(name));
-    json_decref(config);
-    return NULL;
+    return restore_integers(
+        json_require_object(json_parse(text, JSON_DECODE_INT_AS_REAL, name, error), name, error));
 }
 
 static bool parse_file(json_t **json, const Mapping *files, int file, Error *error) {

@@ -25,6 +25,8 @@ enum {
         "chat_template.jinja", "tokenizer.model"
 extern const char *const tokenizer_file_names[TOKENIZER_FILES];
 
+#define END_OF_TEXT "<|endoftext|>"
+
 /* The special tokens; -1 for those that a tokenizer lacks. One for sentences has all five. */
 typedef struct {
     int32_t start, end, padding, unknown, mask;

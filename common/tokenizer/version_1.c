@@ -15,7 +15,7 @@ bool encode_with_sentencepiece(const void *model, Encoding *e, Bytes text) {
 
 static int32_t end_of_text(const json_t *added) {
     for (size_t i = 0; i < json_array_size(added); i++)
-        if (strcmp(json_get_text(json_array_get(added, i), "content"), "<|endoftext|>") == 0)
+        if (strcmp(json_get_text(json_array_get(added, i), "content"), END_OF_TEXT) == 0)
             return (int32_t)json_get_integer(json_array_get(added, i), "id");
     return -1;
 }

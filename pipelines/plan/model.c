@@ -166,7 +166,7 @@ static bool check_pooling(Checks *c, Error *error) {
     if (!pooling_read(&pooling, &c->base, error)) return false;
     if (pools_first_only(&pooling) && pooling.module_count == 0 && pooling.prompt.size == 0)
         return true;
-    if (!c->base.files[MODEL_MODULES].bytes.data)
+    if (!model_declares_modules(&c->base))
         buffer_printf(&c->notes, "note: model.init declares no pooling, so checkpoints and xSIM "
                                  "take the first token, which the losses train\n");
     else

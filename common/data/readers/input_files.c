@@ -225,9 +225,10 @@ static void append_expanded(Buffer *paths, const char *path) {
     for (int i = 0; i < count; i++) {
         const char *name = names[i]->d_name;
         const Path entry = path_join(path, name);
-        if (path_is_tokens(entry.text)) list_append(&shards, entry.text);
-        only_shards &= path_is_tokens(entry.text) ? !list_has("train.bin\ntrain.lmdb", name)
-                                                  : accompanies_shards(name);
+        const bool is_shard = path_is_tokens(entry.text);
+        if (is_shard) list_append(&shards, entry.text);
+        only_shards &=
+            is_shard ? !list_has("train.bin\ntrain.lmdb", name) : accompanies_shards(name);
         free(names[i]);
     }
     if (count >= 0) free(names);

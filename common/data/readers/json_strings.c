@@ -27,7 +27,7 @@ static size_t constant_size(Bytes text) {
 
 void json_outline(Bytes record, Buffer *out) {
     size_t copied = 0;
-    for (size_t at = 0, size; at<record.size; at += size> 0 ? size : 1) {
+    for (size_t at = 0, size; at < record.size; at += (size > 0 ? size : 1)) {
         const Bytes rest = bytes_after(record, at);
         const bool quoted = *rest.data == '"';
         size = quoted ? string_size(rest) : strchr("NI-", *rest.data) ? constant_size(rest) : 0;

@@ -1,28 +1,22 @@
 #include "common/data/stores/pair_corpus.h"
 
 #include "common/base/number.h"
-#include "common/base/ordered_map.h"
 #include "common/base/progress_bar.h"
+#include "common/data/readers/corpus_map.h"
 
 typedef struct {
     PairCorpus *corpus;
     const Tokenizer *tokenizer;
     int64_t vocab;
-    CorpusReader reader;
     ProgressBar progress_bar;
 } Task;
 
 typedef struct {
     const Task *task;
-    Chunk chunk;
     Rows records;
     Buffer cache;
     int64_t empty, longer, bytes[SIDES], unknown_bytes[SIDES];
 } Job;
-
-static bool read_job(void *context, void *job, bool *last, Error *error) {
-    return corpus_reader_next(&((Task *)context)->reader, &((Job *)job)->chunk, last, error);
-}
 
 static bool encode_pair(void *context, Bytes sides[SIDES], bool starts, Error *error) {
     (void)starts;
@@ -55,15 +49,14 @@ static bool encode_pair(void *context, Bytes sides[SIDES], bool starts, Error *e
     return true;
 }
 
-static bool encode_job(const void *context, void *argument, Error *error) {
+static bool encode_job(const void *context, Chunk *chunk, void *argument, Error *error) {
     Job *job = argument;
-    *job =
-        (Job){.task = context, .chunk = job->chunk, .records = job->records, .cache = job->cache};
+    *job = (Job){.task = context, .records = job->records, .cache = job->cache};
     rows_clear(&job->records);
-    return chunk_visit(&job->chunk, encode_pair, job, error) && rows_check(&job->records, error);
+    return chunk_visit(chunk, encode_pair, job, error) && rows_check(&job->records, error);
 }
 
-static bool write_job(void *context, void *argument, Error *error) {
+static bool write_job(void *context, const Chunk *chunk, const void *argument, Error *error) {
     Task *task = context;
     const Job *job = argument;
     PairCorpus *corpus = task->corpus;
@@ -77,17 +70,16 @@ static bool write_job(void *context, void *argument, Error *error) {
         corpus->coverage.bytes[side] += job->bytes[side];
         corpus->coverage.unknown_bytes[side] += job->unknown_bytes[side];
     }
-    corpus_counts_add(&corpus->read, &job->chunk.counts);
+    corpus_counts_add(&corpus->read, &chunk->counts);
     corpus->empty += job->empty;
     corpus->longer += job->longer;
-    progress_bar_show(&task->progress_bar, job->chunk.share, "%s pairs tokenized",
+    progress_bar_show(&task->progress_bar, chunk->share, "%s pairs tokenized",
                       label_count(corpus->summary.count).text);
     return token_spool_write(&corpus->spool, buffer_bytes(&job->records.data), error);
 }
 
 static void release_job(void *argument) {
     Job *job = argument;
-    chunk_free(&job->chunk);
     rows_free(&job->records);
     buffer_free(&job->cache);
 }
@@ -99,19 +91,15 @@ bool pair_corpus_read(PairCorpus *corpus, const CorpusFiles *files, const Tokeni
                                        .vocabulary = tokenizer->size,
                                        .specials = tokenizer->specials},
                            .long_from = long_from};
-    Task task = {
-        .corpus = corpus, .tokenizer = tokenizer, .vocab = vocab, .reader = {.files = files}};
-    bool ok = token_spool_open(&corpus->spool, near, error) &&
-              ordered_map_run(&(OrderedMap){.context = &task,
-                                            .job_size = sizeof(Job),
-                                            .threads = threads,
-                                            .read = read_job,
-                                            .work = encode_job,
-                                            .write = write_job,
-                                            .release = release_job},
-                              error);
+    Task task = {.corpus = corpus, .tokenizer = tokenizer, .vocab = vocab};
+    const CorpusMap map = {.context = &task,
+                           .job_size = sizeof(Job),
+                           .work = encode_job,
+                           .write = write_job,
+                           .release = release_job};
+    const bool ok = token_spool_open(&corpus->spool, near, error) &&
+                    corpus_map_run(&map, files, NULL, threads, error);
     progress_bar_end(&task.progress_bar);
-    corpus_reader_close(&task.reader);
     return ok && (corpus->summary.count > 0 || corpus_refuse_empty(files, error));
 }
 

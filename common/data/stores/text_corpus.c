@@ -2,9 +2,9 @@
 
 #include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/base/ordered_map.h"
 #include "common/base/progress_bar.h"
 #include "common/base/text.h"
+#include "common/data/readers/corpus_map.h"
 #include "common/data/stores/npy.h"
 #include "common/data/stores/shard_header.h"
 #include "common/data/stores/token_shard.h"
@@ -16,7 +16,6 @@ typedef struct {
     TextCorpus *corpus;
     const Tokenizer *tokenizer;
     int64_t vocab;
-    CorpusReader reader;
     Buffer newline; /* its ids, where it goes between documents */
     bool by_newline;
     bool ends_line; /* the text that has been written does */
@@ -25,7 +24,6 @@ typedef struct {
 
 typedef struct {
     const Task *task;
-    Chunk chunk;
     Buffer ids; /* as the spool holds them, once the job is done */
     Buffer cache;
     bool has_text, ends_line;
@@ -60,10 +58,6 @@ static bool append_separator(const Task *task, bool ends_line, Buffer *ids, Erro
                "documents apart; use another, or give it an eos_token");
 }
 
-static bool read_job(void *context, void *job, bool *last, Error *error) {
-    return corpus_reader_next(&((Task *)context)->reader, &((Job *)job)->chunk, last, error);
-}
-
 static bool encode_text(void *context, Bytes texts[2], bool starts_document, Error *error) {
     Job *job = context;
     const Tokenizer *tokenizer = job->task->tokenizer;
@@ -84,11 +78,11 @@ static bool encode_text(void *context, Bytes texts[2], bool starts_document, Err
     return ok;
 }
 
-static bool encode_job(const void *context, void *argument, Error *error) {
+static bool encode_job(const void *context, Chunk *chunk, void *argument, Error *error) {
     Job *job = argument;
-    *job = (Job){.task = context, .chunk = job->chunk, .ids = job->ids, .cache = job->cache};
+    *job = (Job){.task = context, .ids = job->ids, .cache = job->cache};
     buffer_clear(&job->ids);
-    if (!chunk_visit(&job->chunk, encode_text, job, error)) return false;
+    if (!chunk_visit(chunk, encode_text, job, error)) return false;
     narrow(job->task->corpus, &job->ids);
     return true;
 }
@@ -108,10 +102,9 @@ static bool end_document(Task *task, bool is_last, Error *error) {
     return write_ids(task->corpus, &ids, error);
 }
 
-static bool write_job(void *context, void *argument, Error *error) {
+static bool write_job(void *context, const Chunk *chunk, const void *argument, Error *error) {
     Task *task = context;
     const Job *job = argument;
-    const Chunk *chunk = &job->chunk;
     TextCorpus *corpus = task->corpus;
     if (job->opens && !end_document(task, false, error)) return false;
     if (job->has_text) task->ends_line = job->ends_line;
@@ -127,7 +120,6 @@ static bool write_job(void *context, void *argument, Error *error) {
 
 static void release_job(void *argument) {
     Job *job = argument;
-    chunk_free(&job->chunk);
     buffer_free(&job->ids);
     buffer_free(&job->cache);
 }
@@ -151,21 +143,17 @@ bool text_corpus_read(TextCorpus *corpus, const CorpusFiles *files, const Tokeni
     Task task = {.corpus = corpus,
                  .tokenizer = tokenizer,
                  .vocab = vocab,
-                 .reader = {.files = files, .tokenizer = tokenizer},
                  .by_newline = tokenizer->specials.end < 0 && !files->options.version_1};
     encode_newline(&task);
+    const CorpusMap map = {.context = &task,
+                           .job_size = sizeof(Job),
+                           .work = encode_job,
+                           .write = write_job,
+                           .release = release_job};
     const bool ok = token_spool_open(&corpus->spool, near, error) &&
-                    ordered_map_run(&(OrderedMap){.context = &task,
-                                                  .job_size = sizeof(Job),
-                                                  .threads = threads,
-                                                  .read = read_job,
-                                                  .work = encode_job,
-                                                  .write = write_job,
-                                                  .release = release_job},
-                                    error) &&
+                    corpus_map_run(&map, files, tokenizer, threads, error) &&
                     end_document(&task, true, error);
     progress_bar_end(&task.progress_bar);
-    corpus_reader_close(&task.reader);
     buffer_free(&task.newline);
     return ok;
 }

@@ -8,7 +8,7 @@ json_t *added_token_json(const char *content, int64_t id, bool special) {
                      "special", special);
 }
 
-bool added_token_is_normalized(const json_t *token) {
+static bool is_normalized(const json_t *token) {
     return json_given(token, "normalized") ? is_set(token, "normalized")
                                            : !is_set(token, "special");
 }
@@ -16,7 +16,7 @@ bool added_token_is_normalized(const json_t *token) {
 static bool add_token(AddedTokens *added, const json_t *json, const Normalizers *normalizers,
                       Encoding *e) {
     const AddedToken token = {.id = (int32_t)json_get_integer(json, "id"),
-                              .normalized = added_token_is_normalized(json),
+                              .normalized = is_normalized(json),
                               .single_word = is_set(json, "single_word"),
                               .lstrip = is_set(json, "lstrip"),
                               .rstrip = is_set(json, "rstrip")};

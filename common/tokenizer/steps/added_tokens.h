@@ -38,4 +38,3 @@ bool added_tokens_split(const AddedTokens *added, const Trie *trie, Encoding *en
 
 /* An item of that list. */
 json_t *added_token_json(const char *content, int64_t id, bool special);
-bool added_token_is_normalized(const json_t *token);

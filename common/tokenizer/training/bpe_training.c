@@ -1,6 +1,6 @@
 #include "common/base/number.h"
-#include "common/base/ordered_map.h"
 #include "common/base/progress_bar.h"
+#include "common/data/readers/corpus_map.h"
 #include "common/tokenizer/load.h"
 #include "common/tokenizer/older_files.h"
 #include "common/tokenizer/pipeline.h"
@@ -8,29 +8,21 @@
 #include "common/tokenizer/training/merge_search.h"
 #include "common/tokenizer/training/training.h"
 
-#define END_OF_TEXT "<|endoftext|>"
-
 /* These bound the memory. Once the distinct words pass the first, the rarest are forgotten. A word
  * beyond the second is no language, and would be scanned again for each merge in it. */
 enum { MOST_WORD_BYTES = 16 << 20, LONGEST_WORD = 1024 };
 
 typedef struct {
     const Tokenizer *splitter;
-    CorpusReader reader;
     WordCounts words;
     ProgressBar progress_bar;
 } Task;
 
 typedef struct {
     const Tokenizer *splitter;
-    Chunk chunk;
     WordCounts words;
     Buffer end_tokens;
 } Job;
-
-static bool read_job(void *context, void *job, bool *last, Error *error) {
-    return corpus_reader_next(&((Task *)context)->reader, &((Job *)job)->chunk, last, error);
-}
 
 static bool count_word(const void *context, Encoding *encoding, Bytes word) {
     (void)encoding;
@@ -48,47 +40,42 @@ static bool count_text(void *context, Bytes texts[2], bool starts_document, Erro
                         &words, &job->end_tokens, error);
 }
 
-static bool count_job(const void *context, void *argument, Error *error) {
+static bool count_job(const void *context, Chunk *chunk, void *argument, Error *error) {
     Job *job = argument;
     job->splitter = ((const Task *)context)->splitter;
     word_counts_clear(&job->words);
-    return chunk_visit(&job->chunk, count_text, job, error) &&
-           word_counts_check(&job->words, error);
+    return chunk_visit(chunk, count_text, job, error) && word_counts_check(&job->words, error);
 }
 
-static bool add_job(void *context, void *argument, Error *error) {
+static bool add_job(void *context, const Chunk *chunk, const void *argument, Error *error) {
     Task *task = context;
     const Job *job = argument;
     for (size_t i = 0; i < rows_count(&job->words.words); i++)
         word_counts_add(&task->words, rows_at(&job->words.words, i), word_count_at(&job->words, i));
     if (task->words.words.data.size > MOST_WORD_BYTES)
         word_counts_prune(&task->words, MOST_WORD_BYTES / 2);
-    progress_bar_show(&task->progress_bar, job->chunk.share, "%s distinct words",
+    progress_bar_show(&task->progress_bar, chunk->share, "%s distinct words",
                       label_count((int64_t)rows_count(&task->words.words)).text);
     return word_counts_check(&task->words, error);
 }
 
 static void release_job(void *argument) {
     Job *job = argument;
-    chunk_free(&job->chunk);
     word_counts_free(&job->words);
     buffer_free(&job->end_tokens);
 }
 
 static bool start_search(MergeSearch *search, const CorpusFiles *text, const Tokenizer *splitter,
                          const int32_t byte_ids[256], int threads, Error *error) {
-    Task task = {.splitter = splitter, .reader = {.files = text, .tokenizer = splitter}};
-    const bool ok = ordered_map_run(&(OrderedMap){.context = &task,
-                                                  .job_size = sizeof(Job),
-                                                  .threads = threads,
-                                                  .read = read_job,
-                                                  .work = count_job,
-                                                  .write = add_job,
-                                                  .release = release_job},
-                                    error) &&
+    Task task = {.splitter = splitter};
+    const CorpusMap map = {.context = &task,
+                           .job_size = sizeof(Job),
+                           .work = count_job,
+                           .write = add_job,
+                           .release = release_job};
+    const bool ok = corpus_map_run(&map, text, splitter, threads, error) &&
                     merge_search_start(search, &task.words, byte_ids, error);
     progress_bar_end(&task.progress_bar);
-    corpus_reader_close(&task.reader);
     word_counts_free(&task.words);
     return ok;
 }

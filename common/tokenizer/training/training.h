@@ -5,11 +5,7 @@
 
 #include "common/data/readers/corpus.h"
 #include "common/tokenizer/tokenizer.h"
-
-typedef enum { TRAINS_NOTHING, TRAINS_CHARACTERS, TRAINS_BPE, TRAINS_UNIGRAM } TokenizerRecipe;
-
-/* What a tokenizer's name asks for: "char", "bpe:N" or "unigram:N". */
-TokenizerRecipe tokenizer_recipe(const char *name);
+#include "common/tokenizer/training/recipe.h"
 
 /* One id for each character of some running texts, in code-point order. */
 Tokenizer *tokenizer_train_characters(const CorpusFiles *const *texts, int count, Error *error);
@@ -21,6 +17,3 @@ Tokenizer *tokenizer_train_bpe(const CorpusFiles *text, const char *name, int th
 
 /* XLM-R's kind, on a fixed sample of both sides. A small text may yield fewer than N pieces. */
 Tokenizer *tokenizer_train_unigram(const CorpusFiles *pairs, const char *name, Error *error);
-
-/* The N of such a name. Fails unless it is from `least` to 4,194,304. */
-bool recipe_size(const char *name, int64_t least, int64_t *size, Error *error);
