@@ -9,8 +9,11 @@ LMDB := $(shell $(PKG_CONFIG) --exists lmdb 2>/dev/null && echo lmdb)
 PACKAGES := libzmq $(MSGPACK) yaml-0.1 jansson libxxhash libutf8proc zlib $(LMDB) sentencepiece \
             libcurl libcrypto libpcre2-8 libprotobuf-c libarchive
 PACKAGE_FLAGS := $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES) 2>/dev/null))
+# iconv is in the C library, unless the header is GNU libiconv's, as it is under conda.
+ICONV := $(shell $(CC) $(PACKAGE_FLAGS) $(CPPFLAGS) -include iconv.h -E -dM -x c - </dev/null 2>/dev/null | \
+           grep -q _LIBICONV_VERSION && echo -liconv)
 LIBRARIES := $(shell $(PKG_CONFIG) --libs $(PACKAGES) 2>/dev/null) $(if $(LMDB),,-llmdb) \
-             -lcsv -lstdc++ -ldl -lm
+             $(ICONV) -lcsv -lstdc++ -ldl -lm
 # From protobuf-c 1.5 on, the compiler may be only a plug-in of protoc.
 PROTOC := $(if $(shell command -v protoc-c),protoc-c,protoc)
 
