@@ -28,6 +28,7 @@ static bool open_data(EvalSuite *e, const char *train, const char *val, Error *e
     Dataset *data = held_out ? &e->train : &e->val;
     e->validation = choose_samples(data, held_out, samples_in(c, c->eval.batches));
     e->basis = random_at(data->summary.fingerprint, (uint64_t)e->validation.chosen.count);
+    if (c->data.mask_documents) e->basis = random_at(e->basis, (uint64_t)c->data.document_token);
     return true;
 }
 
@@ -44,6 +45,7 @@ void eval_suite_close(EvalSuite *e) {
     pair_set_free(&e->validation.pairs);
     pair_set_free(&e->training.pairs);
     flores_eval_close(&e->flores);
+    choice_sets_free(&e->choices);
 }
 
 bool eval_suite_plan(EvalSuite *e, const ModelFiles *stored, Workload *workload, Error *error) {

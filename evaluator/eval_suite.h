@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/data/formats/data_format.h"
+#include "common/run/choice_sets.h"
 #include "common/run/eval_tasks.h"
 #include "evaluator/flores_eval.h"
 
@@ -22,8 +23,9 @@ typedef struct {
     Tasks tasks;
     Dataset train, val;
     EvalSet validation, training;
-    FloresEval flores; /* its `config` is NULL without one */
-    uint64_t basis;    /* a hash of what decides the score; only scores with equal ones compare */
+    FloresEval flores;  /* its `config` is NULL without one */
+    ChoiceSets choices; /* read with the first model, for its tokenizer */
+    uint64_t basis;     /* a hash of what decides the score; only scores with equal ones compare */
 } EvalSuite;
 
 /* One model under evaluation. */
@@ -33,6 +35,7 @@ typedef struct {
     Tasks tasks; /* to do now */
     EvalProgress *progress;
     json_t *results; /* gets the metrics */
+    Buffer *picks;   /* gets a line of JSON for each multiple-choice question; or NULL */
 } EvalRun;
 
 /* The part that depends on the data format. The first two may be NULL. */

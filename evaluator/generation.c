@@ -4,70 +4,58 @@
 #include "common/base/text.h"
 #include "common/checkpoint/config_json.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-typedef struct {
-    float logit;
-    int32_t id;
-} Candidate;
-
-static int likeliest_first(const void *a, const void *b) {
-    const Candidate *x = a, *y = b;
-    return x->logit != y->logit ? (x->logit < y->logit) - (x->logit > y->logit) : x->id - y->id;
+/* With nothing to continue, start a line; failing that, from id 0. */
+static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
+    Error ignored;
+    if (!tokenizer_encode(tokenizer, &(Passage){.text = bytes_of("\n")}, ids, &ignored) ||
+        ids->size == 0)
+        ids_append(ids, 0);
 }
 
-/* Brings the k likeliest to the front, in order. Sorting a whole vocabulary for every token is
- * slow, so only those are sorted that beat the k-th so far. */
-static void keep_likeliest(Candidate *candidates, int32_t count, int32_t k) {
-    qsort(candidates, (size_t)k, sizeof *candidates, likeliest_first);
-    for (int32_t i = k, kept = k; i < count; i++) {
-        if (candidates[i].logit > candidates[k - 1].logit) candidates[kept++] = candidates[i];
-        if (kept - k < k && i < count - 1) continue;
-        qsort(candidates, (size_t)kept, sizeof *candidates, likeliest_first);
-        kept = k;
-    }
-}
-
-static int32_t choose(const Generation *g, const float *logits, Candidate *candidates,
-                      int32_t count, uint64_t bits) {
-    int32_t best = 0;
-    for (int32_t id = 0; id < count; id++) {
-        candidates[id] = (Candidate){.logit = isnan(logits[id]) ? -INFINITY : logits[id], .id = id};
-        if (candidates[id].logit > candidates[best].logit) best = id;
-    }
-    if (g->temperature == 0) return best;
-    if (g->top_k > 0 && g->top_k < count) {
-        keep_likeliest(candidates, count, (int32_t)g->top_k);
-        count = (int32_t)g->top_k;
-    }
-    double total = 0;
-    for (int32_t i = 0; i < count; i++)
-        total += exp((candidates[i].logit - logits[best]) / g->temperature);
-    double left = random_unit(bits) * total;
-    for (int32_t i = 0; i < count; i++) {
-        left -= exp((candidates[i].logit - logits[best]) / g->temperature);
-        if (left < 0) return candidates[i].id;
-    }
-    return best;
-}
-
-static bool encode_prompt(const Tokenizer *tokenizer, const Generation *g, Buffer *ids,
-                          Error *error) {
+/* The tokenizer's prefix, such as <s>, and then the text. */
+static bool encode_prompt(const ModelFiles *model, const Generation *g, Buffer *ids, Error *error) {
+    const Tokenizer *tokenizer = model->tokenizer;
     const size_t valid = text_valid_size(g->prompt);
     if (valid < g->prompt.size)
         return FAIL(error, BAD_INPUT, "the prompt: the byte 0x%02x is not valid UTF-8",
                     (unsigned char)g->prompt.data[valid]);
+    buffer_append(ids, tokenizer->prefix.data, tokenizer->prefix.size);
     Passage rest = {.text = g->prompt};
     while (!tokenizer_encode(tokenizer, &rest, ids, error)) {
         if (!g->lenient || !tokenizer->of_characters || error->kind != BAD_INPUT)
             return FAIL_WITHIN(error, "the prompt");
         text_next(&rest.text);
     }
-    return true;
+    return tokenizer_check_ids(tokenizer, buffer_bytes(ids), model->config.transformer.vocab,
+                               error) ||
+           FAIL_WITHIN(error, "the prompt");
 }
 
-/* Positions are absolute, so once the window slides the cache is void and all of it runs again. */
+/* The tokens to add after this many. */
+static int64_t tokens_to_add(const TransformerConfig *t, const Generation *g, int64_t prompt) {
+    const int64_t room = t->sliding_window + 1 - prompt;
+    if (!g->lenient || !window_cuts(t, prompt + g->tokens - 1)) return g->tokens;
+    return room > 0 ? room : 0;
+}
+
+bool generation_plan(const ModelFiles *model, const Generation *g, Workload *workload,
+                     Error *error) {
+    const TransformerConfig *t = &model->config.transformer;
+    SCOPED(buffer_free) Buffer ids = {0};
+    if (!encode_prompt(model, g, &ids, error)) return false;
+    if (ids.size == 0) start_line(model->tokenizer, &ids);
+    workload->prompt = id_count(buffer_bytes(&ids));
+    workload->continuation = tokens_to_add(t, g, workload->prompt);
+    return buffer_check(&ids, error) &&
+           (workload->continuation == 0 ||
+            transformer_check_window(t, workload->prompt + workload->continuation - 1,
+                                     "the prompt with its continuation", error));
+}
+
+/* Past the context, the oldest token is dropped. The cache rests on it, so all the rest run again.
+ */
 static bool predict(Model *model, const int32_t *ids, int64_t count, bool cached, void *logits,
                     Error *error) {
     Device *device = model->parameters.device;
@@ -94,6 +82,21 @@ static size_t whole_characters(Bytes bytes) {
     return bytes.size;
 }
 
+/* Where the first stop text begins, or else where one might once more text follows. */
+static size_t before_stop(const Generation *g, Bytes text, bool *stopped) {
+    size_t undecided = text.size;
+    for (size_t at = 0; at < text.size; at++)
+        for (size_t i = 0; g->stops && i < rows_count(g->stops); i++) {
+            const Bytes stop = rows_at(g->stops, i);
+            const size_t left = text.size - at;
+            if (memcmp(text.data + at, stop.data, left < stop.size ? left : stop.size) != 0)
+                continue;
+            if ((*stopped = left >= stop.size)) return at;
+            if (at < undecided) undecided = at;
+        }
+    return undecided;
+}
+
 /* Hands over the first bytes that are waiting. */
 static bool emit(const Generation *g, Buffer *waiting, size_t size, Error *error) {
     SCOPED(buffer_free) Buffer text = {0};
@@ -101,14 +104,6 @@ static bool emit(const Generation *g, Buffer *waiting, size_t size, Error *error
     if (size > 0) memmove(waiting->data, waiting->data + size, waiting->size -= size);
     return text.failed || waiting->failed ? FAIL_MEMORY(error)
                                           : g->on_text(g->listener, buffer_bytes(&text), error);
-}
-
-/* With nothing to continue, start a line; failing that, from id 0. */
-static void start_line(const Tokenizer *tokenizer, Buffer *ids) {
-    Error ignored;
-    if (!tokenizer_encode(tokenizer, &(Passage){.text = bytes_of("\n")}, ids, &ignored) ||
-        ids->size == 0)
-        ids_append(ids, 0);
 }
 
 /* As in transformers, generation_config.json goes before config.json. */
@@ -129,36 +124,39 @@ static bool is_among(int32_t id, Bytes ids) {
     return false;
 }
 
-bool generate(Model *model, const Tokenizer *tokenizer, const Generation *g, Error *error) {
+bool generate(const ModelFiles *stored, Model *model, const Generation *g, Error *error) {
+    const Tokenizer *tokenizer = stored->tokenizer;
     const size_t vocab = (size_t)model->config.transformer.vocab;
     float *logits = calloc(vocab, 2 * sizeof *logits); /* as floats, then as the device has them */
     Candidate *candidates = calloc(vocab, sizeof *candidates);
     SCOPED(buffer_free) Buffer ids = {0}, ends = {0}, waiting = {0};
     const int32_t choices =
         (int32_t)((size_t)tokenizer->size < vocab ? (size_t)tokenizer->size : vocab);
-    /* The model needs the tokenizer's prefix, such as <s>, and the reader does not. */
+    /* The model needs the tokenizer's prefix, and the reader does not. */
     const int64_t hidden = id_count(buffer_bytes(&tokenizer->prefix));
-    buffer_append(&ids, tokenizer->prefix.data, tokenizer->prefix.size);
+    bool stopped = false;
     bool ok = ((logits && candidates) || FAIL_MEMORY(error)) &&
-              (!g->ends_from || read_end_tokens(g->ends_from, &ends, error)) &&
-              encode_prompt(tokenizer, g, &ids, error) &&
-              (tokenizer_check_ids(tokenizer, buffer_bytes(&ids), (int64_t)vocab, error) ||
-               FAIL_WITHIN(error, "the prompt"));
+              (g->endless || read_end_tokens(stored, &ends, error)) &&
+              encode_prompt(stored, g, &ids, error);
     for (int64_t i = hidden; ok && i < id_count(buffer_bytes(&ids)); i++)
         tokenizer_decode(tokenizer, ids_of(buffer_bytes(&ids))[i], i == hidden, &waiting);
     ok = ok && emit(g, &waiting, waiting.size, error);
     if (ids.size == 0) start_line(tokenizer, &ids);
-    for (int64_t i = 0; ok && !ids.failed && i < g->tokens; i++) {
+    const int64_t most = tokens_to_add(&model->config.transformer, g, id_count(buffer_bytes(&ids)));
+    for (int64_t i = 0; ok && !stopped && !ids.failed && i < most; i++) {
         ok = predict(model, ids_of(buffer_bytes(&ids)), id_count(buffer_bytes(&ids)), i > 0,
                      logits + vocab, error);
         if (!ok) break;
         precision_to_float(model->parameters.device->precision, logits, logits + vocab, vocab);
-        const int32_t id = choose(g, logits, candidates, choices,
-                                  random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
+        const int32_t id = token_choose(&g->sampling, logits, candidates, choices,
+                                        random_at(random_at(g->seed, STREAM_SAMPLE), (uint64_t)i));
         if (is_among(id, buffer_bytes(&ends))) break;
         tokenizer_decode(tokenizer, id, id_count(buffer_bytes(&ids)) == hidden, &waiting);
         ids_append(&ids, id);
-        ok = emit(g, &waiting, whole_characters(buffer_bytes(&waiting)), error);
+        const Bytes shown = {buffer_text(&waiting),
+                             before_stop(g, buffer_bytes(&waiting), &stopped)};
+        if (stopped) waiting.size = shown.size;
+        ok = emit(g, &waiting, whole_characters(shown), error);
     }
     ok = ok && buffer_check(&ids, error) && emit(g, &waiting, waiting.size, error);
 

@@ -2,22 +2,27 @@
 #pragma once
 
 #include "common/checkpoint/model_files.h"
+#include "evaluator/token_choice.h"
 
 typedef struct {
     Bytes prompt;
-    bool lenient; /* leave out what the tokenizer has no id for, rather than fail */
+    /* Rather than fail, leave out what the tokenizer has no id for, and end at a sliding window. */
+    bool lenient;
     int64_t tokens;
-    double temperature; /* 0 is greedy */
-    int64_t top_k;      /* 0 is all */
+    Sampling sampling;
     uint64_t seed;
+    bool endless;      /* it goes on past the model's end tokens */
+    const Rows *stops; /* it ends before the first of these texts, none of them empty; or NULL */
 
-    const ModelFiles
-        *ends_from; /* the model at whose end tokens it stops; NULL goes on past them */
     /* Gets the prompt, then each token's text, as valid UTF-8. To fail is to stop generating. */
     bool (*on_text)(void *listener, Bytes text, Error *error);
     void *listener;
 } Generation;
 
-/* The end token is left out. Past the model's context it sees the newest tokens that fit. The model
- * must have been created to generate. A prompt that cannot be encoded is BAD_INPUT. */
-bool generate(Model *model, const Tokenizer *tokenizer, const Generation *settings, Error *error);
+/* Adds to the workload what this needs. The model must have its tokenizer. A prompt that cannot be
+ * encoded is BAD_INPUT. */
+bool generation_plan(const ModelFiles *stored, const Generation *settings, Workload *workload,
+                     Error *error);
+
+/* The end token is left out. Past the model's context it sees the newest tokens that fit. */
+bool generate(const ModelFiles *stored, Model *model, const Generation *settings, Error *error);

@@ -25,21 +25,28 @@ static bool collect_text(void *sample, Bytes text, Error *error) {
     return stop_check(error);
 }
 
-static bool measure(Evaluator *e, const ReceivedModel *received, Model *model, Error *error) {
-    const Config *config = &e->role->config;
+static bool samples(const Config *config, const ReceivedModel *received) {
     const Tokenizer *tokenizer = received->model.tokenizer;
-    const bool sampling = (received->tasks & tasks_with_work(config) & TASK_SAMPLE) && tokenizer &&
-                          tokenizer->for_text && !received->model.config.objective->is_encoder;
+    return (received->tasks & tasks_with_work(config) & TASK_SAMPLE) && tokenizer &&
+           tokenizer->for_text;
+}
+
+static Generation generation_of(const Config *config, Buffer *sample) {
+    return (Generation){.prompt = bytes_of(config->eval.prompt),
+                        .lenient = true,
+                        .tokens = config->eval.tokens,
+                        .sampling = {.temperature = config->eval.temperature,
+                                     .top_k = config->eval.top_k,
+                                     .top_p = config->eval.top_p},
+                        .seed = (uint64_t)config->run.seed,
+                        .on_text = collect_text,
+                        .listener = sample};
+}
+
+static bool measure(Evaluator *e, const ReceivedModel *received, Model *model, Error *error) {
+    const bool sampling = samples(&e->role->config, received);
     SCOPED(buffer_free) Buffer sample = {0};
-    const Generation settings = {.prompt = bytes_of(config->eval.prompt),
-                                 .lenient = true,
-                                 .tokens = config->eval.tokens,
-                                 .temperature = config->eval.temperature,
-                                 .top_k = config->eval.top_k,
-                                 .seed = (uint64_t)config->run.seed,
-                                 .ends_from = &received->model,
-                                 .on_text = collect_text,
-                                 .listener = &sample};
+    const Generation settings = generation_of(&e->role->config, &sample);
     const double start = clock_now();
     json_auto_t *results = json_object();
     EvalProgress progress = {.metrics = e->role->metrics, .step = received->step};
@@ -49,7 +56,7 @@ static bool measure(Evaluator *e, const ReceivedModel *received, Model *model, E
                          .progress = &progress,
                          .results = results};
     const bool ok = eval_suite_run(&e->suite, &run, error) &&
-                    (!sampling || generate(model, tokenizer, &settings, error));
+                    (!sampling || generate(&received->model, model, &settings, error));
     e->subscriber.last.value = eval_suite_score(results);
     if (ok && received->rescore) {
         metrics_say(e->role->metrics, received->step,
@@ -85,11 +92,14 @@ static bool evaluate_next(Evaluator *e, Error *error) {
     Workload workload;
     SCOPED(model_destroy) Model model = {0};
     ModelFiles *stored = &received.model;
+    const Generation generation = generation_of(&e->role->config, NULL);
     bool ok = subscriber_next(&e->subscriber, &received, error) &&
               check_fit(&stored->config, &e->role->config, error);
     if (ok) objective_apply(&stored->config, &e->role->config);
     ok = ok && model_parse_tokenizer(stored, error) &&
          eval_suite_plan(&e->suite, stored, &workload, error) &&
+         (!samples(&e->role->config, &received) ||
+          generation_plan(stored, &generation, &workload, error)) &&
          model_create(&model, e->device, &stored->config, &workload, error) &&
          model_read_weights(stored, &model, error);
     for (int part = 0; part < PARTS; part++) buffer_free(&received.files[part]);
@@ -138,11 +148,9 @@ static bool serve(Role *role, Error *error) {
 }
 
 int main(int argc, char **argv) {
-    static const Subcommand subcommands[] = {{"eval", eval_command},
-                                             {"sample", sample_command},
-                                             {"embed", embed_command},
-                                             {"xsim", xsim_command},
-                                             {0}};
+    static const Subcommand subcommands[] = {{"eval", eval_command},     {"sample", sample_command},
+                                             {"export", export_command}, {"embed", embed_command},
+                                             {"xsim", xsim_command},     {0}};
     int status;
     if (subcommand_run(subcommands, argc, argv, &status)) return status;
     return role_main(ROLE_EVALUATOR, serve, argc, argv);

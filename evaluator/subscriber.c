@@ -92,7 +92,8 @@ static Outcome fetch_files(Subscriber *s, const json_t *manifest, ReceivedModel 
         while ((int64_t)file->size < entry.size && !file->failed)
             if (!fetch_chunk(s, d, model_file_names[i], file)) return GONE;
         if (entry.listed && hash_bytes(buffer_bytes(file), 0) != entry.hash) return CORRUPT;
-        d->model.files[i].bytes = entry.listed ? buffer_bytes(file) : (Bytes){0};
+        d->model.files[i] = (Mapping){.bytes = entry.listed ? buffer_bytes(file) : (Bytes){0},
+                                      .read_once = i < PARTS};
     }
     return FETCHED;
 }

@@ -1,9 +1,23 @@
-/* The evaluation of running text: the objective's loss over whole windows. */
-#include "evaluator/eval_suite.h"
+/* The evaluation of a language model: the objective's loss over whole windows, and multiple choice.
+ */
+#include "common/checkpoint/model_load.h"
+#include "evaluator/choice_eval.h"
 #include "evaluator/results.h"
 
+/* The text that the targets stand for. */
+static int64_t target_bytes(const Tokenizer *tokenizer, const Samples *samples) {
+    SCOPED(buffer_free) Buffer text = {0};
+    const int32_t *tokens = samples->tokens;
+    for (int64_t s = 0; s < samples->count; tokens += samples->lengths[s++])
+        for (int32_t i = 1; i < samples->lengths[s]; i++)
+            if (!tokenizer_is_marker(tokenizer, tokens[i]))
+                tokenizer_decode(tokenizer, tokens[i], false, &text);
+    return (int64_t)text.size;
+}
+
+/* `bytes` may be NULL. */
 static bool score_windows(const EvalSet *set, const EvalRun *run, LossTotals *totals,
-                          Error *error) {
+                          int64_t *bytes, Error *error) {
     SCOPED(samples_free) SampleBuffers buffers = {0};
     bool ok = true;
     for (int64_t first = 0, size; ok && first < set->chosen.count; first += size) {
@@ -14,28 +28,53 @@ static bool score_windows(const EvalSet *set, const EvalRun *run, LossTotals *to
             ok = add_window(set->data, selection_at(&set->chosen, i) * set->data->windows.stride,
                             &buffers, error);
         const Samples samples = samples_of(&buffers, size);
+        if (ok && bytes) *bytes += target_bytes(run->stored->tokenizer, &samples);
         ok = ok && objective_evaluate(run->model, &samples, totals, error) &&
              eval_progress_advance(run->progress, size, error);
     }
     return ok;
 }
 
-static bool run_text(EvalSuite *e, const EvalRun *run, Error *error) {
+static bool score_text(EvalSuite *e, const EvalRun *run, Error *error) {
     const Objective *objective = run->model->config.objective;
     LossTotals held_out = {0}, trained = {0};
-    if (!(run->tasks & TASK_VALIDATION)) return true;
-    run->progress->total = e->validation.chosen.count + e->training.chosen.count;
-    if (!score_windows(&e->validation, run, &held_out, error) ||
-        !score_windows(&e->training, run, &trained, error))
+    int64_t bytes = 0;
+    if (!score_windows(&e->validation, run, &held_out, run->stored->tokenizer ? &bytes : NULL,
+                       error) ||
+        !score_windows(&e->training, run, &trained, NULL, error))
         return false;
     if (e->validation.data) {
         results_put_losses(run->results, objective, e->config, &held_out);
         results_put(run->results, json_integer(held_out.counts.tokens), "val/tokens");
     }
+    if (bytes > 0)
+        results_put(run->results, json_finite(held_out.sums[0] / M_LN2 / (double)bytes),
+                    "val/bits_per_byte");
     if (e->training.data)
         results_put(run->results, json_finite(weighted_loss(objective, e->config, &trained)),
                     "eval/train_loss");
     return true;
 }
 
-const Evaluation text_evaluation = {.run = run_text};
+static bool plan_text(EvalSuite *e, const ModelFiles *stored, Workload *workload, Error *error) {
+    if (!(e->tasks & TASK_CHOICES) || !*e->config->eval.choices) return true;
+    const bool ok =
+        e->choices.count > 0 || (model_require_tokenizer(stored, error) &&
+                                 choice_sets_read(&e->choices, e->config, stored->tokenizer,
+                                                  &stored->config.transformer, error));
+    workload->longest_choice = e->choices.longest;
+    return ok;
+}
+
+static bool run_text(EvalSuite *e, const EvalRun *run, Error *error) {
+    const bool validates = run->tasks & TASK_VALIDATION;
+    const size_t sets = run->tasks & TASK_CHOICES ? e->choices.count : 0;
+    run->progress->total = validates ? e->validation.chosen.count + e->training.chosen.count : 0;
+    for (size_t i = 0; i < sets; i++)
+        run->progress->total += (int64_t)question_count(&e->choices.sets[i]);
+    bool ok = !validates || score_text(e, run, error);
+    for (size_t i = 0; ok && i < sets; i++) ok = choice_eval_run(&e->choices.sets[i], run, error);
+    return ok;
+}
+
+const Evaluation text_evaluation = {.plan = plan_text, .run = run_text};

@@ -60,9 +60,11 @@ typedef enum { WEIGHT_IN_OUT, WEIGHT_OUT_IN } WeightLayout;
 typedef struct {
     int64_t rows, width;
     const int32_t *tokens, *positions; /* [rows] */
-    const float *token_table, *position_table;
-    void *out;         /* [rows, width] */
-    const float *type; /* [width], or NULL */
+    const void *token_table;
+    const void *position_table; /* or NULL */
+    const void *type;           /* [width], or NULL */
+    bool rounded;               /* those three hold the compute type, rather than float32 */
+    void *out;                  /* [rows, width] */
 } EmbedForward;
 
 /* Always adds, since it touches only the rows of a table that the batch uses. */
@@ -70,9 +72,12 @@ typedef struct {
     int64_t rows, width;
     const int32_t *tokens, *positions;
     const void *d_out;
-    float *d_token_table, *d_position_table;
-    float *d_type; /* or NULL */
+    float *d_token_table;
+    float *d_position_table, *d_type; /* either may be NULL */
+    int64_t padding_id;               /* the token whose row gets no gradient; or NO_TOKEN */
 } EmbedBackward;
+
+enum { NO_TOKEN = -1 };
 
 /* out = activation(in x weight + bias) */
 typedef struct {
@@ -101,22 +106,47 @@ typedef struct {
     bool add_to_d_in; /* for an input that a residual connection used too; has no activation */
 } LinearBackward;
 
-/* sum = residual + dropout(branch); out = LayerNorm(sum).
+/* out = silu(gate) x up: the activation of SwiGLU (Shazeer, 2020). */
+typedef struct {
+    int64_t rows, width;
+    const void *gate_up; /* [rows, 2, width] */
+    void *out;           /* [rows, width] */
+} SwigluForward;
+
+typedef struct {
+    int64_t rows, width;
+    const void *gate_up, *d_out;
+    void *d_gate_up;
+} SwigluBackward;
+
+/* RMSNorm (Zhang and Sennrich, 2019) is LayerNorm with the mean taken to be 0, and no bias. */
+typedef enum { LAYER_NORM, RMS_NORM } NormKind;
+
+/* In profiles and messages. */
+static inline const char *norm_name(NormKind kind, bool backward) {
+    if (kind == RMS_NORM) return backward ? "RMSNorm backward" : "RMSNorm";
+    return backward ? "LayerNorm backward" : "LayerNorm";
+}
+
+/* sum = residual + dropout(branch); out = norm(sum).
  * A pre-norm model carries `sum` on as its residual stream, and a post-norm model `out`. */
 typedef struct {
     int64_t rows, width;
+    NormKind kind;
     float epsilon;
     Dropout dropout;
     const void *residual; /* or NULL for zero */
     const void *branch;
-    const float *gain, *bias;
-    void *sum; /* may be `residual` */
+    const float *gain;
+    const float *bias; /* or NULL */
+    void *sum;         /* may be `residual` */
     void *out;
     float *statistics; /* [rows, 2]: mean, 1 / standard deviation */
 } NormForward;
 
 typedef struct {
     int64_t rows, width;
+    NormKind kind;
     Dropout dropout;
     const void *sum;
     const float *statistics, *gain;
@@ -134,6 +164,7 @@ typedef struct {
  * twice, the backward pass is the same operation with the inverse map. */
 typedef struct {
     int64_t rows, width; /* of `out` */
+    int64_t in_gap;      /* the elements of `in` between the end of a row and the next */
     Dropout dropout;
     const int32_t *from; /* [rows], in which -1 is a row of zeros; or NULL for r itself */
     const void *in;      /* may be `out` if there is no `from` */
@@ -152,6 +183,26 @@ typedef struct {
     const void *values; /* as the forward pass left them */
     void *d_values;     /* replaced */
 } TanhBackward;
+
+/* Prepares each head of q and k for attention, in place: RMSNorm where there are gains, and then
+ * the rotary embedding (Su et al., 2021), which turns elements i and i + head_size / 2 together. */
+typedef struct {
+    int64_t rows, heads, kv_heads, head_size; /* the size is even */
+    const int32_t *positions;                 /* [rows] */
+    const float *rotations; /* [positions, 2, head_size / 2]: cosines, then sines */
+    void *qk;               /* [rows, heads + kv_heads, head_size] */
+    int64_t stride;         /* the elements from one row to the next */
+    float epsilon;
+    const float *gains[2]; /* [head_size], of q and of k; or both NULL */
+    void *unnormalised;    /* with gains, gets the input, densely; or NULL to discard it */
+} Rope;
+
+typedef struct {
+    Rope forward; /* as it was run; its `qk` is not read */
+    void *d_qk;   /* replaced; with the stride of `qk` */
+    float *d_gains[2];
+    bool accumulate;
+} RopeBackward;
 
 /* Self-attention within each of the packed sequences. Query head h uses key-value head
  * h / (heads / kv_heads). Rows outside the sequences are left alone. */
@@ -362,11 +413,15 @@ typedef struct {
     X(embed_backward, EmbedBackward)                                                               \
     X(linear_forward, LinearForward)                                                               \
     X(linear_backward, LinearBackward)                                                             \
+    X(swiglu_forward, SwigluForward)                                                               \
+    X(swiglu_backward, SwigluBackward)                                                             \
     X(norm_forward, NormForward)                                                                   \
     X(norm_backward, NormBackward)                                                                 \
     X(gather_add, GatherAdd)                                                                       \
     X(tanh_forward, TanhForward)                                                                   \
     X(tanh_backward, TanhBackward)                                                                 \
+    X(rope_forward, Rope)                                                                          \
+    X(rope_backward, RopeBackward)                                                                 \
     X(attention_forward, Attention)                                                                \
     X(attention_backward, AttentionBackward)                                                       \
     X(attention_decode, AttentionDecode)                                                           \
@@ -420,7 +475,7 @@ typedef struct {
 /* Fast kernels that a back end may be told to replace by the plainer ones below them. */
 enum {
     PLAIN_PRODUCTS = 1 << 0,  /* no cuBLASLt */
-    PLAIN_NORMS = 1 << 1,     /* LayerNorm reads its row again, rather than keep it in registers */
+    PLAIN_NORMS = 1 << 1,     /* a norm reads its row again, rather than keep it in registers */
     PLAIN_LOSS = 1 << 2,      /* cross-entropy reads its logits twice */
     PLAIN_ATTENTION = 1 << 3, /* no flash attention of any kind */
     PLAIN_WGMMA = 1 << 4,     /* flash attention keeps to sm_80's instructions */

@@ -6,7 +6,7 @@
 
 const FastKernel fast_kernels[FAST_KERNELS] = {
     {PLAIN_PRODUCTS, "products", "cuBLASLt", "much slower plain kernels are used"},
-    {PLAIN_NORMS, "norms", "the fused LayerNorm", "a slower one is used"},
+    {PLAIN_NORMS, "norms", "the fused norm", "a slower one is used"},
     {PLAIN_LOSS, "loss", "the single-pass cross-entropy", "a slower one is used"},
     {PLAIN_ATTENTION, "attention", "flash attention", "much slower plain kernels are used"},
     {PLAIN_WGMMA, "wgmma", "wgmma attention", "the slower kernels for sm_80 are used"},

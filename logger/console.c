@@ -100,9 +100,12 @@ static void append_metrics(Console *c, json_t *row, const char *pattern, int dig
                            const char *unit) {
     const char *key;
     json_t *value;
-    json_object_foreach (row, key, value)
-        if (fnmatch(pattern, key, 0) == 0)
-            buffer_printf(&c->line, "  %s %.*f%s", key, digits, json_get_real(row, key), unit);
+    json_object_foreach (row, key, value) {
+        if (fnmatch(pattern, key, 0) != 0) continue;
+        buffer_printf(&c->line, "  ");
+        text_append_visible(&c->line, bytes_of(key), false);
+        buffer_printf(&c->line, " %.*f%s", digits, json_get_real(row, key), unit);
+    }
 }
 
 static void show_training(Console *c, json_t *row) {
@@ -158,11 +161,20 @@ static void show_scores(Console *c, json_t *row, int64_t step) {
     buffer_printf(&c->line, "step %s", label_count(step).text);
     append_metrics(c, row, "val/loss", 4, "");
     append_metrics(c, row, "val/perplexity", 2, "");
+    append_metrics(c, row, "val/bits_per_byte", 4, "");
     append_metrics(c, row, "*val/*_loss", 4, ""); /* its terms, and eval/train_loss */
     append_metrics(c, row, "val/xsim", 2, "%");
     append_metrics(c, row, "xsim/average", 2, "%");
+    append_metrics(c, row, "choices/*", 4, "");
     c->evaluation.share = c->evaluation.shown_at = NAN;
     emit(c, false);
+}
+
+static bool has_scores(json_t *row) {
+    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at))
+        if (key_starts_with(json_object_iter_key(at), "choices/")) return true;
+    return json_object_get(row, "val/loss") || json_object_get(row, "val/xsim") ||
+           json_object_get(row, "xsim/average") || json_object_get(row, "eval/train_loss");
 }
 
 static void show_sample(Console *c, Bytes sample, int64_t step) {
@@ -186,9 +198,7 @@ static void show(Console *c, json_t *row) {
     }
     if (json_object_get(row, "epoch/loss")) show_epoch(c, row, step);
     if (json_object_get(row, "eval/progress")) show_evaluation_progress(c, row, step);
-    if (json_object_get(row, "val/loss") || json_object_get(row, "val/xsim") ||
-        json_object_get(row, "xsim/average") || json_object_get(row, "eval/train_loss"))
-        show_scores(c, row, step);
+    if (has_scores(row)) show_scores(c, row, step);
     if (json_object_get(row, "sample"))
         show_sample(c, json_bytes(json_object_get(row, "sample")), step);
     if (json_object_get(row, "message")) {

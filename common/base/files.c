@@ -96,6 +96,14 @@ void mapping_evict(const Mapping *mapping) {
     if (mapping->address) (void)madvise(mapping->address, mapping->bytes.size, MADV_DONTNEED);
 }
 
+void mapping_release(const Mapping *mapping, Bytes part) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)part.data % page;
+    mapping_evict(mapping);
+    if (mapping->read_once && part.size > before)
+        (void)madvise((char *)part.data + before, (part.size - before) / page * page,
+                      MADV_DONTNEED);
+}
+
 bool file_holds(const char *path, Bytes content) {
     SCOPED(mapping_close) Mapping file = {0};
     return mapping_open(&file, path, &(Error){0}) && bytes_same(file.bytes, content);

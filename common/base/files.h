@@ -8,7 +8,8 @@
 /* A read-only view of a whole file, valid until it is closed. Closing {0} does nothing. */
 typedef struct {
     Bytes bytes;
-    void *address;
+    void *address;  /* NULL where the bytes are lent from memory */
+    bool read_once; /* of those: no part is read again after mapping_release */
 } Mapping;
 
 /* A temporary file that is gone once closed, in the nearest folder at or above a path. */
@@ -26,6 +27,9 @@ bool size_check(size_t size, int64_t most, const char *name, Error *error);
 
 /* Takes the pages read so far out of this process's resident memory. They stay readable. */
 void mapping_evict(const Mapping *mapping);
+
+/* The same once a part has been read. Of memory that is read once, that part is given up. */
+void mapping_release(const Mapping *mapping, Bytes part);
 
 /* Whether a file can be read, and has exactly this content. */
 bool file_holds(const char *path, Bytes content);

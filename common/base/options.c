@@ -20,6 +20,8 @@ static void print_help(const Command *command) {
 static bool set_option(const Option *option, const char *value, Error *error) {
     if (option->flag) *option->flag = true;
     if (option->text) *option->text = value;
+    if (option->texts) rows_add(option->texts, bytes_of(value));
+    if (option->texts) return rows_check(option->texts, error);
     if (option->flag || option->text) return true;
 
     bool read = option->integer ? text_to_integer(value, option->integer)
@@ -53,7 +55,7 @@ bool command_parse(Command *command, int argc, char **argv, Error *error) {
                         optopt > 0 && optopt < FIRST_OPTION ? letter : argv[optind - 1],
                         command->name);
         const int index = found - FIRST_OPTION;
-        if (given[index])
+        if (given[index] && !command->options[index].texts)
             return FAIL(error, BAD_INPUT, "--%s is given twice; give it once",
                         command->options[index].name);
         given[index] = true;

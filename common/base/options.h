@@ -2,15 +2,16 @@
  * operands point into argv, and a faulty command line is BAD_INPUT. */
 #pragma once
 
-#include "common/base/error.h"
+#include "common/base/rows.h"
 
 enum { MAX_OPTIONS = 32 };
 
-/* Exactly one of the four destinations is set, and holds the default. */
+/* Exactly one of the five destinations is set, and holds the default. */
 typedef struct {
     const char *name, *placeholder, *help;
     bool *flag;
     const char **text;
+    Rows *texts; /* for one that may be repeated; the caller frees them */
     int64_t *integer;
     double *real;
     double min, max;
@@ -27,7 +28,7 @@ typedef struct {
     bool helped; /* --help was given and answered, and nothing else was checked */
 } Command;
 
-/* argv[0] is the command's name. Reorders argv. An option that is given twice is refused. */
+/* argv[0] is the command's name. Reorders argv. Any other option that is given twice is refused. */
 bool command_parse(Command *command, int argc, char **argv, Error *error);
 
 /* Flushes standard output, so that a full disk or a closed pipe is an error. */

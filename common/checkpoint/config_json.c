@@ -1,5 +1,6 @@
 #include "common/checkpoint/config_json.h"
 
+#include "common/checkpoint/attention_json.h"
 #include "common/models/model.h"
 
 #include <inttypes.h>
@@ -38,6 +39,20 @@ static bool read_activation(const json_t *json, const char *key, Activation *act
     return FAIL(error, BAD_INPUT, "%s is '%s', and only the GELUs are supported", key, name);
 }
 
+static bool read_optional(const json_t *json, const ConfigField *f, const ModelConfig *c,
+                          int64_t *value, Error *error) {
+    const json_t *found = json_object_get(json, f->key);
+    *value = found ? 0 : (int64_t)f->fallback;
+    if (!found || json_is_null(found)) return true;
+    if (f->type == FIELD_OPTIONAL)
+        return config_json_integer(json, f->key, 1, f->most, value, error);
+    /* As in Python, a negative id counts from the end. */
+    const int64_t vocab = c->transformer.vocab;
+    if (!config_json_integer(json, f->key, -vocab, vocab - 1, value, error)) return false;
+    *value = (*value + vocab) % vocab + 1;
+    return true;
+}
+
 static bool read_field(const json_t *json, const ConfigField *f, ModelConfig *c, Error *error) {
     void *member = (char *)c + f->offset;
     int64_t *integer = member;
@@ -45,6 +60,13 @@ static bool read_field(const json_t *json, const ConfigField *f, ModelConfig *c,
     const json_t *given = json_given(json, f->key);
     if (!given && f->fallback == UNCHANGED) return true;
     switch (f->type) {
+    case FIELD_OPTIONAL:
+    case FIELD_OPTIONAL_ID: return read_optional(json, f, c, integer, error);
+    case FIELD_ROPE: return rope_json_read(json, f->fallback, &c->transformer, error);
+    case FIELD_ROPE_LAYERS: return rope_layers_json_read(json, &c->transformer, error);
+    case FIELD_SLIDING_LAYERS:
+        return sliding_layers_json_read(json, (int64_t)f->fallback, &c->transformer, error);
+    case FIELD_ONLY_NULL: return !given || FAIL(error, BAD_INPUT, "%s is not supported", f->key);
     case FIELD_FRACTION:
         *real = given ? json_get_real(json, f->key) : f->fallback;
         return (*real >= 0 && *real < 1) ||
@@ -117,6 +139,10 @@ bool config_json_read(const json_t *json, ModelConfig *c, Error *error) {
            model_config_check(c, error);
 }
 
+static json_t *id_or_null(int64_t id) {
+    return id >= 0 ? json_integer(id) : json_null();
+}
+
 static json_t *field_value(const ConfigField *f, const ModelConfig *c) {
     const void *member = (const char *)c + f->offset;
     const int64_t *integer = member;
@@ -129,6 +155,9 @@ static json_t *field_value(const ConfigField *f, const ModelConfig *c) {
             if (activations[i].activation == *(const Activation *)member)
                 return json_string(activations[i].name);
         return NULL;
+    case FIELD_OPTIONAL: return *integer > 0 ? json_integer(*integer) : json_null();
+    case FIELD_OPTIONAL_ID: return id_or_null(*integer - 1);
+    case FIELD_ROPE_LAYERS: return rope_layers_json_create(&c->transformer);
     case FIELD_PADDING_ID: return json_integer(*integer - 1);
     case FIELD_POSITIONS: return json_integer(*integer + c->transformer.first_position);
     case FIELD_ONLY_SWITCH: return json_boolean(f->fallback != 0);
@@ -137,16 +166,22 @@ static json_t *field_value(const ConfigField *f, const ModelConfig *c) {
     }
 }
 
+static bool write_field(json_t *json, const ConfigField *f, const ModelConfig *c) {
+    if (f->type == FIELD_ROPE) return rope_json_write(json, &c->transformer.rope);
+    return f->kept || json_object_set_new(json, f->key, field_value(f, c)) == 0;
+}
+
 static bool write_fields(json_t *json, const ConfigField *f, const ModelConfig *c) {
-    while (f->key && json_object_set_new(json, f->key, field_value(f, c)) == 0) f++;
+    while (f->key && write_field(json, f, c)) f++;
     return !f->key;
 }
 
-static json_t *id_or_null(int32_t id) {
-    return id >= 0 ? json_integer(id) : json_null();
-}
-
-json_t *config_json_create(const ModelConfig *c, const json_t *base, const Tokenizer *tokenizer) {
+json_t *config_json_create(const ModelConfig *config, const json_t *base,
+                           const Tokenizer *tokenizer) {
+    /* Not every class of transformers derives these from null. */
+    ModelConfig whole = *config, *c = &whole;
+    c->transformer.kv_heads = kv_heads_of(&config->transformer);
+    c->transformer.head_size = head_size_of(&config->transformer);
     const Architecture *a = c->architecture;
     const ObjectiveHead *head = c->objective->head;
     /* Left out, these would be the published model's, which lie outside a new vocabulary. */

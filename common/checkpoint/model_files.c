@@ -132,7 +132,11 @@ bool model_resolve_tying(ModelFiles *model, Error *error) {
 
 bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error) {
     const Parameters *p = &model->parameters;
-    const TensorArray weights = {.prefix = "", .values = p->weights, .device = p->device};
+    const TensorArray weights = {.prefix = "",
+                                 .values = p->weights,
+                                 .device = p->device,
+                                 .rounded_end = p->rounded_end,
+                                 .rounded = p->compute_weights};
     bool ok = true;
     for (Part part = 0; ok && part < PARTS; part++) {
         SCOPED(tensor_set_free) TensorSet set = {0};
@@ -141,6 +145,19 @@ bool model_read_weights(const ModelFiles *stored, const Model *model, Error *err
               safetensors_read(&set, &model->layout, part, &weights, error));
     }
     if (ok) parameters_cast(p, &model->layout);
+    return ok;
+}
+
+bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Precision type,
+                           const char *folder, Error *error) {
+    bool ok = true;
+    for (Part part = 0; ok && part < PARTS; part++) {
+        SCOPED(tensor_set_free) TensorSet set = {0};
+        const Path path = path_join(folder, model_file_names[part]);
+        ok = open_part(stored, part, &set, error) &&
+             (tensor_set_count(&set) == 0 ||
+              safetensors_convert(path.text, &set, layout, part, type, error));
+    }
     return ok;
 }
 

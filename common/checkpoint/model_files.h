@@ -70,6 +70,10 @@ bool model_resolve_tying(ModelFiles *model, Error *error);
 /* Into the model; if that has no device, only checks. A head that is not stored stays as it is. */
 bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error);
 
+/* Writes them into a folder, in fp32 or bf16, as one file for each part. */
+bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Precision type,
+                           const char *folder, Error *error);
+
 /* Tells models apart by their weights. Stored runs depend on it. */
 bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error);
 

@@ -11,6 +11,10 @@ typedef struct {
     const char *prefix;
     float *values;
     Device *device; /* NULL when `values` is host memory */
+    /* To read into a device only. `values` then starts at this offset, and the tensors before it go
+     * into `rounded`, in the compute type. */
+    int64_t rounded_end;
+    void *rounded;
 } TensorArray;
 
 /* A part's tensors, or with PARTS all of them, in float32. The file holds nothing but the names,
@@ -56,6 +60,18 @@ bool tensor_set_differ(const TensorSet *set, const Tensor *a, const Tensor *b, b
  * only one tensor fits. */
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error);
+
+/* Takes a block of a tensor's values, from element `first` on. `spare` has room for as many. */
+typedef bool BlockVisit(void *context, const Tensor *tensor, size_t first, size_t count,
+                        const float *values, void *spare, Error *error);
+
+/* The same, for a caller that needs no array. `visit` may be NULL. */
+bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
+                       BlockVisit *visit, void *context, Error *error);
+
+/* Writes a part's tensors from the set into one file, under their own names, in fp32 or bf16. */
+bool safetensors_convert(const char *path, const TensorSet *set, const Layout *layout, Part part,
+                         Precision type, Error *error);
 
 /* As a header has it. */
 json_t *tensor_shape_json(const Tensor *tensor);

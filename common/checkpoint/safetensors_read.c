@@ -221,7 +221,7 @@ static void read_block(const Stored *s, size_t first, size_t count, float *wide)
     /* The format does not promise alignment. */
     memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
     if (size < sizeof *wide) precision_to_float(s->type, wide, wide + BLOCK, count);
-    mapping_evict(&s->file->file);
+    mapping_release(&s->file->file, (Bytes){s->values + first * size, count * size});
 }
 
 static size_t block_at(const Tensor *t, size_t first) {
@@ -246,31 +246,44 @@ bool tensor_set_differ(const TensorSet *set, const Tensor *a, const Tensor *b, b
     return ok;
 }
 
-static bool read_tensor(const Stored *s, const Tensor *t, const TensorArray *array, Error *error) {
+bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
+                       BlockVisit *visit, void *context, Error *error) {
     float *wide = malloc((size_t)2 * BLOCK * sizeof *wide);
     bool ok = wide || FAIL_MEMORY(error);
-    for (size_t first = 0; ok && first < (size_t)t->count; first += BLOCK) {
-        const size_t count = block_at(t, first);
-        float *to = array->values + t->offset + first;
-        read_block(s, first, count, wide);
-        if (array->device)
-            array->device->ops->upload(array->device, QUEUE_COMPUTE, to, wide,
-                                       count * sizeof *wide);
-        else
-            memcpy(to, wide, count * sizeof *wide);
-        ok = !array->device || device_finish(array->device, error);
+    for (const Tensor *t = layout->first; ok && t; t = t->next) {
+        if (!in_part(t, part)) continue;
+        Stored stored;
+        ok = locate(set, prefix, t, &stored, error);
+        for (size_t first = 0; ok && visit && first < (size_t)t->count; first += BLOCK) {
+            read_block(&stored, first, block_at(t, first), wide);
+            ok = visit(context, t, first, block_at(t, first), wide, wide + BLOCK, error);
+        }
     }
     free(wide);
     return ok;
 }
 
+static bool store_block(void *context, const Tensor *t, size_t first, size_t count,
+                        const float *values, void *spare, Error *error) {
+    const TensorArray *array = context;
+    Device *device = array->device;
+    const int64_t at = t->offset + (int64_t)first;
+    if (!device) {
+        memcpy(array->values + at, values, count * sizeof *values);
+    } else if (at >= array->rounded_end) {
+        device->ops->upload(device, QUEUE_COMPUTE, array->values + (at - array->rounded_end),
+                            values, count * sizeof *values);
+    } else {
+        precision_from_float(device->precision, spare, values, count);
+        device->ops->upload(device, QUEUE_COMPUTE, element_at(device, array->rounded, at), spare,
+                            count * device->element_size);
+    }
+    return !device || device_finish(device, error);
+}
+
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error) {
-    for (const Tensor *t = layout->first; t; t = t->next) {
-        Stored stored;
-        if (in_part(t, part) && (!locate(set, array->prefix, t, &stored, error) ||
-                                 (array->values && !read_tensor(&stored, t, array, error))))
-            return false;
-    }
-    return true;
+    TensorArray destination = *array;
+    return safetensors_visit(set, layout, part, array->prefix, array->values ? store_block : NULL,
+                             &destination, error);
 }

@@ -18,14 +18,15 @@ typedef struct Config {
     struct {
         char *train, *val, *split, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
         char *encoding, *quoting;
-        int64_t seq_len, skip_bad_rows, version;
+        int64_t seq_len, skip_bad_rows, version, mask_documents, document_token;
         double holdout, mask_probability[2];
     } data;
     struct {
         char *kind, *init, *preset, *gelu, *head_init;
         int64_t layers, heads, width, ffn, vocab, context, bias, tie_embeddings;
+        int64_t kv_heads, head_size, qk_norm;
         int64_t head_layers, head_heads, head_ffn, head_dense, pooler;
-        double dropout, attention_dropout, head_dropout;
+        double rope_theta, dropout, attention_dropout, head_dropout;
     } model;
     struct {
         double mlm, cls, koleo;
@@ -41,10 +42,10 @@ typedef struct Config {
         int64_t every, keep, async, snapshot_every, snapshot_resumable;
     } checkpoint;
     struct {
-        char *prompt, *device, *tasks;
+        char *prompt, *choices, *device, *tasks;
         char *flores, *languages, *split, *margin, *direction, *compare, *augmented;
         int64_t every, batches, train_batches, tokens, top_k, k, patience, lag;
-        double temperature, timeout, min_delta;
+        double temperature, top_p, timeout, min_delta;
     } eval;
     struct {
         char *name, *wandb, *wandb_project, *wandb_entity, *wandb_group, *wandb_tags;

@@ -59,6 +59,9 @@ bool key_refuse_list(const Key *key, Error *error);
 /* As YAML. */
 void key_write_value(const Key *key, const Config *config, Buffer *out);
 
+/* Its line of a pipeline file, after that of its section unless the `previous` key shares it. */
+void config_write_key(const Key *key, const char *previous, const Config *config, Buffer *out);
+
 /* What it accepts, in words. */
 void key_write_range(const Key *key, Buffer *out);
 

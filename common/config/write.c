@@ -2,17 +2,18 @@
 #include "common/base/files.h"
 #include "common/config/keys.h"
 
+void config_write_key(const Key *key, const char *previous, const Config *config, Buffer *out) {
+    const size_t section = strcspn(key->name, ".");
+    if (strncmp(previous, key->name, section + 1) != 0)
+        buffer_printf(out, "%.*s:\n", (int)section, key->name);
+    buffer_printf(out, "  %s: ", key->name + section + 1);
+    key_write_value(key, config, out);
+    buffer_printf(out, "\n");
+}
+
 void config_write(const Config *config, Buffer *out) {
-    const char *previous = "";
-    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
-        size_t section = strcspn(key->name, ".");
-        if (strncmp(previous, key->name, section + 1) != 0)
-            buffer_printf(out, "%.*s:\n", (int)section, key->name);
-        buffer_printf(out, "  %s: ", key->name + section + 1);
-        key_write_value(key, config, out);
-        buffer_printf(out, "\n");
-        previous = key->name;
-    }
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        config_write_key(key, key > config_keys ? key[-1].name : "", config, out);
 }
 
 bool config_save(const Config *config, const char *path, Error *error) {

@@ -2,14 +2,14 @@
 
 #include "common/models/bert/bert.h"
 #include "common/models/gpt2/gpt2.h"
+#include "common/models/llama/llama.h"
 
 #include <string.h>
 
 const Architecture *const architectures[] = {
-    &gpt2_architecture,
-    &xlm_roberta_architecture,
-    &bert_architecture,
-    NULL,
+    &gpt2_architecture,    &xlm_roberta_architecture, &bert_architecture,
+    &llama_architecture,   &qwen2_architecture,       &qwen3_architecture,
+    &smollm3_architecture, &mistral_architecture,     NULL,
 };
 
 const Architecture *architecture_of_type(const char *model_type) {
@@ -29,10 +29,40 @@ const Architecture *config_architecture(const Config *config) {
     return named ? named : architectures[0];
 }
 
-const Preset *architecture_preset(const Architecture *a, const char *name) {
+static const Preset *preset_of(const Architecture *a, const char *name) {
     for (const Preset *preset = a->presets; preset && preset->name; preset++)
         if (strcmp(preset->name, name) == 0) return preset;
     return NULL;
+}
+
+const Architecture *architecture_of_preset(const char *name) {
+    const Architecture *const *row = architectures;
+    while (*row && !preset_of(*row, name)) row++;
+    return *row;
+}
+
+const Preset *preset_named(const char *name) {
+    const Architecture *a = architecture_of_preset(name);
+    return a ? preset_of(a, name) : NULL;
+}
+
+static bool can_have(const Architecture *a, bool bias, bool qk_norm) {
+    return a->defaults.qk_norm == qk_norm &&
+           (a->defaults.bias == bias ||
+            architecture_stores(a, offsetof(ModelConfig, transformer.bias)));
+}
+
+const Architecture *new_architecture(const Config *config) {
+    const Architecture *first = config_architecture(config),
+                       *named = architecture_of_preset(config->model.preset);
+    if (named && strcmp(named->kind, first->kind) == 0) first = named;
+    const bool bias = config->model.bias == AUTO ? first->defaults.bias : config->model.bias;
+    const bool qk_norm =
+        config->model.qk_norm == AUTO ? first->defaults.qk_norm : config->model.qk_norm;
+    if (can_have(first, bias, qk_norm)) return first;
+    for (const Architecture *const *row = architectures; *row; row++)
+        if (strcmp((*row)->kind, first->kind) == 0 && can_have(*row, bias, qk_norm)) return *row;
+    return first;
 }
 
 bool architecture_stores(const Architecture *a, size_t offset) {

@@ -14,15 +14,20 @@
 typedef struct {
     const char *name;
     int64_t layers, heads, width, context, vocab;
+    /* Each is 0 where it is the architecture's default. */
+    int64_t ffn, kv_heads, head_size;
+    double rope_theta;
 } Preset;
 
 typedef struct Architecture {
     const char *model_type, *class_name; /* as config.json has them */
     const char *base_prefix; /* a prefix that the names in a checkpoint may have or lack */
-    const char *kind;  /* its model.kind. Of several with one kind, a new model is the first */
-    const char *title; /* for messages */
+    const char *kind;        /* its model.kind. Several may share one: see new_architecture */
+    const char *title;       /* for messages */
     const struct Objective *objective; /* what it is trained with */
     const ConfigField *fields;
+    /* Or NULL. transformers 5 puts it in the place of any other tokenizer that such a model has. */
+    const char *tokenizer_class;
     const Preset *presets; /* or NULL */
     PoolingMode pooling;   /* of an encoder whose files declare none */
     /* A new model, but for its sizes. A context of 0 follows data.seq_len. */
@@ -35,9 +40,14 @@ extern const Architecture *const architectures[];
 /* The first of model.kind, or under auto the first of all. */
 const Architecture *config_architecture(const Config *config);
 
+/* Of a model that is trained from scratch: that of model.preset, or else the first of model.kind,
+ * that can have model.bias and model.qk_norm. If none can, it is the first. */
+const Architecture *new_architecture(const Config *config);
+
 /* Each is NULL for an unknown name. */
 const Architecture *architecture_of_type(const char *model_type);
-const Preset *architecture_preset(const Architecture *architecture, const char *name);
+const Architecture *architecture_of_preset(const char *name);
+const Preset *preset_named(const char *name);
 
 /* Whether its config.json can record this member of ModelConfig. */
 bool architecture_stores(const Architecture *architecture, size_t offset);

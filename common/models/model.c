@@ -14,14 +14,26 @@ bool model_describe(Model *m, const ModelConfig *config, Error *error) {
            config->objective->create(m, error) && layout_finish(&m->layout, error);
 }
 
+/* The most tokens that any sequence has. */
+static int64_t longest_sequence(const Workload *w, int64_t context) {
+    const int64_t lengths[] = {w->seq_len, w->prompt + w->continuation, w->longest_choice,
+                               w->embed ? context : 0};
+    int64_t longest = 0;
+    for (size_t i = 0; i < LENGTH(lengths); i++)
+        if (lengths[i] > longest) longest = lengths[i];
+    return longest < context ? longest : context;
+}
+
 static bool plan(Model *m, const Workload *w, Error *error) {
     Parameters *p = &m->parameters;
     Arena *arena = &m->arena;
-    const Transformer *t = &m->transformer;
-    const int64_t length = m->layout.length;
-    p->weights = arena_take(arena, 1, length, sizeof(float));
-    if (p->device->element_size < sizeof(float))
-        p->compute_weights = arena_tensor(arena, 1, length);
+    Transformer *t = &m->transformer;
+    const int64_t length = m->layout.length, context = t->config.context;
+    const bool rounds = p->device->element_size < sizeof(float);
+    /* Only an update needs the matrices in float32. */
+    p->rounded_end = rounds && !w->optimizer ? m->layout.decay_end : 0;
+    p->weights = arena_take(arena, 1, length - p->rounded_end, sizeof(float));
+    if (rounds) p->compute_weights = arena_tensor(arena, 1, length);
     m->optimizer = w->optimizer;
     m->eval_batch = w->batch.samples;
     if (m->optimizer) {
@@ -30,9 +42,13 @@ static bool plan(Model *m, const Workload *w, Error *error) {
         m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
     }
     m->state = arena_take(arena, 1, 1, sizeof *m->state);
-    return (!(w->optimizer || w->score) || m->config.objective->plan(m, w, error)) &&
-           (!w->generate || inference_plan(&m->generation, t, arena, PASS_GENERATE, error)) &&
-           (!w->embed || inference_plan(&m->embedding, t, arena, PASS_INFER, error));
+    return transformer_plan(t, arena, longest_sequence(w, context), error) &&
+           (!(w->optimizer || w->score) || m->config.objective->plan(m, w, error)) &&
+           (w->prompt == 0 ||
+            inference_plan_logits(&m->generation, t, arena, w->prompt, w->continuation, error)) &&
+           (!w->embed || inference_plan_states(&m->embedding, t, arena, context, error)) &&
+           (w->longest_choice == 0 ||
+            inference_plan_losses(&m->choices, t, arena, w->longest_choice, error));
 }
 
 bool model_measure(Model *m, Device *device, const ModelConfig *config, const Workload *workload,

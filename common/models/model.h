@@ -16,7 +16,12 @@ struct Workload {
     const Optimizer *optimizer; /* NULL unless it trains */
     BatchSize batch;            /* of a micro-batch, to train or to score */
     int64_t seq_len;
-    bool recompute, score, generate, embed;
+    bool recompute, score, embed;
+    /* In training and scoring, attention then stops at each `document_token`. */
+    bool mask_documents;
+    int64_t document_token;
+    int64_t prompt, continuation; /* the tokens to generate from, if any, and the most to add */
+    int64_t longest_choice;       /* of the sequences of multiple choice; 0 is none */
 };
 
 static inline PassMode workload_mode(const Workload *w) {
@@ -38,7 +43,7 @@ struct Model {
     OptimizerState optimizer_state;
     Distribution *histograms; /* when training: of each tensor, and of its gradient */
 
-    Inference generation, embedding;
+    Inference generation, embedding, choices;
 };
 
 /* Fails on sizes that do not fit together. */

@@ -6,7 +6,9 @@
 
 #include "common/nn/transformer.h"
 
-enum { MAX_LAYERS = 4096, MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
+enum { MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
+/* With no table of positions, a long context costs nothing until it is used. */
+enum { MAX_ROPE_CONTEXT = 1 << 30 };
 
 /* How a sentence's vector comes from those of its tokens, in sentence-transformers' order. */
 typedef enum {
@@ -35,17 +37,24 @@ typedef struct {
 } ModelConfig;
 
 typedef enum {
-    FIELD_SIZE,       /* int64_t, from 1 to `most` */
-    FIELD_COUNT,      /* int64_t, from 0 to `most` */
-    FIELD_FRACTION,   /* double, from 0 to below 1 */
-    FIELD_SWITCH,     /* bool */
-    FIELD_NEGATED,    /* bool, of which the file has the opposite */
-    FIELD_ACTIVATION, /* Activation, by transformers' name */
-    FIELD_PADDING_ID, /* int64_t: RoBERTa's positions start one after this id */
-    FIELD_POSITIONS,  /* int64_t: the file counts the rows before `first_position` too */
+    FIELD_SIZE,        /* int64_t, from 1 to `most` */
+    FIELD_COUNT,       /* int64_t, from 0 to `most` */
+    FIELD_OPTIONAL,    /* int64_t: a size, or 0 for null; only an absent one takes the fallback */
+    FIELD_OPTIONAL_ID, /* int64_t: likewise for 1 more than a token's id */
+    FIELD_FRACTION,    /* double, from 0 to below 1 */
+    FIELD_SWITCH,      /* bool */
+    FIELD_NEGATED,     /* bool, of which the file has the opposite */
+    FIELD_ACTIVATION,  /* Activation, by transformers' name */
+    FIELD_PADDING_ID,  /* int64_t: RoBERTa's positions start one after this id */
+    FIELD_POSITIONS,   /* int64_t: the file counts the rows before `first_position` too */
+    /* Each of these stands for several keys, which attention_json.h reads. */
+    FIELD_ROPE,           /* RopeConfig; the fallback is theta's */
+    FIELD_ROPE_LAYERS,    /* `without_rope` */
+    FIELD_SLIDING_LAYERS, /* `sliding_window` becomes 0 unless a layer uses it */
     /* These have no member. Under any other value, transformers would compute something else. */
     FIELD_ONLY_SWITCH,
     FIELD_ONLY_WORD,
+    FIELD_ONLY_NULL,
 } FieldType;
 
 /* One field of a config.json, and its member of ModelConfig. A table of them ends with {0}. */
@@ -56,7 +65,10 @@ typedef struct {
     double fallback; /* transformers' default, for a field that is absent or null; or UNCHANGED */
     int64_t most;
     const char *word;
+    bool kept; /* it is never written, and stays as the model came with it */
 } ConfigField;
 
 #define FIELD(type, member) FIELD_##type, offsetof(ModelConfig, member)
-enum { UNCHANGED = -1 };
+/* The second is a fallback of FIELD_SLIDING_LAYERS: the layers that slide are those without RoPE.
+ */
+enum { UNCHANGED = -1, WITHOUT_ROPE = -2 };

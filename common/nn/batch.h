@@ -33,6 +33,12 @@ typedef struct {
     const uint64_t *keys;
     int64_t cached; /* when generating: the earlier tokens, whose keys and values are cached */
 
+    /* Sequences that begin alike may share those rows, in a pass with no gradient. Attention alone
+     * then sees them in full, and `offsets` counts its rows. */
+    int64_t full_rows;
+    const int32_t *shared_row; /* [full_rows]: which row each is; NULL where none are shared */
+    const int32_t *full_row;   /* [rows]: the first of the full rows that each stands for */
+
     /* After its attention, the last block goes on with only the rows whose output is wanted. */
     int64_t outputs;
     const int32_t

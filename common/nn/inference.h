@@ -1,20 +1,29 @@
-/* Passes that need no loss: the next token's logits, and the hidden states of sentences.
+/* Passes with no gradient: the next token's logits, the hidden states of sentences, and the losses
+ * of chosen tokens.
  *
- * Fill the batch with batch_start and batch_add, and then call one of the two. A result lies on the
- * device in the compute type, and lasts until the next call. The arena owns the memory. */
+ * Plan for one of the three. Then fill the batch with batch_start and batch_add, and call it. A
+ * result lies on the device, and lasts until the next call. The arena owns the memory. */
 #pragma once
 
+#include "common/nn/lm_head.h"
 #include "common/nn/transformer.h"
 
 typedef struct {
     Batch *batch;
     TransformerPass pass;
-    void *logits; /* under PASS_GENERATE */
+    LmHeadActivations head;
+    int64_t cache_length; /* the positions in each layer's key-value cache */
 } Inference;
 
-/* With PASS_GENERATE for inference_logits, and PASS_INFER for inference_states. */
-bool inference_plan(Inference *inference, const Transformer *t, Arena *arena, PassMode mode,
-                    Error *error);
+/* For a prompt, and as many tokens after it. */
+bool inference_plan_logits(Inference *inference, const Transformer *t, Arena *arena, int64_t prompt,
+                           int64_t continuation, Error *error);
+
+/* For batches of sequences with up to `longest` tokens each. */
+bool inference_plan_states(Inference *inference, const Transformer *t, Arena *arena,
+                           int64_t longest, Error *error);
+bool inference_plan_losses(Inference *inference, const Transformer *t, Arena *arena,
+                           int64_t longest, Error *error);
 
 /* The logits after the last token of the batch's one sequence: [vocab]. A single token after the
  * first position continues the sequence of the calls before, from their keys and values. */
@@ -23,3 +32,7 @@ const void *inference_logits(Inference *inference, const Parameters *p, const Tr
 /* The last layer's output: [rows, width], or with `first_only`, [sequences, width]. */
 const void *inference_states(Inference *inference, const Parameters *p, const Transformer *t,
                              bool first_only);
+
+/* The loss of each row whose target is not negative, in their order. The model must be causal: a
+ * sequence that begins as the one before it does shares those rows, which are computed once. */
+const float *inference_losses(Inference *inference, const Parameters *p, const Transformer *t);

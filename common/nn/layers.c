@@ -15,40 +15,45 @@ static Tensor initial_tensor(const LayerOptions *o, int64_t in, int64_t out) {
 Tensor linear_bias(const LayerOptions *o, int64_t in, int64_t out) {
     Tensor t = initial_tensor(o, in, out);
     t.columns = out;
-    t.trainable = !o->zero_bias;
-    if (o->init != INIT_TORCH || o->zero_bias) t.std = 0;
+    t.trainable = o->bias == BIAS_TRAINED;
+    if (o->init != INIT_TORCH || !t.trainable) t.std = 0;
     return t;
 }
 
-/* Returns the first. */
-static const Tensor *add_fused(const LayerOptions *o, Tensor t, const char *const *names,
-                               const char *suffix) {
-    const Tensor *first = layout_add(o->layout, t, "%s%s.%s", o->prefix, *names, suffix);
-    t.fused = true;
-    while (*++names) layout_add(o->layout, t, "%s%s.%s", o->prefix, *names, suffix);
+static Tensor linear_weight(const LayerOptions *o, int64_t in, int64_t out) {
+    Tensor t = initial_tensor(o, in, out);
+    t.rows = o->weights == WEIGHT_IN_OUT ? in : out;
+    t.columns = o->weights == WEIGHT_IN_OUT ? out : in;
+    t.decays = true;
+    t.fan_out = o->in_block ? out : 0;
+    return t;
+}
+
+/* Adds the parts' weights, or else their biases. Returns the first. */
+static const Tensor *add_fused(const LayerOptions *o, int64_t in, const Projection *parts,
+                               int count, bool weights) {
+    const Tensor *first = NULL;
+    for (int i = 0; i < count; i++) {
+        Tensor t = (weights ? linear_weight : linear_bias)(o, in, parts[i].out_width);
+        t.fused = i > 0;
+        const Tensor *added = layout_add(o->layout, t, "%s%s.%s", o->prefix, parts[i].name,
+                                         weights ? "weight" : "bias");
+        if (i == 0) first = added;
+    }
     return first;
 }
 
-Linear linear_create(const LayerOptions *o, const char *const *names, int64_t in, int64_t out) {
-    int64_t parts = 1;
-    while (names[parts]) parts++;
-    const int64_t each = out / parts;
-    Tensor weight = initial_tensor(o, in, each);
-    weight.rows = o->weights == WEIGHT_IN_OUT ? in : each;
-    weight.columns = o->weights == WEIGHT_IN_OUT ? each : in;
-    weight.decays = true;
-    weight.fan_out = o->in_block ? each : 0;
-
-    Linear linear = {.in_width = in, .out_width = out, .layout = o->weights};
-    linear.weight = add_fused(o, weight, names, "weight");
-    linear.bias = add_fused(o, linear_bias(o, in, each), names, "bias");
-    if (o->zero_bias) linear.bias = NULL;
+Linear linear_create_fused(const LayerOptions *o, int64_t in, const Projection *parts, int count) {
+    Linear linear = {
+        .weight = add_fused(o, in, parts, count, true), .in_width = in, .layout = o->weights};
+    const Tensor *bias = o->bias == BIAS_ABSENT ? NULL : add_fused(o, in, parts, count, false);
+    if (o->bias == BIAS_TRAINED) linear.bias = bias;
+    for (int i = 0; i < count; i++) linear.out_width += parts[i].out_width;
     return linear;
 }
 
-static const void *operand_of(const Parameters *p, const Tensor *tensor) {
-    return p->compute_weights && tensor ? compute_weights_at(p, tensor->offset)
-                                        : weights_of(p, tensor);
+Linear linear_create(const LayerOptions *o, const char *name, int64_t in, int64_t out) {
+    return linear_create_fused(o, in, &(Projection){.name = name, .out_width = out}, 1);
 }
 
 void linear_forward(const Parameters *p, const Linear *layer, LinearForward op) {
@@ -72,10 +77,11 @@ void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op
 
 Norm norm_create(const LayerOptions *o, const char *name, int64_t width, double epsilon) {
     const Tensor gain = {.columns = width, .part = o->part, .trainable = true, .mean = 1};
-    const Tensor bias = {.columns = width, .part = o->part, .trainable = !o->zero_bias};
-    Norm norm = {.epsilon = (float)epsilon};
+    const Tensor bias = {.columns = width, .part = o->part, .trainable = o->bias == BIAS_TRAINED};
+    Norm norm = {.kind = o->norm, .epsilon = (float)epsilon};
     norm.gain = layout_add(o->layout, gain, "%s%s.weight", o->prefix, name);
-    norm.bias = layout_add(o->layout, bias, "%s%s.bias", o->prefix, name);
+    if (o->norm == LAYER_NORM)
+        norm.bias = layout_add(o->layout, bias, "%s%s.bias", o->prefix, name);
     return norm;
 }
 
@@ -91,6 +97,7 @@ void add_norm_forward(const Parameters *p, const Norm *layer, NormActivations *a
     const NormForward op = {
         .rows = branch.rows,
         .width = layer->gain->count,
+        .kind = layer->kind,
         .epsilon = layer->epsilon,
         .dropout = branch.dropout,
         .residual = residual,
@@ -109,12 +116,13 @@ const void *add_norm_backward(const Parameters *p, const Norm *layer, const Norm
                               NormBackward op) {
     op.rows = a->branch.rows;
     op.width = layer->gain->count;
+    op.kind = layer->kind;
     op.dropout = a->branch.dropout;
     op.sum = a->sum;
     op.statistics = a->statistics;
     op.gain = weights_of(p, layer->gain);
     op.d_gain = gradients_of(p, layer->gain);
-    op.d_bias = layer->bias->trainable ? gradients_of(p, layer->bias) : NULL;
+    op.d_bias = layer->bias && layer->bias->trainable ? gradients_of(p, layer->bias) : NULL;
     op.d_branch_bias = gradients_of(p, a->branch.bias);
     op.accumulate = p->accumulate;
     if (op.dropout.probability == 0) op.d_branch = NULL;

@@ -1,4 +1,4 @@
-/* Linear layers and LayerNorm: each binds named parameters to an operation of kernels/ops.h.
+/* Linear layers and norms: each binds named parameters to an operation of kernels/ops.h.
  *
  * A layer holds only pointers into its Layout, and needs no destroying. Forward and backward calls
  * queue work on the device, and cannot fail: the device remembers a failure for device_finish. */
@@ -14,6 +14,12 @@ typedef enum {
     INIT_XAVIER_NORMAL,
 } InitMethod;
 
+typedef enum {
+    BIAS_TRAINED,
+    BIAS_ZERO, /* it stays so, and is stored only because transformers expects it */
+    BIAS_ABSENT,
+} BiasMode;
+
 /* How the layers that are being added to a layout are named, stored and initialised. */
 typedef struct {
     Layout *layout;
@@ -21,8 +27,9 @@ typedef struct {
     const char *prefix; /* a layer's tensors are PREFIX NAME .weight and .bias */
     WeightLayout weights;
     InitMethod init;
-    float std;      /* for INIT_NORMAL */
-    bool zero_bias; /* biases stay zero, and are stored only because transformers expects them */
+    float std; /* for INIT_NORMAL */
+    BiasMode bias;
+    NormKind norm;
     bool in_block;
 } LayerOptions;
 
@@ -32,10 +39,15 @@ typedef struct {
     WeightLayout layout;
 } Linear;
 
-/* `names` is ended by NULL. Several share the outputs equally, and run as one matmul. */
-Linear linear_create(const LayerOptions *options, const char *const *names, int64_t in,
-                     int64_t out);
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+/* One of several layers with the same input, which run as one matmul. */
+typedef struct {
+    const char *name;
+    int64_t out_width;
+} Projection;
+
+Linear linear_create(const LayerOptions *options, const char *name, int64_t in, int64_t out);
+Linear linear_create_fused(const LayerOptions *options, int64_t in, const Projection *parts,
+                           int count);
 
 /* The bias of a linear layer, not yet added. */
 Tensor linear_bias(const LayerOptions *options, int64_t in, int64_t out);
@@ -46,7 +58,8 @@ void linear_forward(const Parameters *p, const Linear *layer, LinearForward op);
 void linear_backward(const Parameters *p, const Linear *layer, LinearBackward op);
 
 typedef struct {
-    const Tensor *gain, *bias;
+    NormKind kind;
+    const Tensor *gain, *bias; /* RMSNorm has no bias */
     float epsilon;
 } Norm;
 
@@ -68,7 +81,7 @@ typedef struct {
 
 NormActivations norm_plan(Arena *arena, int64_t rows, int64_t width);
 
-/* sum = residual + dropout(branch), and out = LayerNorm(sum), in one kernel. `residual` may be NULL
+/* sum = residual + dropout(branch), and out = norm(sum), in one kernel. `residual` may be NULL
  * for zero. */
 void add_norm_forward(const Parameters *p, const Norm *layer, NormActivations *a,
                       const void *residual, Branch branch);
@@ -89,11 +102,12 @@ void add_rows(const Parameters *p, const void *in, const int32_t *map, int64_t r
 /* Zeros the rows from `first` to before `end` of a tensor of the compute type. */
 void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end);
 
-/* The buffers that all layers of a pass share. Only `d` holds anything between them. */
+/* The buffers that all layers of a pass share. Only `d` holds anything between them. The first
+ * three have room for the heads too, where those are wider than the model. */
 typedef struct {
     void *branch;             /* [rows, width]: a sub-layer's output, and later its gradient */
     void *d;                  /* [rows, width]: the gradient of the next layer's input */
     void *d_residual;         /* [rows, width] */
-    void *d_wide;             /* [rows, the larger of ffn and 3 width] */
+    void *d_wide;             /* the gradients within attention, or within the MLP */
     float *attention_scratch; /* [heads, rows] */
 } Workspace;

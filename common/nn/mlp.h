@@ -2,6 +2,10 @@
  *
  *     out = activation(in Wup + bup) Wdown + bdown
  *
+ * or as SwiGLU (Shazeer, 2020), whose gate and up projections are one matmul:
+ *
+ *     out = (silu(in Wgate + bgate) x (in Wup + bup)) Wdown + bdown
+ *
  * Ownership and failure are as in layers.h. */
 #pragma once
 
@@ -10,10 +14,12 @@
 typedef struct {
     Linear up, down;
     Activation activation;
+    bool gated; /* `up` is then the gate too, and there is no other activation */
 } Mlp;
 
 typedef struct {
-    void *linear, *hidden; /* [rows, ffn], before the activation (in training), and after */
+    void *linear; /* [rows, the width of `up`]: before the activation, where that is needed */
+    void *hidden; /* [rows, ffn] */
 
     /* As the forward pass had them. */
     int64_t rows;

@@ -90,6 +90,8 @@ bool parameters_initialise(const Parameters *p, const Tensor *t, uint64_t seed, 
 }
 
 void parameters_cast(const Parameters *p, const Layout *layout) {
-    const Cast op = {.count = layout->length, .from = p->weights, .to = p->compute_weights};
+    const Cast op = {.count = layout->length - p->rounded_end,
+                     .from = p->weights,
+                     .to = compute_weights_at(p, p->rounded_end)};
     if (op.to) p->device->ops->cast(p->device, &op);
 }

@@ -48,8 +48,9 @@ bool layout_has(const Layout *layout, Part part);
 /* The arrays of a Layout, on one device. The model's arena owns them. */
 typedef struct {
     Device *device;
-    float *weights;
+    float *weights;        /* from `rounded_end` on */
     void *compute_weights; /* the weights in the compute type; NULL where that is float32 */
+    int64_t rounded_end;   /* the tensors before it are held in the compute type alone */
     float *gradients;      /* NULL unless training */
     bool accumulate;       /* a backward pass adds to the gradients; a step's first writes them */
     /* Where set, it is told once a backward pass has the final gradient of every decayed tensor
@@ -58,13 +59,23 @@ typedef struct {
     void *listener;
 } Parameters;
 
-/* Both are NULL for a tensor that is NULL. */
+static inline bool only_rounded(const Parameters *p, const Tensor *tensor) {
+    return tensor->offset < p->rounded_end;
+}
+
+/* These are NULL for a tensor that is NULL. */
 static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
-    return tensor ? p->weights + tensor->offset : NULL;
+    return tensor ? p->weights + (tensor->offset - p->rounded_end) : NULL;
 }
 
 static inline void *compute_weights_at(const Parameters *p, int64_t offset) {
     return p->compute_weights ? element_at(p->device, p->compute_weights, offset) : NULL;
+}
+
+/* In the compute type. */
+static inline void *operand_of(const Parameters *p, const Tensor *tensor) {
+    return p->compute_weights && tensor ? compute_weights_at(p, tensor->offset)
+                                        : weights_of(p, tensor);
 }
 
 static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {

@@ -1,6 +1,6 @@
 /* The transformer's forward and backward passes.
  *
- * The residual sum, the dropout on its branch and the LayerNorm after it are one kernel. So a
+ * The residual sum, the dropout on its branch and the norm after it are one kernel. So a
  * pre-norm block leaves its last sum to the next block, or to the final norm. */
 #include "common/nn/transformer.h"
 
@@ -97,9 +97,9 @@ static const void *selected_rows_backward(const BlockPass *b, const Norm *norm,
     return d_branch;
 }
 
-/* Pre-norm, as in GPT-2 (Radford et al., 2019):
- *     x = x + Attention(LayerNorm(x))
- *     x = x + MLP(LayerNorm(x)) */
+/* Pre-norm, as in GPT-2 (Radford et al., 2019) and Llama (Touvron et al., 2023):
+ *     x = x + Attention(Norm(x))
+ *     x = x + MLP(Norm(x)) */
 static PendingSum pre_norm_forward(const BlockPass *b, PendingSum x) {
     NormActivations *first = &b->a->attention_norm, *second = &b->a->mlp_norm;
     add_norm_forward(b->p, &b->w->attention_norm, first, x.residual, x.branch);
@@ -156,6 +156,10 @@ static void post_norm_backward(const BlockPass *b) {
     attention_backward(b->p, &b->w->attention, &b->a->attention, work, d_branch, true);
 }
 
+static const void *table_of(const Parameters *p, const Tensor *table) {
+    return table && only_rounded(p, table) ? operand_of(p, table) : weights_of(p, table);
+}
+
 /* token + position + type: [rows] -> [rows, width] */
 static Branch embed_forward(const Parameters *p, const Transformer *t,
                             const TransformerPass *pass) {
@@ -164,9 +168,10 @@ static Branch embed_forward(const Parameters *p, const Transformer *t,
         .width = t->config.width,
         .tokens = pass->packing.tokens,
         .positions = pass->packing.positions,
-        .token_table = weights_of(p, t->tokens),
-        .position_table = weights_of(p, t->positions),
-        .type = weights_of(p, t->token_types),
+        .token_table = table_of(p, t->tokens),
+        .position_table = table_of(p, t->positions),
+        .type = table_of(p, t->token_types),
+        .rounded = only_rounded(p, t->tokens),
         .out = pass->work.branch,
     };
     p->device->ops->embed_forward(p->device, &op);
@@ -184,6 +189,7 @@ static void embed_backward(const Parameters *p, const Transformer *t, const Tran
         .d_token_table = gradients_of(p, t->tokens),
         .d_position_table = gradients_of(p, t->positions),
         .d_type = gradients_of(p, t->token_types),
+        .padding_id = t->config.after_padding - 1,
     };
     /* It adds to the rows that the batch uses, so a step's first pass clears the rest. */
     const Tensor *untied[] = {t->config.untied ? t->tokens : NULL, t->positions, t->token_types};

@@ -1,4 +1,5 @@
-/* The one transformer. GPT-2, BERT, XLM-R and MEXMA's head are configurations of it.
+/* The one transformer. GPT-2, the Llama family, BERT, XLM-R and MEXMA's head are configurations of
+ * it.
  *
  * A Transformer is the layers, and names their parameters. A TransformerPass is the activations of
  * one batch at a time; several passes may share a transformer. transformer.c has the arithmetic,
@@ -8,10 +9,15 @@
 
 #include "common/nn/attention.h"
 #include "common/nn/mlp.h"
+#include "common/nn/rope.h"
+
+enum { MAX_LAYERS = 4096 };
 
 /* The modules of a block, as a Hugging Face checkpoint names them. */
 typedef struct {
-    const char *qkv[4]; /* one fused layer or three, and then NULL */
+    const char *qkv[3]; /* three layers, or one that is all of them */
+    const char *q_norm, *k_norm;
+    const char *gate; /* with one, the MLP is SwiGLU */
     const char *attention_out, *attention_norm, *up, *down, *mlp_norm;
     WeightLayout weights;
 } BlockNames;
@@ -26,15 +32,28 @@ typedef struct {
 
 typedef enum { PRE_NORM, POST_NORM } NormPosition;
 
+/* The layers that `bias` is about. Only under the first are biases stored when it is false. */
+typedef enum { BIASES_EVERYWHERE, BIASES_IN_ATTENTION, BIASES_IN_QKV } BiasPlaces;
+
 typedef struct {
     const TensorNames *names;
     NormPosition norm;
+    NormKind norm_kind;
     bool causal;
     int64_t layers, heads, width, ffn;
+    int64_t kv_heads, head_size; /* either may be 0, for the usual: see below */
     int64_t vocab, token_types;
-    int64_t context, first_position; /* the table of positions has a row for each of both */
+    int64_t context, first_position; /* a table of positions has a row for each of both */
+    RopeConfig rope;
+    uint8_t without_rope[MAX_LAYERS / 8]; /* a bit for each layer */
+    bool qk_norm;
+    /* 0 for none. Attention does not slide here, so no sequence may be longer than this. */
+    int64_t sliding_window;
+    /* 1 more than the token whose embedding gets no gradient from its look-up; 0 for none. */
+    int64_t after_padding;
     Activation activation;
-    bool bias;
+    BiasPlaces bias_places;
+    bool bias, mlp_bias;
     bool untied; /* the head has weights of its own, rather than the embedding's */
     double norm_epsilon;
     double embedding_dropout, residual_dropout, attention_dropout;
@@ -43,8 +62,34 @@ typedef struct {
     bool scaled_init; /* projections into the residual stream start at 1 / sqrt(2 layers) of that */
 } TransformerConfig;
 
-/* Fails with BAD_INPUT unless the heads, which `heads_key` sets, suit the width. */
+static inline int64_t kv_heads_of(const TransformerConfig *c) {
+    return c->kv_heads > 0 ? c->kv_heads : c->heads;
+}
+
+static inline int64_t head_size_of(const TransformerConfig *c) {
+    return c->head_size > 0 ? c->head_size : c->width / c->heads;
+}
+
+static inline bool has_rope(const TransformerConfig *c) {
+    return c->rope.theta > 0;
+}
+
+static inline bool layer_has_rope(const TransformerConfig *c, int64_t layer) {
+    return has_rope(c) && !(c->without_rope[layer / 8] >> layer % 8 & 1);
+}
+
+/* Whether a sliding window would hide some of a sequence, of which only the context is ever seen.
+ */
+static inline bool window_cuts(const TransformerConfig *c, int64_t length) {
+    return c->sliding_window > 0 && c->sliding_window < c->context && c->sliding_window < length;
+}
+
+/* Fails with BAD_INPUT unless the heads, which `heads_key` sets, suit the other sizes. */
 bool transformer_check(const TransformerConfig *config, const char *heads_key, Error *error);
+
+/* Fails with BAD_INPUT where the window cuts; `what` names the sequence. */
+bool transformer_check_window(const TransformerConfig *config, int64_t length, const char *what,
+                              Error *error);
 
 typedef struct {
     Norm attention_norm, mlp_norm;
@@ -65,9 +110,11 @@ typedef struct {
 bool transformer_create(Transformer *t, const TransformerConfig *config, Part part, Layout *layout,
                         Arena *arena, Error *error);
 
+/* Takes RoPE's table, if it has RoPE, for sequences of up to `longest` tokens. */
+bool transformer_plan(Transformer *t, Arena *arena, int64_t longest, Error *error);
+
 typedef enum {
     PASS_INFER,     /* the blocks share their activations, and there is no dropout */
-    PASS_GENERATE,  /* the same for one sequence, but each block keeps its keys and values */
     PASS_TRAIN,     /* keeps every block's activations */
     PASS_RECOMPUTE, /* keeps one tensor for each block, and runs the block again going back */
 } PassMode;

@@ -7,13 +7,34 @@
 #include <math.h>
 
 bool transformer_check(const TransformerConfig *c, const char *heads_key, Error *error) {
-    if (c->width % c->heads != 0)
+    const int64_t size = head_size_of(c);
+    if (c->head_size == 0 && c->width % c->heads != 0)
         return FAIL(error, BAD_INPUT, "model.width=%" PRId64 " is not divisible by %s=%" PRId64,
                     c->width, heads_key, c->heads);
-    return c->width / c->heads <= MAX_HEAD_SIZE ||
+    if (size > MAX_HEAD_SIZE)
+        return FAIL(error, BAD_INPUT,
+                    "model.width / %s is %" PRId64 ", and a head may be at most %d wide; raise %s",
+                    heads_key, size, MAX_HEAD_SIZE, heads_key);
+    if (c->heads % kv_heads_of(c) != 0)
+        return FAIL(error, BAD_INPUT, "%s=%" PRId64 " is not divisible by model.kv_heads=%" PRId64,
+                    heads_key, c->heads, c->kv_heads);
+    if (c->heads * size > MAX_WIDTH)
+        return FAIL(error, BAD_INPUT, "%s x model.head_size is %" PRId64 ", and may be at most %d",
+                    heads_key, c->heads * size, MAX_WIDTH);
+    return !has_rope(c) || size % 2 == 0 ||
            FAIL(error, BAD_INPUT,
-                "model.width / %s is %" PRId64 ", and a head may be at most %d wide; raise %s",
-                heads_key, c->width / c->heads, MAX_HEAD_SIZE, heads_key);
+                "a head is %" PRId64 " wide, and RoPE needs an even size; set model.head_size",
+                size);
+}
+
+bool transformer_check_window(const TransformerConfig *c, int64_t length, const char *what,
+                              Error *error) {
+    return !window_cuts(c, length) ||
+           FAIL(error, BAD_INPUT,
+                "%s is %" PRId64
+                " tokens, which is longer than the model's sliding_window of %" PRId64
+                "; sliding attention is not supported, so keep within that",
+                what, length, c->sliding_window);
 }
 
 static const Tensor *add_embedding(const LayerOptions *o, const char *name, const char *tied_module,
@@ -29,6 +50,53 @@ static const Tensor *add_embedding(const LayerOptions *o, const char *name, cons
     return name ? layout_add(o->layout, table, "%s.weight", name) : NULL;
 }
 
+/* For a layer of a model whose biases are not everywhere alike. */
+static LayerOptions with_bias(LayerOptions o, const TransformerConfig *c, bool has_one) {
+    if (c->bias_places != BIASES_EVERYWHERE) o.bias = has_one ? BIAS_TRAINED : BIAS_ABSENT;
+    return o;
+}
+
+/* For a projection into the residual stream. */
+static LayerOptions into_residual(LayerOptions o, const TransformerConfig *c) {
+    if (c->scaled_init) o.std *= 1 / sqrtf(2 * (float)c->layers);
+    return o;
+}
+
+static SelfAttention create_attention(const TransformerConfig *c, LayerOptions o) {
+    const BlockNames *names = c->names->block;
+    SelfAttention a = {.heads = c->heads,
+                       .kv_heads = kv_heads_of(c),
+                       .head_size = head_size_of(c),
+                       .causal = c->causal};
+    const int64_t Q = a.heads * a.head_size, KV = a.kv_heads * a.head_size;
+    const Projection qkv[] = {{.name = names->qkv[0], .out_width = Q},
+                              {.name = names->qkv[1], .out_width = KV},
+                              {.name = names->qkv[2], .out_width = KV}};
+    o = with_bias(o, c, c->bias);
+    a.qkv = names->qkv[1] ? linear_create_fused(&o, c->width, qkv, 3)
+                          : linear_create(&o, names->qkv[0], c->width, Q + 2 * KV);
+    if (c->qk_norm) {
+        a.q_norm = norm_create(&o, names->q_norm, a.head_size, c->norm_epsilon);
+        a.k_norm = norm_create(&o, names->k_norm, a.head_size, c->norm_epsilon);
+    }
+    o = into_residual(with_bias(o, c, c->bias && c->bias_places != BIASES_IN_QKV), c);
+    a.out = linear_create(&o, names->attention_out, Q, c->width);
+    return a;
+}
+
+static Mlp create_mlp(const TransformerConfig *c, LayerOptions o) {
+    const BlockNames *names = c->names->block;
+    Mlp m = {.activation = c->activation, .gated = names->gate != NULL};
+    const Projection gate_up[] = {{.name = names->gate, .out_width = c->ffn},
+                                  {.name = names->up, .out_width = c->ffn}};
+    o = with_bias(o, c, c->mlp_bias);
+    m.up = m.gated ? linear_create_fused(&o, c->width, gate_up, 2)
+                   : linear_create(&o, names->up, c->width, c->ffn);
+    o = into_residual(o, c);
+    m.down = linear_create(&o, names->down, c->ffn, c->width);
+    return m;
+}
+
 /* The tensors are added in the order of their use, which is their order in a checkpoint. */
 static Block create_block(const TransformerConfig *c, LayerOptions o, int64_t l) {
     const BlockNames *names = c->names->block;
@@ -37,18 +105,13 @@ static Block create_block(const TransformerConfig *c, LayerOptions o, int64_t l)
     const bool pre_norm = c->norm == PRE_NORM;
     o.prefix = prefix.text;
     o.in_block = true;
-    LayerOptions residual = o;
-    if (c->scaled_init) residual.std *= 1 / sqrtf(2 * (float)c->layers);
 
-    Block b = {.attention = {.heads = c->heads, .causal = c->causal},
-               .mlp.activation = c->activation};
+    Block b = {0};
     if (pre_norm) b.attention_norm = norm_create(&o, names->attention_norm, C, c->norm_epsilon);
-    b.attention.qkv = linear_create(&o, names->qkv, C, 3 * C);
-    b.attention.out = linear_create(&residual, NAMES(names->attention_out), C, C);
+    b.attention = create_attention(c, o);
     if (!pre_norm) b.attention_norm = norm_create(&o, names->attention_norm, C, c->norm_epsilon);
     if (pre_norm) b.mlp_norm = norm_create(&o, names->mlp_norm, C, c->norm_epsilon);
-    b.mlp.up = linear_create(&o, NAMES(names->up), C, c->ffn);
-    b.mlp.down = linear_create(&residual, NAMES(names->down), c->ffn, C);
+    b.mlp = create_mlp(c, o);
     if (!pre_norm) b.mlp_norm = norm_create(&o, names->mlp_norm, C, c->norm_epsilon);
     return b;
 }
@@ -63,7 +126,8 @@ bool transformer_create(Transformer *t, const TransformerConfig *c, Part part, L
                             .weights = names->block->weights,
                             .init = c->init,
                             .std = (float)c->init_std,
-                            .zero_bias = !c->bias};
+                            .bias = c->bias ? BIAS_TRAINED : BIAS_ZERO,
+                            .norm = c->norm_kind};
     *t = (Transformer){.config = *c, .part = part};
     t->blocks = arena_host(arena, (size_t)c->layers * sizeof *t->blocks, NULL, error);
     if (!t->blocks) return false;
@@ -85,12 +149,28 @@ bool transformer_create(Transformer *t, const TransformerConfig *c, Part part, L
     return true;
 }
 
+bool transformer_plan(Transformer *t, Arena *arena, int64_t longest, Error *error) {
+    const TransformerConfig *c = &t->config;
+    const float *rotations = NULL;
+    if (has_rope(c) && !rope_plan(&c->rope, head_size_of(c), longest, arena, &rotations, error))
+        return false;
+    for (int64_t l = 0; l < c->layers; l++)
+        t->blocks[l].attention.rotations = layer_has_rope(c, l) ? rotations : NULL;
+    return true;
+}
+
+static int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
 Workspace workspace_plan(const TransformerConfig *c, Arena *arena, PassMode mode, int64_t rows) {
-    Workspace work = {.branch = arena_tensor(arena, rows, c->width)};
-    if (!pass_trains(mode)) return work;
-    work.d = arena_tensor(arena, rows, c->width);
-    work.d_residual = arena_tensor(arena, rows, c->width);
-    work.d_wide = arena_tensor(arena, rows, c->ffn > 3 * c->width ? c->ffn : 3 * c->width);
+    if (!pass_trains(mode)) return (Workspace){.branch = arena_tensor(arena, rows, c->width)};
+    const int64_t width = larger(c->width, c->heads * head_size_of(c));
+    Workspace work = {.branch = arena_tensor(arena, rows, width)};
+    work.d = arena_tensor(arena, rows, width);
+    work.d_residual = arena_tensor(arena, rows, width);
+    work.d_wide =
+        arena_tensor(arena, rows, larger(3 * width, (c->names->block->gate ? 3 : 1) * c->ffn));
     work.attention_scratch = arena_take(arena, rows, c->heads, sizeof(float));
     return work;
 }
@@ -101,7 +181,7 @@ static BlockActivations plan_block(const Transformer *t, Arena *arena, bool trai
     const int64_t C = t->config.width;
     BlockActivations a;
     a.attention_norm = norm_plan(arena, t->config.norm == PRE_NORM ? rows : outputs, C);
-    a.attention = attention_plan(&t->blocks->attention, arena, rows);
+    a.attention = attention_plan(&t->blocks->attention, arena, rows, training);
     a.mlp = mlp_plan(&t->blocks->mlp, arena, outputs, training);
     a.mlp_norm = training ? norm_plan(arena, outputs, C) : a.attention_norm;
     /* A post-norm block's first output is the residual of its second. */
@@ -118,8 +198,6 @@ void pass_plan(TransformerPass *pass, const Transformer *t, Arena *arena, bool s
         *a = l == 0 || pass->mode == PASS_TRAIN ? plan_block(t, arena, training, rows, outputs)
                                                 : pass->blocks[0];
         if (l == 0) continue;
-        if (pass->mode == PASS_GENERATE)
-            a->attention.qkv = arena_tensor(arena, rows, t->blocks->attention.qkv.out_width);
         if (pass->mode == PASS_RECOMPUTE && pre_norm)
             a->attention_norm.sum = arena_tensor(arena, rows, C);
         if (pass->mode == PASS_RECOMPUTE && !pre_norm)
@@ -128,7 +206,8 @@ void pass_plan(TransformerPass *pass, const Transformer *t, Arena *arena, bool s
     if (t->tokens)
         pass->norm = pre_norm && !training ? pass->blocks[0].mlp_norm : norm_plan(arena, rows, C);
     if (!selects) return;
-    pass->blocks[last].attention.selected = arena_tensor(arena, pass->packing.outputs, C);
+    pass->blocks[last].attention.selected =
+        arena_tensor(arena, pass->packing.outputs, t->blocks->attention.out.in_width);
     pass->selected_residual = arena_tensor(arena, pass->packing.outputs, C);
 }
 

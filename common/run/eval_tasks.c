@@ -3,7 +3,7 @@
 #include "common/base/list.h"
 #include "common/objectives/objective.h"
 
-const char *const task_names[TASK_COUNT] = {"validation", "flores", "sample"};
+const char *const task_names[TASK_COUNT] = {"validation", "flores", "sample", "choices"};
 
 /* Of a list of names, or "all". 0 if any is unknown. */
 static Tasks tasks_named(const char *list) {
@@ -31,7 +31,7 @@ void tasks_describe(Tasks tasks, Buffer *out) {
 
 Tasks tasks_with_work(const Config *c) {
     return (has_score(c) || c->eval.train_batches > 0 ? TASK_VALIDATION : 0U) |
-           (*c->eval.flores ? TASK_FLORES : 0U) |
+           (*c->eval.flores ? TASK_FLORES : 0U) | (*c->eval.choices ? TASK_CHOICES : 0U) |
            (!config_objective(c)->is_encoder && c->eval.tokens > 0 ? TASK_SAMPLE : 0U);
 }
 
@@ -61,7 +61,7 @@ Tasks tasks_awaited(const Config *c) {
 bool tasks_check(const Config *c, bool for_evaluator, Error *error) {
     if (!tasks_named(c->eval.tasks))
         return FAIL(error, BAD_INPUT,
-                    "eval.tasks must be all, or a list of validation, flores and sample");
+                    "eval.tasks must be all, or a list of validation, flores, sample and choices");
     if (!for_evaluator || tasks_of_remote(c)) return true;
     SCOPED(buffer_free) Buffer names = {0};
     tasks_describe(tasks_with_work(c), &names);

@@ -3,8 +3,13 @@
 
 #include "common/config/config.h"
 
-enum { TASK_VALIDATION = 1 << 0, TASK_FLORES = 1 << 1, TASK_SAMPLE = 1 << 2 };
-enum { TASK_COUNT = 3, ALL_TASKS = (1 << TASK_COUNT) - 1 };
+enum {
+    TASK_VALIDATION = 1 << 0,
+    TASK_FLORES = 1 << 1,
+    TASK_SAMPLE = 1 << 2,
+    TASK_CHOICES = 1 << 3
+};
+enum { TASK_COUNT = 4, ALL_TASKS = (1 << TASK_COUNT) - 1 };
 extern const char *const task_names[TASK_COUNT];
 
 /* A set of them. */

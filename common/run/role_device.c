@@ -22,6 +22,8 @@ Workload trainer_workload(const Config *config, BatchSize batch) {
     return (Workload){.optimizer = optimizer_named(config->train.optimizer),
                       .batch = batch,
                       .seq_len = config->data.seq_len,
+                      .mask_documents = config->data.mask_documents,
+                      .document_token = config->data.document_token,
                       .recompute = config->train.recompute != 0};
 }
 
@@ -29,6 +31,7 @@ Workload evaluator_workload(const Config *config, BatchSize batch) {
     return (Workload){.batch = batch,
                       .seq_len = config->data.seq_len,
                       .score = has_score(config) || config->eval.train_batches > 0,
-                      .generate = tasks_with_work(config) & TASK_SAMPLE,
+                      .mask_documents = config->data.mask_documents,
+                      .document_token = config->data.document_token,
                       .embed = config_objective(config)->is_encoder};
 }

@@ -74,6 +74,10 @@ void tokenizer_decode(const Tokenizer *t, int32_t id, bool first, Buffer *out) {
         text_append_character(out, -1);
 }
 
+bool tokenizer_is_marker(const Tokenizer *t, int32_t id) {
+    return added_tokens_has_special(&t->pipeline->added, id);
+}
+
 bool tokenizer_check_ids(const Tokenizer *t, Bytes ids, int64_t vocab, Error *error) {
     for (int64_t i = 0; t->size > vocab && i < id_count(ids); i++) {
         if (ids_of(ids)[i] < vocab) continue;

@@ -85,6 +85,9 @@ size_t tokenizer_last_break(const Tokenizer *tokenizer, Bytes text);
  * that encoding put before it. An id that the tokenizer lacks becomes U+FFFD. */
 void tokenizer_decode(const Tokenizer *tokenizer, int32_t id, bool first, Buffer *out);
 
+/* Whether it is a special token, such as the end of a document, which stands for no text. */
+bool tokenizer_is_marker(const Tokenizer *tokenizer, int32_t id);
+
 /* Fails, naming the token, unless a model with `vocab` rows has one for each of these ids. */
 bool tokenizer_check_ids(const Tokenizer *tokenizer, Bytes ids, int64_t vocab, Error *error);
 

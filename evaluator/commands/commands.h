@@ -5,5 +5,6 @@
 
 bool eval_command(int argc, char **argv, Error *error);
 bool sample_command(int argc, char **argv, Error *error);
+bool export_command(int argc, char **argv, Error *error);
 bool embed_command(int argc, char **argv, Error *error);
 bool xsim_command(int argc, char **argv, Error *error);

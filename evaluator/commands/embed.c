@@ -92,7 +92,7 @@ bool embed_command(int argc, char **argv, Error *error) {
         {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)",
          .text = &reading.quoting},
         POOLING_OPTIONS(loaded),
-        DEVICE_OPTIONS(loaded.device_options),
+        DEVICE_OPTIONS(loaded.device_options, "fp32"),
         {0},
     };
     Command command = {.name = "embed",

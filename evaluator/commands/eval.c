@@ -42,14 +42,31 @@ static const struct {
 typedef struct {
     LoadedModel loaded;
     const char *data, *given[KEYED];
+    Rows choices;
     int64_t seq_len;
-    bool skip_bad_rows;
+    bool skip_bad_rows, picks;
     Config config;
     Path scratch;          /* a folder for the store that is made from text; or empty */
     uint64_t text_hash;    /* of that text, where it is not pairs */
     const char *no_losses; /* why, where an encoder has a head */
     EvalSuite suite;
 } EvalCommand;
+
+static bool names_data(const EvalCommand *e) {
+    return e->data || e->given[FLORES] || rows_count(&e->choices) > 0;
+}
+
+static bool set_choices(EvalCommand *e, Error *error) {
+    SCOPED(buffer_free) Buffer list = {0};
+    for (size_t i = 0; i < rows_count(&e->choices); i++) {
+        const Bytes path = rows_at(&e->choices, i);
+        if (path.size == 0) return FAIL(error, BAD_INPUT, "--choices is empty; give a file");
+        buffer_printf(&list, "%.*s\n", (int)path.size, path.data);
+    }
+    if (list.size > 0) list.data[--list.size] = '\0';
+    return buffer_check(&list, error) &&
+           config_set_text(&e->config.eval.choices, buffer_text(&list), error);
+}
 
 /* Data that is named replaces all of the run's, which may lie on another machine. */
 static bool choose_data(EvalCommand *e, Error *error) {
@@ -61,13 +78,13 @@ static bool choose_data(EvalCommand *e, Error *error) {
     if (e->data && !(config_set(c, "data.encoding", NULL, error) &&
                      config_set(c, "data.quoting", NULL, error)))
         return false;
-    if (e->data || e->given[FLORES]) {
+    if (names_data(e)) {
         c->data.holdout = 0;
         c->data.version = DATA_VERSION;
         for (int i = FLORES; i < KEYED; i++)
             if (!config_set(c, keyed[i].key, NULL, error)) return false;
         if (!config_set_text(&c->data.val, e->data ? e->data : "", error) ||
-            !config_set(c, "data.split", "content", error))
+            !config_set(c, "data.split", "content", error) || !set_choices(e, error))
             return false;
     }
     for (int i = 0; i < KEYED; i++)
@@ -79,9 +96,32 @@ static bool choose_data(EvalCommand *e, Error *error) {
             return FAIL(error, BAD_INPUT, "%s is a language model, and --%s %s sentence encoders",
                         e->loaded.stored.name.text, keyed[i].option,
                         i == FLORES ? "scores" : "is for");
-    return has_score(c) ||
+    if (encoder && *c->eval.choices)
+        return FAIL(error, BAD_INPUT,
+                    "%s is a sentence encoder, and --choices scores language models",
+                    e->loaded.stored.name.text);
+    if (e->picks && !*c->eval.choices) return FAIL(error, BAD_INPUT, "--picks needs --choices");
+    if (e->seq_len != AUTO && *c->eval.choices && !has_score(c))
+        return FAIL(error, BAD_INPUT,
+                    "--seq-len is for --data, and questions are cut only at the model's context");
+    return has_score(c) || *c->eval.choices ||
            FAIL(error, BAD_INPUT, "%s was not trained with a data.val; give --data%s",
-                e->loaded.stored.name.text, encoder ? " or --flores" : "");
+                e->loaded.stored.name.text, encoder ? " or --flores" : " or --choices");
+}
+
+/* For a model that does not say what it was trained on. RoPE's context may be far longer than any
+ * window that is worth scoring. */
+static int64_t usual_length(const TransformerConfig *t) {
+    const int64_t most = has_rope(t) && t->context > 2048 ? 2048 : t->context;
+    return window_cuts(t, most) ? t->sliding_window : most;
+}
+
+/* A model from a run is scored as the run scored it, and any other in fp32. */
+static void choose_precision(EvalCommand *e, bool of_run) {
+    DeviceOptions *device = &e->loaded.device_options;
+    if (device->precision || !of_run) return;
+    device->precision = e->config.run.precision;
+    device->any_precision = true;
 }
 
 static bool configure(EvalCommand *e, Error *error) {
@@ -97,6 +137,7 @@ static bool configure(EvalCommand *e, Error *error) {
         !choose_data(e, error))
         return false;
     objective_apply(&model->config, c);
+    choose_precision(e, path_exists(pipeline.text));
     const DataFormat *format = config_format(c);
     c->model.vocab = model->config.transformer.vocab;
     c->run.threads = e->loaded.device_options.threads;
@@ -110,13 +151,16 @@ static bool configure(EvalCommand *e, Error *error) {
     if (e->seq_len != AUTO)
         c->data.seq_len = e->seq_len;
     else if (format->windows)
-        c->data.seq_len = trained >= 1 && trained <= context ? trained : context;
+        c->data.seq_len =
+            trained >= 1 && trained <= context ? trained : usual_length(&model->config.transformer);
     else if (c->data.seq_len == AUTO)
         c->data.seq_len = auto_seq_len(format, context);
     if (c->data.seq_len > context)
         return FAIL(error, BAD_INPUT,
                     "--seq-len %" PRId64 " is longer than the model's context of %" PRId64,
                     c->data.seq_len, context);
+    if (!transformer_check_window(&model->config.transformer, c->data.seq_len, "--seq-len", error))
+        return false;
     if (c->data.seq_len < format->shortest_seq_len)
         return FAIL(error, BAD_INPUT, "--seq-len must be at least %" PRId64 " for %s",
                     format->shortest_seq_len, format->content);
@@ -163,7 +207,7 @@ static bool check_beside(const ModelFiles *model, const char *list, Error *error
 static bool check_runs_data(const EvalCommand *e, const char *list, Error *error) {
     const Config *c = &e->config;
     const char *model = e->loaded.stored.folder.text;
-    return e->data || e->given[FLORES] ||
+    return names_data(e) ||
            ((!*list ||
              data_check(model, c, c->data.holdout > 0 ? DATA_TRAIN : DATA_VAL, list,
                         e->text_hash ? e->text_hash : e->suite.train.summary.fingerprint, error)) &&
@@ -198,6 +242,7 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
     LoadedModel *l = &e->loaded;
     Workload workload;
     json_auto_t *results = json_object();
+    SCOPED(buffer_free) Buffer picks = {0};
     bool ok = loaded_model_find(l, name, error) && configure(e, error) &&
               open_eval_suite(e, error) && eval_suite_plan(&e->suite, &l->stored, &workload, error);
     if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
@@ -205,21 +250,28 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
                          .model = &l->model,
                          .tasks = ALL_TASKS,
                          .progress = &(EvalProgress){0},
-                         .results = results};
-    return ok && loaded_model_start(l, &workload, error) &&
-           eval_suite_run(&e->suite, &run, error) && results_print(results, error);
+                         .results = results,
+                         .picks = e->picks ? &picks : NULL};
+    ok = ok && loaded_model_start(l, &workload, error) && eval_suite_run(&e->suite, &run, error) &&
+         buffer_check(&picks, error);
+    if (ok) fputs(buffer_text(&picks), stdout);
+    return ok && results_print(results, error);
 }
 
 bool eval_command(int argc, char **argv, Error *error) {
     EvalCommand e = {.loaded = LOADED, .seq_len = AUTO};
     Option options[MAX_OPTIONS] = {
         {"data", "PATH", "Tokens, text or sentence pairs (the run's data.val)", .text = &e.data},
+        {"choices", "FILE", "Multiple-choice questions; may be repeated (the run's eval.choices)",
+         .texts = &e.choices},
+        {"picks", .help = "First print a line with each question's log-likelihoods and picks",
+         .flag = &e.picks},
         {"seq-len", "N", "Targets per window, or where sentences are cut (as trained)",
          .integer = &e.seq_len, .min = 1, .max = 1 << 20},
         {"skip-bad-rows", .help = "Pass over records and rows that cannot be read",
          .flag = &e.skip_bad_rows},
         POOLING_OPTIONS(e.loaded),
-        DEVICE_OPTIONS(e.loaded.device_options),
+        DEVICE_OPTIONS(e.loaded.device_options, "the run's, or else fp32"),
     };
     Option *next = options;
     while (next->name) next++;
@@ -232,7 +284,7 @@ bool eval_command(int argc, char **argv, Error *error) {
         .name = "eval",
         .usage = "MODEL [OPTION...]",
         .description =
-            "Scores every whole window, or every pair, of the data, and prints one JSON object.\n"
+            "Scores every whole window, pair or question of the data, and prints one JSON object.\n"
             "MODEL is a folder or a Hugging Face hub id.",
         .options = options,
         .operand_range = {1, 1}};
@@ -240,6 +292,7 @@ bool eval_command(int argc, char **argv, Error *error) {
                     (command.helped || evaluate(&e, command.operands[0], error));
     eval_suite_close(&e.suite);
     config_free(&e.config);
+    rows_free(&e.choices);
     loaded_model_close(&e.loaded);
     return ok;
 }

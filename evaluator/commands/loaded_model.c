@@ -23,6 +23,7 @@ bool loaded_model_open(LoadedModel *l, const char *name, bool encoder, Error *er
 
 bool loaded_model_start(LoadedModel *l, const Workload *workload, Error *error) {
     if (l->stored.config.objective->is_encoder) pooling_print_note(&l->stored);
+    if (!l->device_options.precision) l->device_options.precision = "fp32";
     l->device = device_from_options(l->device_options, error);
     if (l->device && *l->device->warning) say("warning: %s", l->device->warning);
     return l->device && model_create(&l->model, l->device, &l->stored.config, workload, error) &&

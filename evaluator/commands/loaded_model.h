@@ -7,7 +7,7 @@
 
 /* Starts as LOADED. */
 typedef struct {
-    DeviceOptions device_options;
+    DeviceOptions device_options; /* with no precision it is fp32, which is alike on any device */
     const char *pooling_name, *prompt_name; /* or NULL */
     ModelFiles stored;
     Device *device;
@@ -15,15 +15,14 @@ typedef struct {
 } LoadedModel;
 
 // clang-format off
-/* fp32 unless asked, so that a model scores the same on any device. */
-#define LOADED {.device_options = {.device = "auto", .precision = "fp32", .threads = AUTO, \
+#define LOADED {.device_options = {.device = "auto", .threads = AUTO, \
                             .cpu_setting = "--device cpu"}}
 
 #define THREADS_OPTION(count) \
     {"threads", "N", "CPU threads (one per core)", .integer = &(count), .min = 1, .max = 1024}
-#define DEVICE_OPTIONS(c) \
+#define DEVICE_OPTIONS(c, usual) \
     {"device", "NAME", "auto, cpu, cuda or cuda:N (auto)", .text = &(c).device}, \
-    {"precision", "NAME", "fp32, or on a GPU tf32, bf16 or fp16 (fp32)", .text = &(c).precision}, \
+    {"precision", "NAME", "fp32, or on a GPU tf32, bf16 or fp16 (" usual ")", .text = &(c).precision}, \
     THREADS_OPTION((c).threads)
 #define POOLING_OPTIONS(loaded) \
     {"pooling", "NAME", "cls, mean, max or lasttoken (as the model declares)", \

@@ -18,41 +18,64 @@ static bool print_text(void *stream, Bytes text, Error *error) {
 }
 
 static bool sample(LoadedModel *l, const char *name, const Generation *settings, Error *error) {
+    Workload workload = {0};
     return loaded_model_open(l, name, false, error) &&
-           loaded_model_start(l, &(Workload){.generate = true}, error) &&
-           generate(&l->model, l->stored.tokenizer, settings, error) &&
+           generation_plan(&l->stored, settings, &workload, error) &&
+           loaded_model_start(l, &workload, error) &&
+           generate(&l->stored, &l->model, settings, error) &&
            print_text(stdout, bytes_of("\n"), error);
 }
 
-/* The temperature and the seed are AUTO where they were not given. */
+/* The temperature, top-p and the seed are AUTO where they were not given. */
 static bool resolve_sampling(Generation *settings, int64_t seed, Error *error) {
-    const char *option = settings->top_k > 0 ? "--top-k" : seed != AUTO ? "--seed" : NULL;
-    if (option && settings->temperature == 0)
+    Sampling *s = &settings->sampling;
+    const char *option = s->top_k > 0       ? "--top-k"
+                         : s->top_p != AUTO ? "--top-p"
+                         : seed != AUTO     ? "--seed"
+                                            : NULL;
+    if (option && s->temperature == 0)
         return FAIL(error, BAD_INPUT,
                     "--temperature 0 is greedy, so %s would do nothing; leave one of them out",
                     option);
-    if (settings->temperature == AUTO) settings->temperature = option ? 1 : 0;
+    if (s->temperature == AUTO) s->temperature = option ? 1 : 0;
+    if (s->top_p == AUTO) s->top_p = 1;
     settings->seed = seed == AUTO ? 1337 : (uint64_t)seed;
+    return true;
+}
+
+static bool check_stops(const Rows *stops, Error *error) {
+    for (size_t i = 0; i < rows_count(stops); i++) {
+        const Bytes stop = rows_at(stops, i);
+        if (stop.size == 0 || text_valid_size(stop) < stop.size)
+            return FAIL(error, BAD_INPUT, "--stop must be valid UTF-8, and not empty");
+    }
     return true;
 }
 
 bool sample_command(int argc, char **argv, Error *error) {
     LoadedModel loaded = LOADED;
-    Generation settings = {
-        .tokens = 200, .temperature = AUTO, .on_text = print_text, .listener = stdout};
+    SCOPED(rows_free) Rows stops = {0};
+    Generation settings = {.tokens = 200,
+                           .sampling = {.temperature = AUTO, .top_p = AUTO},
+                           .stops = &stops,
+                           .on_text = print_text,
+                           .listener = stdout};
     const char *prompt = "";
     int64_t seed = AUTO;
-    bool endless = false;
     const Option options[] = {
         {"prompt", "TEXT", "What to continue (a new line)", .text = &prompt},
         {"tokens", "N", "The most to add (200)", .integer = &settings.tokens, .min = 0, .max = 1e8},
-        {"temperature", "T", "0 is greedy (0, or 1 with --top-k or --seed)",
-         .real = &settings.temperature, .min = 0, .max = 1e6},
-        {"top-k", "K", "Draw among the K likeliest tokens only", .integer = &settings.top_k,
-         .min = 1, .max = 1e9},
+        {"temperature", "T", "0 is greedy (0, or 1 with --top-k, --top-p or --seed)",
+         .real = &settings.sampling.temperature, .min = 0, .max = 1e6},
+        {"top-k", "K", "Draw among the K likeliest tokens only",
+         .integer = &settings.sampling.top_k, .min = 1, .max = 1e9},
+        {"top-p", "P", "And among the fewest whose probabilities add up to P",
+         .real = &settings.sampling.top_p, .min = 1e-9, .max = 1},
         {"seed", "N", "Decides the draws (1337)", .integer = &seed, .min = 0, .max = 1e15},
-        {"ignore-eos", .help = "Go on past the model's end token, and print it", .flag = &endless},
-        DEVICE_OPTIONS(loaded.device_options),
+        {"stop", "TEXT", "End before this text; may be repeated", .texts = &stops},
+        {"ignore-eos", .help = "Go on past the model's end token, and print it",
+         .flag = &settings.endless},
+        DEVICE_OPTIONS(loaded.device_options, "fp32"),
         {0},
     };
     Command command = {.name = "sample",
@@ -64,9 +87,9 @@ bool sample_command(int argc, char **argv, Error *error) {
                        .operand_range = {1, 1}};
     bool ok = command_parse(&command, argc, argv, error);
     settings.prompt = bytes_of(prompt);
-    settings.ends_from = endless ? NULL : &loaded.stored;
-    ok = ok && (command.helped || (resolve_sampling(&settings, seed, error) &&
-                                   sample(&loaded, command.operands[0], &settings, error)));
+    ok = ok && (command.helped ||
+                (resolve_sampling(&settings, seed, error) && check_stops(&stops, error) &&
+                 sample(&loaded, command.operands[0], &settings, error)));
     loaded_model_close(&loaded);
     return ok;
 }

@@ -31,19 +31,23 @@ static float *layer_gradient(CaseRun *t, const Case *c, const char *name, int64_
 void case_embed(CaseRun *t, const Case *c) {
     int64_t R = c->sizes[0], C = c->sizes[1], V = c->sizes[2], P = 19;
     t->fp32_tolerance = true;
+    const bool typed = c->options & TOKEN_TYPE, positioned = !(c->options & MINIMAL);
+    const Element element = c->options & ROUNDED ? ELEMENT_COMPUTE : ELEMENT_FLOAT;
     int32_t *tokens = case_ids(t, R, V), *positions = case_ids(t, R, P);
-    float *token_table = parameter(t, V * C), *position_table = parameter(t, P * C);
+    void *token_table = case_random(t, NULL, element, V * C, 0, 1);
+    void *position_table = positioned ? case_random(t, NULL, element, P * C, 0, 1) : NULL;
     void *out = output(t, "out", R * C), *d_out = input(t, R * C, 1);
     float *d_tokens = gradient(t, "d_token_table", V * C);
-    float *d_positions = gradient(t, "d_position_table", P * C);
-    const bool typed = c->options & TOKEN_TYPE;
-    float *type = typed ? parameter(t, C) : NULL, *d_type = typed ? gradient(t, "d_type", C) : NULL;
+    float *d_positions = positioned ? gradient(t, "d_position_table", P * C) : NULL;
+    void *type = typed ? case_random(t, NULL, element, C, 0, 1) : NULL;
+    float *d_type = typed ? gradient(t, "d_type", C) : NULL;
     CASE_CALL(t, embed_forward, EmbedForward, .rows = R, .width = C, .tokens = tokens,
               .positions = positions, .token_table = token_table, .position_table = position_table,
-              .out = out, .type = type);
+              .type = type, .rounded = c->options & ROUNDED, .out = out);
     CASE_CALL(t, embed_backward, EmbedBackward, .rows = R, .width = C, .tokens = tokens,
               .positions = positions, .d_out = d_out, .d_token_table = d_tokens,
-              .d_position_table = d_positions, .d_type = d_type);
+              .d_position_table = d_positions, .d_type = d_type,
+              .padding_id = c->options & IGNORED ? V - 1 : NO_TOKEN);
 }
 
 void case_linear(CaseRun *t, const Case *c) {
@@ -75,7 +79,44 @@ void case_linear(CaseRun *t, const Case *c) {
               .add_to_d_in = c->options & ADD_TO_D_IN);
 }
 
+void case_swiglu(CaseRun *t, const Case *c) {
+    const int64_t R = c->sizes[0], F = c->sizes[1];
+    void *gate_up = input(t, 2 * R * F, c->options & SATURATED ? 100 : 4);
+    void *out = output(t, "out", R * F), *d_out = input(t, R * F, 1);
+    void *d_gate_up = output(t, "d_gate_up", 2 * R * F);
+    CASE_CALL(t, swiglu_forward, SwigluForward, .rows = R, .width = F, .gate_up = gate_up,
+              .out = out);
+    CASE_CALL(t, swiglu_backward, SwigluBackward, .rows = R, .width = F, .gate_up = gate_up,
+              .d_out = d_out, .d_gate_up = d_gate_up);
+}
+
+void case_rope(CaseRun *t, const Case *c) {
+    const int64_t R = c->sizes[0], H = c->sizes[1], D = c->sizes[2], KV = (H + 2) / 3, P = 19;
+    RopeBackward op = {.forward = {.rows = R,
+                                   .heads = H,
+                                   .kv_heads = KV,
+                                   .head_size = D,
+                                   .stride = (H + 2 * KV) * D,
+                                   .epsilon = 1e-3F},
+                       .accumulate = !(c->options & OVERWRITE)};
+    Rope *f = &op.forward;
+    f->positions = case_ids(t, R, P);
+    f->rotations = parameter(t, P * D);
+    f->qk = case_random(t, "qkv", ELEMENT_COMPUTE, R * f->stride, 0, 2);
+    op.d_qk = case_random(t, "d_qkv", ELEMENT_COMPUTE, R * f->stride, 0, 1);
+    for (int i = 0; c->options & RMS && i < 2; i++) {
+        f->gains[i] = parameter(t, D);
+        op.d_gains[i] = layer_gradient(t, c, i == 0 ? "d_q_gain" : "d_k_gain", D);
+    }
+    if (c->options & RMS) f->unnormalised = output(t, "unnormalised", R * (H + KV) * D);
+    if (!case_before_call(t)) return;
+    t->device->ops->rope_forward(t->device, f);
+    t->device->ops->rope_backward(t->device, &op);
+    case_after_call(t);
+}
+
 void case_norm(CaseRun *t, const Case *c) {
+    const NormKind kind = c->options & RMS ? RMS_NORM : LAYER_NORM;
     int64_t R = c->sizes[0], C = c->sizes[1];
     bool full = !(c->options & MINIMAL);
     Dropout dropout = case_dropout(t, c->options & DROPOUT ? 0.3F : 0, R);
@@ -83,9 +124,9 @@ void case_norm(CaseRun *t, const Case *c) {
     void *sum =
         full ? case_random(t, "sum", ELEMENT_COMPUTE, R * C, 3, 1) : output(t, "sum", R * C);
     void *branch = input(t, R * C, 2), *out = output(t, "out", R * C);
-    float *gain = parameter(t, C), *bias = parameter(t, C);
+    float *gain = parameter(t, C), *bias = kind == LAYER_NORM ? parameter(t, C) : NULL;
     float *statistics = case_output(t, "statistics", ELEMENT_FLOAT, 2 * R);
-    CASE_CALL(t, norm_forward, NormForward, .rows = R, .width = C, .epsilon = 1e-3F,
+    CASE_CALL(t, norm_forward, NormForward, .rows = R, .width = C, .kind = kind, .epsilon = 1e-3F,
               .dropout = dropout, .residual = full ? sum : NULL, .branch = branch, .gain = gain,
               .bias = bias, .sum = sum, .out = out, .statistics = statistics);
 
@@ -94,13 +135,13 @@ void case_norm(CaseRun *t, const Case *c) {
     void *d_residual = full ? case_random(t, "d_residual", ELEMENT_COMPUTE, R * C, 0, 1)
                             : output(t, "d_residual", R * C);
     float *d_gain = layer_gradient(t, c, "d_gain", C);
-    float *d_bias = full ? layer_gradient(t, c, "d_bias", C) : NULL;
+    float *d_bias = full && bias ? layer_gradient(t, c, "d_bias", C) : NULL;
     float *d_branch_bias = full ? layer_gradient(t, c, "d_branch_bias", C) : NULL;
-    CASE_CALL(t, norm_backward, NormBackward, .rows = R, .width = C, .dropout = dropout, .sum = sum,
-              .statistics = statistics, .gain = gain, .d_out = d_out,
-              .d_sum = full ? d_residual : NULL, .d_residual = d_residual, .d_branch = d_branch,
-              .d_gain = d_gain, .d_bias = d_bias, .d_branch_bias = d_branch_bias,
-              .accumulate = !(c->options & OVERWRITE));
+    CASE_CALL(t, norm_backward, NormBackward, .rows = R, .width = C, .kind = kind,
+              .dropout = dropout, .sum = sum, .statistics = statistics, .gain = gain,
+              .d_out = d_out, .d_sum = full ? d_residual : NULL, .d_residual = d_residual,
+              .d_branch = d_branch, .d_gain = d_gain, .d_bias = d_bias,
+              .d_branch_bias = d_branch_bias, .accumulate = !(c->options & OVERWRITE));
 }
 
 void case_gather_add(CaseRun *t, const Case *c) {
@@ -109,10 +150,11 @@ void case_gather_add(CaseRun *t, const Case *c) {
     for (int64_t r = 0; S > 0 && r < R; r++) from[r] = (int32_t)((r + 1) * 7 % (S + 1) - 1);
     Dropout dropout = case_dropout(t, c->options & DROPOUT ? 0.3F : 0, R);
     void *out = case_random(t, "out", ELEMENT_COMPUTE, R * C, 0, 1);
-    void *in = S > 0 ? input(t, S * C, 1) : out;
+    const int64_t gap = c->options & STRIDED ? C / 2 : 0;
+    void *in = S > 0 ? input(t, S * (C + gap), 1) : out;
     const int32_t *map = S > 0 ? case_bytes(t, from, (size_t)R * sizeof *from) : NULL;
-    CASE_CALL(t, gather_add, GatherAdd, .rows = R, .width = C, .dropout = dropout, .from = map,
-              .in = in, .base = c->options & MINIMAL ? NULL : out, .out = out);
+    CASE_CALL(t, gather_add, GatherAdd, .rows = R, .width = C, .in_gap = gap, .dropout = dropout,
+              .from = map, .in = in, .base = c->options & MINIMAL ? NULL : out, .out = out);
 }
 
 void case_tanh(CaseRun *t, const Case *c) {

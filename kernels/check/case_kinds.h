@@ -18,14 +18,20 @@ enum {
     DUPLICATES = 1U << 11, /* three embeddings are the same */
     OVERWRITE = 1U << 12,  /* gradients are written, and not added to */
     ADD_TO_D_IN = 1U << 13,
-    STRIDED = 1U << 14, /* q, k and v are separate, with gaps after rows and at the end */
-    IGNORED = 1U << 15, /* the first two targets are negative */
+    STRIDED = 1U << 14, /* with gaps after rows; q, k and v are separate */
+    IGNORED = 1U << 15, /* the first two targets are negative, or the last token is padding */
+    RMS = 1U << 16,     /* with RMSNorm */
+    ROUNDED = 1U << 17, /* the tables hold the compute type */
 };
 
 /* rows, width, vocabulary */
 void case_embed(CaseRun *t, const Case *c);
 /* rows, in, out */
 void case_linear(CaseRun *t, const Case *c);
+/* rows, width */
+void case_swiglu(CaseRun *t, const Case *c);
+/* rows, heads, head size; a third as many are key-value heads */
+void case_rope(CaseRun *t, const Case *c);
 /* rows, width */
 void case_norm(CaseRun *t, const Case *c);
 /* rows, width, rows to gather from; without those it works in place */

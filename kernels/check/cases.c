@@ -25,6 +25,9 @@ const Case check_cases[] = {
     CASE(embed, 130, 136, 7, TOKEN_TYPE),
     CASE(embed, 66000, 8, 900, 0),
     CASE(embed, 1000, 8, 30, 0),
+    CASE(embed, 200, 24, 3, MINIMAL | IGNORED),
+    CASE(embed, 9, 33, 5, MINIMAL | ROUNDED),
+    CASE(embed, 9, 40, 5, TOKEN_TYPE | ROUNDED | IGNORED),
 
     CASE(linear, 1, 1, 1, 0),
     CASE(linear, 1, 70, 300, GELU_TANH | MINIMAL),
@@ -52,6 +55,18 @@ const Case check_cases[] = {
     CASE(linear, 3, 5, 25000, OVERWRITE | OUT_IN),
     CASE(linear, 3, 25000, 5, GELU_TANH),
 
+    CASE(swiglu, 1, 1, 0, 0),
+    CASE(swiglu, 67, 33, 0, SATURATED),
+    CASE(swiglu, 130, 136, 0, 0),
+
+    CASE(rope, 1, 1, 2, 0),
+    CASE(rope, 7, 3, 6, RMS),
+    CASE(rope, 21, 9, 64, 0),
+    CASE(rope, 11, 5, 128, RMS | OVERWRITE),
+    CASE(rope, 70, 2, 48, RMS),
+    CASE(rope, 3, 2, 1024, RMS),
+    CASE(rope, 4200, 1, 16, RMS | OVERWRITE),
+
     CASE(norm, 1, 1, 0, 0),
     CASE(norm, 3, 7, 0, MINIMAL),
     CASE(norm, 65, 33, 0, DROPOUT),
@@ -64,12 +79,17 @@ const Case check_cases[] = {
     CASE(norm, 3, 4096, 0, DROPOUT),
     CASE(norm, 3, 2048, 0, OVERWRITE | MINIMAL),
     CASE(norm, 8300, 8, 0, OVERWRITE),
+    CASE(norm, 21, 33, 0, RMS | DROPOUT),
+    CASE(norm, 21, 576, 0, RMS | OVERWRITE),
+    CASE(norm, 3, 2048, 0, RMS | MINIMAL),
 
     CASE(gather_add, 1, 1, 0, 0),
     CASE(gather_add, 130, 136, 0, DROPOUT | MINIMAL),
     CASE(gather_add, 67, 33, 12, DROPOUT),
     CASE(gather_add, 9, 264, 30, MINIMAL),
     CASE(gather_add, 200, 24, 4, 0),
+    CASE(gather_add, 9, 32, 9, STRIDED | MINIMAL),
+    CASE(gather_add, 9, 8, 9, STRIDED),
 
     CASE(tanh, 1031, 0, 0, 0),
     CASE(tanh, 8200, 0, 0, SATURATED),
@@ -172,6 +192,7 @@ static const Case norm_cases[] = {
     CASE(norm, 19, 392, 0, DROPOUT),
     CASE(norm, 19, 768, 0, OVERWRITE),
     CASE(norm, 3, 2048, 0, MINIMAL),
+    CASE(norm, 9, 576, 0, RMS),
     {0},
 };
 

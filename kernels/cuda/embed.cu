@@ -9,12 +9,14 @@ constexpr int THREADS = 128, SORT_THREADS = 1024, SEGMENT = 4096;
 constexpr int CHUNK = 32;
 constexpr int64_t MAX_PASS_ROWS = int64_t{16} * SEGMENT;
 
-template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(EmbedForward op) {
+template <typename T, typename Weight, int V>
+__global__ void __launch_bounds__(THREADS) forward(EmbedForward op) {
     const int64_t at = global_thread() * V, r = at / op.width, column = at % op.width;
     if (r >= op.rows) return;
-    Values<V> x = load<V>(op.token_table + op.tokens[r] * op.width + column);
-    x += load<V>(op.position_table + op.positions[r] * op.width + column);
-    if (op.type) x += load<V>(op.type + column);
+    Values<V> x = load<V>(as<Weight>(op.token_table) + op.tokens[r] * op.width + column);
+    if (op.position_table)
+        x += load<V>(as<Weight>(op.position_table) + op.positions[r] * op.width + column);
+    if (op.type) x += load<V>(as<Weight>(op.type) + column);
     store(as<T>(op.out) + at, x);
 }
 
@@ -24,6 +26,7 @@ using Key = uint64_t;
 struct Table {
     const int32_t *ids;
     float *gradient;
+    int64_t padding_id;
     Key *segments, *sorted; /* [rows]: sorted within each segment, and as a whole */
     float *carried; /* [chunks, width]: the sum of the rows that continue an earlier chunk's id */
 
@@ -111,7 +114,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) add_chunks(Pass pass) 
         if (place + 1 < end && table.id_at(place + 1) == id) continue;
         if (id == continued)
             store(table.carried + at, sum);
-        else
+        else if (id != table.padding_id)
             add_to(table.gradient + id * pass.width + column, sum);
         sum = {};
     }
@@ -124,7 +127,8 @@ template <int V> __global__ void __launch_bounds__(THREADS) add_carried(Pass pas
                   column = at % pass.width;
     if (first == 0 || first >= pass.rows) return;
     const int64_t id = table.id_at(first);
-    if (table.id_at(first - 1) != id || (first > CHUNK && table.id_at(first - CHUNK - 1) == id))
+    if (id == table.padding_id || table.id_at(first - 1) != id ||
+        (first > CHUNK && table.id_at(first - CHUNK - 1) == id))
         return;
     Values<V> sum = {};
     for (int64_t place = first; place < pass.rows && table.id_at(place) == id; place += CHUNK)
@@ -135,9 +139,14 @@ template <int V> __global__ void __launch_bounds__(THREADS) add_carried(Pass pas
 /* Each table has half the scratch: its keys twice, and then what it carries. */
 constexpr int64_t TABLE_BYTES = SCRATCH_BYTES / 2, KEY_BYTES = sizeof(Key[2][MAX_PASS_ROWS]);
 
-Table table_at(char *scratch, const int32_t *ids, float *gradient, int64_t rows) {
+Table table_at(char *scratch, const int32_t *ids, float *gradient, int64_t padding_id,
+               int64_t rows) {
     auto *keys = reinterpret_cast<Key *>(scratch);
-    return {ids, gradient, keys, rows > SEGMENT ? keys + MAX_PASS_ROWS : keys,
+    return {ids,
+            gradient,
+            padding_id,
+            keys,
+            rows > SEGMENT ? keys + MAX_PASS_ROWS : keys,
             reinterpret_cast<float *>(scratch + KEY_BYTES)};
 }
 
@@ -148,21 +157,22 @@ void add_to_tables(Gpu &gpu, const EmbedBackward &op, int64_t first, int64_t row
         rows, op.width,
         static_cast<const char *>(op.d_out) +
             static_cast<size_t>(first * op.width) * gpu.element_size,
-        table_at(scratch, op.tokens + first, op.d_token_table, rows),
-        table_at(scratch + TABLE_BYTES, op.positions + first, op.d_position_table, rows)};
+        table_at(scratch, op.tokens + first, op.d_token_table, op.padding_id, rows),
+        table_at(scratch + TABLE_BYTES, op.positions + first, op.d_position_table, NO_TOKEN, rows)};
+    const int tables = op.d_position_table ? 2 : 1;
     int size = 2 * WARP;
     while (size < rows && size < SEGMENT) size *= 2;
     launch(gpu, name, sort_segments,
            {divide_up(rows, SEGMENT), smaller(size / 2, SORT_THREADS),
-            sizeof(Key) * static_cast<size_t>(size), 2},
+            sizeof(Key) * static_cast<size_t>(size), tables},
            pass, size);
     if (rows > SEGMENT)
-        launch(gpu, name, merge_segments, {divide_up(rows, THREADS), THREADS, 0, 2}, pass);
+        launch(gpu, name, merge_segments, {divide_up(rows, THREADS), THREADS, 0, tables}, pass);
     with_vector(gpu, op.width, {op.d_out, op.d_token_table, op.d_position_table},
                 [&](auto element, auto vector) {
                     constexpr int V = decltype(vector)::value;
                     const Launch shape = {divide_up(divide_up(rows, CHUNK) * op.width / V, THREADS),
-                                          THREADS, 0, 2};
+                                          THREADS, 0, tables};
                     launch(gpu, name, add_chunks<decltype(element), V>, shape, pass);
                     launch(gpu, name, add_carried<V>, shape, pass);
                 });
@@ -175,7 +185,8 @@ void cuda_embed_forward(Device *device, const EmbedForward *op) {
     with_vector(gpu, op->width, {op->token_table, op->position_table, op->type, op->out},
                 [&](auto element, auto vector) {
                     constexpr int V = decltype(vector)::value;
-                    launch(gpu, "embedding", forward<decltype(element), V>,
+                    using T = decltype(element);
+                    launch(gpu, "embedding", op->rounded ? forward<T, T, V> : forward<T, float, V>,
                            {divide_up(op->rows * op->width, int64_t{THREADS} * V), THREADS}, *op);
                 });
 }

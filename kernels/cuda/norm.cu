@@ -1,4 +1,4 @@
-/* Dropout, the residual sum and LayerNorm in one kernel, which moves each tensor once.
+/* Dropout, the residual sum and the norm in one kernel, which moves each tensor once.
  *
  * A block takes a group of rows, and each thread the same 16 bytes of every row. So a row stays in
  * the block's registers, and a thread's gain and its column sums stay in its own. */
@@ -61,7 +61,7 @@ template <int V> struct Slice {
     }
 
     DEVICE Values<V> get_vector(const float *vector) const {
-        return column < width ? load<V>(vector + column) : Values<V>{};
+        return vector && column < width ? load<V>(vector + column) : Values<V>{};
     }
 
     DEVICE void drop(const DropoutMask &mask, const Dropout &dropout, int64_t row,
@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(MAX_THREADS) forward(NormForward op, int64_t g
     const Slice<V> slice(op.rows, op.width, group_rows);
     const Values<V> gain = slice.get_vector(op.gain), bias = slice.get_vector(op.bias);
     const DropoutMask mask(op.dropout);
-    for (int64_t top = slice.first; top < slice.end; top += R) {
+    const bool centres = op.kind == LAYER_NORM;
+    for (int64_t top = slice.first, turn = 0; top < slice.end; top += R, turn ^= 1) {
         Packed<T> residuals[R], branches[R];
         UNROLL for (int r = 0; r < R; r++) {
             residuals[r] = slice.get(as<T>(op.residual), top + r);
@@ -93,19 +94,19 @@ __global__ void __launch_bounds__(MAX_THREADS) forward(NormForward op, int64_t g
             /* Rounded now, so that the statistics are those of what is stored. */
             UNROLL for (int i = 0; i < V; i++) {
                 x[r][i] = static_cast<float>(static_cast<T>(x[r][i] + branch[i]));
-                mean[r] += x[r][i];
+                if (centres) mean[r] += x[r][i];
             }
             if (slice.has(top + r))
                 store(as<T>(op.sum) + (top + r) * op.width + slice.column, x[r]);
         }
-        row_means(mean, shared_memory<Slots>()[0], op.width);
+        if (centres) row_means(mean, shared_memory<Slots>()[0], op.width);
         UNROLL for (int r = 0; r < R; r++) {
             UNROLL for (int i = 0; i < V; i++) {
                 x[r][i] -= mean[r];
                 if (slice.has(top + r)) variance[r] += x[r][i] * x[r][i];
             }
         }
-        row_means(variance, shared_memory<Slots>()[1], op.width);
+        row_means(variance, shared_memory<Slots>()[centres ? 1 : turn], op.width);
         UNROLL for (int r = 0; r < R; r++) {
             if (!slice.has(top + r)) continue;
             const float scale = 1 / sqrtf(variance[r] + op.epsilon);
@@ -149,7 +150,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
                 d_gain[i] += d[r][i] * x[r][i];
                 d_bias[i] += d[r][i];
                 d[r][i] *= gain[i];
-                means[r] += d[r][i];
+                if (op.kind == LAYER_NORM) means[r] += d[r][i];
                 means[R + r] += d[r][i] * x[r][i];
             }
         }
@@ -194,7 +195,7 @@ void cuda_norm_forward(Device *device, const NormForward *op) {
     if (threads == 0) return plain_norm_forward(gpu, *op);
     const int64_t group_rows = rows_per_group(op->rows, 2048);
     with_element(gpu, [&](auto element) {
-        launch(gpu, "LayerNorm", forward<decltype(element), 16 / sizeof element>,
+        launch(gpu, norm_name(op->kind, false), forward<decltype(element), 16 / sizeof element>,
                {divide_up(op->rows, group_rows), threads, sizeof(Slots[2])}, *op, group_rows);
     });
 }
@@ -209,9 +210,9 @@ void cuda_norm_backward(Device *device, const NormBackward *op) {
     const int64_t group_rows = rows_per_group(op->rows, smaller<int64_t>(sums.most_groups(), 1024));
     const int64_t groups = divide_up(op->rows, group_rows);
     with_element(gpu, [&](auto element) {
-        launch(gpu, "LayerNorm backward", backward<decltype(element), 16 / sizeof element>,
+        launch(gpu, norm_name(op->kind, true), backward<decltype(element), 16 / sizeof element>,
                {groups, threads, sizeof(Slots[2])}, *op, group_rows,
                static_cast<float *>(gpu.scratch));
     });
-    join_column_sums(gpu, "LayerNorm backward", sums, groups);
+    join_column_sums(gpu, norm_name(op->kind, true), sums, groups);
 }

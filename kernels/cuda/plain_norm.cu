@@ -26,14 +26,15 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) forward(
         }
         store(sum + c, x);
     }
-    const float mean = warp_sum(total) / static_cast<float>(width);
+    const float mean = op.kind == RMS_NORM ? 0 : warp_sum(total) / static_cast<float>(width);
     for (int c = first; c < width; c += WARP * V) {
         const Values<V> x = load<V>(sum + c);
         UNROLL for (int i = 0; i < V; i++) squares += (x[i] - mean) * (x[i] - mean);
     }
     const float scale = 1 / sqrtf(warp_sum(squares) / static_cast<float>(width) + op.epsilon);
     for (int c = first; c < width; c += WARP * V) {
-        const Values<V> gain = load<V>(op.gain + c), bias = load<V>(op.bias + c);
+        const Values<V> gain = load<V>(op.gain + c),
+                        bias = op.bias ? load<V>(op.bias + c) : Values<V>{};
         Values<V> x = load<V>(sum + c);
         UNROLL for (int i = 0; i < V; i++) x[i] = (x[i] - mean) * scale * gain[i] + bias[i];
         store(as<T>(op.out) + row + c, x);
@@ -58,7 +59,7 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) backward
             projection += d[i] * gain[i] * ((x[i] - mean) * scale);
         }
     }
-    average = warp_sum(average) / static_cast<float>(width);
+    average = op.kind == RMS_NORM ? 0 : warp_sum(average) / static_cast<float>(width);
     projection = warp_sum(projection) / static_cast<float>(width);
     for (int c = first; c < width; c += WARP * V) {
         const Values<V> x = load<V>(sum + c), d = load<V>(d_out + c), gain = load<V>(op.gain + c);
@@ -90,13 +91,14 @@ template <typename T, int V> struct GainTerms {
 void plain_norm_forward(Gpu &gpu, const NormForward &op) {
     with_vector(gpu, op.width, {op.residual, op.branch, op.gain, op.bias, op.sum, op.out},
                 [&](auto element, auto vector) {
-                    launch(gpu, "LayerNorm", forward<decltype(element), decltype(vector)::value>,
+                    launch(gpu, norm_name(op.kind, false),
+                           forward<decltype(element), decltype(vector)::value>,
                            {divide_up(op.rows, ROWS), THREADS}, op);
                 });
 }
 
 void plain_norm_backward(Gpu &gpu, const NormBackward &op) {
-    const char *name = "LayerNorm backward";
+    const char *name = norm_name(op.kind, true);
     with_vector(gpu, op.width, {op.sum, op.gain, op.d_out, op.d_sum, op.d_residual, op.d_branch},
                 [&](auto element, auto vector) {
                     using T = decltype(element);

@@ -58,6 +58,10 @@ DEVICE float fast_exp(float x) {
     return fast_exp2(x * LOG2_E);
 }
 
+DEVICE float logistic(float x) {
+    return fast_reciprocal(1 + fast_exp(-x));
+}
+
 template <int V> struct Values {
     float at[V];
     DEVICE float &operator[](int i) {

@@ -1,4 +1,4 @@
-/* Embeddings, linear layers and LayerNorm. */
+/* Embeddings, linear layers, their activations, and norms. */
 #include "kernels/dropout.h"
 #include "kernels/reference/reference.h"
 
@@ -17,22 +17,29 @@ static void column_sums(float *sums, const float *matrix, int64_t rows, int64_t 
     }
 }
 
+/* `table` may be NULL. */
+static float look_up(const void *table, int64_t index) {
+    return table ? ((const float *)table)[index] : 0;
+}
+
 void reference_embed_forward(const EmbedForward *op) {
     float *out = op->out;
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0; c < op->width; c++)
-            out[r * op->width + c] = op->token_table[op->tokens[r] * op->width + c] +
-                                     op->position_table[op->positions[r] * op->width + c] +
-                                     (op->type ? op->type[c] : 0);
+            out[r * op->width + c] = look_up(op->token_table, op->tokens[r] * op->width + c) +
+                                     look_up(op->position_table, op->positions[r] * op->width + c) +
+                                     look_up(op->type, c);
 }
 
 void reference_embed_backward(const EmbedBackward *op) {
     const float *d_out = op->d_out;
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0; c < op->width; c++) {
-            op->d_token_table[op->tokens[r] * op->width + c] += d_out[r * op->width + c];
-            op->d_position_table[op->positions[r] * op->width + c] += d_out[r * op->width + c];
-            if (op->d_type) op->d_type[c] += d_out[r * op->width + c];
+            const float d = d_out[r * op->width + c];
+            if (op->tokens[r] != op->padding_id)
+                op->d_token_table[op->tokens[r] * op->width + c] += d;
+            if (op->d_position_table) op->d_position_table[op->positions[r] * op->width + c] += d;
+            if (op->d_type) op->d_type[c] += d;
         }
 }
 
@@ -99,6 +106,33 @@ void reference_linear_backward(const LinearBackward *op) {
     column_sums(op->d_in_bias, d_in, op->rows, I, op->accumulate);
 }
 
+static double logistic(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+void reference_swiglu_forward(const SwigluForward *op) {
+    const int64_t F = op->width;
+    for (int64_t r = 0; r < op->rows; r++) {
+        const float *gate = (const float *)op->gate_up + 2 * r * F, *up = gate + F;
+        float *out = (float *)op->out + r * F;
+        for (int64_t c = 0; c < F; c++) out[c] = (float)(gate[c] * logistic(gate[c]) * up[c]);
+    }
+}
+
+void reference_swiglu_backward(const SwigluBackward *op) {
+    const int64_t F = op->width;
+    for (int64_t r = 0; r < op->rows; r++) {
+        const float *gate = (const float *)op->gate_up + 2 * r * F, *up = gate + F;
+        const float *d_out = (const float *)op->d_out + r * F;
+        float *d_gate = (float *)op->d_gate_up + 2 * r * F, *d_up = d_gate + F;
+        for (int64_t c = 0; c < F; c++) {
+            const double s = logistic(gate[c]);
+            d_gate[c] = (float)(d_out[c] * s * (1 + gate[c] * (1 - s)) * up[c]);
+            d_up[c] = (float)(d_out[c] * s * gate[c]);
+        }
+    }
+}
+
 void reference_norm_forward(const NormForward *op) {
     const float *residual = op->residual, *branch = op->branch;
     int64_t C = op->width;
@@ -109,12 +143,12 @@ void reference_norm_forward(const NormForward *op) {
         for (int64_t c = 0; c < C; c++) {
             sum[c] = (residual ? residual[r * C + c] : 0) +
                      branch[r * C + c] * dropout_factor(&op->dropout, r, 0, c);
-            mean += sum[c] / (double)C;
+            if (op->kind == LAYER_NORM) mean += sum[c] / (double)C;
         }
         for (int64_t c = 0; c < C; c++) variance += (sum[c] - mean) * (sum[c] - mean) / (double)C;
         double scale = 1 / sqrt(variance + op->epsilon);
         for (int64_t c = 0; c < C; c++)
-            out[c] = (float)((sum[c] - mean) * scale * op->gain[c] + op->bias[c]);
+            out[c] = (float)((sum[c] - mean) * scale * op->gain[c] + look_up(op->bias, c));
         op->statistics[2 * r] = (float)mean;
         op->statistics[2 * r + 1] = (float)scale;
     }
@@ -134,7 +168,7 @@ void reference_norm_backward(const NormBackward *op) {
         double mean = 0, projection = 0;
         for (int64_t c = 0; c < C; c++) {
             double d = (double)d_out[r * C + c] * op->gain[c];
-            mean += d / (double)C;
+            if (op->kind == LAYER_NORM) mean += d / (double)C;
             projection += d * normalised(op, r, c) / (double)C;
         }
         for (int64_t c = 0; c < C; c++) {

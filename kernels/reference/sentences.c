@@ -10,9 +10,10 @@ void reference_gather_add(const GatherAdd *op) {
     const int64_t C = op->width;
     for (int64_t r = 0; r < op->rows; r++)
         for (int64_t c = 0, from = op->from ? op->from[r] : r; c < C; c++)
-            out[r * C + c] =
-                (base ? base[r * C + c] : 0) +
-                (from < 0 ? 0 : in[from * C + c] * dropout_factor(&op->dropout, r, 0, c));
+            out[r * C + c] = (base ? base[r * C + c] : 0) +
+                             (from < 0 ? 0
+                                       : in[from * (C + op->in_gap) + c] *
+                                             dropout_factor(&op->dropout, r, 0, c));
 }
 
 void reference_tanh_forward(const TanhForward *op) {

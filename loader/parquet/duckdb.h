@@ -24,7 +24,16 @@ typedef struct {
     uint64_t offset, length;
 } DuckList;
 
-enum { DUCK_VARCHAR = 17, DUCK_BLOB = 18, DUCK_LIST = 24, DUCK_STRUCT = 25, DUCK_MAP = 26 };
+enum {
+    DUCK_TINYINT = 2, /* then the wider integers, and the same four unsigned */
+    DUCK_UTINYINT = 6,
+    DUCK_UBIGINT = 9,
+    DUCK_VARCHAR = 17,
+    DUCK_BLOB = 18,
+    DUCK_LIST = 24,
+    DUCK_STRUCT = 25,
+    DUCK_MAP = 26
+};
 
 /* Those that return an int return 0 on success. */
 #define DUCKDB_FUNCTIONS(X)                                                                        \

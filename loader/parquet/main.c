@@ -1,5 +1,6 @@
-/* millrace-parquet FIELD...: prints the rows of the Parquet file on standard input as JSON Lines,
- * with only the columns that those fields lie in. common/data/readers/parquet.c runs it. */
+/* millrace-parquet [FIELD...]: prints the rows of the Parquet file on standard input as JSON Lines,
+ * with only the columns that those fields lie in, if any are named. common/data/readers/parquet.c
+ * runs it. */
 #include "common/base/number.h"
 #include "common/base/options.h"
 #include "loader/parquet/values.h"
@@ -79,7 +80,7 @@ static bool choose_columns(const Database *d, char **fields, int count, Buffer *
         const char *name = d->duck.column_name(&empty, column);
         unsigned holds = 0;
         for (int i = 0; i < count; i++) holds |= (unsigned)lies_in(fields[i], name) << i;
-        if (holds) append_identifier(chosen, name);
+        if (holds || count == 0) append_identifier(chosen, name);
         found |= holds;
         buffer_printf(&all, "%s'%s'", column > 0 ? ", " : "", name);
     }
@@ -140,11 +141,11 @@ int main(int argc, char **argv) {
     Database database;
     Buffer columns = {0};
     Error error;
-    const bool ok = (argc == 2 || argc == 3 ||
-                     FAIL(&error, BAD_INPUT, "usage: millrace-parquet FIELD [FIELD] <FILE")) &&
-                    open_database(&database, &error) &&
-                    choose_columns(&database, argv + 1, argc - 1, &columns, &error) &&
-                    print_rows(&database, buffer_text(&columns), &error);
+    const bool ok =
+        (argc <= 3 || FAIL(&error, BAD_INPUT, "usage: millrace-parquet [FIELD [FIELD]] <FILE")) &&
+        open_database(&database, &error) &&
+        choose_columns(&database, argv + 1, argc - 1, &columns, &error) &&
+        print_rows(&database, buffer_text(&columns), &error);
     if (!ok) fputs(error.message, stderr);
     /* All is written, so DuckDB need not be taken down piece by piece. */
     _exit(ok ? 0 : (int)error.kind);

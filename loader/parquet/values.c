@@ -1,5 +1,7 @@
 #include "loader/parquet/values.h"
 
+#include <inttypes.h>
+
 static void append_text(Buffer *out, const char *text) {
     buffer_append(out, text, strlen(text));
 }
@@ -77,6 +79,15 @@ static void append_struct(Buffer *out, const DuckDb *duck, DuckHandle vector, ui
     duck->destroy_logical_type(&type);
 }
 
+static void append_integer(Buffer *out, const void *values, uint64_t row, int type) {
+    const unsigned size = 1U << (type - DUCK_TINYINT) % 4;
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)values + row * size, size);
+    const bool negative = type < DUCK_UTINYINT && bits >> (8 * size - 1);
+    buffer_printf(out, "%s%" PRIu64, negative ? "-" : "",
+                  negative ? -bits & UINT64_MAX >> (64 - 8 * size) : bits);
+}
+
 void append_value(Buffer *out, const DuckDb *duck, DuckHandle vector, uint64_t row) {
     const uint64_t *valid = duck->vector_get_validity(vector);
     const int type = type_of(duck, vector);
@@ -88,6 +99,8 @@ void append_value(Buffer *out, const DuckDb *duck, DuckHandle vector, uint64_t r
         append_list(out, duck, vector, row, type == DUCK_MAP);
     else if (type == DUCK_STRUCT)
         append_struct(out, duck, vector, row);
+    else if (type >= DUCK_TINYINT && type <= DUCK_UBIGINT)
+        append_integer(out, duck->vector_get_data(vector), row, type);
     else
-        append_text(out, "0");
+        append_text(out, "false");
 }

@@ -4,8 +4,9 @@
 #include "common/base/buffer.h"
 #include "loader/parquet/duckdb.h"
 
-/* Strings, lists, structs and maps stay what they are. Bytes are written as a string, for the
- * reader to check. Any other value becomes 0, which no reader takes for text. */
+/* Strings, integers, lists, structs and maps stay what they are. Bytes are written as a string, for
+ * the reader to check. Any other value becomes false, which no reader takes for text or a number.
+ */
 void append_value(Buffer *out, const DuckDb *duck, DuckHandle vector, uint64_t row);
 
 /* What precedes the index-th member's value in an object. */

@@ -161,6 +161,7 @@ function training() {
       {wide: true, broken}),
     chart("Perplexity", "perplexity", [...both("perplexity"), ["epoch/perplexity", "epoch mean"]],
       {log: true}),
+    chart("Bits per byte", "bits", [["val/bits_per_byte", "validation"]]),
     chart("Learning rate", "learning rate", [["train/lr", "learning rate"]], {fromZero: true}),
     chart("Gradient norm", "norm", [["train/grad_norm", "before clipping"]], {fromZero: true}),
     chart("Throughput", "tokens/s",
@@ -188,6 +189,14 @@ function terms() {
         ],
         {fromZero: true})),
   ]);
+}
+
+function choices() {
+  const files = names.flatMap((name) => /^choices\/(.+)\/accuracy$/s.exec(name)?.[1] ?? []);
+  return section("Multiple choice", files.map((file) => chart(file, "accuracy", [
+    [`choices/${file}/accuracy`, "by likelihood"],
+    [`choices/${file}/accuracy_norm`, "per character"]
+  ])));
 }
 
 // A bar for each language's latest error. Choosing one adds its curve to the chart.
@@ -333,6 +342,7 @@ build(document.querySelector("main"), {}, [
   runs.map(summary),
   training(),
   terms(),
+  choices(),
   xsim(),
   samples(),
   tensors(),

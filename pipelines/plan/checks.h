@@ -49,6 +49,7 @@ typedef struct {
 
     ModelFiles base; /* the checkpoint, or else model.init; its `json` is NULL with neither */
     ModelConfig model;
+    int64_t longest_choice; /* in tokens, of eval.choices */
     MemoryPlan memory;
 
     Split splits[SPLITS];
@@ -110,6 +111,9 @@ bool record_digests(Checks *checks, Error *error);
 /* For a remote role, in place of all those: checks the splits that it uses, under `base`'s
  * tokenizer. */
 bool check_remote_data(Checks *checks, Error *error);
+
+/* Reads eval.choices, as an evaluator with this tokenizer will. */
+bool check_choices(Checks *checks, const ModelConfig *model, Error *error);
 
 /* Writes the stores for data that is raw, unless they are there. */
 bool prepare_stores(Checks *checks, Error *error);

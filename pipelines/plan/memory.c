@@ -74,6 +74,17 @@ static BatchSize batch_size_of(const Checks *c, int split, int64_t samples) {
     return size;
 }
 
+static Workload scoring_workload(const Checks *c, int64_t batch) {
+    Workload workload = evaluator_workload(&c->config, batch_size_of(c, VAL, batch));
+    workload.longest_choice = c->longest_choice;
+    if (tasks_with_work(&c->config) & TASK_SAMPLE) {
+        /* A token has at least a byte. */
+        workload.prompt = (int64_t)strlen(c->config.eval.prompt) + 1;
+        workload.continuation = c->config.eval.tokens;
+    }
+    return workload;
+}
+
 /* What a role takes of the host's memory. An integrated GPU has no other. */
 static double host_share(const Device *device, double on_cpu, double on_gpu) {
     if (!device || !device->is_gpu) return on_cpu;
@@ -90,20 +101,17 @@ static Needs needs_at(const Host *m, int64_t batch) {
                  trainer = m->ranks > 0 ? measured : 0;
     const int64_t parameters = sizes.parameters;
     const double ranks = (double)m->ranks, evaluators = (double)config->run.evaluators;
-    double evaluator =
-        scores ? evaluators *
-                     arena_bytes(m->checks, scores,
-                                 evaluator_workload(config, batch_size_of(m->checks, VAL, batch)),
-                                 &sizes)
-               : 0;
+    double evaluator = scores ? evaluators * arena_bytes(m->checks, scores,
+                                                         scoring_workload(m->checks, batch), &sizes)
+                              : 0;
     const double weights = (double)sizes.length * sizeof(float);
     const int64_t ids =
         (config_format(config)->arrays - ARRAY_TOKENS) * workload.batch.usual_tokens;
-    /* Batches that wait, and weights on their way to the evaluator. */
-    double buffers =
-        (double)prefetch_window(config) * (double)ids * sizeof(int32_t) + evaluators * weights;
-
     const bool scores_on_gpu = scores && scores->is_gpu;
+    /* Batches that wait, and weights on their way to an evaluator's GPU. */
+    double buffers = (double)prefetch_window(config) * (double)ids * sizeof(int32_t) +
+                     (scores_on_gpu ? evaluators * weights : 0);
+
     const bool shared =
         scores_on_gpu && trainers_take(config, m->ranks, device_gpu(config->eval.device));
     const double rank_on_gpu = trainer + kernel_bytes + (config->run.ranks > 1 ? nccl_bytes : 0),

@@ -44,16 +44,46 @@ bool record_objective(Config *config, Error *error) {
            config_set_text(&config->train.objective, "auto", error);
 }
 
+/* Refuses the keys that this kind of model has no use for. */
+static bool check_keys_apply(const Config *config, const Architecture *a, Error *error) {
+    const TransformerConfig *t = &a->defaults;
+    const struct {
+        const char *key;
+        bool refused;
+    } keys[] = {
+        {"kv_heads", !has_rope(t) && config->model.kv_heads != AUTO},
+        {"head_size", !has_rope(t) && config->model.head_size != AUTO},
+        {"rope_theta", !has_rope(t) && config->model.rope_theta != AUTO},
+        {"qk_norm", !has_rope(t) && config->model.qk_norm == true},
+        {"gelu", t->activation == ACTIVATION_NONE && strcmp(config->model.gelu, "auto") != 0},
+    };
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        if (keys[i].refused)
+            return FAIL(error, BAD_INPUT, "model.%s does not apply to model.kind=%s; remove it",
+                        keys[i].key, a->kind);
+    if (config->model.bias == false && t->bias_places == BIASES_EVERYWHERE &&
+        !architecture_stores(a, offsetof(ModelConfig, transformer.bias)))
+        return FAIL(error, BAD_INPUT, "model.bias is false, and model.kind=%s always has biases",
+                    a->kind);
+    return config->model.tie_embeddings != false ||
+           architecture_stores(a, offsetof(ModelConfig, transformer.untied)) ||
+           FAIL(error, BAD_INPUT,
+                "model.tie_embeddings is false, and model.kind=%s always ties them", a->kind);
+}
+
 bool check_kind(Checks *c, Error *error) {
     Config *config = &c->config;
-    const Architecture *base = c->base.json ? c->base.config.architecture : architectures[0];
+    const Architecture *preset = architecture_of_preset(config->model.preset);
+    const Architecture *base = c->base.json ? c->base.config.architecture
+                               : preset     ? preset
+                                            : architectures[0];
     if (!resolve_word(from_init(c), "kind", &config->model.kind, base->kind, error)) return false;
     if (is_resume(c) && strcmp(base->kind, config->model.kind) != 0)
         return FAIL(error, BAD_INPUT,
                     "%s holds a different model: model.kind is %s there, and %s here; choose "
                     "another run.dir, or set that run aside with --fresh",
                     path_short(config->run.dir), base->kind, config->model.kind);
-    c->model = c->base.json ? c->base.config : architecture_defaults(config_architecture(config));
+    c->model = c->base.json ? c->base.config : architecture_defaults(new_architecture(config));
     const Architecture *a = c->model.architecture;
     objective_apply(&c->model, config);
     if (c->model.objective->is_encoder != a->objective->is_encoder)
@@ -61,17 +91,10 @@ bool check_kind(Checks *c, Error *error) {
                     "train.objective=%s cannot train model.kind=%s; set it to auto",
                     config->train.objective, a->kind);
     if (!record_objective(config, error)) return false;
-    if (strcmp(config->model.preset, "none") != 0 && !architecture_preset(a, config->model.preset))
+    if (preset && strcmp(preset->kind, a->kind) != 0)
         return FAIL(error, BAD_INPUT, "model.preset=%s is no size of model.kind=%s; remove it",
                     config->model.preset, a->kind);
-    if (config->model.bias == false &&
-        !architecture_stores(a, offsetof(ModelConfig, transformer.bias)))
-        return FAIL(error, BAD_INPUT, "model.bias is false, and model.kind=%s always has biases",
-                    a->kind);
-    if (config->model.tie_embeddings == false &&
-        !architecture_stores(a, offsetof(ModelConfig, transformer.untied)))
-        return FAIL(error, BAD_INPUT,
-                    "model.tie_embeddings is false, and model.kind=%s always ties them", a->kind);
+    if (!check_keys_apply(config, a, error)) return false;
     const char *order = is_resume(c)               ? c->earlier.data.order
                         : config->train.epochs > 0 ? "shuffle"
                                                    : config_format(config)->order;
@@ -79,17 +102,80 @@ bool check_kind(Checks *c, Error *error) {
            config_set_text(&config->data.order, order, error);
 }
 
+/* A new model whose tokenizer transformers would replace becomes the first of its kind instead. */
+static void keep_tokenizer(Checks *c) {
+    const Architecture *a = c->model.architecture, *first = config_architecture(&c->config);
+    if (c->base.json || !c->tokenizer || !a->tokenizer_class) return;
+    json_auto_t *settings =
+        json_parse_object(buffer_bytes(&c->tokenizer->files[TOKENIZER_CONFIG]), "", &(Error){0});
+    if (bytes_start_with(bytes_of(json_get_text(settings, "tokenizer_class")), a->tokenizer_class))
+        return;
+    c->model.architecture = first;
+    c->model.transformer.bias_places = first->defaults.bias_places;
+    buffer_printf(&c->notes,
+                  "note: transformers opens any %s with %s, so with this tokenizer the model is a "
+                  "%s with attention_bias\n",
+                  a->title, a->tokenizer_class, first->title);
+}
+
 /* Fills in the keys that are still auto, so model.init must then agree with them. */
 static void apply_preset(Checks *c) {
     Config *config = &c->config;
-    const Preset *preset = architecture_preset(c->model.architecture, config->model.preset);
+    const Preset *preset = preset_named(config->model.preset);
     if (!preset) return;
     if (config->model.layers == AUTO) config->model.layers = preset->layers;
     if (config->model.heads == AUTO) config->model.heads = preset->heads;
     if (config->model.width == AUTO) config->model.width = preset->width;
     if (config->model.context == AUTO) config->model.context = preset->context;
+    if (config->model.ffn == AUTO && preset->ffn > 0) config->model.ffn = preset->ffn;
+    if (config->model.kv_heads == AUTO && preset->kv_heads > 0)
+        config->model.kv_heads = preset->kv_heads;
+    if (config->model.head_size == AUTO && preset->head_size > 0)
+        config->model.head_size = preset->head_size;
+    if (config->model.rope_theta == AUTO && preset->rope_theta > 0)
+        config->model.rope_theta = preset->rope_theta;
     if (config->model.vocab == AUTO && !c->tokenizer && !c->base.json)
         config->model.vocab = preset->vocab;
+}
+
+/* SwiGLU has three matrices in place of two, so at two thirds of the width it has as many weights.
+ */
+static int64_t usual_ffn(const TransformerConfig *t, int64_t width) {
+    return t->names->block->gate ? (8 * width + 95) / 96 * 32 : 4 * width;
+}
+
+static bool resolve_gelu(Checks *c, Error *error) {
+    char **key = &c->config.model.gelu;
+    Activation *activation = &c->model.transformer.activation;
+    if (*activation == ACTIVATION_NONE) return true;
+    if (!resolve_word(from_init(c), "gelu", key,
+                      *activation == ACTIVATION_GELU_EXACT ? "exact" : "tanh", error))
+        return false;
+    *activation = strcmp(*key, "exact") == 0 ? ACTIVATION_GELU_EXACT : ACTIVATION_GELU_TANH;
+    return true;
+}
+
+static bool resolve_attention(Checks *c, Error *error) {
+    Config *config = &c->config;
+    TransformerConfig *t = &c->model.transformer;
+    const bool fixed = from_init(c);
+    if (!has_rope(t)) return true;
+    /* Whatever the size of a head, transformers opens a Llama only if they divide its width. */
+    if (!c->base.json && t->width % t->heads != 0)
+        return transformer_check(t, "model.heads", error);
+    t->kv_heads = kv_heads_of(t);
+    t->head_size = head_size_of(t);
+    double *theta = &config->model.rope_theta;
+    if (fixed && *theta != AUTO && *theta != t->rope.theta)
+        return FAIL(
+            error, BAD_INPUT,
+            "model.rope_theta is %s, but model.init has %s; remove the key, or set it to auto",
+            label_real(*theta).text, label_real(t->rope.theta).text);
+    if (*theta == AUTO) *theta = t->rope.theta;
+    t->rope.theta = *theta;
+    return resolve(fixed, "kv_heads", &config->model.kv_heads, &t->kv_heads, error) &&
+           resolve(fixed, "head_size", &config->model.head_size, &t->head_size, error) &&
+           resolve_switch(fixed, "qk_norm", config->model.qk_norm, &t->qk_norm, error);
 }
 
 static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
@@ -99,7 +185,7 @@ static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
     if (!c->base.json) {
         t->layers = t->heads = 4;
         t->width = 128;
-        t->ffn = 4 * (config->model.width == AUTO ? t->width : config->model.width);
+        t->ffn = usual_ffn(t, config->model.width == AUTO ? t->width : config->model.width);
         t->vocab = c->tokenizer ? c->tokenizer->size : 0;
         /* transformers starts such positions after the padding id. */
         if (t->first_position > 0 && c->tokenizer && c->tokenizer->specials.padding >= 0)
@@ -114,14 +200,10 @@ static bool resolve_sizes(Checks *c, int64_t seq_len, Error *error) {
         !resolve(fixed, "vocab", &config->model.vocab, &t->vocab, error) ||
         !resolve(fixed, "context", &config->model.context, &t->context, error) ||
         !resolve_switch(fixed, "bias", config->model.bias, &t->bias, error) ||
-        !resolve_switch(fixed, "tie_embeddings", config->model.tie_embeddings, &tied, error) ||
-        !resolve_word(fixed, "gelu", &config->model.gelu,
-                      t->activation == ACTIVATION_GELU_EXACT ? "exact" : "tanh", error))
+        !resolve_switch(fixed, "tie_embeddings", config->model.tie_embeddings, &tied, error))
         return false;
     t->untied = !tied;
-    t->activation =
-        strcmp(config->model.gelu, "exact") == 0 ? ACTIVATION_GELU_EXACT : ACTIVATION_GELU_TANH;
-    return true;
+    return resolve_gelu(c, error) && resolve_attention(c, error);
 }
 
 /* A model from model.init keeps its own dropout until a key says otherwise. */
@@ -177,10 +259,31 @@ static bool check_pooling(Checks *c, Error *error) {
     return true;
 }
 
+static bool resolve_document_token(Checks *c, Error *error) {
+    int64_t *token = &c->config.data.document_token;
+    if (!c->config.data.mask_documents)
+        return *token == AUTO ||
+               FAIL(error, BAD_INPUT, "data.document_token needs data.mask_documents=true");
+    if (!config_format(&c->config)->windows)
+        return FAIL(error, BAD_INPUT, "data.mask_documents is for running text; remove it");
+    const Tokenizer *t = c->tokenizer;
+    if (*token == AUTO && t)
+        *token = t->prefix.size > 0 ? ids_of(buffer_bytes(&t->prefix))[0] : t->specials.end;
+    if (*token < 0)
+        return FAIL(error, BAD_INPUT,
+                    "data.mask_documents is true, but no tokenizer names a token that parts "
+                    "documents; set data.document_token to its id");
+    return *token < c->model.transformer.vocab ||
+           FAIL(error, BAD_INPUT,
+                "data.document_token=%" PRId64 " lies outside model.vocab=%" PRId64, *token,
+                c->model.transformer.vocab);
+}
+
 bool check_model(Checks *c, Error *error) {
     const DataFormat *format = config_format(&c->config);
     const TransformerConfig *t = &c->model.transformer;
     int64_t *seq_len = &c->config.data.seq_len;
+    keep_tokenizer(c);
     apply_preset(c);
     if (!resolve_sizes(c, *seq_len == AUTO ? format->seq_len : *seq_len, error)) return false;
     resolve_dropout(c);
@@ -195,6 +298,9 @@ bool check_model(Checks *c, Error *error) {
     if (t->vocab == 0)
         return FAIL(error, BAD_INPUT, "%s has no tokenizer beside it, so model.vocab must be set",
                     path_short(c->config.data.train));
+    if (!resolve_document_token(c, error) ||
+        !transformer_check_window(t, *seq_len, "data.seq_len", error))
+        return false;
     return *seq_len <= t->context || is_resume(c) ||
            FAIL(error, BAD_INPUT,
                 "data.seq_len=%" PRId64 " is longer than the model's context of %" PRId64

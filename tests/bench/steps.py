@@ -10,8 +10,10 @@ from pathlib import Path
 
 import torch
 import yaml
+from transformers import AutoModelForCausalLM
 
 from corpora import prepare_text, read_splits, read_text, write_pairs
+from hf_module import NextTokenLoss
 from measuring import (
     MILLRACE,
     PIPELINES,
@@ -36,6 +38,8 @@ class Case:
 
 
 GPT2 = "model.layers=12 model.heads=12 model.width=768 model.vocab=50257"
+SMOLLM2 = "model.kind=llama model.preset=smollm2-135m model.vocab=49152 "
+SMOLLM2 += "model.layers=auto model.heads=auto model.width=auto"
 CASES = {
     "tiny": Case(150),
     "baby": Case(
@@ -45,6 +49,7 @@ CASES = {
     ),
     "short": Case(4, f"{GPT2} train.batch=4"),
     "long": Case(2, f"{GPT2} train.batch=1 data.seq_len=1024"),
+    "smollm2": Case(2, f"{SMOLLM2} train.batch=4 data.seq_len=256"),
     "mexma": Case(2, "train.batch=16 data.holdout=0", "mexma-base.yaml"),
 }
 GPU_CASES = {"gpu": Case(100, f"{GPT2} model.vocab=50304 train.batch=16 data.seq_len=1024")}
@@ -62,7 +67,10 @@ def flops_per_token(config):
     model = config["model"]
     layers, width = model["layers"], model["width"]
     layer, table = 12 * width**2, model["vocab"] * width
-    if model["kind"] == "gpt":
+    if model["kind"] == "llama":
+        heads = 2 * (model["heads"] + model["kv_heads"]) * model["head_size"]
+        layer = width * (heads + 3 * model["ffn"])
+    if model["kind"] != "mexma":
         return 6 * (layers * (layer + width * config["data"]["seq_len"]) + table)
     # Past its attention, a last layer runs only on the rows that are used: a third are masked.
     narrowed = 0.75 * (1 + 2 / 3)
@@ -94,6 +102,9 @@ class Contest:
 
     def torch_loop(self):
         config = yaml.safe_load((self.run / "pipeline.yaml").read_text())
+        if config["model"]["kind"] == "llama":
+            model = AutoModelForCausalLM.from_pretrained(self.run / "final").train()
+            return GptLoop(config, NextTokenLoss(model))
         return PairLoop(config, self.run / "final", self.lines) if self.lines else GptLoop(config)
 
 

@@ -20,13 +20,13 @@ def learning_rate(train, step):
 
 
 class GptLoop:
-    def __init__(self, config):
+    def __init__(self, config, model=None):
         self.config, run, train = config, config["run"], config["train"]
         self.device, self.seq_len = run["device"], config["data"]["seq_len"]
         torch.manual_seed(run["seed"])
         self.random = np.random.default_rng(run["seed"])
         self.tokens = np.memmap(config["data"]["train"], np.uint16, "r")
-        self.model = Gpt(**config["model"]).to(self.device)
+        self.model = (model or Gpt(**config["model"])).to(self.device)
         self.compiled = torch.compile(self.model)
         groups = [
             {

@@ -55,6 +55,15 @@ static inline ModelConfig small_config(const Architecture *architecture, const O
     t->heads = 2;
     t->width = 10;
     t->ffn = 17;
+    if (has_rope(t)) {
+        t->kv_heads = 1;
+        t->head_size = 6;
+        t->bias |= architecture_stores(architecture, offsetof(ModelConfig, transformer.bias));
+        t->mlp_bias =
+            architecture_stores(architecture, offsetof(ModelConfig, transformer.mlp_bias));
+        if (architecture_stores(architecture, offsetof(ModelConfig, transformer.without_rope)))
+            t->without_rope[0] = 2;
+    }
     t->vocab = VOCAB;
     t->context = LONGEST;
     t->embedding_dropout = t->residual_dropout = dropout;

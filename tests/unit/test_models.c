@@ -42,6 +42,10 @@ static double loss_along(Model *m, const Tensor *t, const float *direction, doub
     return loss;
 }
 
+static double slope_along(Model *m, const Tensor *t, const float *direction, double step) {
+    return (loss_along(m, t, direction, step) - loss_along(m, t, direction, -step)) / (2 * step);
+}
+
 /* Along the gradient itself, and in random directions, which also find rows that it left zero. */
 static void check_gradients(const ModelConfig *config) {
     Model analytic, numeric;
@@ -59,9 +63,11 @@ static void check_gradients(const ModelConfig *config) {
                     d == 0 ? gradient[i] : (float)random_unit(random_at(d, (uint64_t)i)) - 0.5F;
             vectors_normalise(&(Vectors){.rows = 1, .width = t->count, .values = direction});
             const double expected = vector_dot(gradient, direction, t->count);
-            const double slope = (loss_along(&numeric, t, direction, step) -
-                                  loss_along(&numeric, t, direction, -step)) /
-                                 (2 * step);
+            double slope = slope_along(&numeric, t, direction, step);
+            /* QK-norm bends the loss sharply where a head is short. Richardson's extrapolation
+             * takes the bend out. */
+            if (config->transformer.qk_norm)
+                slope = (4 * slope_along(&numeric, t, direction, step / 2) - slope) / 3;
             /* float32's rounding of the losses, over the step, counts where a head makes them
              * large, or where there is no gradient, as for a key's bias. */
             const double rounding = config->objective->head || norm < 1e-6 ? 1e-4 : 0;
@@ -142,8 +148,8 @@ static const float *logits_after(Model *m, int64_t first, int64_t end) {
 static void check_decoding(const ModelConfig *config) {
     if (!config->transformer.causal) return;
     Model caching, whole;
-    open_small(&caching, "cpu", config, (Workload){.generate = true});
-    open_small(&whole, "cpu", config, (Workload){.generate = true});
+    open_small(&caching, "cpu", config, (Workload){.prompt = 3, .continuation = LONGEST - 3});
+    open_small(&whole, "cpu", config, (Workload){.prompt = LONGEST});
     for (int64_t end = 3; end <= LONGEST; end++) {
         const float *found = logits_after(&caching, end == 3 ? 0 : end - 1, end);
         const float *expected = logits_after(&whole, 0, end);

@@ -46,8 +46,9 @@ bool scores_read(Scores *s, const char *run, Error *error) {
     /* The first runs stored one step for all tasks. */
     const json_t *tasks = json_object_get(scores, "tasks");
     for (int t = 0; t < TASK_COUNT; t++)
-        s->scored[t] =
-            tasks ? json_get_integer(tasks, task_names[t]) : json_get_integer(scores, "scored");
+        if (!tasks || json_object_get(tasks, task_names[t]))
+            s->scored[t] =
+                tasks ? json_get_integer(tasks, task_names[t]) : json_get_integer(scores, "scored");
     s->best = (CheckpointId){.step = json_get_integer(scores, "best_step"),
                              .resumable = json_is_true(json_object_get(scores, "best_resumable"))};
     s->best_value = json_get_real(scores, "best_value");

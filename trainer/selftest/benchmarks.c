@@ -20,6 +20,28 @@ static const Row rows[][2] = {
      {"mexma", "Small MEXMA", "xlm-roberta", 2, 1, 64, 256, 509, 4, 24, 0.1, 1e-3, 2, 1, 192}},
 };
 
+/* A published size, or a small model of its architecture. */
+static Benchmark benchmark_of_preset(const Preset *p, bool small) {
+    ModelConfig model = architecture_defaults(architecture_of_preset(p->name));
+    TransformerConfig *t = &model.transformer;
+    t->layers = small ? 2 : p->layers;
+    t->heads = small ? 2 : p->heads;
+    t->kv_heads = small ? 1 : p->kv_heads;
+    t->width = small ? 128 : p->width;
+    t->head_size = small ? 64 : p->head_size;
+    t->ffn = small ? 192 : p->ffn;
+    t->vocab = small ? 509 : p->vocab;
+    t->context = small ? 64 : 1024;
+    t->rope.theta = p->rope_theta;
+    return (Benchmark){.name = p->name,
+                       .title = p->name,
+                       .model = model,
+                       .batch = small ? 2 : 32,
+                       .seq_len = t->context,
+                       .lr = 1e-3,
+                       .small = small};
+}
+
 static Benchmark benchmark_of(const Row *r, bool small) {
     ModelConfig model = architecture_defaults(architecture_of_type(r->model_type));
     TransformerConfig *t = &model.transformer, *head = &model.head.transformer;
@@ -52,10 +74,22 @@ bool benchmark_named(const char *name, bool small, Benchmark *benchmark, Error *
         *benchmark = benchmark_of(&rows[i][small], small);
         return true;
     }
+    const Preset *preset = preset_named(name);
+    if (preset && has_rope(&architecture_of_preset(name)->defaults)) {
+        *benchmark = benchmark_of_preset(preset, small);
+        return true;
+    }
     return FAIL(error, BAD_INPUT, "'%s' is no workload; give " BENCHMARK_NAMES, name);
 }
 
-Benchmark benchmark_for_checks(void) {
-    static const Row odd[] = {{"", "", "gpt2", 2, 2, 64, 104, 101, 2, 67, 0.1, 1e-3}};
-    return benchmark_of(odd, true);
+Benchmark benchmark_for_checks(int index) {
+    static const Row odd[CHECKED_MODELS] = {
+        {"", "GPT-2", "gpt2", 2, 2, 64, 104, 101, 2, 67, 0.1, 1e-3},
+        {"", "Qwen3", "qwen3", 1, 2, 48, 72, 101, 2, 35, 0, 1e-3}};
+    Benchmark b = benchmark_of(&odd[index], true);
+    if (has_rope(&b.model.transformer)) {
+        b.model.transformer.kv_heads = 1;
+        b.model.transformer.head_size = 32;
+    }
+    return b;
 }

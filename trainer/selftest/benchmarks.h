@@ -16,11 +16,13 @@ static inline bool takes_pairs(const Benchmark *benchmark) {
     return benchmark->model.objective->data == FORMAT_PAIRS;
 }
 
-#define BENCHMARK_NAMES "gpt2, baby or mexma"
+#define BENCHMARK_NAMES "gpt2, baby, mexma, smollm2-135m, qwen2.5-0.5b or qwen3-0.6b"
 #define DEFAULT_BENCHMARK "gpt2"
 
 /* Fails with BAD_INPUT on another name. */
 bool benchmark_named(const char *name, bool small, Benchmark *benchmark, Error *error);
 
-/* A model of odd sizes, with dropout, whose losses one device can check against another. */
-Benchmark benchmark_for_checks(void);
+/* Small models of odd sizes, whose losses one device can check against another. Between them they
+ * have dropout, and every layer of a language model. */
+enum { CHECKED_MODELS = 2 };
+Benchmark benchmark_for_checks(int index);

@@ -46,8 +46,8 @@ static int check_operations(Device *device) {
     return failed;
 }
 
-static bool check_training(Device *device, int *failed, Error *error) {
-    const SyntheticRun small = {.benchmark = benchmark_for_checks(), .steps = 10, .untimed = 2};
+static bool check_training(Device *device, Benchmark benchmark, int *failed, Error *error) {
+    const SyntheticRun small = {.benchmark = benchmark, .steps = 10, .untimed = 2};
     const double tolerance = device->precision == PRECISION_FP32 ? 1e-4 : 2e-2;
     Device *standard =
         open_device(device->is_gpu ? "cpu" : "reference", PRECISION_FP32, true, error);
@@ -61,8 +61,8 @@ static bool check_training(Device *device, int *failed, Error *error) {
             worst = isnan(difference) ? INFINITY : fmax(worst, difference);
         }
         *failed += worst > tolerance;
-        printf("  %sTen training steps are within %.1e of those on %s\n",
-               worst > tolerance ? "FAILED: " : "", worst, standard->name);
+        printf("  %sTen training steps are within %.1e of those on %s, for %s\n",
+               worst > tolerance ? "FAILED: " : "", worst, standard->name, benchmark.title);
     }
     device_close(standard);
     return ok;
@@ -73,7 +73,9 @@ static bool check_precision(const char *name, Precision precision, int *failed, 
     if (!device) return false;
     printf("%s, %s\n", device->name, precision_name(precision));
     *failed += check_operations(device);
-    bool ok = check_training(device, failed, error);
+    bool ok = true;
+    for (int i = 0; ok && i < CHECKED_MODELS; i++)
+        ok = check_training(device, benchmark_for_checks(i), failed, error);
     device_close(device);
     return ok;
 }

@@ -72,6 +72,11 @@ static OperationTime attention(const Device *device, const Attention *op, bool b
     return work;
 }
 
+static OperationTime rope(const char *name, const Device *device, const Rope *op) {
+    const int64_t width = (op->heads + op->kv_heads) * op->head_size;
+    return moving(name, 0, matrices(device, 2 + !!op->unnormalised, op->rows, width));
+}
+
 static OperationTime decision(const Device *device, const ClipAndScale *op) {
     ((OpTimer *)device->listener)->step++;
     return moving("gradient norm", 0, 4 * (double)op->count);
@@ -92,10 +97,16 @@ TIMED(embed_backward, EmbedBackward,
 TIMED(linear_forward, LinearForward, matmuls(device, 1, op->rows, op->in_width, op->out_width))
 TIMED(linear_backward, LinearBackward, matmuls(device, 2, op->rows, op->in_width, op->out_width))
 TIMED(norm_forward, NormForward,
-      moving("LayerNorm", PLAIN_NORMS, matrices(device, 3 + !!op->residual, op->rows, op->width)))
+      moving(norm_name(op->kind, false), PLAIN_NORMS,
+             matrices(device, 3 + !!op->residual, op->rows, op->width)))
 TIMED(norm_backward, NormBackward,
-      moving("LayerNorm backward", PLAIN_NORMS,
+      moving(norm_name(op->kind, true), PLAIN_NORMS,
              matrices(device, 3 + !!op->d_sum + !!op->d_branch, op->rows, op->width)))
+TIMED(swiglu_forward, SwigluForward, moving("SwiGLU", 0, matrices(device, 3, op->rows, op->width)))
+TIMED(swiglu_backward, SwigluBackward,
+      moving("SwiGLU backward", 0, matrices(device, 5, op->rows, op->width)))
+TIMED(rope_forward, Rope, rope("RoPE", device, op))
+TIMED(rope_backward, RopeBackward, rope("RoPE backward", device, &op->forward))
 TIMED(gather_add, GatherAdd,
       moving("gather-add", 0, matrices(device, 2 + !!op->base, op->rows, op->width)))
 TIMED(attention_forward, Attention, attention(device, op, false))

@@ -39,7 +39,7 @@ bool plan_timing(Device *device, const Benchmark *b, SyntheticRun *r, Error *err
     const bool fast = device->is_gpu && device->element_size == 2 &&
                       device->precisions & 1U << PRECISION_BF16 &&
                       !(device->plain & (PLAIN_PRODUCTS | PLAIN_ATTENTION));
-    if (!b->small && !fast) r->benchmark.batch /= 64;
+    if (!b->small && !fast) r->benchmark.batch = b->batch > 64 ? b->batch / 64 : 1;
     const int64_t wanted = r->benchmark.batch;
     if (!synthetic_run_fit(device, r, error)) return false;
     if (r->benchmark.batch < b->batch)
@@ -55,8 +55,9 @@ static double tokens_per_s(const Timing *timing) {
 
 static void print_utilisation(const Device *device, const TransformerConfig *t,
                               const Timing *timing) {
-    const double weights = (double)(timing->parameters - t->context * t->width);
-    const double flops = 6 * weights + 12 * (double)(t->layers * t->width * t->context);
+    const double weights = (double)(timing->parameters - (has_rope(t) ? 0 : t->context * t->width));
+    const double flops =
+        6 * weights + 12 * (double)(t->layers * t->heads * head_size_of(t) * t->context);
     const double rate = tokens_per_s(timing) * flops, peak = dense_peak(device);
     printf("  %.3g TFLOP/s, counting 6 N + 12 L C T = %.0f million a token (N without positions)\n",
            rate / 1e12, flops / 1e6);
@@ -95,6 +96,9 @@ static void print_model(const Benchmark *b) {
     const TransformerConfig *t = &b->model.transformer;
     printf(" family=%s width=%" PRId64 " dropout=%g", b->model.architecture->kind, t->width,
            t->residual_dropout);
+    if (has_rope(t))
+        printf(" model_type=%s kv_heads=%" PRId64 " head_size=%" PRId64 " rope_theta=%g",
+               b->model.architecture->model_type, kv_heads_of(t), head_size_of(t), t->rope.theta);
     if (takes_pairs(b)) printf(" mask_share=%g", MASK_SHARE);
     print_sizes("", t);
     if (b->model.objective->head) print_sizes("head_", &b->model.head.transformer);

@@ -98,8 +98,7 @@ bool json_next_record(JsonSplitter *s, TextFile *source, Bytes *record, Error *e
     return true;
 }
 
-/* Its strings are offsets, as json_outline gives them. */
-static json_t *parse_outline(Bytes record, Error *error) {
+json_t *json_record_parse(Bytes record, Error *error) {
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL;
     SCOPED(buffer_free) Buffer outline = {0};
     json_outline(record, &outline);
@@ -122,7 +121,7 @@ static json_t *parse_outline(Bytes record, Error *error) {
     return NULL;
 }
 
-static json_t *member(json_t *object, Bytes name) {
+json_t *json_record_member(json_t *object, Bytes name) {
     json_t *similar = NULL;
     for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
         const char *key = json_object_iter_key(at);
@@ -188,14 +187,14 @@ static bool collect(const Search *s, json_t *value, const char *path) {
                     "'%s' is not a string, but has members; name one, such as '%s.%.40s'", s->field,
                     s->field, json_object_iter_key(json_object_iter(value)));
     if (!*path) return FAIL(s->error, BAD_INPUT, "'%s' is not a string", s->field);
-    json_t *found = member(value, bytes_of(path));
+    json_t *found = json_record_member(value, bytes_of(path));
     if (found) return collect(s, found, "");
-    found = member(value, head);
+    found = json_record_member(value, head);
     return found ? collect(s, found, tail) : refuse_missing(value, s->field, s->options, s->error);
 }
 
 bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[2], Error *error) {
-    json_auto_t *value = parse_outline(record, error);
+    json_auto_t *value = json_record_parse(record, error);
     if (!value) return false;
     const int count = field_count_of(options);
     /* A record that is only a string is its own text. */

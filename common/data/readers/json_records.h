@@ -3,6 +3,7 @@
  * thread. */
 #pragma once
 
+#include "common/base/json.h"
 #include "common/base/rows.h"
 #include "common/data/readers/text_file.h"
 
@@ -23,3 +24,10 @@ bool json_next_record(JsonSplitter *splitter, TextFile *source, Bytes *record, E
  * a; "a.1" is its first item. Letter case does not matter. The caller puts the file and the line
  * before an error. */
 bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[2], Error *error);
+
+/* For a record with fixed members. It gives the record's outline (see json_strings.h), which the
+ * caller releases. */
+json_t *json_record_parse(Bytes record, Error *error);
+
+/* A member of that outline, in any letter case; or NULL. */
+json_t *json_record_member(json_t *object, Bytes name);

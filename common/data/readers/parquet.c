@@ -15,8 +15,8 @@ static bool spawn(ParquetStream *s, const int descriptors[3], const ReadOptions 
                   Error *error) {
     Path program = path_beside_program(PROGRAM), first = path_format("%s", first_field(options)),
          second = path_format("%s", options->fields[1] ? options->fields[1] : "");
-    char *const arguments[] = {program.text, first.text, options->fields[1] ? second.text : NULL,
-                               NULL};
+    char *const arguments[] = {program.text, options->all_fields ? NULL : first.text,
+                               options->fields[1] ? second.text : NULL, NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int i = 0; i < 3; i++) posix_spawn_file_actions_adddup2(&actions, descriptors[i], i);

@@ -10,6 +10,7 @@ typedef struct {
     /* The members or columns to read. The second is NULL for running text, and the first may then
      * be "auto", or "none" to take every file as plain text. */
     const char *fields[2];
+    bool all_fields; /* in their place, for a reader that takes records apart itself */
     bool skip_bad_rows;
     /* For stored runs. Under data.version=1 there are no tables of running text, and a TSV field in
      * quotes loses them. Release 0.1 also told JSON Lines by a file's name alone. */

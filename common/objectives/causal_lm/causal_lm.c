@@ -1,5 +1,6 @@
 #include "common/objectives/causal_lm/causal_lm.h"
 
+#include "common/base/random.h"
 #include "common/models/model.h"
 #include "common/nn/captured_graph.h"
 #include "common/nn/lm_head.h"
@@ -9,9 +10,10 @@ typedef struct {
     TransformerPass pass;
     LmHeadActivations head;
     LossScales scales;
-    float *losses; /* on the host, to score */
+    int64_t document_token; /* or NO_TOKEN */
+    float *losses;          /* on the host, to score */
     /* A graph holds addresses and flags: so one for each of the batch's buffers, to write or
-     * accumulate. Every batch of a run has the same shape and scales. */
+     * accumulate. Unless it is cut into documents, every batch has the same shape and scales. */
     CapturedGraph graphs[2][2];
 } CausalLm;
 
@@ -33,7 +35,8 @@ static bool plan(Model *m, const Workload *w, Error *error) {
     m->eval_batch = w->seq_len < enough ? enough / w->seq_len : 1;
     const int64_t windows = w->score ? m->eval_batch : w->batch.samples;
     const int64_t tokens = windows * w->seq_len;
-    if (!(lm->batch = batch_plan(arena, tokens, windows, 0, error)) ||
+    lm->document_token = w->mask_documents ? w->document_token : NO_TOKEN;
+    if (!(lm->batch = batch_plan(arena, tokens, w->mask_documents ? tokens : windows, 0, error)) ||
         !pass_create(&lm->pass, &m->transformer, arena, workload_mode(w), tokens, false, error))
         return false;
     lm->head = lm_head_plan(arena, m->config.transformer.vocab, lm->pass.packing.rows, true);
@@ -51,16 +54,26 @@ static void count_items(const Samples *samples, LossCounts *counts) {
     counts->items[0] = counts->tokens;
 }
 
-/* Each token's target is the next. `step` is NULL where there is no dropout. */
+/* Each token's target is the next. The document token starts a sequence, and is still the target of
+ * the one before, so that no prediction rests on another document. */
+static void add_window(const Model *m, const int32_t *tokens, int64_t length, uint64_t key) {
+    const CausalLm *lm = m->objective_state;
+    for (int64_t first = 0, end = 1; first < length; first = end++) {
+        while (end < length && tokens[end] != lm->document_token) end++;
+        batch_add(lm->batch, tokens + first, tokens + first + 1, end - first,
+                  m->config.transformer.first_position,
+                  key && first > 0 ? random_at(key, (uint64_t)(length + first)) : key);
+    }
+}
+
+/* `step` is NULL where there is no dropout. */
 static void send_batch(Model *m, const Samples *samples, const Step *step, int64_t index) {
     CausalLm *lm = m->objective_state;
     const int32_t *tokens = samples->tokens;
     batch_start(lm->batch, lm->batch->max_rows);
     for (int64_t i = 0; i < samples->count; tokens += samples->lengths[i++])
-        batch_add(lm->batch, tokens, tokens + 1, samples->lengths[i] - 1,
-                  m->config.transformer.first_position,
-                  step ? step_dropout_key(step, index, i) : 0);
-    lm->pass.packing = batch_packing(lm->batch, samples->count, NULL, 0);
+        add_window(m, tokens, samples->lengths[i] - 1, step ? step_dropout_key(step, index, i) : 0);
+    lm->pass.packing = batch_packing(lm->batch, lm->batch->sequences, NULL, 0);
     batch_send(lm->batch);
 }
 
@@ -96,7 +109,7 @@ static bool train_step(Model *m, const Step *step) {
         if (!step_begin_backward(m, step, i)) return false;
         send_batch(m, &step->batches[i], step, i);
         /* A pass that hands its gradients to other ranks places fences, which no graph can hold. */
-        if (p->on_gradients)
+        if (p->on_gradients || lm->document_token != NO_TOKEN)
             forward_and_backward(m);
         else
             captured_graph_run(&lm->graphs[lm->batch->current][p->accumulate], p->device,

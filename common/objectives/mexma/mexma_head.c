@@ -76,13 +76,13 @@ bool mexma_create(Model *model, Error *error) {
                       .init = c->transformer.init,
                       .std = (float)c->transformer.init_std};
     for (int64_t i = 0; i < c->dense; i++)
-        m->dense[i] = linear_create(&o, NAMES(dense_name(i, "").text), C, C);
+        m->dense[i] = linear_create(&o, dense_name(i, "").text, C, C);
     /* The projection onto the vocabulary is tied to the embeddings, and has a bias of its own. */
     m->vocabulary = model->transformer.lm_head;
     Tensor bias = linear_bias(&o, C, model->config.transformer.vocab);
     bias.padded = m->vocabulary.out_width;
     m->vocabulary.bias = layout_add(o.layout, bias, "%s", dense_name(c->dense, ".bias").text);
     o.init = INIT_TORCH;
-    if (c->pooler) m->pooler = linear_create(&o, NAMES("pooler.dense"), C, C);
+    if (c->pooler) m->pooler = linear_create(&o, "pooler.dense", C, C);
     return true;
 }

@@ -16,6 +16,7 @@ static bool is_normalized(const json_t *token) {
 static bool add_token(AddedTokens *added, const json_t *json, const Normalizers *normalizers,
                       Encoding *e) {
     const AddedToken token = {.id = (int32_t)json_get_integer(json, "id"),
+                              .special = is_set(json, "special"),
                               .normalized = is_normalized(json),
                               .single_word = is_set(json, "single_word"),
                               .lstrip = is_set(json, "lstrip"),
@@ -56,6 +57,12 @@ Bytes added_tokens_text(const AddedTokens *added, int32_t id, Bytes otherwise) {
     for (size_t i = 0; i < rows_count(&added->texts); i++)
         if (token_at(added, i)->id == id) return rows_at(&added->texts, i);
     return otherwise;
+}
+
+bool added_tokens_has_special(const AddedTokens *added, int32_t id) {
+    for (size_t i = 0; i < rows_count(&added->texts); i++)
+        if (token_at(added, i)->id == id) return token_at(added, i)->special;
+    return false;
 }
 
 void added_tokens_free(AddedTokens *added) {

@@ -8,6 +8,7 @@
 
 typedef struct {
     int32_t id;
+    bool special;
     bool normalized;     /* it matches in normalized text */
     bool single_word;    /* it matches only between characters that are no part of a word */
     bool lstrip, rstrip; /* it takes in the white space on that side */
@@ -29,6 +30,7 @@ bool added_tokens_read(AddedTokens *added, const json_t *list, const Normalizers
 void added_tokens_free(AddedTokens *added);
 
 Bytes added_tokens_text(const AddedTokens *added, int32_t id, Bytes otherwise);
+bool added_tokens_has_special(const AddedTokens *added, int32_t id);
 
 typedef bool BetweenVisit(const void *context, Encoding *encoding, Bytes text, Place place);
 

@@ -6,11 +6,10 @@ enum { COLUMNS_PER_TASK = 64 };
 static void forward_rows(const void *argument, Chunk rows) {
     const EmbedForward *op = argument;
     for (int64_t r = rows.first; r < rows.end; r++) {
-        const float *token = op->token_table + op->tokens[r] * op->width;
-        const float *position = op->position_table + op->positions[r] * op->width;
+        const float *tokens = op->token_table, *positions = op->position_table;
         float *out = (float *)op->out + r * op->width;
-        for (int64_t c = 0, left = op->width; left > 0; c += LANES, left -= LANES)
-            vec_put(out + c, vec_get(token + c, left) + vec_get(position + c, left), left);
+        row_copy(out, 1, tokens + op->tokens[r] * op->width, op->width);
+        if (positions) row_add(out, 1, positions + op->positions[r] * op->width, op->width);
         if (op->type) row_add(out, 1, op->type, op->width);
     }
 }
@@ -25,9 +24,11 @@ static void backward_columns(const void *argument, Chunk columns) {
     int64_t count = columns.end - columns.first;
     for (int64_t r = 0; r < op->rows; r++) {
         const float *d_out = (const float *)op->d_out + r * op->width + columns.first;
-        row_add(op->d_token_table + op->tokens[r] * op->width + columns.first, 1, d_out, count);
-        row_add(op->d_position_table + op->positions[r] * op->width + columns.first, 1, d_out,
-                count);
+        if (op->tokens[r] != op->padding_id)
+            row_add(op->d_token_table + op->tokens[r] * op->width + columns.first, 1, d_out, count);
+        if (op->d_position_table)
+            row_add(op->d_position_table + op->positions[r] * op->width + columns.first, 1, d_out,
+                    count);
         if (op->d_type) row_add(op->d_type + columns.first, 1, d_out, count);
     }
 }

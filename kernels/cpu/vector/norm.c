@@ -15,7 +15,7 @@ INLINE void forward_row(const NormForward *op, int64_t r) {
         vec_put(sum + c, x, left);
         total += x;
     }
-    float mean = vec_sum(total) / (float)C;
+    float mean = op->kind == RMS_NORM ? 0 : vec_sum(total) / (float)C;
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
         Vec centred = vec_pad(vec_get(sum + c, left) - mean, left, 0);
         squares = vec_fma(centred, centred, squares);
@@ -23,8 +23,8 @@ INLINE void forward_row(const NormForward *op, int64_t r) {
     float scale = 1 / sqrtf(vec_sum(squares) / (float)C + op->epsilon);
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
         Vec normal = (vec_get(sum + c, left) - mean) * scale;
-        vec_put(out + c, vec_fma(normal, vec_get(op->gain + c, left), vec_get(op->bias + c, left)),
-                left);
+        Vec bias = op->bias ? vec_get(op->bias + c, left) : vec_set(0);
+        vec_put(out + c, vec_fma(normal, vec_get(op->gain + c, left), bias), left);
     }
     op->statistics[2 * r] = mean;
     op->statistics[2 * r + 1] = scale;
@@ -56,12 +56,13 @@ INLINE void backward_row(const NormBackward *op, int64_t r, float *sums) {
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
         Vec normal = (vec_get(sum + c, left) - mean) * scale, d = vec_get(d_out + c, left);
         vec_put(d_gain + c, vec_fma(d, normal, vec_get(d_gain + c, left)), left);
-        vec_put(d_bias + c, d + vec_get(d_bias + c, left), left);
+        if (op->d_bias) vec_put(d_bias + c, d + vec_get(d_bias + c, left), left);
         d *= vec_get(op->gain + c, left);
         totals += d;
         projections = vec_fma(d, normal, projections);
     }
-    float average = vec_sum(totals) / (float)C, projection = vec_sum(projections) / (float)C;
+    float average = op->kind == RMS_NORM ? 0 : vec_sum(totals) / (float)C;
+    float projection = vec_sum(projections) / (float)C;
     for (int64_t c = 0, left = C; left > 0; c += LANES, left -= LANES) {
         Vec normal = (vec_get(sum + c, left) - mean) * scale;
         Vec d = vec_get(d_out + c, left) * vec_get(op->gain + c, left);

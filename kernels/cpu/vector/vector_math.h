@@ -22,6 +22,10 @@ INLINE Vec vec_exp(Vec x) {
     return series * (Vec)((VecBits)shifted << 23);
 }
 
+INLINE Vec vec_logistic(Vec x) {
+    return 1 / (1 + vec_exp(-x));
+}
+
 /* GELU is x times a gate. Both variants also give the gate's derivative, for the backward pass. */
 typedef struct {
     Vec value, slope;
@@ -31,7 +35,7 @@ typedef struct {
 INLINE Gate gate_tanh(Vec x) {
     const float a = 1.5957691216F, b = a * 0.044715F; /* a = 2 sqrt(2 / pi) */
     Vec square = x * x;
-    Vec value = 1 / (1 + vec_exp(x * vec_fma(square, vec_set(-b), vec_set(-a))));
+    Vec value = vec_logistic(x * vec_fma(square, vec_set(b), vec_set(a)));
     return (Gate){.value = value,
                   .slope = value * (1 - value) * vec_fma(square, vec_set(3 * b), vec_set(a))};
 }

@@ -27,6 +27,8 @@ def save_random_model(work, model_type, class_name):
         vocab_size=len(transformers.AutoTokenizer.from_pretrained(MODEL)),
         max_position_embeddings=128,
     )
+    if hasattr(config, "num_key_value_heads"):
+        config.num_key_value_heads, config.pad_token_id = 1, None
     model = getattr(transformers, class_name)(config).eval()
     # Biases of 0 and gains of 1 would hide a tensor that is read under the wrong name.
     with torch.no_grad():

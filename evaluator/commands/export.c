@@ -1,0 +1,102 @@
+/* `millrace export`. */
+#include "common/base/process.h"
+#include "common/base/temporary.h"
+#include "common/checkpoint/config_json.h"
+#include "evaluator/commands/commands.h"
+#include "evaluator/commands/loaded_model.h"
+#include "evaluator/commands/model_card.h"
+
+#include <dirent.h>
+#include <unistd.h>
+
+static int is_entry(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+/* Counts what a folder holds, and perhaps removes it. -1 if it cannot be read. */
+static int visit_entries(const char *folder, bool removing) {
+    struct dirent **entries = NULL;
+    const int count = scandir(folder, &entries, is_entry, NULL);
+    for (int i = 0; i < count; i++) {
+        if (removing) tree_remove(path_join(folder, entries[i]->d_name).text);
+        free(entries[i]);
+    }
+    free(entries);
+    return count;
+}
+
+static bool check_vacant(const char *out, Error *error) {
+    if (!path_is_taken(out)) return true;
+    temporaries_sweep(out);
+    return visit_entries(out, false) == 0 || FAIL(error, BAD_INPUT,
+                                                  "--out %s is there already, and is no empty "
+                                                  "folder; choose another name, or remove it first",
+                                                  out);
+}
+
+static bool write_config(const ModelFiles *model, Precision type, const char *out, Error *error) {
+    const char *name = type == PRECISION_BF16 ? "bfloat16" : "float32";
+    json_t *config = config_json_create(&model->config, model->json, NULL);
+    /* It is a path on the machine that saved the base model. */
+    (void)json_object_del(config, "_name_or_path");
+    if (model->config.trained_seq_len == 0) (void)json_object_del(config, "trained_seq_len");
+    json_object_set_new(config, "dtype", json_string(name));
+    json_object_set_new(config, "torch_dtype", json_string(name));
+    return json_write_new(path_join(out, model_file_names[MODEL_CONFIG]).text, config, error);
+}
+
+/* config.json comes last, so that a folder which was cut short does not pass for a model. */
+static bool write_files(const ModelFiles *model, const Layout *layout, Precision type, Bytes card,
+                        const char *out, Error *error) {
+    return model_convert_weights(model, layout, type, out, error) &&
+           model_copy_files(model, MODEL_CONFIG + 1, MODEL_FILES, out, error) &&
+           file_replace(path_join(out, MODEL_CARD_FILE).text, card, error) &&
+           write_config(model, type, out, error);
+}
+
+static bool export(LoadedModel *l, const char *name, const char *dtype, const char *out,
+                   Error *error) {
+    const Precision type = precision_named(strcmp(dtype, "float32") == 0    ? "fp32"
+                                           : strcmp(dtype, "bfloat16") == 0 ? "bf16"
+                                                                            : dtype);
+    if (type != PRECISION_FP32 && type != PRECISION_BF16)
+        return FAIL(error, BAD_INPUT, "--dtype is '%s', but must be float32 or bf16", dtype);
+    if (!out || !*out) return FAIL(error, BAD_INPUT, "give --out DIR, the folder to make");
+    SCOPED(buffer_free) Buffer card = {0};
+    const bool existed = path_is_taken(out);
+    if (!check_vacant(out, error) || !loaded_model_find(l, name, error) ||
+        !model_describe(&l->model, &l->stored.config, error) ||
+        !model_card_write(&l->stored, &l->model.layout, path_name(path_absolute(out).text), &card,
+                          error) ||
+        !stop_install(error) || !folder_create(out, error))
+        return false;
+    if (write_files(&l->stored, &l->model.layout, type, buffer_bytes(&card), out, error)) {
+        say("Wrote %s; its " MODEL_CARD_FILE " is the model card", out);
+        return true;
+    }
+    visit_entries(out, true);
+    if (!existed) rmdir(out);
+    return false;
+}
+
+bool export_command(int argc, char **argv, Error *error) {
+    LoadedModel loaded = LOADED;
+    const char *out = NULL, *dtype = "float32";
+    const Option options[] = {
+        {"out", "DIR", "The folder to make, or an empty one", .text = &out},
+        {"dtype", "TYPE", "float32, or bf16 at half the size (float32)", .text = &dtype},
+        {0},
+    };
+    Command command = {
+        .name = "export",
+        .usage = "MODEL --out DIR [OPTION...]",
+        .description =
+            "Writes a model's weights, configuration and tokenizer, with a model card that\n"
+            "states its data, settings and scores. MODEL is a folder or a Hugging Face hub id.",
+        .options = options,
+        .operand_range = {1, 1}};
+    const bool ok = command_parse(&command, argc, argv, error) &&
+                    (command.helped || export(&loaded, command.operands[0], dtype, out, error));
+    loaded_model_close(&loaded);
+    return ok;
+}

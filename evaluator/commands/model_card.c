@@ -1,0 +1,218 @@
+#include "evaluator/commands/model_card.h"
+
+#include "common/base/list.h"
+#include "common/base/text.h"
+#include "common/checkpoint/checkpoint.h"
+#include "common/checkpoint/manifest.h"
+#include "common/config/keys.h"
+#include "common/data/formats/data_format.h"
+#include "common/hub/id.h"
+#include "common/metrics/dedup_index.h"
+#include "common/metrics/line_reader.h"
+#include "common/run/plan.h"
+#include "common/run/relocate.h"
+
+#include <ctype.h>
+
+/* What the model's folder, and the run around it, say of its training. */
+typedef struct {
+    Config config;
+    bool of_run;
+    int64_t step, tokens;    /* -1 where they are not known */
+    json_t *before, *scores; /* the metrics of step 0, and of the model's */
+} Training;
+
+/* A user's words, such that Markdown shows them as they are. */
+static void append_text(Buffer *out, Bytes text) {
+    SCOPED(buffer_free) Buffer visible = {0};
+    text_append_visible(&visible, text, false);
+    for (const char *c = buffer_text(&visible); *c; c++) {
+        const bool within_word =
+            c > visible.data && isalnum((unsigned char)c[-1]) && isalnum((unsigned char)c[1]);
+        if (strchr("\\`*[]<>|&#~$!", *c) || (*c == '_' && !within_word))
+            buffer_append(out, "\\", 1);
+        buffer_append(out, c, 1);
+    }
+    out->failed |= visible.failed;
+}
+
+/* The hub id of a model that was named by one, or else the last part of its path. */
+static const char *public_name(const char *name) {
+    return *name != '/' && names_hub_model(name) ? name : path_name(name);
+}
+
+static void append_names(Buffer *out, const char *list) {
+    for (Path item; list_next(&list, &item);) {
+        append_text(out, bytes_of(path_name(item.text)));
+        if (*list) buffer_printf(out, ", ");
+    }
+}
+
+static bool is_score(const char *key) {
+    const Bytes name = bytes_of(key);
+    return (bytes_start_with(name, "val/") && strcmp(key, "val/tokens") != 0) ||
+           bytes_start_with(name, "choices/") || strcmp(key, "xsim/average") == 0;
+}
+
+/* A later record replaces that of an attempt which crashed. */
+static bool read_metrics(Training *t, const char *run, Error *error) {
+    LineReader reader = line_reader_open(run, METRICS_FILE);
+    for (json_t *row; (row = line_reader_next_row(&reader, INT64_MAX));) {
+        const int64_t step = json_get_integer(row, "step");
+        json_t *scores = step == t->step ? t->scores : step == 0 ? t->before : NULL;
+        for (void *at = json_object_iter(row); scores && at; at = json_object_iter_next(row, at))
+            if (is_score(json_object_iter_key(at)))
+                json_object_set(scores, json_object_iter_key(at), json_object_iter_value(at));
+    }
+    line_reader_close(&reader);
+    return line_reader_check(&reader, error);
+}
+
+/* A model that was only copied into a run's folder does not have that run's scores. */
+static bool is_made_by_run(const char *folder) {
+    const Path path = path_absolute(folder);
+    const Bytes name = bytes_of(path_name(path.text));
+    return bytes_equal(name, "final") || bytes_equal(name, "best") ||
+           bytes_start_with(name, "step-") || bytes_start_with(name, "eval-");
+}
+
+static bool read_training(Training *t, const char *folder, Error *error) {
+    const Path pipeline = path_join(folder, PIPELINE_FILE);
+    Progress progress = {.tokens = -1};
+    Path run;
+    if (!(t->of_run = path_exists(pipeline.text))) return true;
+    if (!config_load(&t->config, pipeline.text, error) ||
+        (path_exists(path_join(folder, PROGRESS_FILE).text) &&
+         !progress_read(folder, &progress, error)))
+        return false;
+    t->step = manifest_step(folder);
+    t->tokens = progress.tokens;
+    return !is_made_by_run(folder) || !run_around(folder, &run) || read_metrics(t, run.text, error);
+}
+
+static void write_metadata(const ModelFiles *model, const char *base, Buffer *out) {
+    const bool encoder = model->config.objective->is_encoder;
+    buffer_printf(out, "---\nlibrary_name: %s\npipeline_tag: %s\ntags:\n- millrace\n",
+                  model_declares_modules(model) ? "sentence-transformers" : "transformers",
+                  encoder ? "sentence-similarity" : "text-generation");
+    /* JSON's strings are YAML's too. */
+    json_auto_t *id = strchr(base, '/') ? json_stringn(base, strcspn(base, "@")) : NULL;
+    if (id) {
+        buffer_printf(out, "base_model: ");
+        json_append(out, id, JSON_ENCODE_ANY);
+    }
+    buffer_printf(out, "---\n\n");
+}
+
+static void write_summary(const ModelFiles *model, const Layout *layout, const Training *t,
+                          const char *base, Buffer *out) {
+    const TransformerConfig *c = &model->config.transformer;
+    int64_t parameters = 0;
+    for (const Tensor *tensor = layout->first; tensor; tensor = tensor->next)
+        parameters += tensor->trainable && tensor->part == PART_MODEL ? tensor->count : 0;
+    buffer_printf(out,
+                  "\n\n%s %s with %s parameters: %s layers of width %s, a vocabulary of %s and a "
+                  "context of %s tokens.\n",
+                  model->config.architecture->title,
+                  model->config.objective->is_encoder ? "sentence encoder" : "language model",
+                  label_count(parameters).text, label_count(c->layers).text,
+                  label_count(c->width).text, label_count(c->vocab).text,
+                  label_count(c->context).text);
+    buffer_printf(out, !t->of_run ? "Millrace converted it from "
+                       : *base    ? "Millrace fine-tuned it from "
+                                  : "Millrace trained it from scratch");
+    append_text(out, bytes_of(base));
+    if (t->step >= 0) buffer_printf(out, " for %s steps", label_count(t->step).text);
+    if (t->tokens > 0) buffer_printf(out, ", on %s tokens", label_count(t->tokens).text);
+    buffer_printf(out, ".%s\n", *base ? " That model's licence applies to it." : "");
+    if (!t->of_run)
+        buffer_printf(out, "Its data, settings and scores were not recorded with it.\n");
+}
+
+static void write_data(const Config *c, Buffer *out) {
+    buffer_printf(out, "\n## Data\n\n- Training: ");
+    append_names(out, c->data.train);
+    buffer_printf(out, "\n- Validation: %s",
+                  *c->data.val          ? ""
+                  : c->data.holdout > 0 ? "held out from the training data"
+                                        : "none");
+    append_names(out, c->data.val);
+    if (*c->eval.choices) buffer_printf(out, "\n- Multiple choice: ");
+    append_names(out, c->eval.choices);
+    if (*c->eval.flores) buffer_printf(out, "\n- xSIM: FLORES-200, %s", c->eval.split);
+    buffer_printf(out, "\n");
+}
+
+static void append_score(Buffer *out, const json_t *value) {
+    if (json_is_number(value))
+        buffer_printf(out, " %.4f |", json_number_value(value));
+    else
+        buffer_printf(out, " %s |", value ? "not finite" : "");
+}
+
+static void write_scores(const Training *t, Buffer *out) {
+    buffer_printf(out, "\n## Scores\n\n");
+    if (json_object_size(t->scores) == 0) {
+        buffer_printf(out, "No scores were found for these weights.\n");
+        return;
+    }
+    buffer_printf(out, "As the run measured them, before any rounding for this folder.\n\n"
+                       "| Metric | This model | Before training |\n|---|---:|---:|\n");
+    for (void *at = json_object_iter(t->scores); at; at = json_object_iter_next(t->scores, at)) {
+        buffer_printf(out, "| ");
+        append_text(out, bytes_of(json_object_iter_key(at)));
+        buffer_printf(out, " |");
+        append_score(out, json_object_iter_value(at));
+        append_score(out, json_object_get(t->before, json_object_iter_key(at)));
+        buffer_printf(out, "\n");
+    }
+}
+
+/* Those that decide the weights or the scores, and of the rarer ones only what was changed. None of
+ * them holds a path or free text. */
+static bool is_stated(const Key *key, const Config *config, const Config *defaults) {
+    static const char usual[] =
+        "run.seed\ntrain.steps\ntrain.batch\ntrain.accumulate\ntrain.optimizer\ntrain.lr\n"
+        "train.betas\ntrain.weight_decay\ntrain.clip\ntrain.schedule\ntrain.warmup\neval.batches";
+    const bool decides =
+        key->change != CHANGE_FREE || list_has("run.precision\ntrain.epochs", key->name);
+    return list_has(usual, key->name) ||
+           (decides && !list_has("data.split\ndata.version", key->name) &&
+            !key_check_same(key, config, defaults, &(Error){0}));
+}
+
+static bool write_settings(const Config *config, Buffer *out, Error *error) {
+    SCOPED(config_free) Config defaults = {0};
+    if (!config_load(&defaults, NULL, error)) return false;
+    buffer_printf(out, "\n## Settings\n\nThe other keys of Millrace " MILLRACE_VERSION
+                       " had their defaults, or do not change the weights.\n\n```yaml\n");
+    const char *previous = "";
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
+        if (!is_stated(key, config, &defaults)) continue;
+        config_write_key(key, previous, config, out);
+        previous = key->name;
+    }
+    buffer_printf(out, "```\n");
+    return true;
+}
+
+bool model_card_write(const ModelFiles *model, const Layout *layout, const char *title, Buffer *out,
+                      Error *error) {
+    json_auto_t *before = json_object(), *scores = json_object();
+    Training t = {.step = -1, .tokens = -1, .before = before, .scores = scores};
+    bool ok = read_training(&t, model->folder.text, error);
+    if (ok) {
+        const char *base = public_name(t.of_run ? t.config.model.init : model->name.text);
+        write_metadata(model, base, out);
+        buffer_printf(out, "# ");
+        append_text(out, bytes_of(title));
+        write_summary(model, layout, &t, base, out);
+    }
+    if (ok && t.of_run) {
+        write_data(&t.config, out);
+        write_scores(&t, out);
+        ok = write_settings(&t.config, out, error);
+    }
+    config_free(&t.config);
+    return ok && buffer_check(out, error);
+}
