@@ -34,7 +34,7 @@ help:
 	@echo "make test-kills   kill the processes of a GPT and a MEXMA run KILLS (1000) times each"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one;"
 	@echo "                  make test has its test-cuda-plain half, and CI test-cuda-sanitized too"
-	@echo "make cuda-traffic the launches and bytes of a GPT-2 step, by the emulator's count"
+	@echo "make cuda-traffic the launches and bytes of a step of WORKLOAD (gpt2), by the emulator's count"
 	@echo "make selftest     check and time the device, with only a compiler and the toolkit"
 	@echo "make gpu-kit      an archive that checks and times a GPU on a bare machine; test-kit: tries it"
 	@echo "make test-peers   checks against PyTorch, transformers and others; test-models: only"

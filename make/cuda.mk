@@ -94,7 +94,7 @@ emulator-programs: $(BUILD)/bin/millrace $(EMULATOR) $(SELFTEST) $(BUILD)/tests/
 cuda-traffic:
 	@make/setup build test
 	@$(SUBMAKE) $(EMULATOR) $(BUILD)/tests/one_step
-	@PYTHONPATH=tests/support $$(make/setup --python) tests/cuda/memory_traffic.py
+	@PYTHONPATH=tests/support $$(make/setup --python) tests/cuda/memory_traffic.py $(or $(WORKLOAD),gpt2)
 
 # A real GPU is shared by the workers, so there are few.
 CUDA_WORKERS := 3

@@ -1,5 +1,6 @@
 """A language model of transformers, as the benchmarks' loops call a model."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -8,6 +9,16 @@ class NextTokenLoss(nn.Module):
         super().__init__()
         self.model = model
 
+    def loss(self, states: Tensor, targets: Tensor) -> Tensor:
+        logits = self.model.lm_head(states)
+        return nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+
     def forward(self, windows: Tensor) -> Tensor:
-        logits = self.model(windows[:, :-1], use_cache=False).logits
-        return nn.functional.cross_entropy(logits.flatten(0, 1), windows[:, 1:].flatten())
+        states = self.model.model(windows[:, :-1], use_cache=False).last_hidden_state
+        return self.loss(states, windows[:, 1:])
+
+    def compile_parts(self) -> None:
+        """The layers then share one graph, which takes seconds where the whole takes minutes."""
+        for layer in self.model.model.layers:
+            layer.compile()
+        self.loss = torch.compile(self.loss)

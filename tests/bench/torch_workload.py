@@ -1,12 +1,17 @@
-"""Times in PyTorch the steps that `millrace selftest --time` took. It needs only torch."""
+"""Times in PyTorch the steps that `millrace selftest --time` took.
+
+It needs only torch, and transformers for the Llama family.
+"""
 
 import argparse
+import importlib.util
 import math
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -15,13 +20,14 @@ from torch._dynamo.utils import counters
 from torch._inductor import config as inductor
 
 from gpt_module import Gpt
+from hf_module import NextTokenLoss
 from mexma_module import NO_TARGET, PADDING, Mexma, PairBatch, StackShape
 
 START, END, FIRST_WORD = 0, 2, 4
 STREAM_SHUFFLE = 3
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-# Exit statuses: this PyTorch was built for CPUs, or the batch does not fit.
-NO_CUDA, NO_MEMORY = 3, 4
+# Exit statuses: this PyTorch was built for CPUs, the batch does not fit, or transformers is missing.
+NO_CUDA, NO_MEMORY, NO_TRANSFORMERS = 3, 4, 5
 SPARED_BYTES = 6e9  # for other processes, while this one only compiles
 
 Batch = Tensor | PairBatch
@@ -109,17 +115,45 @@ def invent_pairs(record: Record, step: int) -> PairBatch:
     )
 
 
-def gpt_work(record: Record, device: torch.device) -> Work:
-    sizes = {key: record.count(key) for key in ("layers", "heads", "width", "ffn")}
+def text_work(
+    record: Record, device: torch.device, model: nn.Module, compile_model: Callable[[], None]
+) -> Work:
     batch, length, vocab = (record.count(key) for key in ("batch", "seq_len", "vocab"))
-    with device:
-        model = Gpt(
-            **sizes, vocab=round_up(vocab, 64), context=length, dropout=record.real("dropout")
-        )
     windows = [invent_ids(batch, length + 1, vocab).to(device) for _ in range(32)]
     timed = [windows[step % len(windows)] for step in record.timed_steps()]
     tokens = len(timed) * batch * length
-    return Work(model, model.compile, windows[: record.count("untimed")], timed, tokens, tokens)
+    return Work(model, compile_model, windows[: record.count("untimed")], timed, tokens, tokens)
+
+
+def gpt_work(record: Record, device: torch.device) -> Work:
+    sizes = {key: record.count(key) for key in ("layers", "heads", "width", "ffn")}
+    length, vocab = record.count("seq_len"), round_up(record.count("vocab"), 64)
+    with device:
+        model = Gpt(**sizes, vocab=vocab, context=length, dropout=record.real("dropout"))
+    return text_work(record, device, model, model.compile)
+
+
+def llama_work(record: Record, device: torch.device) -> Work:
+    if not importlib.util.find_spec("transformers"):
+        sys.exit(NO_TRANSFORMERS)
+    import transformers
+
+    print(f"transformers {transformers.__version__}")
+    config = transformers.AutoConfig.for_model(
+        record.text("model_type"),
+        num_hidden_layers=record.count("layers"),
+        num_attention_heads=record.count("heads"),
+        num_key_value_heads=record.count("kv_heads"),
+        head_dim=record.count("head_size"),
+        hidden_size=record.count("width"),
+        intermediate_size=record.count("ffn"),
+        vocab_size=round_up(record.count("vocab"), 64),
+        rope_theta=record.real("rope_theta"),
+        tie_word_embeddings=True,
+    )
+    with device:
+        model = NextTokenLoss(transformers.AutoModelForCausalLM.from_config(config))
+    return text_work(record, device, model, model.compile_parts)
 
 
 def mexma_work(record: Record, device: torch.device, shallow: bool) -> Work:
@@ -234,8 +268,8 @@ def main() -> None:
     inductor.autotune_local_cache = False
     torch.manual_seed(1)
 
-    gpt = record.text("family") == "gpt"
-    work = gpt_work(record, device) if gpt else mexma_work(record, device, shallow=untimed)
+    works = {"gpt": gpt_work, "llama": llama_work, "mexma": partial(mexma_work, shallow=untimed)}
+    work = works[record.text("family")](record, device)
     trainer = Trainer(work.model, record, device)
     if untimed:
         work.compile()

@@ -5,6 +5,7 @@ That is fair only where all sequences have one length.
 """
 
 import json
+import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -63,7 +64,7 @@ def others(counts: dict[str, Count]) -> Count:
 
 def main() -> None:
     # A whole number of attention's heads, which have 9 or 17 blocks each at a length of 1,024.
-    counts = count_step("gpt2", blocks=9 * 17)
+    counts = count_step(sys.argv[1], blocks=9 * 17)
     rows = sorted(counts.items(), key=lambda row: -row[1].moved)
     rows += [("all but matmuls and attention", others(counts)), ("all", total([*counts.values()]))]
     print(f"{'Kernels':32}{'Launches':>9}{'GB':>9}{'TFLOP':>9}")

@@ -67,6 +67,24 @@ def test_a_step_of_gpt2_moves_each_tensor_once():
     assert counts["memset"].moved == 4 * 1024 * width
 
 
+def test_a_step_of_qwen3_moves_each_tensor_once():
+    counts = count_step("qwen3", blocks=8)
+    rows, layers = 16 * 1024, 28
+    stream, heads, hidden = (2 * rows * width for width in (1024, 24 * 128, 3072))
+    least = {
+        "RMSNorm": (4 * (2 * layers + 1) - 1) * stream,
+        "RMSNorm backward": (4 * (2 * layers + 1) - 1) * stream,
+        "SwiGLU": 3 * layers * hidden,
+        "SwiGLU backward": 5 * layers * hidden,
+        "RoPE": 3 * layers * heads,
+        "RoPE backward": 3 * layers * heads,
+    }
+    for name, moved in least.items():
+        assert moved <= counts[name].moved < 1.1 * moved, name
+    assert counts["RoPE"].launches == counts["SwiGLU"].launches == layers
+    assert counts["attention"].launches == layers
+
+
 def test_short_sentences_fill_most_of_their_tiles(tmp_path):
     trace = tmp_path / "trace"
     result = execute(BUILD / "tests/sentences", env=emulated(sm=90, count_only=1, trace=trace))

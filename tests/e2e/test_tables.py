@@ -35,7 +35,7 @@ def trainable_models(work, objective):
         return process.returncode == 0
 
     candidates = [
-        (f"model.kind={kind}", f"train.objective={objective}", *data)
+        (f"model.kind={kind}", f"train.objective={objective}", "model.width=18", *data)
         for kind in choices("model.kind")
         for data in DATA
     ]

@@ -13,7 +13,7 @@ import pytest
 from harness import ROOT, nonempty, wait_for
 
 ARCHIVE = Path(os.environ.get("MILLRACE_KIT", ROOT / "build/millrace-gpu-kit.tar.xz"))
-WORKLOADS = ("gpt2", "baby", "mexma")
+WORKLOADS = ("gpt2", "baby", "mexma", "smollm2", "qwen2", "qwen3")
 SMALL = ("--device", "cpu", "--small")
 GLIBC = re.compile(r"lib(c|m|dl|pthread|rt|resolv)\.so")
 H100 = "NVIDIA H100 80GB HBM3"
@@ -67,7 +67,7 @@ class Kit:
         print(self.report)
         assert table[0] in self.report
         rows = {
-            line[:12].strip(): (line[13:26].strip(), line[35:46].strip(), line[48:])
+            line[:13].strip(): (line[14:27].strip(), line[36:47].strip(), line[49:])
             for line in table[1].split("\n")
         }
         assert status == any(row[0] in ("FAILED", "TIMED OUT") for row in rows.values())
@@ -139,7 +139,7 @@ def test_pytorch_takes_the_same_batches_and_eager_never_passes_for_compiled(kit)
     for name in WORKLOADS:
         assert re.match(r"NOT COMPILED.* [\d.]+x eager PyTorch", rows[f"torch-{name}"][2])
     tokens = re.findall(r"^timed .* tokens=(\d+)", kit.report, re.MULTILINE)
-    assert len(tokens) == 6
+    assert len(tokens) == 2 * len(WORKLOADS)
     assert tokens[::2] == tokens[1::2]
 
 
@@ -176,21 +176,24 @@ def test_marks_are_shown_on_an_h100_at_the_full_batch_and_a_miss_is_no_failure(k
         "selftest",
         f"""[[ $* == *mexma* ]] && full=150 || full=64
         echo "timed precision=bf16 family=gpt seq_len=1024 batch=64 full_batch=$full tokens=9" \\
-            "tokens_per_s=600000 device={card}"; exit""",
+            "name=$4 tokens_per_s=600000 device={card}"; exit""",
     )
     kit.intercept("plan", "exit 1")
     kit.script(
         kit.tools / "python3",
         """[[ $* == *torch_workload* ]] || { printf 'python3\\n/\\n2.11.0\\n'; exit; }
         [[ $* != *full_batch=150* ]] || exit 4
+        [[ $* != *name=qwen3* ]] || exit 5
         echo timed compiled=yes tokens=9 padding=0 tokens_per_s=500000""",
     )
     rows = kit.check()
     assert set(failures(rows)) == {"train", "resume"}
     assert rows["torch-mexma"][0] == "out of memory"
+    assert rows["torch-qwen3"] == ("not installed", "", "No transformers")
     ratio = "Millrace is 1.20x compiled PyTorch"
     notes = {
         "gpt2": "bf16, 64 x 1024; the mark of 515,000 is met",
+        "qwen2": "bf16, 64 x 1024; the mark of 155,000 is met",
         "torch-gpt2": f"{ratio}; the mark of 1.10x is met",
         "torch-baby": f"{ratio}; the mark of 1.50x is missed",
         "mexma": "bf16, 64 x 1024, shrunk from 150",

@@ -64,9 +64,9 @@ static void check_gradients(const ModelConfig *config) {
             vectors_normalise(&(Vectors){.rows = 1, .width = t->count, .values = direction});
             const double expected = vector_dot(gradient, direction, t->count);
             double slope = slope_along(&numeric, t, direction, step);
-            /* QK-norm bends the loss sharply where a head is short. Richardson's extrapolation
+            /* SwiGLU and QK-norm bend the loss more sharply. Richardson's extrapolation
              * takes the bend out. */
-            if (config->transformer.qk_norm)
+            if (has_rope(&config->transformer))
                 slope = (4 * slope_along(&numeric, t, direction, step / 2) - slope) / 3;
             /* float32's rounding of the losses, over the step, counts where a head makes them
              * large, or where there is no gradient, as for a key's bias. */

@@ -20,9 +20,21 @@ static const Row rows[][2] = {
      {"mexma", "Small MEXMA", "xlm-roberta", 2, 1, 64, 256, 509, 4, 24, 0.1, 1e-3, 2, 1, 192}},
 };
 
-/* A published size, or a small model of its architecture. */
-static Benchmark benchmark_of_preset(const Preset *p, bool small) {
-    ModelConfig model = architecture_defaults(architecture_of_preset(p->name));
+/* Published sizes. Each batch leaves PyTorch room for its logits on a card of 80 GB. */
+typedef struct {
+    const char *name, *title, *preset;
+    int64_t batch;
+} PresetRow;
+
+static const PresetRow preset_rows[] = {
+    {"smollm2", "SmolLM2-135M", "smollm2-135m", 64},
+    {"qwen2", "Qwen2.5-0.5B", "qwen2.5-0.5b", 32},
+    {"qwen3", "Qwen3-0.6B", "qwen3-0.6b", 16},
+};
+
+static Benchmark benchmark_of_preset(const PresetRow *r, bool small) {
+    const Preset *p = preset_named(r->preset);
+    ModelConfig model = architecture_defaults(architecture_of_preset(r->preset));
     TransformerConfig *t = &model.transformer;
     t->layers = small ? 2 : p->layers;
     t->heads = small ? 2 : p->heads;
@@ -33,10 +45,10 @@ static Benchmark benchmark_of_preset(const Preset *p, bool small) {
     t->vocab = small ? 509 : p->vocab;
     t->context = small ? 64 : 1024;
     t->rope.theta = p->rope_theta;
-    return (Benchmark){.name = p->name,
-                       .title = p->name,
+    return (Benchmark){.name = r->name,
+                       .title = small ? model.architecture->title : r->title,
                        .model = model,
-                       .batch = small ? 2 : 32,
+                       .batch = small ? 2 : r->batch,
                        .seq_len = t->context,
                        .lr = 1e-3,
                        .small = small};
@@ -74,9 +86,9 @@ bool benchmark_named(const char *name, bool small, Benchmark *benchmark, Error *
         *benchmark = benchmark_of(&rows[i][small], small);
         return true;
     }
-    const Preset *preset = preset_named(name);
-    if (preset && has_rope(&architecture_of_preset(name)->defaults)) {
-        *benchmark = benchmark_of_preset(preset, small);
+    for (size_t i = 0; i < LENGTH(preset_rows); i++) {
+        if (strcmp(preset_rows[i].name, name) != 0) continue;
+        *benchmark = benchmark_of_preset(&preset_rows[i], small);
         return true;
     }
     return FAIL(error, BAD_INPUT, "'%s' is no workload; give " BENCHMARK_NAMES, name);

@@ -16,7 +16,7 @@ static inline bool takes_pairs(const Benchmark *benchmark) {
     return benchmark->model.objective->data == FORMAT_PAIRS;
 }
 
-#define BENCHMARK_NAMES "gpt2, baby, mexma, smollm2-135m, qwen2.5-0.5b or qwen3-0.6b"
+#define BENCHMARK_NAMES "gpt2, baby, mexma, smollm2, qwen2 or qwen3"
 #define DEFAULT_BENCHMARK "gpt2"
 
 /* Fails with BAD_INPUT on another name. */

@@ -1,10 +1,11 @@
 # The table, and the rest of the report.
 # shellcheck shell=bash disable=SC2154
 
-rows=(selftest train resume gpt2 torch-gpt2 baby torch-baby mexma torch-mexma profile)
+rows=(selftest train resume gpt2 torch-gpt2 baby torch-baby mexma torch-mexma smollm2 torch-smollm2 qwen2
+    torch-qwen2 qwen3 torch-qwen3 profile)
 
 # On an H100: tokens/s, and hundredths of compiled PyTorch's.
-declare -A marks=([gpt2]=515000 [torch-gpt2]=110 [torch-baby]=150 [torch-mexma]=250)
+declare -A marks=([gpt2]=515000 [qwen2]=155000 [torch-gpt2]=110 [torch-baby]=150 [torch-mexma]=250)
 
 with_commas() {
     sed -E ':again; s/([0-9])([0-9]{3})($|,)/\1,\2\3/; t again' <<<"$1"
@@ -28,7 +29,7 @@ our_note() {
     local batch full
     batch=$(field "$1" batch) full=$(field "$1" full_batch)
     printf '%s, %s ' "$(field "$1" precision)" "$batch"
-    if [[ $(field "$1" family) == gpt ]]; then printf 'x %s' "$(field "$1" seq_len)"; else printf pairs; fi
+    if [[ $(field "$1" family) != mexma ]]; then printf 'x %s' "$(field "$1" seq_len)"; else printf pairs; fi
     ((batch == full)) || printf ', shrunk from %s' "$full"
     against_mark "$1" "$(field "$1" tokens_per_s)" with_commas
 }
@@ -50,7 +51,7 @@ note() {
     local last
     last=$(grep -a . "$work/$1.log" | tail -1)
     case ${results[$1]}:$1 in
-    passed:gpt2 | passed:baby | passed:mexma) our_note "$1" ;;
+    passed:gpt2 | passed:baby | passed:mexma | passed:smollm2 | passed:qwen?) our_note "$1" ;;
     passed:torch-*) their_note "$1" ;;
     passed:profile) echo "See the report" ;;
     'TIMED OUT':torch-*)
@@ -64,7 +65,7 @@ note() {
 }
 
 print_summary() {
-    local name format='%-12s %-13s %7s %11s  %s\n'
+    local name format='%-13s %-13s %7s %11s  %s\n'
     echo "Command:  $invocation"
     cat "$work/versions.log"
     echo

@@ -51,5 +51,7 @@ def log_likelihoods(model, tokenizer, question):
         ids = (given or [tokenizer.bos_token_id]) + added
         ids = torch.tensor(ids[-model.config.max_position_embeddings - 1 :])
         logits = model(ids[None, :-1], logits_to_keep=len(added)).logits[0]
-        found.append(-torch.nn.functional.cross_entropy(logits, ids[-len(added) :], reduction="sum"))
+        found.append(
+            -torch.nn.functional.cross_entropy(logits, ids[-len(added) :], reduction="sum")
+        )
     return torch.stack(found)

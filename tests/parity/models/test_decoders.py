@@ -45,7 +45,11 @@ def edit_config(folder, drop=(), **fields):
             {"attention_bias": True, "mlp_bias": True, "pad_token_id": 1, "head_dim": 4},
             ("train.recompute=true",),
         ),
-        ("qwen2", {"tie_word_embeddings": True, "rope_parameters": {**YARN, "rope_theta": 1e3}}, ()),
+        (
+            "qwen2",
+            {"tie_word_embeddings": True, "rope_parameters": {**YARN, "rope_theta": 1e3}},
+            (),
+        ),
         ("qwen3", {"hidden_size": 41, "head_dim": 22}, ("train.batch=3", "train.accumulate=2")),
         ("qwen3", {"attention_bias": True, "num_key_value_heads": 6}, ("train.recompute=true",)),
         ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 0}, ()),
@@ -139,7 +143,10 @@ def test_shards_in_bf16_are_read_and_an_export_rounds_as_torch_does(work):
         (("model.kv_heads=1", "model.head_size=6", "model.rope_theta=500"), "llama"),
         (("model.bias=true", "model.tie_embeddings=false", "model.width=24"), "llama"),
         (("model.qk_norm=true", "model.head_size=14", "model.dropout=0.1"), "qwen3"),
-        (("model.preset=qwen2.5-0.5b", "model.kv_heads=3", "model.ffn=19", "model.width=24"), "llama"),
+        (
+            ("model.preset=qwen2.5-0.5b", "model.kv_heads=3", "model.ffn=19", "model.width=24"),
+            "llama",
+        ),
     ],
 )
 def test_a_new_model_opens_as_a_stock_one_and_writes_the_same_text(work, settings, model_type):

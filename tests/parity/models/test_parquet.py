@@ -8,6 +8,7 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
+from decoders import QUESTIONS, write_model, write_questions
 from harness import ROOT
 from sentence_pairs import GOLDEN, MODEL, PAIRS, read_store, write_flores
 from tokenizer_files import documents_of, preparing, write_bytes_tokenizer
@@ -117,3 +118,19 @@ def test_bad_files_and_rows(work):
     for content in (whole[:-99], whole[:last] + b"\xff" * 64 + whole[last + 64 :]):
         (work / "in.parquet").write_bytes(content)
         assert "cut short or damaged" in work.refused(*preparing("--skip-bad-rows", "in.parquet"))
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint16", "int64"])
+def test_questions_keep_their_answers(work, kind):
+    write_model(work, "m", "llama")
+    write_questions(work / "q.jsonl")
+    columns = {key: [question[key] for question in QUESTIONS] for key in QUESTIONS[0]}
+    write(work / "q.parquet", {**columns, "gold": pyarrow.array(columns["gold"], kind)})
+    found, expected = (
+        work.output("eval", "m", f"--choices=q.{ending}", "--picks")
+        for ending in ("parquet", "jsonl")
+    )
+    assert found == expected
+    for gold in ([0, -1, 0], [0, 1.0, 0]):
+        write(work / "q.parquet", {**columns, "gold": gold})
+        assert "'gold' must be" in work.refused("eval", "m", "--choices=q.parquet")

@@ -64,12 +64,16 @@ def test_ids_loss_bits_per_byte_and_greedy_tokens(work, smollm2):
 def test_a_reply_ends_at_the_models_end_token(work):
     prompt = "<|im_start|>user\nSay hello.<|im_end|>\n<|im_start|>assistant\n"
     ended = work.output("sample", SMOLLM2, "--prompt", prompt, "--tokens=40", env=HUB)
-    endless = work.output("sample", SMOLLM2, "--prompt", prompt, "--tokens=40", "--ignore-eos", env=HUB)
+    endless = work.output(
+        "sample", SMOLLM2, "--prompt", prompt, "--tokens=40", "--ignore-eos", env=HUB
+    )
     assert len(ended) > len(prompt) + 1
     assert endless.startswith(ended[:-1] + "<|im_end|>")
 
 
-@pytest.mark.parametrize("file", [None, *filter(None, os.getenv("MILLRACE_TEST_QUESTIONS", "").split(":"))])
+@pytest.mark.parametrize(
+    "file", [None, *filter(None, os.getenv("MILLRACE_TEST_QUESTIONS", "").split(":"))]
+)
 def test_multiple_choice(work, smollm2, file):
     questions = [*map(json.loads, Path(file).read_text().splitlines()[:200])] if file else QUESTIONS
     (work / "q.jsonl").write_text("".join(json.dumps(question) + "\n" for question in questions))
