@@ -12,7 +12,8 @@ constexpr int THREADS = 128, WARPS = THREADS / WARP, MAX_GROUPS = 1024;
 /* A lane's elements of a head. */
 template <int N> struct Halves { Values<N> low, high; };
 
-/* A lane has P pieces of V elements in each half. Where it has no element, it has zeros. */
+/* A lane has P pieces of V elements in each half, and with several a head takes the whole warp.
+ * Where it has no element, it has zeros. */
 template <int V, int P> struct Lane {
     using Share = Halves<V * P>;
     int half, lanes; /* of a head */
@@ -22,7 +23,7 @@ template <int V, int P> struct Lane {
     }
 
     DEVICE int column(int piece) const {
-        return (piece * lanes + lane_index() % lanes) * V;
+        return (piece * WARP + lane_index() % lanes) * V;
     }
 
     template <typename T> DEVICE Share get(const T *head, bool present = true) const {
@@ -78,6 +79,16 @@ template <int N> DEVICE void scale_by(Halves<N> &x, float scale, const Halves<N>
     }
 }
 
+/* Those of q, or of k. */
+struct Heads {
+    int first, end;
+
+    DEVICE Heads(const Rope &op, bool key)
+        : first(static_cast<int>(key ? op.heads : 0)),
+          end(static_cast<int>(key ? op.heads + op.kv_heads : op.heads)) {
+    }
+};
+
 template <typename T> DEVICE T *unnormalised(const Rope &op, int64_t row, int head) {
     return as<T>(op.unnormalised) + (row * (op.heads + op.kv_heads) + head) * op.head_size;
 }
@@ -87,18 +98,19 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) forward(Rope op, Lane<
     const int64_t row = block_index() * WARPS + warp_index();
     if (row >= op.rows) return;
     const auto rotation = lane.get(op.rotations + op.positions[row] * op.head_size);
-    const auto heads = static_cast<int>(op.heads + op.kv_heads);
-    for (int first = 0; first < heads; first += WARP / lane.lanes) {
-        const int head = smaller(first + lane.head(), heads - 1);
-        const bool present = first + lane.head() < heads;
-        T *at = as<T>(op.qk) + row * op.stride + head * op.head_size;
-        auto x = lane.get(at, present);
-        if (op.unnormalised) lane.put(unnormalised<T>(op, row, head), x, present);
-        if (op.gains[0])
-            scale_by(x, 1 / sqrtf(lane.mean_product(x, x) + op.epsilon),
-                     lane.get(head < op.heads ? op.gains[0] : op.gains[1]));
-        rotate(x, rotation, 1);
-        lane.put(at, x, present);
+    for (int key = 0; key < 2; key++) {
+        const Heads heads(op, key);
+        const auto gain = lane.get(key ? op.gains[1] : op.gains[0], op.gains[0] != nullptr);
+        for (int first = heads.first; first < heads.end; first += WARP / lane.lanes) {
+            const int head = smaller(first + lane.head(), heads.end - 1);
+            const bool present = first + lane.head() < heads.end;
+            T *at = as<T>(op.qk) + row * op.stride + head * op.head_size;
+            auto x = lane.get(at, present);
+            if (op.unnormalised) lane.put(unnormalised<T>(op, row, head), x, present);
+            if (op.gains[0]) scale_by(x, 1 / sqrtf(lane.mean_product(x, x) + op.epsilon), gain);
+            rotate(x, rotation, 1);
+            lane.put(at, x, present);
+        }
     }
 }
 
@@ -125,16 +137,15 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY)
     backward(RopeBackward op, Lane<V, P> lane, float *partials) {
     const Rope &f = op.forward;
     const bool key = blockIdx.y == 1, normalised = f.gains[0] != nullptr;
-    const auto begin = static_cast<int>(key ? f.heads : 0),
-               end = static_cast<int>(key ? f.heads + f.kv_heads : f.heads);
+    const Heads heads(f, key);
     const auto gain = lane.get(key ? f.gains[1] : f.gains[0], normalised);
     Halves<V *P> d_gain = {};
     for (int64_t row = block_index() * WARPS + warp_index(); row < f.rows;
          row += int64_t{gridDim.x} * WARPS) {
         const auto rotation = lane.get(f.rotations + f.positions[row] * f.head_size);
-        for (int first = begin; first < end; first += WARP / lane.lanes) {
-            const int head = smaller(first + lane.head(), end - 1);
-            const bool present = first + lane.head() < end;
+        for (int first = heads.first; first < heads.end; first += WARP / lane.lanes) {
+            const int head = smaller(first + lane.head(), heads.end - 1);
+            const bool present = first + lane.head() < heads.end;
             T *at = as<T>(op.d_qk) + row * f.stride + head * f.head_size;
             auto d = lane.get(at, present);
             rotate(d, rotation, -1);

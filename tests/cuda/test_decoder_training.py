@@ -65,8 +65,8 @@ def test_eval_takes_the_runs_precision_and_holds_the_weights_in_it_alone(work, g
     assert rounded == pytest.approx(exact, rel=2e-2)
     assert likelihoods("--device=cuda", "--precision=fp32") == pytest.approx(exact, rel=1e-5)
 
-    # 5.5 million weights are 11 MB in bf16, and the back end takes some 50 MB for itself.
-    write_model(work, "wide", "llama", intermediate_size=19_000)
+    # 5.4 million weights are 11 MB in bf16, and the back end takes some 50 MB for itself.
+    write_model(work, "wide", "llama", vocab_size=112_000)
     needs = [
         work.refused("sample", "wide", "--tokens=1", "--device=cuda", option, env=gpu(megabytes=55))
         for option in ("--precision=bf16", "--precision=fp32")

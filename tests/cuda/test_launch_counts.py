@@ -79,8 +79,10 @@ def test_a_step_of_qwen3_moves_each_tensor_once():
         "RoPE": 3 * layers * heads,
         "RoPE backward": 3 * layers * heads,
     }
+    # Each of a warp's four groups of lanes reads a row of rotations and the two gains, from cache.
+    tables = layers * rows * 4 * 3 * 4 * 128
     for name, moved in least.items():
-        assert moved <= counts[name].moved < 1.1 * moved, name
+        assert moved <= counts[name].moved < 1.07 * moved + ("RoPE" in name) * tables, name
     assert counts["RoPE"].launches == counts["SwiGLU"].launches == layers
     assert counts["attention"].launches == layers
 
