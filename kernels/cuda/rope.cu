@@ -79,13 +79,18 @@ template <int N> DEVICE void scale_by(Halves<N> &x, float scale, const Halves<N>
     }
 }
 
-/* Those of q, or of k. */
+/* The heads that share a gain: those of q, and then of k. With no gains, the first are all of them.
+ */
 struct Heads {
     int first, end;
 
-    DEVICE Heads(const Rope &op, bool key)
-        : first(static_cast<int>(key ? op.heads : 0)),
-          end(static_cast<int>(key ? op.heads + op.kv_heads : op.heads)) {
+    DEVICE Heads(const Rope &op, int which)
+        : first(static_cast<int>(which == 0 ? 0 : op.heads)),
+          end(static_cast<int>(which == 0 && op.gains[0] ? op.heads : op.heads + op.kv_heads)) {
+    }
+
+    DEVICE static int kinds(const Rope &op) {
+        return op.gains[0] ? 2 : 1;
     }
 };
 
@@ -98,9 +103,9 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) forward(Rope op, Lane<
     const int64_t row = block_index() * WARPS + warp_index();
     if (row >= op.rows) return;
     const auto rotation = lane.get(op.rotations + op.positions[row] * op.head_size);
-    for (int key = 0; key < 2; key++) {
-        const Heads heads(op, key);
-        const auto gain = lane.get(key ? op.gains[1] : op.gains[0], op.gains[0] != nullptr);
+    for (int which = 0; which < Heads::kinds(op); which++) {
+        const Heads heads(op, which);
+        const auto gain = lane.get(which == 0 ? op.gains[0] : op.gains[1], op.gains[0] != nullptr);
         for (int first = heads.first; first < heads.end; first += WARP / lane.lanes) {
             const int head = smaller(first + lane.head(), heads.end - 1);
             const bool present = first + lane.head() < heads.end;
@@ -131,15 +136,14 @@ DEVICE void normalise_backward(const Lane<V, P> &lane, float epsilon, const Halv
     }
 }
 
-/* A grid's second axis chooses q or k. `partials` is [blocks, 2, head_size]. */
+/* Goes back through a block's rows of one kind of heads, and returns a lane's sums for the gain. */
 template <typename T, int V, int P>
-__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY)
-    backward(RopeBackward op, Lane<V, P> lane, float *partials) {
+DEVICE auto heads_backward(const RopeBackward &op, const Lane<V, P> &lane, int which) {
     const Rope &f = op.forward;
-    const bool key = blockIdx.y == 1, normalised = f.gains[0] != nullptr;
-    const Heads heads(f, key);
-    const auto gain = lane.get(key ? f.gains[1] : f.gains[0], normalised);
-    Halves<V *P> d_gain = {};
+    const bool normalised = f.gains[0] != nullptr;
+    const Heads heads(f, which);
+    const auto gain = lane.get(which == 0 ? f.gains[0] : f.gains[1], normalised);
+    typename Lane<V, P>::Share d_gain = {};
     for (int64_t row = block_index() * WARPS + warp_index(); row < f.rows;
          row += int64_t{gridDim.x} * WARPS) {
         const auto rotation = lane.get(f.rotations + f.positions[row] * f.head_size);
@@ -157,15 +161,26 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY)
             lane.put(at, d, present);
         }
     }
-    if (!normalised) return;
+    return d_gain;
+}
 
+/* `partials` is [blocks, 2, head_size]. */
+template <typename T, int V, int P>
+__global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY)
+    backward(RopeBackward op, Lane<V, P> lane, float *partials) {
+    const int64_t size = op.forward.head_size;
     auto *sums = shared_memory<float>(); /* [THREADS / lanes, head_size] */
-    lane.put(sums + thread_index() / lane.lanes * f.head_size, d_gain);
-    __syncthreads();
-    for (int c = thread_index(); c < f.head_size; c += THREADS) {
-        float total = 0;
-        for (int s = 0; s < THREADS / lane.lanes; s++) total += sums[s * f.head_size + c];
-        partials[(block_index() * 2 + blockIdx.y) * f.head_size + c] = total;
+    NO_UNROLL for (int which = 0; which < Heads::kinds(op.forward); which++) {
+        const auto d_gain = heads_backward<T>(op, lane, which);
+        if (!op.forward.gains[0]) return;
+        lane.put(sums + thread_index() / lane.lanes * size, d_gain);
+        __syncthreads();
+        for (int c = thread_index(); c < size; c += THREADS) {
+            float total = 0;
+            for (int s = 0; s < THREADS / lane.lanes; s++) total += sums[s * size + c];
+            partials[(block_index() * 2 + which) * size + c] = total;
+        }
+        __syncthreads();
     }
 }
 
@@ -194,7 +209,7 @@ void launch_backward(Gpu &gpu, const RopeBackward &op, Lane<V, P> lane) {
     const int64_t blocks = divide_up(f.rows, WARPS);
     const int64_t groups = f.gains[0] ? smaller<int64_t>(blocks, MAX_GROUPS) : blocks;
     const size_t shared = sizeof(float) * static_cast<size_t>(THREADS / lane.lanes * f.head_size);
-    launch(gpu, name, backward<T, V, P>, {groups, THREADS, f.gains[0] ? shared : 0, 2}, op, lane,
+    launch(gpu, name, backward<T, V, P>, {groups, THREADS, f.gains[0] ? shared : 0}, op, lane,
            static_cast<float *>(gpu.scratch));
     if (f.gains[0])
         join_column_sums(gpu, name, {f.head_size, 2, {op.d_gains[0], op.d_gains[1]}, op.accumulate},

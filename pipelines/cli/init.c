@@ -8,12 +8,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { GPT, MEXMA, KINDS, LINE_WIDTH = 100 };
+enum { GPT, MEXMA, LLAMA, KINDS, LINE_WIDTH = 100 };
 
-static const char *const kind_names[KINDS] = {"gpt", "mexma"};
+static const char *const kind_names[KINDS] = {"gpt", "mexma", "llama"};
+static const char *const descriptions[KINDS] = {
+    "A small GPT, trained from scratch on a text file.",
+    "A small MEXMA sentence encoder, trained from scratch on pairs of translations.",
+    "A small Llama, trained from scratch on a text file.",
+};
 
 /* The keys that a first run is likely to change. A value after # is only suggested, and a kind
- * with none does without the key. */
+ * with none does without the key, except that Llama then takes GPT's. */
 static const struct {
     const char *key, *values[KINDS];
 } entries[] = {
@@ -28,10 +33,14 @@ static const struct {
     {"data.src_column", {NULL, "src"}},
     {"data.trg_column", {NULL, "trg"}},
     {"data.mask_probability", {NULL, "0.4"}},
-    {"model.kind", {"gpt", "mexma"}},
-    {"model.init", {"#openai-community/gpt2", "#FacebookAI/xlm-roberta-base"}},
+    {"model.kind", {"gpt", "mexma", "llama"}},
+    {"model.init",
+     {"#openai-community/gpt2", "#FacebookAI/xlm-roberta-base",
+      "#HuggingFaceTB/SmolLM2-135M-Instruct"}},
     {"model.layers", {"auto", "auto"}},
     {"model.heads", {"auto", "auto"}},
+    {"model.kv_heads", {NULL, NULL, "auto"}},
+    {"model.qk_norm", {NULL, NULL, "auto"}},
     {"model.width", {"auto", "auto"}},
     {"model.dropout", {"0", "0"}},
     {"model.head_layers", {NULL, "1"}},
@@ -76,12 +85,11 @@ static bool write_pipeline(int kind, Buffer *out, Error *error) {
                   "# %s\n"
                   "# 'millrace run FILE --dry-run' checks this file, and 'millrace run --keys' "
                   "lists every key.\n# Paths are relative to the working directory.\n",
-                  kind == GPT ? "A small GPT, trained from scratch on a text file."
-                              : "A small MEXMA sentence encoder, trained from scratch on pairs of "
-                                "translations.");
+                  descriptions[kind]);
     const char *previous = "";
     for (size_t i = 0; i < LENGTH(entries); i++) {
         const char *value = entries[i].values[kind];
+        if (!value && kind == LLAMA) value = entries[i].values[GPT];
         if (!value) continue;
         const Key *key = key_find(entries[i].key, error);
         if (!key) return false;
@@ -125,10 +133,10 @@ static bool deliver(const char *name, Bytes text, Error *error) {
 bool init_command(int argc, char **argv, Error *error) {
     Command command = {
         .name = "init",
-        .usage = "gpt|mexma [FILE]",
+        .usage = "gpt|llama|mexma [FILE]",
         .description =
             "Writes a commented pipeline file for a language model or a sentence encoder. FILE is "
-            "gpt.yaml\nor mexma.yaml unless given, and - is standard output. No file is ever "
+            "the kind\nwith .yaml unless given, and - is standard output. No file is ever "
             "replaced.",
         .operand_range = {1, 2}};
     if (!command_parse(&command, argc, argv, error)) return false;
@@ -136,7 +144,7 @@ bool init_command(int argc, char **argv, Error *error) {
     int kind = 0;
     while (kind < KINDS && strcasecmp(command.operands[0], kind_names[kind]) != 0) kind++;
     if (kind == KINDS)
-        return FAIL(error, BAD_INPUT, "'%s' is no kind of model; they are gpt and mexma",
+        return FAIL(error, BAD_INPUT, "'%s' is no kind of model; they are gpt, llama and mexma",
                     command.operands[0]);
     const Path usual = path_format("%s.yaml", kind_names[kind]);
     SCOPED(buffer_free) Buffer text = {0};

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from decoders import write_model, write_questions
 from harness import ENDLESS, HAS_MPI, MILLRACE, PATIENCE, ROOT, sentences
 from remote_machines import free_address
 from sentence_pairs import MODEL, PAIRS, PIPELINE, write_flores, write_pairs
@@ -76,6 +77,9 @@ def furnish(work):
         shutil.copy(work / f"data/{split}.bin", work / f"data/fineweb10B/fineweb_{split}_0.bin")
     work.run("train.steps=1", "model.context=64", "run.evaluators=0", "run.dir=made")
     publish(work, "openai-community/gpt2", work / "made/final")
+    write_model(work, "decoder", "llama", max_position_embeddings=256)
+    publish(work, "HuggingFaceTB/SmolLM2-135M-Instruct", work / "decoder")
+    write_questions(work / "questions.jsonl")
     shutil.copytree(MODEL, work / "encoder", ignore=shutil.ignore_patterns("head.*"))
     for name in ENCODERS:
         publish(work, name, work / "encoder")

@@ -8,7 +8,7 @@
 typedef void Target(Bytes input);
 
 Target fuzz_pipeline, fuzz_words, fuzz_keys;        /* settings.c */
-Target fuzz_documents, fuzz_pairs;                  /* text.c */
+Target fuzz_documents, fuzz_pairs, fuzz_questions;  /* text.c */
 Target fuzz_message, fuzz_journal;                  /* records.c */
 Target fuzz_tokens, fuzz_store;                     /* stores.c */
 Target fuzz_model, fuzz_safetensors, fuzz_progress; /* models.c */

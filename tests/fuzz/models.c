@@ -21,7 +21,8 @@ void fuzz_model(Bytes input) {
     for (size_t i = 0; i < LENGTH(files); i++) model.files[files[i]].bytes = next_file(&input);
     const bool ok = checked(model_files_parse(&model, &error), &error);
     const TransformerConfig *t = &model.config.transformer;
-    assert(!ok || t->width % t->heads == 0);
+    assert(!ok ||
+           ((t->head_size > 0 || t->width % t->heads == 0) && t->heads % kv_heads_of(t) == 0));
     if (ok && model.config.objective->is_encoder &&
         checked(pooling_read(&pooling, &model, &error), &error))
         assert(pooling.longest >= 3 && pooling.longest <= t->context &&

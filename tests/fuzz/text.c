@@ -1,6 +1,7 @@
 /* Text, JSON and tables, in each encoding and archive. */
 #include "common/base/text.h"
 #include "common/data/readers/corpus.h"
+#include "common/data/readers/questions.h"
 #include "tests/fuzz/fuzz.h"
 
 static void assert_utf8(Bytes text) {
@@ -56,5 +57,21 @@ void fuzz_pairs(Bytes input) {
         read_corpus(
             (CorpusFiles){.inputs = &inputs, .options = {.fields = {"2", "1"}, .version_1 = true}});
     }
+    inputs_free(&inputs);
+}
+
+static bool visit_question(void *context, const Question *question, Error *error) {
+    (void)context, (void)error;
+    assert(rows_count(question->choices) >= 2 && question->gold < rows_count(question->choices));
+    assert_utf8(question->query);
+    assert_utf8(buffer_bytes(&question->choices->data));
+    return true;
+}
+
+void fuzz_questions(Bytes input) {
+    Inputs inputs = {0};
+    Error error = {0};
+    inputs_add(&inputs, write_file("in", input), &error);
+    checked(questions_read(inputs_at(&inputs, 0), visit_question, NULL, &error), &error);
     inputs_free(&inputs);
 }
