@@ -43,9 +43,9 @@ static bool read_optional(const json_t *json, const ConfigField *f, const ModelC
                           int64_t *value, Error *error) {
     const json_t *found = json_object_get(json, f->key);
     *value = found ? 0 : (int64_t)f->fallback;
-    if (!found || json_is_null(found)) return true;
     if (f->type == FIELD_OPTIONAL)
-        return config_json_integer(json, f->key, 1, f->most, value, error);
+        return config_json_integer(json, f->key, 0, f->most, value, error);
+    if (!json_given(json, f->key) && *value <= c->transformer.vocab) return true;
     /* As in Python, a negative id counts from the end. */
     const int64_t vocab = c->transformer.vocab;
     if (!config_json_integer(json, f->key, -vocab, vocab - 1, value, error)) return false;

@@ -100,6 +100,9 @@ static bool choose_data(EvalCommand *e, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "%s is a sentence encoder, and --choices scores language models",
                     e->loaded.stored.name.text);
+    if (e->skip_bad_rows && *c->eval.choices && !has_score(c))
+        return FAIL(error, BAD_INPUT,
+                    "--skip-bad-rows is for --data, and a score must count every question");
     if (e->picks && !*c->eval.choices) return FAIL(error, BAD_INPUT, "--picks needs --choices");
     if (e->seq_len != AUTO && *c->eval.choices && !has_score(c))
         return FAIL(error, BAD_INPUT,

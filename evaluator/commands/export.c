@@ -2,6 +2,7 @@
 #include "common/base/process.h"
 #include "common/base/temporary.h"
 #include "common/checkpoint/config_json.h"
+#include "common/tokenizer/settings.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/loaded_model.h"
 #include "evaluator/commands/model_card.h"
@@ -34,11 +35,30 @@ static bool check_vacant(const char *out, Error *error) {
                                                   out);
 }
 
+/* These name files on the machine that saved the base model, or code that is not copied. */
+static void drop_references(json_t *config) {
+    static const char *const keys[] = {
+        "_name_or_path",           "name_or_path", "auto_map",   "tokenizer_file",
+        "special_tokens_map_file", "vocab_file",   "merges_file"};
+    for (size_t i = 0; i < LENGTH(keys); i++) (void)json_object_del(config, keys[i]);
+}
+
+static bool clean_tokenizer_config(const ModelFiles *model, const char *out, Error *error) {
+    const int file = MODEL_TOKENIZER + TOKENIZER_CONFIG;
+    if (!model->files[file].bytes.data) return true;
+    json_auto_t *config =
+        settings_parse(model->files[file].bytes, model_file_name(model, file).text, error);
+    const size_t size = json_object_size(config);
+    drop_references(config);
+    return config && (json_object_size(config) == size ||
+                      json_write_new(path_join(out, model_file_names[file]).text,
+                                     json_incref(config), error));
+}
+
 static bool write_config(const ModelFiles *model, Precision type, const char *out, Error *error) {
     const char *name = type == PRECISION_BF16 ? "bfloat16" : "float32";
     json_t *config = config_json_create(&model->config, model->json, NULL);
-    /* It is a path on the machine that saved the base model. */
-    (void)json_object_del(config, "_name_or_path");
+    drop_references(config);
     if (model->config.trained_seq_len == 0) (void)json_object_del(config, "trained_seq_len");
     json_object_set_new(config, "dtype", json_string(name));
     json_object_set_new(config, "torch_dtype", json_string(name));
@@ -50,6 +70,7 @@ static bool write_files(const ModelFiles *model, const Layout *layout, Precision
                         const char *out, Error *error) {
     return model_convert_weights(model, layout, type, out, error) &&
            model_copy_files(model, MODEL_CONFIG + 1, MODEL_FILES, out, error) &&
+           clean_tokenizer_config(model, out, error) &&
            file_replace(path_join(out, MODEL_CARD_FILE).text, card, error) &&
            write_config(model, type, out, error);
 }

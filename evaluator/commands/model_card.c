@@ -36,9 +36,25 @@ static void append_text(Buffer *out, Bytes text) {
     out->failed |= visible.failed;
 }
 
-/* The hub id of a model that was named by one, or else the last part of its path. */
-static const char *public_name(const char *name) {
-    return *name != '/' && names_hub_model(name) ? name : path_name(name);
+/* Whether it has a name that a run gives its models. */
+static bool is_named_by_run(const char *folder) {
+    const Path path = path_absolute(folder);
+    const Bytes name = bytes_of(path_name(path.text));
+    return bytes_equal(name, "final") || bytes_equal(name, "best") ||
+           bytes_start_with(name, "step-") || bytes_start_with(name, "eval-");
+}
+
+static bool is_on_hub(const char *name) {
+    return *name && *name != '/' && names_hub_model(name);
+}
+
+/* A hub id, or the name of a folder, and of its run if it has one. */
+static Path public_name(const char *name) {
+    Path run;
+    if (is_on_hub(name)) return path_format("%s", name);
+    if (*name && is_named_by_run(name) && run_around(name, &run))
+        return path_format("%s (%s)", path_name(run.text), path_name(name));
+    return path_format("%s", path_name(name));
 }
 
 static void append_names(Buffer *out, const char *list) {
@@ -68,14 +84,6 @@ static bool read_metrics(Training *t, const char *run, Error *error) {
     return line_reader_check(&reader, error);
 }
 
-/* A model that was only copied into a run's folder does not have that run's scores. */
-static bool is_made_by_run(const char *folder) {
-    const Path path = path_absolute(folder);
-    const Bytes name = bytes_of(path_name(path.text));
-    return bytes_equal(name, "final") || bytes_equal(name, "best") ||
-           bytes_start_with(name, "step-") || bytes_start_with(name, "eval-");
-}
-
 static bool read_training(Training *t, const char *folder, Error *error) {
     const Path pipeline = path_join(folder, PIPELINE_FILE);
     Progress progress = {.tokens = -1};
@@ -87,7 +95,9 @@ static bool read_training(Training *t, const char *folder, Error *error) {
         return false;
     t->step = manifest_step(folder);
     t->tokens = progress.tokens;
-    return !is_made_by_run(folder) || !run_around(folder, &run) || read_metrics(t, run.text, error);
+    /* A model that was only copied into a run's folder does not have that run's scores. */
+    return !is_named_by_run(folder) || !run_around(folder, &run) ||
+           read_metrics(t, run.text, error);
 }
 
 static void write_metadata(const ModelFiles *model, const char *base, Buffer *out) {
@@ -96,7 +106,7 @@ static void write_metadata(const ModelFiles *model, const char *base, Buffer *ou
                   model_declares_modules(model) ? "sentence-transformers" : "transformers",
                   encoder ? "sentence-similarity" : "text-generation");
     /* JSON's strings are YAML's too. */
-    json_auto_t *id = strchr(base, '/') ? json_stringn(base, strcspn(base, "@")) : NULL;
+    json_auto_t *id = is_on_hub(base) ? json_stringn(base, strcspn(base, "@")) : NULL;
     if (id) {
         buffer_printf(out, "base_model: ");
         json_append(out, id, JSON_ENCODE_ANY);
@@ -121,10 +131,10 @@ static void write_summary(const ModelFiles *model, const Layout *layout, const T
     buffer_printf(out, !t->of_run ? "Millrace converted it from "
                        : *base    ? "Millrace fine-tuned it from "
                                   : "Millrace trained it from scratch");
-    append_text(out, bytes_of(base));
+    append_text(out, bytes_of(public_name(base).text));
     if (t->step >= 0) buffer_printf(out, " for %s steps", label_count(t->step).text);
     if (t->tokens > 0) buffer_printf(out, ", on %s tokens", label_count(t->tokens).text);
-    buffer_printf(out, ".%s\n", *base ? " That model's licence applies to it." : "");
+    buffer_printf(out, ".%s\n", is_on_hub(base) ? " That model's licence applies to it." : "");
     if (!t->of_run)
         buffer_printf(out, "Its data, settings and scores were not recorded with it.\n");
 }
@@ -174,8 +184,8 @@ static bool is_stated(const Key *key, const Config *config, const Config *defaul
     static const char usual[] =
         "run.seed\ntrain.steps\ntrain.batch\ntrain.accumulate\ntrain.optimizer\ntrain.lr\n"
         "train.betas\ntrain.weight_decay\ntrain.clip\ntrain.schedule\ntrain.warmup\neval.batches";
-    const bool decides =
-        key->change != CHANGE_FREE || list_has("run.precision\ntrain.epochs", key->name);
+    const bool decides = key->change != CHANGE_FREE ||
+                         list_has("run.precision\nmodel.preset\ntrain.epochs", key->name);
     return list_has(usual, key->name) ||
            (decides && !list_has("data.split\ndata.version", key->name) &&
             !key_check_same(key, config, defaults, &(Error){0}));
@@ -202,7 +212,7 @@ bool model_card_write(const ModelFiles *model, const Layout *layout, const char 
     Training t = {.step = -1, .tokens = -1, .before = before, .scores = scores};
     bool ok = read_training(&t, model->folder.text, error);
     if (ok) {
-        const char *base = public_name(t.of_run ? t.config.model.init : model->name.text);
+        const char *base = t.of_run ? t.config.model.init : model->name.text;
         write_metadata(model, base, out);
         buffer_printf(out, "# ");
         append_text(out, bytes_of(title));

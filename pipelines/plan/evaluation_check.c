@@ -65,6 +65,9 @@ bool check_evaluation(Checks *c, Error *error) {
                     "eval.patience needs scores to go by: data.val, data.holdout or eval.flores, "
                     "an evaluator, and "
                     "eval.every or train.epochs");
+    if (*config->eval.choices && !(tasks_awaited(config) & TASK_CHOICES))
+        buffer_printf(&c->notes,
+                      "note: no evaluator has the task choices, so eval.choices is not scored\n");
     check_prompt(c);
     return tasks_check(config, config->run.evaluators > 0, error) &&
            (!(tasks_here(config) & TASK_CHOICES) || check_choices(c, &c->model, error)) &&

@@ -1,4 +1,5 @@
 /* The model's architecture and sizes, from the keys and from the model that the run starts with. */
+#include "common/base/text.h"
 #include "common/checkpoint/pooling.h"
 #include "pipelines/plan/checks.h"
 
@@ -134,6 +135,9 @@ static void apply_preset(Checks *c) {
         config->model.head_size = preset->head_size;
     if (config->model.rope_theta == AUTO && preset->rope_theta > 0)
         config->model.rope_theta = preset->rope_theta;
+    const TransformerConfig *own = &architecture_of_preset(preset->name)->defaults;
+    if (config->model.qk_norm == AUTO && has_rope(own)) config->model.qk_norm = own->qk_norm;
+    if (config->model.bias == AUTO && has_rope(own)) config->model.bias = own->bias;
     if (config->model.vocab == AUTO && !c->tokenizer && !c->base.json)
         config->model.vocab = preset->vocab;
 }
@@ -273,10 +277,17 @@ static bool resolve_document_token(Checks *c, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "data.mask_documents is true, but no tokenizer names a token that parts "
                     "documents; set data.document_token to its id");
-    return *token < c->model.transformer.vocab ||
-           FAIL(error, BAD_INPUT,
-                "data.document_token=%" PRId64 " lies outside model.vocab=%" PRId64, *token,
-                c->model.transformer.vocab);
+    if (*token >= c->model.transformer.vocab)
+        return FAIL(error, BAD_INPUT,
+                    "data.document_token=%" PRId64 " lies outside model.vocab=%" PRId64, *token,
+                    c->model.transformer.vocab);
+    if (!t) return true;
+    SCOPED(buffer_free) Buffer text = {0};
+    tokenizer_decode(t, (int32_t)*token, false, &text);
+    buffer_printf(&c->notes, "note: attention stops at each '");
+    text_append_visible(&c->notes, buffer_bytes(&text), false);
+    buffer_printf(&c->notes, "' in the data, and nowhere else; data.document_token chooses that\n");
+    return true;
 }
 
 bool check_model(Checks *c, Error *error) {

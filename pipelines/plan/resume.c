@@ -39,6 +39,10 @@ static bool has_stopped_early(const Checks *c) {
 static bool check_nothing_to_train(Checks *c, Error *error) {
     /* What is left may be done on any machine. */
     if (is_trained(c)) c->config.run.ranks = c->earlier.run.ranks;
+    if (*c->config.eval.choices && *c->earlier.eval.choices &&
+        strcmp(c->config.eval.choices, c->earlier.eval.choices) != 0)
+        buffer_printf(&c->notes, "note: the last weights are not scored again; 'millrace eval "
+                                 "--choices' scores them on other questions\n");
     /* It may complete the pruning that a crash cut short, and no more. */
     if (c->config.checkpoint.keep < c->earlier.checkpoint.keep) {
         buffer_printf(&c->notes, "note: a run that trains nothing removes no checkpoint\n");

@@ -61,7 +61,7 @@ def test_a_sliding_window_bounds_every_sequence(work, model_type, fields):
 
 
 def test_a_window_that_no_layer_uses_bounds_nothing(work):
-    write_model(work, "off", "qwen2", sliding_window=4, max_window_layers=0)
+    write_model(work, "off", "qwen2", sliding_window=0, max_window_layers=0)
     write_model(work, "late", "qwen2", sliding_window=4, use_sliding_window=True)
     assert work.output("sample", "off", "--tokens=9") == work.output("sample", "late", "--tokens=9")
 
@@ -94,6 +94,22 @@ def test_a_resume_refuses_another_shape(work):
         assert change.split("=")[0] in work.refused("run", "pipeline.yaml", *LLAMA, change)
 
 
+def test_a_preset_records_its_architecture(work):
+    sizes = ("model.kv_heads=1", "model.head_size=8", "model.ffn=9", "model.context=19")
+    sizes += ("model.rope_theta=99", "run.evaluators=0")
+    work.run(*sizes, "model.preset=qwen3-0.6b", "train.steps=1")
+    message = work.refused("run", "pipeline.yaml", *sizes, "model.preset=smollm2-135m")
+    assert "model.qk_norm is true there" in message
+
+
+def test_a_default_padding_id_outside_the_vocabulary_is_refused(work):
+    write_model(work, "m", "smollm3")
+    config = json.loads((work / "m/config.json").read_text())
+    del config["pad_token_id"]
+    (work / "m/config.json").write_text(json.dumps(config))
+    assert "pad_token_id" in work.refused("sample", "m")
+
+
 def test_documents_are_masked_at_the_tokenizers_end_token(work):
     lines = (work / "text.txt").read_text().splitlines()
     (work / "d.jsonl").write_text("".join(json.dumps({"text": line}) + "\n" for line in lines))
@@ -101,7 +117,7 @@ def test_documents_are_masked_at_the_tokenizers_end_token(work):
     end = json.loads((work / "data/tokenizer.json").read_text())["added_tokens"][0]["id"]
     assert end in read_tokens(work / "data/val.bin")
     masked = (*LLAMA, "data.mask_documents=true", "model.dropout=0.1", "eval.batches=all")
-    work.run(*masked)
+    assert "attention stops at each '<|endoftext|>'" in work.run(*masked).stderr
     assert f"document_token: {end}\n" in (work / "run/pipeline.yaml").read_text()
     assert work.scores("run/final")["val/loss"] == work.series("val/loss")[12]
     work.run(*masked, "data.mask_documents=false", "run.dir=plain")

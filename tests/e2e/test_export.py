@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from decoders import write_questions
+from decoders import write_model, write_questions
 from harness import COMPAT_DATA, read_npy
 
 
@@ -39,6 +39,19 @@ def test_the_folder_holds_the_model_and_a_card_but_no_state_and_no_path(work):
 
     work.call("export", "run/checkpoints/step-10", "--out=unscored")
     assert "No scores were found" in (work / "unscored/README.md").read_text()
+
+
+def test_paths_that_came_with_the_base_model_are_dropped(work):
+    write_model(work, "base", "llama", _name_or_path="/home/me/base")
+    settings = {
+        "name_or_path": "/home/me/base",
+        "tokenizer_file": "/home/me/t.json",
+        "legacy": True,
+    }
+    (work / "base/tokenizer_config.json").write_text(json.dumps(settings))
+    work.call("export", "base", "--out=out")
+    assert not any(b"/home/me" in path.read_bytes() for path in (work / "out").iterdir())
+    assert json.loads((work / "out/tokenizer_config.json").read_text()) == {"legacy": True}
 
 
 def test_bf16_is_half_the_size_and_scores_nearly_the_same(work):
