@@ -93,7 +93,7 @@ static Outcome fetch_files(Subscriber *s, const json_t *manifest, ReceivedModel 
             if (!fetch_chunk(s, d, model_file_names[i], file)) return GONE;
         if (entry.listed && hash_bytes(buffer_bytes(file), 0) != entry.hash) return CORRUPT;
         d->model.files[i] = (Mapping){.bytes = entry.listed ? buffer_bytes(file) : (Bytes){0},
-                                      .read_once = i < PARTS};
+                                      .read_once = i < PARTS ? file->data : NULL};
     }
     return FETCHED;
 }

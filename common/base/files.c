@@ -100,8 +100,8 @@ void mapping_release(const Mapping *mapping, Bytes part) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)part.data % page;
     mapping_evict(mapping);
     if (mapping->read_once && part.size > before)
-        (void)madvise((char *)part.data + before, (part.size - before) / page * page,
-                      MADV_DONTNEED);
+        (void)madvise(mapping->read_once + (part.data - mapping->read_once) + before,
+                      (part.size - before) / page * page, MADV_DONTNEED);
 }
 
 bool file_holds(const char *path, Bytes content) {

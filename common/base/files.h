@@ -8,8 +8,8 @@
 /* A read-only view of a whole file, valid until it is closed. Closing {0} does nothing. */
 typedef struct {
     Bytes bytes;
-    void *address;  /* NULL where the bytes are lent from memory */
-    bool read_once; /* of those: no part is read again after mapping_release */
+    void *address;   /* NULL where the bytes are lent from memory */
+    char *read_once; /* that memory, if no part of it is read again after mapping_release */
 } Mapping;
 
 /* A temporary file that is gone once closed, in the nearest folder at or above a path. */

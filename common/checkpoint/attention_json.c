@@ -80,10 +80,9 @@ static const char *rope_key(const json_t *json) {
                                                                             : "rope_parameters";
 }
 
-static bool read_parameters(const json_t *config, const json_t *json, TransformerConfig *c,
+static bool read_parameters(const json_t *config, json_t *json, TransformerConfig *c,
                             Error *error) {
-    for (void *at = json_object_iter((json_t *)json); at;
-         at = json_object_iter_next((json_t *)json, at))
+    for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at))
         if (json_is_object(json_object_iter_value(at)))
             return FAIL(error, BAD_INPUT, "settings for each type of layer are not supported");
     return check_whole_heads(json, error) &&
@@ -93,7 +92,7 @@ static bool read_parameters(const json_t *config, const json_t *json, Transforme
 
 bool rope_json_read(const json_t *json, double theta, TransformerConfig *c, Error *error) {
     const char *key = rope_key(json);
-    const json_t *parameters = json_given(json, key);
+    json_t *parameters = json_given(json, key) ? json_object_get(json, key) : NULL;
     c->rope = (RopeConfig){.theta = theta};
     if (parameters && !json_is_object(parameters))
         return json_refuse(parameters, key, "an object", error);

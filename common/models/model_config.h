@@ -61,14 +61,13 @@ typedef enum {
 typedef struct {
     const char *key;
     FieldType type;
+    bool kept; /* it is never written, and stays as the model came with it */
     size_t offset;
     double fallback; /* transformers' default, for a field that is absent or null; or UNCHANGED */
     int64_t most;
     const char *word;
-    bool kept; /* it is never written, and stays as the model came with it */
 } ConfigField;
 
-#define FIELD(type, member) FIELD_##type, offsetof(ModelConfig, member)
-/* The second is a fallback of FIELD_SLIDING_LAYERS: the layers that slide are those without RoPE.
- */
+#define FIELD(type, member) FIELD_##type, .offset = offsetof(ModelConfig, member)
+/* The second is for FIELD_SLIDING_LAYERS: the layers that slide are those without RoPE. */
 enum { UNCHANGED = -1, WITHOUT_ROPE = -2 };

@@ -22,7 +22,8 @@ static double scaled_share(const RopeConfig *c, int64_t head_size, int64_t pair,
 
 /* A position multiplies its error, so it is rounded to float32 where transformers rounds it. */
 static float frequency_of(const RopeConfig *c, int64_t head_size, int64_t pair) {
-    const float plain = 1 / (float)pow((float)c->theta, (float)(2 * pair) / (float)head_size);
+    const double theta = (float)c->theta, exponent = (float)(2 * pair) / (float)head_size;
+    const float plain = 1 / (float)pow(theta, exponent);
     const double share = fmin(fmax(scaled_share(c, head_size, pair, plain), 0), 1);
     return share == 0 ? plain : (float)(plain * (1 - share + share / c->factor));
 }

@@ -26,7 +26,7 @@ from mexma_module import NO_TARGET, PADDING, Mexma, PairBatch, StackShape
 START, END, FIRST_WORD = 0, 2, 4
 STREAM_SHUFFLE = 3
 HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-# Exit statuses: this PyTorch was built for CPUs, the batch does not fit, or transformers is missing.
+# Exit statuses: this PyTorch is for CPUs, the batch does not fit, or transformers is missing.
 NO_CUDA, NO_MEMORY, NO_TRANSFORMERS = 3, 4, 5
 SPARED_BYTES = 6e9  # for other processes, while this one only compiles
 

@@ -136,7 +136,7 @@ def test_model_folders(work):
     (work / "model/manifest.json").unlink()
     config = json.loads((work / "model/config.json").read_text())
     for change, cause in [
-        ({"model_type": "llama"}, "only gpt2"),
+        ({"model_type": "gemma"}, "only gpt2"),
         ({"n_layer": 3}, "has no tensor transformer.h.2"),
         ({"n_inner": 85}, "does not have the shape"),
         ({"n_head": 0}, "n_head must be"),

@@ -425,11 +425,11 @@ def test_a_tokenizer_alone_and_unusable_models_cost_no_weights(work, hub):
     assert "only a pickle" in work.call(*EVAL, env=hub.env, status=2).stderr
 
     hub.files = {
-        "config.json": json.dumps({"model_type": "llama"}).encode(),
+        "config.json": json.dumps({"model_type": "gemma"}).encode(),
         "model.safetensors": weights,
     }
     other = {**hub.env, "HF_HOME": str(work / "other")}
-    assert "model_type is 'llama'" in work.call(*EVAL, env=other, status=2).stderr
+    assert "model_type is 'gemma'" in work.call(*EVAL, env=other, status=2).stderr
     assert downloads(hub) == []
 
 

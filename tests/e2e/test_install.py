@@ -174,7 +174,7 @@ def test_init_writes_a_commented_file_that_trains(work, kind):
 
 def test_init_replaces_nothing_and_names_the_kinds(work):
     assert "pipeline.yaml exists" in work.refused("init", "gpt", "pipeline.yaml")
-    assert "they are gpt and mexma" in work.refused("init", "bert")
+    assert "they are gpt, llama and mexma" in work.refused("init", "bert")
     assert "cannot make no/gpt.yaml" in work.refused("init", "gpt", "no/gpt.yaml")
 
 

@@ -115,7 +115,9 @@ def test_a_model_whose_tokenizer_is_not_supported_still_takes_tokens(work):
     copy_final(work)
     write_bytes_tokenizer(work / "model", normalizer={"type": "Nmt"})
     shutil.copy(work / "data/val.bin", work / "bare.bin")
-    assert work.scores("model", "--data=bare.bin") == work.scores("run/final", "--data=bare.bin")
+    expected = work.scores("run/final", "--data=bare.bin")
+    del expected["val/bits_per_byte"]  # Only a tokenizer knows the bytes of a token.
+    assert work.scores("model", "--data=bare.bin") == expected
     assert "normalizer 'Nmt' is not supported" in work.refused("sample", "model")
 
 

@@ -145,7 +145,7 @@ def test_a_loader_with_other_data_is_refused_and_a_waiting_one_can_be_stopped(wo
         (["net.key=own.pub"], "own.pub is not a .key file"),
         (["net.key=own.key", "net.known=own.key"], "own.key is not a .pub file"),
         (["net.key=own.key", "net.trainer=gpu@10.77.0.1:7000"], "no gpu.pub in net.known"),
-        (["eval.tasks=xsim"], "validation, flores and sample"),
+        (["eval.tasks=xsim"], "validation, flores, sample and choices"),
         (["eval.tasks=flores"], "the run has validation and sample"),
     ],
 )

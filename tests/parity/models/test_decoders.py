@@ -1,5 +1,6 @@
 """The Llama family against transformers, on small random models of odd sizes."""
 
+import itertools
 import json
 import math
 
@@ -183,7 +184,7 @@ def test_masked_documents_train_as_separate_sequences(work, model_type):
         total = 0
         for window in some:
             starts = [0, *(1 + (window[1:-1] == 1).nonzero()[:, 0]).tolist(), SEQ_LEN]
-            for first, end in zip(starts, starts[1:], strict=False):
+            for first, end in itertools.pairwise(starts):
                 total += (end - first) * loss_of(model, window[None, first : end + 1])
         return total / some[:, 1:].numel()
 
