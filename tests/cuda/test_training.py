@@ -146,7 +146,8 @@ def test_the_roles_choose_devices_apart_and_a_checkpoint_moves_between_them(work
     assert work.series("train/loss_scale")[3] == 65536
 
     on_cpu, on_cuda = (
-        work.scores("run/final", "--device", device, env=emulated()) for device in ("cpu", "cuda")
+        work.scores("run/final", "--precision=fp32", "--device", device, env=emulated())
+        for device in ("cpu", "cuda")
     )
     assert on_cuda == pytest.approx(on_cpu, rel=1e-5)
 

@@ -11,6 +11,7 @@ from harness import MILLRACE, PATIENCE, sentences, wait_for
 from ld_preload import preload
 from remote_machines import Machine, assert_all_end_well, free_address
 from sentence_pairs import GOLDEN, MODEL, write_flores
+from tokenizer_files import added, write_bytes_tokenizer
 
 SIZE = 40 << 20
 LARGE = ("data.train=data/large.bin", "data.val=null", "data.holdout=9")
@@ -101,6 +102,15 @@ int open(const char *path, int flags, int mode) {
     return ((int (*)(const char *, int, int))dlsym(RTLD_NEXT, "open"))(path, flags, mode);
 }
 """
+
+
+def test_text_under_added_tokens_keeps_the_hash_that_runs_have_recorded(work):
+    tokens = [added("<|endoftext|>"), added("mill", special=False, lstrip=True)]
+    write_bytes_tokenizer(work / "bytes", tokens)
+    (work / "mill.txt").write_text("the mill turns\n" * 200)
+    work.run("data.train=mill.txt", "data.val=null", "data.tokenizer=bytes", "train.steps=1")
+    digests = json.loads((work / "run/final/digests.json").read_text())
+    assert digests["hashes"][digests["raw"]["data.train"]] == "8f97aa7415d4e8fb"
 
 
 def test_text_is_not_read_again_until_it_is_touched(work):

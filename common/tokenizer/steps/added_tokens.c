@@ -1,6 +1,7 @@
 #include "common/tokenizer/steps/added_tokens.h"
 
 #include "common/tokenizer/steps/unicode.h"
+#include "common/tokenizer/tokenizer.h"
 
 json_t *added_token_json(const char *content, int64_t id, bool special) {
     return json_pack("{sI ss sb sb sb sb sb}", "id", (json_int_t)id, "content", content,
@@ -16,7 +17,6 @@ static bool is_normalized(const json_t *token) {
 static bool add_token(AddedTokens *added, const json_t *json, const Normalizers *normalizers,
                       Encoding *e) {
     const AddedToken token = {.id = (int32_t)json_get_integer(json, "id"),
-                              .special = is_set(json, "special"),
                               .normalized = is_normalized(json),
                               .single_word = is_set(json, "single_word"),
                               .lstrip = is_set(json, "lstrip"),
@@ -39,8 +39,9 @@ bool added_tokens_read(AddedTokens *added, const json_t *list, const Normalizers
     if (!e.match) return FAIL_MEMORY(error);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *json = json_array_get(list, i);
-        if (!(added->splits_specials && is_set(json, "special")) &&
-            !add_token(added, json, normalizers, &e))
+        const bool special = is_set(json, "special");
+        if (special) ids_append(&added->special_ids, (int32_t)json_get_integer(json, "id"));
+        if (!(special && added->splits_specials) && !add_token(added, json, normalizers, &e))
             return false;
     }
     SCOPED(buffer_free) Buffer raw = {0}, normalized = {0};
@@ -48,7 +49,7 @@ bool added_tokens_read(AddedTokens *added, const json_t *list, const Normalizers
         const TrieEntry entry = {.key = rows_at(&added->texts, i), .value = (int32_t)i};
         buffer_append(token_at(added, i)->normalized ? &normalized : &raw, &entry, sizeof entry);
     }
-    return trie_build(&added->raw, &raw, error) &&
+    return buffer_check(&added->special_ids, error) && trie_build(&added->raw, &raw, error) &&
            trie_build(&added->normalized, &normalized, error) &&
            regex_compile(&added->word_character, bytes_of("[" WORD_CHARACTERS "]"), error);
 }
@@ -60,13 +61,15 @@ Bytes added_tokens_text(const AddedTokens *added, int32_t id, Bytes otherwise) {
 }
 
 bool added_tokens_has_special(const AddedTokens *added, int32_t id) {
-    for (size_t i = 0; i < rows_count(&added->texts); i++)
-        if (token_at(added, i)->id == id) return token_at(added, i)->special;
+    const Bytes ids = buffer_bytes(&added->special_ids);
+    for (int64_t i = 0; i < id_count(ids); i++)
+        if (ids_of(ids)[i] == id) return true;
     return false;
 }
 
 void added_tokens_free(AddedTokens *added) {
     buffer_free(&added->tokens);
+    buffer_free(&added->special_ids);
     rows_free(&added->texts);
     trie_free(&added->raw);
     trie_free(&added->normalized);

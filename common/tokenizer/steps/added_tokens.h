@@ -6,9 +6,9 @@
 #include "common/tokenizer/steps/normalizer.h"
 #include "common/tokenizer/trie.h"
 
+/* Its bytes are hashed into what runs and caches record, so its layout must not change. */
 typedef struct {
     int32_t id;
-    bool special;
     bool normalized;     /* it matches in normalized text */
     bool single_word;    /* it matches only between characters that are no part of a word */
     bool lstrip, rstrip; /* it takes in the white space on that side */
@@ -18,6 +18,7 @@ typedef struct {
 typedef struct {
     bool splits_specials; /* special tokens in a text are only text */
     Buffer tokens;
+    Buffer special_ids;   /* int32, also of those that are split */
     Rows texts;           /* that each one matches, and decodes to */
     Trie raw, normalized; /* from a token's text to its index, by the text that it matches in */
     Regex word_character;
