@@ -1,14 +1,14 @@
 # Tests and linters.
 
 .PHONY: test test-programs ci-programs test-run test-threads test-threads-short \
-    test-sweep test-kills test-peers test-models coverage lint format
+    test-sweep test-kills test-peers test-models coverage lint lint-short format
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it. TSan's build keeps MPI.
 SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no MPI=no \
     CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
-# Watching the scope of the product's sums keeps them out of registers, at a fifth of the speed.
-ifneq ($(findstring -fsanitize=address,$(CFLAGS)),)
+# At -O1, or with their scope watched, a matmul's sums stay in memory, at a fifth of the speed.
+ifneq ($(findstring -fsanitize=,$(CFLAGS)),)
 $(ISAS:%=$(BUILD)/objects/kernels/cpu/vector/tile.%.o): override CFLAGS += \
     -O2 -fno-sanitize-address-use-after-scope
 endif
@@ -44,8 +44,8 @@ test:
 	@$(if $(and $(filter yes,$(CUDA)),$(filter-out $(BUILT_ARCHS),$(ALL_ARCHS))), \
 	    echo "  nvcc for each of sm $(ALL_ARCHS); this build has $$(cat $(BUILD)/objects/archs)")
 	@echo "  the CUDA kernels under ASan: make test-cuda-sanitized"
-	@echo "  make lint test-threads-short test-fuzz test-peers test-kit"
-	@echo "Too slow for CI: make test-threads test-sweep test-kills fuzz test-fresh test-arm64"
+	@echo "  make lint-short test-threads-short test-fuzz test-peers test-kit"
+	@echo "Too slow for CI: make lint test-threads test-sweep test-kills fuzz test-fresh test-arm64"
 
 test-programs: all $(UNIT_TESTS)
 ci-programs: test-programs $(if $(filter yes,$(CUDA)),emulator-programs)
@@ -159,6 +159,10 @@ lint:
 	@$(SUBMAKE) $(addprefix tidy/,$(filter %.c $(if $(NVCC),%.cc %.cu),$(C_FILES))) \
 	    $(if $(NVCC),$(addprefix strict/,$(CUDA_SOURCES)))
 
+# Every check on every file, but the static analyzer follows a ninth as many states in a function.
+lint-short: export ANALYZER_LIMIT := -Xclang -analyzer-config -Xclang max-nodes=25000
+lint-short: lint
+
 strict/%:
 	@$(CXX) $(EMULATED_LANGUAGE) $(STRICT_CUDA) -fsyntax-only $*
 
@@ -166,7 +170,7 @@ tidy/%: TIDY_FLAGS = $(if $(filter %.c,$*),$(LANGUAGE), \
     $(if $(filter common/%,$*),$(LANGUAGE_CXX),$(EMULATED_LANGUAGE))) \
     $(if $(filter kernels/cpu/vector/%,$*),$(ISA_FLAGS_$(lastword $(ISAS))))
 tidy/%:
-	@output=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) 2>&1) || { echo "$$output"; false; }
+	@output=$$(clang-tidy --quiet $* -- $(TIDY_FLAGS) $(ANALYZER_LIMIT) 2>&1) || { echo "$$output"; false; }
 
 format:
 	@clang-format -i $(C_FILES)
