@@ -7,7 +7,7 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it. TSan's build keeps MPI.
 SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no MPI=no \
     CFLAGS='-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
-# At -O1, or with their scope watched, a matmul's sums stay in memory, at a fifth of the speed.
+# At -O1, or with their scope watched, a sanitized matmul is several times slower.
 ifneq ($(findstring -fsanitize=,$(CFLAGS)),)
 $(ISAS:%=$(BUILD)/objects/kernels/cpu/vector/tile.%.o): override CFLAGS += \
     -O2 -fno-sanitize-address-use-after-scope
