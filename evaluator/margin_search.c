@@ -17,11 +17,6 @@ Margin margin_named(const char *name) {
     return margin;
 }
 
-typedef struct {
-    float cosine;
-    int32_t row;
-} Neighbour;
-
 /* For each row of one set, its k nearest of the other so far, nearest first. */
 typedef struct {
     int64_t k;

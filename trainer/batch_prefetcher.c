@@ -117,7 +117,7 @@ static void take_reply(Prefetcher *p) {
     } else {
         SampleBuffers *samples = &p->samples[n % p->window];
         samples_clear(samples);
-        for (int i = 0; i < config_format(&p->role->config)->arrays; i++) {
+        for (int i = 0; i < sample_arrays(&p->role->config); i++) {
             const Bytes data = field_data(p->link.fields, sample_array_names[i]);
             buffer_append(&samples->arrays[i], data.data, data.size);
         }

@@ -142,6 +142,16 @@ bool pooling_read(Pooling *p, const ModelFiles *model, Error *error) {
              read_config(p, model, MODEL_SENTENCE_MODEL_CONFIG, read_model_config, error)));
 }
 
+bool pooling_prompt(const ModelFiles *model, const char *name, Buffer *text, Error *error) {
+    if (strcmp(name, "none") == 0) return true;
+    ModelFiles named = *model;
+    if (strcmp(name, "auto") != 0) named.prompt_name = name;
+    SCOPED(pooling_free) Pooling pooling = {0};
+    if (!pooling_read(&pooling, &named, error)) return false;
+    buffer_append(text, pooling.prompt.data, pooling.prompt.size);
+    return buffer_check(text, error);
+}
+
 void pooling_free(Pooling *p) {
     for (int i = 0; i < p->module_count; i++) free(p->modules[i].values);
     buffer_free(&p->prompt);

@@ -32,6 +32,10 @@ typedef struct {
 bool pooling_read(Pooling *pooling, const ModelFiles *model, Error *error);
 void pooling_free(Pooling *pooling);
 
+/* Appends the text of the model's prompt of that name: "auto" is its default, and "none" is none.
+ */
+bool pooling_prompt(const ModelFiles *model, const char *name, Buffer *text, Error *error);
+
 static inline bool pools_first_only(const Pooling *pooling) {
     return pooling->mode_count == 1 && pooling->modes[0] == POOL_FIRST && !pooling->skips_prompt;
 }

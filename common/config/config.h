@@ -17,12 +17,13 @@ typedef struct Config {
     } run;
     struct {
         char *train, *val, *split, *tokenizer, *order, *dtype, *field, *src_column, *trg_column;
-        char *encoding, *quoting, *format, *chat_template;
+        char *encoding, *quoting, *format, *chat_template, *weights;
+        char *negative_column, *src_prompt, *trg_prompt;
         int64_t seq_len, skip_bad_rows, version, mask_documents, document_token;
-        double holdout, mask_probability[2];
+        double holdout, mask_probability[2], temperature;
     } data;
     struct {
-        char *kind, *init, *preset, *gelu, *head_init;
+        char *kind, *init, *preset, *gelu, *head_init, *pooling;
         int64_t layers, heads, width, ffn, vocab, context, bias, tie_embeddings;
         int64_t kv_heads, head_size, qk_norm;
         int64_t head_layers, head_heads, head_ffn, head_dense, pooler;
@@ -34,11 +35,13 @@ typedef struct Config {
         double alpha, dropout;
     } lora;
     struct {
-        double mlm, cls, koleo;
+        char *widths, *input;
+        double mlm, cls, koleo, contrastive, scale, margin;
     } loss;
     struct {
         char *objective, *optimizer, *schedule, *warmup_kind, *milestones;
-        int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute;
+        char *teacher, *teacher_side;
+        int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute, freeze_steps;
         double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
         double warmup_share, warmup_start, decay_share, gamma;
     } train;

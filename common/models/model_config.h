@@ -10,17 +10,6 @@ enum { MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
 /* With no table of positions, a long context costs nothing until it is used. */
 enum { MAX_ROPE_CONTEXT = 1 << 30 };
 
-/* How a sentence's vector comes from those of its tokens, in sentence-transformers' order. */
-typedef enum {
-    POOL_FIRST,
-    POOL_MAX,
-    POOL_MEAN,
-    POOL_MEAN_SQRT,
-    POOL_WEIGHTED_MEAN,
-    POOL_LAST,
-    POOLING_MODES
-} PoolingMode;
-
 /* Layers that an objective adds for its loss. They are stored in head.safetensors. */
 typedef struct {
     TransformerConfig transformer; /* it may have no layers; with no width, there is no head */

@@ -22,6 +22,11 @@ DataFormatId config_format_id(const Config *config) {
     return own == FORMAT_TOKENS && strcmp(config->data.format, "chat") == 0 ? FORMAT_CHAT : own;
 }
 
+PairExtra config_pair_extra(const Config *config) {
+    const PairExtra extra = config_objective(config)->extra;
+    return extra == EXTRA_NEGATIVE && !*config->data.negative_column ? EXTRA_NONE : extra;
+}
+
 void objective_apply(ModelConfig *model, const Config *config) {
     const Objective *objective = config_objective(config);
     if (objective->head != model->objective->head) model->head = (HeadConfig){0};

@@ -64,6 +64,8 @@ typedef struct Objective {
     bool perplexity;                    /* the loss is a token's, so its exponential is reported */
     bool is_encoder;                    /* it trains sentence encoders, not language models */
     bool no_attention_dropout;          /* unless model.attention_dropout asks for it */
+    bool masks;                         /* it needs pairs with some of their tokens masked */
+    PairExtra extra;                    /* that it needs, or for hard negatives can take */
     const ObjectiveHead *head;          /* or NULL */
 
     /* Sets `objective_state`, and adds the head's tensors to the layout. */
@@ -94,6 +96,9 @@ const Objective *config_objective(const Config *config);
 
 /* What the run's samples are. */
 DataFormatId config_format_id(const Config *config);
+
+/* What follows the sides of each of the run's pairs. */
+PairExtra config_pair_extra(const Config *config);
 
 /* Gives a model that objective. The head of another is dropped. */
 void objective_apply(ModelConfig *model, const Config *config);

@@ -15,6 +15,7 @@ void checks_free(Checks *c) {
     digests_close(c->trained_digests);
     tokenizer_destroy(c->own_tokenizer);
     model_files_close(&c->base);
+    model_files_close(&c->teacher);
     config_free(&c->earlier);
     config_free(&c->config);
     buffer_free(&c->notes);

@@ -48,7 +48,8 @@ typedef struct {
     /* Of the data now, at the folder's last start, and in the checkpoint. */
     Digests *digests, *last_digests, *trained_digests;
 
-    ModelFiles base; /* the checkpoint, or else model.init; its `json` is NULL with neither */
+    ModelFiles base;    /* the checkpoint, or else model.init; its `json` is NULL with neither */
+    ModelFiles teacher; /* its `json` is NULL unless the run distils */
     ModelConfig model;
     int64_t longest_choice; /* in tokens, of eval.choices */
     int32_t end_of_turn;    /* of conversations */

@@ -128,8 +128,7 @@ static Needs needs_at(const Host *m, int64_t batch) {
                                                          scoring_workload(m->checks, batch), &sizes)
                               : 0;
     const double weights = (double)layout_saved_end(&sizes) * sizeof(float);
-    const int64_t ids =
-        (config_format(config)->arrays - ARRAY_TOKENS) * workload.batch.usual_tokens;
+    const int64_t ids = (sample_arrays(config) - ARRAY_TOKENS) * workload.batch.usual_tokens;
     const bool scores_on_gpu = scores && scores->is_gpu;
     /* Batches that wait, and weights on their way to an evaluator's GPU. */
     double buffers = (double)prefetch_window(config) * (double)ids * sizeof(int32_t) +
@@ -247,7 +246,7 @@ bool check_memory(Checks *c, Error *error) {
     close_place(&m, &m.trainer);
 
     const int64_t batch_tokens =
-        config->train.batch * config->data.seq_len * config_format(config)->sequences;
+        config->train.batch * config->data.seq_len * sample_sequences(config);
     return ok && (batch_tokens <= MAX_BATCH_TOKENS ||
                   FAIL(error, BAD_INPUT,
                        "train.batch x data.seq_len is %s tokens, and may be at most %s; use "

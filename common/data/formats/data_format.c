@@ -14,6 +14,14 @@ const DataFormat *config_format(const Config *config) {
     return data_formats[config_format_id(config)];
 }
 
+int sample_sequences(const Config *config) {
+    return config_format(config)->sequences + (config_pair_extra(config) != EXTRA_NONE);
+}
+
+int sample_arrays(const Config *config) {
+    return config_objective(config)->masks ? SAMPLE_ARRAYS : config_format(config)->arrays;
+}
+
 bool dataset_open(Dataset *d, const char *list, const Config *config, bool training, Error *error) {
     *d = (Dataset){.format = config_format(config)};
     return d->format->open(d, list, config, training, error);
@@ -61,14 +69,14 @@ static bool all_end_with_target(const SampleBuffers *buffers, int64_t count) {
 
 bool batch_is_valid(const SampleBuffers *samples, const Config *c, BatchSize size) {
     const DataFormat *format = config_format(c);
-    const int64_t sequences = c->train.batch * format->sequences;
+    const int64_t sequences = c->train.batch * sample_sequences(c);
     const int64_t longest = c->data.seq_len + format->windows;
     if (!all_within(&samples->arrays[ARRAY_LENGTHS], sequences, format->windows ? longest : 1,
                     longest))
         return false;
     int64_t tokens = 0;
     for (int64_t i = 0; i < sequences; i++) tokens += samples_of(samples, 0).lengths[i];
-    for (int i = ARRAY_TOKENS; i < format->arrays; i++)
+    for (int i = ARRAY_TOKENS; i < sample_arrays(c); i++)
         if (!all_within(&samples->arrays[i], tokens, i == ARRAY_LABELS ? NO_TARGET : 0,
                         c->model.vocab - 1))
             return false;

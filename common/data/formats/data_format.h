@@ -103,6 +103,10 @@ static inline int64_t auto_seq_len(const DataFormat *format, int64_t context) {
 /* That of the run's objective. */
 const DataFormat *config_format(const Config *config);
 
+/* The sequences in each of the run's samples, and how many of SampleBuffers' arrays they fill. */
+int sample_sequences(const Config *config);
+int sample_arrays(const Config *config);
+
 /* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
 bool dataset_open(Dataset *data, const char *list, const Config *config, bool training,
                   Error *error);

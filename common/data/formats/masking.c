@@ -23,7 +23,9 @@ static const int32_t *array_of(const SampleBuffers *b, int array) {
 }
 
 Samples samples_of(const SampleBuffers *b, int64_t count) {
+    const int64_t sequences = id_count(buffer_bytes(&b->arrays[ARRAY_LENGTHS]));
     return (Samples){.count = count,
+                     .sequences = count > 0 ? (int)(sequences / count) : 0,
                      .lengths = array_of(b, ARRAY_LENGTHS),
                      .tokens = array_of(b, ARRAY_TOKENS),
                      .masked = array_of(b, ARRAY_MASKED),

@@ -7,16 +7,24 @@
 /* What a sample is. Each has a row in `data_formats`. */
 typedef enum {
     FORMAT_TOKENS, /* a window of seq_len + 1 tokens of running text */
-    FORMAT_PAIRS,  /* a sentence and then its translation, with masks */
+    FORMAT_PAIRS,  /* a sentence, its translation and perhaps a PairExtra */
     FORMAT_CHAT,   /* a conversation of at most seq_len tokens, some of which are targets */
     FORMATS
 } DataFormatId;
 
 enum { SIDES = 2, NO_TARGET = -1 };
 
+/* What may follow the two sides of a pair, as a third sequence. */
+typedef enum {
+    EXTRA_NONE,
+    EXTRA_NEGATIVE, /* a hard negative. A pair that has none repeats its target there */
+    EXTRA_TEACHER,  /* one of the sides, in the ids of the teacher's tokenizer */
+} PairExtra;
+
 /* A view, which borrows its arrays. */
 typedef struct {
     int64_t count;
+    int sequences;          /* in each sample */
     const int32_t *lengths; /* of each sequence */
     const int32_t *tokens;  /* the sequences end to end */
     /* Laid out like `tokens`, and NULL where a format lacks them. */

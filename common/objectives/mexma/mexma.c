@@ -116,7 +116,7 @@ static void add_terms(const Model *model, const Mexma *m, const LossScales *scal
         [TERM_CLS] = m->sentence_loss.alignment,
         [TERM_KOLEO] = m->sentence_loss.spread,
     };
-    for (int t = 0; t < LOSS_TERMS; t++)
+    for (int t = 0; t <= TERM_KOLEO; t++)
         step_add_loss(model, scales, t, values[t], m->counts.items[t]);
 }
 
@@ -173,6 +173,7 @@ const Objective mexma_objective = {
     .term_names = {"src_mlm_loss", "trg_mlm_loss", "cls_loss", "koleo_loss"},
     .is_encoder = true,
     .no_attention_dropout = true,
+    .masks = true,
     .head = &mexma_head,
     .create = mexma_create,
     .plan = mexma_plan,
