@@ -193,6 +193,7 @@ TEST(masking_has_the_published_rates_and_leaves_special_ids_alone) {
     static const int32_t sentence[] = {0, 9, 3, 10, 11, 12, 13, 14, 2};
     const Bytes side = {(const char *)sentence, sizeof sentence};
     const Masking masking = {
+        .masks = true,
         .probabilities = {0.4, 0.1},
         .longest = 8,
         .vocabulary = 1000,

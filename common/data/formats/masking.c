@@ -59,7 +59,7 @@ bool samples_add_pair(SampleBuffers *b, const Masking *m, const Bytes sides[SIDE
         sentence_append(tokens, sides[side], m->longest);
         const Bytes sentence = bytes_after(buffer_bytes(tokens), start);
         ids_append(&b->arrays[ARRAY_LENGTHS], (int32_t)id_count(sentence));
-        for (int64_t i = 0; i < id_count(sentence); i++) {
+        for (int64_t i = 0; m->masks && i < id_count(sentence); i++) {
             const int32_t id = ids_of(sentence)[i];
             const uint64_t own = random_at(side_key, (uint64_t)i);
             const bool chosen = !is_special(&m->specials, id) &&

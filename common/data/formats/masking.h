@@ -6,6 +6,7 @@
 #include "common/tokenizer/tokenizer.h"
 
 typedef struct {
+    bool masks;                  /* otherwise a pair has only its lengths and tokens */
     double probabilities[SIDES]; /* with both 0, nothing is masked and every token is a target */
     int64_t longest;             /* a sentence is cut to this, and keeps its end */
     int64_t vocabulary;

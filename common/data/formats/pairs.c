@@ -2,11 +2,13 @@
 #include "common/base/hash.h"
 #include "common/base/random.h"
 #include "common/data/formats/raw_data.h"
+#include "common/objectives/objective.h"
 #include "common/run/data_files.h"
 
 Masking masking_of(const Config *config, const Specials *specials, int64_t vocabulary) {
     const double *shares = config->data.mask_probability;
-    return (Masking){.probabilities = {shares[0], shares[1]},
+    return (Masking){.masks = config_objective(config)->masks,
+                     .probabilities = {shares[0], shares[1]},
                      .longest = config->data.seq_len,
                      .vocabulary =
                          vocabulary < config->model.vocab ? vocabulary : config->model.vocab,
