@@ -6,8 +6,8 @@
 #include "common/data/readers/flores.h"
 #include "common/data/stores/holdout.h"
 #include "common/data/stores/pair_store.h"
+#include "evaluator/mistakes.h"
 #include "evaluator/results.h"
-#include "evaluator/xsim.h"
 
 bool flores_eval_open(FloresEval *flores, const Config *c, Error *error) {
     *flores = (FloresEval){.config = c};
@@ -73,36 +73,43 @@ bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int
 
 static bool score_language(const FloresEval *flores, const Embedder *embedder,
                            const Vectors *english, const char *language, Xsim *xsim,
-                           uint64_t *input, Error *error) {
+                           Mistakes *mistakes, uint64_t *input, Error *error) {
     const Config *c = flores->config;
     const Search search = search_of(c);
-    const bool by_text = compares_text(c) || flores->alterations;
+    const bool by_text = compares_text(c) || flores->alterations, backward = searches_backward(c);
     SCOPED(rows_free) Rows lines = {0};
     SCOPED(vectors_free) Vectors own = {0};
+    SCOPED(xsim_picks_free)
+    XsimPicks picks = {.queries = backward ? english : &own,
+                       .candidates = backward ? &own : english};
+    const SearchedRows rows = {.language = language,
+                               .queries = backward ? &flores->english : &lines,
+                               .candidates = backward ? &lines : &flores->english};
     const bool ok =
         flores_read(c->eval.flores, c->eval.split, language, &lines, error) &&
         ((int64_t)rows_count(&lines) == flores->lines ||
          FAIL(error, BAD_INPUT, "FLORES's %s has changed while it was in use", language)) &&
-        embed_texts(embedder, &lines, &own, error) &&
-        (searches_backward(c)
-             ? xsim_count(&search, english, &own, by_text ? &lines : NULL, NULL, xsim, error)
-             : xsim_count(&search, &own, english, by_text ? &flores->english : NULL,
-                          flores->alterations, xsim, error));
+        embed_texts(embedder, &lines, &own, error) && xsim_search(&search, &picks, error) &&
+        xsim_score(&picks, by_text ? rows.candidates : NULL, backward ? NULL : flores->alterations,
+                   xsim, error);
+    if (ok) mistakes_add(mistakes, &picks, &rows);
     *input = hash_bytes(buffer_bytes(&lines.data), *input);
     return ok;
 }
 
-bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, json_t *results,
-                     Error *error) {
+bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, bool with_mistakes,
+                     json_t *results, Error *error) {
     const Config *c = flores->config;
     SCOPED(vectors_free) Vectors english = {0};
+    SCOPED(mistakes_free) Mistakes mistakes = {.searches = language_count(flores)};
     bool ok = embed_texts(embedder, &flores->english, &english, error);
     double sum = 0;
     uint64_t input = hash_bytes(buffer_bytes(&flores->english.data), 0);
     const char *rest = buffer_text(&flores->languages);
     for (Path language; ok && list_next(&rest, &language);) {
         Xsim xsim = {0};
-        ok = score_language(flores, embedder, &english, language.text, &xsim, &input, error);
+        ok = score_language(flores, embedder, &english, language.text, &xsim, &mistakes, &input,
+                            error);
         sum += xsim_rate(&xsim);
         results_put(results, json_finite(xsim_rate(&xsim)), "xsim/%s", language.text);
         for (void *at = json_object_iter(xsim.types); at;
@@ -119,5 +126,5 @@ bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, json_t 
                                      (int)c->eval.k, flores->alterations ? "text" : c->eval.compare,
                                      flores->alterations ? ", xSIM++" : ""));
     json_object_set_new(results, "xsim/input", json_string(label_hash(input).text));
-    return ok;
+    return ok && (!with_mistakes || mistakes_put(&mistakes, "flores", results, error));
 }

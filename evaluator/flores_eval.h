@@ -26,6 +26,6 @@ int64_t flores_eval_size(const FloresEval *flores);
 bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int64_t most,
                        PairSet *set, Error *error);
 
-/* Adds xsim/LANGUAGE and xsim/average. */
-bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, json_t *results,
-                     Error *error);
+/* Adds xsim/LANGUAGE and xsim/average, and if asked mistakes/flores. */
+bool flores_eval_run(const FloresEval *flores, const Embedder *embedder, bool with_mistakes,
+                     json_t *results, Error *error);

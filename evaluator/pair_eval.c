@@ -1,10 +1,11 @@
 /* The evaluation of sentence pairs: the objective's losses, how often a sentence finds its
  * translation, and xSIM on held-out pairs and on FLORES. */
 #include "common/base/hash.h"
+#include "common/base/number.h"
 #include "common/checkpoint/model_load.h"
 #include "evaluator/eval_suite.h"
+#include "evaluator/mistakes.h"
 #include "evaluator/results.h"
-#include "evaluator/xsim.h"
 
 #include <math.h>
 
@@ -20,6 +21,12 @@ static bool read_pairs(EvalSet *set, int64_t batch, Error *error) {
     return rows_check(&pairs->sides[0], error) && rows_check(&pairs->sides[1], error);
 }
 
+static uint64_t hash_search(const Config *c, uint64_t seed) {
+    const Label search = label_format("%s %s %s %d", c->eval.margin, c->eval.direction,
+                                      c->eval.compare, (int)c->eval.k);
+    return hash_bytes(bytes_of(search.text), seed);
+}
+
 static bool open_pairs(EvalSuite *e, Error *error) {
     const Config *c = e->config;
     if ((tasks_use_flores(c, e->tasks) && !flores_eval_open(&e->flores, c, error)) ||
@@ -30,9 +37,7 @@ static bool open_pairs(EvalSuite *e, Error *error) {
     if (e->flores.config)
         e->basis = hash_bytes(buffer_bytes(&e->flores.languages),
                               hash_bytes(buffer_bytes(&e->flores.english.data), 0));
-    const Label search = label_format("%s %s %s %d", c->eval.margin, c->eval.direction,
-                                      c->eval.compare, (int)c->eval.k);
-    e->basis = hash_bytes(bytes_of(search.text), e->basis);
+    e->basis = hash_search(c, e->basis);
     return true;
 }
 
@@ -59,19 +64,43 @@ static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workloa
     return true;
 }
 
+/* The mistakes are for the report of a run, and would crowd what `millrace eval` prints. */
+static bool is_logged(const EvalRun *run) {
+    return run->progress->metrics != NULL;
+}
+
+/* Adds the worst mistakes, and a hash that tells the report which val/xsim it may compare. */
+static bool log_search(const EvalSuite *e, const XsimPicks *picks, const SearchedRows *rows,
+                       json_t *results, Error *error) {
+    const uint64_t input =
+        hash_bytes(buffer_bytes(&rows->queries->data),
+                   hash_bytes(buffer_bytes(&rows->candidates->data), hash_search(e->config, 0)));
+    results_put(results, json_string(label_hash(input).text), "val/input");
+    SCOPED(mistakes_free) Mistakes mistakes = {.searches = 1};
+    mistakes_add(&mistakes, picks, rows);
+    return mistakes_put(&mistakes, "validation", results, error);
+}
+
 /* xSIM on held-out pairs, where the same ids count as the same text. */
-static bool search_pairs(const EvalSuite *e, const Embedder *embedder, PairScores *scores,
-                         double *rate, Error *error) {
+static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder *embedder,
+                         PairScores *scores, double *rate, Error *error) {
     const PairSet *set = &e->validation.pairs;
     const Search search = search_of(e->config);
     const int from = searches_backward(e->config);
     Vectors sides[SIDES] = {0};
+    SCOPED(xsim_picks_free)
+    XsimPicks picks = {.queries = &sides[from], .candidates = &sides[!from]};
+    const SearchedRows rows = {.language = "",
+                               .queries = &set->sides[from],
+                               .candidates = &set->sides[!from],
+                               .tokenizer = embedder->tokenizer};
     Xsim xsim;
     const bool ok =
         embed_ids(embedder, &set->sides[0], &sides[0], error) &&
         embed_ids(embedder, &set->sides[1], &sides[1], error) &&
-        xsim_count(&search, &sides[from], &sides[!from],
-                   compares_text(e->config) ? &set->sides[!from] : NULL, NULL, &xsim, error);
+        xsim_search(&search, &picks, error) &&
+        xsim_score(&picks, compares_text(e->config) ? rows.candidates : NULL, NULL, &xsim, error) &&
+        (!is_logged(run) || log_search(e, &picks, &rows, run->results, error));
     if (ok) *rate = xsim_rate(&xsim);
     if (ok && scores->mined == 0) mine_pairs(set, sides, scores);
     for (int side = 0; side < SIDES; side++) vectors_free(&sides[side]);
@@ -94,7 +123,7 @@ static bool validate(EvalSuite *e, const EvalRun *run, const Embedder *embedder,
     if ((has_loss &&
          !(validate_pairs(run->model, held_out, &masking, run->progress, &scores, error) &&
            validate_pairs(run->model, trained, &masking, run->progress, &training, error))) ||
-        (e->validation.data && !search_pairs(e, embedder, &scores, &rate, error)))
+        (e->validation.data && !search_pairs(e, run, embedder, &scores, &rate, error)))
         return false;
     if (scores.losses.counts.tokens > 0)
         results_put_losses(run->results, objective, c, &scores.losses);
@@ -111,9 +140,10 @@ static bool run_pairs(EvalSuite *e, const EvalRun *run, Error *error) {
     Embedder embedder = {
         .model = run->model, .tokenizer = run->stored->tokenizer, .progress = run->progress};
     run->progress->total = flores ? flores_eval_size(&e->flores) : 0;
-    const bool ok = pooling_read(&embedder.pooling, run->stored, error) &&
-                    (!(run->tasks & TASK_VALIDATION) || validate(e, run, &embedder, error)) &&
-                    (!flores || flores_eval_run(&e->flores, &embedder, run->results, error));
+    const bool ok =
+        pooling_read(&embedder.pooling, run->stored, error) &&
+        (!(run->tasks & TASK_VALIDATION) || validate(e, run, &embedder, error)) &&
+        (!flores || flores_eval_run(&e->flores, &embedder, is_logged(run), run->results, error));
     pooling_free(&embedder.pooling);
     return ok;
 }

@@ -28,23 +28,39 @@ static json_t *list_types(json_t *alterations) {
     return types;
 }
 
-bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
-                const Rows *texts, json_t *alterations, Xsim *result, Error *error) {
-    *result = (Xsim){.total = queries->rows, .types = alterations ? list_types(alterations) : NULL};
-    int64_t *picks = calloc((size_t)queries->rows, sizeof *picks);
-    vectors_normalise(queries);
-    vectors_normalise(candidates);
-    bool ok = picks ? search_best(search, queries, candidates, picks, error) : FAIL_MEMORY(error);
-    for (int64_t i = 0; ok && i < queries->rows; i++) {
-        const Bytes picked =
-            texts && picks[i] >= 0 ? rows_at(texts, (size_t)picks[i]) : bytes_of("");
-        if (picks[i] == i ||
-            (texts && picks[i] >= 0 && bytes_same(picked, rows_at(texts, (size_t)i))))
+bool xsim_search(const Search *search, XsimPicks *p, Error *error) {
+    p->rows = calloc((size_t)p->queries->rows, sizeof *p->rows);
+    vectors_normalise(p->queries);
+    vectors_normalise(p->candidates);
+    return p->rows ? search_best(search, p->queries, p->candidates, p->rows, error)
+                   : FAIL_MEMORY(error);
+}
+
+void xsim_picks_free(XsimPicks *p) {
+    free(p->rows);
+}
+
+bool xsim_score(const XsimPicks *p, const Rows *texts, json_t *alterations, Xsim *result,
+                Error *error) {
+    *result =
+        (Xsim){.total = p->queries->rows, .types = alterations ? list_types(alterations) : NULL};
+    bool ok = true;
+    for (int64_t i = 0; ok && i < result->total; i++) {
+        const int64_t pick = p->rows[i];
+        const Bytes picked = texts && pick >= 0 ? rows_at(texts, (size_t)pick) : bytes_of("");
+        if (pick == i || (texts && pick >= 0 && bytes_same(picked, rows_at(texts, (size_t)i))))
             continue;
         result->errors++;
         if (texts && alterations)
             ok = count_type(result->types, alterations, picked, rows_at(texts, (size_t)i), error);
     }
-    free(picks);
     return ok;
+}
+
+bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
+                const Rows *texts, json_t *alterations, Xsim *result, Error *error) {
+    SCOPED(xsim_picks_free) XsimPicks picks = {.queries = queries, .candidates = candidates};
+    *result = (Xsim){0};
+    return xsim_search(search, &picks, error) &&
+           xsim_score(&picks, texts, alterations, result, error);
 }

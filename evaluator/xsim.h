@@ -11,9 +11,23 @@ typedef struct {
     json_t *types; /* under xSIM++, the errors of each kind; the caller's to release */
 } Xsim;
 
-/* Query i's translation is candidate i, and there may be more candidates. Given the candidates'
- * `texts`, a pick with the same text is no error. Given `alterations` too, errors are told apart as
- * xSIM++ does. It normalises the vectors. */
+/* Query i's translation is candidate i, and there may be more candidates. It borrows the vectors.
+ */
+typedef struct {
+    const Vectors *queries, *candidates;
+    int64_t *rows; /* the candidate that each query picked, or -1 */
+} XsimPicks;
+
+/* Normalises the vectors, and fills `rows`. Freeing is safe after a failure. */
+bool xsim_search(const Search *search, XsimPicks *picks, Error *error);
+void xsim_picks_free(XsimPicks *picks);
+
+/* Given the candidates' `texts`, a pick with the same text is no error. Given `alterations` too,
+ * errors are told apart as xSIM++ does. */
+bool xsim_score(const XsimPicks *picks, const Rows *texts, json_t *alterations, Xsim *result,
+                Error *error);
+
+/* Searches, and then scores. */
 bool xsim_count(const Search *search, const Vectors *queries, const Vectors *candidates,
                 const Rows *texts, json_t *alterations, Xsim *result, Error *error);
 

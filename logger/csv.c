@@ -21,10 +21,10 @@ typedef struct {
     Buffer line, text;
 } Csv;
 
-/* These come by the hundred, and would make every line long. */
+/* These come by the hundred or are tables themselves, and would make the lines long. */
 static bool is_breakdown(const char *key) {
     return key_starts_with(key, "histogram/") || key_starts_with(key, "norm/") ||
-           key_starts_with(key, "xsim_errors/");
+           key_starts_with(key, "xsim_errors/") || key_starts_with(key, "mistakes/");
 }
 
 static bool add_column(Csv *c, const char *key, Error *error) {

@@ -1,7 +1,9 @@
 """`millrace report`, and what the page and the plot hold. tests/parity/sinks opens them."""
 
+import csv
 import fcntl
 import itertools
+import math
 import os
 import random
 import resource
@@ -9,7 +11,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import MILLRACE, PATIENCE, nonempty, wait_for
+from harness import MILLRACE, PATIENCE, nonempty, read_npy, wait_for
+from sentence_pairs import MODEL, PAIRS, spell, write_flores, write_pairs
 from standalone_logger import reported, spikes_of
 from synthetic_metrics import HOSTILE, Records, every_kind, training
 
@@ -263,3 +266,74 @@ def test_a_second_report_waits_for_the_first(logger, options, lock):
     process.communicate(timeout=PATIENCE)
     assert process.returncode == 0
     assert any(any(logger.work.path.glob(pattern)) for pattern in outputs)
+
+
+def mistakes_in(table):
+    """As (language, sentence, translation, pick), and their cosines one after another."""
+    rows = list(csv.DictReader(table.split("\n"), delimiter="\t", quoting=csv.QUOTE_NONE))
+    texts = [(r["language"], r["sentence"], r["translation"], r["pick"]) for r in nonempty(rows)]
+    return texts, [float(row[f"{of}_cosine"]) for row in rows for of in ("translation", "pick")]
+
+
+def worst_mistakes(work, languages, each):
+    """The same by a plain search for the highest cosine, in the pairs of each language."""
+
+    def embed(lines):
+        (work / "lines.txt").write_text("\n".join(lines))
+        work.call("embed", MODEL, "lines.txt", "--out", "lines.npy")
+        return [[v / math.hypot(*row) for v in row] for row in read_npy(work / "lines.npy")]
+
+    kept = []
+    for language, pairs in languages.items():
+        left, right = zip(*pairs, strict=True)
+        found, candidates = [], embed(right)
+        for i, query in enumerate(embed(left)):
+            cosines = [sum(a * b for a, b in zip(query, c, strict=True)) for c in candidates]
+            j = cosines.index(max(cosines))
+            if right[j] != right[i] and left[j] != left[i]:
+                found.append((cosines[i], cosines[j], (language, left[i], right[i], right[j])))
+        kept += sorted(found, key=lambda m: m[0] - m[1])[:each]
+    kept = sorted(kept, key=lambda m: m[0] - m[1])[:10]
+    return [m[2] for m in kept], pytest.approx([c for m in kept for c in m[:2]], abs=1e-4)
+
+
+@pytest.mark.parametrize("direction", ["src_to_trg", "trg_to_src"])
+def test_the_worst_mistakes_are_logged_as_sentences(mexma, direction):
+    held_out = [(spell(7 * i), spell(1000 + 13 * i)) for i in range(1, 30)]
+    write_pairs(mexma / "val.csv", held_out)
+    write_flores(mexma / "flores")
+    digits = [(spell(11 * i), english) for i, (_, english) in enumerate(PAIRS)]
+    (mexma / "flores/dev/rev_Latn.dev").write_text("\n".join(line for line, _ in digits))
+    settings = ("data.val=val.csv", "eval.flores=flores", "eval.margin=absolute", "train.steps=1")
+    said = mexma.run(*settings, f"eval.direction={direction}").stderr
+    for task, languages, each in (
+        ("validation", {"": held_out}, 10),
+        ("flores", {"deu_Latn": PAIRS, "rev_Latn": digits}, 5),
+    ):
+        way = 1 if direction == "src_to_trg" else -1
+        turned = {name: [pair[::way] for pair in pairs] for name, pairs in languages.items()}
+        logged = mistakes_in(mexma.series(f"mistakes/{task}")[0])
+        assert logged == worst_mistakes(mexma, turned, each)
+    assert "mistakes" not in said + (mexma / "run/metrics.csv").read_text()
+    assert "mistakes" not in mexma.call("eval", "run/final", "--flores=flores").stdout
+
+
+def test_mistakes_are_few_and_short_and_a_repeated_sentence_is_none(mexma):
+    long = "é\t" + "€" * 400
+    folder = mexma / "flores/dev"
+    folder.mkdir(parents=True)
+    english = ["the", "the", "und ein", "is in"]
+    (folder / "eng_Latn.dev").write_text("\n".join(english))
+    (folder / "dup_Latn.dev").write_text("\n".join(english))
+    (folder / "lon_Latn.dev").write_text("\n".join(f"{long} {line}" for line in english))
+    for letter in "abcdefghijkl":
+        (folder / f"{letter}xx_Latn.dev").write_text("\n".join(english[::-1]))
+    settings = ("eval.flores=flores", "eval.margin=absolute", "train.steps=1")
+    mexma.run(*settings)
+    languages = [text[0] for text in mistakes_in(mexma.series("mistakes/flores")[0])[0]]
+    assert len(set(languages)) == len(languages) == 10
+
+    mexma.run(*settings, "eval.languages=[dup_Latn, lon_Latn]", "run.dir=two")
+    assert mexma.series("xsim/dup_Latn", "two")[0] == 25
+    texts, _ = mistakes_in(mexma.series("mistakes/flores", "two")[0])
+    assert {text[:2] for text in texts} == {("lon_Latn", "é " + "€" * 199 + "…")}
