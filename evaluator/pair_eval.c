@@ -75,7 +75,7 @@ static bool log_search(const EvalSuite *e, const XsimPicks *picks, const Searche
     const uint64_t input =
         hash_bytes(buffer_bytes(&rows->queries->data),
                    hash_bytes(buffer_bytes(&rows->candidates->data), hash_search(e->config, 0)));
-    results_put(results, json_string(label_hash(input).text), "val/input");
+    results_put(results, json_string(label_hash(input).text), "eval/input");
     SCOPED(mistakes_free) Mistakes mistakes = {.searches = 1};
     mistakes_add(&mistakes, picks, rows);
     return mistakes_put(&mistakes, "validation", results, error);
