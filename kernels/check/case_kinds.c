@@ -1,17 +1,10 @@
 #include "kernels/check/case_kinds.h"
 
+#include "kernels/check/case_tensors.h"
 #include "kernels/clip_and_scale.h"
 #include "kernels/muon.h"
 
 #include <math.h>
-
-static void *input(CaseRun *t, int64_t count, float radius) {
-    return case_random(t, NULL, ELEMENT_COMPUTE, count, 0, radius);
-}
-
-static void *output(CaseRun *t, const char *name, int64_t count) {
-    return case_output(t, name, ELEMENT_COMPUTE, count);
-}
 
 static float *parameter(CaseRun *t, int64_t count) {
     return case_random(t, NULL, ELEMENT_FLOAT, count, 0, 1);
@@ -198,10 +191,6 @@ void case_tanh(CaseRun *t, const Case *c) {
     CASE_CALL(t, tanh_backward, TanhBackward, .count = N, .values = saved, .d_values = d_values);
 }
 
-static void *past(const CaseRun *t, void *tensor, int64_t count) {
-    return tensor ? (char *)tensor + (size_t)count * t->device->element_size : NULL;
-}
-
 /* As one linear layer makes them. */
 static void packed_qkv(CaseRun *t, AttentionBackward *op, float radius) {
     Attention *f = &op->forward;
@@ -270,12 +259,6 @@ void case_decode(CaseRun *t, const Case *c) {
               .head_size = D, .q = q, .k = k, .v = v, .kv_stride = stride, .out = out);
 }
 
-static void download(CaseRun *t, void *host, const void *from, size_t bytes) {
-    if (t->fault) return;
-    t->device->ops->download(t->device, QUEUE_COMPUTE, host, from, bytes);
-    t->fault = t->device->ops->finish(t->device);
-}
-
 /* Overwrites 32-bit elements from `index` on. `from` must outlive the copy. */
 static void plant(CaseRun *t, void *tensor, int64_t index, const void *from, size_t bytes) {
     if (!t->fault)
@@ -298,30 +281,8 @@ void case_loss(CaseRun *t, const Case *c) {
               .targets = targets, .weight = 0.25F, .state = c->options & MINIMAL ? NULL : state,
               .logits = logits, .losses = losses);
     CASE_CALL(t, sum, Sum, .count = R, .weight = 0.5, .values = losses, .total = &state->loss_sum);
-    download(t, &host, state, sizeof host);
+    case_read(t, &host, state, sizeof host);
     case_report(t, "loss_sum", &(float){(float)host.loss_sum}, 1);
-}
-
-void case_sentences(CaseRun *t, const Case *c) {
-    int64_t N = c->sizes[0], C = c->sizes[1];
-    t->fp32_tolerance = true;
-    StepState *state = case_bytes(t, &(StepState){.loss_scale = 8}, sizeof *state);
-    char *embeddings = input(t, 2 * N * C, 2);
-    if (c->options & DUPLICATES) {
-        const int32_t *first = case_bytes(t, (int32_t[]){0, 0}, sizeof(int32_t[2]));
-        CASE_CALL(t, gather_add, GatherAdd, .rows = 2, .width = C, .from = first, .in = embeddings,
-                  .out = embeddings + 2 * (size_t)C * t->device->element_size);
-    }
-    void *d_embeddings = c->options & MINIMAL ? NULL : output(t, "d_embeddings", 2 * N * C);
-    float *alignment = case_output(t, "alignment", ELEMENT_FLOAT, N);
-    float *spread = case_output(t, "spread", ELEMENT_FLOAT, 2 * N);
-    float *units = case_output(t, NULL, ELEMENT_FLOAT, 2 * N * C);
-    float *factors = case_output(t, NULL, ELEMENT_FLOAT, 4 * N);
-    int32_t *nearest = case_ids(t, 2 * N, 1);
-    CASE_CALL(t, sentence_loss, SentenceLoss, .pairs = N, .width = C, .alignment_weight = 0.5F,
-              .spread_weight = 0.75F, .state = d_embeddings ? state : NULL,
-              .embeddings = embeddings, .d_embeddings = d_embeddings, .alignment = alignment,
-              .spread = spread, .units = units, .factors = factors, .nearest = nearest);
 }
 
 void case_update(CaseRun *t, const Case *c) {
@@ -343,12 +304,13 @@ void case_update(CaseRun *t, const Case *c) {
     CASE_CALL(t, clip_and_scale, ClipAndScale, .count = N, .clip = (float)c->sizes[2],
               .gradients = gradients, .state = state, .dynamic_scale = c->options & LOSS_SCALING);
     CASE_CALL(t, adamw, AdamW, .count = N, .beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-3,
-              .weight_decay = 0.1, .state = state, .gradients = gradients, .weights = weights,
-              .first_moments = first, .second_moments = second, .compute_weights = compute_weights);
+              .weight_decay = 0.1, .missed = c->options & FROZEN ? 5 : 0, .state = state,
+              .gradients = gradients, .weights = weights, .first_moments = first,
+              .second_moments = second, .compute_weights = compute_weights);
     CASE_CALL(t, cast, Cast, .count = N, .from = weights, .to = cast);
 
     StepState end = {0};
-    download(t, &end, state, sizeof end);
+    case_read(t, &end, state, sizeof end);
     case_report(t, "gradient_factor", &end.gradient_factor, 1);
     case_report(t, "terms", end.terms, LOSS_TERMS);
     case_report(t, "the loss scale's state",
@@ -382,7 +344,7 @@ void case_histogram(CaseRun *t, const Case *c) {
     if (c->options & INFINITE_GRADIENT) plant(t, values, 1, &infinite, sizeof infinite);
     Distribution host = {0}, *result = case_bytes(t, &host, sizeof host);
     CASE_CALL(t, histogram, Histogram, .count = c->sizes[0], .values = values, .result = result);
-    download(t, &host, result, sizeof host);
+    case_read(t, &host, result, sizeof host);
 
     float counts[HISTOGRAM_BINS];
     for (int i = 0; i < HISTOGRAM_BINS; i++) counts[i] = (float)host.counts[i];

@@ -18,11 +18,12 @@ enum {
     DUPLICATES = 1U << 11, /* three embeddings are the same */
     OVERWRITE = 1U << 12,  /* gradients are written, and not added to */
     ADD_TO_D_IN = 1U << 13,
-    STRIDED = 1U << 14, /* with gaps after rows; q, k and v are separate */
-    IGNORED = 1U << 15, /* the first two targets are negative, or the last token is padding */
-    RMS = 1U << 16,     /* with RMSNorm */
-    ROUNDED = 1U << 17, /* the tables hold the compute type */
-    FROZEN = 1U << 18,  /* parameters get no gradient */
+    STRIDED = 1U << 14,     /* with gaps after rows; q, k and v are separate */
+    IGNORED = 1U << 15,     /* the first two targets are negative, or the last token is padding */
+    RMS = 1U << 16,         /* with RMSNorm */
+    ROUNDED = 1U << 17,     /* the tables hold the compute type */
+    FROZEN = 1U << 18,      /* parameters get no gradient */
+    SECOND_RANK = 1U << 19, /* another call computes the first half of the micro-batches */
 };
 
 /* rows, width, vocabulary */
@@ -49,7 +50,19 @@ void case_decode(CaseRun *t, const Case *c);
 void case_loss(CaseRun *t, const Case *c);
 /* pairs, width */
 void case_sentences(CaseRun *t, const Case *c);
-/* count, earlier updates, clip */
+/* width, in every mode; without MINIMAL, some rows are skipped */
+void case_pool(CaseRun *t, const Case *c);
+/* count, with every function */
+void case_activate(CaseRun *t, const Case *c);
+/* rows, width; with IGNORED, two rows are zeros */
+void case_unit(CaseRun *t, const Case *c);
+/* micro-batches, pairs in each, width; without MINIMAL, a margin and hard negatives, some absent */
+void case_contrastive(CaseRun *t, const Case *c);
+/* rows, width, rows of the targets */
+void case_squared_error(CaseRun *t, const Case *c);
+/* rows and columns of each of four tiles, k; with DUPLICATES, most cosines tie */
+void case_nearest(CaseRun *t, const Case *c);
+/* count, earlier updates, clip; with FROZEN, the weights missed five updates */
 void case_update(CaseRun *t, const Case *c);
 /* rows, columns */
 void case_muon(CaseRun *t, const Case *c);

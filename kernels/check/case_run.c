@@ -13,7 +13,7 @@ static uint64_t next_random(CaseRun *run) {
     return splitmix64(++run->random);
 }
 
-static void *host_buffer(CaseRun *run, size_t bytes) {
+void *case_host_buffer(CaseRun *run, size_t bytes) {
     void *buffer = run->fault ? NULL : malloc(bytes);
     if (!buffer && !run->fault) run->fault = "out of host memory";
     return buffer;
@@ -50,7 +50,7 @@ static void *add_tensor(CaseRun *run, const char *name, Element element, size_t 
     size_t size =
         count * (element == ELEMENT_BYTE ? 1 : precision_size(precision_of(run, element)));
     size_t bytes = GUARD + size + GUARD;
-    char *image = host_buffer(run, bytes);
+    char *image = case_host_buffer(run, bytes);
     if (!image) return NULL;
     memset(image, POISON, bytes);
     if (values && element == ELEMENT_BYTE)
@@ -74,7 +74,7 @@ static void *add_tensor(CaseRun *run, const char *name, Element element, size_t 
 
 void *case_random(CaseRun *run, const char *name, Element element, int64_t count, float centre,
                   float radius) {
-    float *values = host_buffer(run, (size_t)count * sizeof *values);
+    float *values = case_host_buffer(run, (size_t)count * sizeof *values);
     if (!values) return NULL;
     for (int64_t i = 0; i < count; i++) {
         values[i] = centre + radius * ((float)(next_random(run) >> 40) * 0x1p-23F - 1);
@@ -97,7 +97,7 @@ void *case_bytes(CaseRun *run, const void *host, size_t bytes) {
 }
 
 int32_t *case_ids(CaseRun *run, int64_t count, int64_t limit) {
-    int32_t *ids = host_buffer(run, (size_t)count * sizeof *ids);
+    int32_t *ids = case_host_buffer(run, (size_t)count * sizeof *ids);
     if (!ids) return NULL;
     for (int64_t i = 0; i < count; i++) ids[i] = (int32_t)(next_random(run) % (uint64_t)limit);
     ids[count - 1] = (int32_t)(limit - 1);
@@ -114,12 +114,18 @@ Dropout case_dropout(CaseRun *run, float probability, int64_t rows) {
                      .keys = (const void *)case_ids(run, 2 * rows, INT32_MAX)};
 }
 
+void case_read(CaseRun *run, void *host, const void *from, size_t bytes) {
+    if (run->fault) return;
+    run->device->ops->download(run->device, QUEUE_COMPUTE, host, from, bytes);
+    run->fault = run->device->ops->finish(run->device);
+}
+
 void case_report(CaseRun *run, const char *name, const float *values, int64_t count) {
     add_tensor(run, name, ELEMENT_FLOAT, (size_t)count, values);
 }
 
 float *case_download(CaseRun *run, const CaseTensor *tensor) {
-    unsigned char *image = host_buffer(run, tensor->bytes);
+    unsigned char *image = case_host_buffer(run, tensor->bytes);
     if (!image) return NULL;
     run->device->ops->download(run->device, QUEUE_COMPUTE, image, tensor->memory, tensor->bytes);
     case_finish(run);
@@ -127,7 +133,7 @@ float *case_download(CaseRun *run, const CaseTensor *tensor) {
         if (image[i] != POISON || image[tensor->bytes - 1 - i] != POISON)
             run->fault = "wrote outside a tensor";
 
-    float *values = host_buffer(run, tensor->count * sizeof *values);
+    float *values = case_host_buffer(run, tensor->count * sizeof *values);
     if (values && tensor->element != ELEMENT_BYTE)
         precision_to_float(precision_of(run, tensor->element), values, image + GUARD,
                            tensor->count);

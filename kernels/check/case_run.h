@@ -58,6 +58,12 @@ void *case_bytes(CaseRun *run, const void *host, size_t bytes);
 int32_t *case_ids(CaseRun *run, int64_t count, int64_t limit);
 Dropout case_dropout(CaseRun *run, float probability, int64_t rows);
 
+/* For the caller to free. NULL after a fault, which a lack of memory is. */
+void *case_host_buffer(CaseRun *run, size_t bytes);
+
+/* Copies to the host, and waits for that. */
+void case_read(CaseRun *run, void *host, const void *from, size_t bytes);
+
 /* Adds numbers from the host to the comparison. */
 void case_report(CaseRun *run, const char *name, const float *values, int64_t count);
 

@@ -160,9 +160,39 @@ const Case check_cases[] = {
     CASE(sentences, 37, 300, 0, 0),
     CASE(sentences, 150, 16, 0, 0),
 
+    CASE(pool, 1, 0, 0, MINIMAL),
+    CASE(pool, 33, 0, 0, STRIDED | DUPLICATES),
+    CASE(pool, 136, 0, 0, 0),
+
+    CASE(activate, 1031, 0, 0, 0),
+    CASE(activate, 8200, 0, 0, SATURATED),
+
+    CASE(unit, 1, 3, 0, 0),
+    CASE(unit, 7, 33, 0, IGNORED),
+    CASE(unit, 21, 392, 0, 0),
+
+    CASE(contrastive, 1, 1, 5, MINIMAL),
+    CASE(contrastive, 3, 7, 33, STRIDED | DUPLICATES | SECOND_RANK),
+    CASE(contrastive, 1, 101, 24, MINIMAL | DUPLICATES),
+    CASE(contrastive, 4, 35, 7, SECOND_RANK),
+    CASE(contrastive, 2, 5, 136, SATURATED),
+    CASE(contrastive, 2, 2, 4104, STRIDED),
+
+    CASE(squared_error, 1, 1, 1, 0),
+    CASE(squared_error, 14, 33, 7, MINIMAL),
+    CASE(squared_error, 22, 392, 11, 0),
+
+    CASE(nearest, 1, 1, 4, 0),
+    CASE(nearest, 37, 131, 1, DUPLICATES),
+    CASE(nearest, 70, 300, 4, 0),
+    CASE(nearest, 67, 65, 70, DUPLICATES),
+    CASE(nearest, 2, 700, 1024, 0),
+
     CASE(update, 1, 0, 0, 0),
     CASE(update, 1031, 0, 1, 0),
     CASE(update, 1031, 5000, 1000, 0),
+    CASE(update, 1031, 7, 1, FROZEN),
+    CASE(update, 333, 2, 1, FROZEN),
     CASE(update, 70001, 3, 1, 0),
     CASE(update, 20003, 3, 1, INFINITE_GRADIENT),
     CASE(update, 333, 3, 0, NAN_LOSS | LOSS_SCALING),

@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) adamw(AdamW op, Rates 
                 decay = static_cast<float>(1 - lr * op.weight_decay);
 
     /* 1 - beta^t, without the cancellation. */
-    const auto t = static_cast<float>(op.state->updates);
+    const auto t = static_cast<float>(adamw_updates(&op));
     const float step = static_cast<float>(lr) / -expm1f(t * rates.log_beta1),
                 unbias = 1 / sqrtf(-expm1f(t * rates.log_beta2));
     Values<V> w = load<V>(op.weights + at), m = load<V>(op.first_moments + at),

@@ -108,3 +108,20 @@ void reference_sentence_loss(const SentenceLoss *op) {
         }
     }
 }
+
+void reference_squared_error(const SquaredError *op) {
+    const int64_t C = op->width;
+    for (int64_t r = 0; r < op->rows; r++) {
+        const float *values = (const float *)op->values + r * C;
+        const float *targets = (const float *)op->targets + r % op->target_rows * C;
+        double squares = 0;
+        for (int64_t c = 0; c < C; c++) {
+            const double difference = (double)values[c] - targets[c];
+            squares += difference * difference;
+            if (op->state)
+                ((float *)op->d_values)[r * C + c] =
+                    (float)(2 * difference / (double)C * op->weight * op->state->loss_scale);
+        }
+        op->losses[r] = (float)(squares / (double)C);
+    }
+}

@@ -77,6 +77,16 @@ static OperationTime rope(const char *name, const Device *device, const Rope *op
     return moving(name, 0, matrices(device, 2 + !!op->unnormalised, op->rows, width));
 }
 
+/* One matmul between the sides forward, and two backward. */
+static OperationTime contrastive(const Device *device, const Contrastive *op, bool backward) {
+    const int64_t sources = (op->end - op->first) * op->batch, column = op->batches * op->batch;
+    OperationTime work = moving(backward ? "contrastive loss backward" : "contrastive loss", 0,
+                                matrices(device, 1, op->columns * column, op->width));
+    work.flops = (backward ? 4.0 : 2.0) * (double)(sources * op->width) *
+                 (double)((op->columns - 1) * column);
+    return work;
+}
+
 static OperationTime decision(const Device *device, const ClipAndScale *op) {
     ((OpTimer *)device->listener)->step++;
     return moving("gradient norm", 0, 4 * (double)op->count);
@@ -118,6 +128,21 @@ TIMED(cross_entropy, CrossEntropy,
       moving("cross-entropy", PLAIN_LOSS, matrices(device, 2, op->rows, op->stride)))
 TIMED(sentence_loss, SentenceLoss,
       moving("sentence losses", 0, matrices(device, 4, op->pairs, op->width)))
+TIMED(pool_forward, PoolRows, moving("pooling", 0, matrices(device, 2, op->sequences, op->width)))
+TIMED(pool_backward, PoolRowsBackward,
+      moving("pooling backward", 0, matrices(device, 3, op->forward.sequences, op->forward.width)))
+TIMED(activate_forward, ActivateForward, moving("activation", 0, matrices(device, 2, op->count, 1)))
+TIMED(activate_backward, ActivateBackward,
+      moving("activation backward", 0, matrices(device, 3, op->count, 1)))
+TIMED(unit_forward, UnitForward, moving("unit length", 0, matrices(device, 2, op->rows, op->width)))
+TIMED(unit_backward, UnitBackward,
+      moving("unit length backward", 0, matrices(device, 3, op->rows, op->width)))
+TIMED(contrastive_forward, Contrastive, contrastive(device, op, false))
+TIMED(contrastive_backward, ContrastiveBackward, contrastive(device, &op->forward, true))
+TIMED(squared_error, SquaredError,
+      moving("squared error", 0, matrices(device, 2 + !!op->state, op->rows, op->width)))
+TIMED(keep_nearest, KeepNearest,
+      moving("nearest neighbours", 0, matrices(device, 1, op->rows, op->columns)))
 TIMED(sum, Sum, moving("summing losses", 0, 4 * (double)op->count))
 TIMED(clip_and_scale, ClipAndScale, decision(device, op))
 TIMED(adamw, AdamW,

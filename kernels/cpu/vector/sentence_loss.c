@@ -1,5 +1,6 @@
-/* The losses on sentence embeddings, in three loops with a task for each embedding. Each pair of
- * `factors` is 1 / length, and what turns the gap to the nearest neighbour into its gradient. */
+/* The losses on each sentence or pair. SentenceLoss is three loops with a task for each embedding.
+ * Each pair of its `factors` is 1 / length, and what turns the gap to the nearest neighbour into
+ * its gradient. */
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
 
@@ -70,4 +71,21 @@ void ISA(sentence_loss)(Device *device, const SentenceLoss *op) {
     cpu_run(device, 2 * op->pairs, 1, normalise, op);
     cpu_run(device, 2 * op->pairs, 1, measure_spread, op);
     if (op->state) cpu_run(device, 2 * op->pairs, 1, differentiate, op);
+}
+
+static void squared_error_rows(const void *argument, Chunk rows) {
+    const SquaredError *op = argument;
+    const int64_t C = op->width;
+    for (int64_t r = rows.first; r < rows.end; r++) {
+        subtract(rows.scratch, (const float *)op->values + r * C,
+                 (const float *)op->targets + r % op->target_rows * C, 0, C);
+        op->losses[r] = row_dot(rows.scratch, rows.scratch, C) / (float)C;
+        if (op->state)
+            row_copy((float *)op->d_values + r * C,
+                     op->state->loss_scale * op->weight * 2 / (float)C, rows.scratch, C);
+    }
+}
+
+void ISA(squared_error)(Device *device, const SquaredError *op) {
+    cpu_run(device, op->rows, rows_per_task(op->width), squared_error_rows, op);
 }

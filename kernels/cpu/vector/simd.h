@@ -3,6 +3,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -68,6 +69,9 @@ INLINE Vec vec_load_few(const float *from, int count) {
 INLINE void vec_store_few(float *to, Vec v, int count) {
     _mm512_mask_storeu_ps(to, (__mmask16)((1U << count) - 1), v);
 }
+INLINE bool vec_any_above(Vec a, Vec b) {
+    return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+}
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 
@@ -82,6 +86,9 @@ INLINE Vec vec_load_few(const float *from, int count) {
 }
 INLINE void vec_store_few(float *to, Vec v, int count) {
     _mm256_maskstore_ps(to, (__m256i)(vec_lanes() < count), v);
+}
+INLINE bool vec_any_above(Vec a, Vec b) {
+    return _mm256_movemask_ps((Vec)(a > b)) != 0;
 }
 #define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
@@ -109,6 +116,10 @@ INLINE Vec vec_load_few(const float *from, int count) {
 }
 INLINE void vec_store_few(float *to, Vec v, int count) {
     for (int i = 0; i < count; i++) to[i] = v[i];
+}
+INLINE bool vec_any_above(Vec a, Vec b) {
+    const VecInt above = a > b;
+    return (above[0] | above[1] | above[2] | above[3]) != 0;
 }
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7

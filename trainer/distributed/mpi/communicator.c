@@ -41,6 +41,17 @@ static void sum(void *values, int64_t count, bool doubles) {
                       doubles ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 }
 
+static void all_gather(void *data, size_t bytes_per_rank) {
+    int ranks;
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (bytes_per_rank <= (size_t)(MOST / ranks))
+        MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, (int)bytes_per_rank, MPI_BYTE,
+                      MPI_COMM_WORLD);
+    else
+        for (int from = 0; from < ranks; from++)
+            broadcast(from, (char *)data + (size_t)from * bytes_per_rank, bytes_per_rank);
+}
+
 static int allreduce_min(int value) {
     MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     return value;
@@ -56,6 +67,7 @@ const Communicator *millrace_communicator_open(const char *build) {
                                 .receive = receive,
                                 .broadcast = broadcast,
                                 .sum = sum,
+                                .all_gather = all_gather,
                                 .allreduce_min = allreduce_min,
                                 .close = leave};
     int threads;

@@ -19,6 +19,8 @@ typedef struct {
     /* Every rank calls these, in the same order. */
     void (*broadcast)(int from, void *data, size_t bytes);
     void (*sum)(void *values, int64_t count, bool doubles);
+    /* In place: rank r's share lies at r x bytes_per_rank. */
+    void (*all_gather)(void *data, size_t bytes_per_rank);
     int (*allreduce_min)(int value);
     void (*close)(void);
 } Communicator;
