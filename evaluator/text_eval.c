@@ -18,9 +18,8 @@ static int64_t target_bytes(const Tokenizer *tokenizer, const Samples *samples) 
 
 static bool add_chosen(const EvalSet *set, int64_t i, SampleBuffers *buffers, Error *error) {
     const int64_t index = selection_at(&set->chosen, i);
-    return set->data->format->windows
-               ? add_window(set->data, index * set->data->windows.stride, buffers, error)
-               : add_conversation(set->data, index, buffers, error);
+    return (set->data->format->windows ? add_window : add_conversation)(set->data, index, buffers,
+                                                                        error);
 }
 
 /* `bytes` may be NULL. */

@@ -104,8 +104,9 @@ bool loader_serve(Role *role, Error *error) {
     if (ok && holdout_kept_count(&s.data.summary.holdout) == 0)
         ok = FAIL(error, BAD_INPUT, "data.train has shrunk since the run began");
     if (ok) {
-        s.sampler =
-            (Sampler){.order = order_named(config->data.order), .seed = (uint64_t)config->run.seed};
+        s.sampler = (Sampler){.order = order_named(config->data.order),
+                              .seed = (uint64_t)config->run.seed,
+                              .mixture = s.data.summary.mixture};
         /* A remote role's files are copies, whose times say nothing. */
         const uint64_t stamp = role->plan.remote ? role->plan.stamp : s.data.tokens.stamp;
         s.fingerprint = sampling_fingerprint(s.data.summary.fingerprint, stamp, config);

@@ -88,8 +88,9 @@ static void take_hello(Prefetcher *p, Loader *known) {
     Link *link = &p->link;
     if (field_hash(link->fields, "fingerprint") != p->fingerprint) {
         Message refusal = link_message(link, "refuse");
-        message_put_text(&refusal, "reason",
-                         bytes_of("its data, seed, order or seq_len differs from the run's"));
+        message_put_text(
+            &refusal, "reason",
+            bytes_of("its data, mixing, seed, order or seq_len differs from the run's"));
         link_send(link, &link->sender, &refusal);
         link_drop(link, "a loader has other data or settings");
     } else if (known) {

@@ -32,6 +32,26 @@ void list_append(Buffer *list, const char *item) {
     buffer_printf(list, "%s%s", list->size > 0 ? "\n" : "", item);
 }
 
+void list_begin_group(Buffer *list) {
+    list_append(list, "");
+}
+
+bool list_next_group(const char **list, Buffer *group) {
+    if (!**list) return false;
+    const char *end = strstr(*list, "\n\n");
+    const size_t size = end ? (size_t)(end - *list) : strlen(*list);
+    buffer_clear(group);
+    buffer_append(group, *list, size);
+    *list += size + (end ? 2 : 0);
+    return !group->failed;
+}
+
+size_t list_group_count(const char *list) {
+    size_t count = *list != '\0';
+    for (; (list = strstr(list, "\n\n")); list += 2) count++;
+    return count;
+}
+
 void list_from_commas(const char *text, Buffer *list) {
     while (*(text += strspn(text, ", \t\n"))) {
         size_t end = strcspn(text, ",\n"), size = end;

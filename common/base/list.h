@@ -16,5 +16,11 @@ bool list_has(const char *list, const char *item);
 
 void list_append(Buffer *list, const char *item);
 
+/* An empty line divides a list into groups. Beginning one has no effect on an empty list. Taking
+ * the first off overwrites `group`, and is false once the list is empty. */
+void list_begin_group(Buffer *list);
+bool list_next_group(const char **list, Buffer *group);
+size_t list_group_count(const char *list);
+
 /* From "a, b,c". Spaces around items, and empty items, are dropped. */
 void list_from_commas(const char *text, Buffer *list);

@@ -12,7 +12,8 @@ typedef enum {
     STREAM_DROPOUT,
     STREAM_SAMPLE,
     STREAM_MASK,
-    STREAM_HOLDOUT
+    STREAM_HOLDOUT,
+    STREAM_SOURCE
 } Stream;
 
 /* The index-th random number under a key, which serves in turn as a key. */

@@ -26,8 +26,8 @@ const Key config_keys[] = {
 
     {KEY(data.train, PATHS, FREE), "", "Training data: token files, text, conversations or sentence pairs; a pattern such as shards/*.bin stands for its matches, and a folder for its files. It may move, but not change"},
     {KEY(data.val, PATHS, FREE), "", "Validation data, likewise; optional"},
-    {KEY(data.weights, WORDS, WARNS), "", "A number for each item of data.train: the items are mixed in these proportions, whatever their sizes"},
-    {KEY(data.temperature, REAL, WARNS), "0", "Above 0, they are mixed in proportion to size ^ (1 / temperature) instead", 0, 1e6},
+    {KEY(data.weights, WORDS, REFUSED), "", "A number for each item of data.train: the items are mixed in these proportions, whatever their sizes, and 0 leaves one out"},
+    {KEY(data.temperature, REAL, REFUSED), "0", "Above 0, those items, or the matches of a single pattern, are mixed in proportion to size ^ (1 / temperature) instead", 0, 1e6},
     {KEY(data.holdout, REAL, REFUSED), "0", "With no data.val, the samples of data.train to validate on instead: a fraction, or from 1 on a count", 0, 1e15, .counts = true},
     {KEY(data.split, CHOICE, REFUSED), "auto", "How validation is kept from training. auto is content; position is only for resuming a run that began with it", .words = "auto content position"},
     {KEY(data.format, CHOICE, REFUSED), "auto", "Language models: whether the data is running text or conversations; auto goes by its first row", .words = "auto text chat"},

@@ -12,6 +12,7 @@
 typedef struct {
     const char *run;
     Inputs inputs;
+    Buffer ends;       /* size_t, under mixing: the count of inputs at the end of each source */
     bool stores;       /* listed one by one, since a pattern may match more later */
     Path run_left_out; /* the last run folder that was passed over, or empty */
 } Listing;
@@ -58,7 +59,13 @@ static bool lies_in_run(Listing *l, const char *match, const char *root) {
     return false;
 }
 
+/* It would divide the list into groups. */
+static bool refuse_empty_item(Error *error) {
+    return FAIL(error, BAD_INPUT, "an item of the list is empty; remove it");
+}
+
 static bool expand_item(Listing *l, const char *item, Buffer *paths, Error *error) {
+    if (!*item) return refuse_empty_item(error);
     const Path root = search_root(item);
     SCOPED(buffer_free) Buffer matches = {0};
     bool ok = !reaches_output(item, root.text, l->run) ||
@@ -85,6 +92,34 @@ static bool add_list(Listing *l, const char *list, Error *error) {
     for (const char *rest = buffer_text(&paths); ok && list_next(&rest, &path);)
         ok = (raw ? inputs_add : inputs_add_store)(&l->inputs, path.text, error);
     return ok;
+}
+
+/* Stores and raw data do not mix, so the sources are looked at together too. */
+static bool add_sources(Listing *l, const char *sources, Error *error) {
+    SCOPED(buffer_free) Buffer paths = {0};
+    bool raw;
+    for (Path source; list_next(&sources, &source);) {
+        if (!expand_item(l, source.text, &paths, error) || !add_list(l, source.text, error))
+            return false;
+        const size_t end = inputs_count(&l->inputs);
+        buffer_append(&l->ends, &end, sizeof end);
+    }
+    return buffer_check(&l->ends, error) && data_is_raw(buffer_text(&paths), &raw, error);
+}
+
+static bool write_groups(const Listing *l, size_t first, const char *sources, Buffer *list,
+                         Error *error) {
+    const size_t *end = (const void *)l->ends.data;
+    for (Path source; list_next(&sources, &source); end++) {
+        if (first == *end)
+            return FAIL(error, BAD_INPUT,
+                        "'%s' has no file to mix besides those of data.val, of an earlier item or "
+                        "of a run; remove it, or give it the weight 0",
+                        path_short(source.text));
+        list_begin_group(list);
+        for (; first < *end; first++) list_append(list, inputs_at(&l->inputs, first)->path);
+    }
+    return buffer_check(list, error);
 }
 
 /* Of the inputs from `first` on. */
@@ -123,6 +158,11 @@ static bool leave_out(Listing *l, size_t held, bool once, Buffer *notes, Error *
     if (!firsts) return false;
     for (size_t i = 0; i < count; i++)
         if (i < held || (firsts[i] >= held && !once)) firsts[i] = i;
+    size_t *ends = (void *)l->ends.data;
+    for (size_t source = 0, i = 0, kept = 0; source < l->ends.size / sizeof *ends; source++) {
+        for (; i < ends[source]; i++) kept += firsts[i] == i;
+        ends[source] = kept;
+    }
     inputs_drop_repeats(&l->inputs, firsts,
                         once ? "which repeats an earlier file of data.train"
                              : "which is in data.val as well as data.train",
@@ -135,23 +175,74 @@ static bool leave_out(Listing *l, size_t held, bool once, Buffer *notes, Error *
                "files or use data.holdout, or to overfit on purpose give both keys the same value");
 }
 
+static bool weighted_sources(const Config *config, Buffer *sources, Buffer *notes, Error *error) {
+    const char *rest = config->data.train;
+    double weights[MOST_SOURCES];
+    if (!mixture_read_weights(config, list_count(rest), weights, error)) return false;
+    const double *weight = weights;
+    for (Path item; list_next(&rest, &item); weight++) {
+        if (*weight > 0)
+            list_append(sources, item.text);
+        else if (notes)
+            buffer_printf(notes, "note: left out %s, whose weight is 0\n", path_short(item.text));
+    }
+    return true;
+}
+
+static bool check_source_count(const Config *config, size_t count, Error *error) {
+    const char *key = *config->data.weights ? "data.weights" : "data.temperature";
+    if (count > MOST_SOURCES)
+        return FAIL(error, BAD_INPUT,
+                    "%s mixes at most %d sources, and there are %s; make several files one item, "
+                    "with a pattern or a folder",
+                    key, MOST_SOURCES, label_count((int64_t)count).text);
+    return count > 1 || FAIL(error, BAD_INPUT,
+                             "%s mixes several sources, and %s is only one; list them, as in "
+                             "data.train=[a.txt, b.txt], or remove that key",
+                             key, path_short(config->data.train));
+}
+
+bool training_sources(const Config *config, Buffer *sources, Buffer *notes, Error *error) {
+    const char *train = config->data.train;
+    const size_t items = list_count(train);
+    Listing l = listing_of(config);
+    if (*config->data.weights && config->data.temperature > 0)
+        return FAIL(error, BAD_INPUT,
+                    "data.weights and data.temperature both set the shares; remove one");
+    if (list_group_count(train) > 1) return refuse_empty_item(error);
+    if (*config->data.weights)
+        return check_source_count(config, items, error) &&
+               weighted_sources(config, sources, notes, error) && buffer_check(sources, error);
+    if (items > 1 || path_exists(train))
+        buffer_printf(sources, "%s", train);
+    else if (!expand_item(&l, train, sources, error))
+        return false;
+    return buffer_check(sources, error) &&
+           check_source_count(config, list_count(buffer_text(sources)), error);
+}
+
 bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error) {
     const char *train = config->data.train, *val = config->data.val;
     Listing l = listing_of(config);
-    SCOPED(buffer_free) Buffer said = {0};
+    SCOPED(buffer_free) Buffer said = {0}, sources = {0};
+    const bool mixes = config_mixes(config);
     const bool same = *val && strcmp(train, val) == 0;
     if (same)
         buffer_printf(&said, "note: data.val is data.train, so val/loss is a training loss\n");
     if (splits_by_content(config) && !same) add_validation(&l, val);
     const size_t held = inputs_count(&l.inputs);
-    bool ok = !splits_by_content(config) || add_list(&l, train, error);
+    bool ok = mixes ? training_sources(config, &sources, &said, error) &&
+                          add_sources(&l, buffer_text(&sources), error)
+                    : !splits_by_content(config) || add_list(&l, train, error);
     const size_t count = inputs_count(&l.inputs);
     ok = ok && leave_out(&l, held, !*val && config->data.holdout > 0, &said, error) &&
-         write_list(&l, held, inputs_count(&l.inputs) < count, train, list, error);
+         (mixes ? write_groups(&l, held, buffer_text(&sources), list, error)
+                : write_list(&l, held, inputs_count(&l.inputs) < count, train, list, error));
     if (*l.run_left_out.text)
         buffer_printf(&said, "note: data.train does not take in a run's folder, such as %s\n",
                       path_short(l.run_left_out.text));
     if (notes) buffer_append(notes, said.data, said.size);
+    buffer_free(&l.ends);
     inputs_free(&l.inputs);
     return ok;
 }

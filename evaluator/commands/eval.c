@@ -1,6 +1,6 @@
 /* `millrace eval`: the evaluation of a run, under the settings that the model was trained with. */
 #include "common/base/text.h"
-#include "common/data/formats/raw_data.h"
+#include "common/data/formats/raw_sources.h"
 #include "common/data/readers/flores.h"
 #include "common/run/data_files.h"
 #include "common/run/plan.h"
@@ -232,17 +232,20 @@ static bool make_store(EvalCommand *e, char **list, Error *error) {
     const DataFormat *format = config_format(&e->config);
     const DataCheck check = {
         .config = &e->config, .tokenizer = model->tokenizer, .scratch = path_temporary()};
-    RawData *raw = &e->raw;
+    SCOPED(raw_sources_close) RawSources sources = {0};
+    SCOPED(buffer_free) Buffer stores = {0};
     SCOPED(data_summary_free) DataSummary summary = {0};
     bool ok = model_require_tokenizer(model, error) &&
+              raw_sources_open(&sources, &e->raw, *list, error) &&
               (e->data || !format->raw_fingerprint ||
-               format->hash_raw(raw, model->tokenizer, &e->text_hash, error)) &&
-              format->read_raw(raw, &check, &summary, error) &&
+               raw_sources_hash(&sources, model->tokenizer, &e->text_hash, error)) &&
+              raw_sources_read(&sources, &check, &summary, error) &&
               (mkdtemp(folder.text) || FAIL_ERRNO(error, FAILURE, "%s", folder.text));
     if (ok) {
         e->scratch = folder;
-        const Path store = path_format("%s/data%s", folder.text, format->extension);
-        ok = format->write_raw(raw, store.text, error) && config_set_text(list, store.text, error);
+        ok = raw_sources_name(&sources, folder.text, 0, &stores, error) &&
+             raw_sources_write(&sources, buffer_text(&stores), error) &&
+             config_set_text(list, buffer_text(&stores), error);
     }
     return ok;
 }

@@ -8,7 +8,7 @@ static Label size_of(double bytes) {
     return label_bytes((uint64_t)bytes);
 }
 
-static void print_work(const Checks *c) {
+static void print_work(const Checks *c, const char *sources) {
     const Config *config = &c->config;
     printf("# Model:   %s with %s parameters\n", model_title(&c->model),
            label_count(c->memory.parameters).text);
@@ -17,6 +17,7 @@ static void print_work(const Checks *c) {
                label_count(c->memory.trainable).text);
     printf("# Data:    %s %s to train on\n", label_count(c->plan.samples).text,
            config_format(config)->samples);
+    fputs(sources, stdout);
     printf("# Steps:   %s, each of %s\n", label_count(config->train.steps).text,
            describe_samples(config, samples_per_step(config)).text);
     if (is_trained(c))
@@ -84,12 +85,13 @@ static void print_example(const Checks *c) {
 }
 
 bool dry_run_print(const Checks *c, Error *error) {
-    SCOPED(buffer_free) Buffer keys = {0};
+    SCOPED(buffer_free) Buffer keys = {0}, sources = {0};
     config_write(&c->config, &keys);
-    const bool ok = buffer_check(&keys, error);
+    const bool ok =
+        buffer_check(&keys, error) && describe_sources(c, "# Source:  ", &sources, error);
     if (ok) {
         printf("%s\n", buffer_text(&keys));
-        print_work(c);
+        print_work(c, buffer_text(&sources));
         print_memory(c);
         print_example(c);
     }

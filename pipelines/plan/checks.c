@@ -6,6 +6,7 @@ void checks_say_notes(Checks *c) {
 
 void checks_free(Checks *c) {
     for (int i = 0; i < SPLITS; i++) {
+        raw_sources_close(&c->splits[i].parts);
         raw_close(&c->splits[i].source);
         data_summary_free(&c->splits[i].summary);
     }

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "common/checkpoint/model_load.h"
-#include "common/data/formats/raw_data.h"
+#include "common/data/formats/raw_sources.h"
 #include "common/run/data_hashes.h"
 #include "common/run/plan.h"
 
@@ -15,6 +15,7 @@ typedef struct {
     bool raw;       /* it is text, conversations or pairs, and not yet a store */
     bool tokenized; /* `source` has been read, and its store is still to be written */
     RawData source;
+    RawSources parts; /* of that, each of which becomes a store */
     DataSummary summary;
     uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } Split;
@@ -118,6 +119,9 @@ bool check_remote_data(Checks *checks, Error *error);
 
 /* Reads eval.choices, as an evaluator with this tokenizer will. */
 bool check_choices(Checks *checks, const ModelConfig *model, Error *error);
+
+/* Appends a line for each source of a mixture, once the run's length is known. */
+bool describe_sources(const Checks *checks, const char *prefix, Buffer *lines, Error *error);
 
 /* Writes the stores for data that is raw, unless they are there. */
 bool prepare_stores(Checks *checks, Error *error);

@@ -1,6 +1,7 @@
 /* The run's stores: checking those that are given, and making them from text or pairs. */
 #include "pipelines/plan/checks.h"
 
+#include "common/base/list.h"
 #include "common/data/formats/data_format.h"
 #include "common/data/readers/packed_copies.h"
 #include "common/run/data_files.h"
@@ -70,23 +71,28 @@ static bool check_store(Checks *c, int split, Error *error) {
     return ok;
 }
 
+static bool all_exist(const char *list) {
+    for (Path path; list_next(&list, &path);)
+        if (*path.text && !path_exists(path.text)) return false;
+    return true;
+}
+
 /* The store is named by the hash, so one that is there and sound need not be made again. */
 static bool check_raw(Checks *c, int split, Error *error) {
     Split *s = &c->splits[split];
     const DataFormat *format = s->source.format;
-    const uint64_t stamp = raw_stamp(&s->source, c->tokenizer);
+    Buffer *stores = store_list(c, split);
+    if (!raw_sources_open(&s->parts, &s->source, buffer_text(stores), error)) return false;
+    const uint64_t stamp = raw_sources_stamp(&s->parts, c->tokenizer);
     uint64_t hash = digests_recall(c->digests, stamp);
-    if (!hash && !format->hash_raw(&s->source, c->tokenizer, &hash, error)) return false;
+    if (!hash && !raw_sources_hash(&s->parts, c->tokenizer, &hash, error)) return false;
     digests_remember(c->digests, split == TRAIN ? DATA_TRAIN : DATA_VAL, stamp, hash);
-    Buffer *store = store_list(c, split);
-    buffer_clear(store);
-    buffer_printf(store, "%s/%s%s", prepared_folder(c).text, label_hash(hash).text,
-                  format->extension);
+    if (!raw_sources_name(&s->parts, prepared_folder(c).text, hash, stores, error)) return false;
 
     Error outdated;
     const DataCheck check = check_of(c, split);
-    s->tokenized = !path_exists(buffer_text(store)) || !check_store(c, split, &outdated);
-    if (s->tokenized && !format->read_raw(&s->source, &check, &s->summary, error)) return false;
+    s->tokenized = !all_exist(buffer_text(stores)) || !check_store(c, split, &outdated);
+    if (s->tokenized && !raw_sources_read(&s->parts, &check, &s->summary, error)) return false;
     if (format->raw_fingerprint) s->summary.fingerprint = hash;
     return true;
 }
@@ -148,8 +154,7 @@ bool check_data(Checks *c, Error *error) {
         return false;
     c->plan.origin.data = train->fingerprint;
     c->plan.samples = holdout_kept_count(&train->holdout);
-    c->plan.batch =
-        config_format(config)->batch_size(train, config->train.batch, config->data.seq_len);
+    c->plan.batch = batch_size_for(config, train, config->train.batch, true);
     pair_split_append_notes(&train->split, &c->notes);
     for (int i = 0; i < SPLITS; i++)
         chat_split_append_notes(&c->splits[i].summary.chat, data_kind_keys[i], &c->notes);
@@ -196,10 +201,9 @@ static bool save_split(const Checks *c, Error *error) {
 
 bool prepare_stores(Checks *c, Error *error) {
     for (int i = 0; i < SPLITS; i++) {
-        RawData *raw = &c->splits[i].source;
         if (c->splits[i].tokenized &&
             !(folder_create(prepared_folder(c).text, error) &&
-              raw->format->write_raw(raw, buffer_text(store_list(c, i)), error)))
+              raw_sources_write(&c->splits[i].parts, buffer_text(store_list(c, i)), error)))
             return false;
     }
     return save_split(c, error) && remove_outdated(c, error);

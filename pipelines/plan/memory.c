@@ -91,7 +91,7 @@ static void require(Needs *needs, const char *what, const Device *gpu, double ne
 static BatchSize batch_size_of(const Checks *c, int split, int64_t samples) {
     const DataSummary *data = &c->splits[split].summary;
     if (data->holdout.samples == 0) data = &c->splits[TRAIN].summary;
-    BatchSize size = config_format(&c->config)->batch_size(data, samples, c->config.data.seq_len);
+    BatchSize size = batch_size_for(&c->config, data, samples, split == TRAIN);
     if (split == VAL) size.most_tokens = size.usual_tokens;
     return size;
 }

@@ -97,6 +97,8 @@ static bool check_milestones(const Config *config, Error *error) {
 bool check_schedule(Checks *c, Error *error) {
     Config *config = &c->config;
     if (!resolve_length(c, error) || !check_milestones(config, error)) return false;
+    if (!c->dry_run && !is_trained(c) && !describe_sources(c, "Source ", &c->notes, error))
+        return false;
     if (config->train.min_lr == AUTO) config->train.min_lr = config->train.lr / 10;
     if (strcmp(config->train.schedule, "exponential") == 0 && config->train.gamma == AUTO &&
         config->train.min_lr == 0 && config->train.lr > 0)

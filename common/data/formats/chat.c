@@ -58,11 +58,25 @@ static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, Sample
     return add_conversation(d, sampler_index(sampler, &d->summary.holdout, index), samples, error);
 }
 
-static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t seq_len) {
+static Lengths sample_lengths(const DataSummary *summary, int64_t seq_len) {
     (void)seq_len;
     const ChatSplit *s = &summary->chat;
-    return batch_size_of_lengths(samples, s->count - s->without_target, s->tokens, s->squares,
-                                 s->longest);
+    return lengths_of(s->count - s->without_target, s->tokens, s->squares, s->longest);
+}
+
+static bool split_sources(DataSummary *s, const ChatIndex *index, const Config *c, Error *error) {
+    const Holdout wanted = mixture_holdout(&s->mixture, c);
+    chat_split_free(&s->chat);
+    if (!chat_split_sources(&s->chat, buffer_bytes(&index->entries), c->data.seq_len, &wanted,
+                            error))
+        return false;
+    s->holdout = chat_split_holdout(&s->chat);
+    s->fingerprint = index->content;
+    return true;
+}
+
+static bool mix(Dataset *d, const Config *c, Error *error) {
+    return split_sources(&d->summary, &d->chat.index, c, error);
 }
 
 static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
@@ -78,6 +92,20 @@ static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary,
             unknown_bytes_check(corpus->unknown, corpus->read.bytes, raw_name(raw), error)) &&
            summarise(summary, &corpus->index, c, check->training, raw_name(raw), error) &&
            chat_corpus_get(corpus, example_index(summary), &summary->example, error);
+}
+
+static bool mix_raw(RawData *sources, const DataCheck *check, DataSummary *summary, Error *error) {
+    ChatIndex joined = {0};
+    for (size_t i = 0; i < summary->mixture.count; i++)
+        chat_index_join(&joined, &sources[i].chat.index);
+    const bool ok = buffer_check(&joined.entries, error) &&
+                    split_sources(summary, &joined, check->config, error);
+    buffer_free(&joined.entries);
+    if (!ok) return false;
+    /* Where it is not in the first source, that has none left to train on, which is refused. */
+    const int64_t example = example_index(summary);
+    return example >= chat_index_count(&sources->chat.index) ||
+           chat_corpus_get(&sources->chat, example, &summary->example, error);
 }
 
 static bool write_raw(RawData *raw, const char *path, Error *error) {
@@ -99,8 +127,10 @@ const DataFormat chat_format = {
     .open = open_store,
     .check = check_store,
     .add_sample = add_sample,
-    .batch_size = batch_size,
+    .lengths = sample_lengths,
+    .mix = mix,
     .hash_raw = hash_raw,
     .read_raw = read_raw,
+    .mix_raw = mix_raw,
     .write_raw = write_raw,
 };

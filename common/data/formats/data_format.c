@@ -1,5 +1,6 @@
 #include "common/data/formats/data_format.h"
 
+#include "common/base/list.h"
 #include "common/objectives/objective.h"
 
 #include <math.h>
@@ -22,9 +23,46 @@ int sample_arrays(const Config *config) {
     return config_objective(config)->masks ? SAMPLE_ARRAYS : config_format(config)->arrays;
 }
 
+Config without_holdout(const Config *config) {
+    Config whole = *config;
+    whole.data.holdout = 0;
+    return whole;
+}
+
+Source source_of(const DataSummary *s, int64_t tokens, const Config *config) {
+    return (Source){.samples = s->holdout.samples,
+                    .kept = holdout_kept_count(&s->holdout),
+                    .tokens = tokens,
+                    .lengths = config_format(config)->lengths(s, config->data.seq_len)};
+}
+
+bool data_summary_mix(DataSummary *s, const Config *config, Error *error) {
+    if (!mixture_set_shares(&s->mixture, &s->holdout, config, error)) return false;
+    s->fingerprint = mixture_fingerprint(&s->mixture, s->fingerprint);
+    return true;
+}
+
+static bool measure_sources(Mixture *m, const char *list, const Config *whole, Error *error) {
+    SCOPED(buffer_free) Buffer group = {0};
+    if (!mixture_create(m, list_group_count(list), error)) return false;
+    for (Source *source = m->sources; list_next_group(&list, &group); source++) {
+        SCOPED(dataset_close) Dataset own = {.format = config_format(whole)};
+        if (!own.format->open(&own, buffer_text(&group), whole, true, error)) return false;
+        *source = source_of(&own.summary, own.tokens.count, whole);
+    }
+    return buffer_check(&group, error);
+}
+
 bool dataset_open(Dataset *d, const char *list, const Config *config, bool training, Error *error) {
     *d = (Dataset){.format = config_format(config)};
-    return d->format->open(d, list, config, training, error);
+    if (!training || !config_mixes(config) || list_group_count(list) < 2)
+        return d->format->open(d, list, config, training, error);
+    const Config whole = without_holdout(config);
+    Mixture mixture = {0};
+    const bool ok = measure_sources(&mixture, list, &whole, error) &&
+                    d->format->open(d, list, &whole, true, error);
+    d->summary.mixture = mixture;
+    return ok && d->format->mix(d, config, error) && data_summary_mix(&d->summary, config, error);
 }
 
 void dataset_close(Dataset *d) {
@@ -37,15 +75,18 @@ void dataset_close(Dataset *d) {
 void data_summary_free(DataSummary *s) {
     pair_split_free(&s->split);
     chat_split_free(&s->chat);
+    mixture_free(&s->mixture);
     buffer_free(&s->example);
 }
 
-BatchSize batch_size_of_lengths(int64_t samples, int64_t count, double sum, double squares,
-                                int64_t longest) {
-    if (count == 0) return (BatchSize){0};
-    const double mean = sum / (double)count;
-    const double variance = fmax(0, squares / (double)count - mean * mean);
-    const int64_t most = samples * longest;
+BatchSize batch_size_for(const Config *config, const DataSummary *s, int64_t samples,
+                         bool training) {
+    const Lengths lengths = training && s->mixture.count > 0
+                                ? mixture_lengths(&s->mixture)
+                                : config_format(config)->lengths(s, config->data.seq_len);
+    if (lengths.longest == 0) return (BatchSize){0};
+    const double mean = lengths.mean, variance = fmax(0, lengths.mean_square - mean * mean);
+    const int64_t most = samples * lengths.longest;
     /* Of shuffled batches, few in ten thousand lie over four standard deviations out. */
     const double usual = ceil((double)samples * mean + 4 * sqrt((double)samples * variance));
     return (BatchSize){.samples = samples,

@@ -27,6 +27,7 @@ typedef struct {
     PairSummary pairs;
     PairSplit split; /* which `holdout` borrows from, if it is by content */
     ChatSplit chat;  /* likewise */
+    Mixture mixture; /* likewise, if it is by position */
     Buffer example;  /* once it is checked: the ids of a conversation, with TARGET_BIT */
 } DataSummary;
 
@@ -81,13 +82,17 @@ struct DataFormat {
     /* Appends the run's index-th sample. */
     bool (*add_sample)(Dataset *data, const Sampler *sampler, int64_t index, SampleBuffers *samples,
                        Error *error);
-    /* What micro-batches of this many samples will hold. */
-    BatchSize (*batch_size)(const DataSummary *summary, int64_t samples, int64_t seq_len);
+    /* Of its samples, however they are mixed. */
+    Lengths (*lengths)(const DataSummary *summary, int64_t seq_len);
+    /* Holds out from each source, in data that was opened with nothing held out. */
+    bool (*mix)(Dataset *data, const Config *config, Error *error);
 
     /* A hash that changes whenever the store would. */
     bool (*hash_raw)(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error);
     /* Tokenizes and checks it all, and writes nothing yet. */
     bool (*read_raw)(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error);
+    /* As `mix`, for sources that have each been read. The summary has only their mixture. */
+    bool (*mix_raw)(RawData *sources, const DataCheck *check, DataSummary *summary, Error *error);
     /* Writes the store, and tells the user of anything that was left out or may not be meant. */
     bool (*write_raw)(RawData *raw, const char *path, Error *error);
     bool raw_fingerprint; /* a run knows raw data by `hash_raw`, rather than by its store */
@@ -107,22 +112,30 @@ const DataFormat *config_format(const Config *config);
 int sample_sequences(const Config *config);
 int sample_arrays(const Config *config);
 
-/* From a list of paths and patterns. Closing is safe after a failure, and on {0}. */
+/* From a list of paths and patterns. Under data.weights or data.temperature, each group of the
+ * training data's list is a source. Closing is safe after a failure, and on {0}. */
 bool dataset_open(Dataset *data, const char *list, const Config *config, bool training,
                   Error *error);
 void dataset_close(Dataset *data);
 
+/* For mixing: the settings under which a source is measured, which borrow the config's text; what
+ * is known of one from that; and the shares, once the format has held samples out. */
+Config without_holdout(const Config *config);
+Source source_of(const DataSummary *summary, int64_t tokens, const Config *config);
+bool data_summary_mix(DataSummary *summary, const Config *config, Error *error);
+
 /* Whether these are a micro-batch of the planned size. What passes may index the model's tables. */
 bool batch_is_valid(const SampleBuffers *samples, const Config *config, BatchSize size);
 
-/* For data whose `count` samples have lengths with this sum, sum of squares and maximum. */
-BatchSize batch_size_of_lengths(int64_t samples, int64_t count, double sum, double squares,
-                                int64_t longest);
+/* What micro-batches of this many samples will hold: as they are mixed for training, or else as
+ * they lie in the data. */
+BatchSize batch_size_for(const Config *config, const DataSummary *summary, int64_t samples,
+                         bool training);
 
 /* "12 x 64 = 768 tokens", or "32 pairs". */
 Label describe_samples(const Config *config, int64_t samples);
 
 /* For the evaluator, which takes samples by their place in the data. */
-bool add_window(Dataset *data, int64_t offset, SampleBuffers *samples, Error *error);
+bool add_window(Dataset *data, int64_t index, SampleBuffers *samples, Error *error);
 bool add_conversation(Dataset *data, int64_t index, SampleBuffers *samples, Error *error);
 Masking masking_of(const Config *config, const Specials *specials, int64_t vocabulary);

@@ -15,33 +15,46 @@ Masking masking_of(const Config *config, const Specials *specials, int64_t vocab
                      .specials = *specials};
 }
 
-/* Holds pairs out by position. True if `split` must then be made, to do so by content. */
+/* From the holdout by position. True if `split` must then be made, to hold out by content. */
+static bool begin_split(DataSummary *s, const Config *c) {
+    const Holdout wanted = s->holdout;
+    if (!splits_by_content(c) || wanted.held == 0 || wanted.held == wanted.samples) return false;
+    s->split = pair_split_of(wanted, c->data.seq_len, s->pairs.content);
+    return true;
+}
+
 static bool summarise(DataSummary *s, const PairSummary *pairs, const Config *c, bool training) {
     const Holdout wanted = holdout_of(pairs->count, training ? c->data.holdout : 0, c->run.seed);
     *s = (DataSummary){.holdout = wanted, .fingerprint = pairs->content, .pairs = *pairs};
-    if (!splits_by_content(c) || wanted.held == 0 || wanted.held == wanted.samples) return false;
-    s->split = pair_split_of(wanted, c->data.seq_len, pairs->content);
-    return true;
+    return begin_split(s, c);
 }
 
 static bool read_pair(void *store, int64_t index, Bytes sides[SIDES], Error *error) {
     return pair_store_read(store, index, sides, error);
 }
 
-static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
-    const PairSummary *pairs = &d->pairs.summary;
+/* The checks before a run save the split, so that its processes need not read every pair. */
+static bool split_store(Dataset *d, const Config *c, Error *error) {
     PairSplit *split = &d->summary.split;
-    if (!pair_store_open(&d->pairs, list, error)) return false;
-    d->masking = masking_of(c, &pairs->specials, pairs->vocabulary);
-    d->pairs.model_vocab = c->model.vocab;
-    if (!summarise(&d->summary, pairs, c, training)) return true;
-    /* The checks before a run save the split, so that its processes need not read every pair. */
     if (!pair_split_load(split, path_join(c->run.dir, PREPARED_FOLDER).text) &&
         !pair_split_make(split, (PairStream){.context = &d->pairs, .read = read_pair},
                          path_temporary(), error))
         return false;
     d->summary.holdout = pair_split_holdout(split);
     return true;
+}
+
+static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
+    const PairSummary *pairs = &d->pairs.summary;
+    if (!pair_store_open(&d->pairs, list, error)) return false;
+    d->masking = masking_of(c, &pairs->specials, pairs->vocabulary);
+    d->pairs.model_vocab = c->model.vocab;
+    return !summarise(&d->summary, pairs, c, training) || split_store(d, c, error);
+}
+
+static bool mix(Dataset *d, const Config *c, Error *error) {
+    d->summary.holdout = mixture_holdout(&d->summary.mixture, c);
+    return !begin_split(&d->summary, c) || split_store(d, c, error);
 }
 
 /* A run that has begun goes on with the tokens that it has, however many are unknown. */
@@ -61,10 +74,10 @@ static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, Sample
            samples_add_pair(samples, &d->masking, sides, key, error);
 }
 
-static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t seq_len) {
+static Lengths sample_lengths(const DataSummary *summary, int64_t seq_len) {
     const PairSummary *s = &summary->pairs;
-    return batch_size_of_lengths(samples, s->count, (double)s->tokens, s->squares,
-                                 s->longest < SIDES * seq_len ? s->longest : SIDES * seq_len);
+    return lengths_of(s->count, (double)s->tokens, s->squares,
+                      s->longest < SIDES * seq_len ? s->longest : SIDES * seq_len);
 }
 
 static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
@@ -92,6 +105,25 @@ static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary,
     return true;
 }
 
+static bool read_raw_pair(void *sources, int64_t index, Bytes sides[SIDES], Error *error) {
+    RawData *raw = sources;
+    for (; index >= raw->pairs.summary.count; raw++) index -= raw->pairs.summary.count;
+    return pair_corpus_next(&raw->pairs, index, sides, error);
+}
+
+static bool mix_raw(RawData *sources, const DataCheck *check, DataSummary *s, Error *error) {
+    for (size_t i = 0; i < s->mixture.count; i++)
+        pair_summary_join(&s->pairs, &sources[i].pairs.summary);
+    s->fingerprint = s->pairs.content;
+    s->holdout = mixture_holdout(&s->mixture, check->config);
+    if (!begin_split(s, check->config)) return true;
+    if (!pair_split_make(&s->split, (PairStream){.context = sources, .read = read_raw_pair},
+                         check->scratch, error))
+        return false;
+    s->holdout = pair_split_holdout(&s->split);
+    return true;
+}
+
 static bool write_raw(RawData *raw, const char *path, Error *error) {
     pair_corpus_print_notes(&raw->pairs, raw_name(raw));
     return pair_corpus_write(&raw->pairs, &(Holdout){0}, path, NULL, error);
@@ -111,8 +143,10 @@ const DataFormat pairs_format = {
     .open = open_store,
     .check = check_store,
     .add_sample = add_sample,
-    .batch_size = batch_size,
+    .lengths = sample_lengths,
+    .mix = mix,
     .hash_raw = hash_raw,
     .read_raw = read_raw,
+    .mix_raw = mix_raw,
     .write_raw = write_raw,
 };

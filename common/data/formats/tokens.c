@@ -18,7 +18,7 @@ static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
            token_store_check(&d->tokens, error);
 }
 
-bool add_window(Dataset *d, int64_t offset, SampleBuffers *samples, Error *error) {
+static bool add_tokens(Dataset *d, int64_t offset, SampleBuffers *samples, Error *error) {
     const int64_t length = d->windows.seq_len + 1;
     ids_append(&samples->arrays[ARRAY_LENGTHS], (int32_t)length);
     int32_t *tokens =
@@ -27,15 +27,39 @@ bool add_window(Dataset *d, int64_t offset, SampleBuffers *samples, Error *error
     return token_store_read(&d->tokens, offset, length, tokens, error);
 }
 
-static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, SampleBuffers *samples,
-                       Error *error) {
-    return add_window(d, sampler_offset(sampler, &d->windows, index), samples, error);
+bool add_window(Dataset *d, int64_t index, SampleBuffers *samples, Error *error) {
+    const Source *source = d->summary.mixture.sources;
+    for (; source && index >= source->samples; source++) index -= source->samples;
+    return add_tokens(d, (source ? source->first_token : 0) + index * d->windows.stride, samples,
+                      error);
 }
 
-static BatchSize batch_size(const DataSummary *summary, int64_t samples, int64_t seq_len) {
+static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, SampleBuffers *samples,
+                       Error *error) {
+    return add_tokens(d, sampler_offset(sampler, &d->windows, index), samples, error);
+}
+
+static Lengths sample_lengths(const DataSummary *summary, int64_t seq_len) {
     (void)summary;
-    const int64_t tokens = samples * (seq_len + 1);
-    return (BatchSize){.samples = samples, .usual_tokens = tokens, .most_tokens = tokens};
+    const double length = (double)(seq_len + 1);
+    return lengths_of(1, length, length * length, seq_len + 1);
+}
+
+/* A holdout changes how many windows there are. */
+static void hold_out_windows(DataSummary *summary, const Config *c) {
+    Mixture *m = &summary->mixture;
+    for (Source *s = m->sources; s < m->sources + m->count; s++)
+        s->samples = s->kept =
+            windows_of(s->tokens, c->data.seq_len, c->data.holdout, 0).holdout.samples;
+    summary->holdout = mixture_holdout(m, c);
+}
+
+static bool mix(Dataset *d, const Config *c, Error *error) {
+    (void)error;
+    hold_out_windows(&d->summary, c);
+    d->windows = windows_of(d->tokens.count, c->data.seq_len, c->data.holdout, c->run.seed);
+    d->windows.holdout = d->summary.holdout;
+    return true;
 }
 
 static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
@@ -58,6 +82,12 @@ static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary,
     return true;
 }
 
+static bool mix_raw(RawData *sources, const DataCheck *check, DataSummary *summary, Error *error) {
+    (void)sources, (void)error;
+    hold_out_windows(summary, check->config);
+    return true;
+}
+
 static bool write_raw(RawData *raw, const char *path, Error *error) {
     text_corpus_print_notes(&raw->text, raw_name(raw));
     return text_corpus_write(&raw->text, raw->text.count, path, NULL, error);
@@ -77,9 +107,11 @@ const DataFormat tokens_format = {
     .open = open_store,
     .check = check_store,
     .add_sample = add_sample,
-    .batch_size = batch_size,
+    .lengths = sample_lengths,
+    .mix = mix,
     .hash_raw = hash_raw,
     .read_raw = read_raw,
+    .mix_raw = mix_raw,
     .write_raw = write_raw,
     .raw_fingerprint = true,
 };

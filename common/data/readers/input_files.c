@@ -158,6 +158,14 @@ void inputs_free(Inputs *inputs) {
     *inputs = (Inputs){0};
 }
 
+Inputs inputs_slice(const Inputs *inputs, size_t first, size_t count) {
+    Inputs slice = {.items = {.data = inputs->items.data + first * sizeof(Input),
+                              .size = count * sizeof(Input)}};
+    for (size_t i = 0; i < count && slice.size >= 0; i++)
+        slice.size = inputs_at(&slice, i)->size < 0 ? -1 : slice.size + inputs_at(&slice, i)->size;
+    return slice;
+}
+
 void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes) {
     const size_t count = inputs_count(inputs);
     size_t kept = 0;
@@ -239,6 +247,7 @@ static void append_expanded(Buffer *paths, const char *path) {
 bool paths_expand(const char *list, Buffer *paths, Error *error) {
     if (!list_check(list, "the path", error)) return false;
     for (Path item; list_next(&list, &item);) {
+        if (!*item.text) continue;
         if (path_exists(item.text) || strcmp(item.text, "-") == 0) {
             append_expanded(paths, item.text);
             continue;

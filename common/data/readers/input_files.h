@@ -40,6 +40,9 @@ bool inputs_add_store(Inputs *inputs, const char *path, Error *error);
 bool inputs_add_list(Inputs *inputs, const char *list, Error *error);
 void inputs_free(Inputs *inputs);
 
+/* A view of some of them, which is only to be read, and not freed. */
+Inputs inputs_slice(const Inputs *inputs, size_t first, size_t count);
+
 /* Drops each input whose entry in `firsts` is not its own index, with a note. `reason` begins
  * with "which". */
 void inputs_drop_repeats(Inputs *inputs, const size_t *firsts, const char *reason, Buffer *notes);
@@ -51,7 +54,8 @@ bool inputs_hold(Inputs *inputs, Error *error);
 bool inputs_hash(const Inputs *inputs, uint64_t *hash, Error *error);
 
 /* Appends the paths that a list stands for: a pattern's matches by name, where it is not itself a
- * file's name, and the shards in a folder of them. Fails on one that matches nothing. */
+ * file's name, and the shards in a folder of them. Its groups run together. Fails on one that
+ * matches nothing. */
 bool paths_expand(const char *list, Buffer *paths, Error *error);
 
 /* Whether a path names tokens or another store, rather than text. */

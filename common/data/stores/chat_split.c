@@ -26,6 +26,7 @@ static bool has_target(const ChatEntry *entry, int64_t seq_len) {
 typedef struct {
     uint64_t key;
     int64_t index;
+    bool held;
 } Candidate;
 
 static int by_key(const void *a, const void *b) {
@@ -42,33 +43,52 @@ static void sort_indices(Buffer *list) {
     if (list->size > 0) qsort(list->data, list->size / sizeof(int64_t), sizeof(int64_t), by_value);
 }
 
-static void hold(ChatSplit *s, const Candidate *group, int64_t count) {
+/* The conversations from `first` to before `end`. */
+typedef struct {
+    int64_t first, end;
+} Range;
+
+static int64_t count_within(Range range, const Candidate *group, int64_t count, bool held) {
+    int64_t within = 0;
+    for (int64_t i = 0; i < count; i++)
+        within +=
+            group[i].held == held && group[i].index >= range.first && group[i].index < range.end;
+    return within;
+}
+
+static void hold(ChatSplit *s, Candidate *group, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
+        group[i].held = true;
         buffer_append(&s->held, &group[i].index, sizeof group->index);
         buffer_append(&s->skipped, &group[i].index, sizeof group->index);
     }
 }
 
-/* Takes whole groups in a random order while they fit, or if none does, the smallest. */
-static void hold_out(ChatSplit *s, Candidate *all, int64_t count, int64_t wanted) {
-    qsort(all, (size_t)count, sizeof *all, by_key);
-    int64_t smallest = 0, smallest_size = count;
-    for (int64_t first = 0, size; wanted > 0 && first < count; first += size) {
+/* Takes whole groups in a random order while their part of the range fits, or if none does, the one
+ * with the smallest part. */
+static void hold_out(ChatSplit *s, const Buffer *candidates, Range range, int64_t wanted) {
+    Candidate *all = (void *)candidates->data;
+    const int64_t count = (int64_t)(candidates->size / sizeof *all);
+    int64_t held = count_within(range, all, count, true);
+    int64_t smallest = 0, smallest_size = 0, smallest_part = INT64_MAX;
+    for (int64_t first = 0, size; held < wanted && first < count; first += size) {
         for (size = 1; first + size < count && all[first + size].key == all[first].key;) size++;
-        if (size < smallest_size) smallest = first, smallest_size = size;
-        if (size > wanted) continue;
+        const int64_t part = count_within(range, all + first, size, false);
+        if (part == 0) continue;
+        if (part < smallest_part) smallest = first, smallest_size = size, smallest_part = part;
+        if (held + part > wanted) continue;
         hold(s, all + first, size);
-        wanted -= size;
+        held += part;
     }
-    if (s->held.size == 0) hold(s, all + smallest, smallest_size);
+    if (held == 0) hold(s, all + smallest, smallest_size);
 }
 
-bool chat_split_make(ChatSplit *s, Bytes index, int64_t seq_len, double amount, int64_t seed,
-                     Error *error) {
+/* Counts the conversations. Any that is to be held out is among `candidates`, unless that is NULL.
+ */
+static bool survey(ChatSplit *s, Bytes index, int64_t seq_len, uint64_t key, Buffer *candidates,
+                   Error *error) {
     const ChatEntry *entries = (const void *)index.data;
     *s = (ChatSplit){.count = (int64_t)(index.size / sizeof *entries), .seq_len = seq_len};
-    const uint64_t key = random_at((uint64_t)seed, STREAM_HOLDOUT);
-    SCOPED(buffer_free) Buffer candidates = {0};
     for (int64_t i = 0; i < s->count; i++) {
         const int64_t length = entries[i].length < seq_len ? entries[i].length : seq_len;
         s->cut += entries[i].length > seq_len;
@@ -81,15 +101,41 @@ bool chat_split_make(ChatSplit *s, Bytes index, int64_t seq_len, double amount, 
         s->squares += (double)(length * length);
         if (length > s->longest) s->longest = length;
         const Candidate candidate = {.key = random_at(key, entries[i].prompt), .index = i};
-        if (amount > 0) buffer_append(&candidates, &candidate, sizeof candidate);
+        if (candidates) buffer_append(candidates, &candidate, sizeof candidate);
     }
-    if (!buffer_check(&candidates, error)) return false;
-    const int64_t usable = s->count - s->without_target;
-    if (candidates.size > 0)
-        hold_out(s, (void *)candidates.data, usable, holdout_of(usable, amount, seed).held);
+    if (candidates && candidates->size > 0)
+        qsort(candidates->data, candidates->size / sizeof(Candidate), sizeof(Candidate), by_key);
+    return !candidates || buffer_check(candidates, error);
+}
+
+static bool sort_lists(ChatSplit *s, Error *error) {
     sort_indices(&s->held);
     sort_indices(&s->skipped);
     return buffer_check(&s->held, error) && buffer_check(&s->skipped, error);
+}
+
+bool chat_split_make(ChatSplit *s, Bytes index, int64_t seq_len, double amount, int64_t seed,
+                     Error *error) {
+    const uint64_t key = random_at((uint64_t)seed, STREAM_HOLDOUT);
+    SCOPED(buffer_free) Buffer candidates = {0};
+    if (!survey(s, index, seq_len, key, amount > 0 ? &candidates : NULL, error)) return false;
+    if (candidates.size > 0)
+        hold_out(s, &candidates, (Range){.end = s->count},
+                 holdout_of(s->count - s->without_target, amount, seed).held);
+    return sort_lists(s, error);
+}
+
+bool chat_split_sources(ChatSplit *s, Bytes index, int64_t seq_len, const Holdout *wanted,
+                        Error *error) {
+    SCOPED(buffer_free) Buffer candidates = {0};
+    if (!survey(s, index, seq_len, wanted->key, wanted->held > 0 ? &candidates : NULL, error))
+        return false;
+    Range range = {0};
+    for (size_t i = 0; candidates.size > 0 && i < wanted->part_count; i++) {
+        range = (Range){.first = range.end, .end = range.end + wanted->parts[i].samples};
+        hold_out(s, &candidates, range, wanted->parts[i].held);
+    }
+    return sort_lists(s, error);
 }
 
 void chat_split_free(ChatSplit *s) {

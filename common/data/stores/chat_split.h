@@ -27,6 +27,9 @@ typedef struct {
 /* `index` is ChatEntry. `amount` is as holdout_of takes it. */
 bool chat_split_make(ChatSplit *split, Bytes index, int64_t seq_len, double amount, int64_t seed,
                      Error *error);
+/* The same for mixed sources, each of which gives about as many as its part of `wanted`. */
+bool chat_split_sources(ChatSplit *split, Bytes index, int64_t seq_len, const Holdout *wanted,
+                        Error *error);
 void chat_split_free(ChatSplit *split);
 
 /* The result borrows from the split. */

@@ -28,6 +28,12 @@ void chat_index_add(ChatIndex *index, Bytes ids) {
     index->content = hash_bytes(ids, index->content);
 }
 
+void chat_index_join(ChatIndex *index, const ChatIndex *next) {
+    index->content =
+        index->entries.size == 0 ? next->content : random_at(index->content, next->content);
+    buffer_append(&index->entries, next->entries.data, next->entries.size);
+}
+
 static size_t index_record_size(int64_t first, int64_t count) {
     return (size_t)(count - first < INDEX_RECORD ? count - first : INDEX_RECORD) *
            sizeof(ChatEntry);

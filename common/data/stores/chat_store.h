@@ -25,6 +25,9 @@ typedef struct {
 
 void chat_index_add(ChatIndex *index, Bytes ids);
 
+/* As when the stores of the two are opened as one. */
+void chat_index_join(ChatIndex *index, const ChatIndex *next);
+
 static inline int64_t chat_index_count(const ChatIndex *index) {
     return (int64_t)(index->entries.size / sizeof(ChatEntry));
 }

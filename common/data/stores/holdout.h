@@ -4,14 +4,17 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-typedef struct {
+typedef struct Holdout {
     int64_t samples, held; /* held <= samples */
     uint64_t key;
     int64_t left_out; /* neither held nor kept */
     /* Borrowed, in rising order: those held, and those held or left out. NULL for strata. */
     const int64_t *held_list, *skipped_list;
+    const struct Holdout *parts; /* borrowed: the strata of sources that lie end to end; or NULL */
+    size_t part_count;
 } Holdout;
 
 static inline int64_t holdout_kept_count(const Holdout *holdout) {
@@ -21,11 +24,17 @@ static inline int64_t holdout_kept_count(const Holdout *holdout) {
 /* `amount` is a fraction below 1, which holds out at least one, or else a count. */
 Holdout holdout_of(int64_t samples, double amount, int64_t seed);
 
+/* Of several sources, each with strata of its own. */
+Holdout holdout_join(const Holdout *parts, size_t count, int64_t seed);
+
 /* The index-th sample that is held out, and the index-th that is kept, both in rising order. */
 int64_t holdout_held(const Holdout *holdout, int64_t index);
 int64_t holdout_kept(const Holdout *holdout, int64_t index);
 
-/* Only for strata. */
+/* How many of the samples before this one are held out, or else are kept. */
+int64_t holdout_count_before(const Holdout *holdout, bool held, int64_t sample);
+
+/* Only for the strata of one source. */
 bool holdout_has(const Holdout *holdout, int64_t sample);
 
 /* The windows of seq_len + 1 tokens in a run of tokens. Neighbours share a token, except where some

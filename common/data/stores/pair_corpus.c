@@ -121,6 +121,11 @@ static bool next_pair(void *context, int64_t index, Bytes sides[SIDES], Error *e
     return true;
 }
 
+bool pair_corpus_next(PairCorpus *corpus, int64_t index, Bytes sides[SIDES], Error *error) {
+    return (index > 0 || token_spool_rewind(&corpus->spool, error)) &&
+           next_pair(corpus, index, sides, error);
+}
+
 bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error) {
     return token_spool_rewind(&corpus->spool, error) &&
            pair_split_make(split, (PairStream){.context = corpus, .read = next_pair}, near, error);

@@ -26,6 +26,9 @@ bool pair_corpus_read(PairCorpus *corpus, const CorpusFiles *files, const Tokeni
                       Error *error);
 void pair_corpus_close(PairCorpus *corpus);
 
+/* Reads the pairs back in order, from index 0. The ids last until the next read. */
+bool pair_corpus_next(PairCorpus *corpus, int64_t index, Bytes sides[SIDES], Error *error);
+
 /* As pair_split_make. */
 bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error);
 

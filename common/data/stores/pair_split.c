@@ -16,7 +16,14 @@ static int by_value(const void *first, const void *second) {
 }
 
 static bool sort_indices(Buffer *list, Error *error) {
-    if (list->size > 0) qsort(list->data, (size_t)index_count(list), sizeof(int64_t), by_value);
+    if (list->size == 0) return buffer_check(list, error);
+    int64_t *indices = (void *)list->data;
+    qsort(indices, (size_t)index_count(list), sizeof *indices, by_value);
+    /* A search within one source may find pairs again. */
+    size_t kept = 1;
+    for (int64_t i = 1; i < index_count(list); i++)
+        if (indices[i] != indices[kept - 1]) indices[kept++] = indices[i];
+    list->size = kept * sizeof *indices;
     return buffer_check(list, error);
 }
 
@@ -25,6 +32,8 @@ static int64_t smaller(int64_t a, int64_t b) {
 }
 
 PairSplit pair_split_of(Holdout wanted, int64_t longest, uint64_t content) {
+    for (size_t i = 0; i < wanted.part_count; i++)
+        content = random_at(content, (uint64_t)wanted.parts[i].samples);
     const int64_t settings[] = {wanted.samples, wanted.held, longest};
     return (PairSplit){.wanted = wanted,
                        .longest = longest,
@@ -51,6 +60,9 @@ typedef struct {
 
 typedef struct {
     PairSplit *split;
+    Holdout pool;   /* where the candidates come from: all the pairs, or one source's */
+    int64_t first;  /* of the pool's pairs */
+    int64_t target; /* how many are to be held in all */
     PairGraph graph;
     Buffer candidates;
     Effect *effects; /* by rank */
@@ -58,7 +70,7 @@ typedef struct {
 } Search;
 
 static int64_t missing(const Search *s) {
-    return s->split->wanted.held - index_count(&s->split->held);
+    return s->target - index_count(&s->split->held);
 }
 
 static size_t candidate_count(const Search *s) {
@@ -79,7 +91,7 @@ static bool add_candidates(Search *s, int64_t first, int64_t end, int64_t nodes_
     buffer_clear(&s->candidates);
     if (!pair_graph_reset(&s->graph, (end - first) * nodes_each, error)) return false;
     for (Candidate candidate = {.order = first}; candidate.order < end; candidate.order++) {
-        const int64_t pair = pair_in_order(&s->split->wanted, candidate.order);
+        const int64_t pair = s->first + pair_in_order(&s->pool, candidate.order);
         if (bsearch(&pair, buffer_text(held), (size_t)index_count(held), sizeof pair, by_value))
             continue;
         if (!pair_graph_add(&s->graph, pair, candidate.nodes, error)) return false;
@@ -97,7 +109,7 @@ static void hold_chosen_group(void *context, const VisitedPair *pair) {
 /* Takes each candidate's group that brings the count no further from what is wanted. */
 static bool choose_groups(Search *s, Error *error) {
     const Candidate *candidates = (const void *)s->candidates.data;
-    const int64_t spare = s->split->wanted.samples - s->split->wanted.held;
+    const int64_t spare = s->pool.samples - s->pool.held;
     int64_t needed = missing(s);
     for (size_t i = 0; i < candidate_count(s) && needed > 0; i++) {
         Node *root = pair_graph_root(&s->graph, candidates[i].nodes[0]);
@@ -123,7 +135,7 @@ static bool hold_groups(Search *s, int64_t largest, int64_t first, int64_t end, 
 
 /* Enough, if a quarter of the pairs lie in groups that are suitable and of this size or more. */
 static int64_t pairs_to_try(const Search *s, int64_t size) {
-    return smaller(4 * missing(s) / size + 64, s->split->wanted.samples);
+    return smaller(4 * missing(s) / size + 64, s->pool.samples);
 }
 
 static void count_pair(void *context, const VisitedPair *pair) {
@@ -192,6 +204,7 @@ static bool cut_groups(Search *s, Error *error) {
     qsort(candidates, count, sizeof *candidates, by_cost);
     for (size_t i = count; i > 0; i--)
         for (int side = 0; side < SIDES; side++) candidates[i - 1].nodes[side]->rank = (int32_t)i;
+    free(s->effects);
     s->effects = calloc(count + 1, sizeof *s->effects);
     if (!s->effects) return FAIL_MEMORY(error);
     if (!pair_graph_scan(&s->graph, add_effect, s, error)) return false;
@@ -199,14 +212,38 @@ static bool cut_groups(Search *s, Error *error) {
     return pair_graph_scan(&s->graph, cut_pair, s, error) && sort_indices(&s->split->held, error);
 }
 
+/* Holds out `count` more pairs, starting from those of the pool. */
+static bool search(Search *s, const Holdout *pool, int64_t first, int64_t count, Error *error) {
+    s->pool = *pool;
+    s->first = first;
+    s->target = index_count(&s->split->held) + count;
+    bool ok = hold_groups(s, 1, -pool->held, pairs_to_try(s, 1), error);
+    for (int64_t size = 1; ok && size < 2 * missing(s) && 8 * size < MOST_NODES; size *= 8)
+        ok = hold_groups(s, smaller(8 * size, 2 * missing(s)), 0, pairs_to_try(s, size), error);
+    return ok && (10 * missing(s) <= count || cut_groups(s, error));
+}
+
+/* The search prefers pairs that stand alone, so it may pass over a source whose sentences others
+ * share. One that has given under half of its part is searched on its own. */
+static bool search_sources(Search *s, Error *error) {
+    const Holdout *wanted = &s->split->wanted;
+    int64_t first = 0;
+    for (size_t i = 0; i < wanted->part_count; first += wanted->parts[i++].samples) {
+        const Holdout *part = &wanted->parts[i], found = pair_split_holdout(s->split);
+        const int64_t held = holdout_count_before(&found, true, first + part->samples) -
+                             holdout_count_before(&found, true, first);
+        if (2 * held < part->held && !search(s, part, first, part->held - held, error))
+            return false;
+    }
+    return true;
+}
+
 bool pair_split_make(PairSplit *split, PairStream stream, const char *near, Error *error) {
     const Holdout *wanted = &split->wanted;
     Search s = {.split = split};
-    bool ok = pair_graph_open(&s.graph, stream, wanted->samples, split->longest, near, error) &&
-              hold_groups(&s, 1, -wanted->held, pairs_to_try(&s, 1), error);
-    for (int64_t size = 1; ok && size < 2 * missing(&s) && 8 * size < MOST_NODES; size *= 8)
-        ok = hold_groups(&s, smaller(8 * size, 2 * missing(&s)), 0, pairs_to_try(&s, size), error);
-    ok = ok && (10 * missing(&s) <= wanted->held || cut_groups(&s, error));
+    const bool ok =
+        pair_graph_open(&s.graph, stream, wanted->samples, split->longest, near, error) &&
+        search(&s, wanted, 0, wanted->held, error) && search_sources(&s, error);
     buffer_append(&split->skipped, split->held.data, split->held.size);
     pair_graph_close(&s.graph);
     buffer_free(&s.candidates);

@@ -25,8 +25,7 @@ void pair_summary_add(PairSummary *s, Bytes record) {
     s->content = hash_bytes(record, s->content);
 }
 
-/* Of the stores that these two describe, one after the other. */
-static void join_summaries(PairSummary *s, const PairSummary *next) {
+void pair_summary_join(PairSummary *s, const PairSummary *next) {
     if (s->count == 0) {
         *s = *next;
         return;
@@ -78,7 +77,7 @@ static bool add_part(PairStore *store, const char *path, Error *error) {
         return FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
                     parts(store)->records.name.text, path_short(path));
     part->count = summary.count;
-    join_summaries(&store->summary, &summary);
+    pair_summary_join(&store->summary, &summary);
     return true;
 }
 

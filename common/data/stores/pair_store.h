@@ -22,6 +22,8 @@ typedef struct {
 } PairSummary;
 
 void pair_summary_add(PairSummary *summary, Bytes record);
+/* Of the stores that these two describe, one after the other. */
+void pair_summary_join(PairSummary *summary, const PairSummary *next);
 json_t *pair_summary_json(const PairSummary *summary);
 
 /* Views of the two sides of a valid record. */
