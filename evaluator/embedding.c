@@ -61,7 +61,8 @@ static bool embed_prompted(const Embedder *e, const Rows *sentences, Bytes promp
         batch_start(batch, batch->max_rows);
         for (int64_t i = first; i < count; i++) {
             buffer_clear(&ids);
-            sentence_append(&ids, rows_at(sentences, (size_t)i), e->pooling.longest);
+            sentence_append(&ids, rows_at(sentences, (size_t)i), e->pooling.longest,
+                            e->tokenizer->specials.framing);
             const Bytes cut = buffer_bytes(&ids);
             if (ids.failed || batch->rows + id_count(cut) > batch->max_rows) break;
             batch_add_sentence(batch, ids_of(cut), NULL, id_count(cut), encoder->first_position, 0);

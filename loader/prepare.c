@@ -12,6 +12,7 @@
 #include "common/data/stores/text_corpus.h"
 #include "common/tokenizer/training/training.h"
 #include "loader/prepare_output.h"
+#include "loader/prepare_pairs.h"
 
 #include <math.h>
 
@@ -23,6 +24,7 @@ typedef struct {
     double val_fraction;
     int64_t seed, threads, seq_len;
     bool chat;
+    PairOptions pairs;
     Inputs inputs;
     CorpusFiles files; /* choose_fields completes its options */
     OutFolder folder;
@@ -121,23 +123,28 @@ static bool prepare_pairs(Settings *s, const Tokenizer *tokenizer, Error *error)
     if (!s->format) s->format = "lmdb";
     if (strcmp(s->format, "lmdb") != 0)
         return FAIL(error, BAD_INPUT,
-                    "this tokenizer is for sentence pairs, which a .bin file cannot hold; use "
-                    "--format lmdb");
-    if (!out_folder_check(&s->folder, s->format, tokenizer, error)) return false;
-    PairCorpus corpus;
+                    "%s sentence pairs, which a .bin file cannot hold; use --format lmdb",
+                    tokenizer->for_text ? "the options are for" : "this tokenizer is for");
+    if (!tokenizer_check_sentences(tokenizer, false, error) ||
+        !pair_options_resolve(&s->pairs, &s->files.options, error) ||
+        !out_folder_check(&s->folder, s->format, tokenizer, error))
+        return false;
+    PairCorpus corpus = {.settings = s->pairs.settings};
     SCOPED(pair_split_free) PairSplit split = {0};
     OutFolder *out = &s->folder;
-    bool ok = pair_corpus_read(&corpus, &s->files, tokenizer, tokenizer->size,
-                               DEFAULT_SENTENCE_LENGTH, (int)s->threads, s->out, error) &&
-              unknown_tokens_check(&corpus.coverage, input_name(s, "the input"), error) &&
-              split_pairs(s, &corpus, &split, error);
+    bool ok =
+        pair_corpus_read(&corpus, &s->files, tokenizer, tokenizer->size, DEFAULT_SENTENCE_LENGTH,
+                         (int)s->threads, s->out, error) &&
+        pair_counts_check(&corpus.counts, &corpus.settings, input_name(s, "the input"), error) &&
+        unknown_tokens_check(&corpus.counts.coverage, input_name(s, "the input"), error) &&
+        split_pairs(s, &corpus, &split, error);
     const Holdout holdout = pair_split_holdout(&split);
     ok = ok && out_folder_begin(out, error) &&
          pair_corpus_write(&corpus, &holdout, out_folder_staged(out, out->train).text,
                            out_folder_staged(out, out->val).text, error) &&
          finish(s, holdout_kept_count(&holdout), holdout.held, "pairs", error);
     if (ok) pair_corpus_print_notes(&corpus, input_name(s, "the input"));
-    if (ok) say_read(s, &corpus.read, corpus.summary.tokens);
+    if (ok) say_read(s, &corpus.read, corpus.summary.sides.tokens);
     pair_corpus_close(&corpus);
     return ok;
 }
@@ -220,11 +227,15 @@ static bool choose_fields(Settings *s, bool of_pairs, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "--seed, --src-column and --trg-column are for sentence pairs, and this "
                     "tokenizer is for running text; leave them out");
+    if (!of_pairs && pair_options_given(&s->pairs))
+        return FAIL(error, BAD_INPUT,
+                    "--negative-column, --teacher and the prompts are for sentence pairs, and this "
+                    "tokenizer is for running text; leave them out");
     if (of_pairs && !aligned && s->field)
         return FAIL(error, BAD_INPUT,
                     "--field is for running text and --pairs, and this tokenizer is for sentence "
                     "pairs; use --src-column and --trg-column");
-    if (aligned && names_columns)
+    if (aligned && (names_columns || s->pairs.negative_column))
         return FAIL(
             error, BAD_INPUT,
             "--pairs takes whole lines, or of records the member --field; leave out the columns");
@@ -234,11 +245,17 @@ static bool choose_fields(Settings *s, bool of_pairs, Error *error) {
     return true;
 }
 
-/* RoBERTa's kind serves both. It is taken for pairs, unless an option is one for running text. */
-static bool takes_pairs(const Settings *s, const Tokenizer *tokenizer) {
+/* RoBERTa's kind serves both. It is taken for pairs, unless an option is one for running text. A
+ * decoder's is taken for text, unless an option or the input shows pairs. */
+static bool takes_pairs(Settings *s, const Tokenizer *tokenizer, bool *pairs, Error *error) {
     const bool wants_text =
         !s->files.aligned && (s->field || s->chat || (s->format && strcmp(s->format, "bin") == 0));
-    return tokenizer->for_sentences && !(tokenizer->for_text && wants_text);
+    const bool wants_pairs =
+        s->files.aligned || s->columns[0] || s->columns[1] || pair_options_given(&s->pairs);
+    *pairs = tokenizer->for_sentences && !(tokenizer->for_text && wants_text);
+    if (tokenizer->for_sentences || tokenizer->of_characters || wants_text) return true;
+    *pairs = wants_pairs;
+    return wants_pairs || pairs_are_meant(&s->pairs, &s->inputs, s->files.options, pairs, error);
 }
 
 static Tokenizer *train_tokenizer(Settings *s, TokenizerRecipe recipe, Error *error) {
@@ -254,8 +271,12 @@ static Tokenizer *train_tokenizer(Settings *s, TokenizerRecipe recipe, Error *er
 static Tokenizer *choose_tokenizer(Settings *s, Error *error) {
     const TokenizerRecipe recipe = tokenizer_recipe(s->tokenizer);
     if (recipe != TRAINS_NOTHING) return train_tokenizer(s, recipe, error);
-    Tokenizer *tokenizer = tokenizer_named(s->tokenizer, error);
-    if (!tokenizer || choose_fields(s, takes_pairs(s, tokenizer), error)) return tokenizer;
+    Tokenizer *tokenizer = tokenizer_folder(s->tokenizer, &s->pairs.model, error)
+                               ? tokenizer_named(s->pairs.model.text, error)
+                               : NULL;
+    bool pairs;
+    if (!tokenizer || (takes_pairs(s, tokenizer, &pairs, error) && choose_fields(s, pairs, error)))
+        return tokenizer;
     tokenizer_destroy(tokenizer);
     return NULL;
 }
@@ -332,6 +353,15 @@ bool prepare_command(int argc, char **argv, Error *error) {
         {"src-column", "NAME", "The sources' column or member, or its number (src)",
          .text = &s.columns[0]},
         {"trg-column", "NAME", "The targets', likewise (trg)", .text = &s.columns[1]},
+        {"negative-column", "NAME", "That of a hard negative, for contrastive training (none)",
+         .text = &s.pairs.negative_column},
+        {"src-prompt", "NAME", "The model's prompt before each source, or none (its default)",
+         .text = &s.pairs.prompts[0]},
+        {"trg-prompt", "NAME", "That before each target and hard negative, likewise",
+         .text = &s.pairs.prompts[1]},
+        {"teacher", "MODEL", "Tokenize one side for this encoder too, for distillation",
+         .text = &s.pairs.teacher},
+        {"teacher-side", "src|trg", "That side (trg)", .text = &s.pairs.teacher_side},
         {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)",
          .text = &s.files.options.encoding},
         {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)",
@@ -360,6 +390,7 @@ bool prepare_command(int argc, char **argv, Error *error) {
     bool ok = command_parse(&command, argc, argv, error) &&
               (command.helped || prepare(&s, &command, error));
     ok = out_folder_close(&s.folder, ok ? error : &later) && ok;
+    pair_options_close(&s.pairs);
     buffer_free(&s.notes);
     inputs_free(&s.inputs);
     return ok;

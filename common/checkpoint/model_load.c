@@ -35,8 +35,9 @@ bool model_parse_tokenizer(ModelFiles *model, Error *error) {
     const Tokenizer *t = model->tokenizer;
     const Specials *ids = &t->specials;
     const bool only_added = t->size - t->added_count <= vocab;
-    return (is_encoder ? only_added && ids->start < vocab && ids->end < vocab && ids->mask < vocab
-                       : only_added || !t->of_characters) ||
+    const bool has_specials =
+        !t->for_sentences || (ids->start < vocab && ids->end < vocab && ids->mask < vocab);
+    return (is_encoder ? only_added && has_specials : only_added || !t->of_characters) ||
            FAIL(error, BAD_INPUT,
                 "%s: the tokenizer has more ids than vocab_size, %s against %s; in transformers, "
                 "resize_token_embeddings adds the rows",
@@ -225,21 +226,27 @@ static Tokenizer *load_tokenizer(const char *path, Error *error) {
     return NULL;
 }
 
-Tokenizer *tokenizer_named(const char *name, Error *error) {
-    if (!names_hub_model(name))
-        return check_links(name, MODEL_TOKENIZER, error) ? load_tokenizer(name, error) : NULL;
+bool tokenizer_folder(const char *name, Path *folder, Error *error) {
+    *folder = path_format("%s", name);
+    if (!names_hub_model(name)) return check_links(name, MODEL_TOKENIZER, error);
     SCOPED(buffer_free) Buffer wanted = {0};
     for (int i = MODEL_TOKENIZER; i < MODEL_FILES; i++) list_append(&wanted, model_file_names[i]);
     Hub hub;
     const bool ok = hub_open(&hub, name, buffer_text(&wanted), error) &&
                     fetch_files(&hub, MODEL_CONFIG, MODEL_CONFIG + 1, error) &&
-                    fetch_files(&hub, MODEL_SENTENCE_CONFIG, MODEL_SENTENCE_CONFIG + 1, error) &&
+                    fetch_files(&hub, MODEL_MODULES, MODEL_POOLING, error) &&
                     fetch_files(&hub, MODEL_TOKENIZER, MODEL_FILES, error) &&
                     (path_is_folder(hub.folder.text) ||
                      FAIL(error, BAD_INPUT, "%s holds no tokenizer; check the name", name)) &&
                     hub_finish(&hub, error);
+    *folder = hub.folder;
     hub_close(&hub);
-    return ok ? load_tokenizer(hub.folder.text, error) : NULL;
+    return ok;
+}
+
+Tokenizer *tokenizer_named(const char *name, Error *error) {
+    Path folder;
+    return tokenizer_folder(name, &folder, error) ? load_tokenizer(folder.text, error) : NULL;
 }
 
 bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, const char *other_name,
@@ -254,17 +261,20 @@ bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, cons
 }
 
 bool model_require_tokenizer(const ModelFiles *model, Error *error) {
-    const bool encoder = model->config.objective->is_encoder;
+    const Objective *objective = model->config.objective;
     const Tokenizer *tokenizer = model->tokenizer;
-    if (tokenizer && (encoder ? tokenizer->for_sentences : tokenizer->for_text)) return true;
+    if (tokenizer && objective->is_encoder)
+        return tokenizer_check_sentences(tokenizer, objective->masks && model_has_head(model),
+                                         error) ||
+               FAIL_WITHIN(error, "%s", model->name.text);
+    if (tokenizer && tokenizer->for_text) return true;
     if (model->foreign_tokenizer)
         return FAIL(error, BAD_INPUT, "%s, so the model can only be given .bin token files",
                     model->foreign_cause.message);
     return FAIL(
         error, BAD_INPUT,
-        encoder
-            ? "%s has no sentence encoder's tokenizer: one that puts a token before and after a "
-              "sentence, and has tokens for padding, masks and unknown words"
+        objective->is_encoder
+            ? "%s has no tokenizer; put its files there, as transformers' save_pretrained does"
             : "%s has no tokenizer for running text, so it can only be given .bin token files",
         model->name.text);
 }

@@ -18,6 +18,10 @@ bool model_open_base(ModelFiles *adapter, const char *base, Error *error);
 /* tokenizer_load, or only the tokenizer of a model on the hub. */
 Tokenizer *tokenizer_named(const char *name, Error *error);
 
+/* Where that finds it: the path itself, or a folder in the hub's cache. That also has the files in
+ * which sentence-transformers lists a model's modules and prompts. */
+bool tokenizer_folder(const char *name, Path *folder, Error *error);
+
 /* Fails if the model has a tokenizer, and `other` is a different one. NULL always fits. */
 bool model_check_tokenizer(const ModelFiles *model, const Tokenizer *other, const char *other_name,
                            Error *error);

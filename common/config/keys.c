@@ -99,6 +99,7 @@ const Key config_keys[] = {
     {KEY(train.objective, CHOICE, REFUSED), "auto", "The loss and its data; auto is causal_lm for language models, and mexma for MEXMA", .choices = objective_choices},
     {KEY(train.teacher, PATH, FREE), "", "Distillation: the frozen encoder whose embeddings are learnt; by default model.init. It may move, but not change", .hub = true},
     {KEY(train.teacher_side, CHOICE, REFUSED), "trg", "Distillation: the side of each pair that the teacher reads", .words = "src trg"},
+    {KEY(train.teacher_seq_len, INTEGER, WARNS), "auto", "Distillation: where the teacher's sentences are cut, unless data.seq_len is less; auto is the teacher's own limit", 3, 1 << 20, .words = "auto"},
     {KEY(train.freeze_steps, INTEGER, WARNS), "auto", "MEXMA: the first steps, in which only the head learns; auto is half of the run up to 500 for a new head on model.init, and otherwise 0", 0, 1e10, .words = "auto"},
     {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule; muon is for the blocks' matrices, with AdamW for the rest", .choices = optimizer_choices},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},

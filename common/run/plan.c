@@ -5,6 +5,7 @@
 #include "common/base/list.h"
 #include "common/base/random.h"
 #include "common/data/formats/data_format.h"
+#include "common/objectives/objective.h"
 #include "common/run/data_files.h"
 
 enum { RUN_VERSION = 1 };
@@ -35,6 +36,8 @@ bool plan_write(const Plan *p, const char *run_folder, Error *error) {
         "resumed_hash", label_hash(p->resumed_hash).text, "changes", buffer_text(&p->changes),
         "settings", buffer_text(&p->settings));
     json_object_set_new(value, "fresh", json_boolean(p->fresh));
+    if (p->batch.teacher_vocab > 0)
+        json_object_set_new(value, "teacher_vocab", json_integer(p->batch.teacher_vocab));
     if (*p->base.text) json_object_set_new(value, "base_folder", json_string(p->base.text));
     if (train.failed || val.failed || p->settings.failed) json_decref(value), value = NULL;
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
@@ -59,7 +62,8 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->stamp = json_get_hash(value, "stamp");
     p->batch = (BatchSize){.samples = json_get_integer(value, "pairs"),
                            .usual_tokens = json_get_integer(value, "usual_tokens"),
-                           .most_tokens = json_get_integer(value, "most_tokens")};
+                           .most_tokens = json_get_integer(value, "most_tokens"),
+                           .teacher_vocab = json_get_integer(value, "teacher_vocab")};
     p->sockets = path_format("%s", json_get_text(value, "sockets"));
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
@@ -102,6 +106,10 @@ uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *con
                               config->data.mask_probability[0],
                               config->data.mask_probability[1],
                               splits_by_content(config)};
-    const uint64_t settings = hash_bytes((Bytes){(const char *)numbers, sizeof numbers}, stamp);
+    const int64_t extra[] = {config_pair_extra(config), config->train.teacher_seq_len};
+    uint64_t settings = hash_bytes((Bytes){(const char *)numbers, sizeof numbers}, stamp);
+    if (extra[0] != EXTRA_NONE)
+        settings = hash_bytes(bytes_of(config->train.teacher_side),
+                              hash_bytes((Bytes){(const char *)extra, sizeof extra}, settings));
     return hash_bytes(bytes_of(config->data.order), random_at(tokens, settings));
 }

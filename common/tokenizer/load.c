@@ -36,9 +36,10 @@ static bool set_specials(Tokenizer *t, const TokenizerSettings *settings, Error 
                              .end = t->for_sentences ? *ids_of(suffix) : ids[ROLE_EOS],
                              .padding = ids[ROLE_PAD],
                              .unknown = unknown,
-                             .mask = ids[ROLE_MASK]};
-    return !t->for_sentences ||
-           strcmp(json_get_text(settings->config, "truncation_side"), "left") != 0 ||
+                             .mask = ids[ROLE_MASK],
+                             .framing = framing_of(prefix, suffix)};
+    t->cuts_left = strcmp(json_get_text(settings->config, "truncation_side"), "left") == 0;
+    return !t->for_sentences || !t->cuts_left ||
            FAIL(error, BAD_INPUT,
                 "its truncation_side is left, and sentences are cut only on the right");
 }

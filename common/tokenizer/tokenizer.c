@@ -1,4 +1,5 @@
 #include "common/base/allocate.h"
+#include "common/base/hash.h"
 #include "common/base/text.h"
 #include "common/tokenizer/pipeline.h"
 #include "common/tokenizer/settings.h"
@@ -51,17 +52,57 @@ bool tokenizer_encode(const Tokenizer *t, Passage *passage, Buffer *ids, Error *
            pipeline_run(p, passage, word_cache_encode, &model, ids, error);
 }
 
+Framing framing_of(Bytes prefix, Bytes suffix) {
+    return (Framing){.before = (int32_t)id_count(prefix),
+                     .after = (int32_t)id_count(suffix),
+                     .hash = hash_bytes(suffix, hash_bytes(prefix, 0))};
+}
+
+/* Cuts the sentence that the ids end with, which begins at the byte `start`. */
+static void cut_sentence(Buffer *ids, size_t start, int64_t longest, Framing framing) {
+    const size_t kept = (size_t)longest * sizeof(int32_t);
+    const size_t suffix = (size_t)framing.after * sizeof(int32_t);
+    const size_t tail = suffix < kept ? suffix : kept;
+    if (ids->failed || ids->size - start <= kept) return;
+    memmove(ids->data + start + kept - tail, ids->data + ids->size - tail, tail);
+    ids->size = start + kept;
+}
+
+void sentence_append(Buffer *ids, Bytes sentence, int64_t longest, Framing framing) {
+    const size_t start = ids->size;
+    buffer_append(ids, sentence.data, sentence.size);
+    cut_sentence(ids, start, longest, framing);
+}
+
 bool tokenizer_encode_sentence(const Tokenizer *t, Passage *passage, int64_t longest, Buffer *ids,
                                Error *error) {
     /* The ids of the rest would be cut anyway. */
     enum { MOST_BYTES = 1 << 20 };
-    const size_t most = ids->size + (size_t)(longest - 1) * sizeof(int32_t);
+    const size_t start = ids->size;
     passage->text = text_cut(passage->text, MOST_BYTES);
-    ids_append(ids, t->specials.start);
+    buffer_append(ids, t->prefix.data, t->prefix.size);
     if (!tokenizer_encode(t, passage, ids, error)) return false;
-    if (ids->size > most) ids->size = most;
-    ids_append(ids, t->specials.end);
+    passage->blank = ids->size == start + t->prefix.size;
+    buffer_append(ids, t->suffix.data, t->suffix.size);
+    if (ids->size == start) ids_append(ids, t->specials.end >= 0 ? t->specials.end : 0);
+    cut_sentence(ids, start, longest, t->specials.framing);
     return buffer_check(ids, error);
+}
+
+bool tokenizer_check_sentences(const Tokenizer *t, bool masked, Error *error) {
+    if (t->for_sentences) return true;
+    if (t->of_characters)
+        return FAIL(error, BAD_INPUT,
+                    "the tokenizer is for running text, as a table of characters; use an "
+                    "encoder's, or unigram:N");
+    if (masked)
+        return FAIL(error, BAD_INPUT,
+                    "the tokenizer is for running text, and masking needs one that puts a token "
+                    "before and after a sentence, and has tokens for padding, masks and unknown "
+                    "words; use such a one, or a train.objective that masks nothing");
+    return !t->cuts_left ||
+           FAIL(error, BAD_INPUT,
+                "the tokenizer's truncation_side is left, and sentences are cut only on the right");
 }
 
 void tokenizer_decode(const Tokenizer *t, int32_t id, bool first, Buffer *out) {

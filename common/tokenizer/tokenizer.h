@@ -27,9 +27,18 @@ extern const char *const tokenizer_file_names[TOKENIZER_FILES];
 
 #define END_OF_TEXT "<|endoftext|>"
 
+/* Of the ids that a post-processor puts around a text: how many, and which. */
+typedef struct {
+    int32_t before, after;
+    uint64_t hash;
+} Framing;
+
+Framing framing_of(Bytes prefix, Bytes suffix);
+
 /* The special tokens; -1 for those that a tokenizer lacks. One for sentences has all five. */
 typedef struct {
     int32_t start, end, padding, unknown, mask;
+    Framing framing;
 } Specials;
 
 static inline bool is_special(const Specials *s, int32_t id) {
@@ -45,6 +54,7 @@ typedef struct {
     bool for_sentences;    /* it puts the start and the end around one, and has a mask */
     bool for_text;         /* it is not for sentences, or is byte-level and so serves both */
     bool of_characters;
+    bool cuts_left;                /* transformers would cut a long text at its start */
     Buffer files[TOKENIZER_FILES]; /* as they are saved; empty for those that it does without */
     struct Pipeline *pipeline;
 } Tokenizer;
@@ -68,6 +78,7 @@ typedef struct {
     bool after_token; /* it follows a special token */
     bool literal;     /* special tokens in it are only text */
     int64_t unknown;  /* grows by the bytes that became <unk>, or were dropped for want of an id */
+    bool blank;       /* tokenizer_encode_sentence sets it if the text itself gave no ids */
     Buffer *cache;    /* of words, to be kept for this thread's further passages; or NULL */
 } Passage;
 
@@ -75,9 +86,16 @@ typedef struct {
  * it lacks, having appended the ids before it. */
 bool tokenizer_encode(const Tokenizer *tokenizer, Passage *passage, Buffer *ids, Error *error);
 
-/* The same between the start and end ids, and cut to `longest` with those. */
+/* The same between the prefix and the suffix, and cut to `longest` as sentence_append cuts. A model
+ * needs a token, so what would have no ids at all is the end token, or without one the id 0. */
 bool tokenizer_encode_sentence(const Tokenizer *tokenizer, Passage *passage, int64_t longest,
                                Buffer *ids, Error *error);
+
+/* Appends a sentence's ids, cut to `longest` before the suffix, as transformers cuts them. */
+void sentence_append(Buffer *ids, Bytes sentence, int64_t longest, Framing framing);
+
+/* Fails unless it can encode sentences, and where `masked` hide their tokens. */
+bool tokenizer_check_sentences(const Tokenizer *tokenizer, bool masked, Error *error);
 
 /* A place near the end at which the text can be cut without changing its ids, whatever follows it.
  * 0 if none is found. */

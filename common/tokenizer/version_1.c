@@ -42,7 +42,10 @@ static bool read_as_version_1(Tokenizer *t, const Tokenizer *now, Error *error) 
     if (t->for_text) t->specials.end = end_of_text(json_object_get(root, "added_tokens"));
     if (!pipeline_take_fingerprint(t, root, error)) return false;
     if (t->specials.mask >= t->size) t->size = t->specials.mask + 1;
-    return true;
+    if (t->for_text) return true;
+    ids_append(&t->prefix, t->specials.start);
+    ids_append(&t->suffix, t->specials.end);
+    return buffer_check(&t->prefix, error) && buffer_check(&t->suffix, error);
 }
 
 Tokenizer *tokenizer_as_version_1(const Tokenizer *tokenizer, Error *error) {

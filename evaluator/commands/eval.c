@@ -8,6 +8,7 @@
 #include "common/tokenizer/load.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/data_check.h"
+#include "evaluator/commands/eval_prompts.h"
 #include "evaluator/commands/loaded_model.h"
 #include "evaluator/eval_suite.h"
 #include "evaluator/results.h"
@@ -272,14 +273,18 @@ static bool open_eval_suite(EvalCommand *e, Error *error) {
     Config *c = &e->config;
     const ModelFiles *model = &e->loaded.stored;
     char **list = scored_list(c);
+    const bool of_pairs = config_format(c)->sentences;
     const bool ok =
+        (!of_pairs || eval_prompts_choose(&e->raw, model, c, e->data != NULL, error)) &&
         (e->raw.format ? make_store(e, list, error)
-                       : config_format(c)->sentences || check_beside(model, *list, error)) &&
+                       : of_pairs || check_beside(model, *list, error)) &&
         eval_suite_open(&e->suite, c, ALL_TASKS, c->data.train, c->data.val, error) &&
         token_store_check_tokenizer(&e->suite.val.tokens, model->tokenizer, error) &&
         (e->suite.val.format != &chat_format ||
          chat_store_check_tokenizer(&e->suite.val.chat, model->tokenizer, model->name.text,
                                     error)) &&
+        (!of_pairs || !e->suite.validation.data ||
+         eval_prompts_check(&e->suite.validation.data->summary.pairs, model, c, error)) &&
         check_runs_data(e, *list, error);
     SCOPED(buffer_free) Buffer note = {0};
     chat_split_append_notes(&e->suite.val.summary.chat, "the data", &note);

@@ -94,9 +94,9 @@ static bool choose_columns(const Database *d, char **fields, int count, Buffer *
             return FAIL(
                 error, BAD_INPUT, "there is no column '%s', only %.400s; name one with %s",
                 fields[i], buffer_text(&all),
-                count == 1
-                    ? "--field or data.field"
-                    : "--src-column and --trg-column, or data.src_column and data.trg_column");
+                count == 1 ? "--field or data.field"
+                : i == 2   ? "--negative-column or data.negative_column"
+                         : "--src-column and --trg-column, or data.src_column and data.trg_column");
     return buffer_check(chosen, error);
 }
 
@@ -150,12 +150,13 @@ int main(int argc, char **argv) {
     Database database = {.values = whole ? VALUES_WHOLE : VALUES_FOR_TEXT};
     Buffer columns = {0};
     Error error;
-    const bool ok = (count <= (whole ? MOST_FIELDS : 2) ||
-                     FAIL(&error, BAD_INPUT,
-                          "usage: millrace-parquet [FIELD [FIELD] | --whole FIELD...] <FILE")) &&
-                    open_database(&database, &error) &&
-                    choose_columns(&database, argv + 1 + whole, count, &columns, &error) &&
-                    print_rows(&database, buffer_text(&columns), &error);
+    const bool ok =
+        (count <= (whole ? MOST_FIELDS : 3) ||
+         FAIL(&error, BAD_INPUT,
+              "usage: millrace-parquet [FIELD [FIELD [FIELD]] | --whole FIELD...] <FILE")) &&
+        open_database(&database, &error) &&
+        choose_columns(&database, argv + 1 + whole, count, &columns, &error) &&
+        print_rows(&database, buffer_text(&columns), &error);
     if (!ok) fputs(error.message, stderr);
     /* All is written, so DuckDB need not be taken down piece by piece. */
     _exit(ok ? 0 : (int)error.kind);

@@ -82,6 +82,12 @@ static inline Buffer *store_list(Checks *checks, int split) {
 /* Finds the files that a split stands for, and opens them if they are raw. */
 bool find_data(Checks *checks, int split, Error *error);
 
+/* Parts of check_tokenizer: before the data is found; for each RawData that is opened; and for
+ * pairs, once the tokenizer is known. */
+bool resolve_pair_keys(Checks *checks, Error *error);
+bool set_pair_settings(Checks *checks, int split, RawData *raw, Error *error);
+bool check_pair_tokenizer(Checks *checks, Error *error);
+
 /* Writes the architecture's own objective as auto, so that naming it changes nothing. */
 bool record_objective(Config *config, Error *error);
 

@@ -28,7 +28,8 @@ bool find_data(Checks *c, int split, Error *error) {
     return ((split == TRAIN ? training_files(&c->config, files, &c->notes, error)
                             : validation_files(&c->config, files, error)) &&
             data_is_raw(buffer_text(files), &s->raw, error) &&
-            (s->raw ? raw_open(&s->source, buffer_text(files), &c->config, error)
+            (s->raw ? raw_open(&s->source, buffer_text(files), &c->config, error) &&
+                          set_pair_settings(c, split, &s->source, error)
                     : stores_stamp(buffer_text(files), &s->prepared, error)) &&
             resolve_data_format(&c->config, buffer_text(files), s->raw ? &s->source : NULL,
                                 error)) ||
@@ -155,6 +156,7 @@ bool check_data(Checks *c, Error *error) {
     c->plan.origin.data = train->fingerprint;
     c->plan.samples = holdout_kept_count(&train->holdout);
     c->plan.batch = batch_size_for(config, train, config->train.batch, true);
+    c->plan.batch.teacher_vocab = c->teacher.config.transformer.vocab;
     pair_split_append_notes(&train->split, &c->notes);
     for (int i = 0; i < SPLITS; i++)
         chat_split_append_notes(&c->splits[i].summary.chat, data_kind_keys[i], &c->notes);

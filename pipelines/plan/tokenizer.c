@@ -144,12 +144,11 @@ bool check_tokenizer(Checks *c, Error *error) {
     const DataFormat *format = config_format(&c->config);
     if (!*c->config.data.train)
         return FAIL(error, BAD_INPUT, "data.train is not set; name %s", format->files);
-    if (!resolve_field(c, error) || !find_tokenizers(c, error) ||
+    if (!resolve_field(c, error) || !resolve_pair_keys(c, error) || !find_tokenizers(c, error) ||
         (!c->tokenizer && !make_tokenizer[config_format_id(&c->config)](c, error)))
         return false;
-    if (!c->tokenizer || (format->sentences ? c->tokenizer->for_sentences : c->tokenizer->for_text))
-        return check_template(c, error);
-    return FAIL(error, BAD_INPUT, "the tokenizer is for %s, and model.kind is %s",
-                (format->sentences ? &tokens_format : &pairs_format)->content,
-                c->config.model.kind);
+    if (c->tokenizer && !format->sentences && !c->tokenizer->for_text)
+        return FAIL(error, BAD_INPUT, "the tokenizer is for %s, and model.kind is %s",
+                    pairs_format.content, c->config.model.kind);
+    return (!format->sentences || check_pair_tokenizer(c, error)) && check_template(c, error);
 }

@@ -33,11 +33,17 @@ void fuzz_tokens(Bytes input) {
 static void read_pairs(const char *path) {
     PairStore store;
     Error error = {0};
-    Bytes sides[SIDES];
+    Bytes read[MOST_SEQUENCES];
     bool ok = checked(pair_store_open(&store, path, &error), &error);
+    const PairExtra stored = store.summary.columns.extra;
+    store.wanted = (ExtraWanted){
+        .kind = stored == EXTRA_NONE ? EXTRA_TEACHER : stored, .side = 1, .longest = 3};
+    ok = ok &&
+         checked(pair_store_hold_out(&store, &(Holdout){.samples = 1, .held = 1}, &error), &error);
     for (int64_t i = 0; ok && i < store.summary.count; i++) {
-        ok = checked(pair_store_read(&store, i, sides, &error), &error);
-        assert(!ok || id_count(sides[0]) + id_count(sides[1]) <= store.summary.longest);
+        ok = checked(pair_store_read_all(&store, i, read, &error), &error);
+        assert(!ok || id_count(read[0]) + id_count(read[1]) <= store.summary.sides.longest);
+        assert(!ok || (id_count(read[SIDES]) >= 1 && id_count(read[SIDES]) <= 3));
     }
     pair_store_close(&store);
 }

@@ -11,11 +11,10 @@ static void assert_utf8(Bytes text) {
     }
 }
 
-static bool visit(void *files, Bytes texts[2], bool starts_document, Error *error) {
+static bool visit(void *files, Bytes texts[MOST_PAIR_FIELDS], bool starts_document, Error *error) {
     (void)starts_document, (void)error;
     assert(corpus_of_pairs(files) || texts[0].size > 0);
-    assert_utf8(texts[0]);
-    assert_utf8(texts[1]);
+    for (int i = 0; i < MOST_PAIR_FIELDS; i++) assert_utf8(texts[i]);
     return true;
 }
 
@@ -84,6 +83,8 @@ void fuzz_pairs(Bytes input) {
         inputs_add(&inputs, write_file("second", input), &error);
         read_corpus((CorpusFiles){.inputs = &inputs, .aligned = true});
     } else {
+        read_corpus((CorpusFiles){.inputs = &inputs, .options.fields = {"src", "trg", "neg"}});
+        read_corpus((CorpusFiles){.inputs = &inputs, .options.fields = {"1", "2", "3"}});
         read_corpus((CorpusFiles){.inputs = &inputs, .options.fields = {"src", "trg"}});
         read_corpus(
             (CorpusFiles){.inputs = &inputs, .options = {.fields = {"2", "1"}, .version_1 = true}});

@@ -192,12 +192,16 @@ TEST(damaged_normalization_rules_are_refused) {
 TEST(masking_has_the_published_rates_and_leaves_special_ids_alone) {
     static const int32_t sentence[] = {0, 9, 3, 10, 11, 12, 13, 14, 2};
     const Bytes side = {(const char *)sentence, sizeof sentence};
-    const Masking masking = {
-        .masks = true,
-        .probabilities = {0.4, 0.1},
-        .longest = 8,
-        .vocabulary = 1000,
-        .specials = {.start = 0, .end = 2, .padding = 1, .unknown = 3, .mask = 999}};
+    const Masking masking = {.masks = true,
+                             .probabilities = {0.4, 0.1},
+                             .longest = 8,
+                             .vocabulary = 1000,
+                             .specials = {.start = 0,
+                                          .end = 2,
+                                          .padding = 1,
+                                          .unknown = 3,
+                                          .mask = 999,
+                                          .framing = {.before = 1, .after = 1}}};
     const double pairs = 40000, eligible = 5 * pairs;
     double chosen[SIDES] = {0}, hidden = 0, kept = 0, both = 0;
     SampleBuffers buffers = {0};

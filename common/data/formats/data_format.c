@@ -108,6 +108,17 @@ static bool all_end_with_target(const SampleBuffers *buffers, int64_t count) {
     return true;
 }
 
+static bool has_known_tokens(const SampleBuffers *buffers, const Config *c, int64_t teacher_vocab) {
+    const Samples s = samples_of(buffers, c->train.batch);
+    const int32_t *id = s.tokens;
+    for (int64_t i = 0; i < s.count * s.sequences; i++) {
+        const bool of_teacher = teacher_vocab > 0 && i % s.sequences == SIDES;
+        for (const int32_t *end = id + s.lengths[i]; id < end; id++)
+            if (*id >= (of_teacher ? teacher_vocab : c->model.vocab)) return false;
+    }
+    return true;
+}
+
 bool batch_is_valid(const SampleBuffers *samples, const Config *c, BatchSize size) {
     const DataFormat *format = config_format(c);
     const int64_t sequences = c->train.batch * sample_sequences(c);
@@ -119,9 +130,9 @@ bool batch_is_valid(const SampleBuffers *samples, const Config *c, BatchSize siz
     for (int64_t i = 0; i < sequences; i++) tokens += samples_of(samples, 0).lengths[i];
     for (int i = ARRAY_TOKENS; i < sample_arrays(c); i++)
         if (!all_within(&samples->arrays[i], tokens, i == ARRAY_LABELS ? NO_TARGET : 0,
-                        c->model.vocab - 1))
+                        i == ARRAY_TOKENS ? INT32_MAX : c->model.vocab - 1))
             return false;
-    return tokens <= size.most_tokens &&
+    return tokens <= size.most_tokens && has_known_tokens(samples, c, size.teacher_vocab) &&
            (format != &chat_format || all_end_with_target(samples, sequences));
 }
 

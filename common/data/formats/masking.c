@@ -32,12 +32,6 @@ Samples samples_of(const SampleBuffers *b, int64_t count) {
                      .labels = array_of(b, ARRAY_LABELS)};
 }
 
-void sentence_append(Buffer *ids, Bytes sentence, int64_t longest) {
-    const int64_t count = id_count(sentence), kept = count < longest ? count : longest;
-    buffer_append(ids, sentence.data, (size_t)(kept - 1) * sizeof(int32_t));
-    ids_append(ids, ids_of(sentence)[count - 1]);
-}
-
 /* What a chosen token becomes: the mask, a random id or itself, at 8 : 1 : 1. */
 static int32_t corrupt(const Masking *m, int32_t id, uint64_t key) {
     const double chance = random_unit(random_at(key, 1));
@@ -56,7 +50,7 @@ bool samples_add_pair(SampleBuffers *b, const Masking *m, const Bytes sides[SIDE
     for (int side = 0; side < SIDES; side++) {
         const size_t start = tokens->size;
         const uint64_t side_key = random_at(key, (uint64_t)side);
-        sentence_append(tokens, sides[side], m->longest);
+        sentence_append(tokens, sides[side], m->longest, m->specials.framing);
         const Bytes sentence = bytes_after(buffer_bytes(tokens), start);
         ids_append(&b->arrays[ARRAY_LENGTHS], (int32_t)id_count(sentence));
         for (int64_t i = 0; m->masks && i < id_count(sentence); i++) {
@@ -68,5 +62,12 @@ bool samples_add_pair(SampleBuffers *b, const Masking *m, const Bytes sides[SIDE
             ids_append(&b->arrays[ARRAY_LABELS], chosen || unmasked ? id : NO_TARGET);
         }
     }
+    return samples_check(b, error);
+}
+
+bool samples_add_extra(SampleBuffers *b, Bytes extra, Error *error) {
+    if (extra.size == 0) return true;
+    buffer_append(&b->arrays[ARRAY_TOKENS], extra.data, extra.size);
+    ids_append(&b->arrays[ARRAY_LENGTHS], (int32_t)id_count(extra));
     return samples_check(b, error);
 }

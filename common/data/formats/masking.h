@@ -8,7 +8,7 @@
 typedef struct {
     bool masks;                  /* otherwise a pair has only its lengths and tokens */
     double probabilities[SIDES]; /* with both 0, nothing is masked and every token is a target */
-    int64_t longest;             /* a sentence is cut to this, and keeps its end */
+    int64_t longest;             /* a sentence is cut to this, and keeps its suffix */
     int64_t vocabulary;
     Specials specials;
 } Masking;
@@ -27,7 +27,6 @@ void samples_free(SampleBuffers *buffers);
 bool samples_check(const SampleBuffers *buffers, Error *error);
 bool samples_add_pair(SampleBuffers *buffers, const Masking *masking, const Bytes sides[SIDES],
                       uint64_t key, Error *error);
+/* After a pair: the third sequence that pair_store_read_all gave. An empty one adds nothing. */
+bool samples_add_extra(SampleBuffers *buffers, Bytes extra, Error *error);
 Samples samples_of(const SampleBuffers *buffers, int64_t count);
-
-/* Appends a sentence's ids, cut as masking cuts them. */
-void sentence_append(Buffer *ids, Bytes sentence, int64_t longest);

@@ -1,6 +1,8 @@
-/* Sentence pairs. A sample is a sentence and its translation, each also with some tokens masked. */
+/* Sentence pairs. A sample is a sentence and its translation, perhaps with some tokens
+ * masked, or with a third sequence. */
 #include "common/base/hash.h"
 #include "common/base/random.h"
+#include "common/data/formats/pair_settings.h"
 #include "common/data/formats/raw_data.h"
 #include "common/objectives/objective.h"
 #include "common/run/data_files.h"
@@ -23,9 +25,15 @@ static bool begin_split(DataSummary *s, const Config *c) {
     return true;
 }
 
+static void note_settings(PairSummary *pairs, const Config *c) {
+    pairs->with_extra = config_pair_extra(c) != EXTRA_NONE;
+    pairs->prompted = has_prompts(&pairs->columns) || names_prompts(c);
+}
+
 static bool summarise(DataSummary *s, const PairSummary *pairs, const Config *c, bool training) {
     const Holdout wanted = holdout_of(pairs->count, training ? c->data.holdout : 0, c->run.seed);
     *s = (DataSummary){.holdout = wanted, .fingerprint = pairs->content, .pairs = *pairs};
+    note_settings(&s->pairs, c);
     return begin_split(s, c);
 }
 
@@ -36,12 +44,22 @@ static bool read_pair(void *store, int64_t index, Bytes sides[SIDES], Error *err
 /* The checks before a run save the split, so that its processes need not read every pair. */
 static bool split_store(Dataset *d, const Config *c, Error *error) {
     PairSplit *split = &d->summary.split;
+    const PairStream stream = {
+        .context = &d->pairs, .read = read_pair, .framing = d->pairs.summary.specials.framing};
     if (!pair_split_load(split, path_join(c->run.dir, PREPARED_FOLDER).text) &&
-        !pair_split_make(split, (PairStream){.context = &d->pairs, .read = read_pair},
-                         path_temporary(), error))
+        !pair_split_make(split, stream, path_temporary(), error))
         return false;
     d->summary.holdout = pair_split_holdout(split);
-    return true;
+    return pair_store_hold_out(&d->pairs, &d->summary.holdout, error);
+}
+
+static ExtraWanted extra_wanted(const Config *c) {
+    ExtraWanted wanted = {.kind = config_pair_extra(c), .side = 1, .longest = c->data.seq_len};
+    if (wanted.kind != EXTRA_TEACHER) return wanted;
+    wanted.side = side_named(c->train.teacher_side);
+    if (c->train.teacher_seq_len != AUTO && c->train.teacher_seq_len < wanted.longest)
+        wanted.longest = c->train.teacher_seq_len;
+    return wanted;
 }
 
 static bool open_store(Dataset *d, const char *list, const Config *c, bool training, Error *error) {
@@ -49,6 +67,7 @@ static bool open_store(Dataset *d, const char *list, const Config *c, bool train
     if (!pair_store_open(&d->pairs, list, error)) return false;
     d->masking = masking_of(c, &pairs->specials, pairs->vocabulary);
     d->pairs.model_vocab = c->model.vocab;
+    d->pairs.wanted = extra_wanted(c);
     return !summarise(&d->summary, pairs, c, training) || split_store(d, c, error);
 }
 
@@ -57,10 +76,35 @@ static bool mix(Dataset *d, const Config *c, Error *error) {
     return !begin_split(&d->summary, c) || split_store(d, c, error);
 }
 
+/* Otherwise all the sentences of a side would be cut to the same ids. */
+static bool check_room(const PairColumns *columns, const DataCheck *check, Error *error) {
+    const Tokenizer *t = check->tokenizer;
+    const int64_t seq_len = check->config->data.seq_len;
+    for (int side = 0; side < SIDES; side++) {
+        SCOPED(buffer_free) Buffer ids = {0};
+        const char *prompt = columns->prompts[side].text;
+        if (!tokenizer_encode(t, &(Passage){.text = bytes_of(prompt)}, &ids, error)) return false;
+        const int64_t taken =
+            id_count(buffer_bytes(&ids)) + t->specials.framing.before + t->specials.framing.after;
+        if (taken >= seq_len)
+            return FAIL(error, BAD_INPUT,
+                        "data.seq_len=%lld leaves no room for a sentence, since the prompt and the "
+                        "special tokens take %lld; raise it",
+                        (long long)seq_len, (long long)taken);
+    }
+    return true;
+}
+
 /* A run that has begun goes on with the tokens that it has, however many are unknown. */
 static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
     UnknownTokens coverage = {0};
     return pair_store_check_tokenizer(&d->pairs, check->tokenizer, check->owner, error) &&
+           (!d->masking.masks || d->masking.specials.mask >= 0 ||
+            FAIL(error, BAD_INPUT,
+                 "the pairs were prepared with a tokenizer that has no mask token; prepare them "
+                 "with that of %s",
+                 path_short(check->owner))) &&
+           check_room(&d->pairs.summary.columns, check, error) &&
            (!check->new_run || (unknown_tokens_sample(&coverage, &d->pairs, error) &&
                                 unknown_tokens_check(&coverage, check->config->data.train, error)));
 }
@@ -68,16 +112,19 @@ static bool check_store(Dataset *d, const DataCheck *check, Error *error) {
 static bool add_sample(Dataset *d, const Sampler *sampler, int64_t index, SampleBuffers *samples,
                        Error *error) {
     const uint64_t key = random_at(random_at(sampler->seed, STREAM_MASK), (uint64_t)index);
-    Bytes sides[SIDES];
-    return pair_store_read(&d->pairs, sampler_index(sampler, &d->summary.holdout, index), sides,
-                           error) &&
-           samples_add_pair(samples, &d->masking, sides, key, error);
+    Bytes sequences[MOST_SEQUENCES];
+    return pair_store_read_all(&d->pairs, sampler_index(sampler, &d->summary.holdout, index),
+                               sequences, error) &&
+           samples_add_pair(samples, &d->masking, sequences, key, error) &&
+           samples_add_extra(samples, sequences[SIDES], error);
 }
 
 static Lengths sample_lengths(const DataSummary *summary, int64_t seq_len) {
     const PairSummary *s = &summary->pairs;
-    return lengths_of(s->count, (double)s->tokens, s->squares,
-                      s->longest < SIDES * seq_len ? s->longest : SIDES * seq_len);
+    const PairLengths *lengths = s->with_extra ? &s->all : &s->sides;
+    const int64_t most = (SIDES + s->with_extra) * seq_len;
+    return lengths_of(s->count, (double)lengths->tokens, lengths->squares,
+                      lengths->longest < most ? lengths->longest : most);
 }
 
 static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, Error *error) {
@@ -88,16 +135,20 @@ static bool hash_raw(RawData *raw, const Tokenizer *tokenizer, uint64_t *hash, E
     for (int side = 0; side < SIDES; side++)
         *hash = hash_bytes(bytes_of(options->fields[side]), *hash + raw_reading(raw, tokenizer));
     if (!option_is_auto(options->encoding)) *hash = hash_bytes(bytes_of(options->encoding), *hash);
+    *hash = pair_settings_hash(&raw->pairs.settings, *hash);
     return true;
 }
 
 static bool read_raw(RawData *raw, const DataCheck *check, DataSummary *summary, Error *error) {
     const Config *c = check->config;
     const Tokenizer *tokenizer = raw_tokenizer(raw, check->tokenizer, error);
-    if (!tokenizer ||
+    if (!tokenizer || !check_room(&raw->pairs.settings.columns, check, error) ||
         !pair_corpus_read(&raw->pairs, &raw->files, tokenizer, c->model.vocab, c->data.seq_len,
                           config_threads(c), check->scratch, error) ||
-        (check->new_run && !unknown_tokens_check(&raw->pairs.coverage, raw_name(raw), error)))
+        (!config_mixes(c) &&
+         !pair_counts_check(&raw->pairs.counts, &raw->pairs.settings, raw_name(raw), error)) ||
+        (check->new_run &&
+         !unknown_tokens_check(&raw->pairs.counts.coverage, raw_name(raw), error)))
         return false;
     if (!summarise(summary, &raw->pairs.summary, c, check->training)) return true;
     if (!pair_corpus_split(&raw->pairs, &summary->split, check->scratch, error)) return false;
@@ -112,14 +163,19 @@ static bool read_raw_pair(void *sources, int64_t index, Bytes sides[SIDES], Erro
 }
 
 static bool mix_raw(RawData *sources, const DataCheck *check, DataSummary *s, Error *error) {
-    for (size_t i = 0; i < s->mixture.count; i++)
+    PairCounts counts = {0};
+    for (size_t i = 0; i < s->mixture.count; i++) {
         pair_summary_join(&s->pairs, &sources[i].pairs.summary);
+        pair_counts_add(&counts, &sources[i].pairs.counts);
+    }
+    if (!pair_counts_check(&counts, &sources->pairs.settings, "data.train", error)) return false;
+    note_settings(&s->pairs, check->config);
     s->fingerprint = s->pairs.content;
     s->holdout = mixture_holdout(&s->mixture, check->config);
     if (!begin_split(s, check->config)) return true;
-    if (!pair_split_make(&s->split, (PairStream){.context = sources, .read = read_raw_pair},
-                         check->scratch, error))
-        return false;
+    const PairStream stream = {
+        .context = sources, .read = read_raw_pair, .framing = s->pairs.specials.framing};
+    if (!pair_split_make(&s->split, stream, check->scratch, error)) return false;
     s->holdout = pair_split_holdout(&s->split);
     return true;
 }

@@ -2,6 +2,7 @@
 
 #include "common/base/hash.h"
 #include "common/base/list.h"
+#include "common/data/formats/pair_settings.h"
 #include "common/data/readers/conversations.h"
 #include "common/data/stores/content_hash.h"
 #include "common/data/stores/prepared_folder.h"
@@ -92,6 +93,11 @@ bool resolve_data_format(Config *config, const char *list, RawData *raw, Error *
     return config_set_text(&config->data.format, chat ? "chat" : "text", error);
 }
 
+void raw_set_pairs(RawData *raw, const PairSettings *settings) {
+    raw->pairs.settings = *settings;
+    raw->files.options.fields[NEGATIVE_FIELD] = negative_field(&raw->pairs.settings);
+}
+
 void raw_close(RawData *raw) {
     chat_corpus_close(&raw->chat);
     text_corpus_close(&raw->text);
@@ -117,9 +123,10 @@ uint64_t raw_reading(const RawData *raw, const Tokenizer *tokenizer) {
 
 uint64_t raw_stamp(const RawData *raw, const Tokenizer *tokenizer) {
     const ReadOptions *options = &raw->files.options;
-    uint64_t stamp = raw_reading(raw, tokenizer) + options->by_name;
+    uint64_t stamp =
+        pair_settings_hash(&raw->pairs.settings, raw_reading(raw, tokenizer) + options->by_name);
     const char *settings[] = {options->encoding, options->fields[0],
-                              options->fields[field_count_of(options) - 1]};
+                              options->fields[options->fields[1] != NULL]};
     for (size_t i = 0; i < LENGTH(settings); i++) stamp = hash_bytes(bytes_of(settings[i]), stamp);
     for (size_t i = 0; i < inputs_count(&raw->inputs); i++) {
         const Input *input = inputs_at(&raw->inputs, i);

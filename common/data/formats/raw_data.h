@@ -19,6 +19,9 @@ bool stores_stamp(const char *list, uint64_t *stamp, Error *error);
 bool raw_open(RawData *raw, const char *list, const Config *config, Error *error);
 void raw_close(RawData *raw);
 
+/* For pairs that are open: what their store is to hold besides two bare sentences. */
+void raw_set_pairs(RawData *raw, const PairSettings *settings);
+
 /* Gives a language model's data.format=auto the value that a list's data shows. `raw` is that data
  * once open, which then takes the format, or NULL for stores. */
 bool resolve_data_format(Config *config, const char *list, RawData *raw, Error *error);

@@ -17,7 +17,9 @@ bool raw_sources_open(RawSources *s, RawData *whole, const char *list, Error *er
     for (RawData *raw = s->each; list_next_group(&list, &group); raw++) {
         const size_t files = list_count(buffer_text(&group));
         if (first + files > inputs_count(&whole->inputs)) break;
-        *raw = (RawData){.format = whole->format, .files = whole->files};
+        *raw = (RawData){.format = whole->format,
+                         .files = whole->files,
+                         .pairs.settings = whole->pairs.settings};
         raw->inputs = inputs_slice(&whole->inputs, first, files);
         raw->files.inputs = &raw->inputs;
         first += files;

@@ -37,4 +37,5 @@ typedef struct {
     int64_t samples;
     int64_t usual_tokens; /* up to these, training keeps every activation; beyond, it recomputes */
     int64_t most_tokens;
+    int64_t teacher_vocab; /* above 0, it bounds the ids of each sample's last sequence */
 } BatchSize;

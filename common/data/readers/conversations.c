@@ -42,7 +42,7 @@ static bool visit_contents(void *context, json_t *conversation, Error *error) {
     const Documents *d = context;
     const json_t *messages = json_object_get(conversation, "messages");
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        Bytes texts[2] = {message_content(json_array_get(messages, i))};
+        Bytes texts[MOST_PAIR_FIELDS] = {message_content(json_array_get(messages, i))};
         if (texts[0].size > 0 && !d->visit(d->context, texts, true, error)) return false;
     }
     return true;
@@ -63,7 +63,7 @@ static bool probe_file(TextFile *source, bool *holds, Error *error) {
     if (row.of_table && !table_open(&table, source, error)) return false;
     const bool beside_text = row.of_table && table_has_column(&table, "text");
     for (BadRows bad = {0}; bad.count < MOST_SKIPPED;) {
-        Bytes items[2];
+        Bytes items[MOST_PAIR_FIELDS];
         bool faulty = false;
         if (row.of_table ? table_next_row(&table, items, &faulty, error)
                          : json_next_record(&splitter, source, items, error)) {

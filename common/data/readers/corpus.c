@@ -77,20 +77,24 @@ static bool read_text(CorpusReader *r, Chunk *chunk, Error *error) {
     return true;
 }
 
+static size_t row_width(const CorpusFiles *files) {
+    return files->aligned ? 2 : (size_t)field_count_of(&files->options);
+}
+
 static bool read_rows(CorpusReader *r, Chunk *chunk, Error *error) {
-    const int count = r->content != CONTENT_JSON && corpus_of_pairs(r->files) ? 2 : 1;
+    const size_t count = r->content == CONTENT_JSON ? 1 : row_width(r->files);
     const int64_t *line = r->content == CONTENT_JSON    ? &r->splitter.line
                           : r->content == CONTENT_TABLE ? &r->table.line
                                                         : &r->aligned.sides[0].line;
     for (int row = 0; row < CHUNK_ROWS && chunk->items.data.size < CHUNK_BYTES; row++) {
-        Bytes items[2];
+        Bytes items[MOST_PAIR_FIELDS];
         if (!(r->content == CONTENT_JSON ? json_next_record(&r->splitter, &r->source, items, error)
               : r->content == CONTENT_TABLE
                   ? table_next(&r->table, items, &chunk->counts.bad, error)
                   : aligned_next(&r->aligned, items, &chunk->counts.bad, error)))
             return false;
         if (!(r->file_open = items[0].data != NULL)) break;
-        for (int i = 0; i < count; i++) rows_add(&chunk->items, items[i]);
+        for (size_t i = 0; i < count; i++) rows_add(&chunk->items, items[i]);
         buffer_append(&chunk->lines, line, sizeof *line);
     }
     return true;
@@ -167,7 +171,7 @@ static bool name_fault(const Visiting *v) {
     return FAIL_WITHIN(v->error, "%s:%" PRId64, buffer_text(&v->chunk->name), v->line);
 }
 
-static bool visit_texts(const Visiting *v, Bytes texts[2], bool starts) {
+static bool visit_texts(const Visiting *v, Bytes texts[MOST_PAIR_FIELDS], bool starts) {
     CorpusCounts *counts = &v->chunk->counts;
     if (!corpus_of_pairs(v->chunk->files) && texts[0].size == 0) return true;
     counts->texts += starts;
@@ -177,17 +181,21 @@ static bool visit_texts(const Visiting *v, Bytes texts[2], bool starts) {
 
 static bool visit_plain(Visiting *v) {
     const Bytes all = rows_at(&v->chunk->items, 0);
-    Bytes texts[2] = {all};
+    Bytes texts[MOST_PAIR_FIELDS] = {all};
     if (text_check(texts, v->chunk->offset, v->error) && visit_texts(v, texts, v->chunk->starts))
         return true;
     v->line += text_count((Bytes){all.data, (size_t)(texts[0].data - all.data)}, '\n');
     return name_fault(v);
 }
 
-static bool visit_row(const Visiting *v, const Rows *firsts, size_t first, const Rows *seconds,
-                      size_t second) {
-    Bytes texts[2] = {rows_at(firsts, first)};
-    if (corpus_of_pairs(v->chunk->files)) texts[1] = rows_at(seconds, second);
+/* Of the chunk's rows, or for JSON of those in the record that was last taken apart. */
+static bool visit_row(const Visiting *v, size_t row) {
+    const Chunk *chunk = v->chunk;
+    const size_t width = row_width(chunk->files);
+    Bytes texts[MOST_PAIR_FIELDS] = {0};
+    for (size_t i = 0; i < width; i++)
+        texts[i] = chunk->content == CONTENT_JSON ? rows_at(&chunk->texts[i], row)
+                                                  : rows_at(&chunk->items, width * row + i);
     return visit_texts(v, texts, true) || name_fault(v);
 }
 
@@ -197,7 +205,7 @@ static bool visit_record(const Visiting *v, Bytes record) {
     if (!json_record_texts(record, options, chunk->texts, v->error))
         return name_fault(v) || bad_rows_skip(&chunk->counts.bad, options, v->error);
     for (size_t i = 0; i < rows_count(&chunk->texts[0]); i++)
-        if (!visit_row(v, &chunk->texts[0], i, &chunk->texts[1], i)) return false;
+        if (!visit_row(v, i)) return false;
     return true;
 }
 
@@ -205,14 +213,12 @@ bool chunk_visit(Chunk *chunk, TextVisit *visit, void *context, Error *error) {
     if (chunk->files->options.conversations)
         return chunk_visit_contents(chunk, visit, context, error);
     Visiting v = {.chunk = chunk, .visit = visit, .context = context, .error = error};
-    const size_t width = corpus_of_pairs(chunk->files) ? 2 : 1;
     bool ok = true;
     for (size_t i = 0; ok && i < chunk->lines.size / sizeof v.line; i++) {
         v.line = ((const int64_t *)(void *)chunk->lines.data)[i];
-        ok = chunk->content == CONTENT_TEXT ? visit_plain(&v)
-             : chunk->content == CONTENT_JSON
-                 ? visit_record(&v, rows_at(&chunk->items, i))
-                 : visit_row(&v, &chunk->items, width * i, &chunk->items, width * i + 1);
+        ok = chunk->content == CONTENT_TEXT   ? visit_plain(&v)
+             : chunk->content == CONTENT_JSON ? visit_record(&v, rows_at(&chunk->items, i))
+                                              : visit_row(&v, i);
     }
     return ok;
 }

@@ -12,7 +12,7 @@
 
 typedef struct {
     const Inputs *inputs;
-    ReadOptions options; /* with one field for running text, and two for pairs */
+    ReadOptions options; /* with one field for running text, and more for pairs */
     bool aligned;        /* pairs whose inputs go in twos; the options are then those of one file */
 } CorpusFiles;
 
@@ -51,7 +51,7 @@ typedef struct {
     bool starts;         /* it is the first of its file */
     double share;        /* the fraction of the input that has been read, or negative */
     CorpusCounts counts; /* complete once it has been visited */
-    Rows texts[2];
+    Rows texts[MOST_PAIR_FIELDS];
 } Chunk;
 
 void chunk_free(Chunk *chunk);
@@ -75,9 +75,10 @@ typedef struct {
 bool corpus_reader_next(CorpusReader *reader, Chunk *chunk, bool *last, Error *error);
 void corpus_reader_close(CorpusReader *reader);
 
-/* Takes valid UTF-8: a pair, or a part of a document that is not empty. After a failure, `texts[0]`
- * may be left where the fault is. */
-typedef bool TextVisit(void *context, Bytes texts[2], bool starts_document, Error *error);
+/* Takes valid UTF-8: a pair with its hard negative, which may be empty, or a part of a document
+ * that is not empty. After a failure, `texts[0]` may be left where the fault is. */
+typedef bool TextVisit(void *context, Bytes texts[MOST_PAIR_FIELDS], bool starts_document,
+                       Error *error);
 
 /* Calls `visit` on all that a chunk holds, and names the file and line of a fault. */
 bool chunk_visit(Chunk *chunk, TextVisit *visit, void *context, Error *error);

@@ -155,6 +155,7 @@ typedef struct {
     const ReadOptions *options;
     Bytes record;
     const char *field;
+    bool optional; /* where the record lacks it, it is empty */
     Rows *texts;
     Error *error;
 } Search;
@@ -163,10 +164,10 @@ typedef struct {
 static bool collect(const Search *s, json_t *value, const char *path) {
     const Bytes head = {path, strcspn(path, ".")};
     const char *tail = path + head.size + (path[head.size] == '.');
-    if (json_is_null(value) || (!*path && json_is_string(value))) {
-        const bool ok =
-            json_is_null(value) ||
-            json_string_decode(s->record, json_string_value(value), &s->texts->data, s->error);
+    const bool empty = !value || json_is_null(value);
+    if (empty || (!*path && json_is_string(value))) {
+        const bool ok = empty || json_string_decode(s->record, json_string_value(value),
+                                                    &s->texts->data, s->error);
         rows_end(s->texts);
         return ok || FAIL_WITHIN(s->error, "'%s'", s->field);
     }
@@ -174,8 +175,9 @@ static bool collect(const Search *s, json_t *value, const char *path) {
         const bool numbered = head.size > 0 && strspn(path, "0123456789") == head.size;
         json_t *item = numbered ? json_array_get(value, strtoul(path, NULL, 10) - 1) : NULL;
         if (numbered)
-            return item ? collect(s, item, tail)
-                        : FAIL(s->error, BAD_INPUT, "the list is too short for '%s'", s->field);
+            return item || s->optional
+                       ? collect(s, item, tail)
+                       : FAIL(s->error, BAD_INPUT, "the list is too short for '%s'", s->field);
         for (size_t i = 0; i < json_array_size(value); i++)
             if (!collect(s, json_array_get(value, i), path)) return false;
         return true;
@@ -193,10 +195,29 @@ static bool collect(const Search *s, json_t *value, const char *path) {
     json_t *found = json_record_member(value, bytes_of(path));
     if (found) return collect(s, found, "");
     found = json_record_member(value, head);
-    return found ? collect(s, found, tail) : refuse_missing(value, s->field, s->options, s->error);
+    return found || s->optional ? collect(s, found, tail)
+                                : refuse_missing(value, s->field, s->options, s->error);
 }
 
-bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[2], Error *error) {
+/* A record with no negative has an empty one for each of its pairs. */
+static bool match_negatives(const ReadOptions *options, Rows texts[MOST_PAIR_FIELDS],
+                            Error *error) {
+    Rows *negatives = &texts[NEGATIVE_FIELD];
+    const char *field = options->fields[NEGATIVE_FIELD];
+    const size_t pairs = rows_count(&texts[0]);
+    if (negatives->data.size > 0)
+        return rows_count(negatives) == pairs ||
+               FAIL(error, BAD_INPUT,
+                    "'%s' has %zu texts for %zu pair%s, and a pair takes one hard negative; "
+                    "'%s.1' is the first of a list",
+                    field, rows_count(negatives), pairs, pairs == 1 ? "" : "s", field);
+    rows_clear(negatives);
+    for (size_t i = 0; i < pairs; i++) rows_end(negatives);
+    return rows_check(negatives, error);
+}
+
+bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[MOST_PAIR_FIELDS],
+                       Error *error) {
     json_auto_t *value = json_record_parse(record, error);
     if (!value) return false;
     const int count = field_count_of(options);
@@ -206,13 +227,15 @@ bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[2], 
         const Search search = {.options = options,
                                .record = record,
                                .field = i == 0 ? first_field(options) : options->fields[i],
+                               .optional = i == NEGATIVE_FIELD,
                                .texts = &texts[i],
                                .error = error};
         rows_clear(&texts[i]);
         if (!collect(&search, value, bare ? "" : search.field) || !rows_check(&texts[i], error))
             return false;
     }
-    return count == 1 || rows_count(&texts[0]) == rows_count(&texts[1]) ||
-           FAIL(error, BAD_INPUT, "'%s' has %zu texts, and '%s' has %zu", options->fields[0],
-                rows_count(&texts[0]), options->fields[1], rows_count(&texts[1]));
+    if (count > 1 && rows_count(&texts[0]) != rows_count(&texts[1]))
+        return FAIL(error, BAD_INPUT, "'%s' has %zu texts, and '%s' has %zu", options->fields[0],
+                    rows_count(&texts[0]), options->fields[1], rows_count(&texts[1]));
+    return count <= NEGATIVE_FIELD || match_negatives(options, texts, error);
 }

@@ -21,10 +21,11 @@ typedef struct {
 bool json_next_record(JsonSplitter *splitter, TextFile *source, Bytes *record, Error *error);
 
 /* Replaces `texts`, one for each field of the options, by what the record holds there: one string,
- * or as many in each as a list has. Null is empty. "a.b" is also member b of a, or of each item of
- * a; "a.1" is its first item. Letter case does not matter. The caller puts the file and the line
- * before an error. */
-bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[2], Error *error);
+ * or as many in each as a list has. Null is empty, and so is a hard negative that is missing. "a.b"
+ * is also member b of a, or of each item of a; "a.1" is its first item. Letter case does not
+ * matter. The caller puts the file and the line before an error. */
+bool json_record_texts(Bytes record, const ReadOptions *options, Rows texts[MOST_PAIR_FIELDS],
+                       Error *error);
 
 /* For a record with fixed members. It gives the record's outline (see json_strings.h), which the
  * caller releases. */

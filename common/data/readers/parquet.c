@@ -14,7 +14,8 @@
 
 static bool spawn(ParquetStream *s, const int descriptors[3], const ReadOptions *options,
                   Error *error) {
-    const char *words[1 + MOST_MEMBERS] = {first_field(options), options->fields[1]};
+    const char *words[1 + MOST_MEMBERS] = {first_field(options), options->fields[1],
+                                           options->fields[NEGATIVE_FIELD]};
     int count = options->all_fields ? 0 : field_count_of(options);
     if (options->conversations) {
         words[0] = "--whole";

@@ -3,13 +3,20 @@
 
 #include "common/base/error.h"
 
+/* The two sides of a pair, and its hard negative. */
+enum { NEGATIVE_FIELD = 2, MOST_PAIR_FIELDS };
+
+#define NAME_THE_NEGATIVES                                                                         \
+    "name that of the hard negatives with --negative-column or data.negative_column"
+
 /* {0} gives the defaults, as does "auto" for any of the words. */
 typedef struct {
     const char *encoding; /* as iconv names it. A byte-order mark goes before it */
     const char *quoting;  /* of TSV: "csv" or "none" */
     /* The members or columns to read. The second is NULL for running text, and the first may then
-     * be "auto", or "none" to take every file as plain text. */
-    const char *fields[2];
+     * be "auto", or "none" to take every file as plain text. The third may be NULL, and a row
+     * need not have it. */
+    const char *fields[MOST_PAIR_FIELDS];
     bool all_fields; /* in their place, for a reader that takes records apart itself */
     /* The rows are conversations. There is then no second field, and the first is "auto" or names
      * the list of messages. */
@@ -26,7 +33,7 @@ bool read_options_check(const ReadOptions *options, Error *error);
 bool option_is_auto(const char *option);
 
 static inline int field_count_of(const ReadOptions *options) {
-    return options->fields[1] ? 2 : 1;
+    return options->fields[NEGATIVE_FIELD] ? MOST_PAIR_FIELDS : options->fields[1] ? 2 : 1;
 }
 
 /* The first field's name, where it is left to auto too. */

@@ -46,7 +46,7 @@ static bool take_text(SentenceReader *r, Bytes *record, Error *error) {
 }
 
 static bool next_row(SentenceReader *r, Bytes *sentence, Error *error) {
-    Bytes fields[2] = {0};
+    Bytes fields[MOST_PAIR_FIELDS] = {0};
     const bool ok = table_next_row(&r->table, fields, &r->faulty, error);
     r->line = r->table.line;
     *sentence = fields[0].data ? text_trim(fields[0]) : fields[0];

@@ -12,7 +12,7 @@ typedef struct {
     Content content;
     JsonSplitter splitter;
     Table table;
-    Rows texts[2];
+    Rows texts[MOST_PAIR_FIELDS];
     int64_t line; /* of the last sentence */
     bool faulty;  /* the last failure was that sentence's, and the next can be read */
 } SentenceReader;

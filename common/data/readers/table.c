@@ -47,9 +47,10 @@ bool table_has_column(const Table *t, const char *name) {
 
 /* How many names show that the row is the header; 0 if it is not. */
 static int header_evidence(const Table *t) {
+    const int needed = of_pairs(t) ? 2 : 1;
     if (!t->source->options->conversations)
-        return table_has_column(t, t->names[0]) && table_has_column(t, t->names[t->count - 1])
-                   ? t->count
+        return table_has_column(t, t->names[0]) && table_has_column(t, t->names[needed - 1])
+                   ? needed
                    : 0;
     int most = 0;
     ConversationShape shape;
@@ -111,6 +112,21 @@ static bool follows_rows(Table *t, const Rows *passed) {
     return false;
 }
 
+static bool find_columns(Table *t, Error *error) {
+    const TextFile *source = t->source;
+    for (int i = 0; i < t->count; i++) {
+        const int found = find_column(t, i);
+        if (found > 1)
+            return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
+                        text_file_name(source), source->line, t->names[i]);
+        if (found == 0 && of_pairs(t))
+            return FAIL(error, BAD_INPUT,
+                        "%s:%" PRId64 ": the header has no column '%s'; " NAME_THE_NEGATIVES,
+                        text_file_name(source), source->line, t->names[i]);
+    }
+    return true;
+}
+
 static bool find_header(Table *t, Error *error) {
     TextFile *source = t->source;
     Bytes line = text_file_pending(source);
@@ -123,10 +139,7 @@ static bool find_header(Table *t, Error *error) {
             if (parse_pending(t) != ROW_WHOLE) continue;
             const int evidence = header_evidence(t);
             if (evidence == 0 || (evidence == 1 && follows_rows(t, &passed))) continue;
-            for (int i = 0; i < t->count; i++)
-                if (find_column(t, i) > 1)
-                    return FAIL(error, BAD_INPUT, "%s:%" PRId64 ": two columns are named '%s'",
-                                text_file_name(source), source->line, t->names[i]);
+            if (!find_columns(t, error)) return false;
             t->width = csv_row_width(&t->row);
             t->headed = true;
             /* A program that quotes its header quotes the rest. */
@@ -195,11 +208,12 @@ static bool check_no_numbered_header(Table *t, Error *error) {
 
 bool table_open(Table *t, TextFile *source, Error *error) {
     const ReadOptions *options = source->options;
-    *t = (Table){.source = source,
-                 .dialect = {.newline = source->newline},
-                 .count = field_count_of(options),
-                 .names = {first_field(options), options->fields[1]},
-                 .padding = -1};
+    *t = (Table){
+        .source = source,
+        .dialect = {.newline = source->newline},
+        .count = field_count_of(options),
+        .names = {first_field(options), options->fields[1], options->fields[NEGATIVE_FIELD]},
+        .padding = -1};
     if (options->conversations) t->count = conversation_members(options, t->names);
     if (text_trim(text_file_pending(source)).size == 0)
         return FAIL(error, BAD_INPUT, "%s is empty", text_file_name(source));
@@ -322,7 +336,7 @@ static bool take_record(Table *t, Bytes *record, Error *error) {
     return buffer_check(out, error);
 }
 
-static bool take_fields(Table *t, Bytes fields[2], Error *error) {
+static bool take_fields(Table *t, Bytes fields[MOST_PAIR_FIELDS], Error *error) {
     if (t->source->options->conversations) return take_record(t, fields, error);
     for (int i = 0; i < t->count; i++) {
         fields[i] = csv_row_field(&t->row, t->columns[i]);
@@ -348,7 +362,7 @@ static bool is_blank(const Table *t, Bytes text) {
            (!t->keeps_empty_rows || strspn(text.data, " \r\n") >= text.size);
 }
 
-bool table_next_row(Table *t, Bytes fields[2], bool *faulty, Error *error) {
+bool table_next_row(Table *t, Bytes fields[MOST_PAIR_FIELDS], bool *faulty, Error *error) {
     TextFile *source = t->source;
     *faulty = false;
     for (RowStatus status; text_file_pending(source).size > 0 || !source->ended;) {
@@ -370,7 +384,7 @@ bool table_next_row(Table *t, Bytes fields[2], bool *faulty, Error *error) {
     return true;
 }
 
-bool table_next(Table *t, Bytes fields[2], BadRows *bad, Error *error) {
+bool table_next(Table *t, Bytes fields[MOST_PAIR_FIELDS], BadRows *bad, Error *error) {
     for (bool faulty; !table_next_row(t, fields, &faulty, error);)
         if (!faulty || !bad_rows_skip(bad, t->source->options, error)) return false;
     return true;

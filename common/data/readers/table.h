@@ -1,6 +1,6 @@
-/* Reads some columns of a CSV or TSV file, row by row: one of text, two of pairs, or those that a
- * conversation may lie in. The file is borrowed until the table is closed, and its options name the
- * columns. A fault is BAD_INPUT, with its line. */
+/* Reads some columns of a CSV or TSV file, row by row: one of text, two or three of pairs, or those
+ * that a conversation may lie in. The file is borrowed until the table is closed, and its options
+ * name the columns. A fault is BAD_INPUT, with its line. */
 #pragma once
 
 #include "common/data/readers/conversation_shapes.h"
@@ -21,7 +21,7 @@ typedef struct {
     size_t width;                 /* of the header, or else of the first row */
     int64_t padding;              /* empty fields beyond that, which every row must have alike */
     int64_t line;                 /* where the last row began */
-    CsvRow row, unquoted[2];
+    CsvRow row, unquoted[MOST_PAIR_FIELDS];
     Buffer record;
 } Table;
 
@@ -36,7 +36,7 @@ bool table_has_column(const Table *table, const char *name);
 /* The next row that is not blank; its fields are valid UTF-8, and last until the one after. At the
  * end, `fields[0].data` is NULL. After a failure that sets `faulty`, the next row can be read.
  * Of conversations, the one field is a record of the cells by name, for json_document_parse. */
-bool table_next_row(Table *table, Bytes fields[2], bool *faulty, Error *error);
+bool table_next_row(Table *table, Bytes fields[MOST_PAIR_FIELDS], bool *faulty, Error *error);
 
 /* The same, but bad rows are skipped if the options say so. */
-bool table_next(Table *table, Bytes fields[2], BadRows *bad, Error *error);
+bool table_next(Table *table, Bytes fields[MOST_PAIR_FIELDS], BadRows *bad, Error *error);

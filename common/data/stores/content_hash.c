@@ -50,6 +50,22 @@ static bool hash_flat(const char *path, ContentWatcher watcher, uint64_t *hash, 
     return ok;
 }
 
+/* A teacher's ids follow from a side, and `millrace eval` makes the store without them. */
+static bool drop_teacher(const LmdbReader *records, const PairSummary *summary, int64_t index,
+                         Bytes *value, Buffer *copy, Error *error) {
+    const size_t lengths = SIDES * sizeof(int32_t);
+    Bytes sequences[MOST_SEQUENCES];
+    buffer_clear(copy);
+    buffer_append(copy, value->data, value->size);
+    if (!buffer_check(copy, error)) return false;
+    if (!pair_is_valid(summary, buffer_bytes(copy)))
+        return lmdb_reader_refuse(records, index, error);
+    pair_sequences(summary, buffer_bytes(copy), sequences);
+    memmove(copy->data + sizeof(int32_t), copy->data, lengths);
+    *value = (Bytes){copy->data + sizeof(int32_t), lengths + sequences[0].size + sequences[1].size};
+    return true;
+}
+
 static bool hash_records(const char *path, ContentWatcher watcher, uint64_t *hash, Error *error) {
     LmdbReader records;
     const bool rows =
@@ -58,10 +74,15 @@ static bool hash_records(const char *path, ContentWatcher watcher, uint64_t *has
     bool ok = rows || lmdb_reader_open(&records, path, TOKENS_KIND, error);
     const int64_t items = json_get_integer(records.description, "count"),
                   count = rows ? items : (items + RECORD_TOKENS - 1) / RECORD_TOKENS;
+    PairSummary pairs;
+    SCOPED(buffer_free) Buffer copy = {0};
+    const bool has_teacher = pair_summary_read(&pairs, records.description, records.stamp.size) &&
+                             pairs.columns.extra == EXTRA_TEACHER;
     for (int64_t i = 0; ok && i < count; i++) {
         Bytes value;
         ok = lmdb_reader_get(&records, i, &value, error) &&
-             watcher.advance(watcher.context, value.size, error);
+             watcher.advance(watcher.context, value.size, error) &&
+             (!has_teacher || drop_teacher(&records, &pairs, i, &value, &copy, error));
         if (ok) *hash = hash_bytes(value, *hash);
     }
     lmdb_reader_close(&records);

@@ -8,7 +8,7 @@
 
 #define DATA_FILE "data.mdb"
 
-enum { STORE_VERSION = 1, FIRST_MAP = 1 << 20, TRANSACTION_BYTES = 4 << 20 };
+enum { FIRST_MAP = 1 << 20, TRANSACTION_BYTES = 4 << 20 };
 
 /* A page fault maps its neighbours too, so a read counts for at least this much. */
 enum { FAULT_BYTES = 64 << 10, RESIDENT_BYTES = 32 << 20 };
@@ -67,7 +67,9 @@ static bool read_description(LmdbReader *r, const char *kind, Error *error) {
     MDB_val key = {.mv_size = strlen(description_key), .mv_data = description_key}, value;
     if (mdb_get(r->txn, r->dbi, &key, &value) != 0) return refuse_incomplete(r, error);
     r->description = json_parse_object((Bytes){value.mv_data, value.mv_size}, r->name.text, error);
-    if (!r->description || !json_check_version(r->description, STORE_VERSION, r->name.text, error))
+    if (!r->description ||
+        (json_get_integer(r->description, "version") != FIRST_STORE_VERSION &&
+         !json_check_version(r->description, STORE_VERSION, r->name.text, error)))
         return false;
     return strcmp(json_get_text(r->description, "kind"), kind) == 0 ||
            FAIL(error, BAD_INPUT, "%s holds %s, and %s are needed here; check model.kind",
@@ -202,8 +204,9 @@ bool lmdb_writer_add(LmdbWriter *w, Bytes value, Error *error) {
 
 bool lmdb_writer_commit(LmdbWriter *w, const char *kind, json_t *description, Error *error) {
     SCOPED(buffer_free) Buffer text = {0};
-    text.failed = json_object_update_new(description, json_pack("{si ss}", "version", STORE_VERSION,
-                                                                "kind", kind)) != 0;
+    text.failed =
+        json_object_update_missing_new(
+            description, json_pack("{si ss}", "version", FIRST_STORE_VERSION, "kind", kind)) != 0;
     json_append(&text, description, JSON_COMPACT);
     json_decref(description);
     bool ok = buffer_check(&text, error) && flush(w, buffer_bytes(&text), error);

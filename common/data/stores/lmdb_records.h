@@ -8,6 +8,9 @@
 
 #include <lmdb.h>
 
+/* A store has the first version that can describe it. Only pairs need the second. */
+enum { FIRST_STORE_VERSION = 1, STORE_VERSION = 2 };
+
 bool path_is_lmdb(const char *path);
 /* The file that holds the data: an LMDB's data file, or else `path` itself. */
 Path path_data_file(const char *path);
@@ -47,5 +50,5 @@ bool lmdb_writer_open(LmdbWriter *writer, const char *path, Error *error);
 void lmdb_writer_close(LmdbWriter *writer);
 bool lmdb_writer_add(LmdbWriter *writer, Bytes value, Error *error);
 
-/* Adds the version and the kind to the description, and releases it. */
+/* Adds the kind to the description, and the first version unless it has one. Releases it. */
 bool lmdb_writer_commit(LmdbWriter *writer, const char *kind, json_t *description, Error *error);

@@ -3,20 +3,21 @@
 #pragma once
 
 #include "common/data/readers/corpus.h"
+#include "common/data/stores/pair_encoder.h"
 #include "common/data/stores/pair_split.h"
-#include "common/data/stores/unknown_tokens.h"
 
 /* Where MEXMA's losses cut a sentence, unless data.seq_len says otherwise. */
 enum { DEFAULT_SENTENCE_LENGTH = 200 };
 
+/* Starts as {0}, or as {.settings}. */
 typedef struct {
+    PairSettings settings;
     TokenSpool spool;
     Buffer record; /* the last one read back */
     PairSummary summary;
     CorpusCounts read;
-    UnknownTokens coverage;
-    int64_t empty;             /* rows left out */
-    int64_t long_from, longer; /* the sentences with more tokens than the first are counted */
+    PairCounts counts;
+    int64_t long_from; /* the sentences with more tokens are counted */
 } PairCorpus;
 
 /* Uses `threads` threads, or with 0 all cores. Ids must be below `vocab`, and `near` is where the
@@ -32,7 +33,8 @@ bool pair_corpus_next(PairCorpus *corpus, int64_t index, Bytes sides[SIDES], Err
 /* As pair_split_make. */
 bool pair_corpus_split(PairCorpus *corpus, PairSplit *split, const char *near, Error *error);
 
-/* The holdout is that of such a split, or {0}, and then `held_path` is not needed. */
+/* The holdout is that of such a split, or {0}, and then `held_path` is not needed. A hard negative
+ * that is a sentence of a held-out pair is left out. */
 bool pair_corpus_write(PairCorpus *corpus, const Holdout *holdout, const char *path,
                        const char *held_path, Error *error);
 

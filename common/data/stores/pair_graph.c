@@ -1,8 +1,6 @@
 #include "common/data/stores/pair_graph.h"
 
-#include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/tokenizer/tokenizer.h"
 
 #include <stdlib.h>
 
@@ -12,12 +10,6 @@ typedef struct {
     uint64_t sides[SIDES];
 } Hashes;
 
-/* A cut sentence keeps its end id, which is the same for all. */
-static uint64_t sentence_hash(Bytes ids, int64_t longest) {
-    const int64_t kept = id_count(ids) < longest ? id_count(ids) : longest;
-    return hash_bytes((Bytes){ids.data, (size_t)(kept - 1) * sizeof(int32_t)}, 0);
-}
-
 bool pair_graph_open(PairGraph *g, PairStream stream, int64_t pairs, int64_t longest,
                      const char *near, Error *error) {
     *g = (PairGraph){.pairs = pairs};
@@ -25,8 +17,8 @@ bool pair_graph_open(PairGraph *g, PairStream stream, int64_t pairs, int64_t lon
     for (int64_t i = 0; i < pairs; i++) {
         Bytes sides[SIDES];
         if (!stream.read(stream.context, i, sides, error)) return false;
-        const Hashes hashes = {
-            .sides = {sentence_hash(sides[0], longest), sentence_hash(sides[1], longest)}};
+        const Hashes hashes = {.sides = {sentence_hash(sides[0], longest, stream.framing),
+                                         sentence_hash(sides[1], longest, stream.framing)}};
         if (!token_spool_write(&g->hashes, (Bytes){(const char *)&hashes, sizeof hashes}, error))
             return false;
         if (i % BLOCK_PAIRS == 0)

@@ -4,13 +4,14 @@
 #pragma once
 
 #include "common/base/progress_bar.h"
-#include "common/data/formats/samples.h"
+#include "common/data/stores/pair_held.h"
 #include "common/data/stores/token_spool.h"
 
 /* Pairs that are read once, from the first to the last. */
 typedef struct {
     void *context;
     bool (*read)(void *context, int64_t index, Bytes sides[SIDES], Error *error);
+    Framing framing;
 } PairStream;
 
 enum { MOST_NODES = 1 << 20 };

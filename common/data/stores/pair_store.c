@@ -1,83 +1,43 @@
 #include "common/data/stores/pair_store.h"
 
-#include "common/base/hash.h"
 #include "common/base/list.h"
-#include "common/base/number.h"
-#include "common/base/random.h"
 #include "common/data/readers/input_files.h"
 #include "common/tokenizer/version_1.h"
 
 typedef struct {
     LmdbReader records;
-    int64_t count;
+    PairSummary summary;
 } Part;
 
 static Part *parts(const PairStore *store) {
     return (void *)store->parts.data;
 }
 
-void pair_summary_add(PairSummary *s, Bytes record) {
-    const int64_t length = id_count(record) - SIDES;
-    s->count++;
-    s->tokens += length;
-    s->squares += (double)(length * length);
-    if (length > s->longest) s->longest = length;
-    s->content = hash_bytes(record, s->content);
-}
-
-void pair_summary_join(PairSummary *s, const PairSummary *next) {
-    if (s->count == 0) {
-        *s = *next;
-        return;
-    }
-    s->count += next->count;
-    s->tokens += next->tokens;
-    s->squares += next->squares;
-    if (next->longest > s->longest) s->longest = next->longest;
-    s->content = random_at(s->content, next->content);
-}
-
-json_t *pair_summary_json(const PairSummary *s) {
-    const Specials *ids = &s->specials;
-    return json_pack("{sI sI sI sf ss ss sI s[iiiii]}", "count", (json_int_t)s->count, "tokens",
-                     (json_int_t)s->tokens, "longest", (json_int_t)s->longest, "squares",
-                     s->squares, "content", label_hash(s->content).text, "tokenizer",
-                     label_hash(s->tokenizer).text, "vocabulary", (json_int_t)s->vocabulary,
-                     "specials", ids->start, ids->end, ids->padding, ids->unknown, ids->mask);
-}
-
-static bool read_summary(const LmdbReader *records, PairSummary *s, Error *error) {
-    json_t *d = records->description;
-    *s = (PairSummary){.count = json_get_integer(d, "count"),
-                       .tokens = json_get_integer(d, "tokens"),
-                       .longest = json_get_integer(d, "longest"),
-                       .squares = json_get_real(d, "squares"),
-                       .content = json_get_hash(d, "content"),
-                       .tokenizer = json_get_hash(d, "tokenizer"),
-                       .vocabulary = json_get_integer(d, "vocabulary")};
-    Specials *ids = &s->specials;
-    return (json_unpack(json_object_get(d, "specials"), "[iiiii]", &ids->start, &ids->end,
-                        &ids->padding, &ids->unknown, &ids->mask) == 0 &&
-            s->count > 0 && s->count < records->stamp.size && s->longest > 0 &&
-            s->longest <= (int64_t)SIDES * LONGEST_SENTENCE && s->tokens > 0 &&
-            s->tokens < records->stamp.size && s->squares > 0 && s->vocabulary > 5 &&
-            ids->mask >= 0 && ids->mask < s->vocabulary) ||
-           FAIL(error, BAD_INPUT, "%s: its description is damaged; prepare the store again",
-                records->name.text);
+/* Some stores may have hard negatives and others none, as some pairs of one store may. */
+static bool same_columns(const PairColumns *a, const PairColumns *b) {
+    return a->extra == EXTRA_TEACHER || b->extra == EXTRA_TEACHER
+               ? pair_columns_hash(a, 0) == pair_columns_hash(b, 0)
+               : same_prompts(a, b);
 }
 
 static bool add_part(PairStore *store, const char *path, Error *error) {
     Part *part = buffer_extend(&store->parts, sizeof *part);
-    PairSummary summary;
     if (!part) return FAIL_MEMORY(error);
-    if (!lmdb_reader_open(&part->records, path, PAIRS_KIND, error) ||
-        !read_summary(&part->records, &summary, error))
-        return false;
-    if (store->summary.count > 0 && summary.tokenizer != store->summary.tokenizer)
+    const LmdbReader *records = &part->records;
+    const PairSummary *own = &part->summary, *all = &store->summary;
+    if (!lmdb_reader_open(&part->records, path, PAIRS_KIND, error)) return false;
+    if (!pair_summary_read(&part->summary, records->description, records->stamp.size))
+        return FAIL(error, BAD_INPUT, "%s: its description is damaged; prepare the store again",
+                    records->name.text);
+    if (all->count > 0 && (own->tokenizer != all->tokenizer ||
+                           own->specials.framing.hash != all->specials.framing.hash))
         return FAIL(error, BAD_INPUT, "the tokenizers of %s and %s differ; prepare both with one",
                     parts(store)->records.name.text, path_short(path));
-    part->count = summary.count;
-    pair_summary_join(&store->summary, &summary);
+    if (all->count > 0 && !same_columns(&own->columns, &all->columns))
+        return FAIL(error, BAD_INPUT,
+                    "the prompts or the teachers of %s and %s differ; prepare both alike",
+                    parts(store)->records.name.text, path_short(path));
+    pair_summary_join(&store->summary, own);
     return true;
 }
 
@@ -96,50 +56,80 @@ void pair_store_close(PairStore *store) {
         lmdb_reader_close(&parts(store)[i].records);
     buffer_free(&store->parts);
     buffer_free(&store->record);
+    buffer_free(&store->extra);
+    held_sentences_free(&store->held);
 }
 
-void pair_sides(Bytes record, Bytes sides[SIDES]) {
-    sides[0] =
-        (Bytes){record.data + SIDES * sizeof(int32_t), (size_t)ids_of(record)[0] * sizeof(int32_t)};
-    sides[1] = (Bytes){sides[0].data + sides[0].size, (size_t)ids_of(record)[1] * sizeof(int32_t)};
-}
-
-static bool is_valid(const PairSummary *summary, Bytes record) {
-    const int32_t *ids = ids_of(record);
-    const int64_t count = id_count(record) - SIDES;
-    if (count < 0 || count > summary->longest || ids[0] < 2 || ids[1] < 2 ||
-        (int64_t)ids[0] + ids[1] != count)
-        return false;
-    for (int64_t i = SIDES; i < SIDES + count; i++)
-        if (ids[i] < 0 || ids[i] >= summary->vocabulary) return false;
+static bool check_rows(const PairStore *store, const Part *part, int64_t index, Bytes ids,
+                       Error *error) {
+    const int64_t rows = store->model_vocab;
+    for (int64_t i = 0; rows > 0 && rows < part->summary.vocabulary && i < id_count(ids); i++)
+        if (ids_of(ids)[i] >= rows)
+            return FAIL(error, BAD_INPUT,
+                        "%s: pair %lld has the id %d, and the model's embedding has only %lld rows",
+                        part->records.name.text, (long long)index, ids_of(ids)[i], (long long)rows);
     return true;
 }
 
-bool pair_store_read(PairStore *store, int64_t index, Bytes sides[SIDES], Error *error) {
+/* The third sequence is empty unless the record has the one that is wanted. */
+static bool read_record(PairStore *store, int64_t index, Bytes sequences[MOST_SEQUENCES],
+                        Error *error) {
     Part *part = parts(store);
-    for (; index >= part->count; part++) index -= part->count;
+    for (; index >= part->summary.count; part++) index -= part->summary.count;
     Bytes value;
     if (!lmdb_reader_get(&part->records, index, &value, error)) return false;
     buffer_clear(&store->record);
     buffer_append(&store->record, value.data, value.size);
     if (store->record.failed) return FAIL_MEMORY(error);
     const Bytes record = buffer_bytes(&store->record);
-    if (!is_valid(&store->summary, record)) return lmdb_reader_refuse(&part->records, index, error);
-    pair_sides(record, sides);
-    for (int64_t i = SIDES; store->model_vocab > 0 &&
-                            store->model_vocab < store->summary.vocabulary && i < id_count(record);
-         i++)
-        if (ids_of(record)[i] >= store->model_vocab)
-            return FAIL(error, BAD_INPUT,
-                        "%s: pair %lld has the id %d, and the model's embedding has only %lld rows",
-                        part->records.name.text, (long long)index, ids_of(record)[i],
-                        (long long)store->model_vocab);
+    if (!pair_is_valid(&part->summary, record))
+        return lmdb_reader_refuse(&part->records, index, error);
+    pair_sequences(&part->summary, record, sequences);
+    if (part->summary.columns.extra != store->wanted.kind) sequences[SIDES].size = 0;
+    for (int i = 0; i < SIDES + (store->wanted.kind == EXTRA_NEGATIVE); i++)
+        if (!check_rows(store, part, index, sequences[i], error)) return false;
     return true;
+}
+
+bool pair_store_read(PairStore *store, int64_t index, Bytes sides[SIDES], Error *error) {
+    Bytes sequences[MOST_SEQUENCES] = {0};
+    if (!read_record(store, index, sequences, error)) return false;
+    memcpy(sides, sequences, SIDES * sizeof *sides);
+    return true;
+}
+
+bool pair_store_read_all(PairStore *store, int64_t index, Bytes sequences[MOST_SEQUENCES],
+                         Error *error) {
+    const ExtraWanted *wanted = &store->wanted;
+    const PairSummary *s = &store->summary;
+    if (!read_record(store, index, sequences, error)) return false;
+    if (wanted->kind == EXTRA_NONE) return true;
+    const bool own =
+        sequences[SIDES].size > 0 && !held_sentences_have(&store->held, sequences[SIDES]);
+    buffer_clear(&store->extra);
+    sentence_append(&store->extra, sequences[own ? SIDES : wanted->side], wanted->longest,
+                    own && wanted->kind == EXTRA_TEACHER ? s->columns.teacher.framing
+                                                         : s->specials.framing);
+    sequences[SIDES] = buffer_bytes(&store->extra);
+    return buffer_check(&store->extra, error);
+}
+
+bool pair_store_hold_out(PairStore *store, const Holdout *holdout, Error *error) {
+    if (store->wanted.kind != EXTRA_NEGATIVE) return true;
+    store->held.longest = store->wanted.longest;
+    store->held.framing = store->summary.specials.framing;
+    for (int64_t i = 0; i < holdout->held; i++) {
+        Bytes sides[SIDES];
+        if (!pair_store_read(store, holdout_held(holdout, i), sides, error)) return false;
+        held_sentences_add(&store->held, sides);
+    }
+    return held_sentences_sort(&store->held, error);
 }
 
 bool pair_store_check_tokenizer(const PairStore *store, const Tokenizer *tokenizer,
                                 const char *owner, Error *error) {
-    return tokenizer_made_store(tokenizer, store->summary.tokenizer) ||
+    return (tokenizer_made_store(tokenizer, store->summary.tokenizer) &&
+            tokenizer->specials.framing.hash == store->summary.specials.framing.hash) ||
            FAIL(error, BAD_INPUT,
                 "the tokenizer of %s differs from that of %s; prepare the data with '--tokenizer "
                 "%s'",

@@ -12,12 +12,20 @@
 static const double negligible_percent = 0.5;
 static const char *const side_names[SIDES] = {"sources", "targets"};
 
-void unknown_tokens_add(UnknownTokens *c, const Bytes sides[SIDES], int32_t unknown) {
-    for (int side = 0; side < SIDES; side++)
-        for (int64_t i = 1; i < id_count(sides[side]) - 1; i++) {
-            c->tokens[side]++;
-            c->unknown[side] += ids_of(sides[side])[i] == unknown;
-        }
+void unknown_tokens_add(UnknownTokens *c, int side, Bytes ids, const Specials *specials) {
+    for (int64_t i = specials->framing.before; i < id_count(ids) - specials->framing.after; i++) {
+        c->tokens[side]++;
+        c->unknown[side] += ids_of(ids)[i] == specials->unknown;
+    }
+}
+
+void unknown_tokens_join(UnknownTokens *c, const UnknownTokens *more) {
+    for (int side = 0; side < SIDES; side++) {
+        c->tokens[side] += more->tokens[side];
+        c->unknown[side] += more->unknown[side];
+        c->bytes[side] += more->bytes[side];
+        c->unknown_bytes[side] += more->unknown_bytes[side];
+    }
 }
 
 bool unknown_tokens_sample(UnknownTokens *c, PairStore *store, Error *error) {
@@ -27,7 +35,8 @@ bool unknown_tokens_sample(UnknownTokens *c, PairStore *store, Error *error) {
     for (int64_t i = 0; i < chosen.count; i++) {
         Bytes sides[SIDES];
         if (!pair_store_read(store, selection_at(&chosen, i), sides, error)) return false;
-        unknown_tokens_add(c, sides, store->summary.specials.unknown);
+        for (int side = 0; side < SIDES; side++)
+            unknown_tokens_add(c, side, sides[side], &store->summary.specials);
     }
     return true;
 }

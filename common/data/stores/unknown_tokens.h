@@ -13,7 +13,8 @@ typedef struct {
     int64_t bytes[SIDES], unknown_bytes[SIDES];
 } UnknownTokens;
 
-void unknown_tokens_add(UnknownTokens *coverage, const Bytes sides[SIDES], int32_t unknown);
+void unknown_tokens_add(UnknownTokens *coverage, int side, Bytes ids, const Specials *specials);
+void unknown_tokens_join(UnknownTokens *coverage, const UnknownTokens *more);
 
 /* Adds some of a store's pairs, spread evenly. */
 bool unknown_tokens_sample(UnknownTokens *coverage, PairStore *store, Error *error);
