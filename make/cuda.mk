@@ -101,7 +101,7 @@ $(EMULATOR) $(TRACING_EMULATOR): $(EMULATOR_CORE)
 $(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
 	@mkdir -p $(@D) && $(CXX) $(CFLAGS) -pthread -o $@ $^
 
-DRIVERS := $(addprefix $(BUILD)/tests/,large one_step sentences)
+DRIVERS := $(addprefix $(BUILD)/tests/,large many_pairs one_step sentences)
 $(DRIVERS): $(BUILD)/tests/%: $(BUILD)/objects/tests/cuda/%.o $(BARE_OBJECTS) $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
 

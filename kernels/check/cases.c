@@ -171,7 +171,7 @@ const Case check_cases[] = {
     CASE(unit, 7, 33, 0, IGNORED),
     CASE(unit, 21, 392, 0, 0),
 
-    CASE(contrastive, 1, 1, 5, MINIMAL),
+    CASE(contrastive, 1, 1, 520, MINIMAL),
     CASE(contrastive, 3, 7, 33, STRIDED | DUPLICATES | SECOND_RANK),
     CASE(contrastive, 1, 101, 24, MINIMAL | DUPLICATES),
     CASE(contrastive, 4, 35, 7, SECOND_RANK),

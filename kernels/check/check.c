@@ -99,6 +99,10 @@ uint64_t check_digest(Device *device, int index) {
     return run.fault ? 0 : digest;
 }
 
+CheckResult check_against(Device *device, const Case *c, Device *baseline) {
+    return compare(c, device, baseline, 0);
+}
+
 CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel) {
     return compare(c, device, device, kernel);
 }

@@ -20,5 +20,8 @@ CheckResult check_run(Device *device, int index);
 /* The digest that the device gives for that case, without the reference; 0 after a fault. */
 uint64_t check_digest(Device *device, int index);
 
+/* Runs any case on two devices. */
+CheckResult check_against(Device *device, const Case *c, Device *baseline);
+
 /* Runs a case without the fast kernel of this PLAIN_ bit, and then with it. */
 CheckResult check_against_plain(Device *device, const Case *c, unsigned kernel);

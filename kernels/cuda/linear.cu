@@ -1,23 +1,10 @@
 #include "kernels/cuda/column_sums.cuh"
+#include "kernels/cuda/gate.cuh"
 #include "kernels/cuda/matmul.cuh"
 
 namespace {
 
 constexpr int THREADS = 256;
-
-/* GELU is x times a gate. */
-struct Gate {
-    float value, slope;
-};
-
-DEVICE Gate gate(Activation activation, float x) {
-    if (activation == ACTIVATION_GELU_EXACT)
-        return {0.5F + 0.5F * erff(x * 0.70710678119F), 0.3989422804F * fast_exp(-0.5F * x * x)};
-    /* (1 + tanh(u)) / 2 is the logistic function of 2u, and a is 2 sqrt(2 / pi). */
-    constexpr float a = 1.5957691216F, b = a * 0.044715F;
-    const float value = logistic(x * (a + b * x * x));
-    return {value, value * (1 - value) * (a + 3 * b * x * x)};
-}
 
 /* Whatever the matmul's epilogue has not done, in one pass: the bias, then the activation. */
 template <typename T, int V>
@@ -36,7 +23,7 @@ __global__ void __launch_bounds__(THREADS) bias_activate(LinearForward op) {
 }
 
 /* Takes V elements of `d_in` back through the activation, and returns them. */
-template <typename T, int V> struct ActivateBackward {
+template <typename T, int V> struct GeluBackward {
     Activation activation;
     const T *linear;
     T *d_in;
@@ -55,7 +42,7 @@ template <typename T, int V> struct ActivateBackward {
 
 template <typename T, int V>
 __global__ void __launch_bounds__(THREADS)
-    activate_backward(ActivateBackward<T, V> backward, int64_t count) {
+    activate_backward(GeluBackward<T, V> backward, int64_t count) {
     if (global_thread() * V < count) backward(0, global_thread() * V);
 }
 
@@ -67,8 +54,8 @@ void activation_backward(Gpu &gpu, const LinearBackward &op) {
     with_vector(gpu, op.in_width, {op.in_linear, op.d_in}, [&](auto element, auto vector) {
         using T = decltype(element);
         constexpr int V = decltype(vector)::value;
-        const ActivateBackward<T, V> backward = {
-            op.in_activation, static_cast<const T *>(op.in_linear), static_cast<T *>(op.d_in)};
+        const GeluBackward<T, V> backward = {op.in_activation, static_cast<const T *>(op.in_linear),
+                                             static_cast<T *>(op.d_in)};
         if (op.d_in_bias)
             column_sums_of<V>(gpu, name, backward, op.rows, op.in_width, op.d_in_bias,
                               op.accumulate);

@@ -17,10 +17,13 @@ struct Nccl {
                       void *group, cudaStream_t stream);
     int (*broadcast)(const void *from, void *to, size_t count, int type, int root, void *group,
                      cudaStream_t stream);
+    int (*all_gather)(const void *from, void *to, size_t count, int type, void *group,
+                      cudaStream_t stream);
     int (*destroy)(void *group);
     int (*abort)(void *group);
     const char *(*error_text)(int status);
     void *group;
+    int rank;
 };
 
 namespace {
@@ -55,6 +58,7 @@ const char *get_unique_id(Device *device, UniqueId *token) {
         !find(library, "ncclCommInitRank", n.init_rank) ||
         !find(library, "ncclAllReduce", n.all_reduce) ||
         !find(library, "ncclBroadcast", n.broadcast) ||
+        !find(library, "ncclAllGather", n.all_gather) ||
         !find(library, "ncclCommDestroy", n.destroy) || !find(library, "ncclCommAbort", n.abort) ||
         !find(library, "ncclGetErrorString", n.error_text)) {
         gpu.fail("several ranks on GPUs need NCCL 2; install it, or set MILLRACE_NCCL_LIBRARY",
@@ -69,6 +73,7 @@ const char *get_unique_id(Device *device, UniqueId *token) {
 
 const char *join(Device *device, const UniqueId *token, int rank, int ranks) {
     Gpu &gpu = gpu_of(device);
+    gpu.nccl->rank = rank;
     return check(gpu, gpu.nccl->init_rank(&gpu.nccl->group, ranks, *token, rank),
                  "NCCL cannot connect the GPUs (NCCL_DEBUG=WARN says why)");
 }
@@ -90,9 +95,19 @@ void broadcast(Device *device, void *memory, size_t bytes) {
           "sending to the other ranks");
 }
 
+void all_gather(Device *device, void *memory, size_t bytes_per_rank) {
+    Gpu &gpu = gpu_of(device);
+    const Nccl &n = *gpu.nccl;
+    const char *own = static_cast<char *>(memory) + static_cast<size_t>(n.rank) * bytes_per_rank;
+    check(gpu,
+          n.all_gather(own, memory, bytes_per_rank, Nccl::BYTE, n.group,
+                       gpu.streams[QUEUE_COLLECTIVE]),
+          "gathering from the other ranks");
+}
+
 } // namespace
 
-const Collectives nccl_collectives = {get_unique_id, join, sum, broadcast};
+const Collectives nccl_collectives = {get_unique_id, join, sum, broadcast, all_gather};
 
 void nccl_close(Gpu &gpu) {
     if (gpu.nccl && gpu.nccl->group)

@@ -1,5 +1,6 @@
-/* The losses on sentence embeddings, in three kernels with a block for each embedding. Each pair of
- * `factors` is 1 / length, and what turns the gap to the nearest neighbour into its gradient. */
+/* The losses on each sentence or pair. SentenceLoss is three kernels with a block for each
+ * embedding. Each pair of its `factors` is 1 / length, and what turns the gap to the nearest
+ * neighbour into its gradient. */
 #include "kernels/cuda/gpu.cuh"
 #include "kernels/cuda/values.cuh"
 
@@ -46,10 +47,8 @@ DEVICE int find_nearest(const SentenceLoss &op, int i, Shared &shared) {
     int nearest = i;
     float best = -INFINITY;
     for (int j = first; j < smaller(first + run, side + pairs); j++) {
-        float similarity = 0;
-        for (int c = lane_index(); c < op.width; c += WARP)
-            similarity += unit(op, i, c) * unit(op, j, c);
-        similarity = warp_sum(similarity);
+        const float similarity =
+            warp_dot(op.units + i * op.width, op.units + j * op.width, op.width);
         if (j == i || !(similarity > best)) continue;
         best = similarity;
         nearest = j;
@@ -110,6 +109,22 @@ template <typename T> __global__ void __launch_bounds__(THREADS) differentiate(S
                            alignment * (element<T>(op, i, c) - element<T>(op, i + op.pairs, c)));
 }
 
+template <typename T> __global__ void __launch_bounds__(THREADS) squared_error(SquaredError op) {
+    const int64_t r = block_index();
+    const auto width = static_cast<float>(op.width);
+    const T *values = as<T>(op.values) + r * op.width,
+            *targets = as<T>(op.targets) + r % op.target_rows * op.width;
+    const float factor = op.state ? op.state->loss_scale * op.weight * 2 / width : 0;
+    float squares = 0;
+    for (int c = thread_index(); c < op.width; c += THREADS) {
+        const float difference = static_cast<float>(values[c]) - static_cast<float>(targets[c]);
+        squares += difference * difference;
+        if (op.state) as<T>(op.d_values)[r * op.width + c] = static_cast<T>(factor * difference);
+    }
+    squares = block_sum(squares, shared_memory<float>());
+    if (thread_index() == 0) op.losses[r] = squares / width;
+}
+
 } // namespace
 
 void cuda_sentence_loss(Device *device, const SentenceLoss *op) {
@@ -120,5 +135,13 @@ void cuda_sentence_loss(Device *device, const SentenceLoss *op) {
         launch(gpu, "normalising embeddings", normalise<T>, shape, *op);
         launch(gpu, "nearest neighbours", measure_spread, shape, *op);
         if (op->state) launch(gpu, "embedding losses backward", differentiate<T>, shape, *op);
+    });
+}
+
+void cuda_squared_error(Device *device, const SquaredError *op) {
+    Gpu &gpu = gpu_of(device);
+    with_element(gpu, [&](auto type) {
+        launch(gpu, "squared error", squared_error<decltype(type)>,
+               {op->rows, THREADS, sizeof(float[WARP])}, *op);
     });
 }

@@ -54,6 +54,10 @@ DEVICE int64_t global_thread() {
     return block_index() * thread_count() + thread_index();
 }
 
+DEVICE int64_t global_warp() {
+    return global_thread() / WARP;
+}
+
 DEVICE float fast_exp(float x) {
     return fast_exp2(x * LOG2_E);
 }
@@ -125,6 +129,14 @@ template <int lanes = WARP> DEVICE float warp_max(float x) {
     UNROLL for (int distance = lanes / 2; distance > 0; distance /= 2) x =
         fmaxf(x, __shfl_xor_sync(~0U, x, distance));
     return x;
+}
+
+/* Of two rows, by a whole warp. */
+template <typename T> DEVICE float warp_dot(const T *a, const T *b, int64_t count) {
+    float sum = 0;
+    for (int64_t i = lane_index(); i < count; i += WARP)
+        sum += static_cast<float>(a[i]) * static_cast<float>(b[i]);
+    return warp_sum(sum);
 }
 
 /* Hands every warp the other warps' values, one a lane. `slots` is WARP of shared memory that no

@@ -52,6 +52,12 @@ def test_indices_past_2_to_the_31(sm):
     assert result.stdout.count("expected") == 9
 
 
+def test_a_contrastive_step_whose_cosines_exceed_the_scratch(gpu):
+    result = execute(BUILD / "tests/many_pairs", env=gpu())
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "within" in result.stdout
+
+
 def test_ptxas_spills_no_registers_and_serialises_no_wgmma():
     sources = (ROOT / "kernels/cuda").glob("*.cu")
     logs = "".join((BUILD / f"objects/kernels/cuda/{s.name}.o.log").read_text() for s in sources)

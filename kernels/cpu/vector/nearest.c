@@ -19,7 +19,11 @@ typedef struct {
 
 static void offer_run(Neighbour *list, int64_t k, const float *cosines, int64_t count,
                       int64_t first) {
-    for (int64_t i = 0; i < count; i++) offer_neighbour(list, k, cosines[i], first + i);
+    for (int64_t c = 0; c < count; c += LANES) {
+        if (!vec_any_above(vec_get(cosines + c, count - c), vec_set(list[k - 1].cosine))) continue;
+        for (int64_t i = c; i < min_i64(c + LANES, count); i++)
+            offer_neighbour(list, k, cosines[i], first + i);
+    }
 }
 
 static void search_rows(const void *argument, Chunk band) {

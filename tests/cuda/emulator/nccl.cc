@@ -27,12 +27,12 @@ struct ncclComm {
 namespace {
 
 struct Call {
-    long kind; /* JOIN, SUM, or the root of a broadcast */
+    long kind; /* JOIN, SUM, GATHER, or the root of a broadcast */
     long type;
     size_t bytes;
 };
 
-constexpr long JOIN = -1, SUM = -2;
+constexpr long JOIN = -1, SUM = -2, GATHER = -3;
 
 std::string letter(const ncclComm &c, long call, int from, int to) {
     return c.folder + "/" + std::to_string(call) + "." + std::to_string(from) + "." +
@@ -70,10 +70,15 @@ template <typename T> void add(void *total, const std::vector<char> &part) {
         static_cast<T *>(total)[i] += reinterpret_cast<const T *>(part.data())[i];
 }
 
+char *share_of(void *gathered, int rank, size_t bytes) {
+    return static_cast<char *>(gathered) + static_cast<size_t>(rank) * bytes;
+}
+
 ncclResult_t exchange(ncclComm &c, const Call &call, const void *from, void *to,
                       cudaStream_t stream) {
     Lock lock(mutex);
-    if (!on_device(from, call.bytes) || !on_device(to, call.bytes))
+    const size_t shares = call.kind == GATHER ? static_cast<size_t>(c.ranks) : 1;
+    if (!on_device(from, call.bytes) || !on_device(to, shares * call.bytes))
         fail("NCCL was given memory that is not the device's");
     const long number = c.calls++;
     counts.collectives++;
@@ -82,7 +87,9 @@ ncclResult_t exchange(ncclComm &c, const Call &call, const void *from, void *to,
     enqueue(stream, [&c, call, to, number] {
         for (int rank = 0; rank < c.ranks; rank++) {
             const std::vector<char> part = collect(c, number, rank, call);
-            if (rank == (call.kind == SUM ? 0 : call.kind))
+            if (call.kind == GATHER)
+                memcpy(share_of(to, rank, call.bytes), part.data(), part.size());
+            else if (rank == (call.kind == SUM ? 0 : call.kind))
                 memcpy(to, part.data(), part.size());
             else if (call.kind == SUM)
                 (call.type == ncclDouble ? add<double> : add<float>)(to, part);
@@ -134,6 +141,14 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
                            cudaStream_t stream) {
     if (datatype != ncclChar) return ncclInvalidArgument;
     return exchange(*comm, {root, datatype, count}, sendbuff, recvbuff, stream);
+}
+
+/* Only in place, where NCCL wants each rank's input to lie at its own share of the output. */
+ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
+                           ncclDataType_t datatype, ncclComm_t comm, cudaStream_t stream) {
+    if (datatype != ncclChar || sendbuff != share_of(recvbuff, comm->rank, sendcount))
+        return ncclInvalidArgument;
+    return exchange(*comm, {GATHER, datatype, sendcount}, sendbuff, recvbuff, stream);
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
