@@ -45,7 +45,8 @@ static bool same_rows(const Rows *rows, int64_t a, int64_t b) {
            bytes_same(rows_at(rows, (size_t)a), rows_at(rows, (size_t)b));
 }
 
-/* Fills `worst` in order, with one place to spare, and returns how many it holds. */
+/* Fills `worst` in order, with one place to spare, and returns how many it holds. One candidate
+ * that is near everything would fill it, so each is there once. */
 static int find_worst(const XsimPicks *p, const SearchedRows *rows, int most, Mistake *worst) {
     int count = 0;
     for (int64_t i = 0; i < p->queries->rows; i++) {
@@ -59,11 +60,13 @@ static int find_worst(const XsimPicks *p, const SearchedRows *rows, int most, Mi
             .translation_cosine = vector_dot(query, vector_at(p->candidates, i), width),
             .pick_cosine = vector_dot(query, vector_at(p->candidates, pick), width)};
         if (!isfinite(excess_of(&mistake))) continue;
-        int at = count;
+        int at = 0;
+        while (at < count && p->rows[worst[at].query] != pick) at++;
+        if (at < count && excess_of(&worst[at]) >= excess_of(&mistake)) continue;
+        count += at == count && count < most;
         for (; at > 0 && excess_of(&worst[at - 1]) < excess_of(&mistake); at--)
             worst[at] = worst[at - 1];
         worst[at] = mistake;
-        count += count < most;
     }
     return count;
 }

@@ -26,8 +26,8 @@ typedef struct {
 
 void mistakes_free(Mistakes *mistakes);
 
-/* Keeps the worst of one search. A pick is left out if it reads the same as the translation, or is
- * the translation of a sentence that reads the same as the query. */
+/* Keeps the worst of one search, with no pick twice. A pick is left out if it reads the same as the
+ * translation, or is the translation of a sentence that reads the same as the query. */
 void mistakes_add(Mistakes *mistakes, const XsimPicks *picks, const SearchedRows *rows);
 
 /* Adds mistakes/NAME: a header, and a line of tab-separated fields for each, the worst first. */
