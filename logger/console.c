@@ -236,13 +236,14 @@ void console_close(Console *c) {
     if (!c) return;
     close(c->log);
     pthread_mutex_destroy(&c->mutex);
+    run_stats_free(&c->stats);
     buffer_free(&c->line);
     buffer_free(&c->screen);
     buffer_free(&c->unwritten);
     free(c);
 }
 
-void console_replay(Console *c, const json_t *row) {
+void console_replay(Console *c, json_t *row) {
     run_stats_add(&c->stats, row);
     c->stats.shortage = (DataShortage){0};
 }

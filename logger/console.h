@@ -14,7 +14,7 @@ Console *console_open(const char *run_folder, const Config *config, Error *error
 void console_close(Console *console);
 
 /* Counts a record of an earlier logger's towards the averages, and shows nothing. */
-void console_replay(Console *console, const json_t *row);
+void console_replay(Console *console, json_t *row);
 
 /* Shows an array of new records. */
 void console_show(Console *console, const json_t *rows);

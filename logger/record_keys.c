@@ -11,6 +11,14 @@ bool key_is_metadata(const char *key) {
     return false;
 }
 
+const char *key_language(const char *key) {
+    static const char prefix[] = "xsim/", *const others[] = {"average", "protocol", "input"};
+    if (!key_starts_with(key, prefix)) return NULL;
+    for (size_t i = 0; i < LENGTH(others); i++)
+        if (strcmp(key + strlen(prefix), others[i]) == 0) return NULL;
+    return key + strlen(prefix);
+}
+
 int64_t row_step(const json_t *row, int64_t *trainer_step) {
     const int64_t step = json_get_integer(row, "step");
     if (json_object_get(row, "train/loss") || json_object_get(row, "plan/steps"))

@@ -19,6 +19,9 @@ static inline bool key_is_per_process(const char *key) {
     return key_starts_with(key, "memory/") || key_starts_with(key, "loader/");
 }
 
+/* The LANGUAGE of xsim/LANGUAGE, or NULL for any other key. */
+const char *key_language(const char *key);
+
 static inline bool row_is_from(const json_t *row, const char *source) {
     return strcmp(json_get_text(row, "source"), source) == 0;
 }

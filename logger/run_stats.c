@@ -11,16 +11,17 @@ static const double bottleneck_share = 0.2, window = 20;
 enum { MOST_LOADERS = 256 };
 
 RunStats run_stats_start(const Config *config) {
-    const Score none = {.last = NAN, .best = NAN};
     return (RunStats){.config = config,
                       .loaders = config->run.loaders,
                       .loss = NAN,
                       .losses = {.loss = NAN, .lowest = NAN, .highest = NAN},
                       .tokens_per_s = NAN,
                       .steps_per_s = NAN,
-                      .validation = none,
-                      .heldout_xsim = none,
-                      .xsim = none};
+                      .scores = run_scores_start(config)};
+}
+
+void run_stats_free(RunStats *s) {
+    run_scores_free(&s->scores);
 }
 
 static void smooth(double *average, double value, double weight) {
@@ -102,16 +103,6 @@ static void add_training(RunStats *s, const json_t *row) {
     }
 }
 
-static void add_score(Score *score, const json_t *row, const char *key) {
-    double value = json_get_real(row, key);
-    if (isnan(value)) return;
-    score->last = value;
-    score->last_step = json_get_integer(row, "step");
-    if (value >= score->best) return;
-    score->best = value;
-    score->best_step = score->last_step;
-}
-
 /* The trainer's last message shows that it ended cleanly. Runs stored by 0.1.0 have no
  * plan/restart, so there an attempt is a restart if the one before did not end so. */
 static void follow_trainer(RunStats *s, const json_t *row) {
@@ -130,15 +121,13 @@ static void follow_trainer(RunStats *s, const json_t *row) {
         s->trainer.ended |= key_starts_with(json_get_text(row, "message"), final_messages[i]);
 }
 
-void run_stats_add(RunStats *s, const json_t *row) {
+void run_stats_add(RunStats *s, json_t *row) {
     if (row_is_from(row, "trainer")) follow_trainer(s, row);
     if (json_object_get(row, "train/loss")) {
         add_training(s, row);
         return;
     }
-    add_score(&s->validation, row, "val/loss");
-    add_score(&s->heldout_xsim, row, "val/xsim");
-    add_score(&s->xsim, row, "xsim/average");
+    run_scores_add(&s->scores, row);
     int64_t instance = json_get_integer(row, "instance");
     if (json_object_get(row, "loader/batches") && instance >= s->recent.loaders &&
         instance < MOST_LOADERS)
@@ -153,18 +142,6 @@ double run_stats_seconds_left(const RunStats *s) {
     return ((double)s->config->train.steps - (double)s->step) / s->steps_per_s;
 }
 
-static void summarize_score(const Score *score, const char *name, int digits, const char *unit,
-                            Buffer *out) {
-    if (isnan(score->last)) return;
-    buffer_printf(out, "  %s %.*f%s at step %s", name, digits, score->last, unit,
-                  label_count(score->last_step).text);
-    if (score->best_step == score->last_step)
-        buffer_printf(out, ", the lowest\n");
-    else
-        buffer_printf(out, "; lowest %.*f%s at step %s\n", digits, score->best, unit,
-                      label_count(score->best_step).text);
-}
-
 void run_stats_summarize(const RunStats *s, Buffer *out) {
     buffer_printf(out, "Summary: %s of %s steps", label_count(s->step).text,
                   label_count(s->config->train.steps).text);
@@ -177,9 +154,10 @@ void run_stats_summarize(const RunStats *s, Buffer *out) {
     if (s->loss_steps > 0)
         buffer_printf(out, "  train/loss %.4f smoothed, and %.4f over the whole run\n", s->loss,
                       run_stats_mean_loss(s));
-    summarize_score(&s->validation, "val/loss", 4, "", out);
-    summarize_score(&s->heldout_xsim, "val/xsim", 2, "%", out);
-    summarize_score(&s->xsim, "xsim/average", 2, "%", out);
+    run_scores_summarize(&s->scores, out);
+    SCOPED(buffer_free) Buffer warning = {0};
+    run_scores_warn(&s->scores, s->config->run.dir, &warning);
+    if (warning.size > 0) buffer_printf(out, "  %s\n", buffer_text(&warning));
     if (s->skipped > 0 || s->restarts > 0)
         buffer_printf(out, "  skipped steps: %s; restarts of the trainer: %s\n",
                       label_count(s->skipped).text, label_count(s->restarts).text);

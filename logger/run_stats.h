@@ -1,15 +1,8 @@
-/* What the records so far add up to: the figures that the terminal and the report show. It is
- * a plain value that borrows its Config, and nothing here fails. */
+/* What the records so far add up to: the figures that the terminal and the report show. It
+ * borrows its Config, and nothing here fails. */
 #pragma once
 
-#include "common/base/json.h"
-#include "common/config/config.h"
-
-/* An evaluation's metric, lower being better. The values are NaN until there is one. */
-typedef struct {
-    double last, best;
-    int64_t last_step, best_step;
-} Score;
+#include "logger/run_scores.h"
 
 /* All zero unless data is the bottleneck. */
 typedef struct {
@@ -27,7 +20,7 @@ typedef struct {
     int64_t step, attempt;                  /* of the latest training record */
     double loss, tokens_per_s, steps_per_s; /* smoothed; NaN until known */
     LossTrend losses;
-    Score validation, heldout_xsim, xsim;
+    RunScores scores;
 
     /* Over the whole run. A step that is replayed counts once. */
     int64_t furthest, skipped, restarts;
@@ -48,8 +41,12 @@ typedef struct {
     } recent;
 } RunStats;
 
+/* Freeing is safe on {0}. */
 RunStats run_stats_start(const Config *config);
-void run_stats_add(RunStats *stats, const json_t *row);
+void run_stats_free(RunStats *stats);
+
+/* It may keep a reference to the row. */
+void run_stats_add(RunStats *stats, json_t *row);
 
 double run_stats_mean_loss(const RunStats *stats);
 double run_stats_seconds_left(const RunStats *stats);

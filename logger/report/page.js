@@ -14,6 +14,9 @@ const runs = JSON.parse(document.getElementById("runs").textContent);
 for (const run of runs) {
   run.curves = new Map(run.curves.map(
     ([name, [latest, ...points]]) => [name, {latest: unpack(latest), points: points.map(unpack)}]));
+  run.scores = new Map(run.scores.map(([
+    name, step, result, base
+  ]) => [name, {step, result, base, change: base === undefined ? undefined : result - base}]));
 }
 const several = runs.length > 1;
 const names = [...new Set(runs.flatMap((run) => [...run.curves.keys()]))];
@@ -125,12 +128,15 @@ function state(run) {
 }
 
 function summary(run, r) {
-  const figure = (label, value, format, note) => value !== undefined &&
+  const figure = (label, value, format, ...notes) => value !== undefined &&
     html("div", {}, html("dt", {}, label),
-      html("dd", {}, format(value), note && html("small", {}, note)));
-  const latest = (name) => run.curves.get(name)?.latest;
-  const rate = (label, name) => figure(label, latest(name)?.value,
-    (value) => `${precise(value, 4)}%`, latest(name) && `at step ${whole(latest(name).step)}`);
+      html("dd", {}, format(value), notes.map((note) => note && html("small", {}, note))));
+  const score = (label, name, format, note) => {
+    const {step, result, base} = run.scores.get(name) ?? {};
+    return figure(label, result, format, note ?? `at step ${whole(step)}`,
+      base !== undefined && `base ${format(base)}`);
+  };
+  const percent = (value) => `${precise(value, 4)}%`;
   const device =
     [run.facts["plan/device"], run.facts["plan/precision"]].filter((fact) => fact).join(", ");
   return html("div", {class: "card summary"},
@@ -139,11 +145,12 @@ function summary(run, r) {
       run.time > 0 && html("span", {class: "muted"}, ` · last record ${date(run.time)}`)),
     html("dl", {}, figure("Step", run.step, whole, `of ${whole(run.steps)}`),
       figure("Training loss", run.smoothedLoss, precise, "smoothed"),
-      figure("Validation loss", latest("val/loss")?.value, precise,
+      score("Validation loss", "val/loss", precise,
         run.bestLoss !== undefined && `lowest ${precise(run.bestLoss)} at ${whole(run.bestStep)}`),
-      rate("Held-out xSIM", "val/xsim"), rate("Average xSIM", "xsim/average"),
+      score("Held-out xSIM", "val/xsim", percent), score("Average xSIM", "xsim/average", percent),
       figure("Tokens/s", run.tokensPerSecond, whole, `over ${duration(run.seconds ?? 0)}`),
       figure("Parameters", run.facts["plan/parameters"], whole, device)),
+    run.warning && html("p", {class: "warning"}, run.warning),
     run.advice && html("p", {class: "advice"}, run.advice));
 }
 
@@ -199,29 +206,78 @@ function choices() {
   ])));
 }
 
-// A bar for each language's latest error. Choosing one adds its curve to the chart.
+// The cells of one error rate. `widest` is the rate that fills a bar, and a tick marks the base.
+function scoreCells({result, base, change}, colour, widest, compared) {
+  const share = (value) => `${(100 * value) / widest}%`;
+  const size = Math.abs(change).toFixed(2);
+  const [sign, verdict] =
+    Number(size) > 0 ? change > 0 ? ["+", "worse"] : ["−", "better"] : ["", ""];
+  return [
+    compared && html("td", {}, base?.toFixed(2) ?? "–"),
+    html("td", {}, result?.toFixed(2) ?? "–"),
+    compared && html("td", {class: verdict}, change === undefined ? "–" : sign + size),
+    html("td", {class: "bar"},
+      html("div", {},
+        result !== undefined &&
+          html("i", {style: `width: ${share(result)}; background: var(--c${colour})`}),
+        base !== undefined && html("b", {style: `left: ${share(base)}`}))),
+  ];
+}
+
+// The rows are [name, label], and the label may be an element. Only the languages are sorted.
+function xsimTable(overall, languages) {
+  const scores = [...overall, ...languages].flatMap(
+    ([name]) => runs.flatMap((run) => run.scores.get(name) ?? []));
+  const widest = scores.reduce((most, {result, base}) => Math.max(most, result, base ?? 0), 1e-9);
+  const compared = scores.some(({base}) => base !== undefined);
+  const group = ([name, label], kind) => html("tbody", {class: kind},
+    runs.map((run, r) => html("tr", {},
+               r === 0 && html("th", {rowspan: runs.length, scope: "rowgroup"}, label),
+               several &&
+                 html("td", {class: "run", title: run.name}, swatch({colour: r, dash: "none"}),
+                   html("span", {}, run.name)),
+               scoreCells(run.scores.get(name) ?? {}, r, widest, compared))));
+  const groups = new Map(languages.map((entry) => [entry[0], group(entry, "language")]));
+  const table = html("table", {class: "scores"}, overall.map((entry) => group(entry, "overall")));
+
+  // By the first run that has the value. A language without one comes last.
+  const sort = (field, direction) => {
+    const value = (name) =>
+      runs.map((run) => run.scores.get(name)?.[field]).find((found) => found !== undefined);
+    const order = (a, b) => field === "language" ?
+      direction * a.localeCompare(b) :
+      (value(a) === undefined) - (value(b) === undefined) || direction * (value(a) - value(b)) || 0;
+    table.append(...[...groups.keys()].sort(order).map((name) => groups.get(name)));
+    headers.forEach((cell) => cell.removeAttribute("aria-sort"));
+    headers.get(field).setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+  };
+  const fields = compared ? ["language", "base", "result", "change"] : ["language", "result"];
+  const headers = new Map(fields.map((field) => {
+    const button = html("button", {}, field[0].toUpperCase() + field.slice(1));
+    button.onclick = () => sort(field, button.parentNode.ariaSort === "ascending" ? -1 : 1);
+    return [field, html("th", {scope: "col"}, button)];
+  }));
+  const [first, ...rest] = headers.values();
+  table.prepend(html("thead", {},
+    html("tr", {}, first, several && html("th", {class: "run", scope: "col"}, "Run"), rest,
+      html("th", {class: "bar"}, compared && "│ marks the base"))));
+  sort(fields.at(-1), compared ? -1 : 1);
+  return table;
+}
+
+// The errors over time, and the latest beside the base's. Choosing a language adds its curve.
 function xsim() {
   const overall = [["val/xsim", "held-out pairs"], ["xsim/average", "average of languages"]];
   const errors = family("xsim_errors/");
-  const latest = (run, name) => run.curves.get(name)?.latest.value;
-  const rank = ([name]) =>
-    runs.map((run) => latest(run, name)).find((value) => value !== undefined);
-  const languages =
-    family("xsim/").filter(([name]) => name !== "xsim/average").sort((a, b) => rank(a) - rank(b));
+  const languages = family("xsim/").filter(([name]) => name !== "xsim/average");
   const curves = chart("xSIM error", "error (%)", [...overall, ...languages.slice(0, 1)],
     {wide: true, fromZero: true});
-  if (!languages.length) return section("xSIM", [curves]);
+  if (!curves) return null;
 
-  const worst =
-    Math.max(1e-9, ...runs.flatMap((run) => languages.map(([name]) => latest(run, name) ?? 0)));
+  const latest = (run, name) => run.curves.get(name)?.latest.value;
   const kinds = html("p", {class: "muted"});
   const buttons = languages.map(([name, language]) => {
-    const button = html("button", {class: "language", title: language}, html("span", {}, language),
-      runs.map((run, r) => latest(run, name) !== undefined && [
-        html(
-          "i", {style: `width: ${(100 * latest(run, name)) / worst}%; background: var(--c${r})`}),
-        html("b", {}, latest(run, name).toFixed(2))
-      ]));
+    const button = html("button", {title: language}, language);
     button.onclick = () => {
       buttons.forEach((other) => other.setAttribute("aria-pressed", other === button));
       curves.show(linesOf([...overall, [name, language]]));
@@ -232,14 +288,18 @@ function xsim() {
     };
     return button;
   });
-  buttons[0].click();
+  const table = xsimTable([["val/xsim", "Held-out pairs"], ["xsim/average", "Average"]].filter(
+                            ([name]) => names.includes(name)),
+    languages.map(([name], i) => [name, buttons[i]]));
+  table.querySelector(".language button")?.click();
   const protocols =
     [...new Set(runs.map((run) => run.facts["xsim/protocol"]).filter((text) => text))];
   return section("xSIM", [
     curves,
     html("div", {class: "card wide"}, html("h3", {}, "Latest error by language (%)"),
-      html("div", {class: "muted"}, ["Choose one to plot it.", ...protocols].join(" ")),
-      html("div", {class: "scroll"}, html("div", {class: "languages"}, buttons)), kinds)
+      languages.length > 0 &&
+        html("div", {class: "muted"}, ["Choose one to plot it.", ...protocols].join(" ")),
+      html("div", {class: "scroll"}, table), kinds)
   ]);
 }
 
@@ -282,6 +342,26 @@ const row = ([first, ...rest], attributes = {}) =>
 // Control codes would be invisible, and are shown as the terminal shows them.
 const visible = (text) =>
   text.replace(/[^\P{Cc}\n\t]/gu, (c) => `\\x${c.charCodeAt(0).toString(16).padStart(2, "0")}`);
+
+// A table as the evaluator logs it: a header, and a line of tab-separated fields for each mistake.
+function mistakes() {
+  const titles = {"val/xsim": "Held-out pairs", "xsim/average": "FLORES"};
+  const line = (label, text, note) => [html("dt", {}, label, " ", html("small", {}, visible(note))),
+    html("dd", {dir: "auto"}, visible(text))];
+  const mistake = ([language, sentence, translation, pick, translationCosine, pickCosine]) =>
+    html("dl", {class: "mistake"}, line("Sentence", sentence, language),
+      line("Translation", translation, translationCosine), line("Picked", pick, pickCosine));
+  const card = (run, [name, step, table]) => {
+    const rows = table.split("\n").slice(1).map((text) => text.split("\t"));
+    return html("div", {class: "card mistakes"},
+      html("h3", {}, heading(run, `${titles[name]}, step ${whole(step)}`)),
+      html("div", {class: "muted"},
+        rows.length ? "The numbers are cosines with the sentence." : "None to show."),
+      html("div", {class: "scroll"}, rows.filter((fields) => fields.length === 6).map(mistake)));
+  };
+  return section(
+    "Worst mistakes", runs.flatMap((run) => run.mistakes.map((set) => card(run, set))));
+}
 
 function answers() {
   const column = (title, text) => text !== undefined &&
@@ -361,6 +441,7 @@ build(document.querySelector("main"), {}, [
   terms(),
   choices(),
   xsim(),
+  mistakes(),
   answers(),
   samples(),
   tensors(),

@@ -2,6 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/base/process.h"
+#include "common/base/text.h"
 #include "common/config/keys.h"
 #include "logger/derived_files.h"
 #include "logger/encode.h"
@@ -16,6 +17,8 @@ extern const char report_page_html[], report_page_css[], report_chart_js[], repo
 
 /* Seconds between rewrites, at the least. */
 static const double interval = 5;
+
+enum { LONGEST_MISTAKES = 30000 }; /* in bytes, and more than the evaluator sends */
 
 /* Releases the value. A "<" can only be inside a string, where it could end the script element. */
 static void append_script_json(Buffer *out, json_t *value, size_t flags) {
@@ -38,10 +41,45 @@ static json_t *config_json(const Config *config) {
     return all;
 }
 
+/* [name, step, value] for each latest score and each of its languages, and then any of the base. */
+static json_t *scores_json(const RunSummary *s) {
+    json_t *all = json_array();
+    for (ScoreKind kind = 0; kind < SCORE_KINDS; kind++) {
+        const ScoreHistory *history = &s->stats.scores.histories[kind];
+        const json_t *base = run_scores_base(&s->stats.scores, kind);
+        const char *key;
+        json_t *value;
+        json_object_foreach (history->latest, key, value)
+            if (json_is_number(value) && json_object_get(s->positions, key) &&
+                (strcmp(key, history->key) == 0 || (kind == SCORE_FLORES && key_language(key))))
+                json_array_append_new(all, json_pack("[sIOo*]", key,
+                                                     (json_int_t)score_latest(history).step, value,
+                                                     json_finite_number(json_get_real(base, key))));
+    }
+    return all;
+}
+
+/* [name, step, table] for the latest evaluation of each kind of xSIM. */
+static json_t *mistakes_json(const RunScores *scores) {
+    static const char *const keys[SCORE_KINDS] = {
+        [SCORE_HELD_OUT] = "mistakes/validation", [SCORE_FLORES] = "mistakes/flores"};
+    json_t *all = json_array();
+    for (ScoreKind kind = SCORE_HELD_OUT; kind < SCORE_KINDS; kind++) {
+        const ScoreHistory *history = &scores->histories[kind];
+        const Bytes table = json_bytes(json_object_get(history->latest, keys[kind]));
+        if (table.size > 0)
+            json_array_append_new(
+                all, json_pack("[sIo]", history->key, (json_int_t)score_latest(history).step,
+                               json_valid_text(text_cut(table, LONGEST_MISTAKES))));
+    }
+    return all;
+}
+
 /* All but its curves. A number that is not known is left out. */
 static json_t *run_json(const RunSummary *s, const char *label) {
     const RunStats *stats = &s->stats;
     const int status = run_exit_status(s->run->folder);
+    const Score lowest = score_lowest(&stats->scores.histories[SCORE_LOSS]);
     const bool live = run_is_live(s->run);
     const struct {
         const char *name;
@@ -54,12 +92,13 @@ static json_t *run_json(const RunSummary *s, const char *label) {
                    {"seconds", stats->seconds},
                    {"smoothedLoss", stats->loss},
                    {"tokensPerSecond", stats->tokens / stats->seconds},
-                   {"bestLoss", stats->validation.best},
-                   {"bestStep", (double)stats->validation.best_step}};
+                   {"bestLoss", lowest.value},
+                   {"bestStep", (double)lowest.step}};
     json_t *run =
-        json_pack("{so sO sO sO sO sO so}", "name", json_valid_text(bytes_of(label)), "facts",
+        json_pack("{so sO sO sO sO sO so so so}", "name", json_valid_text(bytes_of(label)), "facts",
                   s->facts, "samples", s->samples, "answers", s->answers, "messages", s->messages,
-                  "restarts", s->restarts, "config", config_json(s->run->config));
+                  "restarts", s->restarts, "config", config_json(s->run->config), "scores",
+                  scores_json(s), "mistakes", mistakes_json(&stats->scores));
     for (size_t i = 0; i < LENGTH(numbers); i++)
         json_object_set_new(run, numbers[i].name, json_finite_number(numbers[i].value));
     if (stats->shortage.needed > 0) {
@@ -67,6 +106,10 @@ static json_t *run_json(const RunSummary *s, const char *label) {
         shortage_describe(&stats->shortage, path_short(s->run->folder), &advice);
         json_object_set_new(run, "advice", json_valid_text(buffer_bytes(&advice)));
     }
+    SCOPED(buffer_free) Buffer warning = {0};
+    run_scores_warn(&stats->scores, s->run->folder, &warning);
+    if (warning.size > 0)
+        json_object_set_new(run, "warning", json_valid_text(buffer_bytes(&warning)));
     return run;
 }
 

@@ -26,7 +26,7 @@ typedef struct {
 } Curve;
 
 static int group_of(const char *name) {
-    if (key_starts_with(name, "xsim/") && strcmp(name, "xsim/average") != 0) return LANGUAGES;
+    if (key_language(name)) return LANGUAGES;
     if (key_starts_with(name, "xsim_errors/")) return ERRORS;
     if (key_starts_with(name, "norm/")) return NORMS;
     return key_is_per_process(name) ? PROCESSES : OTHERS;
@@ -51,6 +51,7 @@ void summary_close(RunSummary *s) {
     json_t *values[] = {s->positions, s->facts,    s->samples, s->answers,
                         s->messages,  s->restarts, s->attempts};
     for (size_t i = 0; i < sizeof values / sizeof(json_t *); i++) json_decref(values[i]);
+    run_stats_free(&s->stats);
     buffer_free(&s->curves);
     buffer_free(&s->name);
 }
@@ -207,7 +208,9 @@ bool summary_add(RunSummary *s, json_t *row, Error *error) {
     const char *key;
     json_t *value;
     json_object_foreach (row, key, value) {
-        if (key_is_metadata(key) || key_starts_with(key, "histogram/")) continue;
+        if (key_is_metadata(key) || key_starts_with(key, "histogram/") ||
+            key_starts_with(key, "mistakes/"))
+            continue;
         if (strcmp(key, "sample") == 0)
             add_sample(s->samples, step, value);
         else if (json_is_string(value) && key_starts_with(key, "answers/"))

@@ -1,5 +1,5 @@
-/* All that a report shows of one run, in a size that does not grow with the run's length. It
- * borrows the Run, and fails only for lack of memory or an unreadable journal. */
+/* All that a report shows of one run, in a size that grows only by a few bytes for each evaluation.
+ * It borrows the Run, and fails only for lack of memory or an unreadable journal. */
 #pragma once
 
 #include "logger/report/series.h"

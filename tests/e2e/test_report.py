@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from harness import MILLRACE, PATIENCE, nonempty, read_npy, wait_for
+from harness import MILLRACE, PATIENCE, nonempty, read_npy, read_tokens, wait_for, write_tokens
 from sentence_pairs import MODEL, PAIRS, spell, write_flores, write_pairs
 from standalone_logger import reported, spikes_of
 from synthetic_metrics import HOSTILE, Records, every_kind, training
@@ -283,17 +283,21 @@ def worst_mistakes(work, languages, each):
         work.call("embed", MODEL, "lines.txt", "--out", "lines.npy")
         return [[v / math.hypot(*row) for v in row] for row in read_npy(work / "lines.npy")]
 
+    def lead(mistake):
+        return mistake[0] - mistake[1]
+
     kept = []
     for language, pairs in languages.items():
         left, right = zip(*pairs, strict=True)
-        found, candidates = [], embed(right)
+        found, candidates = {}, embed(right)
         for i, query in enumerate(embed(left)):
             cosines = [sum(a * b for a, b in zip(query, c, strict=True)) for c in candidates]
             j = cosines.index(max(cosines))
             if right[j] != right[i] and left[j] != left[i]:
-                found.append((cosines[i], cosines[j], (language, left[i], right[i], right[j])))
-        kept += sorted(found, key=lambda m: m[0] - m[1])[:each]
-    kept = sorted(kept, key=lambda m: m[0] - m[1])[:10]
+                mistake = (cosines[i], cosines[j], (language, left[i], right[i], right[j]))
+                found[j] = min(found.get(j, mistake), mistake, key=lead)
+        kept += sorted(found.values(), key=lead)[:each]
+    kept = sorted(kept, key=lead)[:10]
     return [m[2] for m in kept], pytest.approx([c for m in kept for c in m[:2]], abs=1e-4)
 
 
@@ -337,3 +341,129 @@ def test_mistakes_are_few_and_short_and_a_repeated_sentence_is_none(mexma):
     assert mexma.series("xsim/dup_Latn", "two")[0] == 25
     texts, _ = mistakes_in(mexma.series("mistakes/flores", "two")[0])
     assert {text[:2] for text in texts} == {("lon_Latn", "é " + "€" * 199 + "…")}
+
+
+def summary_of(said):
+    """Its lines on the scores."""
+    lines = said[said.rindex("Summary: ") : said.rindex("  report: ")].splitlines()
+    return [line[2:] for line in lines[2:] if "restarts" not in line]
+
+
+def started(records, step, last=12):
+    records.add("trainer", step, {"plan/steps": last, "plan/restart": 0})
+    records.add("trainer", last, training(last, 2.0))
+    records.restart("trainer")
+    return records
+
+
+def xsim(held_out, text="a", **languages):
+    return {
+        "val/xsim": held_out,
+        "eval/input": text,
+        **{f"xsim/{name}": error for name, error in languages.items()},
+        "xsim/average": sum(languages.values()) / len(languages),
+        "xsim/input": " ".join(languages),
+    }
+
+
+def test_the_result_is_compared_with_the_base_and_with_no_other_step_0(logger):
+    records = started(Records(), 0)
+    records.add("evaluator", 12, {"val/loss": 5, **xsim(0.6, deu=1, nld=4)})
+    records.add("evaluator", 0, {"val/loss": 3, **xsim(1, deu=2, nld=2)})
+    assert "base" not in logger.log(records)
+    assert {len(score) for score in rebuilt(logger, records)["scores"]} == {3}
+
+    logger.configure(model={"init": "base"})
+    logger.write([])
+    assert summary_of(logger.log(records)) == [
+        "val/loss 5.0000 at step 12; lowest 3.0000 at step 0",
+        "val/xsim 1.00% (base) -> 0.60% at step 12, the lowest",
+        "xsim/average 2.00% (base) -> 2.50% at step 12; lowest 2.00% at step 0",
+        "  deu 2.00% (base) -> 1.00%",
+        "  nld 2.00% (base) -> 4.00%",
+        "The model of step 12 is worse than the base in xsim/average.",
+    ]
+    assert reported(logger.folder / "report.html")[0]["scores"] == [
+        ["val/loss", 12, 5],
+        ["val/xsim", 12, 0.6, 1],
+        ["xsim/deu", 12, 1, 2],
+        ["xsim/nld", 12, 4, 2],
+        ["xsim/average", 12, 2.5, 2],
+    ]
+
+
+def test_many_languages_take_one_line(logger):
+    logger.configure(model={"init": "base"})
+    records = started(Records(), 0)
+    records.add("evaluator", 0, xsim(1, **{f"l{i}\x1b": 150 for i in range(200)}))
+    records.add("evaluator", 12, xsim(1, **{f"l{i}\x1b": i for i in range(200)}))
+    assert summary_of(logger.log(records))[2:] == [
+        "  of 200 languages, 150 better than the base and 49 worse, "
+        r"most of all l199\x1b 150.00% (base) -> 199.00%"
+    ]
+
+
+def test_a_replayed_score_replaces_the_first_and_a_run_may_end_before_it(logger):
+    logger.configure(model={"init": "base"})
+    records = started(Records(), 0)
+    for step, loss in ((0, 3), (4, 1), (8, 2.5), (12, 9)):
+        records.add("evaluator", step, {"val/loss": loss})
+    records.add("evaluator", 8, {"val/loss": 0.5})
+    spooled = records.pop()
+    records.restart("evaluator")
+    started(records, 2, last=8)
+    for step, loss in ((4, 1.5), (8, 2)):
+        records.add("evaluator", step, {"val/loss": loss})
+    assert summary_of(logger.log([*records, spooled])) == [
+        "val/loss 3.0000 (base) -> 2.0000 at step 8; lowest 1.5000 at step 4"
+    ]
+
+
+def test_scores_of_other_data_are_not_compared(logger):
+    logger.configure(model={"init": "base"})
+    records = started(Records(), 0, last=6)
+    records.add("evaluator", 0, xsim(1, deu=2))
+    started(records, 6).add("evaluator", 12, xsim(7, text="b", deu=1))
+    warning = "The evaluation has changed since step 0, so val/xsim cannot be compared with"
+    assert summary_of(logger.log(records)) == [
+        "val/xsim 7.00% at step 12, the lowest",
+        "xsim/average 2.00% (base) -> 1.00% at step 12, the lowest",
+        "  deu 2.00% (base) -> 1.00%",
+        f"{warning} the base's.",
+    ]
+    records.add("evaluator", 14, xsim(7, text="b", deu=1, nld=3))
+    assert "val/xsim and xsim/average cannot" in rebuilt(logger, records)["warning"]
+
+
+def test_a_real_encoder_keeps_its_base_across_a_resume_until_its_pairs_change(mexma):
+    write_pairs(mexma / "val.csv", PAIRS)
+    mexma.run("data.val=val.csv", "train.steps=2")
+    said = mexma.run("data.val=val.csv", "train.steps=4").stderr
+    errors = mexma.series("val/xsim")
+    assert f"val/xsim {errors[0]:.2f}% (base) -> {errors[4]:.2f}% at step 4" in said
+    write_pairs(mexma / "val.csv", PAIRS[::-1])
+    said = mexma.run("data.val=val.csv", "train.steps=6").stderr
+    assert "(base)" not in said
+    assert "so val/xsim cannot be compared" in said
+    ((_, step, table),) = reported(mexma / "run/report.html")[0]["mistakes"]
+    assert (step, table) == (6, mexma.series("mistakes/validation")[6])
+
+
+def test_a_language_model_that_got_worse_points_to_the_best(work):
+    work.run("run.dir=base")
+    tokens = read_tokens(work / "data/val.bin")
+    settings = ("model.init=base/final", "train.lr=1", "train.warmup=0")
+    said = work.run(*settings, "train.steps=2").stderr
+    losses = work.series("val/loss")
+    assert f"val/loss {losses[0]:.4f} (base) -> {losses[2]:.4f} at step 2; lowest" in said
+    warning = (
+        "The final model is worse than the base in val/loss. "
+        "The best is the base itself, in run/best."
+    )
+    assert summary_of(said)[-1] == reported(work / "run/report.html")[0]["warning"] == warning
+
+    write_tokens(work / "data/val.bin", tokens[::-1])
+    said = work.run(*settings, "train.steps=4").stderr
+    assert len(set(work.series("val/tokens").values())) == 1
+    assert "(base)" not in said
+    assert "so val/loss cannot be compared" in said

@@ -107,7 +107,7 @@ def test_mexma_has_its_terms_and_languages_on_a_phone_in_the_dark(logger, visit)
 
     error = [record for record in records if "val/xsim" in record][-1]["xsim/cdx_Latn"]
     assert page.locator(".language").count() == 200
-    page.get_by_role("button", name=f"cdx_Latn {error:.2f}").tap()
+    page.get_by_role("row", name=f"cdx_Latn {error:.2f}").get_by_role("button").tap()
     assert "cdx_Latn" in chart(page, "xSIM error").locator(".legend").inner_text()
     page.get_by_label("Tensor").select_option(index=2)
     assert "layer.2" in chart(page, "Parameter norm").locator(".legend").inner_text()
@@ -120,6 +120,40 @@ def test_mexma_has_its_terms_and_languages_on_a_phone_in_the_dark(logger, visit)
     )
     text, background = (int(colour[4:].split(",")[0]) for colour in colours)
     assert background < 40 < 200 < text
+
+
+def test_xsim_stands_beside_the_base_and_mistakes_stay_text(logger, visit):
+    logger.configure(model={"init": "base"})
+    hostile, arabic = HOSTILE.replace("\n", " ")[:-5], "\u0645\u0631\u062d\u0628\u0627."
+    mistakes = f"header\narb\t{arabic}\t{hostile}\t{'x' * 600}\t0.2500\t0.7500"
+    keys = ("val/xsim", "xsim/average", "xsim/arb", "xsim/deu", "xsim/nld")
+    records = Records()
+    for step, errors in ((0, (1, 4, 9, 2, 1)), (12, (0.6, 5, 8, 2, 5))):
+        records.add("evaluator", step, dict(zip(keys, errors, strict=True)))
+    records[-1]["mistakes/flores"] = mistakes
+    page = visit(report_of(logger, records), width=360)
+
+    def rows():
+        return [" ".join(row.split()) for row in page.locator(".scores tbody").all_inner_texts()]
+
+    assert rows() == [
+        "Held-out pairs 1.00 0.60 \u22120.40",
+        "Average 4.00 5.00 +1.00",
+        "nld 1.00 5.00 +4.00",
+        "deu 2.00 2.00 0.00",
+        "arb 9.00 8.00 \u22121.00",
+    ]
+    page.get_by_role("button", name="Result").click()
+    assert [row[:3] for row in rows()] == ["Hel", "Ave", "deu", "nld", "arb"]
+    assert "worse than the base in xsim/average" in page.locator(".warning").inner_text()
+
+    sentences = page.locator(".mistake dd")
+    assert sentences.all_text_contents() == [arabic, hostile, "x" * 600]
+    directions = sentences.evaluate_all("(all) => all.map((e) => getComputedStyle(e).direction)")
+    assert directions == ["rtl", "ltr", "ltr"]
+    labels = page.locator(".mistake dt").all_inner_texts()
+    assert labels == ["Sentence arb", "Translation 0.2500", "Picked 0.7500"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def vertices_of(path):
