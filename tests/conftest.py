@@ -1,6 +1,7 @@
 """The fixtures that all the suites share."""
 
 import os
+import shutil
 from collections import Counter
 
 import pytest
@@ -36,6 +37,20 @@ def chat(work):
     chats.write_rows(work / "chats.jsonl", chats.conversations())
     chats.write_chat_model(work)
     return work
+
+
+@pytest.fixture
+def stage(work):
+    """A run's folder, in which a test starts single roles and plays their peers."""
+    import zmq
+
+    from protocol_peer import Stage
+
+    context = zmq.Context()
+    made = Stage(work, context)
+    yield made
+    context.destroy(linger=0)
+    shutil.rmtree(made.plan["sockets"], ignore_errors=True)
 
 
 @pytest.fixture

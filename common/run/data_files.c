@@ -107,19 +107,22 @@ static bool add_sources(Listing *l, const char *sources, Error *error) {
     return buffer_check(&l->ends, error) && data_is_raw(buffer_text(&paths), &raw, error);
 }
 
-static bool write_groups(const Listing *l, size_t first, const char *sources, Buffer *list,
-                         Error *error) {
+/* Under a temperature, a source that has lost its files has no share. A weight would be ignored. */
+static bool write_groups(const Listing *l, size_t first, const char *sources, bool weighted,
+                         Buffer *list, Buffer *names, Error *error) {
     const size_t *end = (const void *)l->ends.data;
     for (Path source; list_next(&sources, &source); end++) {
-        if (first == *end)
+        if (first == *end && (weighted || (!*sources && list->size == 0)))
             return FAIL(error, BAD_INPUT,
                         "'%s' has no file to mix besides those of data.val, of an earlier item or "
-                        "of a run; remove it, or give it the weight 0",
+                        "of a run; remove it",
                         path_short(source.text));
+        if (first == *end) continue;
+        if (names) list_append(names, source.text);
         list_begin_group(list);
         for (; first < *end; first++) list_append(list, inputs_at(&l->inputs, first)->path);
     }
-    return buffer_check(list, error);
+    return buffer_check(list, error) && (!names || buffer_check(names, error));
 }
 
 /* Of the inputs from `first` on. */
@@ -183,7 +186,7 @@ static bool weighted_sources(const Config *config, Buffer *sources, Buffer *note
     for (Path item; list_next(&rest, &item); weight++) {
         if (*weight > 0)
             list_append(sources, item.text);
-        else if (notes)
+        else
             buffer_printf(notes, "note: left out %s, whose weight is 0\n", path_short(item.text));
     }
     return true;
@@ -202,7 +205,8 @@ static bool check_source_count(const Config *config, size_t count, Error *error)
                              key, path_short(config->data.train));
 }
 
-bool training_sources(const Config *config, Buffer *sources, Buffer *notes, Error *error) {
+/* The items of data.train that are mixed, or the matches of its only pattern. */
+static bool training_sources(const Config *config, Buffer *sources, Buffer *notes, Error *error) {
     const char *train = config->data.train;
     const size_t items = list_count(train);
     Listing l = listing_of(config);
@@ -221,7 +225,8 @@ bool training_sources(const Config *config, Buffer *sources, Buffer *notes, Erro
            check_source_count(config, list_count(buffer_text(sources)), error);
 }
 
-bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error) {
+bool training_files(const Config *config, Buffer *list, Buffer *names, Buffer *notes,
+                    Error *error) {
     const char *train = config->data.train, *val = config->data.val;
     Listing l = listing_of(config);
     SCOPED(buffer_free) Buffer said = {0}, sources = {0};
@@ -236,7 +241,8 @@ bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *er
                     : !splits_by_content(config) || add_list(&l, train, error);
     const size_t count = inputs_count(&l.inputs);
     ok = ok && leave_out(&l, held, !*val && config->data.holdout > 0, &said, error) &&
-         (mixes ? write_groups(&l, held, buffer_text(&sources), list, error)
+         (mixes ? write_groups(&l, held, buffer_text(&sources), *config->data.weights, list, names,
+                               error)
                 : write_list(&l, held, inputs_count(&l.inputs) < count, train, list, error));
     if (*l.run_left_out.text)
         buffer_printf(&said, "note: data.train does not take in a run's folder, such as %s\n",

@@ -11,13 +11,12 @@ static inline bool splits_by_content(const Config *config) {
     return strcmp(config->data.split, "content") == 0;
 }
 
-/* Under data.weights or data.temperature, which it checks: appends the items of data.train that are
- * mixed, or the matches of its only pattern. `notes` is as below. */
-bool training_sources(const Config *config, Buffer *sources, Buffer *notes, Error *error);
-
-/* The list has a group for each of those sources. It is without the files of data.val, unless the
- * two keys are the same; and under data.holdout, with each file once. What data.val names need not
- * be on this machine. Appends lines for the user to `notes`, which may be NULL. */
-bool training_files(const Config *config, Buffer *list, Buffer *notes, Error *error);
+/* Without the files of data.val, unless the two keys are the same; and under data.holdout, with
+ * each file once. What data.val names need not be on this machine. Appends lines for the user to
+ * `notes`, which may be NULL.
+ *
+ * Under data.weights or data.temperature, which it checks, the list has a group for each source
+ * that is mixed. Their names are appended to `names`, which may be NULL. */
+bool training_files(const Config *config, Buffer *list, Buffer *names, Buffer *notes, Error *error);
 
 bool validation_files(const Config *config, Buffer *list, Error *error);

@@ -147,7 +147,7 @@ static void choose_precision(EvalCommand *e, bool of_run) {
 /* As the run chose them. */
 static bool choose_files(Config *c, char **list, Error *error) {
     SCOPED(buffer_free) Buffer files = {0};
-    return (list == &c->data.train ? training_files(c, &files, NULL, error)
+    return (list == &c->data.train ? training_files(c, &files, NULL, NULL, error)
                                    : validation_files(c, &files, error)) &&
            config_set_text(list, buffer_text(&files), error);
 }

@@ -8,6 +8,7 @@ void checks_free(Checks *c) {
     for (int i = 0; i < SPLITS; i++) {
         raw_sources_close(&c->splits[i].parts);
         raw_close(&c->splits[i].source);
+        buffer_free(&c->splits[i].names);
         data_summary_free(&c->splits[i].summary);
     }
     plan_free(&c->plan);

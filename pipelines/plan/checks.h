@@ -16,6 +16,7 @@ typedef struct {
     bool tokenized; /* `source` has been read, and its store is still to be written */
     RawData source;
     RawSources parts; /* of that, each of which becomes a store */
+    Buffer names;     /* a list of the sources that are mixed */
     DataSummary summary;
     uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } Split;

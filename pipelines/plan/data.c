@@ -20,12 +20,13 @@ bool find_data(Checks *c, int split, Error *error) {
     Split *s = &c->splits[split];
     Buffer *files = store_list(c, split);
     buffer_clear(files);
+    buffer_clear(&s->names);
     if (!*data_list(c, split)) return true;
     if (c->fresh && strstr(data_list(c, split), path_join(prepared_folder(c).text, "").text))
         return FAIL(error, BAD_INPUT,
                     "%s lies in the run that would be set aside; choose another run.dir",
                     data_kind_keys[split]);
-    return ((split == TRAIN ? training_files(&c->config, files, &c->notes, error)
+    return ((split == TRAIN ? training_files(&c->config, files, &s->names, &c->notes, error)
                             : validation_files(&c->config, files, error)) &&
             data_is_raw(buffer_text(files), &s->raw, error) &&
             (s->raw ? raw_open(&s->source, buffer_text(files), &c->config, error) &&

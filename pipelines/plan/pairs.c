@@ -49,8 +49,9 @@ typedef bool StoreVisit(Checks *c, const char *path, const PairSummary *summary,
 static bool visit_stores(Checks *c, int split, StoreVisit *visit, void *context, Error *error) {
     SCOPED(buffer_free) Buffer files = {0};
     Error later;
-    if (!*data_list(c, split) || !(split == TRAIN ? training_files(&c->config, &files, NULL, &later)
-                                                  : validation_files(&c->config, &files, &later)))
+    if (!*data_list(c, split) ||
+        !(split == TRAIN ? training_files(&c->config, &files, NULL, NULL, &later)
+                         : validation_files(&c->config, &files, &later)))
         return true;
     Path path;
     for (const char *rest = buffer_text(&files); list_next(&rest, &path);) {

@@ -1,7 +1,6 @@
 /* Telling the user how the sources of data.train are mixed. */
 #include "common/base/list.h"
 #include "common/base/text.h"
-#include "common/run/data_files.h"
 #include "pipelines/plan/checks.h"
 
 /* A resume may have changed the batch. */
@@ -14,10 +13,7 @@ static int64_t samples_at_end(const Checks *c) {
 
 bool describe_sources(const Checks *c, const char *prefix, Buffer *lines, Error *error) {
     const Mixture *m = &c->splits[TRAIN].summary.mixture;
-    SCOPED(buffer_free) Buffer names = {0};
-    if (m->count == 0) return true;
-    if (!training_sources(&c->config, &names, NULL, error)) return false;
-    const char *rest = buffer_text(&names);
+    const char *rest = buffer_text(&c->splits[TRAIN].names);
     Path name;
     for (size_t i = 0; i < m->count && list_next(&rest, &name); i++) {
         const Source *s = &m->sources[i];
