@@ -2,12 +2,14 @@
 
 import array
 import csv
+import itertools
 import json
 import struct
 
 import lmdb
 
 from harness import GOLDEN_DATA, nonempty
+from tokenizer_files import write_json
 
 GOLDEN = GOLDEN_DATA / "mexma"
 MODEL = GOLDEN / "model"
@@ -50,15 +52,43 @@ def write_flores(folder, split="dev"):
         (folder / split / f"{name}.{split}").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def read_store(path):
-    """The pairs of ids, as docs/formats.md describes them."""
-    pairs = []
+def describe_store(path):
     with lmdb.open(str(path), readonly=True, lock=False) as store, store.begin() as transaction:
-        for index in range(json.loads(transaction.get(b"millrace"))["count"]):
-            first, second, *ids = array.array("i", transaction.get(struct.pack(">Q", index)))
-            assert len(ids) == first + second
-            pairs.append((ids[:first], ids[first:]))
+        return json.loads(transaction.get(b"millrace"))
+
+
+def read_store(path):
+    """The two or three sequences of each pair, as docs/formats.md describes them."""
+    description, pairs = describe_store(path), []
+    count = 3 if "negative_column" in description or "teacher" in description else 2
+    with lmdb.open(str(path), readonly=True, lock=False) as store, store.begin() as transaction:
+        for index in range(description["count"]):
+            record = array.array("i", transaction.get(struct.pack(">Q", index))).tolist()
+            pairs.append(tuple(split_ids(record[:count], record[count:])))
     return nonempty(pairs, path)
+
+
+def split_ids(lengths, ids):
+    assert len(ids) == sum(lengths)
+    return [
+        ids[start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(lengths)])
+    ]
+
+
+def declare_pooling(folder, width, mode, longest=None, **settings):
+    """Adds the files of sentence-transformers. The settings are the model's, such as `prompts`."""
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    files = {
+        "modules.json": [
+            {"idx": i, "name": str(i), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for i, (path, kind) in enumerate(modules)
+        ],
+        "1_Pooling/config.json": {"embedding_dimension": width, "pooling_mode": mode},
+        "sentence_bert_config.json": {"max_seq_length": longest},
+        "config_sentence_transformers.json": settings,
+    }
+    for name, content in files.items():
+        write_json(folder / name, content)
 
 
 def spell(number):
