@@ -93,6 +93,12 @@ def test_pairs_in_columns_structs_and_maps(work):
         write(work / "in.parquet", {"translation": column})
         named = ("--src-column=translation.de", "--trg-column=translation.en")
         assert stored(*named, "in.parquet") == expected
+    write(work / "in.parquet", {"src": german, "trg": english, "hard": [None, *english[:-1]]})
+    negatives = [pair[2] for pair in stored("--negative-column=hard", "in.parquet")]
+    assert negatives == [[], *(target for _, target in expected[:-1])]
+    assert "name one with --negative-column" in work.refused(
+        *preparing("--negative-column=soft", "in.parquet", tokenizer=MODEL)
+    )
 
 
 def test_flores_plus(work):
