@@ -1,5 +1,6 @@
 /* metrics.csv: a line per record and a column per key, in the order of their first use. */
 #include "common/base/files.h"
+#include "common/base/spreadsheet.h"
 #include "common/base/text.h"
 #include "logger/derived_files.h"
 #include "logger/encode.h"
@@ -36,13 +37,9 @@ static bool add_column(Csv *c, const char *key, Error *error) {
 static void append_text(Csv *c, Bytes raw) {
     buffer_clear(&c->text);
     text_append_visible(&c->text, raw, true);
-    const char *text = buffer_text(&c->text), first = text[strspn(text, " \t\n")];
-    /* A spreadsheet would run what starts like a formula, in quotes or not. */
-    bool formula = *text == '\t' || (first && strchr("=+-@", first));
-    bool quoted = formula || strpbrk(text, "\",;\t\n");
-    if (quoted) buffer_printf(&c->line, formula ? "\"'" : "\"");
-    for (; *text; text++) buffer_append(&c->line, *text == '"' ? "\"\"" : text, 1 + (*text == '"'));
-    if (quoted) buffer_append(&c->line, "\"", 1);
+    const Bytes text = buffer_bytes(&c->text);
+    const bool formula = starts_as_formula(text);
+    cell_append(&c->line, text, formula, formula || strpbrk(text.data, "\",;\t\n"));
     c->line.failed |= c->text.failed;
 }
 
