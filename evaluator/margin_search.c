@@ -1,14 +1,9 @@
 #include "evaluator/margin_search.h"
 
-#include "common/base/process.h"
-#include "common/nn/arena.h"
 #include "kernels/device.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { TILE = 1024 };
 
 Margin margin_named(const char *name) {
     static const char *const names[MARGINS] = {"ratio", "distance", "absolute"};
@@ -17,122 +12,59 @@ Margin margin_named(const char *name) {
     return margin;
 }
 
-/* For each row of one set, its k nearest of the other so far, nearest first. */
-typedef struct {
-    int64_t k;
-    Neighbour *lists;
-    float *kth_cosine; /* the last cosine of each list, which is all that most comparisons read */
-} Nearest;
-
-static bool nearest_create(Nearest *n, Arena *arena, int64_t rows, int64_t k, int64_t others,
-                           Error *error) {
-    n->k = k < others ? k : others;
-    n->lists = arena_host(arena, (size_t)(rows * n->k) * sizeof *n->lists, NULL, error);
-    n->kth_cosine = arena_host(arena, (size_t)rows * sizeof *n->kth_cosine, NULL, error);
-    if (!n->lists || !n->kth_cosine) return false;
-    for (int64_t i = 0; i < rows * n->k; i++)
-        n->lists[i] = (Neighbour){.cosine = -INFINITY, .row = -1};
-    for (int64_t i = 0; i < rows; i++) n->kth_cosine[i] = -INFINITY;
-    return true;
+bool margin_parse(const char *name, Margin *margin, Error *error) {
+    return (*margin = margin_named(name)) < MARGINS ||
+           FAIL(error, BAD_INPUT, "--margin is '%s', but must be ratio, distance or absolute",
+                name);
 }
 
-static void admit(const Nearest *n, int64_t row, float cosine, int64_t other) {
-    Neighbour *list = n->lists + row * n->k;
-    int64_t at = n->k - 1;
-    for (; at > 0 && list[at - 1].cosine < cosine; at--) list[at] = list[at - 1];
-    list[at] = (Neighbour){.cosine = cosine, .row = (int32_t)other};
-    n->kth_cosine[row] = list[n->k - 1].cosine;
-}
-
-static double mean_cosine(const Nearest *n, int64_t row) {
+static double mean_cosine(const NeighbourLists *side, int64_t row) {
+    const Neighbour *list = neighbours_of(side, row);
     double sum = 0;
-    for (int64_t i = 0; i < n->k; i++) sum += n->lists[row * n->k + i].cosine;
-    return sum / (double)n->k;
+    for (int64_t i = 0; i < side->k; i++) sum += list[i].cosine;
+    return sum / (double)side->k;
 }
 
-typedef struct {
-    Device *device;
-    Arena arena;
-    void *queries, *candidates, *cosines;
-    float *host;
-    Nearest forward, backward;
-} Tiles;
-
-static void plan(Tiles *t, int64_t width) {
-    t->queries = arena_take(&t->arena, TILE, width, sizeof(float));
-    t->candidates = arena_take(&t->arena, TILE, width, sizeof(float));
-    t->cosines = arena_take(&t->arena, TILE, TILE, sizeof(float));
+double margin_score(const Nearest *n, Margin margin, const int64_t rows[SIDES], double cosine) {
+    if (margin == MARGIN_ABSOLUTE) return cosine;
+    const double neighbours =
+        (mean_cosine(&n->sides[0], rows[0]) + mean_cosine(&n->sides[1], rows[1])) / 2;
+    return margin == MARGIN_RATIO ? cosine / neighbours : cosine - neighbours;
 }
 
-/* Returns the rows in the tile. */
-static int64_t upload_tile(Device *device, void *to, const Vectors *v, int64_t first) {
-    const int64_t rows = v->rows - first < TILE ? v->rows - first : TILE;
-    device->ops->upload(device, QUEUE_COMPUTE, to, vector_at(v, first),
-                        (size_t)(rows * v->width) * sizeof(float));
-    return rows;
-}
-
-static bool find_nearest(const Tiles *t, const Vectors *queries, const Vectors *candidates,
-                         Error *error) {
-    Device *device = t->device;
-    for (int64_t top = 0; top < queries->rows; top += TILE) {
-        const int64_t rows = upload_tile(device, t->queries, queries, top);
-        for (int64_t left = 0; left < candidates->rows; left += TILE) {
-            const int64_t columns = upload_tile(device, t->candidates, candidates, left);
-            device->ops->linear_forward(device, &(LinearForward){.rows = rows,
-                                                                 .in_width = queries->width,
-                                                                 .out_width = columns,
-                                                                 .layout = WEIGHT_OUT_IN,
-                                                                 .in = t->queries,
-                                                                 .weight = t->candidates,
-                                                                 .out = t->cosines});
-            device->ops->download(device, QUEUE_COMPUTE, t->host, t->cosines,
-                                  (size_t)(rows * columns) * sizeof(float));
-            if (!device_finish(device, error) || !stop_check(error)) return false;
-            const float *cosine = t->host, *query_bars = t->forward.kth_cosine,
-                        *candidate_bars = t->backward.kth_cosine;
-            for (int64_t i = top; i < top + rows; i++)
-                for (int64_t j = left; j < left + columns; j++, cosine++) {
-                    if (*cosine > query_bars[i]) admit(&t->forward, i, *cosine, j);
-                    if (*cosine > candidate_bars[j]) admit(&t->backward, j, *cosine, i);
-                }
-        }
-    }
-    return true;
-}
-
-static int64_t pick(const Tiles *t, Margin margin, int64_t query) {
-    const Neighbour *list = t->forward.lists + query * t->forward.k;
-    int64_t chosen = list->row;
+Neighbour margin_pick(const Nearest *n, Margin margin, int side, int64_t row) {
+    const Neighbour *list = neighbours_of(&n->sides[side], row);
+    Neighbour chosen = list[0];
     double best = -INFINITY;
-    for (int64_t i = 0; margin != MARGIN_ABSOLUTE && i < t->forward.k && list[i].row >= 0; i++) {
-        const double neighbours =
-            (mean_cosine(&t->forward, query) + mean_cosine(&t->backward, list[i].row)) / 2;
-        const double score =
-            margin == MARGIN_RATIO ? list[i].cosine / neighbours : list[i].cosine - neighbours;
+    int64_t rows[SIDES] = {row, row};
+    for (int64_t i = 0; i < n->sides[side].k && list[i].row >= 0; i++) {
+        rows[!side] = list[i].row;
+        const double score = margin_score(n, margin, rows, list[i].cosine);
         if (!(score > best)) continue;
         best = score;
-        chosen = list[i].row;
+        chosen = list[i];
     }
     return chosen;
 }
 
+bool search_nearest(const Search *s, const Vectors sets[SIDES], Nearest *nearest, Error *error) {
+    if (!nearest_create(nearest, sets, s->k, error)) return false;
+    const char *why = NULL;
+    Device *device = s->device;
+    if (!device) device = device_open(&(DeviceRequest){.name = "cpu", .threads = s->threads}, &why);
+    bool ok = device || FAIL(error, FAILURE, "%s", why);
+    while (ok && !nearest_is_complete(nearest))
+        ok = nearest_pass(nearest, device, sets, s->bar, error);
+    if (s->bar) progress_bar_end(s->bar);
+    if (!s->device) device_close(device);
+    return ok;
+}
+
 bool search_best(const Search *s, const Vectors *queries, const Vectors *candidates, int64_t *picks,
                  Error *error) {
-    const char *why = NULL;
-    Tiles t = {.device = device_open(&(DeviceRequest){.name = "cpu", .threads = s->threads}, &why)};
-    if (!t.device) return FAIL(error, FAILURE, "%s", why);
-    t.arena.device = t.device;
-    plan(&t, queries->width);
-    t.host = arena_host(&t.arena, sizeof(float[TILE][TILE]), NULL, error);
-    bool ok = t.host && arena_allocate(&t.arena, error) &&
-              nearest_create(&t.forward, &t.arena, queries->rows, s->k, candidates->rows, error) &&
-              nearest_create(&t.backward, &t.arena, candidates->rows, s->k, queries->rows, error);
-    if (ok) plan(&t, queries->width);
-    ok = ok && find_nearest(&t, queries, candidates, error);
-    for (int64_t i = 0; ok && i < queries->rows; i++) picks[i] = pick(&t, s->margin, i);
-
-    arena_release(&t.arena);
-    device_close(t.device);
-    return ok;
+    SCOPED(nearest_free) Nearest nearest = {0};
+    if (!search_nearest(s, (Vectors[]){*queries, *candidates}, &nearest, error)) return false;
+    for (int64_t i = 0; i < queries->rows; i++)
+        picks[i] = margin_pick(&nearest, s->margin, 0, i).row;
+    return true;
 }

@@ -1,11 +1,12 @@
 # Benchmarks. TEXT, CHATS, TATOEBA and FLORES name real data, and CASES picks a benchmark's cases.
 
-BENCHES := steps inference gpt chat mexma scaling pipeline data
+BENCHES := steps inference gpt chat mexma mining scaling pipeline data
 .PHONY: bench bench-programs bench-products $(BENCHES:%=bench-%)
 bench: $(BENCHES:%=bench-%)
 
 BENCH_PROGRAMS := $(ISAS:%=$(BUILD)/tests/bench/peak.%) $(BUILD)/tests/bench/slow_reads.so
 BENCH_SCRIPT_gpt := time_to_loss
+BENCH_PYTHON_mining := $$(tests/support/python-environment tests/bench/requirements.txt)/bin/python
 BENCH_FLAGS_steps = --device $(or $(DEVICE),$(if $(GPU_ARCHS),cuda,cpu))
 BENCH_FLAGS_chat = $(if $(CHATS),--chats "$$CHATS")
 BENCH_FLAGS_inference = $(if $(FLORES),--flores "$$FLORES")
@@ -15,7 +16,8 @@ bench-programs:
 	@$(SUBMAKE) all $(BENCH_PROGRAMS) $(if $(GPU_ARCHS),,CUDA=no)
 
 $(BENCHES:%=bench-%): bench-%: bench-programs
-	@python=$(PEER_PYTHON) && PYTHONPATH=tests/parity/models "$$python" -u \
+	@python=$(or $(BENCH_PYTHON_$*),$(PEER_PYTHON)) && \
+	    PYTHONPATH=tests/parity/models "$$python" -u \
 	    tests/bench/$(or $(BENCH_SCRIPT_$*),$*).py $(BENCH_FLAGS_$*) $(if $(TEXT),--text "$$TEXT") \
 	    $(if $(TATOEBA),--tatoeba "$$TATOEBA") $(CASES)
 

@@ -85,12 +85,7 @@ bool embed_command(int argc, char **argv, Error *error) {
     ReadOptions reading = {0};
     const Option options[] = {
         {"out", "FILE.npy", "Where the vectors go", .text = &out},
-        {"field", "NAME", "The member or column that holds a sentence (text), or none for lines",
-         .text = &reading.fields[0]},
-        {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)",
-         .text = &reading.encoding},
-        {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)",
-         .text = &reading.quoting},
+        SENTENCE_OPTIONS(reading),
         BASE_OPTION(loaded),
         POOLING_OPTIONS(loaded),
         DEVICE_OPTIONS(loaded.device_options, "fp32"),

@@ -32,6 +32,16 @@ typedef struct {
      .text = &(loaded).pooling_name}, \
     {"prompt-name", "NAME", "One of the model's prompts, to go before each sentence (its default)", \
      .text = &(loaded).prompt_name}
+#define SENTENCE_OPTIONS(reading) \
+    {"field", "NAME", "The member or column that holds a sentence (text), or none for lines", \
+     .text = &(reading).fields[0]}, \
+    {"encoding", "NAME", "Of text with no byte-order mark, as iconv names it (UTF-8)", \
+     .text = &(reading).encoding}, \
+    {"quoting", "csv|none", "Whether quotes in a table quote fields, or are text (auto)", \
+     .text = &(reading).quoting}
+#define MARGIN_OPTIONS(margin, k) \
+    {"margin", "NAME", "ratio, distance or absolute (ratio)", .text = &(margin)}, \
+    {"k", "K", "The margin's neighbours (4)", .integer = &(k), .min = 1, .max = 1024}
 // clang-format on
 
 /* Opens the model's files, with the user's choices. */

@@ -10,7 +10,9 @@
 
 typedef struct {
     const char *margin, *direction, *text, *augmented;
-    int64_t k, threads;
+    int64_t k;
+    DeviceOptions device_options;
+    Device *device;
     const char *names[2]; /* the queries', then the candidates' */
     Vectors sets[2];
     Rows texts;
@@ -32,12 +34,9 @@ static bool check_sizes(const Comparison *c, Error *error) {
 }
 
 static bool compare(Comparison *c, char *const *operands, Error *error) {
-    const Search search = {
-        .margin = margin_named(c->margin), .k = c->k, .threads = (int)c->threads};
+    Search search = {.k = c->k, .bar = &(ProgressBar){0}};
     const bool backward = strcasecmp(c->direction, "trg_to_src") == 0;
-    if (search.margin == MARGINS)
-        return FAIL(error, BAD_INPUT, "--margin is '%s', but must be ratio, distance or absolute",
-                    c->margin);
+    if (!margin_parse(c->margin, &search.margin, error)) return false;
     if (!backward && strcasecmp(c->direction, "src_to_trg") != 0)
         return FAIL(error, BAD_INPUT, "--direction is '%s', but must be src_to_trg or trg_to_src",
                     c->direction);
@@ -51,6 +50,9 @@ static bool compare(Comparison *c, char *const *operands, Error *error) {
     if (!check_sizes(c, error) || (c->augmented && !(c->alterations = xsim_alterations_read(
                                                          c->augmented, c->direction, error))))
         return false;
+    search.device = c->device = device_from_options(c->device_options, error);
+    if (!c->device) return false;
+    if (*c->device->warning) say("warning: %s", c->device->warning);
 
     Xsim xsim;
     bool ok = xsim_count(&search, &c->sets[0], &c->sets[1], c->text ? &c->texts : NULL,
@@ -62,16 +64,21 @@ static bool compare(Comparison *c, char *const *operands, Error *error) {
 }
 
 bool xsim_command(int argc, char **argv, Error *error) {
-    Comparison c = {.margin = "ratio", .direction = "src_to_trg", .k = 4};
+    Comparison c = {
+        .margin = "ratio",
+        .direction = "src_to_trg",
+        .k = 4,
+        .device_options = {
+            .device = "cpu", .precision = "fp32", .threads = AUTO, .cpu_setting = "--device cpu"}};
     const Option options[] = {
-        {"margin", "NAME", "ratio, distance or absolute (ratio)", .text = &c.margin},
-        {"k", "K", "The margin's neighbours (4)", .integer = &c.k, .min = 1, .max = 1024},
+        MARGIN_OPTIONS(c.margin, c.k),
         {"direction", "NAME", "src_to_trg or trg_to_src (src_to_trg)", .text = &c.direction},
         {"text", "FILE", "The lines of the side that is searched, to compare by text",
          .text = &c.text},
         {"augmented", "JSON", "xSIM++: what the further targets are alterations of",
          .text = &c.augmented},
-        THREADS_OPTION(c.threads),
+        {"device", "NAME", "auto, cpu, cuda or cuda:N (cpu)", .text = &c.device_options.device},
+        THREADS_OPTION(c.device_options.threads),
         {0},
     };
     Command command = {
@@ -86,5 +93,6 @@ bool xsim_command(int argc, char **argv, Error *error) {
     for (int i = 0; i < 2; i++) vectors_free(&c.sets[i]);
     rows_free(&c.texts);
     json_decref(c.alterations);
+    device_close(c.device);
     return ok;
 }

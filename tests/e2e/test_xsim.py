@@ -101,6 +101,11 @@ def test_bad_vectors(work):
     ):
         assert cause in work.refused("xsim", name, FILES[1])
     assert "--margin is 'cosine'" in work.refused("xsim", *FILES, "--margin=cosine")
+    assert "device abacus" in work.refused("xsim", *FILES, "--device=abacus")
+
+
+def test_the_search_runs_on_the_device_that_is_named(work):
+    assert errors(work, *FILES, "--device=reference") == 257
 
 
 def test_embed_gives_the_originals_rows_one_for_each_line(work):
