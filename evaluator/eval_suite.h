@@ -36,6 +36,7 @@ typedef struct {
     EvalProgress *progress;
     json_t *results; /* gets the metrics */
     Buffer *picks;   /* gets a line of JSON for each multiple-choice question; or NULL */
+    bool mines;      /* held-out pairs are also scored by mining among them */
 } EvalRun;
 
 /* The part that depends on the data format. The first two may be NULL. */

@@ -162,6 +162,7 @@ static bool serve(Role *role, Error *error) {
 int main(int argc, char **argv) {
     static const Subcommand subcommands[] = {{"eval", eval_command},     {"sample", sample_command},
                                              {"export", export_command}, {"embed", embed_command},
+                                             {"mine", mine_command},     {"score", score_command},
                                              {"xsim", xsim_command},     {0}};
     int status;
     if (subcommand_run(subcommands, argc, argv, &status)) return status;

@@ -4,6 +4,7 @@
 #include "common/base/number.h"
 #include "common/checkpoint/model_load.h"
 #include "evaluator/eval_suite.h"
+#include "evaluator/mining/pair_f1.h"
 #include "evaluator/mistakes.h"
 #include "evaluator/results.h"
 
@@ -95,7 +96,7 @@ static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder 
                                .candidates = &set->sides[!from],
                                .tokenizer = embedder->tokenizer};
     Xsim xsim;
-    const bool ok =
+    bool ok =
         embed_ids(embedder, &set->sides[0], &sides[0], error) &&
         embed_ids(embedder, &set->sides[1], &sides[1], error) &&
         xsim_search(&search, &picks, error) &&
@@ -103,6 +104,7 @@ static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder 
         (!is_logged(run) || log_search(e, &picks, &rows, run->results, error));
     if (ok) *rate = xsim_rate(&xsim);
     if (ok && scores->mined == 0) mine_pairs(set, sides, scores);
+    if (ok && run->mines) ok = mining_put_pair_f1(run->results, &search, set->sides, sides, error);
     for (int side = 0; side < SIDES; side++) vectors_free(&sides[side]);
     return ok;
 }

@@ -7,4 +7,9 @@ bool eval_command(int argc, char **argv, Error *error);
 bool sample_command(int argc, char **argv, Error *error);
 bool export_command(int argc, char **argv, Error *error);
 bool embed_command(int argc, char **argv, Error *error);
+bool mine_command(int argc, char **argv, Error *error);
+bool score_command(int argc, char **argv, Error *error);
 bool xsim_command(int argc, char **argv, Error *error);
+
+/* `eval` where --mine is among its arguments. */
+bool eval_mining_command(int argc, char **argv, Error *error);

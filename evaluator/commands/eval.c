@@ -307,7 +307,8 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
                          .tasks = ALL_TASKS,
                          .progress = &(EvalProgress){0},
                          .results = results,
-                         .picks = e->picks ? &picks : NULL};
+                         .picks = e->picks ? &picks : NULL,
+                         .mines = e->data != NULL};
     ok = ok && loaded_model_start(l, &workload, error) && eval_suite_run(&e->suite, &run, error) &&
          buffer_check(&picks, error);
     if (ok) fputs(buffer_text(&picks), stdout);
@@ -315,6 +316,8 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
 }
 
 bool eval_command(int argc, char **argv, Error *error) {
+    for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
+        if (strcmp(argv[i], "--mine") == 0) return eval_mining_command(argc, argv, error);
     EvalCommand e = {.loaded = LOADED, .seq_len = AUTO};
     Option options[MAX_OPTIONS] = {
         {"data", "PATH", "Tokens, text, conversations or sentence pairs (the run's data.val)",
@@ -338,13 +341,16 @@ bool eval_command(int argc, char **argv, Error *error) {
                            .placeholder = keyed[i].placeholder,
                            .help = keyed[i].help,
                            .text = &e.given[i]};
-    Command command = {.name = "eval",
-                       .usage = "MODEL [OPTION...]",
-                       .description = "Scores every whole window, conversation, pair or question "
-                                      "of the data, and prints one\nJSON object. "
-                                      "MODEL is a folder or a Hugging Face hub id.",
-                       .options = options,
-                       .operand_range = {1, 1}};
+    Command command = {
+        .name = "eval",
+        .usage = "MODEL [OPTION...]",
+        .description =
+            "Scores every whole window, conversation, pair or question "
+            "of the data, and prints one\nJSON object. "
+            "MODEL is a folder or a Hugging Face hub id.\n"
+            "With --mine SRC TRG --gold PAIRS it scores mining; see 'millrace eval --mine --help'.",
+        .options = options,
+        .operand_range = {1, 1}};
     const bool ok = command_parse(&command, argc, argv, error) &&
                     (command.helped || evaluate(&e, command.operands[0], error));
     eval_suite_close(&e.suite);

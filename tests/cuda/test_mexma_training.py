@@ -58,5 +58,7 @@ def test_narrow_types_follow_the_cpu_and_resume_exactly(mexma, gpu, sm, precisio
 
 def test_eval_scores_alike(work):
     command = (MODEL, "--data", GOLDEN / "pairs.csv", "--device")
-    on_card = work.scores(*command, "cuda", env=emulated())
-    assert on_card == work.scores(*command, "cpu")
+    on_card, on_cpu = work.scores(*command, "cuda", env=emulated()), work.scores(*command, "cpu")
+    # The others are counts, and this is a margin to six decimals.
+    assert abs(on_card.pop("mining/threshold") - on_cpu.pop("mining/threshold")) < 2e-6
+    assert on_card == on_cpu

@@ -1,0 +1,57 @@
+/* `millrace score`: the margin of each pair of a corpus, to filter it by. */
+#include "evaluator/commands/commands.h"
+#include "evaluator/commands/mining_job.h"
+
+static bool check_fields(const MiningJob *job, bool aligned, Error *error) {
+    if (aligned && (job->columns[0] || job->columns[1]))
+        return FAIL(error, BAD_INPUT,
+                    "--pairs takes whole lines, or of records the member --field; leave out the "
+                    "columns");
+    return aligned || !job->reading.fields[0] ||
+           FAIL(error, BAD_INPUT, "--field is for --pairs; use --src-column and --trg-column");
+}
+
+static bool score(MiningJob *job, const Command *command, bool aligned, Error *error) {
+    const char *const *paths = (const char *const *)command->operands + 1;
+    const int count = command->operand_count - 1;
+    SCOPED(inputs_free) Inputs inputs = {.of_data_sets = true};
+    if (!check_fields(job, aligned, error) ||
+        !mining_job_open(job, command->operands[0], paths, count, error))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (!inputs_add(&inputs, paths[i], error)) return false;
+    if (aligned && inputs_count(&inputs) % 2 != 0)
+        return FAIL(error, BAD_INPUT,
+                    "--pairs takes files in twos: the sources, then their translations");
+    const CorpusFiles files = mining_job_pair_files(job, &inputs, aligned);
+    if (!mining_read_pairs(&files, job->sides, &job->pairs, error) ||
+        !mining_job_search(job, error))
+        return false;
+    const Vectors sets[SIDES] = {job->embedded[0].vectors, job->embedded[1].vectors};
+    score_pairs(&job->nearest, job->margin, sets, &job->pairs);
+    return mining_print(&job->pairs, job->sides, job->output, error);
+}
+
+bool score_command(int argc, char **argv, Error *error) {
+    SCOPED(mining_job_close) MiningJob job = MINING_JOB;
+    bool aligned = false;
+    const Option options[] = {
+        OUTPUT_OPTIONS(job),
+        {"pairs", .help = "The inputs go in twos, aligned line by line", .flag = &aligned},
+        COLUMN_OPTIONS(job),
+        MINING_OPTIONS(job),
+        {0},
+    };
+    Command command = {
+        .name = "score",
+        .usage = "MODEL PAIRS... [OPTION...]",
+        .description =
+            "Scores each pair by its margin among the sentences of PAIRS, and prints TSV with the\n"
+            "header score, src, trg, in the pairs' order. PAIRS are files as 'prepare' takes "
+            "them.\n"
+            "MODEL is a folder or a Hugging Face hub id.",
+        .options = options,
+        .operand_range = {2, INT_MAX}};
+    return command_parse(&command, argc, argv, error) &&
+           (command.helped || score(&job, &command, aligned, error));
+}
