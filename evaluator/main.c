@@ -5,6 +5,7 @@
 #include "common/run/data_hashes.h"
 #include "common/run/role.h"
 #include "common/run/role_device.h"
+#include "common/run/teacher.h"
 #include "evaluator/answers.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/eval_suite.h"
@@ -16,6 +17,7 @@
 typedef struct {
     const Role *role;
     Device *device;
+    ModelFiles teacher;
     EvalSuite suite;
     Subscriber subscriber;
     double finished; /* the last evaluation; 0 before the first */
@@ -102,18 +104,19 @@ static bool evaluate_next(Evaluator *e, Error *error) {
     SCOPED(answers_free) Answers answers = {0};
     ModelFiles *stored = &received.model;
     const Generation generation = generation_of(&e->role->config, NULL);
-    bool ok = subscriber_next(&e->subscriber, &received, error) &&
-              check_fit(&stored->config, &e->role->config, error);
-    if (ok) objective_apply(&stored->config, &e->role->config);
-    ok = ok &&
-         (!model_is_adapter(stored) || model_open_base(stored, e->role->plan.base.text, error)) &&
-         model_parse_tokenizer(stored, error) &&
-         eval_suite_plan(&e->suite, stored, &workload, error) &&
-         (!samples(&e->role->config, &received) ||
-          (is_chat(e) ? answers_plan(&answers, &e->suite, stored, &workload, error)
-                      : generation_plan(stored, &generation, &workload, error))) &&
-         model_create(&model, e->device, &stored->config, &workload, error) &&
-         model_read_weights(stored, &model, error);
+    bool ok =
+        subscriber_next(&e->subscriber, &received, error) &&
+        check_fit(&stored->config, &e->role->config, error) &&
+        (!model_is_adapter(stored) || model_open_base(stored, e->role->plan.base.text, error)) &&
+        model_parse_tokenizer(stored, error) &&
+        model_join_run(stored, &e->teacher, &e->role->config, error) &&
+        eval_suite_plan(&e->suite, stored, &workload, error) &&
+        (!samples(&e->role->config, &received) ||
+         (is_chat(e) ? answers_plan(&answers, &e->suite, stored, &workload, error)
+                     : generation_plan(stored, &generation, &workload, error))) &&
+        model_create(&model, e->device, &stored->config, &workload, error) &&
+        model_read_weights(stored, &model, error) &&
+        teacher_read_weights(&e->teacher, &model, error);
     for (int part = 0; part < PARTS; part++) buffer_free(&received.files[part]);
     ok = ok && measure(e, &received, &answers, &model, error);
     e->subscriber.last.step = received.step;
@@ -145,6 +148,7 @@ static bool serve(Role *role, Error *error) {
         role->plan.remote ? tasks_of_remote(config) : tasks_of_evaluator(config, role->instance);
     s->name = label_format("evaluator-%" PRId64, role->instance);
     bool ok = e.device && check_val_unchanged(role, error) &&
+              teacher_open_planned(&e.teacher, &role->plan, error) &&
               eval_suite_open(&e.suite, config, s->tasks, buffer_text(&role->plan.train),
                               buffer_text(&role->plan.val), error) &&
               link_use(&s->link, &role->network, CHANNEL_WEIGHTS, 4, error);
@@ -155,6 +159,7 @@ static bool serve(Role *role, Error *error) {
     while (ok) ok = evaluate_next(&e, error);
     link_close(&s->link);
     eval_suite_close(&e.suite);
+    model_files_close(&e.teacher);
     device_close(e.device);
     return error->kind == STOPPED;
 }

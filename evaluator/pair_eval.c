@@ -14,12 +14,15 @@ static bool read_pairs(EvalSet *set, int64_t batch, Error *error) {
     PairSet *pairs = &set->pairs;
     *pairs = (PairSet){.group = set->chosen.count, .batch = batch};
     for (int64_t i = 0; i < set->chosen.count; i++) {
-        Bytes sides[SIDES];
-        if (!pair_store_read(&set->data->pairs, selection_at(&set->chosen, i), sides, error))
+        PairStore *store = &set->data->pairs;
+        Bytes sequences[MOST_SEQUENCES];
+        if (!pair_store_read_all(store, selection_at(&set->chosen, i), sequences, error))
             return false;
-        for (int side = 0; side < SIDES; side++) rows_add(&pairs->sides[side], sides[side]);
+        for (int side = 0; side < SIDES; side++) rows_add(&pairs->sides[side], sequences[side]);
+        if (store->wanted.kind == EXTRA_TEACHER) rows_add(&pairs->teacher, sequences[SIDES]);
     }
-    return rows_check(&pairs->sides[0], error) && rows_check(&pairs->sides[1], error);
+    return rows_check(&pairs->sides[0], error) && rows_check(&pairs->sides[1], error) &&
+           rows_check(&pairs->teacher, error);
 }
 
 static uint64_t hash_search(const Config *c, uint64_t seed) {
@@ -42,7 +45,7 @@ static bool open_pairs(EvalSuite *e, Error *error) {
     return true;
 }
 
-/* With no pairs of its own, validation takes those of FLORES. */
+/* With no pairs of its own, validation takes those of FLORES, which no teacher reads. */
 static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workload, Error *error) {
     const Config *c = e->config;
     PairSet *held_out = &e->validation.pairs;
@@ -51,7 +54,7 @@ static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workloa
     if (!model_require_tokenizer(stored, error) ||
         (data &&
          !pair_store_check_tokenizer(&data->pairs, stored->tokenizer, stored->name.text, error)) ||
-        ((e->tasks & TASK_VALIDATION) && has_loss && e->flores.config &&
+        ((e->tasks & TASK_VALIDATION) && has_loss && !stored->config.teacher && e->flores.config &&
          pair_set_count(held_out) == 0 &&
          !flores_eval_pairs(&e->flores, stored->tokenizer, samples_in(c, c->eval.batches), held_out,
                             error)))
@@ -82,9 +85,18 @@ static bool log_search(const EvalSuite *e, const XsimPicks *picks, const Searche
     return mistakes_put(&mistakes, "validation", results, error);
 }
 
+static bool embed_side(const EvalSuite *e, const EvalRun *run, int side, Vectors *vectors,
+                       Error *error) {
+    const char *prompt = side == 0 ? e->config->data.src_prompt : e->config->data.trg_prompt;
+    SCOPED(embedder_close) Embedder embedder = {0};
+    return embedder_open(&embedder, run->stored, prompt, run->model, run->progress, error) &&
+           embed_ids(&embedder, &e->validation.pairs.sides[side],
+                     has_prompts(&e->validation.data->summary.pairs.columns), vectors, error);
+}
+
 /* xSIM on held-out pairs, where the same ids count as the same text. */
-static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder *embedder,
-                         PairScores *scores, double *rate, Error *error) {
+static bool search_pairs(const EvalSuite *e, const EvalRun *run, PairScores *scores, double *rate,
+                         Error *error) {
     const PairSet *set = &e->validation.pairs;
     const Search search = search_of(e->config);
     const int from = searches_backward(e->config);
@@ -94,11 +106,10 @@ static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder 
     const SearchedRows rows = {.language = "",
                                .queries = &set->sides[from],
                                .candidates = &set->sides[!from],
-                               .tokenizer = embedder->tokenizer};
+                               .tokenizer = run->stored->tokenizer};
     Xsim xsim;
     bool ok =
-        embed_ids(embedder, &set->sides[0], &sides[0], error) &&
-        embed_ids(embedder, &set->sides[1], &sides[1], error) &&
+        embed_side(e, run, 0, &sides[0], error) && embed_side(e, run, 1, &sides[1], error) &&
         xsim_search(&search, &picks, error) &&
         xsim_score(&picks, compares_text(e->config) ? rows.candidates : NULL, NULL, &xsim, error) &&
         (!is_logged(run) || log_search(e, &picks, &rows, run->results, error));
@@ -109,11 +120,11 @@ static bool search_pairs(const EvalSuite *e, const EvalRun *run, const Embedder 
     return ok;
 }
 
-static bool validate(EvalSuite *e, const EvalRun *run, const Embedder *embedder, Error *error) {
+static bool validate(EvalSuite *e, const EvalRun *run, Error *error) {
     const Config *c = e->config;
     const Objective *objective = run->model->config.objective;
-    const Masking masking =
-        masking_of(c, &embedder->tokenizer->specials, embedder->tokenizer->size);
+    const Tokenizer *tokenizer = run->stored->tokenizer;
+    const Masking masking = masking_of(c, &tokenizer->specials, tokenizer->size);
     const PairSet *held_out = &e->validation.pairs, *trained = &e->training.pairs;
     const bool has_loss = model_has_loss(&run->model->config);
     run->progress->total +=
@@ -125,7 +136,7 @@ static bool validate(EvalSuite *e, const EvalRun *run, const Embedder *embedder,
     if ((has_loss &&
          !(validate_pairs(run->model, held_out, &masking, run->progress, &scores, error) &&
            validate_pairs(run->model, trained, &masking, run->progress, &training, error))) ||
-        (e->validation.data && !search_pairs(e, run, embedder, &scores, &rate, error)))
+        (e->validation.data && !search_pairs(e, run, &scores, &rate, error)))
         return false;
     if (scores.losses.counts.tokens > 0)
         results_put_losses(run->results, objective, c, &scores.losses);
@@ -139,15 +150,12 @@ static bool validate(EvalSuite *e, const EvalRun *run, const Embedder *embedder,
 
 static bool run_pairs(EvalSuite *e, const EvalRun *run, Error *error) {
     const bool flores = (run->tasks & TASK_FLORES) && e->flores.config;
-    Embedder embedder = {
-        .model = run->model, .tokenizer = run->stored->tokenizer, .progress = run->progress};
+    SCOPED(embedder_close) Embedder embedder = {0};
     run->progress->total = flores ? flores_eval_size(&e->flores) : 0;
-    const bool ok =
-        pooling_read(&embedder.pooling, run->stored, error) &&
-        (!(run->tasks & TASK_VALIDATION) || validate(e, run, &embedder, error)) &&
-        (!flores || flores_eval_run(&e->flores, &embedder, is_logged(run), run->results, error));
-    pooling_free(&embedder.pooling);
-    return ok;
+    return (!(run->tasks & TASK_VALIDATION) || validate(e, run, error)) &&
+           (!flores ||
+            (embedder_open(&embedder, run->stored, "auto", run->model, run->progress, error) &&
+             flores_eval_run(&e->flores, &embedder, is_logged(run), run->results, error)));
 }
 
 const Evaluation pair_evaluation = {.open = open_pairs, .plan = plan_pairs, .run = run_pairs};

@@ -7,6 +7,7 @@
 
 void pair_set_free(PairSet *set) {
     for (int side = 0; side < SIDES; side++) rows_free(&set->sides[side]);
+    rows_free(&set->teacher);
 }
 
 static int64_t batch_size_at(const PairSet *set, int64_t first) {
@@ -69,7 +70,7 @@ bool score_samples(Model *model, const Samples *samples, const PairSet *set, int
     if (!objective_evaluate(model, samples, &scores->losses, error)) return false;
     if (!scores->losses.embeddings) return true;
     SCOPED(vectors_free) Vectors both = {0};
-    if (!vectors_resize(&both, SIDES * samples->count, model->config.transformer.width, error) ||
+    if (!vectors_resize(&both, SIDES * samples->count, scores->losses.width, error) ||
         !download_vectors(model->parameters.device, scores->losses.embeddings, &both, error))
         return false;
     const Vectors sources = vectors_part(&both, 0, samples->count);
@@ -88,7 +89,9 @@ bool validate_pairs(Model *model, const PairSet *set, const Masking *masking,
         for (size_t i = (size_t)first; ok && i < (size_t)(first + size); i++)
             ok = samples_add_pair(&buffers, masking,
                                   (Bytes[]){rows_at(&set->sides[0], i), rows_at(&set->sides[1], i)},
-                                  random_at(STREAM_MASK, i), error);
+                                  random_at(STREAM_MASK, i), error) &&
+                 (rows_count(&set->teacher) == 0 ||
+                  samples_add_extra(&buffers, rows_at(&set->teacher, i), error));
         const Samples samples = samples_of(&buffers, size);
         ok = ok && score_samples(model, &samples, set, first, scores, error) &&
              eval_progress_advance(progress, SIDES * size, error);

@@ -7,6 +7,7 @@
 
 typedef struct {
     Rows sides[SIDES]; /* ids */
+    Rows teacher;      /* those that a teacher reads; or none */
     int64_t group;     /* pairs in each language; no batch holds two languages */
     int64_t batch;
     bool by_text; /* a sentence with the same ids as the translation counts as the translation */

@@ -17,10 +17,10 @@ void results_put_losses(json_t *results, const Objective *objective, const Confi
     const double loss = weighted_loss(objective, config, totals);
     results_put(results, json_finite(loss), "val/loss");
     if (objective->perplexity) results_put(results, json_finite(exp(loss)), "val/perplexity");
-    for (int t = 0; t < LOSS_TERMS; t++)
-        if (objective->term_names[t])
-            results_put(results, json_finite(loss_term(totals, t)), "val/%s",
-                        objective->term_names[t]);
+    for (int t = 0; t < LOSS_TERMS; t++) {
+        const char *name = objective_term_name(objective, config, t);
+        if (name) results_put(results, json_finite(loss_term(totals, t)), "val/%s", name);
+    }
 }
 
 bool results_print(const json_t *results, Error *error) {

@@ -26,7 +26,7 @@ void stepper_close(Stepper *s) {
     device->ops->release_pinned(device, s->buffers, STEPS_IN_FLIGHT * sizeof *s->buffers);
     for (int i = 0; i < STEPS_IN_FLIGHT; i++) device->ops->fence_destroy(device, s->arrived[i]);
 
-    captured_graph_destroy(&s->update, device);
+    for (int i = 0; i < 2; i++) captured_graph_destroy(&s->updates[i], device);
     *s = (Stepper){0};
 }
 
@@ -54,7 +54,7 @@ void stepper_update(Stepper *s, int64_t step, double lr) {
 
     buffer->lr = optimizer_rates(s->config, lr);
     device->ops->upload(device, QUEUE_COMPUTE, &state->lr, &buffer->lr, sizeof buffer->lr);
-    captured_graph_run(&s->update, device, clip_and_update, s);
+    captured_graph_run(&s->updates[s->model->parameters.head_only], device, clip_and_update, s);
     device->ops->download(device, QUEUE_COMPUTE, &buffer->result, state, sizeof *state);
     device->ops->fence_place(device, QUEUE_COMPUTE, s->arrived[step % STEPS_IN_FLIGHT]);
 }

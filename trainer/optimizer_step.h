@@ -22,7 +22,7 @@ typedef struct {
     const Config *config;
     StepBuffer *buffers; /* pinned, one for each step in flight */
     Fence *arrived[STEPS_IN_FLIGHT];
-    CapturedGraph update;
+    CapturedGraph updates[2]; /* of everything, and of the head alone */
 } Stepper;
 
 /* For a model whose weights are in place. Of `start`, it takes the totals, Adam's count and, in

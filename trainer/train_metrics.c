@@ -27,10 +27,10 @@ static void log_step(TrainMetrics *m, int64_t step, const StepState *result, int
     const Objective *objective = config_objective(c);
     if (objective->perplexity)
         message_put_real(&record, "train/perplexity", exp((double)result->loss));
-    for (int t = 0; t < LOSS_TERMS; t++)
-        if (objective->term_names[t])
-            message_put_real(&record, label_format("train/%s", objective->term_names[t]).text,
-                             result->terms[t]);
+    for (int t = 0; t < LOSS_TERMS; t++) {
+        const char *name = objective_term_name(objective, c, t);
+        if (name) message_put_real(&record, label_format("train/%s", name).text, result->terms[t]);
+    }
     message_put_real(&record, "train/grad_norm", result->gradient_norm);
     message_put_real(&record, "train/lr", learning_rate(c, step));
     if (tokens >= 0) message_put_integer(&record, "train/tokens", tokens);
@@ -98,7 +98,7 @@ bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *e
     if (!results) return false;
     Distribution *to = model->histograms;
     for (const Tensor *t = layout->first; t; t = t->next) {
-        if (!t->trainable) continue;
+        if (!trains_now(p, t)) continue;
         device->ops->histogram(
             device, &(Histogram){.count = t->count, .values = weights_of(p, t), .result = to++});
         device->ops->histogram(
@@ -111,7 +111,7 @@ bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *e
     const bool ok = device_finish(device, error);
     const Distribution *next = results;
     for (const Tensor *t = layout->first; ok && t; t = t->next) {
-        if (!t->trainable) continue;
+        if (!trains_now(p, t)) continue;
         Message record = metrics_record(metrics, step);
         put_histogram(&record, "parameters", t, next++, 1);
         put_histogram(&record, "gradients", t, next++, state.loss_scale);

@@ -118,6 +118,9 @@ static void announce(Trainer *t) {
     if (layout->frozen > 0)
         metrics_say(metrics, step, "LoRA of rank %s trains %s of them",
                     label_count(c->lora.rank).text, label_count(layout->parameters).text);
+    if (c->train.freeze_steps > step)
+        metrics_say(metrics, step, "Up to step %s only the head learns (train.freeze_steps)",
+                    label_count(c->train.freeze_steps).text);
     const Label batch = config_format(c)->windows
                             ? describe_samples(c, samples)
                             : label_format("%s of the %s", label_count(samples).text,

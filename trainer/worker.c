@@ -2,7 +2,9 @@
 
 #include "common/base/allocate.h"
 #include "common/base/process.h"
+#include "common/checkpoint/model_load.h"
 #include "common/run/role_device.h"
+#include "common/run/teacher.h"
 #include "kernels/heartbeat.h"
 #include "kernels/plain.h"
 #include "kernels/warning.h"
@@ -27,9 +29,24 @@ static InitMethod init_named(const char *name) {
                                                  : INIT_TORCH;
 }
 
-bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error) {
+static bool create_model(Worker *w, const Role *role, Error *error) {
     const Config *config = &role->config;
     const Workload workload = trainer_workload(config, role->plan.batch);
+    ModelConfig *model = &w->setup.config;
+    if (!model_files_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
+        (model->pooling.skips_prompt && !model_parse_tokenizer(&w->setup, error)) ||
+        !teacher_open_planned(&w->teacher, &role->plan, error) ||
+        !model_join_run(&w->setup, &w->teacher, config, error))
+        return false;
+    model->head.transformer.init = init_named(config->model.head_init);
+    /* Such a run has no optimizer state for them. */
+    if (model->first_token_loss) model->pooling.module_count = 0;
+    return model_create(&w->model, w->device, model, &workload, error) &&
+           teacher_read_weights(&w->teacher, &w->model, error);
+}
+
+bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error) {
+    const Config *config = &role->config;
     const int ranks = group->comm ? group->comm->ranks : 1;
     *w = (Worker){.group = group};
     if (ranks != config->run.ranks)
@@ -42,13 +59,8 @@ bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error)
         return FAIL(error, FAILURE,
                     "the GPU that the run was planned for is gone; see what nvidia-smi says, or "
                     "set run.device=cpu");
-    if (!w->device ||
-        !model_files_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error))
-        return false;
-    objective_apply(&w->setup.config, config);
-    w->setup.config.head.transformer.init = init_named(config->model.head_init);
-    w->batches = allocate((size_t)config->train.accumulate, sizeof *w->batches, error);
-    return w->batches && model_create(&w->model, w->device, &w->setup.config, &workload, error);
+    return w->device && create_model(w, role, error) &&
+           (w->batches = allocate((size_t)config->train.accumulate, sizeof *w->batches, error));
 }
 
 void worker_close(Worker *w) {
@@ -56,6 +68,7 @@ void worker_close(Worker *w) {
     stepper_close(&w->stepper);
     model_destroy(&w->model);
     model_files_close(&w->setup);
+    model_files_close(&w->teacher);
     device_close(w->device);
     free(w->batches);
     memset(w, 0, sizeof *w);
@@ -81,13 +94,21 @@ bool worker_sync_ranks(Worker *w, bool ready, Error *error) {
            process_group_all_ok(w->group, grad_sync_broadcast(w->grad_sync, error), error);
 }
 
-/* The last backward pass hands its gradients to the other ranks as it goes. */
-static bool before_backward(void *worker, int64_t batch) {
+static bool goes_on(void *worker) {
     Worker *w = worker;
     heartbeat();
-    if (batch > 0 && w->prefetcher) prefetcher_poll(w->prefetcher);
-    if (batch == w->stepper.config->train.accumulate - 1) grad_sync_begin(w->grad_sync);
+    if (w->passes++ > 0 && w->prefetcher) prefetcher_poll(w->prefetcher);
     return w->grad_sync || !stop_requested();
+}
+
+/* The last backward pass hands its gradients to the other ranks as it goes. */
+static void before_backward(void *worker, int64_t pass) {
+    Worker *w = worker;
+    if (pass == w->stepper.config->train.accumulate - 1) grad_sync_begin(w->grad_sync);
+}
+
+static void all_gather(void *worker, void *memory, size_t bytes_per_rank) {
+    grad_sync_all_gather(((Worker *)worker)->grad_sync, memory, bytes_per_rank);
 }
 
 bool worker_compute_gradient(Worker *w, const StepCommand *command, Error *error) {
@@ -95,8 +116,13 @@ bool worker_compute_gradient(Worker *w, const StepCommand *command, Error *error
                        .batches = w->batches,
                        .first_sample = command->first_sample,
                        .counts = command->counts,
+                       .rank = process_group_rank(w->group),
+                       .goes_on = goes_on,
                        .before_backward = before_backward,
+                       .all_gather = all_gather,
                        .listener = w};
+    w->passes = 0;
+    w->model.parameters.head_only = command->step <= step.config->train.freeze_steps;
     if (!w->model.config.objective->train_step(&w->model, &step)) return stop_check(error);
     grad_sync_end(w->grad_sync);
     return true;

@@ -13,11 +13,13 @@ typedef struct {
     ProcessGroup *group;
     Device *device;
     ModelFiles setup; /* config.json and the tokenizer, which every checkpoint copies */
+    ModelFiles teacher;
     Model model;
     Stepper stepper;
     GradSync *grad_sync;    /* NULL with one rank */
     Samples *batches;       /* [train.accumulate]: the caller fills them for each step */
     Prefetcher *prefetcher; /* the first rank's, to be kept busy between micro-batches */
+    int64_t passes;         /* begun in this step */
 } Worker;
 
 /* With weights of zero, and no stepper yet. Closing is safe after a failure, on {0}, and twice. */

@@ -76,6 +76,8 @@ bool progress_write(const char *folder, const Progress *p, Error *error) {
                   label_hash(p->origin.data).text, "init", label_hash(p->origin.init).text,
                   "platform", p->platform, "loss_total", p->loss_total, "epoch_loss_total",
                   p->epoch.loss_total, "epoch_updates", (json_int_t)p->epoch.updates);
+    if (p->origin.teacher)
+        json_object_set_new(value, "teacher", json_string(label_hash(p->origin.teacher).text));
     json_object_set_new(value, "tokens", json_integer(p->tokens));
     json_object_set_new(value, "good_step", json_integer(p->divergence.good));
     /* Jansson leaves out a NaN. */
@@ -88,13 +90,14 @@ bool progress_read(const char *folder, Progress *p, Error *error) {
     Path path = path_join(folder, PROGRESS_FILE);
     json_auto_t *value = json_read_object(path.text, error);
     if (!value) return false;
-    *p = (Progress){
-        .step = json_get_integer(value, "step"),
-        .samples_seen = json_get_integer(value, "draws"),
-        .updates = json_get_integer(value, "updates"),
-        .loss_scale = json_get_real(value, "loss_scale"),
-        .growth_tracker = json_get_integer(value, "quiet_steps"),
-        .origin = {.data = json_get_hash(value, "data"), .init = json_get_hash(value, "init")}};
+    *p = (Progress){.step = json_get_integer(value, "step"),
+                    .samples_seen = json_get_integer(value, "draws"),
+                    .updates = json_get_integer(value, "updates"),
+                    .loss_scale = json_get_real(value, "loss_scale"),
+                    .growth_tracker = json_get_integer(value, "quiet_steps"),
+                    .origin = {.data = json_get_hash(value, "data"),
+                               .init = json_get_hash(value, "init"),
+                               .teacher = json_get_hash(value, "teacher")}};
     /* Where the totals were not kept, the epoch's mean covers the steps from here on. */
     const bool totalled = json_object_get(value, "loss_total") != NULL;
     p->loss_total = totalled ? json_get_real(value, "loss_total") : 0;

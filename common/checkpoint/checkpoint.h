@@ -42,7 +42,7 @@ bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *e
 
 /* What a run is made from. Moving a file changes neither number. */
 typedef struct {
-    uint64_t data, init; /* fingerprints; `init` is 0 for a run from scratch */
+    uint64_t data, init, teacher; /* fingerprints; 0 for a model that the run has none of */
 } Origin;
 
 /* The totals as they were when the epoch under way began. */

@@ -6,15 +6,18 @@
 #include "common/base/random.h"
 #include "common/checkpoint/adapter_json.h"
 #include "common/checkpoint/config_json.h"
+#include "common/checkpoint/pooling.h"
 #include "common/tokenizer/load.h"
 
-#define MODULE_FILES(folder) folder "/config.json", folder "/model.safetensors"
-#define MODULES_AT(place) MODULE_FILES(place "_Dense"), MODULE_FILES(place "_LayerNorm")
+#define MODULES_AT(place, file) place "_Dense/" file, place "_LayerNorm/" file
+#define MODULE_FILES(file)                                                                         \
+    MODULES_AT("2", file), MODULES_AT("3", file), MODULES_AT("4", file), MODULES_AT("5", file)
 
 const char *const model_file_names[MODEL_FILES] = {
     "model.safetensors",
     "head.safetensors",
     "adapter_model.safetensors",
+    MODULE_FILES("model.safetensors"),
     "config.json",
     "adapter_config.json",
     "base_config.json",
@@ -23,10 +26,7 @@ const char *const model_file_names[MODEL_FILES] = {
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
     "1_Pooling/config.json",
-    MODULES_AT("2"),
-    MODULES_AT("3"),
-    MODULES_AT("4"),
-    MODULES_AT("5"),
+    MODULE_FILES("config.json"),
     TOKENIZER_FILE_NAMES,
 };
 
@@ -75,11 +75,15 @@ bool model_files_parse(ModelFiles *model, Error *error) {
                     owner->name.text);
     Path name = model_file_name(owner, file);
     model->json = json_parse_object(owner->files[file].bytes, name.text, error);
-    return model->json &&
-           (config_json_read(model->json, &model->config, error) ||
-            FAIL_WITHIN(error, "%s", name.text)) &&
-           (!model_is_adapter(model) || parse_adapter(model, error)) &&
-           (model_has_loss(&model->config) || !model_has_head(model) || infer_head(model, error));
+    if (!model->json) return false;
+    if (!config_json_read(model->json, &model->config, error))
+        return FAIL_WITHIN(error, "%s", name.text);
+    if (model_declares_modules(model) && model->files[MODEL_POOLING].bytes.data)
+        objective_assume_encoder(&model->config);
+    return (!model_is_adapter(model) || parse_adapter(model, error)) &&
+           (!model_lacks_head(&model->config) || !model_has_head(model) ||
+            infer_head(model, error)) &&
+           (!model->config.objective->is_encoder || pooling_read(model, error));
 }
 
 bool model_files_map(ModelFiles *model, const char *folder, Error *error) {
@@ -166,6 +170,9 @@ bool model_open_part(const ModelFiles *model, Part part, TensorSet *set, Error *
     if (model->files[part].bytes.data)
         return tensor_set_add(set, &model->files[part], model_file_name(model, (int)part).text,
                               error);
+    if (pooling_has_part(&model->config.pooling, part))
+        return model_refuse_weightless(path_parent(model_file_name(model, (int)part).text).text,
+                                       false, error);
     if (part != PART_MODEL) return true;
     if (!path_exists(path_join(folder, SHARD_INDEX_FILE).text))
         return model_refuse_weightless(
@@ -183,7 +190,7 @@ bool model_open_part(const ModelFiles *model, Part part, TensorSet *set, Error *
 
 bool model_resolve_tying(ModelFiles *model, Error *error) {
     TransformerConfig *t = &model->config.transformer;
-    if (!t->names->lm_head || t->untied) return true;
+    if (model->config.objective->is_encoder || t->untied) return true;
     SCOPED(tensor_set_free) TensorSet set = {0};
     Tensor tables[2] = {0};
     for (int i = 0; i < 2; i++) {
@@ -227,7 +234,8 @@ bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Part 
 bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error) {
     SCOPED(tensor_set_free) TensorSet set = {0};
     bool ok = true;
-    for (Part part = 0; ok && part < PARTS; part++) ok = model_open_part(model, part, &set, error);
+    for (Part part = 0; ok && part < PART_MODULES; part++)
+        ok = model_open_part(model, part, &set, error);
     for (size_t i = 0; ok && i < tensor_set_count(&set); i++) {
         const uint64_t own = hash_fingerprint(&tensor_set_at(&set, i)->file);
         *fingerprint = i == 0 ? own : random_at(*fingerprint, own);

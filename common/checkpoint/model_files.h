@@ -12,14 +12,12 @@
 #define SHARD_INDEX_FILE "model.safetensors.index.json"
 #define PICKLED_WEIGHTS_FILE "pytorch_model.bin"
 
-enum { MOST_MODULES = 4 }; /* after an encoder's pooling */
-
 /* The files that travel with a model. The first are those of each Part. */
 enum {
     MODEL_WEIGHTS = PART_MODEL,
     MODEL_HEAD = PART_HEAD,
     MODEL_ADAPTER = PART_ADAPTER,
-    MODEL_CONFIG,
+    MODEL_CONFIG = PARTS,
     MODEL_ADAPTER_CONFIG,
     MODEL_BASE_CONFIG, /* see adapter.h */
     MODEL_GENERATION,
@@ -27,8 +25,8 @@ enum {
     MODEL_SENTENCE_CONFIG,
     MODEL_SENTENCE_MODEL_CONFIG,
     MODEL_POOLING,
-    MODEL_MODULE_FILES, /* for each place: a Dense's config and weights, and a LayerNorm's */
-    MODEL_TOKENIZER = MODEL_MODULE_FILES + 4 * MOST_MODULES,
+    MODEL_MODULE_CONFIGS, /* in the order of PART_MODULES */
+    MODEL_TOKENIZER = MODEL_MODULE_CONFIGS + PARTS - PART_MODULES,
     MODEL_FILES = MODEL_TOKENIZER + TOKENIZER_FILES
 };
 extern const char *const model_file_names[MODEL_FILES];
@@ -91,7 +89,7 @@ static inline bool model_declares_modules(const ModelFiles *model) {
     return model->files[MODEL_MODULES].bytes.data != NULL;
 }
 
-/* Adds the files of a part to the set. Only PART_MODEL must be there. */
+/* Adds the files of a part to the set. Only PART_MODEL and the modules' must be there. */
 bool model_open_part(const ModelFiles *model, Part part, TensorSet *set, Error *error);
 
 /* Unties the head where the weights have one that differs from the embedding, as transformers
@@ -105,7 +103,7 @@ bool model_read_weights(const ModelFiles *stored, const Model *model, Error *err
 bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Part part,
                            Precision type, const char *folder, Error *error);
 
-/* Tells models apart by their weights. Stored runs depend on it. */
+/* Tells models apart by their weights, less the modules'. Stored runs depend on it. */
 bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error);
 
 /* Copies the files from `first` to before `end`. */

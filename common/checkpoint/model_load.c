@@ -57,7 +57,7 @@ static bool holds(const Hub *hub, const char *name) {
 
 static bool fetch_weights(Hub *hub, Error *error) {
     if (holds(hub, model_file_names[MODEL_ADAPTER_CONFIG]))
-        return fetch_files(hub, MODEL_HEAD, MODEL_CONFIG, error);
+        return fetch_files(hub, MODEL_HEAD, PART_MODULES, error);
     if (!fetch_files(hub, MODEL_WEIGHTS, MODEL_ADAPTER, error)) return false;
     if (holds(hub, model_file_names[MODEL_WEIGHTS])) return true;
     if (!hub_fetch(hub, SHARD_INDEX_FILE, error)) return false;
@@ -83,8 +83,9 @@ static bool fetch_modules(Hub *hub, Error *error) {
     json_auto_t *modules =
         mapping_open(&file, path.text, error) ? json_parse(file.bytes, 0, path.text, error) : NULL;
     for (size_t m = 0; m < json_array_size(modules); m++)
-        for (int i = MODEL_POOLING; i < MODEL_TOKENIZER; i++)
-            if (strcmp(path_parent(model_file_names[i]).text,
+        for (int i = 0; i < MODEL_TOKENIZER; i++)
+            if (strchr(model_file_names[i], '/') &&
+                strcmp(path_parent(model_file_names[i]).text,
                        json_get_text(json_array_get(modules, m), "path")) == 0 &&
                 !hub_fetch(hub, model_file_names[i], error))
                 return false;
@@ -99,7 +100,10 @@ static bool fetch_config(Hub *hub, const char *id, Error *error) {
         return FAIL(error, BAD_INPUT, "%s has no config.json%s, so it is not a model",
                     hub->repository.text, hub->connection ? "" : " in the cache");
     SCOPED(model_files_close) ModelFiles files = {0};
-    return model_files_open(&files, hub->folder.text, error) || FAIL_WITHIN(error, "%s", id);
+    if (!model_files_map(&files, hub->folder.text, error)) return false;
+    /* The cache may hold only some of the modules as yet. */
+    for (int i = MODEL_MODULES; i < MODEL_FILES; i++) mapping_close(&files.files[i]);
+    return model_files_parse(&files, error) || FAIL_WITHIN(error, "%s", id);
 }
 
 /* The small files come first, so that a model that cannot be used costs no large download. */

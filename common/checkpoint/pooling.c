@@ -18,7 +18,11 @@ static const struct {
     [POOL_LAST] = {"lasttoken", "pooling_mode_lasttoken"},
 };
 
-static bool add_mode(Pooling *p, const char *name, Error *error) {
+const char *pooling_mode_name(PoolingMode mode) {
+    return modes[mode].name;
+}
+
+static bool add_mode(PoolingConfig *p, const char *name, Error *error) {
     for (PoolingMode mode = 0; name && mode < POOLING_MODES && p->mode_count < POOLING_MODES;
          mode++) {
         if (strcmp(name, modes[mode].name) != 0) continue;
@@ -31,7 +35,7 @@ static bool add_mode(Pooling *p, const char *name, Error *error) {
                 name ? name : "");
 }
 
-static bool read_modes(Pooling *p, const json_t *config, Error *error) {
+static bool read_modes(PoolingConfig *p, const json_t *config, Error *error) {
     const json_t *named = json_given(config, "pooling_mode");
     bool ok = !named || json_is_array(named) || add_mode(p, json_string_value(named), error), on;
     for (size_t i = 0; ok && i < json_array_size(named); i++)
@@ -45,7 +49,7 @@ static bool read_modes(Pooling *p, const json_t *config, Error *error) {
     return true;
 }
 
-static bool read_declared_modes(Pooling *p, const ModelFiles *model, const json_t *modules,
+static bool read_declared_modes(PoolingConfig *p, const ModelFiles *model, const json_t *modules,
                                 Error *error) {
     const json_t *encoder = json_array_get(modules, 0), *pooling = json_array_get(modules, 1);
     if (!module_is(encoder, "Transformer") || *json_get_text(encoder, "path") ||
@@ -60,21 +64,25 @@ static bool read_declared_modes(Pooling *p, const ModelFiles *model, const json_
                       FAIL_WITHIN(error, "%s", model_file_name(model, MODEL_POOLING).text));
 }
 
-typedef bool ConfigReader(Pooling *p, const ModelFiles *model, const json_t *config, Error *error);
-
 /* An absent file is read as an empty one. */
-static bool read_config(Pooling *p, const ModelFiles *model, int file, ConfigReader *read,
+static json_t *parse_config(const ModelFiles *model, int file, Error *error) {
+    return settings_parse(model->files[file].bytes.data ? model->files[file].bytes : bytes_of("{}"),
+                          model_file_name(model, file).text, error);
+}
+
+typedef bool ConfigReader(PoolingConfig *p, const ModelFiles *model, const json_t *config,
+                          Error *error);
+
+static bool read_config(PoolingConfig *p, const ModelFiles *model, int file, ConfigReader *read,
                         Error *error) {
-    const Path name = model_file_name(model, file);
-    json_auto_t *config =
-        settings_parse(model->files[file].bytes.data ? model->files[file].bytes : bytes_of("{}"),
-                       name.text, error);
-    return config && (read(p, model, config, error) || FAIL_WITHIN(error, "%s", name.text));
+    json_auto_t *config = parse_config(model, file, error);
+    return config && (read(p, model, config, error) ||
+                      FAIL_WITHIN(error, "%s", model_file_name(model, file).text));
 }
 
 /* Leaves `longest` alone where no limit is stated. */
-static bool read_limit(Pooling *p, const ModelFiles *model, const json_t *config, const char *key,
-                       Error *error) {
+static bool read_limit(PoolingConfig *p, const ModelFiles *model, const json_t *config,
+                       const char *key, Error *error) {
     const json_t *stated = json_given(config, key);
     const double limit = json_get_real(config, key);
     const int64_t context = model->config.transformer.context;
@@ -82,12 +90,12 @@ static bool read_limit(Pooling *p, const ModelFiles *model, const json_t *config
     return !stated || json_is_number(stated) || json_refuse(stated, key, "a number", error);
 }
 
-static bool read_tokenizer_config(Pooling *p, const ModelFiles *model, const json_t *config,
+static bool read_tokenizer_config(PoolingConfig *p, const ModelFiles *model, const json_t *config,
                                   Error *error) {
     return read_limit(p, model, config, "model_max_length", error);
 }
 
-static bool read_encoder_config(Pooling *p, const ModelFiles *model, const json_t *config,
+static bool read_encoder_config(PoolingConfig *p, const ModelFiles *model, const json_t *config,
                                 Error *error) {
     const json_t *task = json_given(config, "transformer_task");
     if (task && strcmp(json_get_text(config, "transformer_task"), "feature-extraction") != 0)
@@ -97,19 +105,11 @@ static bool read_encoder_config(Pooling *p, const ModelFiles *model, const json_
     return read_limit(p, model, config, "max_seq_length", error);
 }
 
-static bool read_model_config(Pooling *p, const ModelFiles *model, const json_t *config,
+static bool read_model_config(PoolingConfig *p, const ModelFiles *model, const json_t *config,
                               Error *error) {
-    const char *name =
-        model->prompt_name ? model->prompt_name : json_get_text(config, "default_prompt_name");
-    const json_t *prompts = json_object_get(config, "prompts");
-    int64_t width = p->width;
-    if (*name && !json_is_string(json_object_get(prompts, name)))
-        return FAIL(error, BAD_INPUT, "it has no prompt named '%s'", name);
-    if (*name) buffer_printf(&p->prompt, "%s", json_get_text(prompts, name));
-    p->skips_prompt &= p->prompt.size > 0;
-    if (!config_json_integer(config, "truncate_dim", 1, INT32_MAX, &width, error)) return false;
-    if (width < p->width) p->width = width;
-    return buffer_check(&p->prompt, error);
+    (void)model;
+    return !json_given(config, "truncate_dim") ||
+           config_json_integer(config, "truncate_dim", 1, INT32_MAX, &p->truncate, error);
 }
 
 /* A head was trained on the first token, whatever the architecture. */
@@ -117,9 +117,9 @@ static PoolingMode own_mode(const ModelFiles *model) {
     return model_has_head(model) ? POOL_FIRST : model->config.architecture->pooling;
 }
 
-bool pooling_read(Pooling *p, const ModelFiles *model, Error *error) {
-    const TransformerConfig *encoder = &model->config.transformer;
-    *p = (Pooling){.longest = encoder->context};
+bool pooling_read(ModelFiles *model, Error *error) {
+    PoolingConfig *p = &model->config.pooling;
+    *p = (PoolingConfig){.longest = model->config.transformer.context};
     json_auto_t *modules = NULL;
     if (!model_declares_modules(model))
         p->modes[p->mode_count++] = own_mode(model);
@@ -129,33 +129,54 @@ bool pooling_read(Pooling *p, const ModelFiles *model, Error *error) {
         return false;
     if (model->pooling_name) p->mode_count = 0;
     if (model->pooling_name && !add_mode(p, model->pooling_name, error)) return false;
-    p->widest = p->width = p->mode_count * encoder->width;
     for (size_t i = 2; i < json_array_size(modules); i++)
         if (!vector_module_read(p, model, json_array_get(modules, i), error)) return false;
-    if (!modules && model->prompt_name)
-        return FAIL(error, BAD_INPUT, "%s has no modules.json, and so no prompts",
-                    model->name.text);
-    return read_config(p, model, MODEL_TOKENIZER + TOKENIZER_CONFIG, read_tokenizer_config,
-                       error) &&
-           (!modules ||
-            (read_config(p, model, MODEL_SENTENCE_CONFIG, read_encoder_config, error) &&
-             read_config(p, model, MODEL_SENTENCE_MODEL_CONFIG, read_model_config, error)));
+    const bool ok =
+        read_config(p, model, MODEL_TOKENIZER + TOKENIZER_CONFIG, read_tokenizer_config, error) &&
+        (!modules ||
+         (read_config(p, model, MODEL_SENTENCE_CONFIG, read_encoder_config, error) &&
+          read_config(p, model, MODEL_SENTENCE_MODEL_CONFIG, read_model_config, error)));
+    /* Longer sentences would need attention that slides. */
+    if (window_cuts(&model->config.transformer, p->longest))
+        p->longest = model->config.transformer.sliding_window;
+    return ok;
 }
 
 bool pooling_prompt(const ModelFiles *model, const char *name, Buffer *text, Error *error) {
-    if (strcmp(name, "none") == 0) return true;
-    ModelFiles named = *model;
-    if (strcmp(name, "auto") != 0) named.prompt_name = name;
-    SCOPED(pooling_free) Pooling pooling = {0};
-    if (!pooling_read(&pooling, &named, error)) return false;
-    buffer_append(text, pooling.prompt.data, pooling.prompt.size);
+    if (strcmp(name, "auto") == 0) name = model->prompt_name;
+    if (name && strcmp(name, "none") == 0) return true;
+    if (!model_declares_modules(model))
+        return !name || FAIL(error, BAD_INPUT, "%s has no modules.json, and so no prompts",
+                             model->json ? model->name.text : "a new model");
+    json_auto_t *config = parse_config(model, MODEL_SENTENCE_MODEL_CONFIG, error);
+    if (!config) return false;
+    if (!name) name = json_get_text(config, "default_prompt_name");
+    const json_t *prompts = json_object_get(config, "prompts");
+    if (*name && !json_is_string(json_object_get(prompts, name)))
+        return FAIL(error, BAD_INPUT, "%s: it has no prompt named '%s'",
+                    model_file_name(model, MODEL_SENTENCE_MODEL_CONFIG).text, name);
+    if (*name) buffer_printf(text, "%s", json_get_text(prompts, name));
     return buffer_check(text, error);
 }
 
-void pooling_free(Pooling *p) {
-    for (int i = 0; i < p->module_count; i++) free(p->modules[i].values);
-    buffer_free(&p->prompt);
-    *p = (Pooling){0};
+bool pooling_skipped_tokens(const ModelFiles *model, const char *name, int64_t *count,
+                            Error *error) {
+    SCOPED(buffer_free) Buffer text = {0}, ids = {0};
+    const Tokenizer *tokenizer = model->tokenizer;
+    *count = 0;
+    if (!model->config.pooling.skips_prompt) return true;
+    if (!pooling_prompt(model, name, &text, error)) return false;
+    if (text.size == 0) return true;
+    if (!tokenizer_encode(tokenizer, &(Passage){.text = buffer_bytes(&text)}, &ids, error))
+        return false;
+    *count = id_count(buffer_bytes(&tokenizer->prefix)) + id_count(buffer_bytes(&ids));
+    return true;
+}
+
+bool pooling_count_prompts(ModelFiles *model, const Config *config, Error *error) {
+    int64_t *counts = model->config.prompt_tokens;
+    return pooling_skipped_tokens(model, config->data.src_prompt, &counts[0], error) &&
+           pooling_skipped_tokens(model, config->data.trg_prompt, &counts[1], error);
 }
 
 void pooling_print_note(const ModelFiles *model) {
@@ -175,20 +196,30 @@ bool declares_lower_case(Bytes text, const char *name, bool *lower, Error *error
                        FAIL_WITHIN(error, "%s", name)));
 }
 
-bool pooling_write(const ModelFiles *base, const TransformerConfig *encoder, const char *folder,
+/* With the switches that every release of sentence-transformers reads. */
+static bool write_mode(const ModelConfig *config, const char *folder, Error *error) {
+    const Path path = path_join(folder, model_file_names[MODEL_POOLING]);
+    const PoolingConfig *p = &config->pooling;
+    json_auto_t *json =
+        json_pack("{sI sb}", "word_embedding_dimension", (json_int_t)config->transformer.width,
+                  modes[POOL_MEAN].key, false);
+    json_object_set_new(json, modes[p->modes[0]].key, json_true());
+    if (p->skips_prompt) json_object_set_new(json, "include_prompt", json_false());
+    return folder_create(path_parent(path.text).text, error) &&
+           json_write_new(path.text, json_incref(json), error);
+}
+
+bool pooling_write(const ModelFiles *base, const ModelConfig *config, const char *folder,
                    Error *error) {
     if (model_declares_modules(base))
-        return model_copy_files(base, MODEL_MODULES, MODEL_TOKENIZER, folder, error);
-    const Path mode = path_join(folder, model_file_names[MODEL_POOLING]);
-    return folder_create(path_parent(mode.text).text, error) &&
-           json_write_new(mode.text,
-                          json_pack("{sI sb sb}", "word_embedding_dimension",
-                                    (json_int_t)encoder->width, "pooling_mode_cls_token", true,
-                                    "pooling_mode_mean_tokens", false),
-                          error) &&
+        return model_copy_files(base, MODEL_MODULES, MODEL_TOKENIZER, folder, error) &&
+               (!config->first_token_loss ||
+                model_copy_files(base, PART_MODULES, PARTS, folder, error)) &&
+               (!base->pooling_name || write_mode(config, folder, error));
+    return write_mode(config, folder, error) &&
            json_write_new(path_join(folder, model_file_names[MODEL_SENTENCE_CONFIG]).text,
-                          json_pack("{sI sb}", "max_seq_length", (json_int_t)encoder->context,
-                                    "do_lower_case", false),
+                          json_pack("{sI sb}", "max_seq_length",
+                                    (json_int_t)config->pooling.longest, "do_lower_case", false),
                           error) &&
            json_write_new(path_join(folder, model_file_names[MODEL_MODULES]).text,
                           json_pack("[{si ss ss ss} {si ss ss ss}]", "idx", 0, "name", "0", "path",

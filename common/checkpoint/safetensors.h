@@ -4,6 +4,7 @@
 
 #include "common/base/files.h"
 #include "common/base/json.h"
+#include "common/base/number.h"
 #include "common/nn/parameters.h"
 
 /* One array in a Layout's order. A tensor's name in the file is the prefix and its own. */
@@ -12,6 +13,12 @@ typedef struct {
     float *values;
     Device *device; /* NULL when `values` is host memory */
 } TensorArray;
+
+/* A module's own file leaves its folder out of a name. Under a prefix, all parts may meet. */
+static inline Label stored_name(const char *prefix, const Tensor *tensor) {
+    const char *slash = *prefix ? NULL : strchr(tensor->name, '/');
+    return label_format("%s%s", prefix, slash ? slash + 1 : tensor->name);
+}
 
 /* In the place of a Part. */
 #define ALL_TRAINABLE PARTS

@@ -175,7 +175,7 @@ static bool is_transposed(const json_t *shape, const Tensor *t) {
 
 static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, Stored *s,
                    Error *error) {
-    Found found = find(set, label_format("%s%s", prefix, t->name).text);
+    Found found = find(set, stored_name(prefix, t).text);
     if (!found.entry && t->tied_module)
         found = find(set, label_format("%s%s.weight", prefix, t->tied_module).text);
     const json_t *entry = found.entry;
@@ -190,7 +190,7 @@ static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, St
               : strcmp(type, "BF16") == 0 ? PRECISION_BF16
                                           : PRECISIONS;
     if (!entry)
-        error_set(error, BAD_INPUT, "has no tensor %s%s", prefix, t->name);
+        error_set(error, BAD_INPUT, "has no tensor %s", stored_name(prefix, t).text);
     else if (found.rival)
         error_set(error, BAD_INPUT, "both %s and %s could be %s; save one model alone", found.name,
                   found.rival, t->name);

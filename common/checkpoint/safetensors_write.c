@@ -19,8 +19,7 @@ static void write_header(Buffer *out, const Layout *layout, Part part, const Ten
             json_t *entry =
                 json_pack("{ss so s[II]}", "dtype", type == PRECISION_BF16 ? "BF16" : "F32",
                           "shape", tensor_shape_json(t), "data_offsets", offset, end);
-            if (json_object_set_new(header, label_format("%s%s", arrays[a].prefix, t->name).text,
-                                    entry) != 0)
+            if (json_object_set_new(header, stored_name(arrays[a].prefix, t).text, entry) != 0)
                 out->failed = true;
             offset = end;
         }

@@ -1,37 +1,11 @@
 #include "common/checkpoint/vector_modules.h"
 
-#include "common/base/allocate.h"
 #include "common/checkpoint/config_json.h"
 
-#include <math.h>
-
-static double identity(double x) {
-    return x;
-}
-
-static double relu(double x) {
-    return fmax(x, 0);
-}
-
-static double gelu(double x) {
-    return x * erfc(-x * M_SQRT1_2) / 2;
-}
-
-static double sigmoid(double x) {
-    return 1 / (1 + exp(-x));
-}
-
-static double silu(double x) {
-    return x * sigmoid(x);
-}
-
-/* By their classes in torch.nn. The first is the default. */
-static const struct {
-    const char *ending;
-    double (*apply)(double);
-} activations[] = {
-    {".Tanh", tanh}, {".Identity", identity}, {".ReLU", relu},
-    {".GELU", gelu}, {".Sigmoid", sigmoid},   {".SiLU", silu},
+/* By their classes in torch.nn. */
+static const char *const activation_endings[] = {
+    [POINTWISE_TANH] = ".Tanh",       [POINTWISE_RELU] = ".ReLU", [POINTWISE_GELU] = ".GELU",
+    [POINTWISE_SIGMOID] = ".Sigmoid", [POINTWISE_SILU] = ".SiLU",
 };
 
 json_t *module_file_parse(const ModelFiles *model, int file, Error *error) {
@@ -47,80 +21,56 @@ bool module_is(const json_t *item, const char *type) {
     return bytes_start_with(bytes_of(full), "sentence_transformers.") && strcmp(dot + 1, type) == 0;
 }
 
-/* Its config.json among the model's files; its weights come next. */
-static bool find_files(const ModelFiles *model, const json_t *item, int *file, Error *error) {
-    const Path config = path_format("%s/config.json", json_get_text(item, "path"));
-    for (*file = MODEL_MODULE_FILES; *file < MODEL_TOKENIZER; *file += 2) {
-        if (strcmp(model_file_names[*file], config.text) != 0) continue;
-        return model->files[*file + 1].bytes.data ||
-               model_refuse_weightless(path_parent(model_file_name(model, *file).text).text, false,
-                                       error);
+/* Finds which of the model's files holds its weights. */
+static bool find_part(ModuleConfig *m, const ModelFiles *model, const json_t *item, Error *error) {
+    const char *path = json_get_text(item, "path");
+    for (m->part = PART_MODULES; m->part < PARTS; m->part++) {
+        if (strcmp(path_parent(model_file_names[m->part]).text, path) != 0) continue;
+        snprintf(m->folder, sizeof m->folder, "%s", path);
+        if (!pooling_has_part(&model->config.pooling, m->part)) return true;
+        return FAIL(error, BAD_INPUT, "%s: two modules lie in '%s'",
+                    model_file_name(model, MODEL_MODULES).text, path);
     }
     return FAIL(error, BAD_INPUT,
                 "%s: a module lies in '%s', and only the folders that sentence-transformers names, "
                 "from 2_Dense to 5_LayerNorm, are read",
-                model_file_name(model, MODEL_MODULES).text, json_get_text(item, "path"));
+                model_file_name(model, MODEL_MODULES).text, path);
 }
 
-static const float *values_of(const VectorModule *m, const Tensor *tensor) {
-    return tensor ? m->values + tensor->offset : NULL;
+static bool read_activation(ModuleConfig *m, const json_t *config, Error *error) {
+    const json_t *named = json_given(config, "activation_function");
+    const char *name = json_get_text(config, "activation_function");
+    m->activates = !path_ends_with(name, ".Identity");
+    m->activation = POINTWISE_TANH;
+    if (!named || !m->activates) return true;
+    for (; m->activation < LENGTH(activation_endings); m->activation++)
+        if (path_ends_with(name, activation_endings[m->activation])) return true;
+    return json_refuse(named, "the activation", "Tanh, Identity, ReLU, GELU, Sigmoid or SiLU",
+                       error);
 }
 
-/* `name` is that of the layer, as in "linear.weight". */
-static bool read_weights(VectorModule *m, const ModelFiles *model, int file, const char *name,
-                         bool biased, Error *error) {
-    SCOPED(layout_destroy) Layout layout = {0};
-    SCOPED(tensor_set_free) TensorSet set = {0};
-    const Tensor matrix = {.rows = m->width, .columns = m->in_width},
-                 vector = {.columns = m->width};
-    const Tensor *weight =
-        layout_add(&layout, m->kind == MODULE_DENSE ? matrix : vector, "%s.weight", name);
-    const Tensor *bias = biased ? layout_add(&layout, vector, "%s.bias", name) : NULL;
-    const Tensor *projection = m->adds_input && m->width != m->in_width
-                                   ? layout_add(&layout, matrix, "residual.weight")
-                                   : NULL;
-    /* The shapes are checked before memory is spent on them. */
-    if (!layout_finish(&layout, error) ||
-        !tensor_set_add(&set, &model->files[file], model_file_name(model, file).text, error) ||
-        !safetensors_read(&set, &layout, PART_MODEL, &(TensorArray){.prefix = ""}, error) ||
-        !(m->values = allocate((size_t)layout.length, sizeof(float), error)))
-        return false;
-    m->weight = values_of(m, weight);
-    m->bias = values_of(m, bias);
-    m->projection = values_of(m, projection);
-    return safetensors_read(&set, &layout, PART_MODEL,
-                            &(TensorArray){.prefix = "", .values = m->values}, error);
-}
-
-static bool read_dense_config(VectorModule *m, const json_t *config, bool *biased, Error *error) {
+static bool read_dense_config(ModuleConfig *m, const json_t *config, Error *error) {
     static const char *const ends[] = {"module_input_name", "module_output_name"};
     for (size_t i = 0; i < LENGTH(ends); i++)
         if (json_given(config, ends[i]) &&
             strcmp(json_get_text(config, ends[i]), "sentence_embedding") != 0)
             return json_refuse(json_given(config, ends[i]), ends[i], "sentence_embedding", error);
-    const json_t *named = json_given(config, "activation_function");
-    m->activation = named ? NULL : activations[0].apply;
-    for (size_t i = 0; i < LENGTH(activations); i++)
-        if (path_ends_with(json_get_text(config, "activation_function"), activations[i].ending))
-            m->activation = activations[i].apply;
     m->width = 0;
-    return (m->activation || json_refuse(named, "the activation",
-                                         "Tanh, Identity, ReLU, GELU, Sigmoid or SiLU", error)) &&
+    return read_activation(m, config, error) &&
            config_json_integer(config, "out_features", 1, MAX_WIDTH, &m->width, error) &&
-           json_read_boolean(config, "bias", true, biased, error) &&
+           json_read_boolean(config, "bias", true, &m->bias, error) &&
            json_read_boolean(config, "use_residual", false, &m->adds_input, error);
 }
 
-static bool read_dense(VectorModule *m, const ModelFiles *model, int file, Error *error) {
+static bool read_dense(ModuleConfig *m, const ModelFiles *model, Error *error) {
+    const int file = MODEL_MODULE_CONFIGS + (int)(m->part - PART_MODULES);
     json_auto_t *config = module_file_parse(model, file, error);
-    bool biased = false;
-    return config &&
-           (read_dense_config(m, config, &biased, error) ||
-            FAIL_WITHIN(error, "%s", model_file_name(model, file).text)) &&
-           read_weights(m, model, file + 1, "linear", biased, error);
+    return config && (read_dense_config(m, config, error) ||
+                      FAIL_WITHIN(error, "%s", model_file_name(model, file).text));
 }
 
-bool vector_module_read(Pooling *p, const ModelFiles *model, const json_t *item, Error *error) {
+bool vector_module_read(PoolingConfig *p, const ModelFiles *model, const json_t *item,
+                        Error *error) {
     const Path name = model_file_name(model, MODEL_MODULES);
     if (module_is(item, "Dropout")) return true;
     const bool dense = module_is(item, "Dense"), norm = module_is(item, "LayerNorm");
@@ -132,18 +82,17 @@ bool vector_module_read(Pooling *p, const ModelFiles *model, const json_t *item,
     if (p->module_count == MOST_MODULES)
         return FAIL(error, BAD_INPUT, "%s: over %d modules follow the pooling, which is the limit",
                     name.text, MOST_MODULES);
-    VectorModule *m = &p->modules[p->module_count++];
-    *m = (VectorModule){.kind = dense  ? MODULE_DENSE
-                                : norm ? MODULE_LAYER_NORM
-                                       : MODULE_NORMALIZE,
-                        .in_width = p->width,
-                        .width = p->width};
-    int file;
-    if ((dense || norm) && !(find_files(model, item, &file, error) &&
-                             (dense ? read_dense(m, model, file, error)
-                                    : read_weights(m, model, file + 1, "norm", true, error))))
+    ModuleConfig m = {.kind = dense  ? MODULE_DENSE
+                              : norm ? MODULE_LAYER_NORM
+                                     : MODULE_NORMALIZE,
+                      .width =
+                          module_input_width(p, model->config.transformer.width, p->module_count)};
+    if (m.width > MAX_WIDTH)
+        return FAIL(error, BAD_INPUT, "%s: a module may take at most %d values", name.text,
+                    MAX_WIDTH);
+    if (((dense || norm) && !find_part(&m, model, item, error)) ||
+        (dense && !read_dense(&m, model, error)))
         return false;
-    p->width = m->width;
-    if (p->width > p->widest) p->widest = p->width;
+    p->modules[p->module_count++] = m;
     return true;
 }

@@ -3,8 +3,8 @@
 
 #include "common/checkpoint/pooling.h"
 
-/* Adds an item of modules.json to the pooling, whose `width` is that of the vector so far. */
-bool vector_module_read(Pooling *pooling, const ModelFiles *model, const json_t *item,
+/* Adds an item of modules.json to the pooling, which is the model's own. */
+bool vector_module_read(PoolingConfig *pooling, const ModelFiles *model, const json_t *item,
                         Error *error);
 
 /* One of the model's JSON files, which modules.json needs. */

@@ -92,7 +92,7 @@ bool config_parse(Config *config, Bytes text, const char *name, Error *error);
 void config_free(Config *config);
 
 /* Applies each "section.key=value". One that a file says in another way, as train.epochs says
- * train.steps, replaces that too. */
+ * train.steps, replaces that too. So does an objective the settings of another. */
 bool config_override(Config *config, char *const *assignments, int count, Error *error);
 
 /* Sets a key from a scalar, as a pipeline file would. */

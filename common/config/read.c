@@ -2,7 +2,7 @@
  * deep, so nothing nests or expands without bound. */
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/config/keys.h"
+#include "common/config/objective_keys.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -222,10 +222,24 @@ static bool override(Config *config, const Key *key, const char *assignment, Err
     return ok;
 }
 
+/* A file's settings of one objective give way to another that is named on the command line. */
+static bool replace_objective(Config *config, const Key *key, const char *assignment,
+                              Error *error) {
+    if (!override(config, key, assignment, error)) return false;
+    if (strcmp(config->train.objective, "auto") == 0) return true;
+    for (const Key *other = config_keys; other < config_keys + config_key_count; other++)
+        if (*objectives_instead(config, other).text && !key_set(other, config, NULL, error))
+            return false;
+    return true;
+}
+
 bool config_override(Config *config, char *const *assignments, int count, Error *error) {
     for (int i = 0; i < count; i++) {
         const Key *key = key_of(assignments[i], error);
         if (!key || (key->rival && !config_set(config, key->rival, NULL, error))) return false;
+        if (key->offset == offsetof(Config, train.objective) &&
+            !replace_objective(config, key, assignments[i], error))
+            return false;
     }
     for (int i = 0; i < count; i++)
         if (!override(config, key_of(assignments[i], error), assignments[i], error)) return false;

@@ -4,12 +4,16 @@
 #include "common/models/gpt2/gpt2.h"
 #include "common/models/llama/llama.h"
 
+#include "common/objectives/objective.h"
+
 #include <string.h>
 
 const Architecture *const architectures[] = {
-    &gpt2_architecture,    &xlm_roberta_architecture, &bert_architecture,
-    &llama_architecture,   &qwen2_architecture,       &qwen3_architecture,
-    &smollm3_architecture, &mistral_architecture,     NULL,
+    &gpt2_architecture,    &xlm_roberta_architecture,
+    &bert_architecture,    &roberta_architecture,
+    &llama_architecture,   &qwen2_architecture,
+    &qwen3_architecture,   &smollm3_architecture,
+    &mistral_architecture, NULL,
 };
 
 const Architecture *architecture_of_type(const char *model_type) {
@@ -72,7 +76,11 @@ bool architecture_stores(const Architecture *a, size_t offset) {
 }
 
 ModelConfig architecture_defaults(const Architecture *a) {
-    return (ModelConfig){.architecture = a, .objective = a->objective, .transformer = a->defaults};
+    ModelConfig c = {.architecture = a, .objective = a->objective, .transformer = a->defaults};
+    if (a->objective->is_encoder)
+        c.pooling =
+            (PoolingConfig){.modes = {a->pooling}, .mode_count = 1, .longest = a->defaults.context};
+    return c;
 }
 
 Label kind_choices(void) {

@@ -29,7 +29,7 @@ typedef struct Architecture {
     /* Or NULL. transformers 5 puts it in the place of any other tokenizer that such a model has. */
     const char *tokenizer_class;
     const Preset *presets; /* or NULL */
-    PoolingMode pooling;   /* of an encoder whose files declare none */
+    PoolingMode pooling;   /* as an encoder whose files declare none */
     /* A new model, but for its sizes. A context of 0 follows data.seq_len. */
     TransformerConfig defaults;
 } Architecture;

@@ -8,20 +8,52 @@ bool model_config_check(const ModelConfig *c, Error *error) {
 
 bool model_describe(Model *m, const ModelConfig *config, Error *error) {
     *m = (Model){.config = *config};
-    return model_config_check(config, error) &&
-           transformer_create(&m->transformer, &config->transformer, PART_MODEL, &m->layout,
-                              &m->arena, error) &&
-           config->objective->create(m, error) && layout_finish(&m->layout, error);
+    if (!model_config_check(config, error) ||
+        !transformer_create(&m->transformer, &config->transformer, PART_MODEL, &m->layout,
+                            &m->arena, error))
+        return false;
+    m->pooler = pooler_create(&config->pooling, config->transformer.width, &m->layout);
+    return config->objective->create(m, error) && layout_finish(&m->layout, error);
 }
 
 /* The most tokens that any sequence has. */
-static int64_t longest_sequence(const Workload *w, int64_t context) {
+static int64_t longest_sequence(const Workload *w, const ModelConfig *config) {
+    const int64_t context = config->transformer.context;
     const int64_t lengths[] = {w->seq_len, w->prompt + w->continuation, w->longest_choice,
-                               w->embed ? context : 0};
+                               w->embed ? config->pooling.longest : 0};
     int64_t longest = 0;
     for (size_t i = 0; i < LENGTH(lengths); i++)
         if (lengths[i] > longest) longest = lengths[i];
     return longest < context ? longest : context;
+}
+
+static bool plan(Model *m, const Workload *w, Error *error);
+
+static void destroy_teacher(void *object, Device *device) {
+    (void)device;
+    Model *teacher = object;
+    teacher->arena.base = NULL;
+    model_destroy(teacher);
+}
+
+static bool plan_teacher(Model *m, int64_t seq_len, Error *error) {
+    const Workload embedding = {.embed = true};
+    ModelConfig config = *m->config.teacher;
+    config.head = (HeadConfig){0};
+    if (config.pooling.longest > seq_len) config.pooling.longest = seq_len;
+    Model *teacher = m->teacher = arena_host(&m->arena, sizeof *teacher, destroy_teacher, error);
+    if (!teacher || !model_measure(teacher, m->arena.device, &config, &embedding, error))
+        return false;
+    Arena *own = &teacher->arena;
+    own->size = own->used;
+    own->used = 0;
+    own->base = arena_take(&m->arena, 1, 1, own->size);
+    return !own->base || plan(teacher, &embedding, error);
+}
+
+static bool plan_loss(Model *m, const Workload *w, Error *error) {
+    return (!m->config.teacher || plan_teacher(m, w->seq_len, error)) &&
+           m->config.objective->plan(m, w, error);
 }
 
 static bool plan(Model *m, const Workload *w, Error *error) {
@@ -29,7 +61,6 @@ static bool plan(Model *m, const Workload *w, Error *error) {
     Arena *arena = &m->arena;
     Transformer *t = &m->transformer;
     const Layout *layout = &m->layout;
-    const int64_t context = t->config.context;
     const bool rounds = p->device->element_size < sizeof(float);
     /* Only an update needs a matrix in float32. */
     p->float_first = rounds && !w->optimizer ? layout->decay_end : 0;
@@ -44,11 +75,12 @@ static bool plan(Model *m, const Workload *w, Error *error) {
         m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
     }
     m->state = arena_take(arena, 1, 1, sizeof *m->state);
-    return transformer_plan(t, arena, longest_sequence(w, context), error) &&
-           (!(w->optimizer || w->score) || m->config.objective->plan(m, w, error)) &&
+    return transformer_plan(t, arena, longest_sequence(w, &m->config), error) &&
+           (!(w->optimizer || w->score) || plan_loss(m, w, error)) &&
            (w->prompt == 0 ||
             inference_plan_logits(&m->generation, t, arena, w->prompt, w->continuation, error)) &&
-           (!w->embed || inference_plan_states(&m->embedding, t, arena, context, error)) &&
+           (!w->embed || inference_plan_embeddings(&m->embedding, t, &m->pooler, arena,
+                                                   m->config.pooling.longest, error)) &&
            (w->longest_choice == 0 ||
             inference_plan_losses(&m->choices, t, arena, w->longest_choice, error));
 }

@@ -14,6 +14,7 @@
 /* What a model is to be used for, which decides its memory. It trains or scores, but not both. */
 struct Workload {
     const Optimizer *optimizer; /* NULL unless it trains */
+    const Config *settings;     /* of the loss, borrowed; NULL for an objective's plain form */
     BatchSize batch;            /* of a micro-batch, to train or to score */
     int64_t seq_len;
     bool recompute, score, embed;
@@ -29,10 +30,16 @@ static inline PassMode workload_mode(const Workload *w) {
     return w->score ? PASS_INFER : w->recompute ? PASS_RECOMPUTE : PASS_TRAIN;
 }
 
+/* That of a batch which is too large for the other. */
+static inline PassMode workload_leanest_mode(const Workload *w) {
+    return w->score ? PASS_INFER : PASS_RECOMPUTE;
+}
+
 struct Model {
     ModelConfig config;
     Layout layout;
     Transformer transformer;
+    Pooler pooler; /* of an encoder */
     Parameters parameters;
     Arena arena;
 
@@ -45,6 +52,7 @@ struct Model {
     Distribution *histograms; /* when training: of each tensor, and of its gradient */
 
     Inference generation, embedding, choices;
+    Model *teacher; /* where the loss needs one: created to embed, within this model's memory */
 };
 
 /* Fails on sizes that do not fit together. */

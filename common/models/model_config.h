@@ -1,9 +1,11 @@
 /* All that decides a model's tensors and its arithmetic, and how a config.json spells that.
  *
- * A ModelConfig is a plain value, whose pointers are to static tables. The ConfigField tables need
- * no library; common/checkpoint/config_json.c reads and writes by them. */
+ * A ModelConfig is a plain value, whose pointers but one are to static tables. The ConfigField
+ * tables need no library; common/checkpoint/config_json.c reads and writes by them. */
 #pragma once
 
+#include "common/data/formats/samples.h"
+#include "common/nn/pooler.h"
 #include "common/nn/transformer.h"
 
 enum { MAX_FFN = 1 << 20, MAX_CONTEXT = 1 << 20, MAX_DENSE = 8 };
@@ -17,13 +19,24 @@ typedef struct {
     bool pooler;
 } HeadConfig;
 
-typedef struct {
+typedef struct ModelConfig {
     const struct Architecture *architecture;
     const struct Objective *objective;
     TransformerConfig transformer;
     HeadConfig head;
+    PoolingConfig pooling;
     int64_t trained_seq_len; /* 0 where the model does not record it */
+
+    /* What a run adds for its losses, and no file of the model records. */
+    int64_t prompt_tokens[SIDES];      /* at the start of each side, if the pooling skips them */
+    bool first_token_loss;             /* loss.input=first_token */
+    const struct ModelConfig *teacher; /* borrowed; or NULL */
 } ModelConfig;
+
+/* Of an encoder, before any truncation. */
+static inline int64_t embedding_width(const ModelConfig *c) {
+    return module_input_width(&c->pooling, c->transformer.width, c->pooling.module_count);
+}
 
 typedef enum {
     FIELD_SIZE,        /* int64_t, from 1 to `most` */

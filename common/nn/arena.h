@@ -27,6 +27,12 @@ static inline void *arena_tensor(Arena *arena, int64_t rows, int64_t columns) {
     return arena_take(arena, rows, columns, arena->device->element_size);
 }
 
+/* Takes the larger of two sizes, as an arena of its own that is never released. */
+static inline Arena arena_part(Arena *arena, size_t size, size_t other_size) {
+    if (other_size > size) size = other_size;
+    return (Arena){.device = arena->device, .base = arena_take(arena, 1, 1, size), .size = size};
+}
+
 /* Zeroed host memory, also while measuring; NULL if there is none. On release, `destroy` is called
  * on it first, unless that is NULL. */
 void *arena_host(Arena *arena, size_t size, void (*destroy)(void *object, Device *device),

@@ -25,9 +25,11 @@ static bool plan_batches(Inference *i, const Transformer *t, Arena *arena, int64
            pass_create(&i->pass, t, arena, PASS_INFER, rows, true, error);
 }
 
-bool inference_plan_states(Inference *i, const Transformer *t, Arena *arena, int64_t longest,
-                           Error *error) {
-    return plan_batches(i, t, arena, longest, 4, error);
+bool inference_plan_embeddings(Inference *i, const Transformer *t, const Pooler *pooler,
+                               Arena *arena, int64_t longest, Error *error) {
+    if (!plan_batches(i, t, arena, longest, POOLER_ROW_MAPS, error)) return false;
+    pooler_plan(&i->pooled, pooler, arena, i->batch->max_sequences, false);
+    return true;
 }
 
 bool inference_plan_losses(Inference *i, const Transformer *t, Arena *arena, int64_t longest,
@@ -58,14 +60,11 @@ const void *inference_logits(Inference *i, const Parameters *p, const Transforme
     return i->head.logits;
 }
 
-const void *inference_states(Inference *i, const Parameters *p, const Transformer *t,
-                             bool first_only) {
-    Batch *batch = i->batch;
-    int32_t *firsts = first_only ? batch_row_map(batch, batch->sequences) : NULL;
-    for (int64_t s = 0; firsts && s < batch->sequences; s++) firsts[s] = batch->offsets[s];
-    i->pass.packing = batch_packing(batch, batch->sequences, firsts, batch->sequences);
-    batch_send(batch);
-    return transformer_forward(p, t, &i->pass, NULL);
+const void *inference_embeddings(Inference *i, const Parameters *p, const Transformer *t,
+                                 const Pooler *pooler, int64_t prompt) {
+    i->pass.packing = pooler_packing(pooler, &i->pooled, i->batch, 0, &prompt, 1);
+    batch_send(i->batch);
+    return pooler_forward(p, pooler, &i->pooled, transformer_forward(p, t, &i->pass, NULL));
 }
 
 /* Fills in the two maps of a Packing, and moves the rows that are left to the front of the batch.

@@ -1,4 +1,4 @@
-/* Passes with no gradient: the next token's logits, the hidden states of sentences, and the losses
+/* Passes with no gradient: the next token's logits, the embeddings of sentences, and the losses
  * of chosen tokens.
  *
  * Plan for one of the three. Then fill the batch with batch_start and batch_add, and call it. A
@@ -6,12 +6,14 @@
 #pragma once
 
 #include "common/nn/lm_head.h"
+#include "common/nn/pooler.h"
 #include "common/nn/transformer.h"
 
 typedef struct {
     Batch *batch;
     TransformerPass pass;
     LmHeadActivations head;
+    PoolerActivations pooled;
     int64_t cache_length; /* the positions in each layer's key-value cache */
 } Inference;
 
@@ -20,8 +22,8 @@ bool inference_plan_logits(Inference *inference, const Transformer *t, Arena *ar
                            int64_t continuation, Error *error);
 
 /* For batches of sequences with up to `longest` tokens each. */
-bool inference_plan_states(Inference *inference, const Transformer *t, Arena *arena,
-                           int64_t longest, Error *error);
+bool inference_plan_embeddings(Inference *inference, const Transformer *t, const Pooler *pooler,
+                               Arena *arena, int64_t longest, Error *error);
 bool inference_plan_losses(Inference *inference, const Transformer *t, Arena *arena,
                            int64_t longest, Error *error);
 
@@ -29,9 +31,9 @@ bool inference_plan_losses(Inference *inference, const Transformer *t, Arena *ar
  * the first position continue the sequence of the calls before, from their keys and values. */
 const void *inference_logits(Inference *inference, const Parameters *p, const Transformer *t);
 
-/* The last layer's output: [rows, width], or with `first_only`, [sequences, width]. */
-const void *inference_states(Inference *inference, const Parameters *p, const Transformer *t,
-                             bool first_only);
+/* [sequences, the pooler's width]. Each sequence begins with a prompt of that many tokens. */
+const void *inference_embeddings(Inference *inference, const Parameters *p, const Transformer *t,
+                                 const Pooler *pooler, int64_t prompt);
 
 /* The loss of each row whose target is not negative, in their order. The model must be causal: a
  * sequence that begins as the one before it does shares those rows, which are computed once. */

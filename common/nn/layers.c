@@ -144,6 +144,11 @@ void add_rows(const Parameters *p, const void *in, const int32_t *map, int64_t r
     p->device->ops->gather_add(p->device, &op);
 }
 
+void copy_rows(const Parameters *p, const void *in, int64_t rows, int64_t width, void *out) {
+    p->device->ops->gather_add(p->device,
+                               &(GatherAdd){.rows = rows, .width = width, .in = in, .out = out});
+}
+
 void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end) {
     if (first < end)
         device->ops->clear(device, element_at(device, tensor, first * width),

@@ -115,6 +115,8 @@ const void *gather_rows(const Parameters *p, const void *in, const int32_t *map,
 void add_rows(const Parameters *p, const void *in, const int32_t *map, int64_t rows, int64_t width,
               void *out);
 
+void copy_rows(const Parameters *p, const void *in, int64_t rows, int64_t width, void *out);
+
 /* Zeros the rows from `first` to before `end` of a tensor of the compute type. */
 void clear_rows(Device *device, void *tensor, int64_t width, int64_t first, int64_t end);
 

@@ -42,9 +42,17 @@ static int64_t place_group(Layout *layout, bool trainable, bool decays, int64_t 
     return end;
 }
 
+static int64_t head_start(const Layout *layout, bool decays, int64_t end) {
+    for (const Tensor *t = layout->first; t; t = t->next)
+        if (t->part == PART_HEAD && t->trainable && t->decays == decays) return t->offset;
+    return end;
+}
+
 bool layout_finish(Layout *layout, Error *error) {
     layout->decay_end = place_group(layout, true, true, 0);
     layout->trainable_end = place_group(layout, true, false, layout->decay_end);
+    layout->head_matrices = head_start(layout, true, layout->decay_end);
+    layout->head_vectors = head_start(layout, false, layout->trainable_end);
     layout->vectors_end = place_group(layout, false, false, layout->trainable_end);
     layout->length = place_group(layout, false, true, layout->vectors_end);
     return !layout->failed || FAIL_MEMORY(error);

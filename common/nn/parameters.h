@@ -7,11 +7,19 @@
 
 #include "common/nn/arena.h"
 
+enum { MOST_MODULES = 4 }; /* after an encoder's pooling */
+
 /* Which of a checkpoint's files holds a tensor. */
-typedef enum { PART_MODEL, PART_HEAD, PART_ADAPTER, PARTS } Part;
+typedef enum {
+    PART_MODEL,
+    PART_HEAD,
+    PART_ADAPTER,
+    PART_MODULES, /* for each place after the pooling, a dense layer's and a LayerNorm's */
+    PARTS = PART_MODULES + 2 * MOST_MODULES
+} Part;
 
 typedef struct Tensor {
-    char name[80]; /* as in a Hugging Face checkpoint */
+    char name[80]; /* as in a Hugging Face checkpoint, after its file's folder and / if any */
     /* A module that shares it, under whose name alone it may be stored; or NULL. */
     const char *tied_module;
     int64_t rows, columns; /* a vector has 0 rows */
@@ -36,6 +44,7 @@ typedef struct {
     bool failed;
     int64_t parameters, frozen; /* that are trainable, and that layout_freeze took from those */
     int64_t decay_end, trainable_end, vectors_end, length; /* where each of the groups ends */
+    int64_t head_matrices, head_vectors; /* where PART_HEAD starts, last in the first two */
 } Layout;
 
 /* Running out of memory is remembered for layout_finish, so the result is never NULL. */
@@ -62,6 +71,7 @@ typedef struct {
     int64_t float_first, float_end; /* any other tensor is held in the compute type alone */
     float *gradients;               /* of the trainable tensors; NULL unless training */
     bool accumulate; /* a backward pass adds to the gradients; a step's first writes them */
+    bool head_only;  /* in this step, no other part gets a gradient or an update */
     /* Where set, it is told once a backward pass has the final gradient of every decayed tensor
      * from this offset on, so that ranks can sum those while the pass goes on. */
     void (*on_gradients)(void *listener, int64_t offset);
@@ -87,9 +97,13 @@ static inline void *operand_of(const Parameters *p, const Tensor *tensor) {
                                         : weights_of(p, tensor);
 }
 
+static inline bool trains_now(const Parameters *p, const Tensor *tensor) {
+    return tensor->trainable && (!p->head_only || tensor->part == PART_HEAD);
+}
+
 /* NULL for a frozen one too. */
 static inline float *gradients_of(const Parameters *p, const Tensor *tensor) {
-    return tensor && tensor->trainable ? p->gradients + tensor->offset : NULL;
+    return tensor && trains_now(p, tensor) ? p->gradients + tensor->offset : NULL;
 }
 
 /* Sets `count` of a tensor's weights, and waits for that. `spare` has room for them as rounded. */

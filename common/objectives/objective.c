@@ -3,13 +3,18 @@
 #include "common/base/random.h"
 #include "common/models/model.h"
 #include "common/objectives/causal_lm/causal_lm.h"
+#include "common/objectives/contrastive/contrastive.h"
+#include "common/objectives/distill/distill.h"
 #include "common/objectives/mexma/mexma.h"
 
 const Objective *const objectives[] = {
-    &causal_lm_objective,
-    &mexma_objective,
-    NULL,
+    &causal_lm_objective, &mexma_objective, &contrastive_objective, &distill_objective, NULL,
 };
+
+void one_term_weights(const Config *config, double weights[LOSS_TERMS]) {
+    (void)config;
+    weights[0] = 1;
+}
 
 const Objective *config_objective(const Config *config) {
     for (const Objective *const *row = objectives; *row; row++)
@@ -27,10 +32,30 @@ PairExtra config_pair_extra(const Config *config) {
     return extra == EXTRA_NEGATIVE && !*config->data.negative_column ? EXTRA_NONE : extra;
 }
 
-void objective_apply(ModelConfig *model, const Config *config) {
-    const Objective *objective = config_objective(config);
+static void set_objective(ModelConfig *model, const Objective *objective) {
     if (objective->head != model->objective->head) model->head = (HeadConfig){0};
+    if (objective->is_encoder)
+        model->transformer.untied = false;
+    else
+        model->pooling = (PoolingConfig){0};
     model->objective = objective;
+}
+
+void objective_apply(ModelConfig *model, const Config *config) {
+    set_objective(model, config_objective(config));
+    model->first_token_loss = strcmp(config->loss.input, "first_token") == 0;
+}
+
+void objective_assume_encoder(ModelConfig *model) {
+    if (!model->objective->is_encoder) set_objective(model, &contrastive_objective);
+}
+
+const char *objective_term_name(const Objective *objective, const Config *config, int term) {
+    double weights[LOSS_TERMS] = {0};
+    objective->loss_weights(config, weights);
+    const bool unused =
+        objective->optional.keys && objective->optional.term == term && weights[term] == 0;
+    return unused ? NULL : objective->term_names[term];
 }
 
 Label objective_choices(void) {
@@ -40,9 +65,18 @@ Label objective_choices(void) {
     return words;
 }
 
-bool step_begin_backward(Model *model, const Step *step, int64_t batch) {
-    model->parameters.accumulate = batch > 0;
-    return !step->before_backward || step->before_backward(step->listener, batch);
+bool step_goes_on(const Step *step) {
+    return !step->goes_on || step->goes_on(step->listener);
+}
+
+bool step_begin_backward(Model *model, const Step *step, int64_t pass) {
+    model->parameters.accumulate = pass > 0;
+    if (step->before_backward) step->before_backward(step->listener, pass);
+    return step_goes_on(step);
+}
+
+void step_all_gather(const Step *step, void *memory, size_t bytes_per_rank) {
+    if (step->all_gather) step->all_gather(step->listener, memory, bytes_per_rank);
 }
 
 LossScales step_loss_scales(const Model *model, const Step *step) {
@@ -65,12 +99,29 @@ void step_add_loss(const Model *m, const LossScales *scales, int term, const flo
     device->ops->sum(device, &op);
     op.weight = scales->in_term[term];
     op.total = &m->state->term_sums[term];
-    if (m->config.objective->term_names[term]) device->ops->sum(device, &op);
+    if (m->config.objective->term_names[term] || !m->optimizer) device->ops->sum(device, &op);
 }
 
 uint64_t step_dropout_key(const Step *step, int64_t batch, int64_t sample) {
     const int64_t index = step->first_sample + batch * step->config->train.batch + sample;
     return random_at(random_at((uint64_t)step->config->run.seed, STREAM_DROPOUT), (uint64_t)index);
+}
+
+LossScales eval_begin(const Model *model) {
+    Device *device = model->parameters.device;
+    LossScales scales = {0};
+    for (int t = 0; t < LOSS_TERMS; t++) scales.in_term[t] = 1;
+    device->ops->clear(device, model->state, sizeof *model->state);
+    return scales;
+}
+
+bool eval_finish(const Model *model, LossTotals *totals, Error *error) {
+    Device *device = model->parameters.device;
+    StepState result;
+    device->ops->download(device, QUEUE_COMPUTE, &result, model->state, sizeof result);
+    if (!device_finish(device, error)) return false;
+    for (int t = 0; t < LOSS_TERMS; t++) totals->sums[t] += result.term_sums[t];
+    return true;
 }
 
 bool objective_evaluate(Model *model, const Samples *samples, LossTotals *totals, Error *error) {

@@ -32,8 +32,11 @@ typedef struct {
     const Samples *batches; /* [train.accumulate] */
     int64_t first_sample;   /* the index in the run of the first batch's first sample */
     LossCounts counts;      /* of all ranks, so a target weighs the same however a step is split */
-    /* For step_begin_backward; may be NULL. */
-    bool (*before_backward)(void *listener, int64_t batch);
+    int64_t rank;
+    /* For step_goes_on, step_begin_backward and step_all_gather; each may be NULL. */
+    bool (*goes_on)(void *listener);
+    void (*before_backward)(void *listener, int64_t pass);
+    void (*all_gather)(void *listener, void *memory, size_t bytes_per_rank);
     void *listener;
 } Step;
 
@@ -42,6 +45,7 @@ typedef struct {
     LossCounts counts;
     double sums[LOSS_TERMS];
     const void *embeddings; /* of the last batch, on the device: [SIDES, pairs, width]; or NULL */
+    int64_t width;
 } LossTotals;
 
 /* The first dimension of a stored tensor, or 0 if there is none of that name. */
@@ -61,12 +65,18 @@ typedef struct Objective {
     const char *title;                  /* of a model that it trains, if not the architecture's */
     DataFormatId data;                  /* one that takes running text takes conversations too */
     const char *term_names[LOSS_TERMS]; /* as metrics, each NAME_loss; or NULL */
-    bool perplexity;                    /* the loss is a token's, so its exponential is reported */
-    bool is_encoder;                    /* it trains sentence encoders, not language models */
-    bool no_attention_dropout;          /* unless model.attention_dropout asks for it */
-    bool masks;                         /* it needs pairs with some of their tokens masked */
-    PairExtra extra;                    /* that it needs, or for hard negatives can take */
-    const ObjectiveHead *head;          /* or NULL */
+    /* A term that is computed and reported only if it has weight, and its own settings; or {0}. */
+    struct {
+        int term;
+        const char *weight_key, *keys;
+    } optional;
+    const char *keys;          /* the list of settings that not every objective takes */
+    bool perplexity;           /* the loss is a token's, so its exponential is reported */
+    bool is_encoder;           /* it trains sentence encoders, not language models */
+    bool no_attention_dropout; /* unless model.attention_dropout asks for it */
+    bool masks;                /* it needs pairs with some of their tokens masked */
+    PairExtra extra;           /* that it needs, or for hard negatives can take */
+    const ObjectiveHead *head; /* or NULL */
 
     /* Sets `objective_state`, and adds the head's tensors to the layout. */
     bool (*create)(Model *model, Error *error);
@@ -88,6 +98,12 @@ typedef struct Objective {
     bool (*eval_step)(Model *model, const Samples *samples, LossTotals *totals, Error *error);
 } Objective;
 
+/* The `keys` of every objective that trains encoders. */
+#define ENCODER_KEYS "data.src_prompt\ndata.trg_prompt\nmodel.pooling\nloss.input\n"
+
+/* The `loss_weights` of a loss that has no terms to weigh. */
+void one_term_weights(const Config *config, double weights[LOSS_TERMS]);
+
 /* Ended by NULL. */
 extern const Objective *const objectives[];
 
@@ -100,14 +116,26 @@ DataFormatId config_format_id(const Config *config);
 /* What follows the sides of each of the run's pairs. */
 PairExtra config_pair_extra(const Config *config);
 
-/* Gives a model that objective. The head of another is dropped. */
+/* Gives a model that objective. What only another one uses, such as its head, is dropped. */
 void objective_apply(ModelConfig *model, const Config *config);
 
 /* The choices of train.objective, between spaces. */
 Label objective_choices(void);
 
-/* Call it for each micro-batch, in their order. False means that the step is to be abandoned. */
-bool step_begin_backward(Model *model, const Step *step, int64_t batch);
+/* Makes a decoder that is stored as a sentence encoder one. */
+void objective_assume_encoder(ModelConfig *model);
+
+/* A term's name as a metric; NULL for one that is not reported. */
+const char *objective_term_name(const Objective *objective, const Config *config, int term);
+
+/* Call it between passes. False means that the step is to be abandoned. */
+bool step_goes_on(const Step *step);
+
+/* The same before each of the step's backward passes, which it counts from 0. */
+bool step_begin_backward(Model *model, const Step *step, int64_t pass);
+
+/* Fills in the other ranks' shares of some device memory, before the first backward pass. */
+void step_all_gather(const Step *step, void *memory, size_t bytes_per_rank);
 
 /* From the objective's `loss_weights` and the step's counts. */
 LossScales step_loss_scales(const Model *model, const Step *step);
@@ -119,6 +147,11 @@ void step_add_loss(const Model *model, const LossScales *scales, int term, const
 /* A sample's dropout key: a pure function of the seed and its index in the run. */
 uint64_t step_dropout_key(const Step *step, int64_t batch, int64_t sample);
 
+/* For an `eval_step` whose pass adds its losses through step_add_loss: call the first before the
+ * pass, which takes its scales. The second waits for the device, and adds them to the totals. */
+LossScales eval_begin(const Model *model);
+bool eval_finish(const Model *model, LossTotals *totals, Error *error);
+
 /* Counts and scores samples. */
 bool objective_evaluate(Model *model, const Samples *samples, LossTotals *totals, Error *error);
 
@@ -126,9 +159,14 @@ bool objective_evaluate(Model *model, const Samples *samples, LossTotals *totals
 double loss_term(const LossTotals *totals, int term);
 double weighted_loss(const Objective *objective, const Config *config, const LossTotals *totals);
 
-/* False for a model that lacks its objective's head. It can still be used for inference. */
+static inline bool model_lacks_head(const ModelConfig *config) {
+    return config->objective->head && config->head.transformer.width == 0;
+}
+
+/* False for a model that lacks its objective's head or teacher. It can still do inference. */
 static inline bool model_has_loss(const ModelConfig *config) {
-    return !config->objective->head || config->head.transformer.width > 0;
+    return !model_lacks_head(config) &&
+           (config->objective->extra != EXTRA_TEACHER || config->teacher);
 }
 
 const char *model_title(const ModelConfig *config);

@@ -8,7 +8,7 @@ static OptimizerState plan(const Layout *layout, Arena *arena) {
     return state;
 }
 
-static void run(const Update *u, int64_t first, int64_t end, double weight_decay) {
+static void run(const Update *u, int64_t first, int64_t end, double weight_decay, int64_t missed) {
     const Parameters *p = u->parameters;
     const AdamW op = {
         .count = end - first,
@@ -16,6 +16,7 @@ static void run(const Update *u, int64_t first, int64_t end, double weight_decay
         .beta2 = u->config->train.betas[1],
         .epsilon = u->config->train.eps,
         .weight_decay = weight_decay,
+        .missed = missed,
         .state = u->step,
         .gradients = p->gradients + first,
         .weights = p->weights + first,
@@ -26,10 +27,21 @@ static void run(const Update *u, int64_t first, int64_t end, double weight_decay
     if (op.count > 0) p->device->ops->adamw(p->device, &op);
 }
 
+/* What lies before `head` sits out train.freeze_steps, and then counts its updates from 1. */
+static void run_group(const Update *u, int64_t first, int64_t head, int64_t end,
+                      double weight_decay) {
+    const int64_t frozen = u->config->train.freeze_steps;
+    const int64_t split = frozen <= 0 || head < first ? first : head < end ? head : end;
+    if (!u->parameters->head_only) run(u, first, split, weight_decay, frozen);
+    run(u, split, end, weight_decay, 0);
+}
+
 void adamw_update_range(const Update *u, int64_t first, int64_t end) {
-    const int64_t decay_end = u->layout->decay_end;
-    run(u, first, end < decay_end ? end : decay_end, u->config->train.weight_decay);
-    run(u, first > decay_end ? first : decay_end, end, 0);
+    const Layout *layout = u->layout;
+    const int64_t decay_end = layout->decay_end;
+    run_group(u, first, layout->head_matrices, end < decay_end ? end : decay_end,
+              u->config->train.weight_decay);
+    run_group(u, first > decay_end ? first : decay_end, layout->head_vectors, end, 0);
 }
 
 static void update(const Update *u) {

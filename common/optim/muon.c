@@ -45,7 +45,7 @@ static void update(const Update *u) {
     for (const Tensor *t = u->layout->first; t; t = t->next) {
         if (!is_block_matrix(t)) continue;
         adamw_update_range(u, done, t->offset);
-        update_matrix(u, t);
+        if (trains_now(u->parameters, t)) update_matrix(u, t);
         done = t->offset + t->count;
     }
     adamw_update_range(u, done, u->layout->trainable_end);

@@ -30,7 +30,8 @@ typedef struct {
     const char *name;
     /* Takes memory. It runs twice, as arena.h says. */
     OptimizerState (*plan)(const Layout *layout, Arena *arena);
-    /* Queues the same operations at every step, so that a graph can hold them. */
+    /* Queues the same operations at every step with the same `head_only`, so that a graph can hold
+     * them. */
     void (*update)(const Update *update);
 } Optimizer;
 

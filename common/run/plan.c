@@ -38,6 +38,10 @@ bool plan_write(const Plan *p, const char *run_folder, Error *error) {
     json_object_set_new(value, "fresh", json_boolean(p->fresh));
     if (p->batch.teacher_vocab > 0)
         json_object_set_new(value, "teacher_vocab", json_integer(p->batch.teacher_vocab));
+    if (*p->teacher.text) {
+        json_object_set_new(value, "teacher_folder", json_string(p->teacher.text));
+        json_object_set_new(value, "teacher", json_string(label_hash(p->origin.teacher).text));
+    }
     if (*p->base.text) json_object_set_new(value, "base_folder", json_string(p->base.text));
     if (train.failed || val.failed || p->settings.failed) json_decref(value), value = NULL;
     return json_write_new(path_join(run_folder, PLAN_FILE).text, value, error);
@@ -59,6 +63,7 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->resumed_hash = json_get_hash(value, "resumed_hash");
     p->init = path_format("%s", json_get_text(value, "init_folder"));
     p->base = path_format("%s", json_get_text(value, "base_folder"));
+    p->teacher = path_format("%s", json_get_text(value, "teacher_folder"));
     p->stamp = json_get_hash(value, "stamp");
     p->batch = (BatchSize){.samples = json_get_integer(value, "pairs"),
                            .usual_tokens = json_get_integer(value, "usual_tokens"),
@@ -67,8 +72,9 @@ bool plan_read(Plan *p, const char *run_folder, Error *error) {
     p->sockets = path_format("%s", json_get_text(value, "sockets"));
     p->samples = json_get_integer(value, "samples");
     p->fingerprint = json_get_hash(value, "fingerprint");
-    p->origin =
-        (Origin){.data = json_get_hash(value, "data"), .init = json_get_hash(value, "init")};
+    p->origin = (Origin){.data = json_get_hash(value, "data"),
+                         .init = json_get_hash(value, "init"),
+                         .teacher = json_get_hash(value, "teacher")};
     p->remote = json_is_true(json_object_get(value, "guest"));
     p->fresh = json_is_true(json_object_get(value, "fresh"));
     p->on_gpu = json_is_true(json_object_get(value, "on_gpu"));

@@ -23,6 +23,7 @@ typedef struct {
     Buffer train, val; /* lists of stores and patterns; `val` may be empty */
     Path init;         /* the folder of model.init */
     Path base;         /* under LoRA, that of the frozen weights; otherwise empty */
+    Path teacher;      /* that of the teacher, or empty */
     Path sockets;
     int64_t samples;      /* in an epoch */
     uint64_t fingerprint; /* of the training tokens, as a loader must find it */

@@ -20,6 +20,7 @@ DeviceOptions evaluator_device(const Config *config) {
 
 Workload trainer_workload(const Config *config, BatchSize batch) {
     return (Workload){.optimizer = optimizer_named(config->train.optimizer),
+                      .settings = config,
                       .batch = batch,
                       .seq_len = config->data.seq_len,
                       .mask_documents = config->data.mask_documents,
@@ -29,7 +30,8 @@ Workload trainer_workload(const Config *config, BatchSize batch) {
 }
 
 Workload evaluator_workload(const Config *config, BatchSize batch) {
-    return (Workload){.batch = batch,
+    return (Workload){.settings = config,
+                      .batch = batch,
                       .seq_len = config->data.seq_len,
                       .score = has_score(config) || config->eval.train_batches > 0,
                       .mask_documents = config->data.mask_documents,

@@ -41,7 +41,7 @@ static bool write_vectors(const Embedder *e, SentenceReader *source, NpyOutput *
            (e->progress->done > 0 ||
             FAIL(error, BAD_INPUT, "%s is empty", text_file_name(&source->source))) &&
            sentences_check_only(source, error) &&
-           write_header(output, e->progress->done, e->pooling.width, error) &&
+           write_header(output, e->progress->done, e->width, error) &&
            npy_output_commit(output, error);
 }
 
@@ -61,20 +61,17 @@ static bool embed(LoadedModel *l, char *const *operands, const char *out,
     if (!read_options_check(reading, error) || !npy_output_choose(&output, out, operands[1], error))
         return false;
     EvalProgress progress = {0};
-    Embedder e = {.model = &l->model, .progress = &progress};
+    SCOPED(embedder_close) Embedder e = {0};
     SentenceReader source;
     bool ok = sentences_open_path(&source, operands[1], reading, error) &&
               loaded_model_open(l, operands[0], true, error) &&
               check_apart(&output, &l->stored, error) &&
-              pooling_read(&e.pooling, &l->stored, error);
-    e.tokenizer = l->stored.tokenizer;
+              embedder_open(&e, &l->stored, "auto", &l->model, &progress, error);
     if (ok) l->stored.config.head = (HeadConfig){0};
     ok = ok && loaded_model_start(l, &(Workload){.embed = true}, error) &&
          npy_output_open(&output, error) && write_vectors(&e, &source, &output, error);
-    if (ok)
-        say("%s: %s x %s", out, label_count(progress.done).text, label_count(e.pooling.width).text);
+    if (ok) say("%s: %s x %s", out, label_count(progress.done).text, label_count(e.width).text);
     npy_output_close(&output);
-    pooling_free(&e.pooling);
     sentences_close(&source);
     return ok;
 }

@@ -5,6 +5,7 @@
 #include "common/run/data_files.h"
 #include "common/run/plan.h"
 #include "common/run/relocate.h"
+#include "common/run/teacher.h"
 #include "common/tokenizer/load.h"
 #include "evaluator/commands/commands.h"
 #include "evaluator/commands/data_check.h"
@@ -52,6 +53,7 @@ typedef struct {
     int64_t seq_len;
     bool skip_bad_rows, picks;
     Config config;
+    ModelFiles teacher;    /* for the data of a run that had one */
     RawData raw;           /* the data, where it is no store */
     Path scratch;          /* a folder for the store that is made from text; or empty */
     uint64_t text_hash;    /* of that text, where it is not pairs */
@@ -175,6 +177,26 @@ static bool choose_template(EvalCommand *e, Error *error) {
            chat_template_choose(model->tokenizer, e->config.data.chat_template, NULL, error);
 }
 
+/* An encoder's run that does not say what its losses take trained the first token. */
+static bool choose_objective(Config *c, const ModelConfig *model, bool of_run, Error *error) {
+    if (!config_set(c, "model.kind", model->architecture->kind, error)) return false;
+    if (!model->objective->is_encoder) return true;
+    return (!of_run || strcmp(c->loss.input, "auto") != 0 ||
+            config_set(c, "loss.input", "first_token", error)) &&
+           (config_objective(c)->is_encoder ||
+            config_set(c, "train.objective", model->objective->name, error));
+}
+
+static bool open_teacher(EvalCommand *e, Error *error) {
+    const Config *c = &e->config;
+    uint64_t fingerprint;
+    if (config_pair_extra(c) != EXTRA_TEACHER || names_data(e) || !**scored_list(&e->config))
+        return true;
+    return teacher_open(&e->teacher, teacher_name(c), &fingerprint, error) ||
+           FAIL(error, error->kind, "the run's teacher: %s; --data scores the model without it",
+                error->message);
+}
+
 static bool configure(EvalCommand *e, Error *error) {
     ModelFiles *model = &e->loaded.stored;
     Config *c = &e->config;
@@ -184,10 +206,12 @@ static bool configure(EvalCommand *e, Error *error) {
     Path run;
     if (!config_load(c, path_exists(pipeline.text) ? pipeline.text : NULL, error) ||
         (run_around(model->folder.text, &run) && !config_relocate(c, run.text, error)) ||
-        !config_set(c, "model.kind", model->config.architecture->kind, error))
+        !choose_objective(c, &model->config, path_exists(pipeline.text), error))
         return false;
     const DataFormat *trained_on = config_format(c);
-    if (!choose_data(e, error) || !find_data(e, error) || !choose_template(e, error)) return false;
+    if (!choose_data(e, error) || !find_data(e, error) || !choose_template(e, error) ||
+        !open_teacher(e, error))
+        return false;
     objective_apply(&model->config, c);
     choose_precision(e, path_exists(pipeline.text));
     const DataFormat *format = config_format(c);
@@ -222,6 +246,8 @@ static bool configure(EvalCommand *e, Error *error) {
                        ? "the model does not say how many attention heads its head has"
                    : model_has_head(model) && !has_data
                        ? "they are taken on FLORES's dev split, which is not there"
+                   : config_pair_extra(c) == EXTRA_TEACHER && !e->teacher.json
+                       ? "the teacher reads only the run's own data"
                        : NULL;
     if (e->no_losses || !model_has_head(model)) model->config.head = (HeadConfig){0};
     return true;
@@ -275,7 +301,8 @@ static bool open_eval_suite(EvalCommand *e, Error *error) {
     char **list = scored_list(c);
     const bool of_pairs = config_format(c)->sentences;
     const bool ok =
-        (!of_pairs || eval_prompts_choose(&e->raw, model, c, e->data != NULL, error)) &&
+        (!of_pairs ||
+         eval_prompts_choose(&e->raw, model, &e->teacher, c, e->data != NULL, error)) &&
         (e->raw.format ? make_store(e, list, error)
                        : of_pairs || check_beside(model, *list, error)) &&
         eval_suite_open(&e->suite, c, ALL_TASKS, c->data.train, c->data.val, error) &&
@@ -300,7 +327,9 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
     json_auto_t *results = json_object();
     SCOPED(buffer_free) Buffer picks = {0};
     bool ok = loaded_model_find(l, name, error) && configure(e, error) &&
-              open_eval_suite(e, error) && eval_suite_plan(&e->suite, &l->stored, &workload, error);
+              open_eval_suite(e, error) &&
+              model_join_run(&l->stored, &e->teacher, &e->config, error) &&
+              eval_suite_plan(&e->suite, &l->stored, &workload, error);
     if (ok && e->no_losses) say("note: the losses are left out, since %s", e->no_losses);
     const EvalRun run = {.stored = &l->stored,
                          .model = &l->model,
@@ -309,8 +338,9 @@ static bool evaluate(EvalCommand *e, const char *name, Error *error) {
                          .results = results,
                          .picks = e->picks ? &picks : NULL,
                          .mines = e->data != NULL};
-    ok = ok && loaded_model_start(l, &workload, error) && eval_suite_run(&e->suite, &run, error) &&
-         buffer_check(&picks, error);
+    ok = ok && loaded_model_start(l, &workload, error) &&
+         teacher_read_weights(&e->teacher, &l->model, error) &&
+         eval_suite_run(&e->suite, &run, error) && buffer_check(&picks, error);
     if (ok) fputs(buffer_text(&picks), stdout);
     return ok && results_print(results, error);
 }
@@ -355,6 +385,7 @@ bool eval_command(int argc, char **argv, Error *error) {
                     (command.helped || evaluate(&e, command.operands[0], error));
     eval_suite_close(&e.suite);
     raw_close(&e.raw);
+    model_files_close(&e.teacher);
     config_free(&e.config);
     rows_free(&e.choices);
     loaded_model_close(&e.loaded);

@@ -79,6 +79,7 @@ static bool write_files(const ModelFiles *model, const Layout *layout, Precision
     return (merge ? adapter_merge(model, &config, type, out, error)
                   : model_convert_weights(model, layout, part, type, out, error)) &&
            model_convert_weights(model, layout, PART_HEAD, type, out, error) &&
+           model_copy_files(model, PART_MODULES, PARTS, out, error) &&
            model_copy_files(model, MODEL_GENERATION, MODEL_FILES, out, error) &&
            clean_tokenizer_config(model, out, error) &&
            file_replace(path_join(out, MODEL_CARD_FILE).text, card, error) &&

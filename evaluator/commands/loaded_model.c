@@ -25,7 +25,9 @@ bool loaded_model_find(LoadedModel *l, const char *name, Error *error) {
         return false;
     l->stored.pooling_name = l->pooling_name;
     l->stored.prompt_name = l->prompt_name;
-    return l->stored.config.objective->is_encoder || !(l->pooling_name || l->prompt_name) ||
+    if (l->stored.config.objective->is_encoder)
+        return !l->pooling_name || pooling_read(&l->stored, error);
+    return !(l->pooling_name || l->prompt_name) ||
            FAIL(error, BAD_INPUT,
                 "%s is a language model, and --pooling and --prompt-name are for sentence encoders",
                 l->stored.name.text);

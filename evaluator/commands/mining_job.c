@@ -44,15 +44,14 @@ static const char *prompt_name_of(const MiningJob *j, int side) {
     return side == 1 && j->trg_prompt_name ? j->trg_prompt_name : j->loaded.prompt_name;
 }
 
-/* The caller frees each side's pooling. */
+/* The caller closes them. */
 static bool start_embedders(MiningJob *j, Embedder embedders[SIDES], EvalProgress *progress,
                             Error *error) {
     LoadedModel *l = &j->loaded;
     for (int side = 0; side < SIDES; side++) {
-        embedders[side] =
-            (Embedder){.model = &l->model, .tokenizer = l->stored.tokenizer, .progress = progress};
         l->stored.prompt_name = prompt_name_of(j, side);
-        if (!pooling_read(&embedders[side].pooling, &l->stored, error)) return false;
+        if (!embedder_open(&embedders[side], &l->stored, "auto", &l->model, progress, error))
+            return false;
     }
     l->stored.config.head = (HeadConfig){0};
     return loaded_model_start(l, &(Workload){.embed = true}, error);
@@ -70,7 +69,7 @@ static bool embed_sides(MiningJob *j, Error *error) {
         ok = ok && cached_vectors_open(&j->embedded[side], &j->cache, &embedders[side],
                                        prompt ? hash_bytes(bytes_of(prompt), key) : key,
                                        &j->sides[side].texts, error);
-        pooling_free(&embedders[side].pooling);
+        embedder_close(&embedders[side]);
     }
     progress_bar_end(&progress.bar);
     const int64_t reused = j->embedded[0].reused + j->embedded[1].reused;

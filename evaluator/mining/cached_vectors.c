@@ -90,21 +90,11 @@ static bool complete_chunk(CachedVectors *c, int file, const Embedder *e, const 
            write_at(file, offset, (Bytes){(const char *)&checksum, sizeof checksum}, error);
 }
 
-/* One sentence shows it, whatever the model's modules are. */
-static bool find_width(Embedder e, const Rows *sentences, int64_t *width, Error *error) {
-    SCOPED(vectors_free) Vectors first = {0};
-    e.progress = &(EvalProgress){0};
-    const bool ok = embed_rows(&e, sentences, 0, 1, &first, error);
-    *width = first.width;
-    return ok;
-}
-
 bool cached_vectors_open(CachedVectors *c, Cache *cache, const Embedder *e, uint64_t model_key,
                          const Rows *sentences, Error *error) {
     *c = (CachedVectors){.key = hash_bytes(buffer_bytes(&sentences->ends),
                                            hash_bytes(buffer_bytes(&sentences->data), model_key)),
-                         .vectors = {.rows = (int64_t)rows_count(sentences)}};
-    if (!find_width(*e, sentences, &c->vectors.width, error)) return false;
+                         .vectors = {.rows = (int64_t)rows_count(sentences), .width = e->width}};
     const int64_t chunks = (c->vectors.rows + CHUNK_ROWS - 1) / CHUNK_ROWS;
     const size_t size = checksum_offset(&c->vectors, chunks);
     const int file = cache_open_vectors(cache, c->key, (int64_t)size, error);

@@ -51,10 +51,11 @@ static bool check(Launch *l, const Request *request, Error *error) {
         return FAIL(error, BAD_INPUT, "run.dir: %s is not a folder", path_short(run));
     return (c->dry_run || take_folder(l, false, error)) && check_run_dir_files(run, error) &&
            check_network(c, error) && check_starting_point(c, error) && check_kind(c, error) &&
-           check_tokenizer(c, error) && check_model(c, error) && check_lora(c, error) &&
-           check_data(c, error) && check_schedule(c, error) && check_evaluation(c, error) &&
-           (c->gpu_bytes > 0 || check_gpus(c, error)) && check_resume(c, error) &&
-           check_memory(c, error) && config_note_derived(&c->config, &automatic, error);
+           check_teacher(c, error) && check_tokenizer(c, error) && check_model(c, error) &&
+           check_lora(c, error) && check_data(c, error) && check_schedule(c, error) &&
+           check_evaluation(c, error) && (c->gpu_bytes > 0 || check_gpus(c, error)) &&
+           check_resume(c, error) && check_memory(c, error) &&
+           config_note_derived(&c->config, &automatic, error);
 }
 
 /* A folder with no run was checked without its lock, so that a refusal leaves nothing behind. */

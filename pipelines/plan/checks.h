@@ -66,6 +66,11 @@ static inline bool is_resume(const Checks *checks) {
     return checks->progress.step >= 0;
 }
 
+/* Whether model.init decides the sizes. A checkpoint that disagrees is left to check_resume. */
+static inline bool from_init(const Checks *checks) {
+    return checks->base.json && !is_resume(checks);
+}
+
 static inline bool is_trained(const Checks *checks) {
     return checks->progress.step >= checks->config.train.steps;
 }
@@ -92,6 +97,12 @@ bool check_pair_tokenizer(Checks *checks, Error *error);
 /* Writes the architecture's own objective as auto, so that naming it changes nothing. */
 bool record_objective(Config *config, Error *error);
 
+/* Parts of check_kind, of check_model twice, and of check_schedule. */
+bool resolve_objective(Checks *checks, Error *error);
+bool resolve_pooling(Checks *checks, Error *error);
+bool check_embeddings(Checks *checks, Error *error);
+void resolve_freezing(Checks *checks);
+
 void checks_say_notes(Checks *checks);
 void checks_free(Checks *checks);
 
@@ -99,6 +110,7 @@ void checks_free(Checks *checks);
 bool check_network(Checks *checks, Error *error);
 bool check_starting_point(Checks *checks, Error *error);
 bool check_kind(Checks *checks, Error *error);
+bool check_teacher(Checks *checks, Error *error);
 bool check_tokenizer(Checks *checks, Error *error);
 bool check_model(Checks *checks, Error *error);
 bool check_lora(Checks *checks, Error *error);
@@ -107,6 +119,9 @@ bool check_schedule(Checks *checks, Error *error);
 bool check_evaluation(Checks *checks, Error *error);
 bool check_resume(Checks *checks, Error *error);
 bool check_memory(Checks *checks, Error *error);
+
+/* Whether setting the earlier run aside would take a model along. */
+bool lies_in_run(const char *folder, const char *run);
 
 /* Makes this a run of its own, for which any in the folder is set aside. */
 bool begin_new_run(Checks *checks, Error *error);

@@ -1,14 +1,8 @@
 /* The model's architecture and sizes, from the keys and from the model that the run starts with. */
 #include "common/base/text.h"
-#include "common/checkpoint/pooling.h"
 #include "pipelines/plan/checks.h"
 
 #include <inttypes.h>
-
-/* Whether model.init decides the sizes. A checkpoint that disagrees is left to check_resume. */
-static bool from_init(const Checks *c) {
-    return c->base.json && !is_resume(c);
-}
 
 /* `size` holds the base model's value or the default. Afterwards it and the key are equal. */
 static bool resolve(bool fixed, const char *name, int64_t *key, int64_t *size, Error *error) {
@@ -38,11 +32,6 @@ static bool resolve_switch(bool fixed, const char *name, int64_t key, bool *valu
             key ? "true" : "false");
     if (key != AUTO) *value = key;
     return true;
-}
-
-bool record_objective(Config *config, Error *error) {
-    return strcmp(config->train.objective, config_architecture(config)->objective->name) != 0 ||
-           config_set_text(&config->train.objective, "auto", error);
 }
 
 /* Refuses the keys that this kind of model has no use for. */
@@ -86,12 +75,7 @@ bool check_kind(Checks *c, Error *error) {
                     path_short(config->run.dir), base->kind, config->model.kind);
     c->model = c->base.json ? c->base.config : architecture_defaults(new_architecture(config));
     const Architecture *a = c->model.architecture;
-    objective_apply(&c->model, config);
-    if (c->model.objective->is_encoder != a->objective->is_encoder)
-        return FAIL(error, BAD_INPUT,
-                    "train.objective=%s cannot train model.kind=%s; set it to auto",
-                    config->train.objective, a->kind);
-    if (!record_objective(config, error)) return false;
+    if (!resolve_objective(c, error)) return false;
     if (preset && strcmp(preset->kind, a->kind) != 0)
         return FAIL(error, BAD_INPUT, "model.preset=%s is no size of model.kind=%s; remove it",
                     config->model.preset, a->kind);
@@ -252,24 +236,6 @@ static bool resolve_head(Checks *c, Error *error) {
            resolve_switch(fixed, "pooler", config->model.pooler, &head->pooler, error);
 }
 
-/* The checkpoints keep what model.init declares, so a step that cannot be read is refused now. */
-static bool check_pooling(Checks *c, Error *error) {
-    if (!from_init(c) || !c->model.objective->is_encoder) return true;
-    SCOPED(pooling_free) Pooling pooling = {0};
-    if (!pooling_read(&pooling, &c->base, error)) return false;
-    if (pools_first_only(&pooling) && pooling.module_count == 0 && pooling.prompt.size == 0)
-        return true;
-    if (!model_declares_modules(&c->base))
-        buffer_printf(&c->notes, "note: model.init declares no pooling, so checkpoints and xSIM "
-                                 "take the first token, which the losses train\n");
-    else
-        buffer_printf(
-            &c->notes,
-            "note: checkpoints and xSIM keep the pooling, modules and prompt of model.init, "
-            "while the losses train the first token without them\n");
-    return true;
-}
-
 static bool resolve_document_token(Checks *c, Error *error) {
     int64_t *token = &c->config.data.document_token;
     if (!c->config.data.mask_documents)
@@ -307,13 +273,17 @@ bool check_model(Checks *c, Error *error) {
         !resolve_sizes(c, *seq_len == AUTO ? format->seq_len : *seq_len, error))
         return false;
     resolve_dropout(c);
-    if (*seq_len == AUTO) *seq_len = auto_seq_len(format, t->context);
+    if (!resolve_pooling(c, error)) return false;
+    /* A run that has begun may have cut its sentences later than its model does. */
+    const bool pools = c->model.objective->is_encoder && !c->model.first_token_loss;
+    if (*seq_len == AUTO)
+        *seq_len = auto_seq_len(format, pools ? c->model.pooling.longest : t->context);
     c->model.trained_seq_len = *seq_len;
     if (*seq_len < format->shortest_seq_len)
         return FAIL(error, BAD_INPUT, "data.seq_len must be at least %" PRId64 " for %s",
                     format->shortest_seq_len, format->content);
     if ((c->model.objective->head && !resolve_head(c, error)) ||
-        !model_config_check(&c->model, error) || !check_pooling(c, error))
+        !model_config_check(&c->model, error) || !check_embeddings(c, error))
         return false;
     if (t->vocab == 0)
         return FAIL(error, BAD_INPUT, "%s has no tokenizer beside it, so model.vocab must be set",

@@ -7,18 +7,6 @@
 #include "common/tokenizer/version_1.h"
 #include "pipelines/plan/checks.h"
 
-/* A remote role has no teacher open until raw pairs need its tokenizer. */
-static bool find_teacher(Checks *c, Error *error) {
-    const Config *config = &c->config;
-    return c->teacher.json ||
-           model_open_named(&c->teacher,
-                            *config->train.teacher ? config->train.teacher : config->model.init,
-                            NULL, error) ||
-           FAIL(error, error->kind,
-                "%s; the pairs are tokenized for the teacher too, so name it as train.teacher",
-                error->message);
-}
-
 static bool settings_of(Checks *c, int split, PairSettings *s, Error *error) {
     const Config *config = &c->config;
     const PairExtra extra = config_pair_extra(config);
@@ -28,9 +16,7 @@ static bool settings_of(Checks *c, int split, PairSettings *s, Error *error) {
     if (extra == EXTRA_NEGATIVE && split == TRAIN)
         return pair_settings_add_negatives(s, config->data.negative_column, sides, error);
     return extra != EXTRA_TEACHER ||
-           (find_teacher(c, error) &&
-            pair_settings_add_teacher(s, &c->teacher, side_named(config->train.teacher_side),
-                                      error));
+           pair_settings_add_teacher(s, &c->teacher, side_named(config->train.teacher_side), error);
 }
 
 bool set_pair_settings(Checks *c, int split, RawData *raw, Error *error) {
@@ -111,28 +97,13 @@ static bool resolve_teacher_length(Checks *c, Error *error) {
                 (long long)*key, (long long)limit);
 }
 
-static bool check_keys_apply(const Config *config, Error *error) {
-    const Objective *objective = config_objective(config);
-    if (*config->data.negative_column && objective->extra != EXTRA_NEGATIVE)
-        return FAIL(error, BAD_INPUT,
-                    "data.negative_column does not apply to train.objective=%s, which takes no "
-                    "hard negatives; remove it",
-                    objective->name);
-    if (config->train.teacher_seq_len != AUTO && objective->extra != EXTRA_TEACHER)
-        return FAIL(error, BAD_INPUT,
-                    "train.teacher_seq_len does not apply to train.objective=%s, which has no "
-                    "teacher; remove it",
-                    objective->name);
-    return (config_format(config)->sentences && takes_prompts(config)) || !names_prompts(config) ||
-           FAIL(error, BAD_INPUT,
-                "data.src_prompt and data.trg_prompt do not apply to %s; remove them",
-                config_format(config)->sentences ? "loss.input=first_token" : "a language model");
-}
-
 bool resolve_pair_keys(Checks *c, Error *error) {
     const Config *config = &c->config;
-    return check_keys_apply(config, error) &&
-           (!config_format(config)->sentences || resolve_negatives(c, error)) &&
+    if (!takes_prompts(config) && names_prompts(config))
+        return FAIL(error, BAD_INPUT,
+                    "data.src_prompt and data.trg_prompt do not apply to loss.input=first_token; "
+                    "remove them");
+    return (!config_format(config)->sentences || resolve_negatives(c, error)) &&
            (config_pair_extra(config) != EXTRA_TEACHER || resolve_teacher_length(c, error));
 }
 

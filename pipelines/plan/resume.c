@@ -70,7 +70,8 @@ static bool check_new_start(Checks *c, Error *error) {
     if (!has_logged_a_step(c->config.run.dir) ||
         (config_check_same_results(&c->earlier, &c->config, &differs) &&
          c->earlier_origin.data == c->plan.origin.data &&
-         c->earlier_origin.init == c->plan.origin.init))
+         c->earlier_origin.init == c->plan.origin.init &&
+         c->earlier_origin.teacher == c->plan.origin.teacher))
         return true;
     return begin_new_run(c, error);
 }

@@ -105,6 +105,7 @@ bool check_schedule(Checks *c, Error *error) {
         return FAIL(error, BAD_INPUT,
                     "an exponential never reaches train.min_lr=0; raise that, or set train.gamma");
     resolve_span(c);
+    resolve_freezing(c);
     if (!check_rates(c, error)) return false;
     if (!list_has("cosine\nlinear\nwsd", config->train.schedule)) return true;
 

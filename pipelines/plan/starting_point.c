@@ -157,8 +157,7 @@ static bool read_named(Checks *c, Error *error) {
            FAIL_WITHIN(error, "checkpoint.resume");
 }
 
-/* Whether setting the earlier run aside would take a model along. */
-static bool lies_in_run(const char *folder, const char *run) {
+bool lies_in_run(const char *folder, const char *run) {
     static const char *const places[] = {"checkpoints", SNAPSHOT_FOLDER, "final", "best"};
     Path model, root;
     bool lies = false;

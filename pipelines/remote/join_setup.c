@@ -144,7 +144,7 @@ static bool set_up_worker(JoinSetup *setup, RoleKind kind, Fields *welcome, Chec
            config_set_text(&c->config.run.dir, setup->folder.text, error) &&
            (c->digests = digests_read(setup->folder.text, error)) &&
            take_setup(c, welcome, error) && (!evaluates || find_base(c, error)) &&
-           check_remote_data(c, error) &&
+           check_teacher(c, error) && check_remote_data(c, error) &&
            (!evaluates || !(tasks_of_remote(config) & TASK_CHOICES) ||
             check_choices(c, &c->base.config, error)) &&
            prepare_stores(c, error) && run_dir_describe(config, &c->plan, error) &&

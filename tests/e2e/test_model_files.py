@@ -191,7 +191,7 @@ def test_fine_tuning_at_a_rate_of_zero_changes_no_embedding(mexma):
     write_json(mexma / "model/config_sentence_transformers.json", {"truncate_dim": 9})
     write_flores(mexma / "flores")
     said = mexma.run("model.init=model", "train.steps=1", "train.lr=0", "eval.flores=flores").stderr
-    assert "keep the pooling" in said
+    assert "pooling" not in said
     assert embed(mexma, "run/final") == embed(mexma, "model")
     base = mexma.scores("model", "--flores=flores")["xsim/average"]
     assert mexma.series("xsim/average") == {0: base, 1: base}

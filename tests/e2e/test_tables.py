@@ -16,10 +16,14 @@ DATA = [
         "data.val=null",
         "data.holdout=6",
         f"data.tokenizer={MODEL}",
-        "model.head_layers=1",
-        "model.head_ffn=23",
     ),
 ]
+# What only one objective takes. The teacher's width decides its student's.
+OWN_SETTINGS = {
+    "mexma": ("model.head_layers=1", "model.head_ffn=23"),
+    "contrastive": ("loss.widths=[5]", "loss.margin=0.1"),
+    "distill": (f"train.teacher={MODEL}", "model.width=32", "model.heads=2"),
+}
 NOISY = ("model.dropout=0.2", "train.accumulate=2", "train.decay_steps=8")
 # Turns off the terms that compare the samples of one micro-batch.
 UNSPLIT_TERMS = {"mexma": ("loss.koleo=0",)}
@@ -34,8 +38,9 @@ def trainable_models(work, objective):
         assert process.returncode in (0, 2), message
         return process.returncode == 0
 
+    own = OWN_SETTINGS.get(objective, ())
     candidates = [
-        (f"model.kind={kind}", f"train.objective={objective}", "model.width=18", *data)
+        (f"model.kind={kind}", f"train.objective={objective}", "model.width=18", *data, *own)
         for kind in choices("model.kind")
         for data in DATA
     ]

@@ -12,24 +12,24 @@ void fuzz_model(Bytes input) {
                                 MODEL_MODULES,
                                 MODEL_POOLING,
                                 MODEL_SENTENCE_CONFIG,
-                                MODEL_MODULE_FILES,
-                                MODEL_MODULE_FILES + 1,
+                                MODEL_MODULE_CONFIGS,
+                                PART_MODULES,
                                 MODEL_SENTENCE_MODEL_CONFIG,
                                 MODEL_ADAPTER_CONFIG,
                                 MODEL_BASE_CONFIG};
     ModelFiles model = {0};
-    Pooling pooling = {0};
     Error error = {0};
     for (size_t i = 0; i < LENGTH(files); i++) model.files[files[i]].bytes = next_file(&input);
     const bool ok = checked(model_files_parse(&model, &error), &error);
     const TransformerConfig *t = &model.config.transformer;
     assert(!ok ||
            ((t->head_size > 0 || t->width % t->heads == 0) && t->heads % kv_heads_of(t) == 0));
-    if (ok && model.config.objective->is_encoder &&
-        checked(pooling_read(&pooling, &model, &error), &error))
-        assert(pooling.longest >= 3 && pooling.longest <= t->context &&
-               pooling.width <= pooling.widest);
-    pooling_free(&pooling);
+    SCOPED(buffer_free) Buffer prompt = {0};
+    if (ok && model.config.objective->is_encoder) {
+        assert(model.config.pooling.longest >= 1 && model.config.pooling.longest <= t->context &&
+               embedding_width(&model.config) > 0);
+        checked(pooling_prompt(&model, "auto", &prompt, &error), &error);
+    }
     model_files_close(&model);
 }
 

@@ -22,18 +22,33 @@ static const int32_t pair_masked[] = {0, 12, 8,  4,  2, 1, 12, 2, 3, 6, 12, 2, 4
 static const int32_t pair_labels[] = {-1, 7, -1, 9,  -1, -1, 5,  -1, -1, -1, 6, -1, -1,
                                       -1, 4, 10, -1, -1, -1, -1, -1, -1, 8,  5, -1};
 
-static const Samples small_batches[FORMATS] = {
-    [FORMAT_TOKENS] = {.count = 2, .lengths = window_lengths, .tokens = window_tokens},
-    [FORMAT_PAIRS] = {.count = 3,
-                      .lengths = pair_lengths,
-                      .tokens = pair_tokens,
-                      .masked = pair_masked,
-                      .labels = pair_labels},
-};
+static const int32_t triple_lengths[] = {3, 2, 3, 4, 3, 2, 2, 3, 3};
+
+static inline const Samples *small_batch(const Objective *objective) {
+    static const Samples windows = {
+        .count = 2, .sequences = 1, .lengths = window_lengths, .tokens = window_tokens};
+    static const Samples pairs = {.count = 3,
+                                  .sequences = SIDES,
+                                  .lengths = pair_lengths,
+                                  .tokens = pair_tokens,
+                                  .masked = pair_masked,
+                                  .labels = pair_labels};
+    static const Samples triples = {
+        .count = 3, .sequences = SIDES + 1, .lengths = triple_lengths, .tokens = pair_tokens};
+    return objective->data == FORMAT_TOKENS ? &windows : objective->extra ? &triples : &pairs;
+}
 
 static const Config small_settings = {
     .run.seed = 5,
-    .loss = {.mlm = 1, .cls = 2, .koleo = 0.3},
+    .run.ranks = 1,
+    .data.negative_column = "negative",
+    .loss = {.mlm = 1,
+             .cls = 2,
+             .koleo = 0.3,
+             .contrastive = 0.5,
+             .scale = 5,
+             .margin = 0.2,
+             .widths = "4"},
     .train = {.batch = 3, .accumulate = 1, .betas = {0.9, 0.99}, .eps = 1e-8, .weight_decay = 0.5},
 };
 
@@ -45,6 +60,20 @@ static inline Device *open_device(const char *name) {
     if (!device) fail_msg("%s", why);
     return device;
 }
+
+/* Every pooling, and a dense layer that projects its input, a norm, a dense layer that adds it, and
+ * unit length. */
+static const PoolingConfig every_module = {
+    .modes = {POOL_MEAN, POOL_FIRST, POOL_MEAN_SQRT, POOL_WEIGHTED_MEAN, POOL_LAST},
+    .mode_count = 5,
+    .modules = {{MODULE_DENSE, PART_MODULES, "2_Dense", 7, true, true, true, POINTWISE_TANH},
+                {MODULE_LAYER_NORM, PART_MODULES + 3, "3_LayerNorm", 7},
+                {MODULE_DENSE, PART_MODULES + 4, "4_Dense", 7, .adds_input = true},
+                {MODULE_NORMALIZE, .width = 7}},
+    .module_count = 4,
+    .longest = LONGEST,
+    .skips_prompt = true,
+};
 
 static inline ModelConfig small_config(const Architecture *architecture, const Objective *objective,
                                        double dropout) {
@@ -68,7 +97,17 @@ static inline ModelConfig small_config(const Architecture *architecture, const O
     t->context = LONGEST;
     t->embedding_dropout = t->residual_dropout = dropout;
     t->attention_dropout = 2 * dropout;
+    if (!objective->is_encoder) return c;
+    c.pooling =
+        (PoolingConfig){.modes = {architecture->pooling}, .mode_count = 1, .longest = LONGEST};
+    t->untied = false;
+    if (objective->extra == EXTRA_TEACHER) {
+        static ModelConfig teacher;
+        teacher = small_config(architectures[2], objectives[2], 0.1);
+        c.teacher = &teacher;
+    }
     if (!objective->head) return c;
+    if (t->causal) c.pooling.modes[0] = POOL_FIRST;
     c.head = objective->head->defaults(t);
     c.head.transformer.layers = 3;
     c.head.transformer.ffn = 19;
@@ -77,11 +116,24 @@ static inline ModelConfig small_config(const Architecture *architecture, const O
     return c;
 }
 
+static inline ModelConfig with_modules(ModelConfig c) {
+    static ModelConfig teacher;
+    c.pooling = every_module;
+    c.prompt_tokens[1] = 1;
+    c.head.pooler = false;
+    if (!c.teacher) return c;
+    teacher = with_modules(*c.teacher);
+    c.teacher = &teacher;
+    return c;
+}
+
 /* Adapters on all that it has, but in the middle block on only some of a fused layer. */
 static inline ModelConfig with_adapters(ModelConfig c, double dropout) {
     TransformerConfig *t = &c.transformer;
-    t->lora = (LoraConfig){
-        .rank = 3, .alpha = 2, .dropout = dropout, .on_head = t->names->lm_head != NULL};
+    t->lora = (LoraConfig){.rank = 3,
+                           .alpha = 2,
+                           .dropout = dropout,
+                           .on_head = !c.objective->is_encoder && t->names->lm_head};
     for (BlockModule m = 0; m < BLOCK_MODULES; m++)
         if (module_name(t->names->block, m)) t->lora.targets[0] |= (uint8_t)(1U << m);
     t->lora.targets[1] = t->lora.targets[0] & (1U << MODULE_V | 1U << MODULE_UP);
@@ -92,21 +144,27 @@ static inline ModelConfig with_adapters(ModelConfig c, double dropout) {
 /* To train with the first optimizer, on up to three samples. */
 static inline Workload small_workload(void) {
     return (Workload){.optimizer = optimizers[0],
+                      .settings = &small_settings,
                       .batch = {.samples = 3, .usual_tokens = 25, .most_tokens = 25},
                       .seq_len = LONGEST};
 }
 
-/* On a device in host memory. The weights are large, so that no term of a gradient is negligible.
- */
-static inline void open_small(Model *m, const char *device, const ModelConfig *c,
-                              Workload workload) {
-    Error error;
-    assert_true(model_create(m, open_device(device), c, &workload, &error));
+/* The weights are large, so that no term of a gradient is negligible. */
+static inline void fill_small(const Model *m, uint64_t seed) {
     for (const Tensor *t = m->layout.first; t; t = t->next)
         for (int64_t i = t->offset;
              (t->trainable || m->layout.frozen > 0) && i < t->offset + t->count; i++)
             m->parameters.weights[i] =
-                t->mean + (float)random_unit(random_at(1, (uint64_t)i)) - 0.5F;
+                t->mean + (float)random_unit(random_at(seed, (uint64_t)i)) - 0.5F;
+}
+
+/* On a device in host memory. */
+static inline void open_small(Model *m, const char *device, const ModelConfig *c,
+                              Workload workload) {
+    Error error;
+    assert_true(model_create(m, open_device(device), c, &workload, &error));
+    fill_small(m, 1);
+    if (m->teacher) fill_small(m->teacher, 2);
 }
 
 static inline void close_small(Model *m) {
@@ -131,22 +189,27 @@ static inline StepState run_step(Model *m, const Samples *batches, const Config 
     return result;
 }
 
-/* Spoils the gradients first. Without dropout, the same batch twice must have the same mean. */
+/* Spoils the gradients first. Without dropout, the same batch twice must have the same mean, unless
+ * that doubles its negatives. */
 static inline void expect_first_pass_writes_and_second_adds(const ModelConfig *c, Samples batch) {
     Model fresh, used;
-    Config twice = small_settings;
+    Config once = small_settings;
+    once.loss.contrastive = 0;
+    Config twice = once;
     twice.train.accumulate = 2;
-    open_small(&fresh, "cpu", c, small_workload());
-    open_small(&used, "cpu", c, small_workload());
+    Workload workload = small_workload();
+    workload.settings = &once;
+    open_small(&fresh, "cpu", c, workload);
+    open_small(&used, "cpu", c, workload);
     for (const Tensor *t = used.layout.first; t; t = t->next)
         if (t->trainable)
             memset(gradients_of(&used.parameters, t), 0xff, (size_t)t->count * sizeof(float));
-    run_step(&fresh, &batch, &small_settings);
-    run_step(&used, &batch, &small_settings);
+    run_step(&fresh, &batch, &once);
+    run_step(&used, &batch, &once);
     const float *expected = fresh.parameters.gradients, *found = used.parameters.gradients;
     assert_memory_equal(expected, found, (size_t)fresh.layout.trainable_end * sizeof(float));
 
-    run_step(&used, (Samples[]){batch, batch}, &twice);
+    if (c->objective->extra != EXTRA_NEGATIVE) run_step(&used, (Samples[]){batch, batch}, &twice);
     for (int64_t i = 0; i < fresh.layout.trainable_end; i++)
         assert_true(fabsf(found[i] - expected[i]) < 0.5e-6F);
     close_small(&fresh);

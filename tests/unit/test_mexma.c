@@ -98,10 +98,10 @@ TEST(the_golden_batch_gives_the_originals_losses_embeddings_accuracies_and_gradi
     open_golden(&m, device, (Workload){.optimizer = optimizers[0]});
     const StepState sums = run_step(&m, &samples, &settings);
     expect_near("loss", sums.loss_sum, json_get_real(expected, "loss"));
-    for (int t = 0; t < LOSS_TERMS; t++)
+    for (int t = 0; t <= TERM_KOLEO; t++)
         expect_near(mexma_objective.term_names[t], sums.term_sums[t],
                     json_get_real(expected, mexma_objective.term_names[t]));
-    float *embeddings = fetch(&m, ((Mexma *)m.objective_state)->embeddings, sizeof(float[12][32]));
+    float *embeddings = fetch(&m, ((Mexma *)m.objective_state)->pooled, sizeof(float[12][32]));
     for (size_t i = 0; i < (size_t)12 * 32; i++) {
         const json_t *row = row_of(batch, i / 32 >= 6, "embeddings", i / 32 % 6);
         assert_true(fabs(embeddings[i] - json_number_value(json_array_get(row, i % 32))) < 1e-4);
@@ -135,7 +135,7 @@ static ModelConfig small_mexma(double dropout) {
 static Samples without_targets(void) {
     static int32_t none[LENGTH(pair_labels)];
     memset(none, -1, sizeof none);
-    Samples samples = small_batches[FORMAT_PAIRS];
+    Samples samples = *small_batch(&mexma_objective);
     samples.masked = samples.tokens;
     samples.labels = none;
     return samples;
@@ -143,7 +143,7 @@ static Samples without_targets(void) {
 
 TEST(a_batch_too_large_for_its_memory_is_recomputed_to_the_same_bits) {
     const ModelConfig config = small_mexma(0.1);
-    const Samples *batch = &small_batches[FORMAT_PAIRS];
+    const Samples *batch = small_batch(&mexma_objective);
     Workload workload = small_workload();
     Model roomy, tight;
     open_small(&roomy, "cpu", &config, workload);
@@ -162,15 +162,21 @@ TEST(a_batch_too_large_for_its_memory_is_recomputed_to_the_same_bits) {
 TEST(one_pair_repeated_sentences_and_no_targets_give_small_finite_gradients) {
     static const int32_t same[] = {0, 7, 2, 0, 8, 2, 0, 7, 2, 0, 8, 2, 0, 7, 2, 0, 8, 2},
                          threes[] = {3, 3, 3, 3, 3, 3};
-    Samples batches[] = {
-        small_batches[FORMAT_PAIRS],
-        {.count = 3, .lengths = threes, .tokens = same, .masked = same, .labels = same},
-        without_targets()};
+    Samples batches[] = {*small_batch(&mexma_objective),
+                         {.count = 3,
+                          .sequences = SIDES,
+                          .lengths = threes,
+                          .tokens = same,
+                          .masked = same,
+                          .labels = same},
+                         without_targets()};
     batches[0].count = 1;
     const ModelConfig config = small_mexma(0);
     for (size_t i = 0; i < LENGTH(batches); i++) {
         Model m;
-        open_small(&m, "cpu", &config, small_workload());
+        Workload workload = small_workload();
+        workload.settings = NULL;
+        open_small(&m, "cpu", &config, workload);
         const StepState sums = run_step(&m, &batches[i], &settings);
         const double squares =
             vector_dot(m.parameters.gradients, m.parameters.gradients, m.layout.length);

@@ -11,10 +11,11 @@ static void for_each_model(double dropout, void (*check)(const ModelConfig *conf
         for (const Objective *const *o = objectives; *o; o++) {
             const ModelConfig config = small_config(*a, *o, dropout);
             print_message("%s, %s\n", (*a)->model_type, (*o)->name);
-            assert_true(small_batches[(*o)->data].count > 0);
             check(&config);
             const ModelConfig adapted = with_adapters(config, dropout);
             if (*o == (*a)->objective) check(&adapted);
+            const ModelConfig modules = with_modules(config);
+            if ((*o)->is_encoder && a < architectures + 2) check(&modules);
         }
 }
 
@@ -25,13 +26,13 @@ static void the_small_settings_weigh_every_term(void **state) {
         double weights[LOSS_TERMS] = {0};
         LossCounts counts = {0};
         (*o)->loss_weights(&small_settings, weights);
-        (*o)->count_items(&small_batches[(*o)->data], &counts);
+        (*o)->count_items(small_batch(*o), &counts);
         for (int t = 0; t < LOSS_TERMS; t++) assert_true((weights[t] > 0) == (counts.items[t] > 0));
     }
 }
 
 static double training_loss(Model *m) {
-    return run_step(m, &small_batches[m->config.objective->data], &small_settings).loss_sum;
+    return run_step(m, small_batch(m->config.objective), &small_settings).loss_sum;
 }
 
 /* The loss after moving a tensor along a direction. */
@@ -67,13 +68,16 @@ static void check_gradients(const ModelConfig *config) {
             vectors_normalise(&(Vectors){.rows = 1, .width = t->count, .values = direction});
             const double expected = vector_dot(gradient, direction, t->count);
             double slope = slope_along(&numeric, t, direction, step);
-            /* SwiGLU and QK-norm bend the loss more sharply. Richardson's extrapolation
-             * takes the bend out. */
-            if (has_rope(&config->transformer))
+            /* SwiGLU, QK-norm and the modules bend the loss more sharply. Richardson's
+             * extrapolation takes the bend out. */
+            if (has_rope(&config->transformer) || config->pooling.module_count > 0)
                 slope = (4 * slope_along(&numeric, t, direction, step / 2) - slope) / 3;
             /* float32's rounding of the losses, over the step, counts where a head makes them
              * large, or where there is no gradient, as for a key's bias. */
-            const double rounding = config->objective->head || norm < 1e-6 ? 1e-4 : 0;
+            double rounding = config->objective->head || norm < 1e-6 ? 1e-4 : 0;
+            /* A loss on a few embeddings averages little of it away, and the extrapolation
+             * triples it. */
+            if (config->pooling.module_count > 0 || config->objective->extra) rounding = 3e-4;
             if (!(fabs(slope - expected) < 2e-3 * norm + rounding))
                 fail_msg("%s, direction %d: %g, against %g", t->name, (int)d, expected, slope);
         }
@@ -87,11 +91,48 @@ TEST(each_gradient_with_dropout_on_matches_finite_differences) {
 }
 
 static void check_accumulation(const ModelConfig *config) {
-    expect_first_pass_writes_and_second_adds(config, small_batches[config->objective->data]);
+    expect_first_pass_writes_and_second_adds(config, *small_batch(config->objective));
 }
 
 TEST(a_steps_first_pass_writes_every_gradient_and_later_ones_add) {
     for_each_model(0, check_accumulation);
+}
+
+/* KoLeo's neighbours are those of a micro-batch, so it is left out. */
+static void check_splitting(const ModelConfig *config) {
+    if (!config->objective->is_encoder) return;
+    Config whole = small_settings;
+    whole.loss.koleo = 0;
+    Config split = whole;
+    split.train.batch = 1;
+    split.train.accumulate = 3;
+    Samples parts[3], rest = *small_batch(config->objective);
+    for (int i = 0; i < 3; i++, rest.lengths += rest.sequences) {
+        parts[i] = rest;
+        parts[i].count = 1;
+        for (int s = 0; s < rest.sequences; s++) {
+            rest.tokens += rest.lengths[s];
+            if (rest.masked) rest.masked += rest.lengths[s], rest.labels += rest.lengths[s];
+        }
+    }
+    Model one, three;
+    Workload workload = small_workload();
+    open_small(&one, "cpu", config, workload);
+    workload.settings = &split;
+    workload.batch.samples = 1;
+    open_small(&three, "cpu", config, workload);
+    const double loss = run_step(&one, small_batch(config->objective), &whole).loss_sum;
+    assert_true(fabs(run_step(&three, parts, &split).loss_sum / loss - 1) < 1e-6);
+    const float *expected = one.parameters.gradients, *found = three.parameters.gradients;
+    const double norm = sqrt(vector_dot(expected, expected, one.layout.trainable_end));
+    for (int64_t i = 0; i < one.layout.trainable_end; i++)
+        assert_true(fabsf(found[i] - expected[i]) < 1e-6 * norm);
+    close_small(&one);
+    close_small(&three);
+}
+
+TEST(splitting_a_step_of_pairs_with_dropout_on_changes_only_rounding) {
+    for_each_model(0.1, check_splitting);
 }
 
 static void check_recomputation(const ModelConfig *config) {
@@ -116,20 +157,22 @@ TEST(recomputing_takes_less_memory_and_gives_the_same_bits) {
 static void check_scoring(const ModelConfig *config) {
     ModelConfig dropping = small_config(config->architecture, config->objective, 0.1);
     if (config->transformer.lora.rank > 0) dropping = with_adapters(dropping, 0.1);
+    if (config->pooling.module_count > 0) dropping = with_modules(dropping);
+    Config settings = small_settings;
+    settings.data.negative_column = "";
     Model trained, scored;
     Workload workload = small_workload();
+    workload.settings = &settings;
     open_small(&trained, "cpu", config, workload);
     workload.optimizer = NULL;
     workload.score = true;
     open_small(&scored, "cpu", &dropping, workload);
     LossTotals totals = {0};
     Error error;
-    assert_true(
-        objective_evaluate(&scored, &small_batches[config->objective->data], &totals, &error));
-    const double loss = weighted_loss(config->objective, &small_settings, &totals);
-    const StepState sums =
-        run_step(&trained, &small_batches[config->objective->data], &small_settings);
-    assert_true(loss > 1 && fabs(loss / sums.loss_sum - 1) < 1e-6);
+    assert_true(objective_evaluate(&scored, small_batch(config->objective), &totals, &error));
+    const double loss = weighted_loss(config->objective, &settings, &totals);
+    const StepState sums = run_step(&trained, small_batch(config->objective), &settings);
+    assert_true(loss > (config->teacher ? 0.01 : 1) && fabs(loss / sums.loss_sum - 1) < 1e-6);
     for (int t = 0; t < LOSS_TERMS; t++)
         assert_true(!config->objective->term_names[t] ||
                     fabs(sums.term_sums[t] / loss_term(&totals, t) - 1) < 1e-6);
@@ -150,7 +193,7 @@ static const float *logits_after(Model *m, int64_t first, int64_t end) {
 }
 
 static void check_decoding(const ModelConfig *config) {
-    if (!config->transformer.causal) return;
+    if (!config->transformer.causal || config->pooling.module_count > 0) return;
     Model caching, whole;
     open_small(&caching, "cpu", config, (Workload){.prompt = 3, .continuation = LONGEST - 3});
     open_small(&whole, "cpu", config, (Workload){.prompt = LONGEST});
@@ -172,7 +215,9 @@ TEST(decoding_from_the_cache_gives_the_logits_of_a_whole_pass) {
 TEST(a_config_json_loses_the_head_of_another_objective) {
     const ModelConfig base = small_config(architecture_of_type("bert"), objectives[1], 0);
     ModelConfig headless = base;
-    objective_apply(&headless, &(Config){.model.kind = "mexma", .train.objective = "causal_lm"});
+    objective_apply(
+        &headless,
+        &(Config){.model.kind = "mexma", .train.objective = "causal_lm", .loss.input = "auto"});
     json_auto_t *before = config_json_create(&base, NULL, NULL);
     json_auto_t *after = config_json_create(&headless, before, NULL);
     assert_non_null(json_object_get(before, "mexma_head"));
@@ -190,6 +235,7 @@ TEST(each_config_json_reads_back_as_it_was_written) {
         assert_true(json_equal(first, second));
         Model before, after;
         open_small(&before, "cpu", &written, small_workload());
+        read.pooling = written.pooling;
         open_small(&after, "cpu", &read, small_workload());
         assert_true(training_loss(&before) == training_loss(&after));
         close_small(&before);
@@ -288,6 +334,7 @@ int main(void) {
         cmocka_unit_test(the_small_settings_weigh_every_term),
         cmocka_unit_test(each_gradient_with_dropout_on_matches_finite_differences),
         cmocka_unit_test(a_steps_first_pass_writes_every_gradient_and_later_ones_add),
+        cmocka_unit_test(splitting_a_step_of_pairs_with_dropout_on_changes_only_rounding),
         cmocka_unit_test(recomputing_takes_less_memory_and_gives_the_same_bits),
         cmocka_unit_test(scoring_gives_the_loss_of_training_without_dropout),
         cmocka_unit_test(decoding_from_the_cache_gives_the_logits_of_a_whole_pass),

@@ -43,6 +43,18 @@ static bool holds_moments(const CheckpointWriter *w) {
     return w->save.resumable || (w->save.snapshot && w->role->config.checkpoint.snapshot_resumable);
 }
 
+/* A module that the losses pass by stays as the run's setup has it. */
+static bool write_part(const CheckpointWriter *w, Part part, const char *folder, Error *error) {
+    const Layout *layout = &w->model->layout;
+    if (!layout_saves(layout, part))
+        return model_copy_files(w->setup, (int)part, (int)part + 1, folder, error);
+    const Path path = path_join(folder, model_file_names[part]);
+    TensorArray weights = w->arrays[0];
+    weights.prefix = part_prefix(part);
+    return folder_create(path_parent(path.text).text, error) &&
+           safetensors_write(path.text, layout, part, &weights, 1, error);
+}
+
 static bool write_files(const CheckpointWriter *w, const char *folder, Error *error) {
     const Layout *layout = &w->model->layout;
 
@@ -50,13 +62,7 @@ static bool write_files(const CheckpointWriter *w, const char *folder, Error *er
               config_save(&w->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
               digests_write(hasher_digests(w->hasher), folder, error) &&
               model_copy_files(w->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
-    for (Part part = 0; ok && part < PARTS; part++)
-        ok = !layout_saves(layout, part) ||
-             safetensors_write(path_join(folder, model_file_names[part]).text, layout, part,
-                               &(TensorArray){.prefix = part_prefix(part),
-                                              .values = w->arrays[0].values,
-                                              .device = w->arrays[0].device},
-                               1, error);
+    for (Part part = 0; ok && part < PARTS; part++) ok = write_part(w, part, folder, error);
     if (ok && holds_moments(w))
         ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, ALL_TRAINABLE,
                                w->arrays + 1, MOMENTS, error) &&

@@ -52,15 +52,28 @@ static void *sum_buckets(void *argument) {
     return NULL;
 }
 
-static void submit(GradSync *s, Bucket bucket) {
+/* The next collective sees what has been computed so far. */
+static void follow_compute(GradSync *s) {
     const Ops *ops = s->device->ops;
     ops->fence_place(s->device, QUEUE_COMPUTE, s->computed);
-    if (s->nccl) {
+    if (s->nccl)
         ops->fence_follow(s->device, QUEUE_COLLECTIVE, s->computed);
+    else
+        ops->fence_wait(s->device, s->computed);
+}
+
+/* And on a GPU, the other way round. */
+static void follow_collectives(GradSync *s) {
+    s->device->ops->fence_place(s->device, QUEUE_COLLECTIVE, s->summed);
+    s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->summed);
+}
+
+static void submit(GradSync *s, Bucket bucket) {
+    follow_compute(s);
+    if (s->nccl) {
         s->nccl->sum(s->device, bucket.values, bucket.count, bucket.doubles);
         return;
     }
-    ops->fence_wait(s->device, s->computed);
     LOCK_UNTIL_RETURN(&s->mutex);
     s->queue[s->queued++] = bucket;
     pthread_cond_broadcast(&s->changed);
@@ -94,8 +107,7 @@ void grad_sync_end(GradSync *s) {
     submit(s, (Bucket){.values = &s->model->state->loss_sum, .count = 1, .doubles = true});
     submit(s, (Bucket){.values = s->model->state->term_sums, .count = LOSS_TERMS, .doubles = true});
     if (s->nccl) {
-        s->device->ops->fence_place(s->device, QUEUE_COLLECTIVE, s->summed);
-        s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->summed);
+        follow_collectives(s);
         return;
     }
     LOCK_UNTIL_RETURN(&s->mutex);
@@ -103,6 +115,17 @@ void grad_sync_end(GradSync *s) {
         pthread_cond_timedwait(&s->changed, &s->mutex,
                                &(struct timespec){.tv_sec = (time_t)(clock_wall() + HEARTBEAT)});
     s->done = s->queued = 0;
+}
+
+void grad_sync_all_gather(GradSync *s, void *memory, size_t bytes_per_rank) {
+    if (!s) return;
+    follow_compute(s);
+    if (!s->nccl) {
+        s->comm->all_gather(memory, bytes_per_rank);
+        return;
+    }
+    s->nccl->all_gather(s->device, memory, bytes_per_rank);
+    follow_collectives(s);
 }
 
 static void broadcast(const GradSync *s, void *values, int64_t count, size_t size) {

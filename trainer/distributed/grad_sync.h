@@ -21,3 +21,6 @@ void grad_sync_begin(GradSync *sync);
 
 /* After it. What the device is asked from now on sees the sums. */
 void grad_sync_end(GradSync *sync);
+
+/* Before a step's first backward pass: fills in the other ranks' shares of some device memory. */
+void grad_sync_all_gather(GradSync *sync, void *memory, size_t bytes_per_rank);

@@ -101,6 +101,7 @@ Samples synthetic_batch(SyntheticData *data, int64_t step) {
         synthetic_pairs(data, step);
     }
     return (Samples){.count = b->batch,
+                     .sequences = takes_pairs(b) ? SIDES : 1,
                      .lengths = data->lengths,
                      .tokens = data->tokens,
                      .masked = data->masked,

@@ -108,11 +108,12 @@ static bool all_end_with_target(const SampleBuffers *buffers, int64_t count) {
     return true;
 }
 
-static bool has_known_tokens(const SampleBuffers *buffers, const Config *c, int64_t teacher_vocab) {
+static bool fits_models(const SampleBuffers *buffers, const Config *c, int64_t teacher_vocab) {
     const Samples s = samples_of(buffers, c->train.batch);
     const int32_t *id = s.tokens;
     for (int64_t i = 0; i < s.count * s.sequences; i++) {
         const bool of_teacher = teacher_vocab > 0 && i % s.sequences == SIDES;
+        if (of_teacher && s.lengths[i] > c->train.teacher_seq_len) return false;
         for (const int32_t *end = id + s.lengths[i]; id < end; id++)
             if (*id >= (of_teacher ? teacher_vocab : c->model.vocab)) return false;
     }
@@ -132,7 +133,7 @@ bool batch_is_valid(const SampleBuffers *samples, const Config *c, BatchSize siz
         if (!all_within(&samples->arrays[i], tokens, i == ARRAY_LABELS ? NO_TARGET : 0,
                         i == ARRAY_TOKENS ? INT32_MAX : c->model.vocab - 1))
             return false;
-    return tokens <= size.most_tokens && has_known_tokens(samples, c, size.teacher_vocab) &&
+    return tokens <= size.most_tokens && fits_models(samples, c, size.teacher_vocab) &&
            (format != &chat_format || all_end_with_target(samples, sequences));
 }
 

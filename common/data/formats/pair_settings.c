@@ -41,23 +41,24 @@ bool pair_settings_add_negatives(PairSettings *s, const char *column,
 }
 
 bool pair_settings_add_teacher(PairSettings *s, const ModelFiles *teacher, int side, Error *error) {
-    SCOPED(pooling_free) Pooling pooling = {0};
+    SCOPED(buffer_free) Buffer prompt = {0};
+    const int64_t longest = teacher->config.pooling.longest;
     if (!teacher->config.objective->is_encoder)
         return FAIL(error, BAD_INPUT, "%s is a language model, and a teacher must embed sentences",
                     teacher->name.text);
-    if (!model_require_tokenizer(teacher, error) || !pooling_read(&pooling, teacher, error))
+    if (!model_require_tokenizer(teacher, error) ||
+        !pooling_prompt(teacher, "auto", &prompt, error))
         return false;
     const Tokenizer *t = s->teacher = teacher->tokenizer;
     const int64_t rows = teacher->config.transformer.vocab;
     s->columns.extra = EXTRA_TEACHER;
-    s->columns.teacher = (TeacherColumn){
-        .side = side,
-        .tokenizer = t->fingerprint,
-        .framing = t->specials.framing,
-        .vocabulary = t->size < rows ? t->size : rows,
-        .longest = pooling.longest < LONGEST_SENTENCE ? pooling.longest : LONGEST_SENTENCE};
-    return short_text_set(&s->columns.teacher.prompt, buffer_text(&pooling.prompt), "the prompt",
-                          error) ||
+    s->columns.teacher =
+        (TeacherColumn){.side = side,
+                        .tokenizer = t->fingerprint,
+                        .framing = t->specials.framing,
+                        .vocabulary = t->size < rows ? t->size : rows,
+                        .longest = longest < LONGEST_SENTENCE ? longest : LONGEST_SENTENCE};
+    return short_text_set(&s->columns.teacher.prompt, buffer_text(&prompt), "the prompt", error) ||
            FAIL_WITHIN(error, "%s", teacher->name.text);
 }
 

@@ -60,6 +60,16 @@ const Architecture xlm_roberta_architecture = {
     ENCODER(2),
 };
 
+const Architecture roberta_architecture = {
+    .model_type = "roberta",
+    .class_name = "RobertaModel",
+    .title = "RoBERTa",
+    .base_prefix = "roberta.",
+    .fields = fields,
+    .pooling = POOL_MEAN,
+    ENCODER(2),
+};
+
 const Architecture bert_architecture = {
     .model_type = "bert",
     .class_name = "BertModel",

@@ -60,6 +60,7 @@ const Architecture gpt2_architecture = {
     .kind = "gpt",
     .title = "GPT",
     .objective = &causal_lm_objective,
+    .pooling = POOL_LAST,
     .fields = fields,
     .presets = presets,
     .defaults = {.names = &names,

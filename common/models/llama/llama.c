@@ -59,6 +59,7 @@ static const TensorNames names = {
 
 #define DECODER(...) \
     .base_prefix = "model.", .kind = "llama", .objective = &causal_lm_objective, \
+    .pooling = POOL_LAST, \
     .defaults = {.names = &names, .norm = PRE_NORM, .norm_kind = RMS_NORM, .causal = true, \
                  .rope.theta = 1e4, .init_std = 0.02, __VA_ARGS__}
 // clang-format on

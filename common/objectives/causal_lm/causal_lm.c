@@ -90,17 +90,10 @@ static bool plan(Model *m, const Workload *w, Error *error) {
         !(lm->pass.blocks =
               arena_host(arena, (size_t)layers * sizeof *lm->pass.blocks, NULL, error)))
         return false;
-    const size_t worst = measure_tokens(m, most, w->score ? PASS_INFER : PASS_RECOMPUTE);
-    const size_t usual = measure_tokens(m, size.usual_tokens, lm->mode);
-    lm->memory = (Arena){.device = arena->device, .size = usual > worst ? usual : worst};
-    lm->memory.base = arena_take(arena, 1, 1, lm->memory.size);
+    const size_t worst = measure_tokens(m, most, workload_leanest_mode(w));
+    lm->memory = arena_part(arena, measure_tokens(m, size.usual_tokens, lm->mode), worst);
     plan_activations(m, lm->memory, lm->mode);
     return !w->score || (lm->losses = arena_host(arena, (size_t)most * sizeof(float), NULL, error));
-}
-
-static void loss_weights(const Config *config, double weights[LOSS_TERMS]) {
-    (void)config;
-    weights[0] = 1;
 }
 
 static void count_items(const Samples *samples, LossCounts *counts) {
@@ -228,10 +221,11 @@ static bool eval_step(Model *m, const Samples *samples, LossTotals *totals, Erro
 const Objective causal_lm_objective = {
     .name = "causal_lm",
     .data = FORMAT_TOKENS,
+    .keys = "",
     .perplexity = true,
     .create = create,
     .plan = plan,
-    .loss_weights = loss_weights,
+    .loss_weights = one_term_weights,
     .count_items = count_items,
     .train_step = train_step,
     .eval_step = eval_step,

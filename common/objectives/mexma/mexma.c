@@ -7,58 +7,93 @@ static void loss_weights(const Config *config, double weights[LOSS_TERMS]) {
     weights[TERM_SRC_MLM] = weights[TERM_TRG_MLM] = config->loss.mlm / SIDES;
     weights[TERM_CLS] = config->loss.cls;
     weights[TERM_KOLEO] = config->loss.koleo;
+    weights[TERM_CONTRASTIVE] = config->loss.contrastive;
 }
 
-/* Takes the sentence embeddings out of the encoder's rows, and returns the head's input. Without a
- * pooler, the encoder has left each embedding where the head wants it. */
-static const void *pool_forward(const Model *model, const Mexma *m, const void *encoded) {
-    const Parameters *p = &model->parameters;
-    const int64_t n = m->counts.items[TERM_KOLEO], T = m->head_pass.packing.rows;
-    const int64_t C = m->head.config.width;
-    const bool pooler = model->config.head.pooler;
-    gather_rows(p, encoded, m->first_rows, n, C, pooler ? m->firsts : m->embeddings);
-    if (!pooler) return encoded;
-    linear_forward(p, &m->pooler,
-                   (LinearForward){.rows = n, .in = m->firsts, .out = m->embeddings});
-    p->device->ops->tanh_forward(p->device,
-                                 &(TanhForward){.count = n * C, .values = m->embeddings});
-    gather_rows(p, encoded, m->other_rows, T, C, m->head_in);
-    add_rows(p, m->embeddings, m->embedding_at, T, C, m->head_in);
-    return m->head_in;
+/* The head's vectors are as wide as a token and come before any module, which might shrink them to
+ * unit length. */
+static PoolRows pooling_for_head(const Mexma *m) {
+    PoolRows op = pooling_of(&m->pooler, &m->pooler_activations, 0, m->encoded, m->pooled);
+    op.sequences = m->counts.items[TERM_KOLEO];
+    return op;
 }
 
-/* Joins the embeddings' gradient to that of the head's input, in the workspace's `d`. */
-static void pool_backward(const Model *model, const Mexma *m) {
+/* Runs the encoder on the batch that was sent, and returns the clean sentences' embeddings. */
+static const void *encode(const Model *model) {
+    Mexma *m = model->objective_state;
     const Parameters *p = &model->parameters;
-    const int64_t n = m->counts.items[TERM_KOLEO], T = m->head_pass.packing.rows;
-    const int64_t C = m->head.config.width;
-    const Workspace *work = &m->head_pass.work;
-    if (!model->config.head.pooler) {
-        add_rows(p, m->d_embeddings, m->embedding_at, T, C, work->d);
-        return;
+    Device *device = p->device;
+    m->encoded = transformer_forward(p, &model->transformer, &m->encoder_pass, NULL);
+    const PoolRows pooling = pooling_for_head(m);
+    if (m->in_place)
+        gather_rows(p, m->encoded, m->first_rows, pooling.sequences, pooling.width, m->pooled);
+    else
+        device->ops->pool_forward(device, &pooling);
+    if (m->tanh_layer.weight) {
+        linear_forward(
+            p, &m->tanh_layer,
+            (LinearForward){.rows = pooling.sequences, .in = m->pooled, .out = m->before_tanh});
+        device->ops->activate_forward(device,
+                                      &(ActivateForward){.count = pooling.sequences * pooling.width,
+                                                         .function = POINTWISE_TANH,
+                                                         .in = m->before_tanh,
+                                                         .out = m->after_tanh});
     }
-    add_rows(p, work->d, m->first_rows, n, C, m->d_embeddings);
-    p->device->ops->tanh_backward(
-        p->device,
-        &(TanhBackward){.count = n * C, .values = m->embeddings, .d_values = m->d_embeddings});
-    linear_backward(p, &m->pooler,
-                    (LinearBackward){.rows = n,
-                                     .in = m->firsts,
-                                     .d_out = m->d_embeddings,
-                                     .d_in = m->d_firsts,
-                                     .d_bias = gradients_of(p, m->pooler.bias)});
-    gather_rows(p, work->d, m->other_rows, T, C, work->branch);
-    gather_rows(p, m->d_firsts, m->embedding_at, T, C, work->d);
-    add_rows(p, work->branch, NULL, T, C, work->d);
+    return m->sentence_loss.embeddings =
+               pooling_is_plain(&m->pooler.config)
+                   ? head_vectors(m)
+                   : pooler_forward(p, &m->pooler, &m->pooler_activations, m->encoded);
 }
 
-/* From the head's input to each target's loss, and with a state, back into the workspace's `d`. */
-static void mlm_loss(const Model *model, Mexma *m, const void *in, const LossScales *scales,
+/* From the gradients of the embeddings, and of the head's input in the workspace's `d`. */
+static void encode_backward(const Model *model, Mexma *m) {
+    const Parameters *p = &model->parameters;
+    Device *device = p->device;
+    const PoolRows pooling = pooling_for_head(m);
+    const int64_t n = pooling.sequences, C = pooling.width;
+    const int64_t outputs = m->encoder_pass.packing.outputs;
+    const Workspace *work = &m->encoder_pass.work;
+    const bool plain = pooling_is_plain(&m->pooler.config);
+    void *d_embeddings = m->sentence_loss.d_embeddings, *d_pooled = m->d_pooled[0];
+    gather_rows(p, work->d, m->first_rows, n, C, d_pooled);
+    if (plain) add_rows(p, d_embeddings, NULL, n, C, d_pooled);
+    if (m->tanh_layer.weight) {
+        device->ops->activate_backward(device, &(ActivateBackward){.count = n * C,
+                                                                   .function = POINTWISE_TANH,
+                                                                   .in = m->before_tanh,
+                                                                   .d_values = d_pooled});
+        linear_backward(p, &m->tanh_layer,
+                        (LinearBackward){.rows = n,
+                                         .in = m->pooled,
+                                         .d_out = d_pooled,
+                                         .d_in = m->d_pooled[1],
+                                         .d_bias = gradients_of(p, m->tanh_layer.bias)});
+        d_pooled = m->d_pooled[1];
+    }
+    if (p->head_only) return;
+
+    gather_rows(p, work->d, m->other_rows, outputs, C, work->branch);
+    copy_rows(p, work->branch, outputs, C, work->d);
+    if (m->in_place)
+        add_rows(p, d_pooled, m->pooled_at, outputs, C, work->d);
+    else
+        device->ops->pool_backward(
+            device, &(PoolRowsBackward){.forward = pooling, .d_out = d_pooled, .d_in = work->d});
+    if (!plain) pooler_backward(p, &m->pooler, &m->pooler_activations, d_embeddings, work->d);
+    transformer_backward(p, &model->transformer, &m->encoder_pass);
+}
+
+/* From the encoder's rows to each target's loss, and with a state, back into the workspace's `d`.
+ */
+static void mlm_loss(const Model *model, Mexma *m, const LossScales *scales,
                      const StepState *state) {
     const Parameters *p = &model->parameters;
     const int64_t targets = m->head_pass.packing.outputs, dense = model->config.head.dense;
+    const int64_t T = m->head_pass.packing.rows, C = m->head.config.width;
+    gather_rows(p, m->encoded, m->other_rows, T, C, m->head_in);
+    add_rows(p, head_vectors(m), m->pooled_at, T, C, m->head_in);
     /* [tokens, width] -> [targets, width] */
-    void *hidden[1 + MAX_DENSE] = {transformer_forward(p, &m->head, &m->head_pass, in)};
+    void *hidden[1 + MAX_DENSE] = {transformer_forward(p, &m->head, &m->head_pass, m->head_in)};
     for (int64_t i = 0; i < dense; i++) {
         hidden[i + 1] = m->dense_out[i];
         linear_forward(p, &m->dense[i],
@@ -120,57 +155,74 @@ static void add_terms(const Model *model, const Mexma *m, const LossScales *scal
         step_add_loss(model, scales, t, values[t], m->counts.items[t]);
 }
 
-/* Adds the sent batch's share of each term to the state. In training, finds its gradient. */
-static void run_batch(const Model *model, const LossScales *scales) {
+/* Adds the encoded batch's share of MEXMA's own terms to the state. In training, it finds their
+ * gradient too, with what `d_contrastive` adds to that of the embeddings unless it is NULL. */
+static void finish_batch(Model *model, const LossScales *scales, void *d_contrastive) {
     Mexma *m = model->objective_state;
     const Parameters *p = &model->parameters;
     const StepState *state = pass_trains(m->mode) ? model->state : NULL;
     const bool has_targets = m->head_pass.packing.outputs > 0;
+    SentenceLoss *sentences = &m->sentence_loss;
 
-    /* [2 tokens] -> [tokens, width] */
-    const void *encoded = transformer_forward(p, &model->transformer, &m->encoder_pass, NULL);
-    const void *head_in = pool_forward(model, m, encoded);
-    m->sentence_loss.alignment_weight = (float)scales->in_loss[TERM_CLS];
-    m->sentence_loss.spread_weight = (float)scales->in_loss[TERM_KOLEO];
-    m->sentence_loss.state = state;
-    p->device->ops->sentence_loss(p->device, &m->sentence_loss);
-    if (has_targets) mlm_loss(model, m, head_in, scales, state);
+    sentences->alignment_weight = (float)scales->in_loss[TERM_CLS];
+    sentences->spread_weight = (float)scales->in_loss[TERM_KOLEO];
+    sentences->state = state;
+    p->device->ops->sentence_loss(p->device, sentences);
+    if (has_targets) mlm_loss(model, m, scales, state);
     add_terms(model, m, scales);
     if (!state) return;
 
     if (!has_targets) skip_mlm_backward(model, m);
-    pool_backward(model, m);
-    transformer_backward(p, &model->transformer, &m->encoder_pass);
+    if (d_contrastive)
+        add_rows(p, d_contrastive, NULL, SIDES * sentences->pairs, sentences->width,
+                 sentences->d_embeddings);
+    encode_backward(model, m);
+}
+
+static const void *begin_batch(Model *model, const Step *step, int64_t index) {
+    mexma_send_batch(model, &step->batches[index], step, index);
+    return encode(model);
 }
 
 static bool train_step(Model *model, const Step *step) {
+    const Mexma *m = model->objective_state;
+    if (m->contrastive)
+        return contrastive_loss_step(
+            m->contrastive, model, step,
+            &(EncoderPasses){.forward = begin_batch, .backward = finish_batch});
     const LossScales scales = step_loss_scales(model, step);
     for (int64_t i = 0; i < step->config->train.accumulate; i++) {
         if (!step_begin_backward(model, step, i)) return false;
-        mexma_send_batch(model, &step->batches[i], step, i);
-        run_batch(model, &scales);
+        begin_batch(model, step, i);
+        finish_batch(model, &scales, NULL);
     }
     return true;
 }
 
 static bool eval_step(Model *model, const Samples *samples, LossTotals *totals, Error *error) {
-    Device *device = model->parameters.device;
-    StepState result;
-    device->ops->clear(device, model->state, sizeof *model->state);
+    const Mexma *m = model->objective_state;
+    const LossScales scales = eval_begin(model);
     mexma_send_batch(model, samples, NULL, 0);
-    run_batch(model, &(LossScales){.in_term = {1, 1, 1, 1}});
-    device->ops->download(device, QUEUE_COMPUTE, &result, model->state, sizeof result);
-    if (!device_finish(device, error)) return false;
-    for (int t = 0; t < LOSS_TERMS; t++) totals->sums[t] += result.term_sums[t];
-    totals->embeddings = ((const Mexma *)model->objective_state)->embeddings;
-    return true;
+    totals->embeddings = encode(model);
+    totals->width = m->pooler.width;
+    finish_batch(model, &scales, NULL);
+    if (m->contrastive)
+        contrastive_loss_score(m->contrastive, model, samples, totals->embeddings, &scales);
+    return eval_finish(model, totals, error);
 }
 
 const Objective mexma_objective = {
     .name = "mexma",
     .title = "MEXMA",
     .data = FORMAT_PAIRS,
-    .term_names = {"src_mlm_loss", "trg_mlm_loss", "cls_loss", "koleo_loss"},
+    .term_names = {"src_mlm_loss", "trg_mlm_loss", "cls_loss", "koleo_loss", "contrastive_loss"},
+    .optional = {.term = TERM_CONTRASTIVE,
+                 .weight_key = "loss.contrastive",
+                 .keys = CONTRASTIVE_KEYS},
+    .keys = ENCODER_KEYS CONTRASTIVE_KEYS
+    "data.mask_probability\nmodel.head_layers\nmodel.head_heads\nmodel.head_ffn\nmodel.head_dense\n"
+    "model.head_dropout\nmodel.head_init\nmodel.pooler\nloss.mlm\nloss.cls\nloss.koleo\n"
+    "loss.contrastive\ntrain.freeze_steps\n",
     .is_encoder = true,
     .no_attention_dropout = true,
     .masks = true,

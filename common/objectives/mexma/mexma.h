@@ -1,22 +1,24 @@
 /* MEXMA (Janeiro et al., 2024). A head unmasks each side of a pair with the help of the other
  * side's sentence embedding. Two more losses pull a pair's embeddings together, and spread those of
- * a batch apart (KoLeo).
+ * a batch apart (KoLeo). A contrastive term may be added.
  *
  * mexma.c has the arithmetic and the table's row, mexma_head.c the head's tensors, and
  * mexma_batch.c the packing of a batch and its memory. Only the row is for use outside them. */
 #pragma once
 
 #include "common/nn/lm_head.h"
-#include "common/objectives/objective.h"
+#include "common/objectives/contrastive/contrastive_loss.h"
 
 extern const Objective mexma_objective;
 
-enum { TERM_SRC_MLM, TERM_TRG_MLM, TERM_CLS, TERM_KOLEO };
+enum { TERM_SRC_MLM, TERM_TRG_MLM, TERM_CLS, TERM_KOLEO, TERM_CONTRASTIVE };
 
 /* The model's `objective_state`. */
 typedef struct {
     Transformer head;
-    Linear pooler, dense[MAX_DENSE], vocabulary;
+    Linear tanh_layer, dense[MAX_DENSE], vocabulary; /* the first is model.pooler */
+    Pooler pooler;                /* the model's, or a plain one where the losses pass that by */
+    ContrastiveLoss *contrastive; /* or NULL */
 
     /* Each batch lays its activations out anew in `memory`, so that they lie close together. */
     PassMode mode; /* the most that a batch may keep */
@@ -25,19 +27,27 @@ typedef struct {
     LossCounts counts;
     TransformerPass encoder_pass, head_pass; /* which share a workspace */
 
-    /* The encoder's output rows are the head's: those of the masked sentences, sources first,
-     * except that each first row comes from the other side's clean sentence. */
-    const int32_t *first_rows;   /* [2 pairs]: where each embedding lies among them */
-    const int32_t *embedding_at; /* [tokens]: the inverse, with -1 for the other rows */
-    const int32_t *other_rows;   /* [tokens]: a row's own index; -1 for a first one, or padding */
-    const int32_t *targets;      /* the label of each row that the head keeps */
+    /* The encoder's first output rows are those of the masked sentences, sources first. The head
+     * takes them, but for each first row the other side's clean sentence, pooled. */
+    bool in_place; /* the pooling is the first token alone, so the encoder leaves it just there */
+    const int32_t *first_rows; /* [2 pairs]: where each pooled sentence goes among them */
+    const int32_t *pooled_at;  /* [tokens]: the inverse, with -1 for the other rows */
+    const int32_t *other_rows; /* [outputs]: its own index for a row that the head takes; or -1 */
+    const int32_t *targets;    /* the label of each row that the head keeps */
 
-    void *firsts, *embeddings, *d_embeddings, *d_firsts;  /* [2 pairs, width] */
-    void *head_in;                                        /* [tokens, width] */
-    void *dense_linear[MAX_DENSE], *dense_out[MAX_DENSE]; /* [targets, width] */
+    const void *encoded; /* [outputs, width] */
+    PoolerActivations pooler_activations;
+    void *pooled, *before_tanh, *after_tanh, *d_pooled[2]; /* [2 pairs, width] */
+    void *head_in;                                         /* [tokens, width] */
+    void *dense_linear[MAX_DENSE], *dense_out[MAX_DENSE];  /* [targets, width] */
     LmHeadActivations lm_head;
     SentenceLoss sentence_loss;
 } Mexma;
+
+/* What the head is told of each sentence. */
+static inline void *head_vectors(const Mexma *m) {
+    return m->tanh_layer.weight ? m->after_tanh : m->pooled;
+}
 
 extern const ObjectiveHead mexma_head;
 

@@ -3,13 +3,14 @@
 #include "common/models/model.h"
 #include "common/objectives/mexma/mexma.h"
 
-/* Six maps of our own, and two packings that keep some rows. */
-enum { ROW_MAPS = 6 + 2 * 3 };
+/* Five maps of our own, the head's packing and the pooler's. */
+enum { ROW_MAPS = 5 + 3 + POOLER_ROW_MAPS };
 
 void mexma_count_items(const Samples *samples, LossCounts *counts) {
     const int32_t *label = samples->labels;
     counts->items[TERM_CLS] += samples->count;
     counts->items[TERM_KOLEO] += SIDES * samples->count;
+    counts->items[TERM_CONTRASTIVE] += SIDES * samples->count;
     for (int64_t s = 0; s < SIDES * samples->count; s++) {
         counts->tokens += samples->lengths[s];
         for (int32_t i = 0; i < samples->lengths[s]; i++)
@@ -20,7 +21,8 @@ void mexma_count_items(const Samples *samples, LossCounts *counts) {
 static void plan_losses(Mexma *m, const ModelConfig *config, Arena *arena) {
     const int64_t pairs = m->counts.items[TERM_CLS], C = config->transformer.width;
     const int64_t targets = m->head_pass.packing.outputs;
-    void **sentences[] = {&m->firsts, &m->embeddings, &m->d_embeddings, &m->d_firsts};
+    void **sentences[] = {&m->pooled, &m->before_tanh, &m->after_tanh, &m->d_pooled[0],
+                          &m->d_pooled[1]};
     for (size_t i = 0; i < LENGTH(sentences); i++)
         *sentences[i] = arena_tensor(arena, SIDES * pairs, C);
     m->head_in = arena_tensor(arena, m->head_pass.packing.rows, C);
@@ -31,11 +33,12 @@ static void plan_losses(Mexma *m, const ModelConfig *config, Arena *arena) {
     m->lm_head = lm_head_plan(arena, config->transformer.vocab, targets, false);
 
     SentenceLoss *op = &m->sentence_loss;
-    *op = (SentenceLoss){
-        .pairs = pairs, .width = C, .embeddings = m->embeddings, .d_embeddings = m->d_embeddings};
+    *op = (SentenceLoss){.pairs = pairs, .width = m->pooler.width};
+    pooler_plan(&m->pooler_activations, &m->pooler, arena, SIDES * pairs, pass_trains(m->mode));
+    op->d_embeddings = arena_tensor(arena, SIDES * pairs, op->width);
     op->alignment = arena_take(arena, pairs, 1, sizeof(float));
     op->spread = arena_take(arena, pairs, SIDES, sizeof(float));
-    op->units = arena_take(arena, SIDES * pairs, C, sizeof(float));
+    op->units = arena_take(arena, SIDES * pairs, op->width, sizeof(float));
     op->factors = arena_take(arena, SIDES * pairs, 2, sizeof(float));
     op->nearest = arena_take(arena, pairs, SIDES, sizeof(int32_t));
 }
@@ -50,7 +53,7 @@ static size_t plan_activations(const Model *model, Arena arena, PassMode mode) {
     m->encoder_pass.mode = m->head_pass.mode = mode;
     m->encoder_pass.work = m->head_pass.work =
         workspace_plan(&widest, &arena, mode, m->encoder_pass.packing.rows);
-    pass_plan(&m->encoder_pass, &model->transformer, &arena, true);
+    pass_plan(&m->encoder_pass, &model->transformer, &arena, pools_one_row(&m->pooler));
     pass_plan(&m->head_pass, &m->head, &arena, true);
     plan_losses(m, &model->config, &arena);
     return arena.used;
@@ -63,9 +66,13 @@ static size_t measure(const Model *model, PassMode mode) {
 /* With every token a target. */
 static size_t measure_tokens(const Model *model, int64_t tokens, PassMode mode) {
     Mexma *m = model->objective_state;
-    const int64_t rows = rows_padded(model->arena.device, tokens);
-    m->encoder_pass.packing =
-        (Packing){.rows = rows_padded(model->arena.device, 2 * tokens), .outputs = rows};
+    const Device *device = model->arena.device;
+    const int64_t rows = rows_padded(device, tokens);
+    const int64_t pooled = m->in_place                 ? 0
+                           : pools_one_row(&m->pooler) ? SIDES * m->counts.items[TERM_CLS]
+                                                       : tokens;
+    m->encoder_pass.packing = (Packing){.rows = rows_padded(device, 2 * tokens),
+                                        .outputs = rows_padded(device, tokens + pooled)};
     m->head_pass.packing = (Packing){.rows = rows, .outputs = rows};
     return measure(model, mode);
 }
@@ -85,10 +92,10 @@ bool mexma_plan(Model *model, const Workload *w, Error *error) {
     m->counts.items[TERM_CLS] = pairs;
 
     const size_t usual = measure_tokens(model, w->batch.usual_tokens, m->mode);
-    const size_t worst = measure_tokens(model, most, w->score ? PASS_INFER : PASS_RECOMPUTE);
-    m->memory = (Arena){.device = arena->device, .size = usual > worst ? usual : worst};
-    m->memory.base = arena_take(arena, 1, 1, m->memory.size);
-    return true;
+    m->memory = arena_part(arena, usual, measure_tokens(model, most, workload_leanest_mode(w)));
+    return !w->settings || w->settings->loss.contrastive == 0 ||
+           (m->contrastive =
+                contrastive_loss_plan(model, w, TERM_CONTRASTIVE, SIDES, m->pooler.width, error));
 }
 
 /* Masked sources, masked targets, clean sources, clean targets. */
@@ -107,21 +114,30 @@ static void add_sentences(Batch *batch, const Samples *samples, int64_t first_po
     }
 }
 
-static void map_encoder_rows(Mexma *m) {
+static Packing pack_in_place(Batch *batch, int64_t N, int64_t T) {
+    int32_t *rows = batch_row_map(batch, T);
+    for (int32_t r = 0; r < T; r++) rows[r] = r;
+    for (int64_t i = 0; i < SIDES * N; i++)
+        rows[batch->offsets[(i + N) % (SIDES * N)]] = batch->offsets[SIDES * N + i];
+    return batch_packing(batch, batch->sequences, rows, T);
+}
+
+static void map_encoder_rows(Mexma *m, const int64_t prompt_tokens[SIDES]) {
     Batch *batch = m->batch;
     const int64_t N = m->counts.items[TERM_CLS], T = m->counts.tokens;
-    int32_t *output_rows = batch_row_map(batch, T), *first_rows = batch_row_map(batch, SIDES * N);
-    int32_t *embedding_at = batch_row_map(batch, T), *other_rows = batch_row_map(batch, T);
-    for (int32_t r = 0; r < T; r++) output_rows[r] = other_rows[r] = r;
+    m->encoder_pass.packing = m->in_place ? pack_in_place(batch, N, T)
+                                          : pooler_packing(&m->pooler, &m->pooler_activations,
+                                                           batch, SIDES * N, prompt_tokens, SIDES);
+    int32_t *first_rows = batch_row_map(batch, SIDES * N), *pooled_at = batch_row_map(batch, T);
+    int32_t *other_rows = batch_row_map(batch, m->encoder_pass.packing.outputs);
+    for (int32_t r = 0; r < T; r++) other_rows[r] = r;
     for (int32_t i = 0; i < SIDES * N; i++) {
         const int32_t row = first_rows[i] = batch->offsets[(i + N) % (SIDES * N)];
-        output_rows[row] = batch->offsets[SIDES * N + i];
-        embedding_at[row] = i;
+        pooled_at[row] = i;
         other_rows[row] = -1;
     }
-    m->encoder_pass.packing = batch_packing(batch, batch->sequences, output_rows, T);
     m->first_rows = on_device(batch, first_rows);
-    m->embedding_at = on_device(batch, embedding_at);
+    m->pooled_at = on_device(batch, pooled_at);
     m->other_rows = on_device(batch, other_rows);
 }
 
@@ -145,7 +161,7 @@ void mexma_send_batch(Model *model, const Samples *samples, const Step *step, in
     mexma_count_items(samples, &m->counts);
     batch_start(m->batch, 2 * m->counts.tokens);
     add_sentences(m->batch, samples, model->config.transformer.first_position, step, index);
-    map_encoder_rows(m);
+    map_encoder_rows(m, model->config.prompt_tokens);
     map_head_rows(m);
     batch_send(m->batch);
 

@@ -60,6 +60,16 @@ static bool infer(HeadConfig *head, TensorRows *rows, const void *file, Error *e
 const ObjectiveHead mexma_head = {
     .key = "mexma_head", .fields = fields, .defaults = defaults, .infer = infer};
 
+/* loss.input=first_token and model.pooler both take the place of the model's modules. */
+static Pooler pooler_of_losses(const Model *model) {
+    const ModelConfig *c = &model->config;
+    if (!c->first_token_loss && !c->head.pooler) return model->pooler;
+    const PoolingConfig plain = {.modes = {c->first_token_loss ? POOL_FIRST : c->pooling.modes[0]},
+                                 .mode_count = 1,
+                                 .skips_prompt = c->pooling.skips_prompt && !c->first_token_loss};
+    return pooler_create(&plain, c->transformer.width, NULL);
+}
+
 bool mexma_create(Model *model, Error *error) {
     const HeadConfig *c = &model->config.head;
     Mexma *m = model->objective_state = arena_host(&model->arena, sizeof *m, NULL, error);
@@ -68,6 +78,9 @@ bool mexma_create(Model *model, Error *error) {
                             error))
         return false;
 
+    m->pooler = pooler_of_losses(model);
+    m->in_place = pooling_is_plain(&m->pooler.config) && pools_one_row(&m->pooler) &&
+                  m->pooler.config.modes[0] == POOL_FIRST;
     const int64_t C = c->transformer.width;
     LayerOptions o = {.layout = &model->layout,
                       .part = PART_HEAD,
@@ -83,6 +96,6 @@ bool mexma_create(Model *model, Error *error) {
     bias.padded = m->vocabulary.out_width;
     m->vocabulary.bias = layout_add(o.layout, bias, "%s", dense_name(c->dense, ".bias").text);
     o.init = INIT_TORCH;
-    if (c->pooler) m->pooler = linear_create(&o, "pooler.dense", C, C);
+    if (c->pooler) m->tanh_layer = linear_create(&o, "pooler.dense", C, C);
     return true;
 }

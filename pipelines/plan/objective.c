@@ -1,0 +1,67 @@
+/* The run's objective, and the settings that only another one would take. */
+#include "common/base/list.h"
+#include "common/config/objective_keys.h"
+#include "pipelines/plan/checks.h"
+
+bool record_objective(Config *config, Error *error) {
+    return strcmp(config->train.objective, config_architecture(config)->objective->name) != 0 ||
+           config_set_text(&config->train.objective, "auto", error);
+}
+
+/* A resume may keep what its run has had all along. */
+static bool check_keys(const Checks *c, Error *error) {
+    const Config *config = &c->config;
+    SCOPED(config_free) Config defaults = {0};
+    if (!config_load(&defaults, NULL, error)) return false;
+    const Objective *objective = c->model.objective;
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
+        Error differs;
+        if (key_check_same(key, &defaults, config, &differs) ||
+            (is_resume(c) && key_check_same(key, &c->earlier, config, &differs)))
+            continue;
+        const Label others = objectives_instead(config, key);
+        if (*others.text)
+            return FAIL(error, BAD_INPUT,
+                        "%s is for train.objective=%s, and this run's is %s; remove it", key->name,
+                        others.text, objective->name);
+        if (objective->optional.keys && list_has(objective->optional.keys, key->name) &&
+            !objective_term_name(objective, config, objective->optional.term))
+            return FAIL(error, BAD_INPUT, "%s needs a %s above 0; set that, or remove it",
+                        key->name, objective->optional.weight_key);
+    }
+    return true;
+}
+
+/* An encoder's checkpoint that does not say what its losses take trained the first token. */
+static bool resolve_loss_input(Checks *c, Error *error) {
+    char **input = &c->config.loss.input, **earlier = &c->earlier.loss.input;
+    if (!config_objective(&c->config)->is_encoder) return true;
+    if (c->has_earlier && strcmp(*earlier, "auto") == 0 &&
+        !config_set_text(earlier, is_resume(c) ? "first_token" : "embedding", error))
+        return false;
+    if (strcmp(*input, "auto") == 0)
+        return config_set_text(input, is_resume(c) ? *earlier : "embedding", error);
+    return is_resume(c) || strcmp(*input, "embedding") == 0 ||
+           FAIL(error, BAD_INPUT,
+                "loss.input=first_token would not train what the model gives its users; set it to "
+                "auto");
+}
+
+bool resolve_objective(Checks *c, Error *error) {
+    Config *config = &c->config;
+    const Architecture *a = c->model.architecture;
+    /* A decoder that is stored as a sentence encoder stays one. */
+    if (strcmp(config->train.objective, "auto") == 0 &&
+        c->model.objective->is_encoder != a->objective->is_encoder &&
+        !config_set_text(&config->train.objective, c->model.objective->name, error))
+        return false;
+    if (!resolve_loss_input(c, error)) return false;
+    objective_apply(&c->model, config);
+    const Objective *objective = c->model.objective;
+    /* Unmasking looks both ways, and predicting the next token must not. */
+    if (a->defaults.causal ? objective->masks : !objective->is_encoder)
+        return FAIL(error, BAD_INPUT,
+                    "train.objective=%s cannot train model.kind=%s; set it to auto",
+                    config->train.objective, a->kind);
+    return record_objective(config, error) && check_keys(c, error);
+}
