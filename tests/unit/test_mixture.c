@@ -11,7 +11,8 @@ static Error error;
 static Mixture random_mixture(size_t count, double temperature, double holdout, Holdout *joined) {
     Config config = {0};
     Mixture m;
-    assert_true(config_load(&config, NULL, &error) && mixture_create(&m, count, &error));
+    assert_true(config_load(&config, NULL, &error));
+    assert_true(mixture_create(&m, count, &error));
     config.data.temperature = temperature;
     config.data.holdout = holdout;
     for (size_t i = 0; i < count; i++)

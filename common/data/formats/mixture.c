@@ -5,6 +5,7 @@
 #include "common/base/number.h"
 #include "common/base/random.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -155,6 +156,7 @@ static int64_t lower_half_takes(const Mixture *m, size_t low, size_t middle, siz
                                 int64_t samples) {
     const int64_t part = shares_before(m, middle) - shares_before(m, low),
                   whole = shares_before(m, high) - shares_before(m, low);
+    assert(whole > 0);
     return (int64_t)(((Wide)samples * part + whole / 2) / whole);
 }
 
