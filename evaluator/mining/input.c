@@ -55,7 +55,7 @@ typedef struct {
     Buffer scratch;
 } PairReading;
 
-static bool take_pair(void *context, Bytes sides[SIDES], bool starts, Error *error) {
+static bool take_pair(void *context, Bytes sides[MOST_PAIR_FIELDS], bool starts, Error *error) {
     (void)starts;
     PairReading *r = context;
     if (is_blank(sides[0]) || is_blank(sides[1])) {

@@ -5,6 +5,7 @@ neighbours in both directions, as a margin needs, which takes FAISS two searches
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,8 @@ def main():
         ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
         print(f"  {spread(ratios)} times FAISS {faiss.__version__} in {name}: {spread(theirs)} s")
     print(f"  share of the CPU's peak: {spread(shares, '.0%')}")
+    if core := os.environ.get("OPENBLAS_CORETYPE"):
+        print(f"  OPENBLAS_CORETYPE holds FAISS's matrix products to the kernels of {core}")
     expected = margin_errors(cosines, rows, backward_cosines)
     print(f"  xSIM errors: {errors:,}, and from FAISS's neighbours {expected:,}")
     # Rounding may decide a few near ties differently.
