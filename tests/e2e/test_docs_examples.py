@@ -104,6 +104,7 @@ def furnish(work):
 def start(work, command):
     environment = {
         "HF_HUB_CACHE": str(work / "hub"),
+        "XDG_CACHE_HOME": str(work / "caches"),
         "WANDB_MODE": "offline",
         "WANDB_BASE_URL": f"http://{free_address()}",
     }
