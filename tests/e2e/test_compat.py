@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from harness import COMPAT_DATA, nonempty, read_tensors
+from sentence_pairs import MODEL
 
 BASELINE = {"MILLRACE_CPU_ISA": "baseline"}
 
@@ -81,3 +82,20 @@ def test_a_store_opens_though_its_tokenizers_settings_now_count(work, name):
     work.run(*settings, "train.steps=2")
     assert "Resuming after step 2" in work.run(*settings, "train.steps=3").stderr
     assert work.scores("step-6", "--data=store/train.lmdb")["val/loss"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("negatives", ("train.objective=contrastive", "data.negative_column=hard")),
+        ("teacher", ("train.objective=distill", "train.teacher=model")),
+    ],
+)
+def test_a_store_with_prompts_and_a_third_sequence_holds_what_its_text_does(mexma, name, settings):
+    """From commit 067b56c, which brought version 2 of the stores of pairs."""
+    restore(mexma, "pair-columns")
+    shutil.copytree(MODEL, mexma / "model", dirs_exist_ok=True)
+    settings += ("model.init=model", "model.head_heads=auto", "data.src_prompt=query", "train.steps=2")
+    mexma.run(*settings, f"data.train={name}.lmdb")
+    mexma.run(*settings, "data.train=pairs.csv", "run.dir=text")
+    assert mexma.weights() == mexma.weights("text")
