@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from decoders import write_model
-from harness import nonempty
+from harness import PATIENCE, nonempty
 from remote_machines import Machine, assert_all_end_well, free_address
 from sentence_pairs import (
     MODEL,
@@ -360,3 +360,27 @@ def test_a_remote_loader_prepares_the_same_samples(work, settings):
     assert_all_end_well(loader)
     nonempty(list(there.path.glob("run/guests/*/loader-0/prepared/*.lmdb")))
     assert work.weights() == work.weights("alone")
+
+
+def test_a_trainer_drops_a_batch_with_an_id_that_its_model_or_the_teacher_lacks(work, stage):
+    stage.set_up(*DISTILL, "run.evaluators=0", "train.steps=1", "train.batch=1")
+    expected = work.weights()
+    stage.start("loader")
+    listener = stage.peer("batches", listen=True)
+    fingerprint = listener.receive("hello")["fingerprint"]
+    listener.send("request", step=1, first=0, count=1)
+    batch = listener.receive("batch")
+    work.end_processes()
+    listener.socket.close(linger=0)
+    shutil.rmtree(work / "run/checkpoints")
+
+    stage.start("logger")
+    trainer, loader = stage.start("trainer"), stage.peer("batches")
+    loader.send("hello", name="python", fingerprint=fingerprint)
+    loader.receive("request")
+    first, *middle, last = array.array("i", batch["tokens"])
+    for tokens in ([END + 1, *middle, last], [first, *middle, 602], [first, *middle, last]):
+        reply = array.array("i", tokens).tobytes()
+        loader.send("batch", first=0, lengths=batch["lengths"], tokens=reply)
+    assert trainer.wait(PATIENCE) == 0
+    assert work.weights() == expected
