@@ -95,7 +95,12 @@ def test_a_store_with_prompts_and_a_third_sequence_holds_what_its_text_does(mexm
     """From commit 067b56c, which brought version 2 of the stores of pairs."""
     restore(mexma, "pair-columns")
     shutil.copytree(MODEL, mexma / "model", dirs_exist_ok=True)
-    settings += ("model.init=model", "model.head_heads=auto", "data.src_prompt=query", "train.steps=2")
+    settings += (
+        "model.init=model",
+        "model.head_heads=auto",
+        "data.src_prompt=query",
+        "train.steps=2",
+    )
     mexma.run(*settings, f"data.train={name}.lmdb")
     mexma.run(*settings, "data.train=pairs.csv", "run.dir=text")
     assert mexma.weights() == mexma.weights("text")

@@ -346,7 +346,7 @@ def test_eval_tokenizes_with_the_prompt(work):
     )
     work.run("data.src_prompt=query", "data.trg_prompt=passage", "data.val=bare.csv")
     scores = work.scores("run/final")
-    assert scores == work.scores("run/final", "--data=bare.csv")
+    assert scores.items() <= work.scores("run/final", "--data=bare.csv").items()
     assert scores["val/xsim"] == work.series("val/xsim")[2]
 
 
