@@ -25,15 +25,10 @@ static bool begin_split(DataSummary *s, const Config *c) {
     return true;
 }
 
-static void note_settings(PairSummary *pairs, const Config *c) {
-    pairs->with_extra = config_pair_extra(c) != EXTRA_NONE;
-    pairs->prompted = has_prompts(&pairs->columns) || names_prompts(c);
-}
-
 static bool summarise(DataSummary *s, const PairSummary *pairs, const Config *c, bool training) {
     const Holdout wanted = holdout_of(pairs->count, training ? c->data.holdout : 0, c->run.seed);
     *s = (DataSummary){.holdout = wanted, .fingerprint = pairs->content, .pairs = *pairs};
-    note_settings(&s->pairs, c);
+    s->pairs.with_extra = config_pair_extra(c) != EXTRA_NONE;
     return begin_split(s, c);
 }
 
@@ -169,7 +164,7 @@ static bool mix_raw(RawData *sources, const DataCheck *check, DataSummary *s, Er
         pair_counts_add(&counts, &sources[i].pairs.counts);
     }
     if (!pair_counts_check(&counts, &sources->pairs.settings, "data.train", error)) return false;
-    note_settings(&s->pairs, check->config);
+    s->pairs.with_extra = config_pair_extra(check->config) != EXTRA_NONE;
     s->fingerprint = s->pairs.content;
     s->holdout = mixture_holdout(&s->mixture, check->config);
     if (!begin_split(s, check->config)) return true;

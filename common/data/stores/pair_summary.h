@@ -22,9 +22,7 @@ typedef struct {
     Specials specials;
     PairColumns columns;
 
-    /* Not stored. A Dataset's summary has them, from the settings that it was opened under. */
-    bool with_extra; /* samples have a third sequence */
-    bool prompted;   /* the sentences have their prompts, even if empty, and need no other */
+    bool with_extra; /* not stored: the run's samples have a third sequence */
 } PairSummary;
 
 /* Views of a valid record's sequences. The third is empty where it has none. */
