@@ -245,6 +245,7 @@ def test_ten_steps_from_a_masked_language_model(mexma, options):
         "train.batch=16",
         "loss.cls=2",
         "loss.koleo=0.1",
+        "train.freeze_steps=0",
     )
     mexma.run(*settings, "run.dir=start", "train.steps=1", "train.lr=0")
     mexma.run(*settings, "train.steps=10")

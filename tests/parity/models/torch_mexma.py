@@ -68,9 +68,15 @@ class Mexma(nn.Module):
     def encode(self, ids):
         return self.encoder(ids, attention_mask=ids != PADDING).last_hidden_state
 
-    def embed(self, ids):
+    def pool(self, ids):
         first = self.encode(ids)[:, 0]
         return self.pooler["dense"](first).tanh() if self.pooler else first
+
+    def modules_on(self, pooled):
+        return pooled
+
+    def embed(self, ids):
+        return self.modules_on(self.pool(ids))
 
     def unmask(self, masked, labels, other):
         hidden = torch.cat([other[:, None], self.encode(masked)[:, 1:]], dim=1)
@@ -80,10 +86,11 @@ class Mexma(nn.Module):
 
     def forward(self, source, target, weights, seconds=((), ())):
         """Each side is its clean ids, its masked ids and its labels."""
-        embeddings = [self.embed(side[0]) for side in (source, target)]
+        pooled = [self.pool(side[0]) for side in (source, target)]
+        embeddings = [self.modules_on(side) for side in pooled]
         terms = {
-            "src_mlm_loss": self.unmask(*source[1:], embeddings[1]),
-            "trg_mlm_loss": self.unmask(*target[1:], embeddings[0]),
+            "src_mlm_loss": self.unmask(*source[1:], pooled[1]),
+            "trg_mlm_loss": self.unmask(*target[1:], pooled[0]),
             "cls_loss": functional.mse_loss(*embeddings),
             "koleo_loss": sum(map(koleo, embeddings, seconds)) / 2,
         }
