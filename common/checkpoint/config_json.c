@@ -183,7 +183,7 @@ json_t *config_json_create(const ModelConfig *config, const json_t *base,
     c->transformer.kv_heads = kv_heads_of(&config->transformer);
     c->transformer.head_size = head_size_of(&config->transformer);
     const Architecture *a = c->architecture;
-    const ObjectiveHead *head = c->objective->head;
+    const ObjectiveHead *head = model_lacks_head(c) ? NULL : c->objective->head;
     /* Left out, these would be the published model's, which lie outside a new vocabulary. */
     const int32_t end = tokenizer ? tokenizer->specials.end : -1;
     const int32_t start =

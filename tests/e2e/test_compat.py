@@ -104,3 +104,17 @@ def test_a_store_with_prompts_and_a_third_sequence_holds_what_its_text_does(mexm
     mexma.run(*settings, f"data.train={name}.lmdb")
     mexma.run(*settings, "data.train=pairs.csv", "run.dir=text")
     assert mexma.weights() == mexma.weights("text")
+
+
+def test_a_run_that_trained_the_first_token_past_its_models_pooling_goes_on_so(work):
+    """From commit f4360aa. Its base has mean pooling, a dense layer and a prompt."""
+    restore(work, "first-token")
+    assert work.scores("step-6", "--data=in.csv")["val/loss"] == pytest.approx(1.426986, abs=1e-5)
+    work.run("model.init=null", "checkpoint.resume=./step-6", "train.steps=7", env=BASELINE)
+    work.run("model.init=null", "train.steps=8", env=BASELINE)
+    assert_reached_step_8(work)
+    assert work.series("val/loss")[8] == pytest.approx(1.367545, abs=1e-5)
+    for name in ("2_Dense/model.safetensors", "1_Pooling/config.json"):
+        assert (work / "run/final" / name).read_bytes() == (work / "step-6" / name).read_bytes()
+    new = ("run.dir=new", "model.init=step-6", "loss.input=first_token")
+    assert "would not train what" in work.refused("run", "pipeline.yaml", *new)

@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from harness import read_npy, read_tensors
+from harness import read_npy, read_tensors, write_tensors
 from sentence_pairs import MODEL, PAIRS, write_flores, write_pairs
 from tokenizer_files import added, write_bytes_tokenizer, write_json, write_words_tokenizer
 
@@ -21,16 +21,6 @@ def read_raw(path):
     start = 8 + struct.unpack_from("<Q", raw)[0]
     header = {n: e for n, e in json.loads(raw[8:start]).items() if "shape" in e}
     return {n: (e["shape"], raw[start:][slice(*e["data_offsets"])]) for n, e in header.items()}
-
-
-def write_raw(path, tensors):
-    header, size = {}, 0
-    for name, (shape, data) in tensors.items():
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [size, size + len(data)]}
-        size += len(data)
-    text = json.dumps(header).encode()
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(struct.pack("<Q", len(text)) + text + b"".join(d for _, d in tensors.values()))
 
 
 def read_json(path):
@@ -55,16 +45,16 @@ def test_prefixes_and_either_name_of_a_tied_matrix(work):
         lambda name: name.replace(".attn.", "._checkpoint_wrapped_module.attn._orig_mod."),
         lambda name: name.replace(EMBEDDING, "lm_head.weight"),
     ]:
-        write_raw(path, {rename(name): value for name, value in tensors.items()})
+        write_tensors(path, {rename(name): value for name, value in tensors.items()})
         assert work.scores(*score) == expected, rename(EMBEDDING)
 
-    write_raw(path, {**tensors, "lm_head.weight": tensors[EMBEDDING]})
+    write_tensors(path, {**tensors, "lm_head.weight": tensors[EMBEDDING]})
     work.run(*FROM_MODEL)
     assert "lm_head.weight" not in read_tensors(work / "tuned/final/model.safetensors")
-    write_raw(path, {p + n: value for p in ("ema.", "model.") for n, value in tensors.items()})
+    write_tensors(path, {p + n: value for p in ("ema.", "model.") for n, value in tensors.items()})
     assert f"both ema.{EMBEDDING} and model.{EMBEDDING}" in work.refused("eval", *score)
     flipped = {n: (shape[::-1] if "c_attn" in n else shape, d) for n, (shape, d) in tensors.items()}
-    write_raw(path, flipped)
+    write_tensors(path, flipped)
     assert "its transpose, as nanoGPT saves it" in work.refused("eval", *score)
 
 
@@ -72,7 +62,7 @@ def test_a_head_that_differs_from_the_embedding_is_scored_trained_and_saved(work
     work.run("train.steps=2")
     tensors = copy_final(work)
     shape, data = tensors[EMBEDDING]
-    write_raw(
+    write_tensors(
         work / "model/model.safetensors", {**tensors, "lm_head.weight": (shape, bytes(len(data)))}
     )
     # A head of zeros gives every token the same odds.
@@ -169,7 +159,7 @@ def test_each_step_that_an_encoder_declares(work):
     }
     write_json(model / "3_Dense/config.json", dense)
     picks = struct.pack("<96f", *(column == row + 5 for row in range(3) for column in range(32)))
-    write_raw(model / "3_Dense/model.safetensors", {"linear.weight": ([3, 32], picks)})
+    write_tensors(model / "3_Dense/model.safetensors", {"linear.weight": ([3, 32], picks)})
     settings = {
         "truncate_dim": 2,
         "prompts": {"q": "query: ", "none": ""},

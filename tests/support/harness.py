@@ -223,10 +223,10 @@ class Workspace:
                 process.communicate()
 
 
-def assert_close_metrics(work, run, reference, tolerance):
+def assert_close_metrics(work, run, reference, tolerance, ignored=()):
     """Every step's losses and gradient norm, relatively."""
     last = work.rows("train/loss", reference)[-1]
-    for key in (key for key in last if key.endswith(("loss", "grad_norm"))):
+    for key in (key for key in last if key.endswith(("loss", "grad_norm")) and key not in ignored):
         found, expected = work.series(key, run), work.series(key, reference)
         assert found.keys() == expected.keys()
         worst = max(abs(found[step] / expected[step] - 1) for step in expected)
@@ -234,14 +234,25 @@ def assert_close_metrics(work, run, reference, tolerance):
         assert worst < tolerance, key
 
 
-def assert_close_runs(work, run, reference, tolerance):
+def assert_close_runs(work, run, reference, tolerance, ignored=()):
     """The metrics, and the last weights, absolutely."""
-    assert_close_metrics(work, run, reference, tolerance)
+    assert_close_metrics(work, run, reference, tolerance, ignored)
     found, expected = (read_tensors(work / r / "final/model.safetensors") for r in (run, reference))
     assert found.keys() == expected.keys()
     worst = max(abs(a - b) for n in expected for a, b in zip(found[n], expected[n], strict=True))
     print("weights", worst)
     assert worst < tolerance
+
+
+def write_tensors(path, tensors):
+    """From each one's shape and the bytes of its float32 values."""
+    header, size = {}, 0
+    for name, (shape, data) in tensors.items():
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [size, size + len(data)]}
+        size += len(data)
+    text = json.dumps(header).encode()
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(struct.pack("<Q", len(text)) + text + b"".join(d for _, d in tensors.values()))
 
 
 def write_npy(path, descriptor, shape, content, fortran=False):

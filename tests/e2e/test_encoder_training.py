@@ -1,0 +1,217 @@
+"""Encoders under the contrastive loss and distillation, and what fine-tuning keeps of a base."""
+
+import json
+import math
+import os
+import shutil
+import signal
+import struct
+
+import pytest
+
+from harness import (
+    ENDLESS,
+    PATIENCE,
+    assert_close_runs,
+    needs_mpi,
+    read_npy,
+    read_tensors,
+    write_tensors,
+)
+from sentence_pairs import GOLDEN, MODEL, PAIRS, declare_pooling, write_flores, write_pairs
+from tokenizer_files import write_json
+
+CONTRASTIVE = ("train.objective=contrastive", "model.init=base")
+DISTILL = ("train.objective=distill", "model.init=base")
+MEXMA = ("model.init=base", "model.head_layers=1", "model.head_ffn=16")
+OBJECTIVES = {
+    "contrastive": (*CONTRASTIVE, "loss.widths=[4]", "loss.margin=0.1"),
+    "distill": (*DISTILL, "train.lr=1e-4"),
+    "mexma": (*MEXMA, "loss.koleo=0", "loss.contrastive=1", "train.freeze_steps=3"),
+}
+VAL = f"data.val={GOLDEN}/pairs.csv"
+DENSE = "2_Dense/model.safetensors"
+
+
+@pytest.fixture
+def encoder(mexma):
+    """Its base has no head, but mean pooling, a dense layer, unit length and a prompt."""
+    base = shutil.copytree(MODEL, mexma / "base", ignore=shutil.ignore_patterns("head.*"))
+    declare_pooling(base, 32, "mean", 64, prompts={"query": "ein "}, default_prompt_name="query")
+    modules = json.loads((base / "modules.json").read_text())
+    for kind in ("Dense", "Normalize"):
+        path = f"{len(modules)}_{kind}"
+        modules.append({"path": path, "type": f"sentence_transformers.models.{kind}"})
+    write_json(base / "modules.json", modules)
+    write_json(base / "2_Dense/config.json", {"out_features": 12, "bias": False})
+    weight = struct.pack("<384f", *(math.sin(i * i) / 4 for i in range(384)))
+    write_tensors(base / DENSE, {"linear.weight": ([12, 32], weight)})
+    return mexma
+
+
+def embed(work, model):
+    text = "\n".join(source for source, _ in PAIRS[:5]).encode()
+    work.call("embed", model, "-", "--out=x.npy", feed=text)
+    return read_npy(work / "x.npy")
+
+
+def stored(work, run):
+    files = sorted((work / run / "final").rglob("*.safetensors"))
+    assert len(files) >= 3
+    return [file.read_bytes() for file in files]
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_step_0_is_the_base_and_training_goes_through_its_modules(encoder, objective):
+    write_flores(encoder / "flores")
+    encoder.run(*OBJECTIVES[objective], VAL, "eval.flores=flores", "checkpoint.snapshot_every=8")
+    base = encoder.scores("base", f"--data={GOLDEN}/pairs.csv", "--flores=flores")
+    last = encoder.scores("run/final")
+    for key in ("val/xsim", "xsim/average"):
+        assert (encoder.series(key)[0], encoder.series(key)[8]) == (base[key], last[key])
+    assert last["val/loss"] == pytest.approx(encoder.series("val/loss")[8], rel=1e-6)
+    assert encoder.series("val/loss")[8] < encoder.series("val/loss")[0]
+
+    encoder.call("export", "run/final", "--out=shared")
+    assert embed(encoder, "shared") == embed(encoder, "run/final") != embed(encoder, "base")
+    assert [math.hypot(*row) for row in embed(encoder, "shared")] == pytest.approx([1] * 5)
+    before, after = (read_tensors(encoder / model / DENSE) for model in ("base", "shared"))
+    assert before.keys() == after.keys()
+    assert before != after
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_kills_change_no_byte(encoder, objective):
+    settings = (*OBJECTIVES[objective], *ENDLESS, "checkpoint.every=7", "run.backoff=0")
+    settings += ("model.dropout=0.1", "train.batch=3", "train.accumulate=2")
+    process = encoder.start(*settings)
+    for role in ("trainer-0", "loader-0"):
+        encoder.await_more_steps(10)
+        os.kill(encoder.pid(role), signal.SIGKILL)
+    encoder.await_more_steps(1)
+    process.terminate()
+    assert process.wait(PATIENCE) == 143
+    end = f"train.steps={encoder.checkpoints()[-1] + 2}"
+    encoder.run(*settings, end)
+    encoder.run(*settings, end, "run.dir=quiet", "checkpoint.every=0")
+    assert stored(encoder, "run") == stored(encoder, "quiet")
+
+
+@needs_mpi
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_negatives_and_gradients_do_not_depend_on_how_a_step_is_split(encoder, objective):
+    # Adam would turn the rounding of a key's bias into whole steps.
+    settings = (*OBJECTIVES[objective], "model.dropout=0.1", "train.eps=1e-4", "run.evaluators=0")
+    settings += ("run.threads=1", "train.steps=5")
+    encoder.run(*settings, "train.batch=12", "run.dir=whole")
+    encoder.run(*settings, "train.batch=2", "train.accumulate=2", "run.ranks=3")
+    ignored = ("train/koleo_loss",)
+    assert_close_runs(encoder, "run", "whole", 1e-5, ignored)
+
+
+def first_loss(work, rows, *settings, header=("src", "trg")):
+    write_pairs(work / "rows.csv", rows, header)
+    once = ("data.train=rows.csv", f"train.batch={len(rows)}", "train.steps=1", "model.dropout=0")
+    work.run(*CONTRASTIVE, *once, "data.order=sequential", "--fresh", *settings)
+    return work.series("train/loss")[1]
+
+
+def test_a_repeated_sentence_is_never_its_own_negative(encoder):
+    (a, b), (c, d) = PAIRS[:2]
+    for rows in ([(a, b), (a, b)], [(a, b), (a, d)], [(a, b), (c, b)], [(a, b), (b, a)]):
+        assert first_loss(encoder, rows) == pytest.approx(0, abs=1e-5)
+    assert first_loss(encoder, [(a, b), (a, b)], "train.batch=1", "train.accumulate=2") < 1e-5
+    apart = first_loss(encoder, [(a, b), (c, d)])
+    assert apart > 0.1
+
+    hard = {"header": ("src", "trg", "hard")}
+    column = "data.negative_column=hard"
+    assert first_loss(encoder, [(a, b, ""), (c, d, d)], column, **hard) == pytest.approx(apart)
+    assert first_loss(encoder, [(a, b, a)], column, **hard) == pytest.approx(0, abs=1e-5)
+    assert first_loss(encoder, [(a, b, d)], column, **hard) > 0.01
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_a_new_head_learns_alone_at_first(encoder, optimizer):
+    settings = (*MEXMA, f"train.optimizer={optimizer}", "checkpoint.snapshot_every=1")
+    assert "Up to step 4 only the head learns" in encoder.run(*settings).stderr
+
+    def tensors(step, name):
+        return read_tensors(encoder / f"run/snapshots/step-{step}" / name)
+
+    for name in ("model.safetensors", DENSE):
+        base = read_tensors(encoder / "base" / name)
+        assert tensors(4, name) == {key: base[key] for key in tensors(4, name)} != tensors(5, name)
+    assert tensors(3, "head.safetensors") != tensors(4, "head.safetensors")
+    again = encoder.run("model.init=run/final", "run.dir=again", "train.steps=2").stderr
+    assert "only the head" not in again
+
+
+def test_a_new_encoder_takes_the_mean_and_learns_to_find_translations(mexma):
+    new = ("model.init=null", "data.tokenizer=unigram:150", "model.layers=1", "model.width=32")
+    mexma.run("train.objective=contrastive", *new, VAL, "train.steps=60", "train.batch=24")
+    pooling = json.loads((mexma / "run/final/1_Pooling/config.json").read_text())
+    assert [key for key, value in pooling.items() if value is True] == ["pooling_mode_mean_tokens"]
+    assert not (mexma / "run/final/head.safetensors").exists()
+    assert "mexma_head" not in (mexma / "run/final/config.json").read_text()
+    assert mexma.series("val/xsim")[60] < 25 < 50 < mexma.series("val/xsim")[0]
+
+
+def test_another_pooling_is_recorded_and_cannot_change_on_a_resume(encoder):
+    said = encoder.run(*CONTRASTIVE, "model.pooling=max", "train.lr=0", "train.steps=1").stderr
+    assert "model.pooling=max replaces the pooling of model.init" in said
+    encoder.call("embed", "base", "-", "--out=max.npy", "--pooling=max", feed=PAIRS[0][0].encode())
+    assert embed(encoder, "run/final")[0] == pytest.approx(read_npy(encoder / "max.npy")[0], abs=1e-6)
+    encoder.run(*CONTRASTIVE, "train.steps=2")
+    changed = ("run", "pipeline.yaml", *CONTRASTIVE, "model.pooling=mean")
+    assert "model.pooling is max there, and mean here" in encoder.refused(*changed)
+
+
+def test_an_adapter_trains_with_the_bases_modules(encoder):
+    encoder.run(*CONTRASTIVE, "lora.rank=2", VAL)
+    assert not (encoder / "run/final/model.safetensors").exists()
+    assert read_tensors(encoder / "run/final" / DENSE) != read_tensors(encoder / "base" / DENSE)
+    encoder.call("export", "run/final", "--merge", "--out=merged")
+    for merged, adapted in zip(embed(encoder, "merged"), embed(encoder, "run/final"), strict=True):
+        assert merged == pytest.approx(adapted, abs=1e-5)
+
+
+def test_a_teacher_may_move_but_not_change(encoder):
+    shutil.copytree(encoder / "base", encoder / "teacher")
+    encoder.run(*DISTILL, "train.teacher=teacher", "train.steps=2", "data.holdout=6")
+    (encoder / "teacher").rename(encoder / "moved")
+    assert "--data scores the model without it" in encoder.refused("eval", "run/final")
+    assert "val/loss" not in encoder.scores("run/final", f"--data={GOLDEN}/pairs.csv")
+    settings = (*DISTILL, "train.teacher=moved", "data.holdout=6")
+    assert "Resuming after step 2" in encoder.run(*settings, "train.steps=3").stderr
+    shutil.copy(encoder / "run/final" / DENSE, encoder / "moved" / DENSE)
+    assert "its teacher was not moved" in encoder.refused("run", "pipeline.yaml", *settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ((*CONTRASTIVE, "loss.mlm=2"), "loss.mlm is for train.objective=mexma, and this run's is"),
+        ((*CONTRASTIVE, "train.freeze_steps=2"), "train.freeze_steps is for train.objective=mexma"),
+        ((*CONTRASTIVE, "train.teacher=base"), "train.teacher is for train.objective=distill"),
+        ((*CONTRASTIVE, "loss.widths=[13]"), "from 1 to the embedding's 12"),
+        ((*CONTRASTIVE, "loss.widths=[half]"), "loss.widths has 'half'"),
+        ((*DISTILL, "loss.scale=5"), "loss.scale is for train.objective=mexma or contrastive"),
+        ((*DISTILL, f"train.teacher={MODEL}"), "have 32 values, and the model's 12"),
+        ((*DISTILL, "model.init=null"), "needs a trained encoder as train.teacher or model.init"),
+        ((*MEXMA, "loss.margin=0.1"), "loss.margin needs a loss.contrastive above 0"),
+        ((*MEXMA, "model.pooler=true"), "would keep the losses from the modules"),
+        ((*MEXMA, "train.objective=causal_lm"), "cannot train model.kind=mexma"),
+    ],
+)
+def test_bad_settings(encoder, settings, cause):
+    assert cause in encoder.refused("run", "pipeline.yaml", *settings)
+
+
+def test_a_language_model_takes_no_setting_of_an_encoder(work):
+    assert "model.pooling is for" in work.refused("run", "pipeline.yaml", "model.pooling=mean")
+
+
+def test_a_module_without_its_weights_is_refused(encoder):
+    (encoder / "base" / DENSE).unlink()
+    assert "2_Dense holds no model.safetensors" in encoder.refused("run", "pipeline.yaml", *DISTILL)
