@@ -37,8 +37,8 @@ struct TileSums {
         __syncthreads();
         Values<PART> partial[PART] = {};
         UNROLL for (int k = 0; k < SIDE; k++) {
-            const Values<PART> a = load<PART>(operands.a[k] + major * PART),
-                               b = load<PART>(operands.b[k] + minor * PART);
+            const Values<PART> a = load<PART>(&operands.a[k][int64_t{major} * PART]),
+                               b = load<PART>(&operands.b[k][int64_t{minor} * PART]);
             UNROLL for (int i = 0; i < PART; i++) {
                 UNROLL for (int j = 0; j < PART; j++) partial[i][j] += a[i] * b[j];
             }

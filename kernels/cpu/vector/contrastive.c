@@ -26,10 +26,10 @@ typedef struct {
 } Lanes;
 
 typedef struct {
+    Lanes lanes[TILE_VECTORS];
     const Contrastive *op;
     RowSet own, opposite;
     Span span; /* of `own` */
-    Lanes lanes[TILE_VECTORS];
     int64_t translations[PANEL];
     float *transposed; /* [SLICE, PANEL] */
     float *products;   /* [BLOCK, PANEL] */
