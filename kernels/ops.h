@@ -185,18 +185,6 @@ typedef struct {
     void *out;
 } GatherAdd;
 
-/* values = tanh(values) */
-typedef struct {
-    int64_t count;
-    void *values;
-} TanhForward;
-
-typedef struct {
-    int64_t count;
-    const void *values; /* as the forward pass left them */
-    void *d_values;     /* replaced */
-} TanhBackward;
-
 /* Prepares each head of q and k for attention, in place: RMSNorm where there are gains, and then
  * the rotary embedding (Su et al., 2021), which turns elements i and i + head_size / 2 together. */
 typedef struct {
@@ -416,8 +404,6 @@ typedef struct {
     X(norm_forward, NormForward)                                                                   \
     X(norm_backward, NormBackward)                                                                 \
     X(gather_add, GatherAdd)                                                                       \
-    X(tanh_forward, TanhForward)                                                                   \
-    X(tanh_backward, TanhBackward)                                                                 \
     X(rope_forward, Rope)                                                                          \
     X(rope_backward, RopeBackward)                                                                 \
     X(attention_forward, Attention)                                                                \

@@ -182,15 +182,6 @@ void case_gather_add(CaseRun *t, const Case *c) {
               .from = map, .in = in, .base = c->options & MINIMAL ? NULL : out, .out = out);
 }
 
-void case_tanh(CaseRun *t, const Case *c) {
-    int64_t N = c->sizes[0];
-    void *values =
-        case_random(t, "values", ELEMENT_COMPUTE, N, 0, c->options & SATURATED ? 100 : 2);
-    void *saved = input(t, N, 1), *d_values = case_random(t, "d_values", ELEMENT_COMPUTE, N, 0, 1);
-    CASE_CALL(t, tanh_forward, TanhForward, .count = N, .values = values);
-    CASE_CALL(t, tanh_backward, TanhBackward, .count = N, .values = saved, .d_values = d_values);
-}
-
 /* As one linear layer makes them. */
 static void packed_qkv(CaseRun *t, AttentionBackward *op, float radius) {
     Attention *f = &op->forward;

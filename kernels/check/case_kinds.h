@@ -40,8 +40,6 @@ void case_rope(CaseRun *t, const Case *c);
 void case_norm(CaseRun *t, const Case *c);
 /* rows, width, rows to gather from; without those it works in place */
 void case_gather_add(CaseRun *t, const Case *c);
-/* count */
-void case_tanh(CaseRun *t, const Case *c);
 /* heads, head size, key-value heads */
 void case_attention(CaseRun *t, const Case *c);
 /* heads, head size, length; with STRIDED, two heads share a key-value head */

@@ -106,9 +106,6 @@ const Case check_cases[] = {
     CASE(gather_add, 9, 32, 9, STRIDED | MINIMAL),
     CASE(gather_add, 9, 8, 9, STRIDED),
 
-    CASE(tanh, 1031, 0, 0, 0),
-    CASE(tanh, 8200, 0, 0, SATURATED),
-
     PACKED(1, 1, CAUSAL, 1),
     PACKED(3, 5, CAUSAL, 1, 2, 17, 33),
     PACKED(3, 5, DROPOUT, 1, 2, 17, 33),

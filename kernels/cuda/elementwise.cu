@@ -56,21 +56,6 @@ template <typename T> __global__ void __launch_bounds__(THREADS) scale(Scale op)
     *value = static_cast<T>(static_cast<float>(*value) * op.factor);
 }
 
-template <typename T> __global__ void __launch_bounds__(THREADS) tanh_forward(TanhForward op) {
-    const int64_t at = global_thread();
-    if (at >= op.count) return;
-    T *value = as<T>(op.values) + at;
-    *value = static_cast<T>(tanhf(static_cast<float>(*value)));
-}
-
-template <typename T> __global__ void __launch_bounds__(THREADS) tanh_backward(TanhBackward op) {
-    const int64_t at = global_thread();
-    if (at >= op.count) return;
-    const auto y = static_cast<float>(as<T>(op.values)[at]);
-    T *d = as<T>(op.d_values) + at;
-    *d = static_cast<T>(static_cast<float>(*d) * (1 - y * y));
-}
-
 } // namespace
 
 void cuda_gather_add(Device *device, const GatherAdd *op) {
@@ -107,21 +92,5 @@ void cuda_scale(Device *device, const Scale *op) {
     with_element(gpu, [&](auto element) {
         launch(gpu, "scale", scale<decltype(element)>, {divide_up(op->count, THREADS), THREADS},
                *op);
-    });
-}
-
-void cuda_tanh_forward(Device *device, const TanhForward *op) {
-    Gpu &gpu = gpu_of(device);
-    with_element(gpu, [&](auto element) {
-        launch(gpu, "tanh", tanh_forward<decltype(element)>,
-               {divide_up(op->count, THREADS), THREADS}, *op);
-    });
-}
-
-void cuda_tanh_backward(Device *device, const TanhBackward *op) {
-    Gpu &gpu = gpu_of(device);
-    with_element(gpu, [&](auto element) {
-        launch(gpu, "tanh backward", tanh_backward<decltype(element)>,
-               {divide_up(op->count, THREADS), THREADS}, *op);
     });
 }

@@ -1,4 +1,4 @@
-/* What sentence encoders add: moving rows, the pooler's tanh, and the losses on embeddings. */
+/* What sentence encoders add: moving rows, and the losses on each sentence or pair. */
 #include "kernels/dropout.h"
 #include "kernels/reference/reference.h"
 
@@ -14,18 +14,6 @@ void reference_gather_add(const GatherAdd *op) {
                              (from < 0 ? 0
                                        : in[from * (C + op->in_gap) + c] *
                                              dropout_factor(&op->dropout, r, 0, c));
-}
-
-void reference_tanh_forward(const TanhForward *op) {
-    float *values = op->values;
-    for (int64_t i = 0; i < op->count; i++) values[i] = (float)tanh((double)values[i]);
-}
-
-void reference_tanh_backward(const TanhBackward *op) {
-    const float *values = op->values;
-    float *d = op->d_values;
-    for (int64_t i = 0; i < op->count; i++)
-        d[i] = (float)(d[i] * (1 - (double)values[i] * values[i]));
 }
 
 static double element(const SentenceLoss *op, int64_t i, int64_t c) {

@@ -149,8 +149,6 @@ TIMED(adamw, AdamW,
       moving("AdamW", 0,
              (double)op->count *(double)(28 + (op->compute_weights ? device->element_size : 0))))
 
-TIMED(tanh_forward, TanhForward, moving("tanh", 0, matrices(device, 2, op->count, 1)))
-TIMED(tanh_backward, TanhBackward, moving("tanh backward", 0, matrices(device, 3, op->count, 1)))
 TIMED(attention_decode, AttentionDecode,
       moving("decoding", 0, matrices(device, 2, op->length, op->kv_heads * op->head_size)))
 TIMED(muon, Muon, moving("Muon", 0, 20 * (double)(op->rows * op->columns)))

@@ -68,27 +68,3 @@ static void swiglu_rows_backward(const void *argument, Chunk rows) {
 void ISA(swiglu_backward)(Device *device, const SwigluBackward *op) {
     cpu_run(device, op->rows, 4 * rows_per_task(op->width), swiglu_rows_backward, op);
 }
-
-/* Only a row for each sentence comes this way, so libm's is fast enough. */
-static void tanh_chunk(const void *argument, Chunk chunk) {
-    const TanhForward *op = argument;
-    float *values = op->values;
-    for (int64_t i = chunk.first; i < chunk.end; i++) values[i] = tanhf(values[i]);
-}
-
-void ISA(tanh_forward)(Device *device, const TanhForward *op) {
-    cpu_run(device, op->count, CHUNK, tanh_chunk, op);
-}
-
-static void tanh_chunk_backward(const void *argument, Chunk chunk) {
-    const TanhBackward *op = argument;
-    float *d = op->d_values;
-    for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
-        Vec y = vec_get((const float *)op->values + i, left);
-        vec_put(d + i, vec_get(d + i, left) * (1 - y * y), left);
-    }
-}
-
-void ISA(tanh_backward)(Device *device, const TanhBackward *op) {
-    cpu_run(device, op->count, CHUNK, tanh_chunk_backward, op);
-}
