@@ -5,21 +5,12 @@ import re
 
 import pytest
 
-from cuda_harness import SMALL, emulated, execute, read_counts
+from cuda_harness import SMALL, emulated, read_counts
 from harness import assert_close_runs, needs_mpi
 
 pytestmark = needs_mpi
 COMMON = ("run.device=cuda", "run.evaluators=0", "model.dropout=0.1", "train.eps=1e-5")
 COMMON += ("train.batch=2", "train.steps=4", "checkpoint.every=3")
-
-
-@pytest.fixture
-def two_gpus():
-    settings = emulated(gpus=2)
-    library = settings["MILLRACE_CUDA_LIBRARY"]
-    if "ncclAllReduce" not in execute("nm", "-D", library).stdout:
-        pytest.skip("the stand-in needs nccl.h")
-    return {**settings, "MILLRACE_NCCL_LIBRARY": library}
 
 
 @pytest.mark.parametrize("family", ["work", "mexma"])
