@@ -26,7 +26,7 @@ include make/kit.mk
 help:
 	@echo "make              build $(BUILD)/bin/millrace"
 	@echo "make demo         install what is missing, then train on real text (or TEXT=my.txt)"
-	@echo "make demo-mexma   the same for a sentence encoder, on translated program messages"
+	@echo "make demo-mexma   the same for a sentence encoder, which then mines program messages"
 	@echo "make demo-chat    download a small chat model, and fine-tune it with LoRA"
 	@echo "make test         unit and end-to-end tests;"
 	@echo "                  SANITIZED_TESTS=tests/e2e repeats them under ASan and UBSan, as CI does"

@@ -5,7 +5,7 @@ data:  {train: data/mexma/train.lmdb, seq_len: 200, order: shuffle, mask_probabi
 model: {kind: mexma, init: FacebookAI/xlm-roberta-large, head_layers: 6, head_heads: 8}
 loss:  {mlm: 1, cls: 1, koleo: 0.01}
 train: {epochs: 3, batch: 150, accumulate: 2, lr: 1e-4, betas: [0.9, 0.999], weight_decay: 0, clip: 1.2,
-        schedule: cosine, min_lr: 0, warmup_share: 0.3, warmup_start: 0.1}
+        schedule: cosine, min_lr: 0, warmup_share: 0.3, warmup_start: 0.1, freeze_steps: 0}
 checkpoint: {every: 2000}
 log:   {every: 50}
 eval:

@@ -3,5 +3,5 @@
 
 #include "common/config/keys.h"
 
-/* The names of the objectives that take a key, for messages; empty where the run's does. */
-Label objectives_instead(const Config *config, const Key *key);
+/* Fails with BAD_INPUT, and says what would take the key, if the run has no use for it. */
+bool key_check_applies(const Key *key, const Config *config, Error *error);

@@ -222,13 +222,20 @@ static bool override(Config *config, const Key *key, const char *assignment, Err
     return ok;
 }
 
+static bool is_assigned(const Key *key, char *const *assignments, int count) {
+    Error known;
+    for (int i = 0; i < count; i++)
+        if (key_of(assignments[i], &known) == key) return true;
+    return false;
+}
+
 /* A file's settings of one objective give way to another that is named on the command line. */
-static bool replace_objective(Config *config, const Key *key, const char *assignment,
-                              Error *error) {
-    if (!override(config, key, assignment, error)) return false;
-    if (strcmp(config->train.objective, "auto") == 0) return true;
-    for (const Key *other = config_keys; other < config_keys + config_key_count; other++)
-        if (*objectives_instead(config, other).text && !key_set(other, config, NULL, error))
+static bool drop_other_objectives(Config *config, char *const *assignments, int count,
+                                  Error *error) {
+    Error unused;
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        if (!key_check_applies(key, config, &unused) && !is_assigned(key, assignments, count) &&
+            !key_set(key, config, NULL, error))
             return false;
     return true;
 }
@@ -237,11 +244,11 @@ bool config_override(Config *config, char *const *assignments, int count, Error 
     for (int i = 0; i < count; i++) {
         const Key *key = key_of(assignments[i], error);
         if (!key || (key->rival && !config_set(config, key->rival, NULL, error))) return false;
-        if (key->offset == offsetof(Config, train.objective) &&
-            !replace_objective(config, key, assignments[i], error))
-            return false;
     }
+    const Label objective = label_format("%s", config->train.objective);
     for (int i = 0; i < count; i++)
         if (!override(config, key_of(assignments[i], error), assignments[i], error)) return false;
-    return true;
+    return strcmp(config->train.objective, objective.text) == 0 ||
+           strcmp(config->train.objective, "auto") == 0 ||
+           drop_other_objectives(config, assignments, count, error);
 }

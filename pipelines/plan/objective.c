@@ -1,5 +1,4 @@
 /* The run's objective, and the settings that only another one would take. */
-#include "common/base/list.h"
 #include "common/config/objective_keys.h"
 #include "pipelines/plan/checks.h"
 
@@ -13,21 +12,12 @@ static bool check_keys(const Checks *c, Error *error) {
     const Config *config = &c->config;
     SCOPED(config_free) Config defaults = {0};
     if (!config_load(&defaults, NULL, error)) return false;
-    const Objective *objective = c->model.objective;
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
         Error differs;
-        if (key_check_same(key, &defaults, config, &differs) ||
-            (is_resume(c) && key_check_same(key, &c->earlier, config, &differs)))
-            continue;
-        const Label others = objectives_instead(config, key);
-        if (*others.text)
-            return FAIL(error, BAD_INPUT,
-                        "%s is for train.objective=%s, and this run's is %s; remove it", key->name,
-                        others.text, objective->name);
-        if (objective->optional.keys && list_has(objective->optional.keys, key->name) &&
-            !objective_term_name(objective, config, objective->optional.term))
-            return FAIL(error, BAD_INPUT, "%s needs a %s above 0; set that, or remove it",
-                        key->name, objective->optional.weight_key);
+        if (!key_check_same(key, &defaults, config, &differs) &&
+            !(is_resume(c) && key_check_same(key, &c->earlier, config, &differs)) &&
+            !key_check_applies(key, config, error))
+            return false;
     }
     return true;
 }

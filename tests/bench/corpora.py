@@ -27,7 +27,7 @@ def prepare_text(text, folder, tokenizer="char"):
     return [f"data.{split}={folder}/{split}.bin" for split in ("train", "val")]
 
 
-def read_splits(tatoeba):
+def read_splits(tatoeba, most=20_000):
     """Training and test pairs, as lines with a tab."""
     if not tatoeba:
         lines = subprocess.check_output([PIPELINES / "demo/catalogues", "de"], text=True).split(
@@ -39,7 +39,7 @@ def read_splits(tatoeba):
         for s in ("train", "test")
     }
     train, test = (["\t".join(pair) for pair in zip(*sides[s], strict=True)] for s in sides)
-    return train[:20_000], test
+    return train[:most], test
 
 
 def write_pairs(lines, path):

@@ -20,6 +20,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ENCODERS = (
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sentence-transformers/all-MiniLM-L6-v2",
 )
 SMALL = ("run.device=cpu", "run.threads=1", "train.steps=2", "train.batch=2", "eval.batches=1")
 # By what a command names.

@@ -161,7 +161,9 @@ def test_another_pooling_is_recorded_and_cannot_change_on_a_resume(encoder):
     said = encoder.run(*CONTRASTIVE, "model.pooling=max", "train.lr=0", "train.steps=1").stderr
     assert "model.pooling=max replaces the pooling of model.init" in said
     encoder.call("embed", "base", "-", "--out=max.npy", "--pooling=max", feed=PAIRS[0][0].encode())
-    assert embed(encoder, "run/final")[0] == pytest.approx(read_npy(encoder / "max.npy")[0], abs=1e-6)
+    assert embed(encoder, "run/final")[0] == pytest.approx(
+        read_npy(encoder / "max.npy")[0], abs=1e-6
+    )
     encoder.run(*CONTRASTIVE, "train.steps=2")
     changed = ("run", "pipeline.yaml", *CONTRASTIVE, "model.pooling=mean")
     assert "model.pooling is max there, and mean here" in encoder.refused(*changed)
@@ -215,3 +217,10 @@ def test_a_language_model_takes_no_setting_of_an_encoder(work):
 def test_a_module_without_its_weights_is_refused(encoder):
     (encoder / "base" / DENSE).unlink()
     assert "2_Dense holds no model.safetensors" in encoder.refused("run", "pipeline.yaml", *DISTILL)
+
+
+@pytest.mark.parametrize("objective", ["distill", "mexma"])
+def test_an_objective_on_the_command_line_replaces_the_recipes_own_settings(encoder, objective):
+    settings = (f"train.objective={objective}", "model.init=base", f"data.train={GOLDEN}/pairs.csv")
+    resolved = encoder.output("run", "encoder-finetune", "--dry-run", *settings)
+    assert "  margin: 0\n" in resolved

@@ -127,7 +127,9 @@ def assert_follows(work, model, optimizer, loss_at):
     print("embeddings", abs(opened - ours).max())
     assert abs(opened - ours).max() < 1e-5
     assert abs(model.encode(lines) - ours).max() < 1e-3
-    assert abs(SentenceTransformer(str(work / "base"), device="cpu").encode(lines) - ours).max() > 0.01
+    assert (
+        abs(SentenceTransformer(str(work / "base"), device="cpu").encode(lines) - ours).max() > 0.01
+    )
 
 
 CONTRASTIVE = {
@@ -230,12 +232,17 @@ def test_mexma_through_a_bases_modules_with_a_frozen_start_and_a_contrastive_ter
     for step in range(STEPS):
         for part in (model.encoder, model.dense):
             part.requires_grad_(step >= STEPS // 2)
-        sides = [tokenizer(s, truncation=True, max_length=LONGEST).input_ids for s in columns_of(step)[:2]]
+        sides = [
+            tokenizer(s, truncation=True, max_length=LONGEST).input_ids
+            for s in columns_of(step)[:2]
+        ]
         batch = [(pad(rows, PADDING), pad(rows, PADDING), pad(rows, NO_TARGET)) for rows in sides]
         optimizer.zero_grad()
         terms = model(*batch, resolved["loss"])
         embeddings = [model.embed(side[0]) for side in batch]
-        terms["contrastive_loss"] = both_directions(None).compute_loss_from_embeddings(embeddings, None)
+        terms["contrastive_loss"] = both_directions(None).compute_loss_from_embeddings(
+            embeddings, None
+        )
         terms["loss"] = terms["loss"] + 0.5 * terms["contrastive_loss"]
         terms["loss"].backward()
         terms["grad_norm"] = torch.nn.utils.clip_grad_norm_(model.parameters(), 1.2)
