@@ -8,6 +8,16 @@ bool starts_as_formula(Bytes text) {
            (shown.size > 0 && *shown.data && strchr("=+-@", *shown.data));
 }
 
+bool needs_reversible_guard(Bytes text) {
+    while (bytes_start_with(text, "'")) text = bytes_after(text, 1);
+    return starts_as_formula(text);
+}
+
+Bytes cell_unguarded(Bytes cell) {
+    return bytes_start_with(cell, "'") && needs_reversible_guard(cell) ? bytes_after(cell, 1)
+                                                                       : cell;
+}
+
 void cell_append(Buffer *out, Bytes text, bool guarded, bool quoted) {
     if (quoted) buffer_append(out, "\"", 1);
     if (guarded) buffer_append(out, "'", 1);

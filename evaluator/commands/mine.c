@@ -6,12 +6,13 @@ static bool mine(MiningJob *job, char *const *operands, Error *error) {
     const char *const texts[SIDES] = {operands[1], operands[2]};
     return mining_job_open(job, operands[0], texts, SIDES, error) &&
            mining_job_read_texts(job, texts, error) && mining_job_mine(job, error) &&
-           mining_print(&job->pairs, job->sides, job->output, error);
+           mining_print(&job->pairs, job->sides, job->threshold, error);
 }
 
 bool mine_command(int argc, char **argv, Error *error) {
     SCOPED(mining_job_close) MiningJob job = MINING_JOB;
-    const Option options[] = {OUTPUT_OPTIONS(job), RETRIEVAL_OPTION(job), MINING_OPTIONS(job), {0}};
+    const Option options[] = {
+        THRESHOLD_OPTION(job), RETRIEVAL_OPTION(job), MINING_OPTIONS(job), {0}};
     Command command = {
         .name = "mine",
         .usage = "MODEL SRC TRG [OPTION...]",

@@ -15,7 +15,7 @@ typedef struct {
     const char *cache_name, *trg_prompt_name, *columns[SIDES]; /* or NULL */
     int64_t k;
     ReadOptions reading; /* of a file of sentences */
-    OutputOptions output;
+    double threshold;
 
     Margin margin;
     Retrieval retrieval;
@@ -28,13 +28,11 @@ typedef struct {
 
 // clang-format off
 #define MINING_JOB {.loaded = LOADED, .margin_name = "ratio", .retrieval_name = "max", .k = 4, \
-                    .output = {.threshold = -INFINITY}}
+                    .threshold = -INFINITY}
 
-#define OUTPUT_OPTIONS(job) \
+#define THRESHOLD_OPTION(job) \
     {"threshold", "T", "Keep the pairs that score at least this (all)", \
-     .real = &(job).output.threshold, .min = -1e30, .max = 1e30}, \
-    {"verbatim", .help = "Put no apostrophe before text that a spreadsheet would run", \
-     .flag = &(job).output.verbatim}
+     .real = &(job).threshold, .min = -1e30, .max = 1e30}
 #define RETRIEVAL_OPTION(job) \
     {"retrieval", "NAME", "max, forward or intersection (max)", .text = &(job).retrieval_name}
 #define COLUMN_OPTIONS(job) \

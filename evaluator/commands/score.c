@@ -29,14 +29,14 @@ static bool score(MiningJob *job, const Command *command, bool aligned, Error *e
         return false;
     const Vectors sets[SIDES] = {job->embedded[0].vectors, job->embedded[1].vectors};
     score_pairs(&job->nearest, job->margin, sets, &job->pairs);
-    return mining_print(&job->pairs, job->sides, job->output, error);
+    return mining_print(&job->pairs, job->sides, job->threshold, error);
 }
 
 bool score_command(int argc, char **argv, Error *error) {
     SCOPED(mining_job_close) MiningJob job = MINING_JOB;
     bool aligned = false;
     const Option options[] = {
-        OUTPUT_OPTIONS(job),
+        THRESHOLD_OPTION(job),
         {"pairs", .help = "The inputs go in twos, aligned line by line", .flag = &aligned},
         COLUMN_OPTIONS(job),
         MINING_OPTIONS(job),

@@ -4,6 +4,7 @@
 #include "common/base/options.h"
 #include "common/base/spreadsheet.h"
 #include "common/base/text.h"
+#include "common/data/readers/table.h"
 #include "evaluator/mining/retrieval.h"
 
 #include <unistd.h>
@@ -12,25 +13,23 @@ static bool needs_quotes(Bytes text) {
     return text_count(text, '"') + text_count(text, '\t') + text_count(text, '\n') > 0;
 }
 
-bool mining_print(const PairList *pairs, const SentenceSet sets[SIDES], OutputOptions options,
+bool mining_print(const PairList *pairs, const SentenceSet sets[SIDES], double threshold,
                   Error *error) {
     SCOPED(buffer_free) Buffer row = {0};
     SCOPED(buffer_free) Buffer visible = {0};
     const bool terminal = isatty(STDOUT_FILENO);
-    int64_t printed = 0, guarded = 0;
-    fputs("score\tsrc\ttrg\n", stdout);
+    int64_t printed = 0;
+    puts(SCORED_PAIRS_HEADER);
     for (size_t i = 0; i < pair_list_count(pairs) && !ferror(stdout); i++) {
         const ScoredPair *pair = pair_list_at(pairs, i);
-        if (score_rounded(pair->score) < options.threshold) continue;
+        if (score_rounded(pair->score) < threshold) continue;
         buffer_clear(&row);
         buffer_clear(&visible);
         buffer_printf(&row, "%.6f", score_rounded(pair->score));
         for (int side = 0; side < SIDES; side++) {
             const Bytes text = rows_at(&sets[side].texts, (size_t)pair->rows[side]);
-            const bool guard = !options.verbatim && starts_as_formula(text);
             buffer_append(&row, "\t", 1);
-            cell_append(&row, text, guard, needs_quotes(text));
-            guarded += guard;
+            cell_append(&row, text, needs_reversible_guard(text), needs_quotes(text));
         }
         buffer_append(&row, "\n", 1);
         if (terminal) text_append_visible(&visible, buffer_bytes(&row), true);
@@ -44,9 +43,5 @@ bool mining_print(const PairList *pairs, const SentenceSet sets[SIDES], OutputOp
         label_count((int64_t)pair_list_count(pairs)).text,
         label_count(sentence_set_count(&sets[0])).text,
         label_count(sentence_set_count(&sets[1])).text);
-    if (guarded > 0)
-        say("note: an apostrophe went before %s sentence%s that a spreadsheet would run as a "
-            "formula; --verbatim leaves it out, as training needs",
-            label_count(guarded).text, guarded == 1 ? "" : "s");
     return true;
 }

@@ -19,7 +19,7 @@ from sentence_pairs import MODEL, PAIRS, read_store, spell, write_pairs
 
 TEXTS = ("de.txt", "en.txt")
 AWKWARD = ['"Ja"', 'Er sagte "ja", und ging.', "ein\tTab", "zwei\nZeilen", "10,- Euro; bar", "'s"]
-FORMULAS = ["=1+1", "+49 30", "- Hallo", "@Tee", '=HYPERLINK("a")']
+FORMULAS = ["=1+1", "+49 30", "- Hallo", "@Tee", "'=1", "'' - ja", '=HYPERLINK("a")']
 
 
 def write_lines(path, lines):
@@ -116,14 +116,15 @@ def test_score_keeps_the_order_of_any_file_of_pairs(work):
     assert above == [row for row in rows if row[0] >= middle]
 
 
-@pytest.mark.parametrize("text", [*AWKWARD, FORMULAS[-1]])
+@pytest.mark.parametrize("text", [*AWKWARD, "'", FORMULAS[2], *FORMULAS[-3:]])
 def test_the_output_reads_back_as_its_sentences(work, text):
     pairs = [*PAIRS[:3], (text, "a"), ("ein", text)]
     write_pairs(work / "pairs.csv", pairs, quoting=csv.QUOTE_ALL)
-    output = score(work, "pairs.csv", "--verbatim").stdout
-    assert sentences(output) == pairs
+    output = score(work, "pairs.csv").stdout
+    shown = f"'{text}" if text in FORMULAS else text
+    assert sentences(output) == [*PAIRS[:3], (shown, "a"), ("ein", shown)]
     (work / "scored.tsv").write_text(output, encoding="utf-8")
-    assert score(work, "scored.tsv", "--verbatim").stdout == output
+    assert score(work, "scored.tsv").stdout == output
     for name in ("pairs.csv", "scored.tsv"):
         work.call("prepare", "--tokenizer", MODEL, "--val-fraction=0", f"--out={name}.out", name)
     assert read_store(work / "scored.tsv.out/train.lmdb") == read_store(
@@ -138,7 +139,25 @@ def test_formulas_stay_text_and_line_breaks_become_lf(work):
     sources, targets = map(set, zip(*sentences(result.stdout), strict=True))
     assert sources == expected
     assert {"a\nb\nc"} < targets <= expected
-    assert "an apostrophe went before" in result.stderr
+
+
+def test_only_the_header_of_the_output_makes_an_apostrophe_a_guard(work):
+    def source_under(header, **saved):
+        row = "1,'- ja,yes" if "," in header else "1\t'- ja\tyes"
+        (work / "pairs.tsv").write_text(f"{header}\n{row}\n", **saved)
+        return sentences(score(work, "pairs.tsv").stdout)[0][0]
+
+    assert source_under("score\tsrc\ttrg", encoding="utf-8-sig", newline="\r\n") == "'- ja"
+    for header in ("id\tsrc\ttrg", "score,src,trg", "score\tsrc\ttrg\tnote"):
+        assert source_under(header) == "''- ja"
+
+
+def test_mined_dialogue_serves_as_the_true_pairs(work):
+    write_lines(work / "de.txt", [f"- {german}" for german, _ in PAIRS])
+    output = mine(work).stdout
+    (work / "mined.tsv").write_text(output, encoding="utf-8")
+    found = work.scores(MODEL, "--mine", *TEXTS, "--gold=mined.tsv", "--device=cpu")
+    assert (found["mining/f1"], found["mining/pairs"]) == (1, len(table(output)))
 
 
 def test_eval_counts_true_pairs_once_and_leaves_out_the_missing(work):

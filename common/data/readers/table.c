@@ -1,6 +1,7 @@
 #include "common/data/readers/table.h"
 
 #include "common/base/number.h"
+#include "common/base/spreadsheet.h"
 #include "common/base/text.h"
 
 #include <inttypes.h>
@@ -141,11 +142,14 @@ static bool find_header(Table *t, Error *error) {
             if (evidence == 0 || (evidence == 1 && follows_rows(t, &passed))) continue;
             if (!find_columns(t, error)) return false;
             t->width = csv_row_width(&t->row);
+            const Bytes header = {text_file_pending(source).data, t->row.size};
             t->headed = true;
+            t->guarded =
+                !source->options->version_1 && bytes_equal(text_trim(header), SCORED_PAIRS_HEADER);
             /* A program that quotes its header quotes the rest. */
-            t->undecided = !memchr(text_file_pending(source).data, '"', t->row.size);
-            t->spaced = memmem(text_file_pending(source).data, t->row.size, (char[]){*d, ' '}, 2);
-            text_file_take(source, t->row.size);
+            t->undecided = !memchr(header.data, '"', header.size);
+            t->spaced = memmem(header.data, header.size, (char[]){*d, ' '}, 2);
+            text_file_take(source, header.size);
             return true;
         }
         if (!text_file_line(source, &line, error)) return false;
@@ -342,6 +346,7 @@ static bool take_fields(Table *t, Bytes fields[MOST_PAIR_FIELDS], Error *error) 
         fields[i] = csv_row_field(&t->row, t->columns[i]);
         if (t->source->options->version_1 && t->dialect.quotes == QUOTES_AS_TEXT)
             fields[i] = unquoted(t, i, fields[i]);
+        if (t->guarded) fields[i] = cell_unguarded(fields[i]);
         if (of_pairs(t)) fields[i] = text_trim(fields[i]);
         if (!text_check(&fields[i], -1, error)) return false;
     }
