@@ -13,3 +13,10 @@ bool xsim_command(int argc, char **argv, Error *error);
 
 /* `eval` where --mine is among its arguments. */
 bool eval_mining_command(int argc, char **argv, Error *error);
+
+/* Plain `eval` lists them too, and refuses them. */
+// clang-format off
+#define EVAL_MINING_OPTIONS(mine, gold) \
+    {"mine", .help = "Score mining in the texts SRC and TRG, not data", .flag = &(mine)}, \
+    {"gold", "PAIRS", "For --mine: the true pairs, as 'prepare' takes them", .text = &(gold)}
+// clang-format on

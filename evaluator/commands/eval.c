@@ -48,10 +48,10 @@ static const struct {
 
 typedef struct {
     LoadedModel loaded;
-    const char *data, *given[KEYED];
+    const char *data, *gold, *given[KEYED];
     Rows choices;
     int64_t seq_len;
-    bool skip_bad_rows, picks;
+    bool skip_bad_rows, picks, mine;
     Config config;
     ModelFiles teacher;    /* for the data of a run that had one */
     RawData raw;           /* the data, where it is no store */
@@ -81,6 +81,8 @@ static bool set_choices(EvalCommand *e, Error *error) {
 static bool choose_data(EvalCommand *e, Error *error) {
     Config *c = &e->config;
     const bool encoder = config_objective(c)->is_encoder;
+    if (e->mine || e->gold)
+        return FAIL(error, BAD_INPUT, "mining needs --mine SRC TRG --gold PAIRS");
     /* A run that records no version read its text by the first rules. */
     if (c->data.version == AUTO) c->data.version = 1;
     c->data.skip_bad_rows = e->skip_bad_rows || (c->data.skip_bad_rows && !e->data);
@@ -360,6 +362,7 @@ bool eval_command(int argc, char **argv, Error *error) {
          .integer = &e.seq_len, .min = 1, .max = 1 << 20},
         {"skip-bad-rows", .help = "Pass over records and rows that cannot be read",
          .flag = &e.skip_bad_rows},
+        EVAL_MINING_OPTIONS(e.mine, e.gold),
         BASE_OPTION(e.loaded),
         POOLING_OPTIONS(e.loaded),
         DEVICE_OPTIONS(e.loaded.device_options, "the run's, or else fp32"),

@@ -42,8 +42,7 @@ bool eval_mining_command(int argc, char **argv, Error *error) {
     SCOPED(mining_job_close) MiningJob job = MINING_JOB;
     const char *gold = NULL;
     const Option options[] = {
-        {"mine", .help = "Score mining, rather than data", .flag = &(bool){false}},
-        {"gold", "PAIRS", "The true pairs, in a file as 'prepare' takes it", .text = &gold},
+        EVAL_MINING_OPTIONS((bool){false}, gold),
         COLUMN_OPTIONS(job),
         RETRIEVAL_OPTION(job),
         MINING_OPTIONS(job),

@@ -17,9 +17,10 @@ _millrace_keys() {
 
 _millrace() {
     local millrace=${1/#\~\//$HOME/} word=$2 before=$3 command=${COMP_WORDS[1]-}
-    local help option words='' files='' operands=0 i
+    local help option words='' files='' operands=0 mode=() i
     COMPREPLY=()
-    help=$("$millrace" "$command" --help 2>/dev/null)
+    [[ $command == eval && " ${COMP_WORDS[*]:0:COMP_CWORD} " == *' --mine '* ]] && mode=(--mine)
+    help=$("$millrace" "$command" "${mode[@]}" --help 2>/dev/null)
     option=$(awk -v name="$before" '$1 == name && /^  --[^ ]+ [^ ]/' <<<"$help")
     for ((i = 2; i < COMP_CWORD; i++)); do
         [[ ${COMP_WORDS[i]} == -* ]] || operands=$((operands + 1))

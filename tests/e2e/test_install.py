@@ -101,6 +101,8 @@ def test_the_man_page_has_every_command_key_and_recipe():
         ("run x.yaml train.bat", "train.batch="),
         ("run x.yaml data.order = s", "shuffle sequential"),
         ("prepare --format l", "lmdb"),
+        ("eval model --go", "--gold"),
+        ("eval model --mine a b --retrieval f", "forward"),
     ],
 )
 def test_completion(tmp_path, typed, offered):

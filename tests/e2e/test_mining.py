@@ -349,6 +349,7 @@ def test_bad_input(work):
         (("score", "swapped.csv", "--field=de"), "--field is for --pairs"),
         (("score", "empty.csv"), "no pair with text on both sides"),
         (("eval", "--mine", *TEXTS), "needs --gold"),
+        (("eval", "--gold=swapped.csv"), "needs --mine SRC TRG"),
         (("eval", "--mine", *TEXTS, "--gold=swapped.csv"), "no pair of swapped.csv"),
         (("eval", "--mine", *TEXTS, "--gold=swapped.csv", "--flores=x"), "unknown option"),
     ):
