@@ -4,7 +4,6 @@
 #include "common/base/options.h"
 #include "common/base/spreadsheet.h"
 #include "common/base/text.h"
-#include "common/data/readers/table.h"
 #include "evaluator/mining/retrieval.h"
 
 #include <unistd.h>
@@ -19,7 +18,7 @@ bool mining_print(const PairList *pairs, const SentenceSet sets[SIDES], double t
     SCOPED(buffer_free) Buffer visible = {0};
     const bool terminal = isatty(STDOUT_FILENO);
     int64_t printed = 0;
-    puts(SCORED_PAIRS_HEADER);
+    puts("score\tsrc\ttrg");
     for (size_t i = 0; i < pair_list_count(pairs) && !ferror(stdout); i++) {
         const ScoredPair *pair = pair_list_at(pairs, i);
         if (score_rounded(pair->score) < threshold) continue;

@@ -148,6 +148,7 @@ def test_only_the_header_of_the_output_makes_an_apostrophe_a_guard(work):
         return sentences(score(work, "pairs.tsv").stdout)[0][0]
 
     assert source_under("score\tsrc\ttrg", encoding="utf-8-sig", newline="\r\n") == "'- ja"
+    assert source_under('"score"\t"src"\t"trg"') == "'- ja"
     for header in ("id\tsrc\ttrg", "score,src,trg", "score\tsrc\ttrg\tnote"):
         assert source_under(header) == "''- ja"
 

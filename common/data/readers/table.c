@@ -128,6 +128,12 @@ static bool find_columns(Table *t, Error *error) {
     return true;
 }
 
+/* As `mine` and `score` print it, though another program may have saved it since. */
+static bool is_scored_pairs_header(const Table *t) {
+    return t->dialect.delimiter == '\t' && csv_row_width(&t->row) == 3 &&
+           names_column(t, 0, "score") && names_column(t, 1, "src") && names_column(t, 2, "trg");
+}
+
 static bool find_header(Table *t, Error *error) {
     TextFile *source = t->source;
     Bytes line = text_file_pending(source);
@@ -144,8 +150,7 @@ static bool find_header(Table *t, Error *error) {
             t->width = csv_row_width(&t->row);
             const Bytes header = {text_file_pending(source).data, t->row.size};
             t->headed = true;
-            t->guarded =
-                !source->options->version_1 && bytes_equal(text_trim(header), SCORED_PAIRS_HEADER);
+            t->guarded = !source->options->version_1 && is_scored_pairs_header(t);
             /* A program that quotes its header quotes the rest. */
             t->undecided = !memchr(header.data, '"', header.size);
             t->spaced = memmem(header.data, header.size, (char[]){*d, ' '}, 2);
@@ -346,7 +351,7 @@ static bool take_fields(Table *t, Bytes fields[MOST_PAIR_FIELDS], Error *error) 
         fields[i] = csv_row_field(&t->row, t->columns[i]);
         if (t->source->options->version_1 && t->dialect.quotes == QUOTES_AS_TEXT)
             fields[i] = unquoted(t, i, fields[i]);
-        if (t->guarded) fields[i] = cell_unguarded(fields[i]);
+        if (t->guarded) fields[i] = cell_unguarded(text_trim(fields[i]));
         if (of_pairs(t)) fields[i] = text_trim(fields[i]);
         if (!text_check(&fields[i], -1, error)) return false;
     }

@@ -7,15 +7,11 @@
 #include "common/data/readers/text_file.h"
 #include "common/data/readers/tsv_quotes.h"
 
-/* The header of what `mine` and `score` print. Under it, a cell loses its guard against formulas.
- */
-#define SCORED_PAIRS_HEADER "score\tsrc\ttrg"
-
 typedef struct {
     TextFile *source;
     Dialect dialect;
     bool headed;
-    bool guarded; /* it has SCORED_PAIRS_HEADER */
+    bool guarded; /* its header is that of `mine`, so cells lose their guard against formulas */
     bool spaced;  /* the header has a space after a delimiter, so such spaces are not text */
     bool keeps_empty_rows; /* the caller may set it, where each row's place matters */
     bool undecided;        /* it is TSV, and no quote has come yet */
