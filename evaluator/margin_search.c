@@ -32,6 +32,13 @@ double margin_score(const Nearest *n, Margin margin, const int64_t rows[SIDES], 
     return margin == MARGIN_RATIO ? cosine / neighbours : cosine - neighbours;
 }
 
+int64_t margin_count_isolated(const Nearest *n) {
+    int64_t count = 0;
+    for (const NeighbourLists *side = n->sides; side < n->sides + SIDES; side++)
+        for (int64_t row = 0; row < side->rows; row++) count += mean_cosine(side, row) <= 0;
+    return count;
+}
+
 Neighbour margin_pick(const Nearest *n, Margin margin, int side, int64_t row) {
     const Neighbour *list = neighbours_of(&n->sides[side], row);
     Neighbour chosen = list[0];

@@ -16,6 +16,10 @@ bool margin_parse(const char *name, Margin *margin, Error *error);
 double margin_score(const Nearest *nearest, Margin margin, const int64_t rows[SIDES],
                     double cosine);
 
+/* The rows of both sets whose neighbours' mean cosine is not positive. A ratio over such a mean
+ * may rank the worst pair first. */
+int64_t margin_count_isolated(const Nearest *nearest);
+
 /* The neighbour of a row with the highest margin: the first of equals. */
 Neighbour margin_pick(const Nearest *nearest, Margin margin, int side, int64_t row);
 

@@ -91,8 +91,15 @@ static bool hand_over_device(LoadedModel *l, Error *error) {
 }
 
 bool mining_job_search(MiningJob *j, Error *error) {
-    return embed_sides(j, error) && hand_over_device(&j->loaded, error) &&
-           cached_search(&j->cache, j->embedded, j->loaded.device, j->k, &j->nearest, error);
+    if (!embed_sides(j, error) || !hand_over_device(&j->loaded, error) ||
+        !cached_search(&j->cache, j->embedded, j->loaded.device, j->k, &j->nearest, error))
+        return false;
+    const int64_t isolated = j->margin == MARGIN_RATIO ? margin_count_isolated(&j->nearest) : 0;
+    if (isolated > 0)
+        say("warning: the neighbours of %s sentence%s have a mean cosine of 0 or less, so a ratio "
+            "may score a bad pair high; use --margin distance, or more sentences",
+            label_count(isolated).text, isolated == 1 ? "" : "s");
+    return true;
 }
 
 bool mining_job_mine(MiningJob *j, Error *error) {

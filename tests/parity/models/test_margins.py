@@ -127,6 +127,20 @@ def test_score(corpus):
     assert dict(found) == pytest.approx(dict(expected), abs=CLOSE)
 
 
+def test_a_ratio_over_a_negative_mean_is_warned_of(corpus):
+    cosines = unit(corpus.vectors[1]) @ unit(corpus.vectors[0])[0]
+    assert cosines.min() < 0 < cosines.max()
+
+    def warns(target, *options):
+        write_pairs(corpus.work / "one.csv", [(corpus.sides[0][0], corpus.sides[1][target])])
+        result = corpus.work.call("score", "model", "one.csv", "--cache=none", *options)
+        return "2 sentences have a mean cosine of 0 or less" in result.stderr
+
+    assert warns(cosines.argmin())
+    assert not warns(cosines.argmin(), "--margin=distance")
+    assert not warns(cosines.argmax())
+
+
 def best_cut(mined, gold):
     """Tries every threshold, from the highest."""
     scores = np.round(list(mined.values()), 6)
