@@ -25,6 +25,13 @@ static bool tidy(Bytes *sentence, Buffer *scratch, Error *error) {
     return buffer_check(scratch, error);
 }
 
+/* BUCC and the Leipzig corpora put an id and a tab before each sentence. */
+static bool all_have_tabs(const SentenceSet *set) {
+    for (size_t i = 0; i < rows_count(&set->texts); i++)
+        if (text_count(rows_at(&set->texts, i), '\t') == 0) return false;
+    return true;
+}
+
 bool mining_read_text(const char *path, const ReadOptions *options, SentenceSet *set,
                       Error *error) {
     SCOPED(sentences_close) SentenceReader reader = {0};
@@ -43,6 +50,10 @@ bool mining_read_text(const char *path, const ReadOptions *options, SentenceSet 
     }
     if (sentence_set_count(set) == 0)
         return FAIL(error, BAD_INPUT, "%s has no sentences", text_file_name(&reader.source));
+    if (reader.content == CONTENT_TEXT && !options->fields[0] && all_have_tabs(set))
+        say("warning: every line of %s has a tab, and is taken whole; to take one column, give its "
+            "number, as in --field 2",
+            text_file_name(&reader.source));
     corpus_counts_print_notes(&counts);
     return sentences_check_only(&reader, error);
 }

@@ -87,6 +87,17 @@ def test_repeats_blanks_and_the_way_of_saving_change_nothing(work):
         assert (result.stdout, embedded(result)) == (clean.stdout, 0)
 
 
+def test_lines_with_ids_are_warned_of_until_a_column_is_named(work):
+    clean = mine(work)
+    for name in TEXTS:
+        lines = (work / name).read_text(encoding="utf-8").splitlines()
+        write_lines(work / name, [f"id-{i}\t{line}" for i, line in enumerate(lines)])
+    assert "every line of de.txt has a tab" in mine(work).stderr
+    named = mine(work, "--field=2")
+    assert named.stdout == clean.stdout
+    assert "warning" not in clean.stderr + named.stderr
+
+
 def test_ties_go_to_the_earlier_line_and_k_may_exceed_a_side(work):
     # The tokenizer reads two spaces as one.
     write_lines(work / "de.txt", ["der  Tee", "der Tee"])
