@@ -102,6 +102,10 @@ static bool read_encoder_config(PoolingConfig *p, const ModelFiles *model, const
         return json_refuse(task, "transformer_task", "feature-extraction", error);
     if (json_object_size(json_object_get(config, "processing_kwargs")) > 0)
         return FAIL(error, BAD_INPUT, "its processing_kwargs are not supported");
+    if (json_object_get(json_object_get(config, "modality_config"), "message"))
+        return FAIL(error, BAD_INPUT,
+                    "its modality_config has 'message', so sentence-transformers puts each text in "
+                    "the chat template, which is not supported; remove that to embed bare text");
     return read_limit(p, model, config, "max_seq_length", error);
 }
 
