@@ -217,6 +217,14 @@ bool model_open_base(ModelFiles *adapter, const char *base, Error *error) {
     return attach_base(adapter, base, error) && check_weights(adapter, error);
 }
 
+bool model_reopen_as_decoder(ModelFiles *model, Error *error) {
+    mapping_close(&model->files[MODEL_MODULES]);
+    json_decref(model->json);
+    model->json = NULL;
+    return model_files_parse(model, error) && model_resolve_tying(model, error) &&
+           check_weights(model, error);
+}
+
 /* In a sentence encoder's folder, it is the one that the model would have. */
 static Tokenizer *load_tokenizer(const char *path, Error *error) {
     const Path config = path_join(path, model_file_names[MODEL_SENTENCE_CONFIG]);

@@ -15,6 +15,9 @@ bool model_open_named(ModelFiles *model, const char *name, const char *base, Err
  * in a run's setup, the adapter only checks the base's. */
 bool model_open_base(ModelFiles *adapter, const char *base, Error *error);
 
+/* Takes a decoder that is stored as a sentence encoder as a language model, with its own head. */
+bool model_reopen_as_decoder(ModelFiles *model, Error *error);
+
 /* tokenizer_load, or only the tokenizer of a model on the hub. */
 Tokenizer *tokenizer_named(const char *name, Error *error);
 

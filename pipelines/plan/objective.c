@@ -37,6 +37,17 @@ static bool resolve_loss_input(Checks *c, Error *error) {
                 "auto");
 }
 
+/* Opening a decoder as an encoder has passed over its head, which may not be the embedding. */
+static bool restore_language_model(Checks *c, Error *error) {
+    if (!from_init(c) || !c->model.objective->is_encoder || !c->model.transformer.causal ||
+        config_objective(&c->config)->is_encoder)
+        return true;
+    if (!model_reopen_as_decoder(&c->base, error))
+        return FAIL_WITHIN(error, "model.init as a language model");
+    c->model = c->base.config;
+    return true;
+}
+
 bool resolve_objective(Checks *c, Error *error) {
     Config *config = &c->config;
     const Architecture *a = c->model.architecture;
@@ -45,7 +56,7 @@ bool resolve_objective(Checks *c, Error *error) {
         c->model.objective->is_encoder != a->objective->is_encoder &&
         !config_set_text(&config->train.objective, c->model.objective->name, error))
         return false;
-    if (!resolve_loss_input(c, error)) return false;
+    if (!restore_language_model(c, error) || !resolve_loss_input(c, error)) return false;
     objective_apply(&c->model, config);
     const Objective *objective = c->model.objective;
     /* Unmasking looks both ways, and predicting the next token must not. */
