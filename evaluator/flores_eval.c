@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/base/list.h"
 #include "common/base/number.h"
+#include "common/data/formats/pair_settings.h"
 #include "common/data/readers/flores.h"
 #include "common/data/stores/holdout.h"
 #include "common/data/stores/pair_store.h"
@@ -41,15 +42,20 @@ int64_t flores_eval_size(const FloresEval *flores) {
 }
 
 static bool add_lines(const FloresEval *flores, const char *language, const Tokenizer *tokenizer,
-                      int64_t most, Rows *ids, Error *error) {
+                      const char *prompt, int64_t most, Rows *ids, Error *error) {
     SCOPED(rows_free) Rows lines = {0};
+    SCOPED(buffer_free) Buffer text = {0};
     bool ok = flores_read(flores->config->eval.flores, "dev", language, &lines, error);
     const Selection chosen =
         selection_of((Holdout){.samples = (int64_t)rows_count(&lines)}, false, most);
     for (int64_t i = 0; ok && i < chosen.count; i++) {
-        ok = tokenizer_encode_sentence(
-            tokenizer, &(Passage){.text = rows_at(&lines, (size_t)selection_at(&chosen, i))},
-            LONGEST_SENTENCE, &ids->data, error);
+        const Bytes line = rows_at(&lines, (size_t)selection_at(&chosen, i));
+        buffer_clear(&text);
+        buffer_append(&text, prompt, strlen(prompt));
+        buffer_append(&text, line.data, line.size);
+        ok = buffer_check(&text, error) &&
+             tokenizer_encode_sentence(tokenizer, &(Passage){.text = buffer_bytes(&text)},
+                                       LONGEST_SENTENCE, &ids->data, error);
         rows_end(ids);
     }
     return ok && rows_check(ids, error) &&
@@ -57,16 +63,21 @@ static bool add_lines(const FloresEval *flores, const char *language, const Toke
                                error);
 }
 
-bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int64_t most,
+bool flores_eval_pairs(const FloresEval *flores, const ModelFiles *model, int64_t most,
                        PairSet *set, Error *error) {
     const char *rest = buffer_text(&flores->languages);
     const int64_t batches = most / language_count(flores) / set->batch,
                   each = (batches > 0 ? batches : 1) * set->batch;
     SCOPED(buffer_free) Buffer checked = {0};
-    bool ok = flores_languages(flores->config->eval.flores, "dev", rest, &checked, error);
+    PairSettings settings = {0};
+    const ShortText *prompts = settings.columns.prompts;
+    bool ok = flores_languages(flores->config->eval.flores, "dev", rest, &checked, error) &&
+              pair_settings_add_prompts(&settings, model, flores->config, error);
     for (Path language; ok && list_next(&rest, &language);)
-        ok = add_lines(flores, language.text, tokenizer, each, &set->sides[0], error) &&
-             add_lines(flores, FLORES_PIVOT, tokenizer, each, &set->sides[1], error);
+        ok = add_lines(flores, language.text, model->tokenizer, prompts[0].text, each,
+                       &set->sides[0], error) &&
+             add_lines(flores, FLORES_PIVOT, model->tokenizer, prompts[1].text, each,
+                       &set->sides[1], error);
     set->group = pair_set_count(set) / language_count(flores);
     return ok;
 }

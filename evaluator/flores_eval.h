@@ -22,8 +22,8 @@ void flores_eval_close(FloresEval *flores);
 /* The sentences that flores_eval_run embeds. */
 int64_t flores_eval_size(const FloresEval *flores);
 
-/* Fills the set with pairs of the dev split, about `most` of them. */
-bool flores_eval_pairs(const FloresEval *flores, const Tokenizer *tokenizer, int64_t most,
+/* Fills the set with pairs of the dev split, about `most` of them, with the run's prompts. */
+bool flores_eval_pairs(const FloresEval *flores, const ModelFiles *model, int64_t most,
                        PairSet *set, Error *error);
 
 /* Adds xsim/LANGUAGE and xsim/average, and if asked mistakes/flores. */

@@ -56,8 +56,7 @@ static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workloa
          !pair_store_check_tokenizer(&data->pairs, stored->tokenizer, stored->name.text, error)) ||
         ((e->tasks & TASK_VALIDATION) && has_loss && !stored->config.teacher && e->flores.config &&
          pair_set_count(held_out) == 0 &&
-         !flores_eval_pairs(&e->flores, stored->tokenizer, samples_in(c, c->eval.batches), held_out,
-                            error)))
+         !flores_eval_pairs(&e->flores, stored, samples_in(c, c->eval.batches), held_out, error)))
         return false;
     const int64_t validation = pair_set_most_tokens(held_out, c->data.seq_len);
     const int64_t training = pair_set_most_tokens(&e->training.pairs, c->data.seq_len);
