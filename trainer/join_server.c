@@ -52,6 +52,7 @@ static void send_welcome(JoinServer *s, const Peer *remote, bool with_files) {
     message_put_integer(&message, "samples", plan->samples);
     message_put_integer(&message, "tasks", tasks_awaited(&s->role->config));
     message_put_hash(&message, "stamp", plan->stamp);
+    if (plan->origin.teacher) message_put_hash(&message, "teacher", plan->origin.teacher);
     message_put_hash(&message, "fingerprint",
                      sampling_fingerprint(plan->fingerprint, plan->stamp, &s->role->config));
     for (DataKind kind = 0; kind < DATA_KINDS; kind++)

@@ -22,6 +22,8 @@ static bool settings_of(Checks *c, int split, PairSettings *s, Error *error) {
 bool set_pair_settings(Checks *c, int split, RawData *raw, Error *error) {
     PairSettings settings;
     if (!raw->format->sentences) return true;
+    /* A remote loader needs the teacher for nothing else. */
+    if (c->plan.remote && !c->teacher.json && !check_teacher(c, error)) return false;
     if (!settings_of(c, split, &settings, error)) return false;
     raw_set_pairs(raw, &settings);
     return true;

@@ -113,6 +113,15 @@ static bool find_base(Checks *c, Error *error) {
     return true;
 }
 
+/* Another teacher would give another loss. */
+static bool find_teacher(Checks *c, Fields *welcome, Error *error) {
+    return check_teacher(c, error) &&
+           (!c->teacher.json || c->plan.origin.teacher == field_hash(welcome, "teacher") ||
+            FAIL(error, BAD_INPUT,
+                 "%s is not the teacher of the trainer's run; name a copy of that as train.teacher",
+                 c->teacher.name.text));
+}
+
 static bool hash_data(JoinSetup *setup, RoleKind kind, Checks *c, Error *error) {
     const char *lists[] = {
         [DATA_TRAIN] = buffer_text(&c->plan.train), [DATA_VAL] = buffer_text(&c->plan.val)};
@@ -143,8 +152,9 @@ static bool set_up_worker(JoinSetup *setup, RoleKind kind, Fields *welcome, Chec
            take_folder(setup, kind, c, error) &&
            config_set_text(&c->config.run.dir, setup->folder.text, error) &&
            (c->digests = digests_read(setup->folder.text, error)) &&
-           take_setup(c, welcome, error) && (!evaluates || find_base(c, error)) &&
-           check_teacher(c, error) && check_remote_data(c, error) &&
+           take_setup(c, welcome, error) &&
+           (!evaluates || (find_base(c, error) && find_teacher(c, welcome, error))) &&
+           check_remote_data(c, error) &&
            (!evaluates || !(tasks_of_remote(config) & TASK_CHOICES) ||
             check_choices(c, &c->base.config, error)) &&
            prepare_stores(c, error) && run_dir_describe(config, &c->plan, error) &&
