@@ -11,6 +11,7 @@
 #include "common/metrics/line_reader.h"
 #include "common/run/plan.h"
 #include "common/run/relocate.h"
+#include "common/run/teacher.h"
 
 #include <ctype.h>
 
@@ -116,6 +117,17 @@ static void write_metadata(const ModelFiles *model, const char *base, bool merge
     buffer_printf(out, "---\n\n");
 }
 
+static void write_objective(const Config *c, Buffer *out) {
+    const Objective *objective = config_objective(c);
+    if (!objective->is_encoder) return;
+    buffer_printf(out, "Its objective was `%s`", objective->name);
+    if (objective->extra == EXTRA_TEACHER) {
+        buffer_printf(out, ", and its teacher ");
+        append_text(out, bytes_of(public_name(teacher_name(c)).text));
+    }
+    buffer_printf(out, ".\n");
+}
+
 static void write_summary(const ModelFiles *model, const Layout *layout, const Training *t,
                           const char *base, bool merged, Buffer *out) {
     const TransformerConfig *c = &model->config.transformer;
@@ -144,13 +156,51 @@ static void write_summary(const ModelFiles *model, const Layout *layout, const T
             merged ? "A LoRA adapter of rank %s has been merged into its weights.\n"
                    : "This folder holds a LoRA adapter of rank %s, which needs that model.\n",
             label_count(c->lora.rank).text);
-    if (!t->of_run)
+    if (t->of_run)
+        write_objective(&t->config, out);
+    else
         buffer_printf(out, "Its data, settings and scores were not recorded with it.\n");
 }
 
-static void write_data(const Config *c, Buffer *out) {
+/* An item of weight 0 was not trained on. */
+static bool append_weighted(Buffer *out, const Config *c, Error *error) {
+    const char *rest = c->data.train, *separator = "";
+    const size_t count = list_count(rest);
+    double weights[MOST_SOURCES], total = 0;
+    if (count > MOST_SOURCES)
+        return FAIL(error, BAD_INPUT, "the run's data.weights are for over %d items", MOST_SOURCES);
+    if (!mixture_read_weights(c, count, weights, error)) return false;
+    for (size_t i = 0; i < count; i++) total += weights[i];
+    Path item;
+    for (size_t i = 0; i < count && list_next(&rest, &item); i++) {
+        if (weights[i] == 0) continue;
+        buffer_printf(out, "%s", separator);
+        append_text(out, bytes_of(path_name(item.text)));
+        buffer_printf(out, " (%.3g%% of the samples)", weights[i] / total * 100);
+        separator = ", ";
+    }
+    return true;
+}
+
+/* An encoder's users must put the same before their texts. */
+static void write_prompts(const Config *c, Buffer *out) {
+    const char *names[SIDES] = {c->data.src_prompt, c->data.trg_prompt};
+    for (int side = 0; side < SIDES; side++) {
+        if (option_is_auto(names[side])) continue;
+        buffer_printf(out, "\n- Prompt of the %s: ", side == 0 ? "sources" : "targets");
+        append_text(out, bytes_of(names[side]));
+    }
+}
+
+static bool write_data(const Config *c, Buffer *out, Error *error) {
     buffer_printf(out, "\n## Data\n\n- Training: ");
-    append_names(out, c->data.train);
+    if (!*c->data.weights)
+        append_names(out, c->data.train);
+    else if (!append_weighted(out, c, error))
+        return false;
+    if (c->data.temperature > 0)
+        buffer_printf(out, ", mixed in proportion to size ^ (1 / %g)", c->data.temperature);
+    write_prompts(c, out);
     buffer_printf(out, "\n- Validation: %s",
                   *c->data.val          ? ""
                   : c->data.holdout > 0 ? "held out from the training data"
@@ -160,6 +210,7 @@ static void write_data(const Config *c, Buffer *out) {
     append_names(out, c->eval.choices);
     if (*c->eval.flores) buffer_printf(out, "\n- xSIM: FLORES-200, %s", c->eval.split);
     buffer_printf(out, "\n");
+    return true;
 }
 
 static void append_score(Buffer *out, const json_t *value) {
@@ -197,7 +248,7 @@ static bool is_stated(const Key *key, const Config *config, const Config *defaul
         key->change != CHANGE_FREE ||
         list_has("run.precision\nmodel.preset\ntrain.epochs\nlora.targets", key->name);
     return list_has(usual, key->name) ||
-           (decides && !list_has("data.split\ndata.version", key->name) &&
+           (decides && !list_has("data.split\ndata.version\ndata.weights", key->name) &&
             !key_check_same(key, config, defaults, &(Error){0}));
 }
 
@@ -231,9 +282,9 @@ bool model_card_write(const ModelFiles *model, const Layout *layout, bool merged
         write_summary(model, layout, &t, base, merged, out);
     }
     if (ok && t.of_run) {
-        write_data(&t.config, out);
+        ok = write_data(&t.config, out, error);
         write_scores(&t, out);
-        ok = write_settings(&t.config, out, error);
+        ok = ok && write_settings(&t.config, out, error);
     }
     config_free(&t.config);
     return ok && buffer_check(out, error);
