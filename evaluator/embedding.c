@@ -50,6 +50,8 @@ static bool embed_prompted(const Embedder *e, const Rows *sentences, Vectors *ve
     const ModelConfig *config = &e->model->config;
     Batch *batch = e->model->embedding.batch;
     const int64_t count = (int64_t)rows_count(sentences);
+    /* Filling a decoder's whole context would take gigabytes, and show no progress for minutes. */
+    const int64_t enough_rows = e->model->embedding.enough_rows;
     SCOPED(vectors_free) Vectors whole = {0};
     SCOPED(buffer_free) Buffer ids = {0};
     bool ok = rows_check(sentences, error) &&
@@ -64,7 +66,7 @@ static bool embed_prompted(const Embedder *e, const Rows *sentences, Vectors *ve
             sentence_append(&ids, rows_at(sentences, (size_t)i), config->pooling.longest,
                             e->tokenizer->specials.framing);
             const Bytes cut = buffer_bytes(&ids);
-            if (ids.failed || batch->rows + id_count(cut) > batch->max_rows) break;
+            if (ids.failed || (i > first && batch->rows + id_count(cut) > enough_rows)) break;
             batch_add_sentence(batch, ids_of(cut), NULL, id_count(cut),
                                config->transformer.first_position, 0);
         }

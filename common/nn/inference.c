@@ -18,9 +18,8 @@ bool inference_plan_logits(Inference *i, const Transformer *t, Arena *arena, int
 
 static bool plan_batches(Inference *i, const Transformer *t, Arena *arena, int64_t longest,
                          int row_maps, Error *error) {
-    /* Enough rows for fast matmuls. */
-    const int64_t enough = arena->device->is_gpu ? 16384 : 1536;
-    const int64_t rows = longest > enough ? longest : enough;
+    i->enough_rows = arena->device->is_gpu ? 16384 : 1536;
+    const int64_t rows = longest > i->enough_rows ? longest : i->enough_rows;
     return (i->batch = batch_plan(arena, rows, rows, row_maps, error)) &&
            pass_create(&i->pass, t, arena, PASS_INFER, rows, true, error);
 }

@@ -14,6 +14,7 @@ typedef struct {
     TransformerPass pass;
     LmHeadActivations head;
     PoolerActivations pooled;
+    int64_t enough_rows;  /* for fast matmuls; a batch has room for more if one sequence needs it */
     int64_t cache_length; /* the positions in each layer's key-value cache */
 } Inference;
 
