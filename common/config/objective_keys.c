@@ -16,8 +16,8 @@ bool key_check_applies(const Key *key, const Config *config, Error *error) {
     const Label takers = objectives_taking(key);
     if (*takers.text && !list_has(objective->keys, key->name))
         return FAIL(error, BAD_INPUT,
-                    "%s is for train.objective=%s, and this run's is %s; remove it", key->name,
-                    takers.text, objective->name);
+                    "%s is for train.objective=%s, and this run's is %s; remove it, or change that",
+                    key->name, takers.text, objective->name);
     return !objective->optional.keys || !list_has(objective->optional.keys, key->name) ||
            objective_term_name(objective, config, objective->optional.term) ||
            FAIL(error, BAD_INPUT, "%s needs a %s above 0; set that, or remove it", key->name,

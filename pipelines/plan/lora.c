@@ -58,9 +58,12 @@ static bool create_adapter(Checks *c, Error *error) {
     c->model.transformer.lora = (LoraConfig){
         .rank = config->lora.rank,
         .alpha = config->lora.alpha != AUTO ? config->lora.alpha : 2 * (double)config->lora.rank};
-    return lora_targets_choose(has_auto_targets(config) ? ALL_LINEAR : config->lora.targets,
-                               &c->model, error) ||
-           FAIL_WITHIN(error, "lora.targets");
+    if (!lora_targets_choose(has_auto_targets(config) ? ALL_LINEAR : config->lora.targets,
+                             &c->model, error))
+        return FAIL_WITHIN(error, "lora.targets");
+    return !c->model.objective->is_encoder || !c->model.transformer.lora.on_head ||
+           FAIL(error, BAD_INPUT, "lora.targets has %s, which no embedding goes through; remove it",
+                c->model.transformer.names->lm_head);
 }
 
 /* A checkpoint names its base, but model.init says where that is now. */
