@@ -9,8 +9,10 @@ import struct
 
 import pytest
 
+from decoders import tensor_shapes, write_model
 from harness import (
     ENDLESS,
+    MILLRACE,
     PATIENCE,
     assert_close_runs,
     needs_mpi,
@@ -18,8 +20,9 @@ from harness import (
     read_tensors,
     write_tensors,
 )
+from remote_machines import Machine, assert_all_end_well, free_address
 from sentence_pairs import GOLDEN, MODEL, PAIRS, declare_pooling, write_flores, write_pairs
-from tokenizer_files import write_json
+from tokenizer_files import END, write_bytes_tokenizer, write_json
 
 CONTRASTIVE = ("train.objective=contrastive", "model.init=base")
 DISTILL = ("train.objective=distill", "model.init=base")
@@ -224,3 +227,104 @@ def test_an_objective_on_the_command_line_replaces_the_recipes_own_settings(enco
     settings = (f"train.objective={objective}", "model.init=base", f"data.train={GOLDEN}/pairs.csv")
     resolved = encoder.output("run", "encoder-finetune", "--dry-run", *settings)
     assert "  margin: 0\n" in resolved
+
+
+def test_the_losses_on_flores_take_the_prompts_as_those_on_pairs_do(encoder):
+    write_flores(encoder / "flores")
+    settings = (*CONTRASTIVE, "data.trg_prompt=none", "train.steps=1")
+    encoder.run(*settings, VAL)
+    on_pairs = encoder.series("val/loss")
+    encoder.run(*settings, "eval.flores=flores", "eval.languages=deu_Latn", "--fresh")
+    assert encoder.series("val/loss") == on_pairs
+
+
+def test_the_card_names_the_objective_the_teacher_the_shares_and_the_prompts(encoder):
+    for name in "abc":
+        write_pairs(encoder / f"{name}.csv", PAIRS)
+    data = ("data.train=[a.csv,b.csv,c.csv]", "data.weights=[3,0,1]", "data.trg_prompt=none")
+    encoder.run(*DISTILL, *data, "train.steps=1")
+    encoder.call("export", "run/final", "--out=shared")
+    card = (encoder / "shared/README.md").read_text()
+    assert "Its objective was `distill`, and its teacher base.\n" in card
+    assert "- Training: a.csv (75% of the samples), c.csv (25% of the samples)\n" in card
+    assert "- Prompt of the targets: none\n" in card
+    assert encoder.path.name not in card
+
+
+def test_a_remote_evaluator_needs_the_same_teacher_and_a_loader_of_stores_none(encoder):
+    prepare = ("prepare", "--tokenizer=base", "--out=store", "--val-fraction=0")
+    encoder.call(*prepare, f"{GOLDEN}/pairs.csv")
+    settings = (*DISTILL, "train.teacher=base", "data.train=store/train.lmdb", VAL)
+    encoder.run(*settings, "run.dir=alone")
+    other = shutil.copytree(encoder / "base", encoder / "other")
+    shutil.copy(encoder / "alone/final" / DENSE, other / DENSE)
+
+    address = f"net.trainer={free_address()}"
+    here, there = Machine(encoder, "here"), Machine(encoder, "there")
+    data = f"data.train={encoder / 'store/train.lmdb'}"
+    trainer = encoder.start(*settings, address, "run.loaders=0", "run.evaluators=0")
+    assert here.start("evaluator", address, f"train.teacher={other}").wait(PATIENCE) == 2
+    assert "is not the teacher of the trainer's run" in here.said()
+    evaluator = here.start("evaluator", address)
+    loader = there.start("loader", address, data, "train.teacher=/no/such/teacher")
+    assert_all_end_well(trainer, evaluator, loader)
+    assert stored(encoder, "run") == stored(encoder, "alone")
+    assert encoder.series("val/loss")[8] == encoder.series("val/loss", "alone")[8]
+
+
+def test_a_decoder_that_is_stored_as_an_encoder_keeps_its_head_as_a_language_model(work):
+    write_model(work, "plain", "qwen3", tie_word_embeddings=False)
+    declare_pooling(shutil.copytree(work / "plain", work / "headless"), 48, "lasttoken")
+    shapes = tensor_shapes(json.loads((work / "plain/config.json").read_text()))
+    shapes["lm_head.weight"] = shapes["model.embed_tokens.weight"]
+    tensors = read_tensors(work / "plain/model.safetensors")
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"][::-1]
+    whole = {name: (shapes[name], values.tobytes()) for name, values in tensors.items()}
+    write_tensors(work / "plain/model.safetensors", whole)
+    declare_pooling(shutil.copytree(work / "plain", work / "both"), 48, "lasttoken")
+
+    sizes = [f"model.{key}=auto" for key in ("kind", "layers", "heads", "width")]
+    settings = (*sizes, "train.objective=causal_lm", "train.steps=2")
+    for name in ("plain", "both"):
+        work.run(*settings, f"model.init={name}", f"run.dir={name}-run")
+    assert work.weights("both-run") == work.weights("plain-run")
+    said = work.refused("run", "pipeline.yaml", *settings, "model.init=headless")
+    assert "has no tensor lm_head.weight" in said
+
+
+def test_an_encoder_takes_no_adapter_of_a_decoders_head(mexma):
+    write_model(mexma, "base", "qwen3", vocab_size=END + 1)
+    write_bytes_tokenizer(mexma / "base")
+    adapter = ("model.kind=auto", "model.head_heads=auto", "lora.rank=2", "lora.targets=lm_head")
+    said = mexma.refused("run", "pipeline.yaml", *CONTRASTIVE, *adapter)
+    assert "lm_head, which no embedding goes through" in said
+
+
+def test_a_model_that_puts_its_texts_in_a_chat_template_is_refused(encoder):
+    modalities = {"modality_config": {"text": {}, "message": {"format": "flat"}}}
+    write_json(encoder / "base/sentence_bert_config.json", modalities)
+    assert "in the chat template" in encoder.refused("run", "pipeline.yaml", *CONTRASTIVE)
+
+
+def test_a_step_with_no_negatives_is_warned_of(encoder):
+    plan = ("run", "pipeline.yaml", "--dry-run", *CONTRASTIVE, "train.batch=1")
+    assert "has no negatives" in encoder.call(*plan).stderr
+    assert "has no negatives" not in encoder.call(*plan, "train.accumulate=2").stderr
+
+
+def test_short_sentences_do_not_fill_a_decoders_long_context(work):
+    (work / "lines.txt").write_text("".join(f"line {i:035}\n" for i in range(800)))
+
+    def peak_kilobytes(context):
+        name = f"context-{context}"
+        sizes = {"intermediate_size": 1024, "max_position_embeddings": context}
+        write_model(work, name, "qwen3", vocab_size=END + 1, **sizes)
+        write_bytes_tokenizer(work / name)
+        declare_pooling(work / name, 48, "lasttoken")
+        process = work.spawn(MILLRACE, "embed", name, "lines.txt", "--out=x.npy", "--device=cpu")
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return usage.ru_maxrss
+
+    # The MLP alone would take 400 MB for a full context.
+    assert peak_kilobytes(32768) < peak_kilobytes(512) + 100_000
