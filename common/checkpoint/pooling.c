@@ -213,8 +213,22 @@ static bool write_mode(const ModelConfig *config, const char *folder, Error *err
            json_write_new(path.text, json_incref(json), error);
 }
 
-bool pooling_write(const ModelFiles *base, const ModelConfig *config, const char *folder,
-                   Error *error) {
+/* sentence-transformers cannot batch without a padding token, which many decoders lack. On the
+ * right, the padding moves no position. */
+static json_t *encoder_json(const ModelConfig *config, const Tokenizer *t) {
+    json_t *json = json_pack("{sI sb}", "max_seq_length", (json_int_t)config->pooling.longest,
+                             "do_lower_case", false);
+    if (!t || t->specials.padding >= 0 || t->specials.end < 0) return json;
+    SCOPED(buffer_free) Buffer end = {0};
+    tokenizer_decode(t, t->specials.end, false, &end);
+    json_object_set_new(
+        json, "tokenizer_args",
+        json_pack("{ss ss}", "pad_token", buffer_text(&end), "padding_side", "right"));
+    return json;
+}
+
+bool pooling_write(const ModelFiles *base, const ModelConfig *config, const Tokenizer *tokenizer,
+                   const char *folder, Error *error) {
     if (model_declares_modules(base))
         return model_copy_files(base, MODEL_MODULES, MODEL_TOKENIZER, folder, error) &&
                (!config->first_token_loss ||
@@ -222,9 +236,7 @@ bool pooling_write(const ModelFiles *base, const ModelConfig *config, const char
                (!base->pooling_name || write_mode(config, folder, error));
     return write_mode(config, folder, error) &&
            json_write_new(path_join(folder, model_file_names[MODEL_SENTENCE_CONFIG]).text,
-                          json_pack("{sI sb}", "max_seq_length",
-                                    (json_int_t)config->pooling.longest, "do_lower_case", false),
-                          error) &&
+                          encoder_json(config, tokenizer), error) &&
            json_write_new(path_join(folder, model_file_names[MODEL_MODULES]).text,
                           json_pack("[{si ss ss ss} {si ss ss ss}]", "idx", 0, "name", "0", "path",
                                     "", "type", MODULE("Transformer"), "idx", 1, "name", "1",

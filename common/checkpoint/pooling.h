@@ -26,9 +26,9 @@ bool pooling_count_prompts(ModelFiles *model, const Config *config, Error *error
 void pooling_print_note(const ModelFiles *model);
 
 /* Writes the files that declare a model's pooling. Those that `base` has are kept, as far as they
- * agree with it. */
-bool pooling_write(const ModelFiles *base, const ModelConfig *config, const char *folder,
-                   Error *error);
+ * agree with it. The tokenizer may be NULL. */
+bool pooling_write(const ModelFiles *base, const ModelConfig *config, const Tokenizer *tokenizer,
+                   const char *folder, Error *error);
 
 /* Whether a sentence_bert_config.json has text put in lower case. It may be absent. */
 bool declares_lower_case(Bytes sentence_config, const char *name, bool *lower, Error *error);

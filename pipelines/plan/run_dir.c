@@ -108,8 +108,9 @@ static bool write_setup(const Checks *c, Error *error) {
            (c->tokenizer
                 ? tokenizer_save(c->tokenizer, folder, t->context, error)
                 : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
-           (c->model.objective->is_encoder ? pooling_write(&c->base, &c->model, folder, error)
-                                           : write_generation(c, config, folder, error)) &&
+           (c->model.objective->is_encoder
+                ? pooling_write(&c->base, &c->model, c->tokenizer, folder, error)
+                : write_generation(c, config, folder, error)) &&
            (t->lora.rank > 0
                 ? adapter_write_configs(&c->model, config, model_or_base(&c->base), folder, error)
                 : json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text,

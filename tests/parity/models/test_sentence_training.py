@@ -169,6 +169,25 @@ def test_contrastive_steps(mexma, case):
     assert_follows(mexma, model, optimizer, loss_at)
 
 
+def test_a_language_model_with_no_padding_token_becomes_an_encoder_that_opens(mexma):
+    tokenizer = AutoTokenizer.from_pretrained("FacebookAI/roberta-base")
+    decoder = make_decoder(
+        mexma / "decoder", "qwen3", vocab_size=len(tokenizer), tie_word_embeddings=False
+    )
+    decoder.to(torch.bfloat16).save_pretrained(mexma / "base", max_shard_size="1MB")
+    tokenizer.backend_tokenizer.post_processor = None
+    tokenizer.backend_tokenizer.save(str(mexma / "base/tokenizer.json"))
+    (mexma / "base/tokenizer_config.json").write_text(
+        '{"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "</s>"}'
+    )
+    write_pairs(mexma / "rows.csv", PAIRS)
+    mexma.run(*TRAINING, "train.objective=contrastive", "train.steps=2")
+    lines = [source for source, _ in PAIRS[:6]]
+    mexma.call("embed", "run/final", "-", "--out=x.npy", feed="\n".join(lines).encode())
+    opened = SentenceTransformer(str(mexma / "run/final"), device="cpu").encode(lines)
+    assert abs(opened - numpy.load(mexma / "x.npy")).max() < 1e-5
+
+
 def test_distilling_a_teacher_with_another_tokenizer(mexma):
     settings = ("train.objective=distill", f"train.teacher={ENGLISH}", *SPLIT)
     model, optimizer = train_both(
