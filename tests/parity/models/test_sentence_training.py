@@ -220,7 +220,7 @@ def test_distilling_the_base_itself_from_the_sources(mexma):
 
 
 class PooledMexma(Mexma):
-    """The head is given the mean of the tokens, and the other losses what a dense layer makes of it."""
+    """The head takes the mean of the tokens, and the other losses a dense layer of that."""
 
     def __init__(self, folder):
         super().__init__(folder)
