@@ -1,4 +1,4 @@
-"""Times `prepare` beside tiktoken and tokenizers, a loader over ipc, and a large xSIM search."""
+"""Times `prepare` beside tiktoken and tokenizers, and a loader over ipc."""
 
 import array
 import contextlib
@@ -11,7 +11,6 @@ import time
 from pathlib import Path
 
 import msgpack
-import numpy
 import psutil
 import pyarrow.parquet
 import tiktoken
@@ -199,24 +198,12 @@ def loader_rates(folder, _):
     loader_rate(folder, 64, 12)
 
 
-def search_rate(folder, _):
-    generator = numpy.random.default_rng(0)
-    sources = generator.standard_normal((50_000, 256), numpy.float32)
-    numpy.save(folder / "src.npy", sources)
-    numpy.save(
-        folder / "trg.npy", sources + 3 * generator.standard_normal(sources.shape, numpy.float32)
-    )
-    seconds, peak = timed("xsim", folder / "src.npy", folder / "trg.npy")
-    print(f"xSIM of 50,000 x 50,000 at width 256: {seconds:.1f} s in {peak:.0f} MB")
-
-
 def main():
     parts = {
         "text": text_rates,
         "bpe": bpe_rates,
         "pairs": pair_rates,
         "loader": loader_rates,
-        "xsim": search_rate,
     }
     parser = options(__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(parts))
