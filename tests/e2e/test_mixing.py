@@ -54,6 +54,8 @@ def served(stage, count, *settings, sequences=1):
     assert draw(17, 3) == samples[17:20]
     loader.terminate()
     loader.communicate(timeout=PATIENCE)
+    # Or the loader of a later run in this folder could reach it before the real trainer.
+    trainer.socket.close(linger=0)
     return samples
 
 
