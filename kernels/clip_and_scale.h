@@ -13,14 +13,14 @@ enum { INITIAL_LOSS_SCALE = 65536, GROWTH_INTERVAL = 2000 };
 /* Updates op->state, given the sum of the gradients' squares. */
 EVERYWHERE void decide_clip_and_scale(const ClipAndScale *op, double squares) {
     StepState *state = op->state;
-    double norm = sqrt(squares) / state->loss_scale;
+    double norm = sqrt(squares + state->gradient_squares) / state->loss_scale;
     /* The 1e-6 is torch.nn.utils.clip_grad_norm_'s. */
     double clipping = op->clip > 0 ? fmin(1.0, op->clip / (norm + 1e-6)) : 1;
     bool finite_loss = fabs(state->loss_sum) <= FLT_MAX,
          skipped = !(finite_loss && norm <= FLT_MAX);
 
     state->loss = (float)state->loss_sum;
-    state->loss_sum = 0;
+    state->loss_sum = state->gradient_squares = 0;
     for (int i = 0; i < LOSS_TERMS; i++) {
         state->terms[i] = (float)state->term_sums[i];
         state->term_sums[i] = 0;

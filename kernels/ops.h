@@ -244,7 +244,11 @@ enum { LOSS_TERMS = 5 };
 
 /* What a training step decides, kept on the device so that it never waits for the host. */
 struct StepState {
-    double loss_sum;  /* of the step under way; `clip_and_scale` moves it to `loss` */
+    /* Sums of the step under way, which `clip_and_scale` takes and clears. */
+    double loss_sum;
+    double term_sums[LOSS_TERMS]; /* the parts of the loss, for a model that reports them */
+    double gradient_squares;      /* of the parts of the gradient that it is not given */
+
     float loss_scale; /* gradients are computed times this */
     float loss;
     float gradient_norm;    /* unscaled, before clipping */
@@ -253,12 +257,13 @@ struct StepState {
     int32_t overflowed;     /* skipped, but a lower loss scale may cure it */
     int64_t updates;        /* steps not skipped: Adam's count */
     int64_t growth_tracker; /* in a row without a skip, since the loss scale last grew */
-    /* The parts of the loss, for a model that reports them. They move as the whole does. */
-    double term_sums[LOSS_TERMS];
     float terms[LOSS_TERMS];
     double loss_total; /* of every step not skipped */
     LearningRates lr;
 };
+
+/* The doubles that a StepState starts with, which ranks add up together. */
+enum { STEP_SUMS = LOSS_TERMS + 2 };
 
 /* losses[r] = -log softmax(logits[r])[targets[r]]. Given a `state`, it also replaces the logits by
  * the gradient of weight x loss_scale x the loss, with zeros in the padding.
@@ -351,6 +356,12 @@ typedef struct {
     const float *from;
     void *to;
 } Cast;
+
+/* Elements of an array that every rank has, and the rank that owns them. */
+typedef struct {
+    int64_t first, count;
+    int rank;
+} Slice;
 
 /* Names a group of ranks, as NCCL's unique id does. */
 typedef struct {

@@ -7,7 +7,7 @@ MPI_INCLUDES = $(patsubst -I%,-isystem %,$(filter -I%,$(shell $(MPICC) -show)))
 
 all: $(MPI_LIBRARY)
 
-$(BUILD)/objects/mpi.o: $(addprefix trainer/distributed/mpi/communicator.,c h) Makefile make/mpi.mk
+$(BUILD)/objects/mpi.o: $(addprefix trainer/distributed/mpi/communicator.,c h) kernels/ops.h Makefile make/mpi.mk
 	@echo "compile $<" && mkdir -p $(@D)
 	@$(MPICC) $(LANGUAGE) $(MPI_INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -fPIC -c -o $@ $<
 

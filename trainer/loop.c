@@ -27,7 +27,7 @@ static int64_t newest_checkpoint(const Trainer *t) {
 static StepCommand scatter_batches(Trainer *t) {
     const Config *config = &t->role->config;
     const int64_t step = t->progress.step + 1, each = config->train.accumulate;
-    StepCommand command = {.step = step, .lr = learning_rate(config, step)};
+    StepCommand command = {.kind = COMMAND_STEP, .step = step, .lr = learning_rate(config, step)};
     for (int64_t i = 0; i < batches_per_step(config); i++) {
         const Samples samples = samples_of(prefetcher_batch(t->prefetcher, i), config->train.batch);
         t->worker.model.config.objective->count_items(&samples, &command.counts);
@@ -65,17 +65,13 @@ static bool launch_step(Trainer *t, Error *error) {
 
     const StepCommand command = scatter_batches(t);
     if (!worker_compute_gradient(&t->worker, &command, error)) return false;
-    const int64_t step = command.step, watch = config->log.watch;
-    if (watch > 0 && step % watch == 0 &&
-        !log_histograms(&t->worker.model, t->role->metrics, step, error))
-        return false;
+    const int64_t step = command.step;
     if (progress->step == t->intervals.start_step && !commit_settings(t, error)) return false;
     prefetcher_advance(t->prefetcher);
     progress->step = step;
     progress->samples_seen += samples_per_step(config);
     t->metrics.tokens[step % STEPS_IN_FLIGHT] = command.counts.tokens;
-    writer_await_copy(t->writer);
-    stepper_update(&t->worker.stepper, step, command.lr);
+    worker_update(&t->worker, &command);
     trainer_log_warning(t);
     return true;
 }

@@ -1,5 +1,6 @@
 /* The trainer: pulls batches, steps, saves, and ends once its last weights have been scored. */
 #include "common/base/process.h"
+#include "trainer/follower.h"
 #include "trainer/join_server.h"
 #include "trainer/trainer.h"
 
@@ -35,7 +36,7 @@ static bool await_logger(const Trainer *t, Error *error) {
 }
 
 static bool train(Role *role, Error *error) {
-    if (role->instance > 0) return worker_follow(role, &group, error);
+    if (role->instance > 0) return follower_run(role, &group, error);
     DataHasher *hasher = hasher_open(role, error);
     JoinServer *server = hasher ? join_server_open(role, hasher_digests(hasher), error) : NULL;
     bool ok = server != NULL;

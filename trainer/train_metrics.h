@@ -1,4 +1,4 @@
-/* The trainer's records of steps, epochs and histograms. A TrainMetrics owns nothing, and a record
+/* The trainer's records of steps and epochs. A TrainMetrics owns nothing, and a record
  * that cannot be sent is the sender's to report. */
 #pragma once
 
@@ -26,7 +26,3 @@ void train_metrics_start(TrainMetrics *metrics, const Role *role, const Interval
  * moves the progress's epoch on. It also counts its tokens there. */
 void train_metrics_step(TrainMetrics *metrics, int64_t step, const StepState *result,
                         Progress *progress);
-
-/* For log.watch: the norm and histogram of the weights that a step began with, and of its gradient
- * before clipping. So call it just before the update. It waits for the device. */
-bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *error);

@@ -170,13 +170,13 @@ bool trainer_open(Trainer *t, Role *role, ProcessGroup *group, DataHasher *hashe
         return open_manager(t, error);
     }
     if (!worker_sync_ranks(w, found && worker_open(w, role, group, error) && restore(t, error),
-                           error))
+                           &t->progress, error))
         return false;
     announce(t);
 
-    t->writer = open_manager(t, error)
-                    ? writer_open(role, &w->setup, &w->model, t->manager, hasher, error)
-                    : NULL;
+    t->writer = w->writer = open_manager(t, error)
+                                ? writer_open(role, &w->setup, &w->model, t->manager, hasher, error)
+                                : NULL;
     t->prefetcher = w->prefetcher = t->writer ? prefetcher_open(role, &t->progress, error) : NULL;
     return t->prefetcher != NULL;
 }

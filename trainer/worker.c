@@ -8,6 +8,8 @@
 #include "kernels/heartbeat.h"
 #include "kernels/plain.h"
 #include "kernels/warning.h"
+#include "trainer/checkpoint/writer.h"
+#include "trainer/histograms.h"
 
 static Device *open_device(const Role *role, const Communicator *comm, Error *error) {
     DeviceOptions device_options = trainer_device(&role->config);
@@ -48,7 +50,7 @@ static bool create_model(Worker *w, const Role *role, Error *error) {
 bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error) {
     const Config *config = &role->config;
     const int ranks = group->comm ? group->comm->ranks : 1;
-    *w = (Worker){.group = group};
+    *w = (Worker){.role = role, .group = group};
     if (ranks != config->run.ranks)
         return FAIL(error, BAD_INPUT,
                     "run.ranks is %d, and MPI knows of %d; is run.launcher from the MPI that "
@@ -77,7 +79,8 @@ void worker_close(Worker *w) {
 /* Every rank updates its own copy of the weights, so all must use the same kernels. */
 static void agree_on_kernels(const Communicator *comm, Device *device) {
     for (const FastKernel *k = fast_kernels; k < fast_kernels + FAST_KERNELS; k++) {
-        const int without = comm->allreduce_min(device->plain & k->bit ? comm->rank : comm->ranks);
+        const int without =
+            comm->allreduce_min(COMM_CONTROL, device->plain & k->bit ? comm->rank : comm->ranks);
         if (without == comm->ranks || device->plain & k->bit) continue;
         device->plain |= k->bit;
         warning_add(device->warning, "rank %d cannot use %s, so on every rank %s", without,
@@ -85,9 +88,12 @@ static void agree_on_kernels(const Communicator *comm, Device *device) {
     }
 }
 
-bool worker_sync_ranks(Worker *w, bool ready, Error *error) {
+bool worker_sync_ranks(Worker *w, bool ready, Progress *progress, Error *error) {
+    if (ready && process_group_rank(w->group) > 0)
+        ready = stepper_open(&w->stepper, &w->model, &w->role->config, (StepState){0}, error);
     if (!process_group_all_ok(w->group, ready, error) || !ready) return false;
     if (!w->group->comm) return true;
+    w->group->comm->broadcast(COMM_CONTROL, 0, progress, sizeof *progress);
     agree_on_kernels(w->group->comm, w->device);
     w->grad_sync = grad_sync_open(w->group->comm, &w->model, error);
     return process_group_all_ok(w->group, w->grad_sync != NULL, error) &&
@@ -125,36 +131,21 @@ bool worker_compute_gradient(Worker *w, const StepCommand *command, Error *error
     w->model.parameters.head_only = command->step <= step.config->train.freeze_steps;
     if (!w->model.config.objective->train_step(&w->model, &step)) return stop_check(error);
     grad_sync_end(w->grad_sync);
-    return true;
+    const int64_t watch = step.config->log.watch;
+    return watch == 0 || command->step % watch != 0 || step.rank > 0 ||
+           log_histograms(&w->model, w->role->metrics, command->step, error);
 }
 
-static bool run_commands(Worker *w, const Config *config, SampleBuffers *batches, Error *error) {
-    int64_t unread = 0; /* the step whose result would show a failed device */
-    for (StepCommand command; process_group_await_command(w->group, &command);
-         unread = command.step) {
-        for (int64_t i = 0; i < config->train.accumulate; i++) {
-            if (!process_group_receive_batch(w->group, &batches[i], error)) return false;
-            w->batches[i] = samples_of(&batches[i], config->train.batch);
-        }
-        if (!worker_compute_gradient(w, &command, error)) return false;
-        stepper_update(&w->stepper, command.step, command.lr);
-        StepState result;
-        if (unread > 0 && !stepper_result(&w->stepper, unread, &result, error)) return false;
-    }
-    return true;
+void worker_update(Worker *w, const StepCommand *command) {
+    if (w->writer) writer_await_copy(w->writer);
+    stepper_update(&w->stepper, command->step, command->lr);
 }
 
-bool worker_follow(const Role *role, ProcessGroup *group, Error *error) {
-    const Config *config = &role->config;
-    Worker w;
-    SampleBuffers *batches = calloc((size_t)config->train.accumulate, sizeof *batches);
-    const bool ready = worker_open(&w, role, group, error) && (batches || FAIL_MEMORY(error)) &&
-                       stepper_open(&w.stepper, &w.model, config, (StepState){0}, error);
-    /* The first rank reports what goes wrong at the start. */
-    const bool ok =
-        !worker_sync_ranks(&w, ready, error) || !ready || run_commands(&w, config, batches, error);
-    for (int64_t i = 0; batches && i < config->train.accumulate; i++) samples_free(&batches[i]);
-    free(batches);
-    worker_close(&w);
-    return ok;
+void worker_follow_save(Worker *w) {
+    (void)w;
+}
+
+double worker_waited(Worker *w) {
+    (void)w;
+    return 0;
 }

@@ -1,5 +1,5 @@
 /* One rank's device and the model on it. The first rank's is driven by loop.c, and each other
- * rank's by worker_follow. A Worker owns all but the process group and the prefetcher. */
+ * rank's by follower.c. A Worker owns all but the process group and the prefetcher. */
 #pragma once
 
 #include "common/checkpoint/model_files.h"
@@ -10,6 +10,7 @@
 #include "trainer/optimizer_step.h"
 
 typedef struct {
+    const Role *role;
     ProcessGroup *group;
     Device *device;
     ModelFiles setup; /* config.json and the tokenizer, which every checkpoint copies */
@@ -19,19 +20,27 @@ typedef struct {
     GradSync *grad_sync;    /* NULL with one rank */
     Samples *batches;       /* [train.accumulate]: the caller fills them for each step */
     Prefetcher *prefetcher; /* the first rank's, to be kept busy between micro-batches */
-    int64_t passes;         /* begun in this step */
+    struct CheckpointWriter *writer;
+    int64_t passes; /* begun in this step */
 } Worker;
 
 /* With weights of zero, and no stepper yet. Closing is safe after a failure, on {0}, and twice. */
 bool worker_open(Worker *worker, const Role *role, ProcessGroup *group, Error *error);
 void worker_close(Worker *worker);
 
-/* If every rank is `ready`, connects them and brings all to the first one's state. */
-bool worker_sync_ranks(Worker *worker, bool ready, Error *error);
+/* If every rank is `ready`, connects them and brings all to the first one's state and
+ * `progress`. */
+bool worker_sync_ranks(Worker *worker, bool ready, Progress *progress, Error *error);
 
 /* Has the objective run the step's micro-batches. Afterwards the gradient is that of all ranks. A
  * lone trainer that is asked to stop abandons the step, and fails with STOPPED. */
 bool worker_compute_gradient(Worker *worker, const StepCommand *command, Error *error);
 
-/* Takes the first rank's commands until there are no more. */
-bool worker_follow(const Role *role, ProcessGroup *group, Error *error);
+/* Clips that gradient and updates the weights, without waiting for the device. */
+void worker_update(Worker *worker, const StepCommand *command);
+
+/* Any other rank's part in a checkpoint that the first has begun, which is told of a failure. */
+void worker_follow_save(Worker *worker);
+
+/* Seconds for which the passes and updates so far have stood waiting for collectives. */
+double worker_waited(Worker *worker);

@@ -42,7 +42,7 @@ typedef struct Config {
         char *objective, *optimizer, *schedule, *warmup_kind, *milestones;
         char *teacher, *teacher_side;
         int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute, freeze_steps;
-        int64_t teacher_seq_len;
+        int64_t teacher_seq_len, shard_optimizer;
         double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
         double warmup_share, warmup_start, decay_share, gamma;
     } train;

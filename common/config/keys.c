@@ -96,6 +96,7 @@ const Key config_keys[] = {
     {KEY(train.batch, INTEGER, WARNS), "12", "Samples per micro-batch", 1, 1 << 20},
     {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step and rank", 1, 65536},
     {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
+    {KEY(train.shard_optimizer, SWITCH, FREE), "true", "With several ranks, each keeps and updates only its share of the optimizer's state: the same weights, in less memory"},
     {KEY(train.objective, CHOICE, REFUSED), "auto", "The loss and its data; auto is causal_lm for language models, mexma for model.kind=mexma, and contrastive for a decoder that is stored as an encoder", .choices = objective_choices},
     {KEY(train.teacher, PATH, FREE), "", "Distillation: the frozen encoder whose embeddings are learnt; by default model.init. It may move, but not change", .hub = true},
     {KEY(train.teacher_side, CHOICE, REFUSED), "trg", "Distillation: the side of each pair that the teacher reads", .words = "src trg"},

@@ -67,11 +67,14 @@ static bool plan(Model *m, const Workload *w, Error *error) {
     p->float_end = rounds ? layout->vectors_end : layout->length;
     p->weights = arena_take(arena, 1, p->float_end - p->float_first, sizeof(float));
     if (rounds) p->compute_weights = arena_tensor(arena, 1, layout->length);
+    m->bytes = (ParameterBytes){.weights = arena->used};
     m->optimizer = w->optimizer;
     m->eval_batch = w->batch.samples;
     if (m->optimizer) {
         p->gradients = arena_take(arena, 1, layout->trainable_end, sizeof(float));
+        m->bytes.gradients = arena->used - m->bytes.weights;
         m->optimizer_state = m->optimizer->plan(&m->layout, arena);
+        m->bytes.optimizer = arena->used - m->bytes.weights - m->bytes.gradients;
         m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
     }
     m->state = arena_take(arena, 1, 1, sizeof *m->state);

@@ -17,6 +17,8 @@ struct Workload {
     const Config *settings;     /* of the loss, borrowed; NULL for an objective's plain form */
     BatchSize batch;            /* of a micro-batch, to train or to score */
     int64_t seq_len;
+    int rank, ranks;      /* of those that train it together; 0 ranks are taken as 1 */
+    bool shard_optimizer; /* with several */
     bool recompute, score, embed;
     /* In training and scoring, attention then stops at each `document_token`. */
     bool mask_documents;
@@ -35,6 +37,12 @@ static inline PassMode workload_leanest_mode(const Workload *w) {
     return w->score ? PASS_INFER : PASS_RECOMPUTE;
 }
 
+/* Of a model's arena, the same on every rank. The rest is activations and other work space. */
+typedef struct {
+    size_t weights, gradients;
+    size_t optimizer; /* with the float32 master weights that only an update reads */
+} ParameterBytes;
+
 struct Model {
     ModelConfig config;
     Layout layout;
@@ -42,6 +50,7 @@ struct Model {
     Pooler pooler; /* of an encoder */
     Parameters parameters;
     Arena arena;
+    ParameterBytes bytes;
 
     void *objective_state; /* the objective's own layers and activations */
     int64_t eval_batch;    /* the most samples that its `eval_step` takes at once */

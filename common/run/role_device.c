@@ -26,6 +26,8 @@ Workload trainer_workload(const Config *config, BatchSize batch) {
                       .mask_documents = config->data.mask_documents,
                       .document_token = config->data.document_token,
                       .conversations = config_format_id(config) == FORMAT_CHAT,
+                      .ranks = (int)config->run.ranks,
+                      .shard_optimizer = config->train.shard_optimizer != 0,
                       .recompute = config->train.recompute != 0};
 }
 

@@ -43,7 +43,13 @@ static void *sum_buckets(void *argument) {
         }
         const Bucket bucket = s->queue[s->done];
         pthread_mutex_unlock(&s->mutex);
-        s->comm->sum(bucket.values, bucket.count, bucket.doubles);
+        const Slice all = {.count = bucket.count};
+        if (bucket.doubles) {
+            s->comm->sum(bucket.values, bucket.count);
+        } else {
+            s->comm->reduce_slices(bucket.values, &all, 1);
+            s->comm->gather_slices(bucket.values, sizeof(float), &all, 1);
+        }
         pthread_mutex_lock(&s->mutex);
         s->done++;
         pthread_cond_broadcast(&s->changed);
@@ -121,7 +127,7 @@ void grad_sync_all_gather(GradSync *s, void *memory, size_t bytes_per_rank) {
     if (!s) return;
     follow_compute(s);
     if (!s->nccl) {
-        s->comm->all_gather(memory, bytes_per_rank);
+        s->comm->all_gather(COMM_TENSORS, memory, bytes_per_rank);
         return;
     }
     s->nccl->all_gather(s->device, memory, bytes_per_rank);
@@ -133,7 +139,7 @@ static void broadcast(const GradSync *s, void *values, int64_t count, size_t siz
     if (s->nccl)
         s->nccl->broadcast(s->device, values, (size_t)count * size);
     else
-        s->comm->broadcast(0, values, (size_t)count * size);
+        s->comm->broadcast(COMM_TENSORS, 0, values, (size_t)count * size);
 }
 
 bool grad_sync_broadcast(GradSync *s, Error *error) {
@@ -155,9 +161,9 @@ bool grad_sync_broadcast(GradSync *s, Error *error) {
 static bool join_gpus(GradSync *s, Error *error) {
     UniqueId token;
     const char *why = s->nccl->get_unique_id(s->device, s->comm->rank == 0 ? &token : NULL);
-    if (!s->comm->allreduce_min(why == NULL))
+    if (!s->comm->allreduce_min(COMM_CONTROL, why == NULL))
         return FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
-    s->comm->broadcast(0, &token, sizeof token);
+    s->comm->broadcast(COMM_CONTROL, 0, &token, sizeof token);
     why = s->nccl->join(s->device, &token, s->comm->rank, s->comm->ranks);
     return !why || FAIL(error, FAILURE, "%s", why);
 }

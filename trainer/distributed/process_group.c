@@ -43,26 +43,31 @@ bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error) {
     const Communicator *w = group->comm;
     if (!w) return ok;
     group->synced = true;
-    const int first = w->allreduce_min(ok ? w->ranks : w->rank);
+    const int first = w->allreduce_min(COMM_CONTROL, ok ? w->ranks : w->rank);
     if (first == w->ranks) return true;
     if (first == w->rank && first > 0) error_prefix(error, "rank %d", first);
-    w->broadcast(first, error, sizeof *error);
+    w->broadcast(COMM_CONTROL, first, error, sizeof *error);
     group->shut_down = true;
     return false;
 }
 
 void process_group_send_command(ProcessGroup *group, int rank, const StepCommand *command) {
-    group->comm->send(rank, command, sizeof *command);
+    group->comm->send(COMM_CONTROL, rank, command, sizeof *command);
+}
+
+void process_group_command_save(ProcessGroup *group) {
+    for (int rank = 1; group->comm && rank < group->comm->ranks; rank++)
+        process_group_send_command(group, rank, &(StepCommand){.kind = COMMAND_SAVE});
 }
 
 void process_group_send_batch(ProcessGroup *group, int rank, const SampleBuffers *samples) {
     for (int i = 0; i < SAMPLE_ARRAYS; i++)
-        group->comm->send(rank, samples->arrays[i].data, samples->arrays[i].size);
+        group->comm->send(COMM_CONTROL, rank, samples->arrays[i].data, samples->arrays[i].size);
 }
 
 void process_group_listen(ProcessGroup *group) {
-    for (int from; group->comm && group->comm->peek(&from) >= 0; raise(SIGTERM))
-        group->comm->receive(from, NULL, 0);
+    for (int from; group->comm && group->comm->peek(COMM_CONTROL, &from) >= 0; raise(SIGTERM))
+        group->comm->receive(COMM_CONTROL, from, NULL, 0);
 }
 
 void process_group_shut_down(ProcessGroup *group) {
@@ -79,10 +84,10 @@ static size_t await_message(ProcessGroup *group) {
     const Communicator *w = group->comm;
     int from;
     int64_t bytes;
-    for (const double since = clock_now(); (bytes = w->peek(&from)) < 0;) {
+    for (const double since = clock_now(); (bytes = w->peek(COMM_CONTROL, &from)) < 0;) {
         if (stop_requested() && !group->stopping) {
             group->stopping = true;
-            w->send(0, NULL, 0);
+            w->send(COMM_CONTROL, 0, NULL, 0);
         }
         if (clock_now() < since + spin_time)
             sched_yield();
@@ -94,8 +99,8 @@ static size_t await_message(ProcessGroup *group) {
 
 bool process_group_await_command(ProcessGroup *group, StepCommand *command) {
     await_message(group);
-    group->comm->receive(0, command, sizeof *command);
-    group->shut_down = command->step == 0;
+    group->comm->receive(COMM_CONTROL, 0, command, sizeof *command);
+    group->shut_down = command->kind == COMMAND_END;
     return !group->shut_down;
 }
 
@@ -105,7 +110,7 @@ bool process_group_receive_batch(ProcessGroup *group, SampleBuffers *samples, Er
         const size_t bytes = await_message(group);
         void *room = buffer_extend(&samples->arrays[i], bytes);
         if (!room) return FAIL_MEMORY(error);
-        group->comm->receive(0, room, bytes);
+        group->comm->receive(COMM_CONTROL, 0, room, bytes);
     }
     return true;
 }

@@ -28,8 +28,14 @@ static inline int process_group_rank(const ProcessGroup *group) {
  * shuts down. */
 bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error);
 
+typedef enum { COMMAND_END, COMMAND_STEP, COMMAND_SAVE } CommandKind;
+
+/* Has every other rank call worker_follow_save. Does nothing for a lone trainer. */
+void process_group_command_save(ProcessGroup *group);
+
 /* What a rank needs for a step, besides its micro-batches. */
 typedef struct {
+    CommandKind kind;
     int64_t step, first_sample; /* the rank's own */
     double lr;
     LossCounts counts; /* of all ranks together */

@@ -1,27 +1,36 @@
-/* The ranks that MPI has started, behind libmillrace-mpi.so, so that nothing else links MPI. One
- * thread calls it at a time. A failure ends the process, and the launcher then ends the others. */
+/* The ranks that MPI has started, behind libmillrace-mpi.so, so that nothing else links MPI. A
+ * failure ends the process, and the launcher then ends the others. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "kernels/ops.h"
+
+/* MPI's communicators. One thread at a time uses each, and none holds up another. */
+typedef enum { COMM_CONTROL, COMM_TENSORS, COMM_CHECKPOINT, COMMS } Comm;
 
 typedef struct {
     int rank, ranks;
     int local_rank, local_ranks; /* among those on this machine */
     int nodes;
 
-    void (*send)(int to, const void *data, size_t bytes);
+    void (*send)(Comm comm, int to, const void *data, size_t bytes);
     /* The size of a message that waits, or -1; `from` is set to its sender. */
-    int64_t (*peek)(int *from);
-    void (*receive)(int from, void *data, size_t bytes);
+    int64_t (*peek)(Comm comm, int *from);
+    void (*receive)(Comm comm, int from, void *data, size_t bytes);
 
-    /* Every rank calls these, in the same order. */
-    void (*broadcast)(int from, void *data, size_t bytes);
-    void (*sum)(void *values, int64_t count, bool doubles);
-    /* In place: rank r's share lies at r x bytes_per_rank. */
-    void (*all_gather)(void *data, size_t bytes_per_rank);
-    int (*allreduce_min)(int value);
+    /* Every rank calls these, in the same order on each Comm. They work in place. */
+    void (*broadcast)(Comm comm, int from, void *data, size_t bytes);
+    /* Rank r's share lies at r x bytes_per_rank. */
+    void (*all_gather)(Comm comm, void *data, size_t bytes_per_rank);
+    int (*allreduce_min)(Comm comm, int value);
+
+    /* These are on COMM_TENSORS. Sums are made in the order of the ranks, so their bits depend
+     * neither on the owner nor on the network. */
+    void (*sum)(double *values, int64_t count); /* of up to STEP_SUMS */
+    /* Each slice's owner gets the sum of all ranks' values. */
+    void (*reduce_slices)(float *values, const Slice *slices, int64_t count);
+    /* Every rank gets each slice from its owner. */
+    void (*gather_slices)(void *values, size_t element_size, const Slice *slices, int64_t count);
+
     void (*close)(void);
 } Communicator;
 
