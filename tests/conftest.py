@@ -1,5 +1,6 @@
 """The fixtures that all the suites share."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
@@ -7,6 +8,7 @@ from collections import Counter
 import pytest
 
 from harness import BUILD, Workspace
+from hosts import Hosts
 from mock_wandb import Server
 from standalone_logger import StandaloneLogger
 
@@ -37,6 +39,13 @@ def chat(work):
     chats.write_rows(work / "chats.jsonl", chats.conversations())
     chats.write_chat_model(work)
     return work
+
+
+@pytest.fixture
+def cluster(work):
+    """`cluster(3)` boots three hosts that share the work folder."""
+    with contextlib.ExitStack() as stack:
+        yield lambda count: stack.enter_context(Hosts(work, count))
 
 
 @pytest.fixture

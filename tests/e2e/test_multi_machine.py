@@ -2,13 +2,12 @@
 
 import os
 import signal
-import subprocess
 import sys
 
 import pytest
 
 from harness import MILLRACE, PATIENCE, ROOT, wait_for
-from remote_machines import Machine, Switch, assert_all_end_well, free_address
+from remote_machines import Machine, assert_all_end_well, free_address
 from sentence_pairs import GOLDEN, write_flores
 
 TRAIN, VAL = ("data/train.bin", "data/tokenizer.json"), ("data/val.bin",)
@@ -160,24 +159,13 @@ def test_keygen_keeps_the_secret_and_replaces_nothing(work):
     assert "File exists" in work.refused("keygen", "keys/gpu")
 
 
-@pytest.fixture
-def switch():
-    made = Switch()
-    try:
-        made.open()
-    except (OSError, subprocess.CalledProcessError):
-        made.close()
-        pytest.skip("network namespaces need root, and iproute2")
-    yield made
-    made.close()
-
-
-def test_a_run_crosses_a_network_through_a_cut_and_a_move_and_keeps_a_stranger_out(work, switch):
+def test_a_run_crosses_a_network_through_a_cut_and_a_move_and_keeps_a_stranger_out(work, cluster):
+    hosts = cluster(6)
     steps = (*NOISY, "train.steps=1e8", "train.decay_steps=500", "eval.every=100")
 
     def machine(name, number, *files):
         keys = (f"keys/{name}.key", *(f"keys/{p.name}" for p in (work / "keys").glob("*.pub")))
-        return Machine(work, name, *files, *keys, prefix=switch.add_host(number))
+        return Machine(hosts[number - 1], name, *files, *keys)
 
     for name in ("gpu", "near", "far", "judge"):
         work.call("keygen", f"keys/{name}")
@@ -203,7 +191,7 @@ def test_a_run_crosses_a_network_through_a_cut_and_a_move_and_keeps_a_stranger_o
         "10.77.0.1",
         "7000",
     )
-    assert work.spawn(*stranger.prefix, *script, cwd=stranger.path).wait(PATIENCE) == 0
+    assert stranger.work.spawn(*script, cwd=stranger.path).wait(PATIENCE) == 0
     assert work.logged("train/loss", "gpu/run") == []
 
     remotes = [judge.start("evaluator", *net("judge"))]
@@ -212,12 +200,12 @@ def test_a_run_crosses_a_network_through_a_cut_and_a_move_and_keeps_a_stranger_o
     near.await_saying("Joined")
     far.await_saying("Joined")
     wait_for(lambda: work.rows("train/loss", "gpu/run"))
-    switch.plug(1, False)
+    hosts[0].cut()
     gpu.await_saying("is waiting for a loader")
     for host in (near, far, judge):
         host.await_saying("No word from the trainer")
     reached = max(work.series("train/loss", "gpu/run"))
-    switch.plug(1, True)
+    hosts[0].mend()
     wait_for(lambda: max(work.series("val/loss", "gpu/run")) > reached)
     for host in (near, far, judge):
         host.await_saying("The trainer is back")
@@ -226,7 +214,7 @@ def test_a_run_crosses_a_network_through_a_cut_and_a_move_and_keeps_a_stranger_o
 
     # The same folder comes back at another address, where only those that listen can be found.
     end = f"train.steps={work.checkpoints('gpu/run')[-1] + 20}"
-    gpu.prefix = switch.add_host(9)
+    gpu.work = hosts[5]
     assert_all_end_well(gpu.start("run", *net("gpu"), end), *remotes[:2])
     work.run("run.dir=quiet", *steps, end)
     assert_like_the_quiet_run(work, "gpu/run")
