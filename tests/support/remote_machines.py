@@ -1,7 +1,6 @@
 """Other machines for tests: folders of their own, and ports on loopback."""
 
 import contextlib
-import os
 import random
 import shutil
 import socket
