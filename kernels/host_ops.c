@@ -19,7 +19,7 @@ void host_release(Device *device, void *memory, size_t bytes) {
     if (memory) munmap(memory, bytes);
 }
 
-void host_copy(Device *device, Queue queue, void *to, const void *from, size_t bytes) {
+void host_transfer(Device *device, Queue queue, void *to, const void *from, size_t bytes) {
     (void)device, (void)queue;
     memcpy(to, from, bytes);
 }
@@ -32,6 +32,10 @@ const char *host_finish(Device *device) {
 void host_clear(Device *device, void *memory, size_t bytes) {
     (void)device;
     memset(memory, 0, bytes);
+}
+
+void host_copy(Device *device, void *to, const void *from, size_t bytes) {
+    host_transfer(device, QUEUE_COMPUTE, to, from, bytes);
 }
 
 void host_sum(Device *device, const Sum *op) {

@@ -287,10 +287,25 @@ typedef struct {
     double *total;
 } Sum;
 
-/* Fills in the state from the step's whole gradient. */
+/* *total += the sum of the values' squares. The count may be 0, and the values unaligned, though on
+ * a GPU their alignment affects the rounding. */
 typedef struct {
     int64_t count;
-    float clip; /* the largest norm, or 0 for any */
+    const float *values;
+    double *total;
+} SumSquares;
+
+/* Mixes a hash of the bytes into *total. It is the same on every back end (see checksum.h). */
+typedef struct {
+    size_t bytes;       /* a multiple of 4 */
+    const void *memory; /* aligned to 256 bytes */
+    uint64_t *total;
+} Checksum;
+
+/* Fills in the state from the step's whole gradient: these values, and `gradient_squares`. */
+typedef struct {
+    int64_t count; /* may be 0 */
+    float clip;    /* the largest norm, or 0 for any */
     const float *gradients;
     StepState *state;
     bool dynamic_scale; /* adjust the loss scale, as fp16 needs */
@@ -379,6 +394,12 @@ typedef struct {
     void (*broadcast)(Device *device, void *memory, size_t bytes);
     /* Rank r's share lies at r x bytes_per_rank. */
     void (*all_gather)(Device *device, void *memory, size_t bytes_per_rank);
+    /* Each slice's owner gets the sum of all ranks' values. Slices may be empty, and may not
+     * overlap. They are fastest where each rank in turn has one, of equal size and with no gaps. */
+    void (*reduce_slices)(Device *device, float *values, const Slice *slices, int64_t count);
+    /* Every rank gets each slice from its owner. */
+    void (*gather_slices)(Device *device, void *values, size_t element_size, const Slice *slices,
+                          int64_t count);
 } Collectives;
 
 /* For a device on which launching an operation costs the host time. */
@@ -432,6 +453,8 @@ typedef struct {
     X(contrastive_backward, ContrastiveBackward)                                                   \
     X(squared_error, SquaredError)                                                                 \
     X(keep_nearest, KeepNearest)                                                                   \
+    X(sum_squares, SumSquares)                                                                     \
+    X(checksum, Checksum)                                                                          \
     X(clip_and_scale, ClipAndScale)                                                                \
     X(adamw, AdamW)                                                                                \
     X(muon, Muon)
@@ -464,8 +487,9 @@ typedef struct {
     /* The host waits for it, from any thread. Returns as `finish` does. */
     const char *(*fence_wait)(Device *device, Fence *fence);
 
-    /* Operations. The first four are the same on every back end in host memory (host.h). */
+    /* Operations. The first five are the same on every back end in host memory (host_ops.h). */
     void (*clear)(Device *device, void *memory, size_t bytes); /* writes zeros */
+    void (*copy)(Device *device, void *to, const void *from, size_t bytes);
     void (*sum)(Device *device, const Sum *op);
     void (*histogram)(Device *device, const Histogram *op);
     void (*cast)(Device *device, const Cast *op);

@@ -312,6 +312,34 @@ void case_update(CaseRun *t, const Case *c) {
     if (!(c->options & NAN_LOSS)) case_report(t, "loss", &end.loss, 1);
 }
 
+void case_squares(CaseRun *t, const Case *c) {
+    const int64_t N = c->sizes[0], skipped = c->sizes[1];
+    t->fp32_tolerance = true;
+    StepState host = {.loss_scale = 2, .gradient_squares = 3};
+    StepState *state = case_bytes(t, &host, sizeof host);
+    const float *values = parameter(t, 1 + skipped + N);
+    CASE_CALL(t, sum_squares, SumSquares, .count = N, .values = values + skipped,
+              .total = &state->gradient_squares);
+    CASE_CALL(t, clip_and_scale, ClipAndScale, .clip = 1, .state = state);
+    case_read(t, &host, state, sizeof host);
+    case_report(t, "gradient_norm", &host.gradient_norm, 1);
+}
+
+void case_checksum(CaseRun *t, const Case *c) {
+    const size_t bytes = (size_t)c->sizes[0] * sizeof(float);
+    t->fp32_tolerance = true;
+    uint64_t hash = 5, *total = case_bytes(t, &hash, sizeof hash);
+    const float *values = parameter(t, c->sizes[0] + 1);
+    float *copied = gradient(t, "copied", c->sizes[0] + 1);
+    if (!t->fault) t->device->ops->copy(t->device, copied, values, bytes);
+    CASE_CALL(t, checksum, Checksum, .bytes = bytes, .memory = copied, .total = total);
+    case_read(t, &hash, total, sizeof hash);
+
+    float bits[64];
+    for (int i = 0; i < 64; i++) bits[i] = (float)(hash >> i & 1);
+    case_report(t, "the hash's bits", bits, 64);
+}
+
 void case_muon(CaseRun *t, const Case *c) {
     const int64_t R = c->sizes[0], C = c->sizes[1], N = R * C;
     const StepState start = {

@@ -62,6 +62,10 @@ void case_squared_error(CaseRun *t, const Case *c);
 void case_nearest(CaseRun *t, const Case *c);
 /* count, earlier updates, clip; with FROZEN, the weights missed five updates */
 void case_update(CaseRun *t, const Case *c);
+/* count, and the floats by which they miss alignment */
+void case_squares(CaseRun *t, const Case *c);
+/* floats, which are copied and then hashed */
+void case_checksum(CaseRun *t, const Case *c);
 /* rows, columns */
 void case_muon(CaseRun *t, const Case *c);
 /* count */

@@ -196,6 +196,17 @@ const Case check_cases[] = {
     CASE(update, 4104, 3, 1, LOSS_SCALING),
     CASE(update, 4104, 3, 1, INFINITE_GRADIENT | LOSS_SCALING),
 
+    CASE(squares, 0, 0, 0, 0),
+    CASE(squares, 1, 3, 0, 0),
+    CASE(squares, 4104, 0, 0, 0),
+    CASE(squares, 4104, 1, 0, 0),
+    CASE(squares, 70001, 2, 0, 0),
+
+    CASE(checksum, 0, 0, 0, 0),
+    CASE(checksum, 1, 0, 0, 0),
+    CASE(checksum, 1030, 0, 0, 0),
+    CASE(checksum, 70001, 0, 0, 0),
+
     CASE(muon, 1, 1, 0, 0),
     CASE(muon, 24, 40, 0, 0),
     CASE(muon, 33, 21, 0, MINIMAL),

@@ -75,6 +75,13 @@ void clear(Device *device, void *memory, size_t bytes) {
         gpu.check(cudaMemsetAsync(memory, 0, bytes, gpu.compute()), "clearing memory");
 }
 
+void copy(Device *device, void *to, const void *from, size_t bytes) {
+    Gpu &gpu = gpu_of(device);
+    if (!gpu.halted())
+        gpu.check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, gpu.compute()),
+                  "copying memory");
+}
+
 cudaEvent_t event_of(Fence *fence) {
     return reinterpret_cast<cudaEvent_t>(fence);
 }
@@ -167,6 +174,7 @@ constexpr Ops make_table() {
     ops.fence_follow = fence_follow;
     ops.fence_wait = fence_wait;
     ops.clear = clear;
+    ops.copy = copy;
     ops.sum = cuda_sum;
     ops.histogram = cuda_histogram;
     ops.cast = cuda_cast;

@@ -9,10 +9,11 @@ namespace {
 constexpr int THREADS = 256, MAX_BLOCKS = 2048;
 
 template <int V>
-__global__ void __launch_bounds__(THREADS) sum_squares(ClipAndScale op, float *partials) {
+__global__ void __launch_bounds__(THREADS)
+    sum_squares(const float *values, int64_t count, float *partials) {
     Values<V> sums = {};
-    for (int64_t at = global_thread() * V; at < op.count; at += int64_t{gridDim.x} * THREADS * V) {
-        const Values<V> g = load<V>(op.gradients + at);
+    for (int64_t at = global_thread() * V; at < count; at += int64_t{gridDim.x} * THREADS * V) {
+        const Values<V> g = load<V>(values + at);
         UNROLL for (int i = 0; i < V; i++) sums[i] += g[i] * g[i];
     }
     UNROLL for (int i = 1; i < V; i++) sums[0] += sums[i];
@@ -22,10 +23,25 @@ __global__ void __launch_bounds__(THREADS) sum_squares(ClipAndScale op, float *p
 
 __global__ void __launch_bounds__(THREADS)
     decide(ClipAndScale op, const float *partials, int64_t count) {
-    double squares = 0;
-    for (int64_t i = thread_index(); i < count; i += THREADS) squares += partials[i];
-    squares = block_sum(squares, shared_memory<double>());
+    const double squares = sum_of_partials(partials, count, shared_memory<double>());
     if (thread_index() == 0) decide_clip_and_scale(&op, squares);
+}
+
+__global__ void __launch_bounds__(THREADS)
+    add_squares(double *total, const float *partials, int64_t count) {
+    const double squares = sum_of_partials(partials, count, shared_memory<double>());
+    if (thread_index() == 0) *total += squares;
+}
+
+/* Leaves sums of squares in the scratch, and returns their number. */
+int64_t partial_squares(Gpu &gpu, const float *values, int64_t count) {
+    const int64_t blocks = smaller<int64_t>(divide_up(count, int64_t{16} * THREADS), MAX_BLOCKS);
+    const bool wide = count % 4 == 0 && aligned({values});
+    if (blocks > 0)
+        launch(gpu, "gradient norm", wide ? sum_squares<4> : sum_squares<1>,
+               {blocks, THREADS, sizeof(float[WARP])}, values, count,
+               static_cast<float *>(gpu.scratch));
+    return blocks;
 }
 
 /* In float32, since most cards are slow at float64. */
@@ -67,15 +83,19 @@ template <typename T, int V> __global__ void __launch_bounds__(THREADS) cast(Cas
 
 } // namespace
 
+void cuda_sum_squares(Device *device, const SumSquares *op) {
+    Gpu &gpu = gpu_of(device);
+    const int64_t blocks = partial_squares(gpu, op->values, op->count);
+    if (blocks > 0)
+        launch(gpu, "sum of squares", add_squares, {1, THREADS, sizeof(double[WARP])}, op->total,
+               static_cast<const float *>(gpu.scratch), blocks);
+}
+
 void cuda_clip_and_scale(Device *device, const ClipAndScale *op) {
     Gpu &gpu = gpu_of(device);
-    auto *partials = static_cast<float *>(gpu.scratch);
-    const int64_t blocks =
-        smaller<int64_t>(divide_up(op->count, int64_t{16} * THREADS), MAX_BLOCKS);
-    const bool wide = op->count % 4 == 0 && aligned({op->gradients});
-    launch(gpu, "gradient norm", wide ? sum_squares<4> : sum_squares<1>,
-           {blocks, THREADS, sizeof(float[WARP])}, *op, partials);
-    launch(gpu, "step decision", decide, {1, THREADS, sizeof(double[WARP])}, *op, partials, blocks);
+    const int64_t blocks = partial_squares(gpu, op->gradients, op->count);
+    launch(gpu, "step decision", decide, {1, THREADS, sizeof(double[WARP])}, *op,
+           static_cast<const float *>(gpu.scratch), blocks);
 }
 
 void cuda_adamw(Device *device, const AdamW *op) {

@@ -151,6 +151,14 @@ template <typename T> DEVICE T block_sum(T x, T *slots) {
     return warp_sum(across_warps(warp_sum(x), slots, T{0}));
 }
 
+/* Adds up, in one block, what the blocks of an earlier kernel left. */
+template <typename T, typename Partial>
+DEVICE T sum_of_partials(const Partial *partials, int64_t count, T *slots) {
+    T sum = 0;
+    for (int64_t i = thread_index(); i < count; i += thread_count()) sum += partials[i];
+    return block_sum(sum, slots);
+}
+
 DEVICE float block_max(float x, float *slots) {
     return warp_max(across_warps(warp_max(x), slots, -FLT_MAX));
 }

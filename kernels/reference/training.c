@@ -1,8 +1,10 @@
 /* The loss and the update. */
+#include "kernels/checksum.h"
 #include "kernels/clip_and_scale.h"
 #include "kernels/reference/reference.h"
 
 #include <math.h>
+#include <string.h>
 
 void reference_cross_entropy(const CrossEntropy *op) {
     for (int64_t r = 0; r < op->rows; r++) {
@@ -25,10 +27,28 @@ void reference_cross_entropy(const CrossEntropy *op) {
     }
 }
 
-void reference_clip_and_scale(const ClipAndScale *op) {
+static double squares_of(const float *values, int64_t count) {
     double squares = 0;
-    for (int64_t i = 0; i < op->count; i++) squares += (double)op->gradients[i] * op->gradients[i];
-    decide_clip_and_scale(op, squares);
+    for (int64_t i = 0; i < count; i++) squares += (double)values[i] * values[i];
+    return squares;
+}
+
+void reference_sum_squares(const SumSquares *op) {
+    *op->total += squares_of(op->values, op->count);
+}
+
+void reference_checksum(const Checksum *op) {
+    uint64_t sum = 0;
+    for (int64_t i = 0; i < checksum_words(op); i++) {
+        uint64_t word;
+        memcpy(&word, (const char *)op->memory + (size_t)i * sizeof word, sizeof word);
+        sum += checksum_term(word, i);
+    }
+    checksum_finish(op, sum);
+}
+
+void reference_clip_and_scale(const ClipAndScale *op) {
+    decide_clip_and_scale(op, squares_of(op->gradients, op->count));
 }
 
 void reference_adamw(const AdamW *op) {

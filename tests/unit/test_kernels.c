@@ -202,6 +202,29 @@ TEST(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch) {
     assert_true(s.skipped && !s.overflowed && s.loss_scale == 1);
 }
 
+static uint64_t checksum_of(Device *device, const uint32_t *words, size_t count, uint64_t total) {
+    device->ops->checksum(device,
+                          &(Checksum){.bytes = 4 * count, .memory = words, .total = &total});
+    return total;
+}
+
+TEST(a_checksum_depends_on_every_bit_its_position_the_length_and_what_came_before) {
+    enum { WORDS = 7, BITS = 32 * WORDS };
+    _Alignas(256) uint32_t words[WORDS] = {0};
+    Device *device = open_cpu(NULL, 1);
+    uint64_t hashes[BITS + WORDS + 2], *end = hashes;
+    for (size_t count = 0; count <= WORDS; count++) *end++ = checksum_of(device, words, count, 0);
+    *end++ = checksum_of(device, words, WORDS, 1);
+    for (int bit = 0; bit < BITS; bit++) {
+        words[bit / 32] = 1U << bit % 32;
+        *end++ = checksum_of(device, words, WORDS, 0);
+        words[bit / 32] = 0;
+    }
+    for (const uint64_t *a = hashes; a < end; a++)
+        for (const uint64_t *b = hashes; b < a; b++) assert_int_not_equal(*a, *b);
+    device_close(device);
+}
+
 static void count_visit(const void *argument, Chunk chunk) {
     int *const *visits = argument;
     chunk.scratch[0] = 1;
@@ -229,6 +252,8 @@ int main(void) {
         cmocka_unit_test(
             a_row_with_a_negative_target_has_no_loss_and_no_gradient_whatever_its_logits),
         cmocka_unit_test(dropout_drops_its_share_independently_across_columns_rows_sites_and_heads),
+        cmocka_unit_test(
+            a_checksum_depends_on_every_bit_its_position_the_length_and_what_came_before),
         cmocka_unit_test(the_pool_runs_each_item_once_and_has_finished_when_it_returns),
     };
     return cmocka_run_group_tests_name("kernels", tests, NULL, NULL);

@@ -144,6 +144,8 @@ TIMED(squared_error, SquaredError,
 TIMED(keep_nearest, KeepNearest,
       moving("nearest neighbours", 0, matrices(device, 1, op->rows, op->columns)))
 TIMED(sum, Sum, moving("summing losses", 0, 4 * (double)op->count))
+TIMED(sum_squares, SumSquares, moving("gradient norm", 0, 4 * (double)op->count))
+TIMED(checksum, Checksum, moving("checksum", 0, (double)op->bytes))
 TIMED(clip_and_scale, ClipAndScale, decision(device, op))
 TIMED(adamw, AdamW,
       moving("AdamW", 0,

@@ -6,26 +6,35 @@
 enum { RUN = 1024, CHUNK = 16 * RUN };
 
 typedef struct {
-    const float *gradients;
+    const float *values;
     double *partials; /* one for each chunk */
 } Squares;
 
-static void sum_squares(const void *argument, Chunk chunk) {
+static void square_chunk(const void *argument, Chunk chunk) {
     const Squares *squares = argument;
-    const float *gradients = squares->gradients;
+    const float *values = squares->values;
     double sum = 0;
     for (int64_t i = chunk.first; i < chunk.end; i += RUN)
-        sum += row_dot(gradients + i, gradients + i, min_i64(RUN, chunk.end - i));
+        sum += row_dot(values + i, values + i, min_i64(RUN, chunk.end - i));
     squares->partials[chunk.index] = sum;
 }
 
-void ISA(clip_and_scale)(Device *device, const ClipAndScale *op) {
-    const int64_t size = CHUNK * divide_up(op->count, (int64_t)CHUNK * 1024);
-    const Squares squares = {.gradients = op->gradients, .partials = ((Cpu *)device)->partials};
-    cpu_run(device, op->count, size, sum_squares, &squares);
+static double squares_of(Device *device, const float *values, int64_t count) {
+    if (count == 0) return 0;
+    const int64_t size = CHUNK * divide_up(count, (int64_t)CHUNK * 1024);
+    const Squares squares = {.values = values, .partials = ((Cpu *)device)->partials};
+    cpu_run(device, count, size, square_chunk, &squares);
     double sum = 0;
-    for (int64_t i = 0; i < divide_up(op->count, size); i++) sum += squares.partials[i];
-    decide_clip_and_scale(op, sum);
+    for (int64_t i = 0; i < divide_up(count, size); i++) sum += squares.partials[i];
+    return sum;
+}
+
+void ISA(sum_squares)(Device *device, const SumSquares *op) {
+    *op->total += squares_of(device, op->values, op->count);
+}
+
+void ISA(clip_and_scale)(Device *device, const ClipAndScale *op) {
+    decide_clip_and_scale(op, squares_of(device, op->gradients, op->count));
 }
 
 static void update_chunk(const void *argument, Chunk chunk) {

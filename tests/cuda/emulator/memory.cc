@@ -69,6 +69,16 @@ void copy_with_device(void *to, const void *from, size_t bytes, const void *devi
     if (!exposed_now) mprotect(start - before, before + bytes, PROT_NONE);
 }
 
+void copy_within_device(void *to, const void *from, size_t bytes, cudaStream_t stream) {
+    const char *a = static_cast<char *>(to), *b = static_cast<const char *>(from);
+    if (!on_device(a, bytes) || !on_device(b, bytes) || (a < b + bytes && b < a + bytes))
+        fail("a copy of %zu bytes overlaps itself, or goes outside its allocation", bytes);
+    enqueue(stream, [=] {
+        memcpy(to, from, bytes);
+        trace("memcpy", {static_cast<double>(bytes), static_cast<double>(bytes), 0});
+    });
+}
+
 size_t capacity() {
     return static_cast<size_t>(setting("MEGABYTES", 16000)) * 1000000;
 }
@@ -186,6 +196,10 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     Lock lock(mutex);
+    if (kind == cudaMemcpyDeviceToDevice) {
+        copy_within_device(dst, src, count, stream);
+        return cudaSuccess;
+    }
     const bool up = kind == cudaMemcpyHostToDevice;
     const void *host = up ? src : dst, *device = up ? dst : src;
     if ((!up && kind != cudaMemcpyDeviceToHost) || on_device(host, 1) || !on_device(device, count))
