@@ -1,6 +1,7 @@
 #include "trainer/trainer.h"
 
 #include "common/base/environment.h"
+#include "common/checkpoint/optimizer_files.h"
 #include "common/data/formats/data_format.h"
 #include "common/run/lr_schedule.h"
 #include "kernels/plain.h"
@@ -22,14 +23,12 @@ static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Erro
 
 static bool resume(Trainer *t, Error *error) {
     Path folder = checkpoint_path(t->role->folder, resumable_at(t->resume_step));
-    SCOPED(tensor_set_free) TensorSet file = {0};
-    TensorArray moments[MOMENTS];
-    moment_arrays(&t->worker.model, moments);
-    bool ok = load_weights(t, folder.text, 0, error) &&
-              tensor_set_open(&file, path_join(folder.text, OPTIMIZER_FILE).text, error);
-    for (int i = 0; ok && i < MOMENTS; i++)
-        ok = safetensors_read(&file, &t->worker.model.layout, ALL_TRAINABLE, &moments[i], error);
-    return ok;
+    const Model *model = &t->worker.model;
+    const Share all = {.first = 0, .count = model->layout.trainable_end, .at = 0};
+    HeldMoments held = {.shares = &all, .share_count = 1, .device = model->parameters.device};
+    memcpy(held.moments, model->optimizer_state.moments, sizeof held.moments);
+    return load_weights(t, folder.text, 0, error) &&
+           optimizer_files_read(&model->layout, &held, folder.text, error);
 }
 
 /* model.init then replaces the parts that it has. */

@@ -8,22 +8,44 @@ uint64_t hash_bytes(Bytes bytes, uint64_t seed) {
     return XXH3_64bits_withSeed(bytes.data, bytes.size, seed);
 }
 
+HashStream *hash_stream_create(Error *error) {
+    HashStream *stream = XXH3_createState();
+    if (stream)
+        XXH3_64bits_reset(stream);
+    else
+        error_set(error, FAILURE, "out of memory");
+    return stream;
+}
+
+void hash_stream_add(HashStream *stream, Bytes bytes) {
+    XXH3_64bits_update(stream, bytes.data, bytes.size);
+}
+
+uint64_t hash_stream_take(HashStream *stream) {
+    const uint64_t hash = XXH3_64bits_digest(stream);
+    XXH3_64bits_reset(stream);
+    return hash;
+}
+
+void hash_stream_destroy(HashStream **stream) {
+    XXH3_freeState(*stream);
+    *stream = NULL;
+}
+
 bool hash_file(const char *path, uint64_t *hash, int64_t *size, Error *error) {
-    XXH3_state_t *state = XXH3_createState();
-    if (!state) return FAIL_MEMORY(error);
-    XXH3_64bits_reset(state);
+    SCOPED(hash_stream_destroy) HashStream *stream = hash_stream_create(error);
+    if (!stream) return false;
     char block[65536];
     FILE *file = fopen(path, "re");
     *size = 0;
     for (size_t got; file && (got = fread(block, 1, sizeof block, file)) > 0;
          *size += (int64_t)got) {
-        XXH3_64bits_update(state, block, got);
+        hash_stream_add(stream, (Bytes){block, got});
         heartbeat();
     }
-    *hash = XXH3_64bits_digest(state);
+    *hash = hash_stream_take(stream);
     bool ok = (file && !ferror(file)) || FAIL_ERRNO(error, BAD_INPUT, "%s", path_short(path));
     if (file) fclose(file);
-    XXH3_freeState(state);
     return ok;
 }
 

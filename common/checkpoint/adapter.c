@@ -120,7 +120,7 @@ static void add_update(const void *context, const Tensor *weight, size_t first, 
     }
 }
 
-bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Precision type,
+bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Conversion conversion,
                    const char *folder, Error *error) {
     TransformerConfig *t = &config->transformer;
     SCOPED(model_destroy) Model adapted = {0}, merged = {0};
@@ -138,14 +138,14 @@ bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Precision typ
     const Merge merge = {.model = &adapted,
                          .values =
                              allocate((size_t)adapted.layout.trainable_end, sizeof(float), error)};
+    conversion.change = add_update;
+    conversion.context = &merge;
     const bool ok =
         merge.values && model_open_part(adapter, PART_ADAPTER, &updates, error) &&
         safetensors_read(&updates, &adapted.layout, PART_ADAPTER,
                          &(TensorArray){.prefix = "", .values = merge.values}, error) &&
         model_open_part(adapter, PART_MODEL, &weights, error) &&
-        safetensors_convert(
-            path_join(folder, model_file_names[MODEL_WEIGHTS]).text, &weights, &merged.layout,
-            PART_MODEL, (Conversion){.type = type, .change = add_update, .context = &merge}, error);
+        weight_files_convert(&weights, &merged.layout, PART_MODEL, conversion, folder, error);
     free(merge.values);
     return ok;
 }

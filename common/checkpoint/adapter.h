@@ -17,7 +17,7 @@ bool adapter_check(const ModelFiles *adapter, const Model *described, Error *err
 bool adapter_write_configs(const ModelConfig *config, json_t *json, const ModelFiles *base,
                            const char *folder, Error *error);
 
-/* Writes model.safetensors with W + scale x B A for each W that has an adapter. A tied head with
+/* Writes the weights with W + scale x B A for each W that has an adapter. A tied head with
  * one becomes a tensor of its own, so `config`, which loses its LoRA, is then untied. */
-bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Precision type,
+bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Conversion conversion,
                    const char *folder, Error *error);

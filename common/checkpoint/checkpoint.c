@@ -116,12 +116,18 @@ bool progress_read(const char *folder, Progress *p, Error *error) {
            FAIL(error, BAD_INPUT, "%s: a value is missing or out of range", path_short(path.text));
 }
 
+static void drop_resume_files(json_t *files) {
+    for (void *at = json_object_iter(files), *next; at; at = next) {
+        const char *name = json_object_iter_key(at);
+        next = json_object_iter_next(files, at);
+        if (optimizer_file_ranks(name) > 0 || strcmp(name, PROGRESS_FILE) == 0)
+            json_object_del(files, name);
+    }
+}
+
 bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error) {
     json_t *manifest = manifest_read(from, error), *files = json_object_get(manifest, "files");
-    if (!resumable) {
-        json_object_del(files, OPTIMIZER_FILE);
-        json_object_del(files, PROGRESS_FILE);
-    }
+    if (!resumable) drop_resume_files(files);
     bool ok = manifest && tree_clear(to, error);
     for (void *at = json_object_iter(files); ok && at; at = json_object_iter_next(files, at)) {
         const char *name = json_object_iter_key(at);
@@ -132,7 +138,7 @@ bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *e
     }
     const Path copy = path_join(to, MANIFEST_FILE);
     ok = ok && (resumable ? file_clone(path_join(from, MANIFEST_FILE).text, copy.text, error)
-                          : json_write_new(copy.text, json_incref(manifest), error));
+                          : manifest_rewrite(manifest, to, error));
     json_decref(manifest);
     return ok;
 }

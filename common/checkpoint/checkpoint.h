@@ -5,7 +5,6 @@
 #include "common/base/buffer.h"
 #include "common/base/path.h"
 
-#define OPTIMIZER_FILE "optimizer.safetensors"
 #define PROGRESS_FILE "trainer.json"
 #define SNAPSHOT_FOLDER "snapshots"
 /* Where a checkpoint or snapshot is written, before it has its name. */

@@ -5,31 +5,81 @@
 #include "common/data/readers/input_files.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
 
-enum { CHECKPOINT_VERSION = 1 };
+/* The second has sharded weights, or the moments of several ranks. */
+enum { SINGLE_FILES_VERSION = 1, CHECKPOINT_VERSION = 2 };
 
-bool manifest_write(const char *folder, int64_t step, Error *error) {
+static bool add_entry(json_t *files, const char *name, int64_t size, uint64_t hash, Error *error) {
+    json_t *entry = json_pack("{sI ss}", "size", (json_int_t)size, "xxh3", label_hash(hash).text);
+    return json_object_set_new(files, name, entry) == 0 || FAIL_MEMORY(error);
+}
+
+/* Opening a file makes NFS ask its server, where a listing or a stat may come from a cache. */
+static bool check_arrived(const char *folder, const WrittenFile *file, Error *error) {
+    const Path path = path_join(folder, file->name);
+    const int descriptor = open(path.text, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 && errno != ENOENT)
+        return FAIL_ERRNO(error, FAILURE, "%s", path_short(path.text));
+    const int64_t size = descriptor < 0 ? -1 : file_stamp(descriptor).size;
+    if (descriptor >= 0) close(descriptor);
+    return size == file->size ||
+           FAIL(error, BAD_INPUT,
+                "%s was written by a rank, but is %s on the host of rank 0; put run.dir on a file "
+                "system that every host shares",
+                path_short(path.text), size < 0 ? "missing" : "of another size");
+}
+
+static bool add_unlisted(json_t *files, const char *folder, Error *error) {
     SCOPED(inputs_free) Inputs found = {0};
-    json_auto_t *files = json_object();
     bool ok = inputs_add(&found, folder, error);
     for (size_t i = 0; ok && i < inputs_count(&found); i++) {
-        const char *path = inputs_at(&found, i)->path;
+        const char *path = inputs_at(&found, i)->path, *name = path + strlen(folder) + 1;
         uint64_t hash;
         int64_t size;
-        ok = hash_file(path, &hash, &size, error) &&
-             (json_object_set_new(files, path + strlen(folder) + 1,
-                                  json_pack("{sI ss}", "size", (json_int_t)size, "xxh3",
-                                            label_hash(hash).text)) == 0 ||
-              FAIL_MEMORY(error));
+        ok = json_object_get(files, name) ||
+             (hash_file(path, &hash, &size, error) && add_entry(files, name, size, hash, error));
     }
-    return ok && json_write_new(path_join(folder, MANIFEST_FILE).text,
-                                json_pack("{si sI sO}", "version", CHECKPOINT_VERSION, "step",
-                                          (json_int_t)step, "files", files),
-                                error);
+    return ok;
+}
+
+bool manifest_write(const char *folder, int64_t step, const WrittenFile *written, size_t count,
+                    Error *error) {
+    json_auto_t *files = json_object();
+    uint64_t weights = 0;
+    for (size_t i = 0; i < count; i++) {
+        const WrittenFile *file = &written[i];
+        if (!*file->name) continue;
+        if (!check_arrived(folder, file, error) ||
+            !add_entry(files, file->name, file->size, file->hash, error))
+            return false;
+        weights += file->weights;
+    }
+    if (!add_unlisted(files, folder, error)) return false;
+    json_auto_t *manifest =
+        json_pack("{si sI ss sO}", "version", CHECKPOINT_VERSION, "step", (json_int_t)step,
+                  "weights", label_hash(weights).text, "files", files);
+    return manifest_rewrite(manifest, folder, error);
+}
+
+bool manifest_rewrite(json_t *manifest, const char *folder, Error *error) {
+    json_t *files = json_object_get(manifest, "files");
+    bool sharded = json_object_get(files, SHARD_INDEX_FILE) != NULL;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        sharded |= optimizer_file_ranks(json_object_iter_key(at)) > 1;
+    json_integer_set(json_object_get(manifest, "version"),
+                     sharded ? CHECKPOINT_VERSION : SINGLE_FILES_VERSION);
+    return json_write_new(path_join(folder, MANIFEST_FILE).text, json_incref(manifest), error);
 }
 
 json_t *manifest_read(const char *folder, Error *error) {
-    return json_read_versioned(path_join(folder, MANIFEST_FILE).text, CHECKPOINT_VERSION, error);
+    const Path path = path_join(folder, MANIFEST_FILE);
+    json_auto_t *manifest = json_read_object(path.text, error);
+    return manifest && (json_get_integer(manifest, "version") == SINGLE_FILES_VERSION ||
+                        json_check_version(manifest, CHECKPOINT_VERSION, path.text, error))
+               ? json_incref(manifest)
+               : NULL;
 }
 
 ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
@@ -39,9 +89,14 @@ ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
                            .hash = json_get_hash(entry, "xxh3")};
 }
 
-ManifestEntry manifest_weights(const json_t *manifest) {
+static ManifestEntry single_file(const json_t *manifest) {
     const ManifestEntry whole = manifest_entry(manifest, "model.safetensors");
     return whole.listed ? whole : manifest_entry(manifest, "adapter_model.safetensors");
+}
+
+uint64_t manifest_weights(const json_t *manifest) {
+    const ManifestEntry file = single_file(manifest);
+    return file.listed ? file.hash : json_get_hash(manifest, "weights");
 }
 
 static bool verify_file(const json_t *manifest, const char *folder, const char *name,
@@ -96,11 +151,12 @@ int64_t manifest_step(const char *folder) {
 
 bool manifest_same_weights(const char *a, const char *b) {
     Error ignored;
-    json_t *manifests[] = {manifest_read(a, &ignored), manifest_read(b, &ignored)};
-    const ManifestEntry x = manifest_weights(manifests[0]), y = manifest_weights(manifests[1]);
-    json_decref(manifests[0]);
-    json_decref(manifests[1]);
-    return x.listed && y.listed && x.hash == y.hash;
+    json_auto_t *x = manifest_read(a, &ignored), *y = manifest_read(b, &ignored);
+    /* A manifest of an earlier release has no hash but its files'. */
+    if (single_file(x).listed && single_file(y).listed)
+        return manifest_weights(x) == manifest_weights(y);
+    const uint64_t weights = json_get_hash(x, "weights");
+    return weights != 0 && weights == json_get_hash(y, "weights");
 }
 
 bool manifest_is_foreign(const char *folder) {

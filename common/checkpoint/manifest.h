@@ -4,11 +4,28 @@
 #pragma once
 
 #include "common/base/json.h"
+#include "common/checkpoint/shard_names.h"
 
 #define MANIFEST_FILE "manifest.json"
 
-/* Lists the files that the folder holds now, and the step of its weights. */
-bool manifest_write(const char *folder, int64_t step, Error *error);
+enum { FILE_NAME_SIZE = 64 };
+
+/* What the writer of a file knows of it. It has no pointer, so ranks can exchange it. */
+typedef struct {
+    char name[FILE_NAME_SIZE]; /* within the folder; empty where there is no file */
+    int64_t size;
+    uint64_t hash;
+    uint64_t weights; /* the sum of a hash of each tensor that manifest_weights stands for */
+} WrittenFile;
+
+/* Lists the files that the folder holds now, and the step of its weights. Those in `written` are
+ * not read, but it fails with BAD_INPUT unless each is there, at its size. */
+bool manifest_write(const char *folder, int64_t step, const WrittenFile *written, size_t count,
+                    Error *error);
+
+/* Writes a manifest of those `files` of another that are left in it, under the oldest version that
+ * can hold them. */
+bool manifest_rewrite(json_t *manifest, const char *folder, Error *error);
 
 json_t *manifest_read(const char *folder, Error *error);
 
@@ -20,8 +37,8 @@ typedef struct {
 
 ManifestEntry manifest_entry(const json_t *manifest, const char *name);
 
-/* That of the weights that were trained: the model's, or its adapter's. */
-ManifestEntry manifest_weights(const json_t *manifest);
+/* A hash of the weights that were trained: the model's, or its adapter's. 0 if it lists neither. */
+uint64_t manifest_weights(const json_t *manifest);
 
 /* Compares the folder's file of this name with the manifest, or for NULL, every listed file. */
 bool manifest_verify(const char *folder, const char *name, Error *error);
@@ -37,7 +54,7 @@ bool manifest_covers(const char *folder);
 /* The step that a folder's manifest names, or -1. */
 int64_t manifest_step(const char *folder);
 
-/* Whether both folders' manifests list the same weights. */
+/* Whether both folders' manifests list the same weights, in whatever files. */
 bool manifest_same_weights(const char *a, const char *b);
 
 /* Whether the folder was written in a format that this build does not know, rather than damaged. */

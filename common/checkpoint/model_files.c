@@ -223,12 +223,11 @@ bool model_read_weights(const ModelFiles *stored, const Model *model, Error *err
 }
 
 bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Part part,
-                           Precision type, const char *folder, Error *error) {
+                           Conversion conversion, const char *folder, Error *error) {
     SCOPED(tensor_set_free) TensorSet set = {0};
     return model_open_part(stored, part, &set, error) &&
            (tensor_set_count(&set) == 0 ||
-            safetensors_convert(path_join(folder, model_file_names[part]).text, &set, layout, part,
-                                (Conversion){.type = type}, error));
+            weight_files_convert(&set, layout, part, conversion, folder, error));
 }
 
 bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error) {

@@ -5,11 +5,10 @@
  * The folder may be a LoRA adapter's, whose frozen weights are then those of its base. */
 #pragma once
 
-#include "common/checkpoint/safetensors.h"
+#include "common/checkpoint/weight_files.h"
 #include "common/models/model.h"
 #include "common/tokenizer/tokenizer.h"
 
-#define SHARD_INDEX_FILE "model.safetensors.index.json"
 #define PICKLED_WEIGHTS_FILE "pytorch_model.bin"
 
 /* The files that travel with a model. The first are those of each Part. */
@@ -99,9 +98,9 @@ bool model_resolve_tying(ModelFiles *model, Error *error);
 /* Into the model; if that has no device, only checks. A part that is not stored stays as it is. */
 bool model_read_weights(const ModelFiles *stored, const Model *model, Error *error);
 
-/* Writes a part's weights into a folder, in fp32 or bf16, if it has that part. */
+/* Writes a part's weights into a folder, if it has that part. */
 bool model_convert_weights(const ModelFiles *stored, const Layout *layout, Part part,
-                           Precision type, const char *folder, Error *error);
+                           Conversion conversion, const char *folder, Error *error);
 
 /* Tells models apart by their weights, less the modules'. Stored runs depend on it. */
 bool model_fingerprint(const ModelFiles *model, uint64_t *fingerprint, Error *error);

@@ -1,5 +1,5 @@
-/* Flat parameter arrays to and from safetensors files. A file is written whole or not at all, and
- * read a block at a time. Every offset in it is checked first, and a bad one is BAD_INPUT. */
+/* Reading safetensors files, a block at a time; tensor_writer.h writes them. Every offset in one is
+ * checked first, and a bad one is BAD_INPUT. */
 #pragma once
 
 #include "common/base/files.h"
@@ -7,11 +7,11 @@
 #include "common/base/number.h"
 #include "common/nn/parameters.h"
 
-/* One array in a Layout's order. A tensor's name in the file is the prefix and its own. */
+/* One array in a Layout's order, in host memory. A tensor's name in the file is the prefix and its
+ * own. */
 typedef struct {
     const char *prefix;
     float *values;
-    Device *device; /* NULL when `values` is host memory */
 } TensorArray;
 
 /* A module's own file leaves its folder out of a name. Under a prefix, all parts may meet. */
@@ -20,18 +20,10 @@ static inline Label stored_name(const char *prefix, const Tensor *tensor) {
     return label_format("%s%s", prefix, slash ? slash + 1 : tensor->name);
 }
 
-/* In the place of a Part. */
-#define ALL_TRAINABLE PARTS
-
 /* What PEFT puts before the names of an adapter's tensors. */
 static inline const char *part_prefix(Part part) {
     return part == PART_ADAPTER ? "base_model.model." : "";
 }
-
-/* A part's tensors, in float32. The file holds nothing but the names,
- * the shapes and the values. */
-bool safetensors_write(const char *path, const Layout *layout, Part part, const TensorArray *arrays,
-                       size_t count, Error *error);
 
 typedef struct {
     Mapping file;
@@ -40,6 +32,9 @@ typedef struct {
     json_t *header;
     Bytes data;
 } TensorFile;
+
+/* The values of an entry of its header. */
+Bytes tensor_file_values(const TensorFile *file, const json_t *entry);
 
 /* The files among which a model's tensors are divided. Starts as {0}. */
 typedef struct {
@@ -88,22 +83,8 @@ typedef bool BlockVisit(void *context, const Tensor *tensor, size_t first, size_
 /* The same, for a caller that needs no array. `visit` may be NULL. */
 bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
                        BlockVisit *visit, void *context, Error *error);
-
-typedef struct {
-    Precision type; /* fp32 or bf16 */
-    /* Or NULL. It sees each block before that is rounded, as a BlockVisit does. */
-    void (*change)(const void *context, const Tensor *tensor, size_t first, size_t count,
-                   float *values, float *spare);
-    const void *context;
-} Conversion;
-
-/* Writes a part's tensors from the set into one file, under their own names. */
-bool safetensors_convert(const char *path, const TensorSet *set, const Layout *layout, Part part,
-                         Conversion conversion, Error *error);
+bool safetensors_visit_tensor(const TensorSet *set, const Tensor *tensor, const char *prefix,
+                              BlockVisit *visit, void *context, Error *error);
 
 /* As a header has it. */
 json_t *tensor_shape_json(const Tensor *tensor);
-
-static inline bool in_part(const Tensor *tensor, Part part) {
-    return part == ALL_TRAINABLE ? tensor->trainable : tensor->part == part;
-}

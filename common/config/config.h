@@ -48,7 +48,7 @@ typedef struct Config {
     } train;
     struct {
         char *resume;
-        int64_t every, keep, async, snapshot_every, snapshot_resumable;
+        int64_t every, keep, async, snapshot_every, snapshot_resumable, max_shard_size;
     } checkpoint;
     struct {
         char *prompt, *choices, *device, *tasks;

@@ -127,6 +127,7 @@ const Key config_keys[] = {
     {KEY(checkpoint.async, SWITCH, FREE), "auto", "Write from a copy, in the background; auto does where memory allows", .words = "auto"},
     {KEY(checkpoint.snapshot_every, INTEGER, FREE), "0", "Steps between snapshots, which are never pruned; 0 is none", 0, 1e10},
     {KEY(checkpoint.snapshot_resumable, SWITCH, FREE), "false", "Whether snapshots hold the optimizer's state too"},
+    {KEY(checkpoint.max_shard_size, INTEGER, FREE), "5000000000", "Bytes of weights in one file. A larger model is written as shards of whole tensors, which ranks write side by side", 1, 1e15},
     {KEY(checkpoint.resume, PATH, FREE), "", "A checkpoint or snapshot to go on from, by path or as step-N. Any other run in the folder is set aside"},
 
     {KEY(eval.every, INTEGER, FREE), "250", "Steps between evaluations; 0 is only the first and last weights", 0, 1e10},

@@ -63,6 +63,13 @@ static inline int64_t layout_saved_end(const Layout *layout) {
     return layout->frozen > 0 ? layout->trainable_end : layout->length;
 }
 
+/* A run of a Layout's array that one rank holds: `count` elements from `first` on, which lie at
+ * `at` in the rank's own packed array. It may cut through tensors and padding. A list of them is in
+ * rising order, and none overlap. */
+typedef struct {
+    int64_t first, count, at;
+} Share;
+
 /* The arrays of a Layout, on one device. The model's arena owns them. */
 typedef struct {
     Device *device;

@@ -72,18 +72,18 @@ static bool write_config(const ModelFiles *model, const ModelConfig *config, Pre
 }
 
 /* The configuration comes last, so that a folder which was cut short does not pass for a model. */
-static bool write_files(const ModelFiles *model, const Layout *layout, Precision type, bool merge,
-                        Bytes card, const char *out, Error *error) {
+static bool write_files(const ModelFiles *model, const Layout *layout, Conversion conversion,
+                        bool merge, Bytes card, const char *out, Error *error) {
     ModelConfig config = model->config;
     const Part part = model_is_adapter(model) ? PART_ADAPTER : PART_MODEL;
-    return (merge ? adapter_merge(model, &config, type, out, error)
-                  : model_convert_weights(model, layout, part, type, out, error)) &&
-           model_convert_weights(model, layout, PART_HEAD, type, out, error) &&
+    return (merge ? adapter_merge(model, &config, conversion, out, error)
+                  : model_convert_weights(model, layout, part, conversion, out, error)) &&
+           model_convert_weights(model, layout, PART_HEAD, conversion, out, error) &&
            model_copy_files(model, PART_MODULES, PARTS, out, error) &&
            model_copy_files(model, MODEL_GENERATION, MODEL_FILES, out, error) &&
            clean_tokenizer_config(model, out, error) &&
            file_replace(path_join(out, MODEL_CARD_FILE).text, card, error) &&
-           write_config(model, &config, type, out, error);
+           write_config(model, &config, conversion.type, out, error);
 }
 
 static bool export(LoadedModel *l, const char *name, const char *dtype, bool merge, const char *out,
@@ -106,7 +106,9 @@ static bool export(LoadedModel *l, const char *name, const char *dtype, bool mer
                           &card, error) ||
         !stop_install(error) || !folder_create(out, error))
         return false;
-    if (write_files(&l->stored, &l->model.layout, type, merge, buffer_bytes(&card), out, error)) {
+    const Conversion conversion = {.type = type, .max_shard_size = 5000000000};
+    if (write_files(&l->stored, &l->model.layout, conversion, merge, buffer_bytes(&card), out,
+                    error)) {
         say("Wrote %s; its " MODEL_CARD_FILE " is the model card", out);
         return true;
     }

@@ -74,8 +74,8 @@ def test_a_damaged_checkpoint_is_set_aside_for_the_one_before(work):
 def test_a_checkpoint_of_a_later_format_is_refused_not_passed_over(work):
     work.run()
     manifest = work / "run/final/manifest.json"
-    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 2}))
-    assert "format version 2, and this Millrace reads version 1" in work.refused(
+    manifest.write_text(json.dumps({**json.loads(manifest.read_text()), "version": 3}))
+    assert "format version 3, and this Millrace reads version 2" in work.refused(
         "run", "pipeline.yaml"
     )
 

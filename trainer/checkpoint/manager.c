@@ -168,8 +168,10 @@ static bool rewind_scores(CheckpointManager *m, Error *error) {
 static bool clear_leftovers(const CheckpointManager *m, Error *error) {
     const Path folder = path_join(m->run, "checkpoints");
     temporaries_sweep(folder.text);
+    /* A rank of an earlier attempt may still hold files there, or add some. Each attempt has a
+     * folder of its own within it, so what is left does no harm, and goes at the next start. */
+    tree_remove(path_join(folder.text, WRITING_FOLDER).text);
     return folder_create(folder.text, error) && tree_clear(trash_of(m).text, error) &&
-           tree_clear(path_join(folder.text, WRITING_FOLDER).text, error) &&
            tree_clear(path_join(m->run, SNAPSHOT_FOLDER "/" WRITING_FOLDER).text, error);
 }
 

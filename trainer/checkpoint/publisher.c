@@ -79,7 +79,7 @@ static bool offer(Publisher *p, Subscription *s, Error *error) {
     json_auto_t *manifest = manifest_read(folder.text, error);
     bool ok = manifest && model_files_open(&s->model, folder.text, error);
     if (ok) {
-        s->weights = manifest_weights(manifest).hash;
+        s->weights = manifest_weights(manifest);
         SCOPED(buffer_free) Buffer text = {0};
         json_append(&text, manifest, JSON_COMPACT);
         Message message = link_message(&p->link, "offer");

@@ -2,7 +2,7 @@
 
 #include "common/base/allocate.h"
 #include "common/base/process.h"
-#include "common/checkpoint/manifest.h"
+#include "common/checkpoint/optimizer_files.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,7 +23,9 @@ struct CheckpointWriter {
     int64_t newest;
 
     Save save;
-    TensorArray arrays[1 + MOMENTS];
+    Floats weights;
+    Share all;
+    HeldMoments moments;
     double stalled; /* seconds for which it held up training, if written from a copy */
     pthread_t thread;
     bool running, ok;
@@ -31,43 +33,53 @@ struct CheckpointWriter {
     Error error;
 };
 
-void moment_arrays(const Model *model, TensorArray arrays[MOMENTS]) {
-    Device *device = model->parameters.device;
-    arrays[0] = (TensorArray){
-        .prefix = "exp_avg.", .values = model->optimizer_state.moments[0], .device = device};
-    arrays[1] = (TensorArray){
-        .prefix = "exp_avg_sq.", .values = model->optimizer_state.moments[1], .device = device};
-}
-
 static bool holds_moments(const CheckpointWriter *w) {
     return w->save.resumable || (w->save.snapshot && w->role->config.checkpoint.snapshot_resumable);
 }
 
-/* A module that the losses pass by stays as the run's setup has it. */
-static bool write_part(const CheckpointWriter *w, Part part, const char *folder, Error *error) {
-    const Layout *layout = &w->model->layout;
-    if (!layout_saves(layout, part))
-        return model_copy_files(w->setup, (int)part, (int)part + 1, folder, error);
-    const Path path = path_join(folder, model_file_names[part]);
-    TensorArray weights = w->arrays[0];
-    weights.prefix = part_prefix(part);
-    return folder_create(path_parent(path.text).text, error) &&
-           safetensors_write(path.text, layout, part, &weights, 1, error);
+static Floats tensor_values(void *weights, const Tensor *tensor) {
+    const Floats *all = weights;
+    return (Floats){.values = all->values + tensor->offset, .device = all->device};
 }
 
-static bool write_files(const CheckpointWriter *w, const char *folder, Error *error) {
+/* `written` has room for each weight file, and then for the optimizer's. */
+static bool write_tensors(CheckpointWriter *w, const char *folder, WrittenFile *written, int count,
+                          Error *error) {
     const Layout *layout = &w->model->layout;
+    for (int i = 0; i < count; i++) {
+        const WeightFile file =
+            weight_file_at(layout, w->role->config.checkpoint.max_shard_size, i);
+        if (!weight_file_write(&file, folder, tensor_values, &w->weights, &written[i], error))
+            return false;
+    }
+    return !holds_moments(w) ||
+           optimizer_file_write(layout, &w->moments, 0, 1, folder, &written[count], error);
+}
 
+static bool write_small_files(const CheckpointWriter *w, const char *folder, Error *error) {
+    const Layout *layout = &w->model->layout;
     bool ok = folder_create(folder, error) &&
               config_save(&w->role->config, path_join(folder, PIPELINE_FILE).text, error) &&
               digests_write(hasher_digests(w->hasher), folder, error) &&
-              model_copy_files(w->setup, MODEL_CONFIG, MODEL_FILES, folder, error);
-    for (Part part = 0; ok && part < PARTS; part++) ok = write_part(w, part, folder, error);
-    if (ok && holds_moments(w))
-        ok = safetensors_write(path_join(folder, OPTIMIZER_FILE).text, layout, ALL_TRAINABLE,
-                               w->arrays + 1, MOMENTS, error) &&
-             progress_write(folder, &w->save.progress, error);
-    return ok && manifest_write(folder, w->save.progress.step, error);
+              model_copy_files(w->setup, MODEL_CONFIG, MODEL_FILES, folder, error) &&
+              weight_index_write(layout, w->role->config.checkpoint.max_shard_size, folder, error);
+    /* A module that the losses pass by stays as the run's setup has it. */
+    for (Part part = 0; ok && part < PARTS; part++)
+        ok = layout_saves(layout, part) ||
+             model_copy_files(w->setup, (int)part, (int)part + 1, folder, error);
+    return ok && (!holds_moments(w) || progress_write(folder, &w->save.progress, error));
+}
+
+static bool write_files(CheckpointWriter *w, const char *folder, Error *error) {
+    const int count =
+        weight_file_count(&w->model->layout, w->role->config.checkpoint.max_shard_size);
+    WrittenFile *written = allocate((size_t)count + 1, sizeof *written, error);
+    const bool ok =
+        written && write_small_files(w, folder, error) &&
+        write_tensors(w, folder, written, count, error) &&
+        manifest_write(folder, w->save.progress.step, written, (size_t)count + 1, error);
+    free(written);
+    return ok;
 }
 
 /* Before the checkpoint has its name, so that a crash between the two loses neither. */
@@ -123,7 +135,7 @@ static void *write_checkpoint(void *argument) {
         Message record = metrics_record(w->role->metrics, id.step);
         message_put_real(&record, "checkpoint/write_s", seconds);
         message_put_real(&record, "checkpoint/stall_s",
-                         w->stalled + (w->arrays[0].device ? seconds : 0));
+                         w->stalled + (w->weights.device ? seconds : 0));
         metrics_send(w->role->metrics, &record);
     }
     w->done = true;
@@ -204,17 +216,24 @@ bool writer_save(CheckpointWriter *w, const Save *save, Error *error) {
     const size_t length = (size_t)layout_saved_end(layout);
     bool background = w->copy && !save->is_final;
     w->save = *save;
-    w->arrays[0] =
-        (TensorArray){.prefix = "", .values = w->model->parameters.weights, .device = device};
-    moment_arrays(w->model, w->arrays + 1);
+    w->weights = (Floats){.values = w->model->parameters.weights, .device = device};
+    w->all = (Share){.first = 0, .count = layout->trainable_end, .at = 0};
+    w->moments = (HeldMoments){.shares = &w->all, .share_count = 1, .device = device};
+    memcpy(w->moments.moments, w->model->optimizer_state.moments, sizeof w->moments.moments);
     device->ops->download(device, QUEUE_COMPUTE, w->state, w->model->state, sizeof *w->state);
     device->ops->fence_place(device, QUEUE_COMPUTE, w->updated);
     device->ops->fence_follow(device, QUEUE_DOWNLOAD, w->updated);
-    for (size_t i = 0; background && i < (holds_moments(w) ? LENGTH(w->arrays) : 1); i++) {
-        device->ops->download(device, QUEUE_DOWNLOAD, w->copy + i * length, w->arrays[i].values,
-                              (i == 0 ? length : (size_t)layout->trainable_end) * sizeof(float));
-        w->arrays[i] = (TensorArray){
-            .prefix = w->arrays[i].prefix, .values = w->copy + i * length, .device = NULL};
+    if (background) {
+        device->ops->download(device, QUEUE_DOWNLOAD, w->copy, w->weights.values,
+                              length * sizeof(float));
+        w->weights = (Floats){.values = w->copy, .device = NULL};
+        w->moments.device = NULL;
+    }
+    for (size_t i = 0; background && holds_moments(w) && i < MOMENTS; i++) {
+        float *copy = w->copy + (1 + i) * length;
+        device->ops->download(device, QUEUE_DOWNLOAD, copy, w->moments.moments[i],
+                              (size_t)w->all.count * sizeof(float));
+        w->moments.moments[i] = copy;
     }
     device->ops->fence_place(device, QUEUE_DOWNLOAD, w->copied);
 

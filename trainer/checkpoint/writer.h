@@ -40,6 +40,3 @@ int64_t writer_newest(const CheckpointWriter *writer);
 
 /* Fails if a save in the background has. With `wait`, lets one that is under way end first. */
 bool writer_check(CheckpointWriter *writer, bool wait, Error *error);
-
-/* The arrays of optimizer.safetensors. */
-void moment_arrays(const Model *model, TensorArray arrays[MOMENTS]);

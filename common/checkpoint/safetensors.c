@@ -1,8 +1,9 @@
+#include "common/checkpoint/safetensors.h"
+
 #include "common/base/allocate.h"
 #include "common/base/file_signature.h"
 #include "common/base/hash.h"
 #include "common/base/number.h"
-#include "common/checkpoint/safetensors.h"
 #include "common/models/architecture.h"
 #include "common/nn/arena.h"
 
@@ -18,6 +19,11 @@ static Extent extent_of(const json_t *entry, const char *name) {
     return (Extent){.first = (uint64_t)json_integer_value(json_array_get(offsets, 0)),
                     .end = (uint64_t)json_integer_value(json_array_get(offsets, 1)),
                     .name = name};
+}
+
+Bytes tensor_file_values(const TensorFile *file, const json_t *entry) {
+    const Extent extent = extent_of(entry, "");
+    return (Bytes){file->data.data + extent.first, extent.end - extent.first};
 }
 
 static int by_place(const void *a, const void *b) {
@@ -167,6 +173,11 @@ typedef struct {
     Precision type;
 } Stored;
 
+json_t *tensor_shape_json(const Tensor *t) {
+    return t->rows > 0 ? json_pack("[II]", (json_int_t)t->rows, (json_int_t)t->columns)
+                       : json_pack("[I]", (json_int_t)t->columns);
+}
+
 static bool is_transposed(const json_t *shape, const Tensor *t) {
     return json_array_size(shape) == 2 &&
            json_integer_value(json_array_get(shape, 0)) == t->columns &&
@@ -269,46 +280,44 @@ json_t *tensor_set_others(const TensorSet *set, const Layout *layout, Part part)
     json_t *others = json_copy(tensor_set_at(set, 0)->header);
     (void)json_object_del(others, "__metadata__");
     for (const Tensor *t = layout->first; t; t = t->next) {
-        const char *name = in_part(t, part) ? find_in_files(set, t->name).name : NULL;
+        const char *name = t->part == part ? find_in_files(set, t->name).name : NULL;
         if (name) (void)json_object_del(others, name);
     }
     return others;
 }
 
-bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
-                       BlockVisit *visit, void *context, Error *error) {
+bool safetensors_visit_tensor(const TensorSet *set, const Tensor *t, const char *prefix,
+                              BlockVisit *visit, void *context, Error *error) {
+    Stored stored;
+    if (!locate(set, prefix, t, &stored, error)) return false;
+    if (!visit) return true;
     float *wide = malloc((size_t)2 * BLOCK * sizeof *wide);
     bool ok = wide || FAIL_MEMORY(error);
-    for (const Tensor *t = layout->first; ok && t; t = t->next) {
-        if (!in_part(t, part)) continue;
-        Stored stored;
-        ok = locate(set, prefix, t, &stored, error);
-        for (size_t first = 0; ok && visit && first < (size_t)t->count; first += BLOCK) {
-            read_block(&stored, first, block_at(t, first), wide);
-            ok = visit(context, t, first, block_at(t, first), wide, wide + BLOCK, error);
-        }
+    for (size_t first = 0; ok && first < (size_t)t->count; first += BLOCK) {
+        read_block(&stored, first, block_at(t, first), wide);
+        ok = visit(context, t, first, block_at(t, first), wide, wide + BLOCK, error);
     }
     free(wide);
     return ok;
 }
 
-static bool store_block(void *context, const Tensor *t, size_t first, size_t count, float *values,
+bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
+                       BlockVisit *visit, void *context, Error *error) {
+    for (const Tensor *t = layout->first; t; t = t->next)
+        if (t->part == part && !safetensors_visit_tensor(set, t, prefix, visit, context, error))
+            return false;
+    return true;
+}
+
+static bool store_block(void *array, const Tensor *t, size_t first, size_t count, float *values,
                         void *spare, Error *error) {
-    (void)spare;
-    const TensorArray *array = context;
-    Device *device = array->device;
-    const int64_t at = t->offset + (int64_t)first;
-    if (device)
-        device->ops->upload(device, QUEUE_COMPUTE, array->values + at, values,
-                            count * sizeof *values);
-    else
-        memcpy(array->values + at, values, count * sizeof *values);
-    return !device || device_finish(device, error);
+    (void)spare, (void)error;
+    memcpy((float *)array + t->offset + first, values, count * sizeof *values);
+    return true;
 }
 
 bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
                       const TensorArray *array, Error *error) {
-    TensorArray destination = *array;
     return safetensors_visit(set, layout, part, array->prefix, array->values ? store_block : NULL,
-                             &destination, error);
+                             array->values, error);
 }
