@@ -6,7 +6,8 @@
 
 enum { MAX_LOADERS = 1024, MAX_OPEN = 32 };
 
-static const double warn_after = 10;
+/* Seconds. A live loader says hello after each idle one. */
+static const double longest_silence = 3 * REPEAT_AFTER;
 
 typedef struct {
     Peer peer;
@@ -16,54 +17,69 @@ typedef struct {
     double heard;
 } Loader;
 
-/* Micro-batch n of this attempt lives in slot n % window. */
 typedef struct {
     bool ready;
     Loader *loader; /* who was asked and has not answered */
     double asked;
     char *fault;
+    SampleBuffers samples;
 } Slot;
 
 struct Prefetcher {
     const Role *role;
-    Link link;
+    Link *link;
     uint64_t fingerprint;
     int64_t first_step, first_sample;
     int64_t batch, accumulate;
-    int64_t head, end, window; /* the next micro-batch to use, and one past the last of the run */
-    Slot *slots;
-    SampleBuffers *samples; /* for each slot */
+    int64_t head, end, window; /* a rank's next micro-batch, and one past its last of the run */
+    int rank, rank_end;        /* it may fetch for these: its own, or in the first rank for all */
+    bool *fetched;             /* [run.ranks] */
+    Slot *slots;               /* [rank_end - rank, window] */
     Loader loaders[MAX_LOADERS];
     int loader_count;
 };
 
-Prefetcher *prefetcher_open(const Role *role, const Progress *progress, Error *error) {
+/* For a rank's n-th micro-batch of this attempt. */
+static Slot *slot_of(const Prefetcher *p, int rank, int64_t n) {
+    return &p->slots[(rank - p->rank) * p->window + n % p->window];
+}
+
+static int64_t slot_count(const Prefetcher *p) {
+    return (p->rank_end - p->rank) * p->window;
+}
+
+Prefetcher *prefetcher_open(const Role *role, Link *link, const Progress *progress, Error *error) {
     const Config *c = &role->config;
     Prefetcher *p = allocate(1, sizeof *p, error);
     if (!p) return NULL;
     p->role = role;
+    p->link = link;
     p->fingerprint = sampling_fingerprint(role->plan.fingerprint, role->plan.stamp, c);
     p->first_step = progress->step + 1;
     p->first_sample = progress->samples_seen;
     p->batch = c->train.batch;
-    p->accumulate = batches_per_step(c);
+    p->accumulate = c->train.accumulate;
     p->end = (c->train.steps - progress->step) * p->accumulate;
     p->window = prefetch_window(c);
-    if ((p->slots = allocate((size_t)p->window, sizeof *p->slots, error)) &&
-        (p->samples = allocate((size_t)p->window, sizeof *p->samples, error)) &&
-        link_serve(&p->link, &role->network, CHANNEL_BATCHES, error))
+    p->rank = (int)role->instance;
+    p->rank_end = p->rank == 0 ? (int)c->run.ranks : p->rank + 1;
+    if ((p->fetched = allocate((size_t)c->run.ranks, sizeof *p->fetched, error)) &&
+        (p->slots = allocate((size_t)slot_count(p), sizeof *p->slots, error))) {
+        p->fetched[p->rank] = true;
         return p;
+    }
     prefetcher_close(p);
     return NULL;
 }
 
 void prefetcher_close(Prefetcher *p) {
     if (!p) return;
-    link_close(&p->link);
-    for (int64_t i = 0; p->slots && i < p->window; i++) free(p->slots[i].fault);
-    for (int64_t i = 0; p->samples && i < p->window; i++) samples_free(&p->samples[i]);
+    for (int64_t i = 0; p->slots && i < slot_count(p); i++) {
+        free(p->slots[i].fault);
+        samples_free(&p->slots[i].samples);
+    }
     free(p->slots);
-    free(p->samples);
+    free(p->fetched);
     free(p);
 }
 
@@ -72,9 +88,21 @@ static void unassign(Slot *slot) {
     slot->loader = NULL;
 }
 
+static void vacate(Slot *slot) {
+    unassign(slot);
+    free(slot->fault);
+    samples_clear(&slot->samples);
+    *slot = (Slot){.samples = slot->samples};
+}
+
+void prefetcher_fetch_for(Prefetcher *p, int rank, bool wanted) {
+    p->fetched[rank] = wanted;
+    for (int64_t n = 0; !wanted && n < p->window; n++) vacate(slot_of(p, rank, n));
+}
+
 /* Takes back what a loader was asked for up to some time, to ask for it again. */
 static void recall(Prefetcher *p, const Loader *loader, double until) {
-    for (Slot *slot = p->slots; loader->open > 0 && slot < p->slots + p->window; slot++)
+    for (Slot *slot = p->slots; loader->open > 0 && slot < p->slots + slot_count(p); slot++)
         if (slot->loader == loader && slot->asked <= until) unassign(slot);
 }
 
@@ -85,7 +113,7 @@ static Loader *find_loader(Prefetcher *p, const Peer *peer) {
 }
 
 static void take_hello(Prefetcher *p, Loader *known) {
-    Link *link = &p->link;
+    Link *link = p->link;
     if (field_hash(link->fields, "fingerprint") != p->fingerprint) {
         Message refusal = link_message(link, "refuse");
         message_put_text(
@@ -99,69 +127,101 @@ static void take_hello(Prefetcher *p, Loader *known) {
         int i = 0;
         while (i < p->loader_count && p->loaders[i].present) i++;
         if (i == MAX_LOADERS) return;
-        p->loaders[i] = (Loader){.peer = link->sender, .present = true};
+        p->loaders[i] = (Loader){.peer = link->sender, .present = true, .heard = clock_now()};
         p->loader_count += i == p->loader_count;
     }
 }
 
+static int64_t first_sample_of(const Prefetcher *p, int rank, int64_t n) {
+    const int64_t steps = n / p->accumulate, ranks = p->role->config.run.ranks;
+    return p->first_sample +
+           ((steps * ranks + rank) * p->accumulate + n % p->accumulate) * p->batch;
+}
+
+/* NULL unless the micro-batch that starts there is in a window. */
+static Slot *slot_starting_at(const Prefetcher *p, int64_t first_sample) {
+    const int64_t ahead = first_sample - p->first_sample, ranks = p->role->config.run.ranks;
+    if (ahead < 0 || ahead % p->batch != 0) return NULL;
+    const int64_t batches = ahead / p->batch, turns = batches / p->accumulate,
+                  n = turns / ranks * p->accumulate + batches % p->accumulate;
+    const int rank = (int)(turns % ranks);
+    return p->fetched[rank] && n >= p->head && n < p->head + p->window ? slot_of(p, rank, n) : NULL;
+}
+
 static void take_reply(Prefetcher *p) {
-    const int64_t ahead = field_count(p->link.fields, "first") - p->first_sample,
-                  n = ahead / p->batch;
+    Link *link = p->link;
+    Slot *slot = slot_starting_at(p, field_count(link->fields, "first"));
     /* A second answer to a request that was repeated is expected, and is no fault. */
-    if (ahead < 0 || ahead % p->batch != 0 || n < p->head || n >= p->head + p->window) return;
-    Slot *slot = &p->slots[n % p->window];
-    if (slot->ready) return;
-    if (link_received(&p->link, "fault")) {
-        Bytes reason = field_text(p->link.fields, "reason");
+    if (!slot || slot->ready) return;
+    if (link_received(link, "fault")) {
+        Bytes reason = field_text(link->fields, "reason");
         slot->fault = strndup(reason.data, reason.size);
         slot->ready = slot->fault != NULL;
     } else {
-        SampleBuffers *samples = &p->samples[n % p->window];
-        samples_clear(samples);
+        samples_clear(&slot->samples);
         for (int i = 0; i < sample_arrays(&p->role->config); i++) {
-            const Bytes data = field_data(p->link.fields, sample_array_names[i]);
-            buffer_append(&samples->arrays[i], data.data, data.size);
+            const Bytes data = field_data(link->fields, sample_array_names[i]);
+            buffer_append(&slot->samples.arrays[i], data.data, data.size);
         }
-        slot->ready = batch_is_valid(samples, &p->role->config, p->role->plan.batch);
+        slot->ready = batch_is_valid(&slot->samples, &p->role->config, p->role->plan.batch);
     }
     if (slot->ready)
         unassign(slot);
     else
-        link_drop(&p->link, "a batch has the wrong size, or a token outside the vocabulary");
+        link_drop(link, "a batch has the wrong size, or a token outside the vocabulary");
 }
 
-/* The least busy loader that is keeping up. */
+/* The least busy loader that is keeping up. Among equals, each rank prefers another. */
 static Loader *choose_loader(Prefetcher *p) {
     Loader *best = NULL;
-    for (Loader *loader = p->loaders; loader < p->loaders + p->loader_count; loader++)
+    for (int i = 0; i < p->loader_count; i++) {
+        Loader *loader = &p->loaders[(p->rank + i) % p->loader_count];
         if (loader->present && !loader->lagging && loader->open < MAX_OPEN &&
             (!best || loader->open < best->open))
             best = loader;
+    }
     return best;
 }
 
-static bool ask(Prefetcher *p, Loader *loader, int64_t n, double now) {
-    Message request = link_message(&p->link, "request");
+static bool ask(Prefetcher *p, Loader *loader, int rank, int64_t n, double now) {
+    Message request = link_message(p->link, "request");
     message_put_integer(&request, "step", p->first_step + n / p->accumulate);
-    message_put_integer(&request, "first", p->first_sample + n * p->batch);
+    message_put_integer(&request, "first", first_sample_of(p, rank, n));
     message_put_integer(&request, "count", p->batch);
-    if (!link_send(&p->link, &loader->peer, &request)) {
+    if (!link_send(p->link, &loader->peer, &request)) {
         recall(p, loader, now);
         loader->present = false;
         return false;
     }
     if (loader->open++ == 0) loader->heard = now;
-    p->slots[n % p->window] = (Slot){.loader = loader, .asked = now};
+    Slot *slot = slot_of(p, rank, n);
+    slot->loader = loader;
+    slot->asked = now;
+    return true;
+}
+
+/* Earliest first. False on finding a loader gone, which gives back earlier requests too. */
+static bool fill_window(Prefetcher *p, double now) {
+    for (int64_t n = p->head; n < p->head + p->window && n < p->end; n++) {
+        for (int rank = p->rank; rank < p->rank_end; rank++) {
+            const Slot *slot = slot_of(p, rank, n);
+            if (!p->fetched[rank] || slot->ready || slot->loader) continue;
+            Loader *loader = choose_loader(p);
+            if (!loader) return true;
+            if (!ask(p, loader, rank, n, now)) return false;
+        }
+    }
     return true;
 }
 
 void prefetcher_poll(Prefetcher *p) {
-    while (link_receive(&p->link)) {
-        Loader *loader = find_loader(p, &p->link.sender);
-        if (link_received(&p->link, "hello"))
+    Link *link = p->link;
+    while (link->socket && link_receive(link)) {
+        Loader *loader = find_loader(p, &link->sender);
+        if (link_received(link, "hello"))
             take_hello(p, loader);
-        else if (!link_received(&p->link, "batch") && !link_received(&p->link, "fault"))
-            link_drop(&p->link, "its type is unknown");
+        else if (!link_received(link, "batch") && !link_received(link, "fault"))
+            link_drop(link, "its type is unknown");
         else if (loader)
             take_reply(p);
         if (!loader) continue;
@@ -174,47 +234,52 @@ void prefetcher_poll(Prefetcher *p) {
         loader->lagging |= loader->open > 0 && now > loader->heard + REPEAT_AFTER;
         if (loader->lagging && loader->open > 0 && choose_loader(p)) recall(p, loader, now);
     }
-    for (int64_t n = p->head; n < p->head + p->window && n < p->end; n++) {
-        const Slot *slot = &p->slots[n % p->window];
-        if (slot->ready || slot->loader) continue;
-        Loader *loader = choose_loader(p);
-        if (!loader) break;
-        /* A loader that is gone gives back earlier requests too. */
-        if (!ask(p, loader, n, now)) n = p->head - 1;
-    }
+    while (!fill_window(p, now)) continue;
 }
 
-bool prefetcher_await(Prefetcher *p, Error *error) {
-    const int64_t patience = p->role->config.run.wait_timeout;
-    double warn_at = clock_now() + warn_after, deadline = clock_now() + (double)patience;
-    prefetcher_poll(p);
-    for (int64_t n = p->head; n < p->head + p->accumulate; n++) {
-        const Slot *slot = &p->slots[n % p->window];
-        while (!slot->ready) {
-            if (!stop_check(error)) return false;
-            const int64_t step = p->first_step + n / p->accumulate;
-            if (clock_now() > deadline)
-                return FAIL(error, FAILURE,
-                            "step %s had no batch from a loader within run.wait_timeout=%s s; "
-                            "start one, or see its log",
-                            label_count(step).text, label_count(patience).text);
-            if (clock_now() > warn_at) {
-                metrics_say(p->role->metrics, step - 1, "Step %s is waiting for a loader",
-                            label_count(step).text);
-                warn_at = clock_now() + 6 * warn_after;
-            }
-            link_wait(&p->link, stop_event(), REPEAT_AFTER / 4);
-            prefetcher_poll(p);
+/* The first of the step's slots that has no batch, or NULL. */
+static const Slot *first_missing(const Prefetcher *p) {
+    for (int rank = p->rank; rank < p->rank_end; rank++) {
+        for (int64_t i = 0; p->fetched[rank] && i < p->accumulate; i++) {
+            const Slot *slot = slot_of(p, rank, p->head + i);
+            if (!slot->ready || slot->fault) return slot;
         }
-        if (slot->fault) return FAIL(error, BAD_INPUT, "%s", slot->fault);
     }
-    return true;
+    return NULL;
 }
 
-const SampleBuffers *prefetcher_batch(const Prefetcher *p, int64_t index) {
-    return &p->samples[(p->head + index) % p->window];
+bool prefetcher_await(Prefetcher *p, double seconds, bool *ready, Error *error) {
+    for (const double deadline = clock_now() + seconds;;) {
+        prefetcher_poll(p);
+        const Slot *missing = first_missing(p);
+        *ready = !missing;
+        if (missing && missing->fault) return FAIL(error, BAD_INPUT, "%s", missing->fault);
+        if (*ready || stop_requested() || clock_now() >= deadline) return true;
+        link_wait(p->link, stop_event(), deadline - clock_now());
+    }
+}
+
+bool prefetcher_has_loader(const Prefetcher *p) {
+    const double since = clock_now() - longest_silence;
+    for (const Loader *loader = p->loaders; loader < p->loaders + p->loader_count; loader++)
+        if (loader->present && loader->heard > since) return true;
+    return false;
+}
+
+const SampleBuffers *prefetcher_batch(const Prefetcher *p, int rank, int64_t index) {
+    return &slot_of(p, rank, p->head + index)->samples;
+}
+
+SampleBuffers *prefetcher_supply(Prefetcher *p, int64_t index) {
+    Slot *slot = slot_of(p, p->rank, p->head + index);
+    vacate(slot);
+    slot->ready = true;
+    return &slot->samples;
 }
 
 void prefetcher_advance(Prefetcher *p) {
-    for (int64_t i = 0; i < p->accumulate; i++) p->slots[p->head++ % p->window] = (Slot){0};
+    for (int rank = p->rank; rank < p->rank_end; rank++)
+        for (int64_t i = 0; p->fetched[rank] && i < p->accumulate; i++)
+            vacate(slot_of(p, rank, p->head + i));
+    p->head += p->accumulate;
 }

@@ -23,27 +23,6 @@ static int64_t newest_checkpoint(const Trainer *t) {
     return writer_newest(t->writer) > t->resume_step ? writer_newest(t->writer) : t->resume_step;
 }
 
-/* Each rank takes train.accumulate micro-batches in a row. Returns the first rank's command. */
-static StepCommand scatter_batches(Trainer *t) {
-    const Config *config = &t->role->config;
-    const int64_t step = t->progress.step + 1, each = config->train.accumulate;
-    StepCommand command = {.kind = COMMAND_STEP, .step = step, .lr = learning_rate(config, step)};
-    for (int64_t i = 0; i < batches_per_step(config); i++) {
-        const Samples samples = samples_of(prefetcher_batch(t->prefetcher, i), config->train.batch);
-        t->worker.model.config.objective->count_items(&samples, &command.counts);
-        if (i < each) t->worker.batches[i] = samples;
-    }
-    for (int rank = 1; rank < config->run.ranks; rank++) {
-        command.first_sample = t->progress.samples_seen + rank * each * config->train.batch;
-        process_group_send_command(t->group, rank, &command);
-        for (int64_t i = 0; i < each; i++)
-            process_group_send_batch(t->group, rank,
-                                     prefetcher_batch(t->prefetcher, rank * each + i));
-    }
-    command.first_sample = t->progress.samples_seen;
-    return command;
-}
-
 /* Until a step is made, the folder goes on describing the training that it holds. */
 static bool commit_settings(const Trainer *t, Error *error) {
     const Role *role = t->role;
@@ -57,17 +36,16 @@ static bool commit_settings(const Trainer *t, Error *error) {
 static bool launch_step(Trainer *t, Error *error) {
     const Config *config = &t->role->config;
     Progress *progress = &t->progress;
-    double start = clock_now();
-    if (!prefetcher_await(t->prefetcher, error)) return false;
-    t->metrics.waited += clock_now() - start;
-    process_group_listen(t->group);
-    if (!stop_check(error)) return false;
-
-    const StepCommand command = scatter_batches(t);
+    const int64_t step = progress->step + 1;
+    StepCommand command = {.kind = COMMAND_STEP,
+                           .step = step,
+                           .first_sample = progress->samples_seen,
+                           .lr = learning_rate(config, step)};
+    process_group_command(t->group, command);
+    if (agreement_reach(t->agreement, &command, error) != STEP_AGREED) return false;
     if (!worker_compute_gradient(&t->worker, &command, error)) return false;
-    const int64_t step = command.step;
     if (progress->step == t->intervals.start_step && !commit_settings(t, error)) return false;
-    prefetcher_advance(t->prefetcher);
+    prefetcher_advance(t->worker.prefetcher);
     progress->step = step;
     progress->samples_seen += samples_per_step(config);
     t->metrics.tokens[step % STEPS_IN_FLIGHT] = command.counts.tokens;
@@ -157,7 +135,7 @@ static bool take_steps(Trainer *t, Error *error) {
     if (t->resume_step < 0 &&
         !save(t, (Save){.needs_eval = step_is_evaluated(&t->intervals, 0)}, error))
         return false;
-    train_metrics_start(&t->metrics, t->role, &t->intervals);
+    train_metrics_start(&t->metrics, t->role, &t->intervals, agreement_waits(t->agreement));
     for (bool stopped = false; !stopped && t->progress.step < t->role->config.train.steps;)
         if (!stop_early(t, &stopped, error) || (!stopped && !take_step(t, error))) return false;
     const Divergence *divergence = &t->progress.divergence;

@@ -5,8 +5,9 @@
 
 #include <math.h>
 
-void train_metrics_start(TrainMetrics *m, const Role *role, const Intervals *intervals) {
-    *m = (TrainMetrics){.role = role, .intervals = intervals};
+void train_metrics_start(TrainMetrics *m, const Role *role, const Intervals *intervals,
+                         Waits *waits) {
+    *m = (TrainMetrics){.role = role, .intervals = intervals, .waits = waits};
     m->record = m->epoch = (Window){.since = clock_now()};
 }
 
@@ -15,6 +16,27 @@ static Message record_of(const TrainMetrics *m, int64_t step) {
     message_put_integer(&record, "epoch",
                         samples_after(m->intervals, step - 1) / m->intervals->samples);
     return record;
+}
+
+/* The ranks keep in step, so the slowest is the one that waited least for the others. */
+static void put_waits(const TrainMetrics *m, Message *record, double seconds) {
+    const Waits *waits = m->waits;
+    const int64_t ranks = m->role->config.run.ranks;
+    double for_data = 0, for_ranks = 0, elapsed = 0, least = INFINITY;
+    int64_t slowest = 0;
+    for (int64_t rank = 0; rank < ranks; rank++) {
+        for_data = fmax(for_data, waits[rank].for_data);
+        for_ranks += waits[rank].for_ranks;
+        elapsed += waits[rank].elapsed;
+        const double waited = waits[rank].for_ranks + waits[rank].host_for_ranks;
+        if (waited < least) slowest = rank;
+        least = fmin(least, waited);
+    }
+    message_put_real(record, "train/data_wait", fmin(for_data / seconds, 1));
+    /* A GPU's last two steps are read together, with no report between them. */
+    if (ranks == 1 || elapsed == 0) return;
+    message_put_real(record, "train/rank_wait", fmin(for_ranks / elapsed, 1));
+    message_put_integer(record, "train/slowest_rank", slowest);
 }
 
 static void log_step(TrainMetrics *m, int64_t step, const StepState *result, int64_t tokens) {
@@ -34,14 +56,14 @@ static void log_step(TrainMetrics *m, int64_t step, const StepState *result, int
     if (tokens >= 0) message_put_integer(&record, "train/tokens", tokens);
     message_put_real(&record, "train/tokens_per_s", (double)m->record.tokens / seconds);
     message_put_real(&record, "train/steps_per_s", (double)m->record.steps / seconds);
-    message_put_real(&record, "train/data_wait", m->waited / seconds);
+    put_waits(m, &record, seconds);
     message_put_integer(&record, "memory/rss_bytes", memory_resident());
     if (result->loss_scale != 1 || result->overflowed)
         message_put_real(&record, "train/loss_scale", result->loss_scale);
     if (result->skipped) message_put_integer(&record, "train/skipped", 1);
     metrics_send(m->role->metrics, &record);
     m->record = (Window){.since = now};
-    m->waited = 0;
+    memset(m->waits, 0, (size_t)c->run.ranks * sizeof *m->waits);
 }
 
 static void log_epoch(TrainMetrics *m, int64_t step, const StepState *result,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/run/role.h"
+#include "trainer/distributed/step_agreement.h"
 #include "trainer/intervals.h"
 #include "trainer/optimizer_step.h"
 
@@ -16,11 +17,12 @@ typedef struct {
     const Role *role;
     const Intervals *intervals;
     Window record, epoch;
-    double waited;                   /* for data, since the last record */
+    Waits *waits;                    /* [run.ranks], since the last record */
     int64_t tokens[STEPS_IN_FLIGHT]; /* of the steps whose results are still to come */
 } TrainMetrics;
 
-void train_metrics_start(TrainMetrics *metrics, const Role *role, const Intervals *intervals);
+void train_metrics_start(TrainMetrics *metrics, const Role *role, const Intervals *intervals,
+                         Waits *waits);
 
 /* Counts a step, and logs it if it is due or was skipped. At an epoch's end it logs that too, and
  * moves the progress's epoch on. It also counts its tokens there. */

@@ -176,14 +176,14 @@ bool trainer_open(Trainer *t, Role *role, ProcessGroup *group, DataHasher *hashe
     t->writer = w->writer = open_manager(t, error)
                                 ? writer_open(role, &w->setup, &w->model, t->manager, hasher, error)
                                 : NULL;
-    t->prefetcher = w->prefetcher = t->writer ? prefetcher_open(role, &t->progress, error) : NULL;
-    return t->prefetcher != NULL;
+    t->agreement = t->writer ? agreement_open(w, &t->progress, error) : NULL;
+    return t->agreement != NULL;
 }
 
 void trainer_release(Trainer *t) {
-    prefetcher_close(t->prefetcher);
+    agreement_close(t->agreement);
     writer_close(t->writer);
-    t->prefetcher = NULL;
+    t->agreement = NULL;
     t->writer = NULL;
     process_group_shut_down(t->group);
     worker_close(&t->worker);

@@ -2,7 +2,6 @@
  * the process group and the hasher, and owns the rest. It must not be moved. */
 #pragma once
 
-#include "trainer/batch_prefetcher.h"
 #include "trainer/checkpoint/publisher.h"
 #include "trainer/checkpoint/writer.h"
 #include "trainer/train_metrics.h"
@@ -26,7 +25,7 @@ typedef struct {
     CheckpointManager *manager;
     CheckpointWriter *writer;
     Publisher *publisher;
-    Prefetcher *prefetcher;
+    StepAgreement *agreement;
 } Trainer;
 
 /* Resumes, or else starts from model.init or from random weights, and says what it is about to do.

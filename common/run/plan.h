@@ -58,9 +58,9 @@ bool plan_settings(const Plan *plan, const char *run_folder, Config *config, Err
 /* Covers everything that decides which tokens a sample index yields. */
 uint64_t sampling_fingerprint(uint64_t tokens, uint64_t stamp, const Config *config);
 
-/* The micro-batches that a trainer holds or has asked for: this step, the next, and enough more to
- * keep every loader busy, also after `millrace scale`. */
+/* The micro-batches that each rank holds or has asked for: of this step, of the next, and its share
+ * of enough more to keep every loader busy, also after `millrace scale`. */
 static inline int64_t prefetch_window(const Config *config) {
-    return 2 * batches_per_step(config) +
-           2 * (config->run.loaders > 14 ? config->run.loaders : 14) + 4;
+    const int64_t spare = 2 * (config->run.loaders > 14 ? config->run.loaders : 14) + 4;
+    return 2 * config->train.accumulate + (spare + config->run.ranks - 1) / config->run.ranks;
 }

@@ -1,17 +1,16 @@
-/* Data parallelism. Rank 0 alone talks to loaders, evaluators and the logger, saves, and decides
- * when to stop. It sends each step's micro-batches to the other ranks, which only compute.
+/* Data parallelism. Rank 0 alone talks to the evaluators and the logger, and decides what comes
+ * next. The other ranks follow its commands.
  *
  * A failure of MPI itself ends the process, and the supervisor then restarts all ranks. */
 #pragma once
 
-#include "common/data/formats/masking.h"
 #include "common/objectives/objective.h"
 #include "trainer/distributed/mpi/communicator.h"
 
 typedef struct {
     const Communicator *comm; /* NULL for a lone trainer, which neither opens nor closes it */
     bool synced, shut_down;
-    bool stopping; /* this rank has asked the first to stop */
+    double waited; /* seconds so far, for commands and in process_group_gather */
 } ProcessGroup;
 
 /* Starts MPI. */
@@ -28,28 +27,28 @@ static inline int process_group_rank(const ProcessGroup *group) {
  * shuts down. */
 bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error);
 
-typedef enum { COMMAND_END, COMMAND_STEP, COMMAND_SAVE } CommandKind;
+/* Rank r's share lies at r x bytes_per_rank. Does nothing for a lone trainer. */
+void process_group_gather(ProcessGroup *group, void *shares, size_t bytes_per_rank);
 
-/* Has every other rank call worker_follow_save. Does nothing for a lone trainer. */
-void process_group_command_save(ProcessGroup *group);
+/* Every rank gets that one's error, which then names it unless it is the first. */
+void process_group_share_error(ProcessGroup *group, int from, Error *error);
 
-/* What a rank needs for a step, besides its micro-batches. */
+typedef enum { COMMAND_END, COMMAND_CONNECT, COMMAND_STEP, COMMAND_SAVE } CommandKind;
+
+/* What a rank needs for a step, besides its micro-batches. The agreement completes it. */
 typedef struct {
     CommandKind kind;
-    int64_t step, first_sample; /* the rank's own */
+    int64_t step, first_sample; /* the latter is the step's, and once agreed the rank's own */
     double lr;
     LossCounts counts; /* of all ranks together */
 } StepCommand;
 
-/* From the first rank: the command, then each of its micro-batches. */
-void process_group_send_command(ProcessGroup *group, int rank, const StepCommand *command);
-void process_group_send_batch(ProcessGroup *group, int rank, const SampleBuffers *samples);
-
-/* Passes on to this process any other rank's request to stop. */
-void process_group_listen(ProcessGroup *group);
-/* Lets the others go, also where they still wait to agree. */
+/* From the first rank to all others. These do nothing for a lone trainer. */
+void process_group_command(ProcessGroup *group, StepCommand command);
+/* Has them call worker_follow_save. */
+void process_group_command_save(ProcessGroup *group);
+/* Lets them go, also where they still wait to agree. */
 void process_group_shut_down(ProcessGroup *group);
 
 /* For the others. False once the process group shuts down. */
 bool process_group_await_command(ProcessGroup *group, StepCommand *command);
-bool process_group_receive_batch(ProcessGroup *group, SampleBuffers *samples, Error *error);
