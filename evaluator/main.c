@@ -117,7 +117,7 @@ static bool evaluate_next(Evaluator *e, Error *error) {
         model_create(&model, e->device, &stored->config, &workload, error) &&
         model_read_weights(stored, &model, error) &&
         teacher_read_weights(&e->teacher, &model, error);
-    for (int part = 0; part < PARTS; part++) buffer_free(&received.files[part]);
+    received_model_free_weights(&received);
     ok = ok && measure(e, &received, &answers, &model, error);
     e->subscriber.last.step = received.step;
     e->subscriber.last.weights = received.weights;

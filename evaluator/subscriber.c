@@ -1,5 +1,6 @@
 #include "evaluator/subscriber.h"
 
+#include "common/base/allocate.h"
 #include "common/base/hash.h"
 #include "common/base/process.h"
 #include "common/checkpoint/manifest.h"
@@ -84,25 +85,42 @@ static bool fetch_chunk(Subscriber *s, const ReceivedModel *d, const char *name,
     return !stop_requested();
 }
 
+static Outcome fetch_file(Subscriber *s, const ReceivedModel *d, const json_t *manifest,
+                          const char *name, Buffer *file, Mapping *view) {
+    const ManifestEntry entry = manifest_entry(manifest, name);
+    while ((int64_t)file->size < entry.size && !file->failed)
+        if (!fetch_chunk(s, d, name, file)) return GONE;
+    if (!entry.listed) return FETCHED;
+    *view = (Mapping){.bytes = buffer_bytes(file),
+                      .read_once = path_ends_with(name, ".safetensors") ? file->data : NULL};
+    return hash_bytes(view->bytes, 0) == entry.hash ? FETCHED : CORRUPT;
+}
+
 static Outcome fetch_files(Subscriber *s, const json_t *manifest, ReceivedModel *d) {
-    for (int i = 0; i < MODEL_FILES; i++) {
-        ManifestEntry entry = manifest_entry(manifest, model_file_names[i]);
-        Buffer *file = &d->files[i];
-        buffer_clear(file);
-        while ((int64_t)file->size < entry.size && !file->failed)
-            if (!fetch_chunk(s, d, model_file_names[i], file)) return GONE;
-        if (entry.listed && hash_bytes(buffer_bytes(file), 0) != entry.hash) return CORRUPT;
-        d->model.files[i] = (Mapping){.bytes = entry.listed ? buffer_bytes(file) : (Bytes){0},
-                                      .read_once = i < PARTS ? file->data : NULL};
-    }
-    return FETCHED;
+    ModelFiles *model = &d->model;
+    Outcome outcome = FETCHED;
+    for (int i = 0; outcome == FETCHED && i < MODEL_FILES; i++)
+        outcome = fetch_file(s, d, manifest, model_file_names[i], &d->files[i], &model->files[i]);
+    for (int i = 0; outcome == FETCHED && i < model->shard_count; i++)
+        outcome = fetch_file(s, d, manifest, model_shard_name(model, i).text, &d->shards[i],
+                             &model->shards[i]);
+    return outcome;
+}
+
+static bool add_shards(ReceivedModel *d, int count, Error *error) {
+    return count == 0 || ((d->shards = allocate((size_t)count, sizeof *d->shards, error)) &&
+                          model_files_add_shards(&d->model, count, error));
 }
 
 bool subscriber_next(Subscriber *s, ReceivedModel *d, Error *error) {
     *d = (ReceivedModel){0};
     for (int corrupt = 0; corrupt < MAX_CORRUPT;) {
+        received_model_free(d);
         json_auto_t *manifest = await_offer(s, d);
         if (!manifest) return FAIL(error, STOPPED, "stopped");
+        if (!manifest_check_version(manifest, "the trainer's checkpoint", error) ||
+            !add_shards(d, manifest_shards(manifest), error))
+            return false;
         Outcome outcome = fetch_files(s, manifest, d);
         corrupt += outcome == CORRUPT;
         if (outcome != FETCHED) continue;
@@ -115,7 +133,15 @@ bool subscriber_next(Subscriber *s, ReceivedModel *d, Error *error) {
                 (long long)d->step, MAX_CORRUPT);
 }
 
+void received_model_free_weights(ReceivedModel *d) {
+    for (int part = 0; part < PARTS; part++) buffer_free(&d->files[part]);
+    for (int i = 0; d->shards && i < d->model.shard_count; i++) buffer_free(&d->shards[i]);
+    free(d->shards);
+    d->shards = NULL;
+}
+
 void received_model_free(ReceivedModel *d) {
+    received_model_free_weights(d);
     model_files_close(&d->model);
-    for (int i = 0; i < MODEL_FILES; i++) buffer_free(&d->files[i]);
+    for (int i = PARTS; i < MODEL_FILES; i++) buffer_free(&d->files[i]);
 }

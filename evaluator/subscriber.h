@@ -17,7 +17,7 @@ typedef struct {
     bool rescore;   /* its step has had its record, under other settings */
     double written; /* when the trainer saved it, on this process's clock */
     ModelFiles model;
-    Buffer files[MODEL_FILES]; /* what the model's files point into */
+    Buffer files[MODEL_FILES], *shards; /* what the model's point into */
 } ReceivedModel;
 
 typedef struct {
@@ -40,3 +40,6 @@ typedef struct {
  * asked to stop. Free `received` either way. */
 bool subscriber_next(Subscriber *subscriber, ReceivedModel *received, Error *error);
 void received_model_free(ReceivedModel *received);
+
+/* Once they have been read. The rest of the model stays. */
+void received_model_free_weights(ReceivedModel *received);

@@ -73,13 +73,16 @@ bool manifest_rewrite(json_t *manifest, const char *folder, Error *error) {
     return json_write_new(path_join(folder, MANIFEST_FILE).text, json_incref(manifest), error);
 }
 
+bool manifest_check_version(const json_t *manifest, const char *name, Error *error) {
+    return json_get_integer(manifest, "version") == SINGLE_FILES_VERSION ||
+           json_check_version(manifest, CHECKPOINT_VERSION, name, error);
+}
+
 json_t *manifest_read(const char *folder, Error *error) {
     const Path path = path_join(folder, MANIFEST_FILE);
     json_auto_t *manifest = json_read_object(path.text, error);
-    return manifest && (json_get_integer(manifest, "version") == SINGLE_FILES_VERSION ||
-                        json_check_version(manifest, CHECKPOINT_VERSION, path.text, error))
-               ? json_incref(manifest)
-               : NULL;
+    return manifest && manifest_check_version(manifest, path.text, error) ? json_incref(manifest)
+                                                                          : NULL;
 }
 
 ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
@@ -87,6 +90,14 @@ ManifestEntry manifest_entry(const json_t *manifest, const char *name) {
     return (ManifestEntry){.listed = entry != NULL,
                            .size = json_get_integer(entry, "size"),
                            .hash = json_get_hash(entry, "xxh3")};
+}
+
+int manifest_shards(const json_t *manifest) {
+    json_t *files = json_object_get(manifest, "files");
+    int count = 0;
+    for (void *at = json_object_iter(files); at; at = json_object_iter_next(files, at))
+        count += shard_count(MODEL_STEM, json_object_iter_key(at)) > 0;
+    return count;
 }
 
 static ManifestEntry single_file(const json_t *manifest) {

@@ -29,6 +29,9 @@ bool manifest_rewrite(json_t *manifest, const char *folder, Error *error);
 
 json_t *manifest_read(const char *folder, Error *error);
 
+/* Fails if this build does not know its version. `name` is for the message. */
+bool manifest_check_version(const json_t *manifest, const char *name, Error *error);
+
 typedef struct {
     bool listed;
     int64_t size;
@@ -36,6 +39,9 @@ typedef struct {
 } ManifestEntry;
 
 ManifestEntry manifest_entry(const json_t *manifest, const char *name);
+
+/* How many shards of a model it lists. shard_name gives their names. */
+int manifest_shards(const json_t *manifest);
 
 /* A hash of the weights that were trained: the model's, or its adapter's. 0 if it lists neither. */
 uint64_t manifest_weights(const json_t *manifest);

@@ -125,10 +125,19 @@ bool model_files_open_over(ModelFiles *model, const char *folder, const char *ba
            model_files_parse(model, error);
 }
 
+bool model_files_add_shards(ModelFiles *model, int count, Error *error) {
+    if (count == 0) return true;
+    model->shards = allocate((size_t)count, sizeof *model->shards, error);
+    model->shard_count = model->shards ? count : 0;
+    return model->shards != NULL;
+}
+
 void model_files_close(ModelFiles *model) {
     if (model->base) model_files_close(model->base);
     free(model->base);
     for (int i = 0; i < MODEL_FILES; i++) mapping_close(&model->files[i]);
+    for (int i = 0; i < model->shard_count; i++) mapping_close(&model->shards[i]);
+    free(model->shards);
     json_decref(model->json);
     tokenizer_destroy(model->tokenizer);
     *model = (ModelFiles){0};
@@ -164,6 +173,20 @@ bool model_shard_names(const char *folder, Buffer *names, Error *error) {
     return ok && buffer_check(names, error);
 }
 
+void model_list_sharded_files(const char *folder, Buffer *names) {
+    list_append(names, SHARD_INDEX_FILE);
+    model_shard_names(folder, names, &(Error){0});
+}
+
+static bool add_held_shards(const ModelFiles *model, TensorSet *set, Error *error) {
+    for (int i = 0; i < model->shard_count; i++)
+        if (!tensor_set_add(set, &model->shards[i],
+                            path_join(model->name.text, model_shard_name(model, i).text).text,
+                            error))
+            return false;
+    return true;
+}
+
 bool model_open_part(const ModelFiles *model, Part part, TensorSet *set, Error *error) {
     if (part == PART_MODEL) model = model_or_base(model);
     const char *folder = model->folder.text;
@@ -174,6 +197,7 @@ bool model_open_part(const ModelFiles *model, Part part, TensorSet *set, Error *
         return model_refuse_weightless(path_parent(model_file_name(model, (int)part).text).text,
                                        false, error);
     if (part != PART_MODEL) return true;
+    if (model->shard_count > 0) return add_held_shards(model, set, error);
     if (!path_exists(path_join(folder, SHARD_INDEX_FILE).text))
         return model_refuse_weightless(
             model->name.text,

@@ -35,7 +35,11 @@ typedef struct ModelFiles {
     Path source;                /* the hub id or absolute path by which it was opened, if known */
     struct ModelFiles *base;    /* an adapter's, once that has been attached; else NULL */
     Mapping files[MODEL_FILES]; /* `bytes.data` is NULL for one that is absent */
-    json_t *json;               /* config.json */
+    /* Those of one of our checkpoints, where they are being sent or have been. Otherwise there are
+     * none here, and a folder's index is followed when its weights are read. */
+    Mapping *shards;
+    int shard_count;
+    json_t *json; /* config.json */
     ModelConfig config;
     bool head_guessed; /* head.safetensors came with no word of its attention heads */
 
@@ -62,6 +66,13 @@ bool model_files_open_over(ModelFiles *model, const char *folder, const char *ba
  * whatever it lacks. */
 bool model_files_map(ModelFiles *model, const char *folder, Error *error);
 bool model_files_attach(ModelFiles *model, const char *base, Error *error);
+
+/* Makes room for `count` shards, which the caller then sets. */
+bool model_files_add_shards(ModelFiles *model, int count, Error *error);
+
+static inline Label model_shard_name(const ModelFiles *model, int shard) {
+    return shard_name(MODEL_STEM, shard, model->shard_count);
+}
 
 /* Reads the configuration, once the caller has set the names and `files`. */
 bool model_files_parse(ModelFiles *model, Error *error);
@@ -111,6 +122,9 @@ bool model_copy_files(const ModelFiles *model, int first, int end, const char *f
 
 /* Appends the list of files that a folder's index names. */
 bool model_shard_names(const char *folder, Buffer *names, Error *error);
+
+/* Appends the name of the index, and of its shards as far as that can be read. */
+void model_list_sharded_files(const char *folder, Buffer *names);
 
 /* Says that a model has no safetensors. Returns false. */
 bool model_refuse_weightless(const char *name, bool pickled, Error *error);

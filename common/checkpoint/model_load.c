@@ -126,16 +126,25 @@ static bool fetch_model(const char *id, Path *folder, Error *error) {
  * count, and with the weights their shards. */
 static bool check_links(const char *folder, int first, Error *error) {
     SCOPED(buffer_free) Buffer names = {0};
-    Error later;
     for (int i = first; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
-    if (first == MODEL_WEIGHTS) {
-        list_append(&names, SHARD_INDEX_FILE);
-        model_shard_names(folder, &names, &later);
-    }
+    if (first == MODEL_WEIGHTS) model_list_sharded_files(folder, &names);
     bool ok = buffer_check(&names, error);
     Path name;
     for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
         ok = hub_check_link(path_join(folder, name.text).text, error);
+    return ok;
+}
+
+/* Shards that the manifest knows nothing of are another program's, and so may it be. */
+static bool check_shards(const char *folder, Error *error) {
+    json_auto_t *manifest = json_read_object(path_join(folder, MANIFEST_FILE).text, error);
+    if (!manifest_entry(manifest, SHARD_INDEX_FILE).listed) return manifest != NULL;
+    SCOPED(buffer_free) Buffer names = {0};
+    model_list_sharded_files(folder, &names);
+    bool ok = buffer_check(&names, error);
+    Path name;
+    for (const char *rest = buffer_text(&names); ok && list_next(&rest, &name);)
+        ok = manifest_verify(folder, name.text, error);
     return ok;
 }
 
@@ -145,7 +154,7 @@ static bool check_manifest(const ModelFiles *model, Error *error) {
     for (int part = 0; part < PARTS; part++)
         if (model->files[part].address && !manifest_verify(folder, model_file_names[part], error))
             return false;
-    return true;
+    return !path_exists(path_join(folder, SHARD_INDEX_FILE).text) || check_shards(folder, error);
 }
 
 static bool check_weights(const ModelFiles *model, Error *error) {

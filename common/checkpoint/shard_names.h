@@ -3,7 +3,8 @@
 
 #include "common/base/number.h"
 
-#define SHARD_INDEX_FILE "model.safetensors.index.json"
+#define MODEL_STEM "model"
+#define SHARD_INDEX_FILE MODEL_STEM ".safetensors.index.json"
 #define OPTIMIZER_STEM "optimizer"
 #define OPTIMIZER_FILE OPTIMIZER_STEM ".safetensors"
 

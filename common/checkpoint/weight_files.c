@@ -30,7 +30,7 @@ static bool take_file(Division *d) {
         t = first_in(f->part, t->next);
     } while (t && t->count <= d->most - f->floats);
     snprintf(f->name, sizeof f->name, "%.*s", (int)sizeof f->name - 1,
-             d->count > 1 ? shard_name("model", d->taken, d->count).text
+             d->count > 1 ? shard_name(MODEL_STEM, d->taken, d->count).text
                           : model_file_names[f->part]);
     d->taken++;
     return true;

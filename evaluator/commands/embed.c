@@ -1,4 +1,5 @@
 /* `millrace embed`: a row of a .npy for each line of a text, in bounded memory. */
+#include "common/base/list.h"
 #include "common/base/number.h"
 #include "common/data/readers/sentences.h"
 #include "common/data/stores/npy.h"
@@ -47,11 +48,15 @@ static bool write_vectors(const Embedder *e, SentenceReader *source, NpyOutput *
 
 /* Even a file that the model lacks would be read as its own from then on. */
 static bool check_apart(const NpyOutput *output, const ModelFiles *model, Error *error) {
-    for (int i = 0; i < MODEL_FILES; i++)
-        if (npy_output_is(output, path_join(model->folder.text, model_file_names[i]).text))
+    SCOPED(buffer_free) Buffer names = {0};
+    for (int i = 0; i < MODEL_FILES; i++) list_append(&names, model_file_names[i]);
+    model_list_sharded_files(model->folder.text, &names);
+    Path name;
+    for (const char *rest = buffer_text(&names); list_next(&rest, &name);)
+        if (npy_output_is(output, path_join(model->folder.text, name.text).text))
             return FAIL(error, BAD_INPUT, "--out would be the %s of %s; choose another name",
-                        model_file_names[i], model->name.text);
-    return true;
+                        name.text, model->name.text);
+    return buffer_check(&names, error);
 }
 
 static bool embed(LoadedModel *l, char *const *operands, const char *out,

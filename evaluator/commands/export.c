@@ -11,6 +11,8 @@
 #include <dirent.h>
 #include <unistd.h>
 
+static const int64_t default_shard_size = 5000000000;
+
 static int is_entry(const struct dirent *entry) {
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
@@ -86,8 +88,8 @@ static bool write_files(const ModelFiles *model, const Layout *layout, Conversio
            write_config(model, &config, conversion.type, out, error);
 }
 
-static bool export(LoadedModel *l, const char *name, const char *dtype, bool merge, const char *out,
-                   Error *error) {
+static bool export(LoadedModel *l, const char *name, const char *dtype, int64_t shard_size,
+                   bool merge, const char *out, Error *error) {
     const Precision type = precision_named(strcmp(dtype, "float32") == 0    ? "fp32"
                                            : strcmp(dtype, "bfloat16") == 0 ? "bf16"
                                                                             : dtype);
@@ -101,12 +103,18 @@ static bool export(LoadedModel *l, const char *name, const char *dtype, bool mer
         return FAIL(error, BAD_INPUT,
                     "%s is no LoRA adapter, so there is nothing to merge; leave out --merge",
                     l->stored.name.text);
+    if (shard_size > 0 && !merge && model_is_adapter(&l->stored))
+        return FAIL(error, BAD_INPUT,
+                    "%s is a LoRA adapter, which PEFT reads from one file; add --merge, or leave "
+                    "out --max-shard-size",
+                    l->stored.name.text);
     if (!model_describe(&l->model, &l->stored.config, error) ||
         !model_card_write(&l->stored, &l->model.layout, merge, path_name(path_absolute(out).text),
                           &card, error) ||
         !stop_install(error) || !folder_create(out, error))
         return false;
-    const Conversion conversion = {.type = type, .max_shard_size = 5000000000};
+    const Conversion conversion = {
+        .type = type, .max_shard_size = shard_size > 0 ? shard_size : default_shard_size};
     if (write_files(&l->stored, &l->model.layout, conversion, merge, buffer_bytes(&card), out,
                     error)) {
         say("Wrote %s; its " MODEL_CARD_FILE " is the model card", out);
@@ -120,10 +128,13 @@ static bool export(LoadedModel *l, const char *name, const char *dtype, bool mer
 bool export_command(int argc, char **argv, Error *error) {
     LoadedModel loaded = LOADED;
     const char *out = NULL, *dtype = "float32";
+    int64_t shard_size = 0;
     bool merge = false;
     const Option options[] = {
         {"out", "DIR", "The folder to make, or an empty one", .text = &out},
         {"dtype", "TYPE", "float32, or bf16 at half the size (float32)", .text = &dtype},
+        {"max-shard-size", "BYTES", "Of the weights in one file; a larger model is sharded (5e9)",
+         .integer = &shard_size, .min = 1, .max = 1e15},
         {"merge", .help = "Fold a LoRA adapter into its base, to make a whole model",
          .flag = &merge},
         BASE_OPTION(loaded),
@@ -137,9 +148,9 @@ bool export_command(int argc, char **argv, Error *error) {
             "states its data, settings and scores. MODEL is a folder or a Hugging Face hub id.",
         .options = options,
         .operand_range = {1, 1}};
-    const bool ok =
-        command_parse(&command, argc, argv, error) &&
-        (command.helped || export(&loaded, command.operands[0], dtype, merge, out, error));
+    const bool ok = command_parse(&command, argc, argv, error) &&
+                    (command.helped ||
+                     export(&loaded, command.operands[0], dtype, shard_size, merge, out, error));
     loaded_model_close(&loaded);
     return ok;
 }

@@ -62,8 +62,8 @@ static bool is_part_of_a_run(const char *run, const char *name) {
 bool check_run_dir_files(const char *run, Error *error) {
     if (is_run_folder(run)) return true;
     Path name;
-    for (const char *rest = RUN_FILES "\n" LOCK_FILE
-                                      "\npids\nmodel.safetensors\nadapter_model.safetensors";
+    for (const char *rest = RUN_FILES
+         "\n" LOCK_FILE "\npids\nmodel.safetensors\nadapter_model.safetensors\n" SHARD_INDEX_FILE;
          list_next(&rest, &name);)
         if (!is_vacant(path_join(run, name.text).text) && !is_part_of_a_run(run, name.text))
             return FAIL(error, BAD_INPUT,

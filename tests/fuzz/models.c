@@ -1,5 +1,5 @@
 /* The files of a model, a checkpoint and a run, but for the tokenizer's. */
-#include "common/checkpoint/manifest.h"
+#include "common/checkpoint/optimizer_files.h"
 #include "common/checkpoint/pooling.h"
 #include "common/data/readers/flores.h"
 
@@ -53,6 +53,20 @@ static void read_tensors(const Mapping *file) {
     tensor_set_free(&set);
 }
 
+/* The shares leave out part of the tensor, and have no room to spare. */
+static void read_moments(Bytes file) {
+    SCOPED(layout_destroy) Layout layout = {0};
+    Error error = {0};
+    layout_add(&layout, (Tensor){.rows = 2, .columns = 2, .trainable = true}, "weight");
+    layout_finish(&layout, &error);
+    float first[2], second[2];
+    const Share shares[] = {{.first = 1, .count = 1, .at = 0}, {.first = 3, .count = 1, .at = 1}};
+    const HeldMoments held = {
+        .shares = shares, .share_count = LENGTH(shares), .moments = {first, second}};
+    write_file(OPTIMIZER_FILE, file);
+    checked(optimizer_files_read(&layout, &held, ".", &error), &error);
+}
+
 /* As a whole file; and as a header and data, so that a change need not keep the header's size. */
 void fuzz_safetensors(Bytes input) {
     read_tensors(&(Mapping){input});
@@ -62,6 +76,7 @@ void fuzz_safetensors(Bytes input) {
     buffer_append(&file, header.data, header.size);
     buffer_append(&file, input.data, input.size);
     read_tensors(&(Mapping){buffer_bytes(&file)});
+    read_moments(buffer_bytes(&file));
     buffer_free(&file);
 }
 

@@ -67,6 +67,17 @@ static void drop_absent_claims(Publisher *p, const Subscription *asking) {
             unsubscribe(p, s);
 }
 
+/* All of them now, so that the evaluator gets one model even if a replay replaces the folder. */
+static bool open_model(ModelFiles *model, const char *folder, const json_t *manifest,
+                       Error *error) {
+    bool ok = model_files_open(model, folder, error) &&
+              model_files_add_shards(model, manifest_shards(manifest), error);
+    for (int i = 0; ok && i < model->shard_count; i++)
+        ok = mapping_open(&model->shards[i],
+                          path_join(folder, model_shard_name(model, i).text).text, error);
+    return ok;
+}
+
 static bool offer(Publisher *p, Subscription *s, Error *error) {
     release(p, s);
     drop_absent_claims(p, s);
@@ -77,7 +88,7 @@ static bool offer(Publisher *p, Subscription *s, Error *error) {
 
     Path folder = checkpoint_path(p->role->folder, s->job.id);
     json_auto_t *manifest = manifest_read(folder.text, error);
-    bool ok = manifest && model_files_open(&s->model, folder.text, error);
+    bool ok = manifest && open_model(&s->model, folder.text, manifest, error);
     if (ok) {
         s->weights = manifest_weights(manifest);
         SCOPED(buffer_free) Buffer text = {0};
@@ -139,13 +150,21 @@ static bool take_next(Publisher *p, Error *error) {
     return ok;
 }
 
+/* NULL for a name that is none of a model's. */
+static const Mapping *file_named(const ModelFiles *model, Bytes name) {
+    for (int i = 0; i < MODEL_FILES; i++)
+        if (bytes_equal(name, model_file_names[i])) return &model->files[i];
+    for (int i = 0; i < model->shard_count; i++)
+        if (bytes_equal(name, model_shard_name(model, i).text)) return &model->shards[i];
+    return NULL;
+}
+
 static void take_fetch(Publisher *p) {
     Bytes name = field_text(p->link.fields, "file");
     int64_t offset = field_count(p->link.fields, "offset");
     const Mapping *file = NULL;
     for (const Subscription *s = p->subscriptions; s < p->subscriptions + MAX_SUBSCRIPTIONS; s++)
-        for (int i = 0; about_claimed(p, s) && i < MODEL_FILES; i++)
-            if (bytes_equal(name, model_file_names[i])) file = &s->model.files[i];
+        if (!file && about_claimed(p, s)) file = file_named(&s->model, name);
     bool found = file && offset >= 0 && (size_t)offset < file->bytes.size;
 
     Message reply = link_message(&p->link, found ? "chunk" : "gone");
