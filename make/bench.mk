@@ -1,6 +1,6 @@
 # Benchmarks. TEXT, CHATS, TATOEBA and FLORES name real data, and CASES picks a benchmark's cases.
 
-BENCHES := steps inference gpt chat mexma encoders mining scaling pipeline data
+BENCHES := steps inference gpt chat mexma encoders mining ranks scaling pipeline data
 .PHONY: bench bench-programs bench-products $(BENCHES:%=bench-%)
 bench: $(BENCHES:%=bench-%)
 

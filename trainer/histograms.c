@@ -18,20 +18,29 @@ static void put_histogram(Message *record, const char *kind, const Tensor *t, co
                      buffer_bytes(&text));
 }
 
-bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *error) {
+/* Each tensor's results are a pair, of which this fills in one. */
+static void take(const Model *model, float *(*values)(const Parameters *, const Tensor *),
+                 Distribution *to) {
+    const Parameters *p = &model->parameters;
+    for (const Tensor *t = model->layout.first; t; t = t->next) {
+        if (!trains_now(p, t)) continue;
+        p->device->ops->histogram(
+            p->device, &(Histogram){.count = t->count, .values = values(p, t), .result = to});
+        to += 2;
+    }
+}
+
+void histograms_take_weights(const Model *model) {
+    take(model, weights_of, model->histograms);
+}
+
+bool histograms_log(const Model *model, Metrics *metrics, int64_t step, Error *error) {
     const Layout *layout = &model->layout;
     const Parameters *p = &model->parameters;
     Device *device = p->device;
     Distribution *results = allocate(2 * (size_t)layout->count, sizeof *results, error);
     if (!results) return false;
-    Distribution *to = model->histograms;
-    for (const Tensor *t = layout->first; t; t = t->next) {
-        if (!trains_now(p, t)) continue;
-        device->ops->histogram(
-            device, &(Histogram){.count = t->count, .values = weights_of(p, t), .result = to++});
-        device->ops->histogram(
-            device, &(Histogram){.count = t->count, .values = gradients_of(p, t), .result = to++});
-    }
+    take(model, gradients_of, model->histograms + 1);
     StepState state;
     device->ops->download(device, QUEUE_COMPUTE, &state, model->state, sizeof state);
     device->ops->download(device, QUEUE_COMPUTE, results, model->histograms,

@@ -1,8 +1,12 @@
+/* For log.watch: the norm and histogram of the weights that a step began with, and of its gradient
+ * before clipping. */
 #pragma once
 
 #include "common/metrics/metrics.h"
 #include "common/models/model.h"
 
-/* For log.watch: the norm and histogram of the weights that a step began with, and of its gradient
- * before clipping. So call it just before the update. It waits for the device. */
-bool log_histograms(const Model *model, Metrics *metrics, int64_t step, Error *error);
+/* Before the step's passes, while the weights are whole. */
+void histograms_take_weights(const Model *model);
+
+/* Just before its update. It waits for the device. */
+bool histograms_log(const Model *model, Metrics *metrics, int64_t step, Error *error);

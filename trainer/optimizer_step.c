@@ -34,17 +34,19 @@ static void clip_and_update(const void *stepper) {
     const Stepper *s = stepper;
     const Model *m = s->model;
     Device *device = device_of(s);
+    /* Ranks have added up the gradient's squares already. */
     device->ops->clip_and_scale(
-        device, &(ClipAndScale){.count = m->layout.trainable_end,
+        device, &(ClipAndScale){.count = m->sharding.ranks > 1 ? 0 : m->layout.trainable_end,
                                 .clip = (float)s->config->train.clip,
                                 .gradients = m->parameters.gradients,
                                 .state = m->state,
                                 .dynamic_scale = device->precision == PRECISION_FP16});
-    m->optimizer->update(&(Update){.config = s->config,
-                                   .layout = &m->layout,
-                                   .parameters = &m->parameters,
-                                   .state = &m->optimizer_state,
-                                   .step = m->state});
+    optimizer_update(m->optimizer, &m->sharding,
+                     (Update){.config = s->config,
+                              .layout = &m->layout,
+                              .parameters = &m->parameters,
+                              .state = &m->optimizer_state,
+                              .step = m->state});
 }
 
 void stepper_update(Stepper *s, int64_t step, double lr) {

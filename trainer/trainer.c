@@ -1,7 +1,6 @@
 #include "trainer/trainer.h"
 
 #include "common/base/environment.h"
-#include "common/checkpoint/optimizer_files.h"
 #include "common/data/formats/data_format.h"
 #include "common/run/lr_schedule.h"
 #include "kernels/plain.h"
@@ -22,13 +21,8 @@ static bool load_weights(Trainer *t, const char *folder, uint64_t expected, Erro
 }
 
 static bool resume(Trainer *t, Error *error) {
-    Path folder = checkpoint_path(t->role->folder, resumable_at(t->resume_step));
-    const Model *model = &t->worker.model;
-    const Share all = {.first = 0, .count = model->layout.trainable_end, .at = 0};
-    HeldMoments held = {.shares = &all, .share_count = 1, .device = model->parameters.device};
-    memcpy(held.moments, model->optimizer_state.moments, sizeof held.moments);
-    return load_weights(t, folder.text, 0, error) &&
-           optimizer_files_read(&model->layout, &held, folder.text, error);
+    return load_weights(t, checkpoint_path(t->role->folder, resumable_at(t->resume_step)).text, 0,
+                        error);
 }
 
 /* model.init then replaces the parts that it has. */
@@ -173,9 +167,7 @@ bool trainer_open(Trainer *t, Role *role, ProcessGroup *group, DataHasher *hashe
         return false;
     announce(t);
 
-    t->writer = w->writer = open_manager(t, error)
-                                ? writer_open(role, &w->setup, &w->model, t->manager, hasher, error)
-                                : NULL;
+    t->writer = open_manager(t, error) ? writer_open(w, t->manager, hasher, error) : NULL;
     t->agreement = t->writer ? agreement_open(w, &t->progress, error) : NULL;
     return t->agreement != NULL;
 }

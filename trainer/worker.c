@@ -3,12 +3,12 @@
 #include "common/base/allocate.h"
 #include "common/base/process.h"
 #include "common/checkpoint/model_load.h"
+#include "common/checkpoint/optimizer_files.h"
 #include "common/run/role_device.h"
 #include "common/run/teacher.h"
 #include "kernels/heartbeat.h"
 #include "kernels/plain.h"
 #include "kernels/warning.h"
-#include "trainer/checkpoint/writer.h"
 #include "trainer/histograms.h"
 
 static Device *open_device(const Role *role, const Communicator *comm, Error *error) {
@@ -33,7 +33,8 @@ static InitMethod init_named(const char *name) {
 
 static bool create_model(Worker *w, const Role *role, Error *error) {
     const Config *config = &role->config;
-    const Workload workload = trainer_workload(config, role->plan.batch);
+    Workload workload = trainer_workload(config, role->plan.batch);
+    workload.rank = process_group_rank(w->group);
     ModelConfig *model = &w->setup.config;
     if (!model_files_open(&w->setup, path_join(role->folder, SETUP_FOLDER).text, error) ||
         (model->pooling.skips_prompt && !model_parse_tokenizer(&w->setup, error)) ||
@@ -66,6 +67,7 @@ bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error)
 }
 
 void worker_close(Worker *w) {
+    shard_writer_close(w->shard_writer);
     grad_sync_close(w->grad_sync);
     stepper_close(&w->stepper);
     model_destroy(&w->model);
@@ -88,16 +90,32 @@ static void agree_on_kernels(const Communicator *comm, Device *device) {
     }
 }
 
+static bool connect_ranks(Worker *w, Progress *progress, Error *error) {
+    const Communicator *comm = w->group->comm;
+    comm->broadcast(COMM_CONTROL, 0, progress, sizeof *progress);
+    agree_on_kernels(comm, w->device);
+    w->grad_sync = grad_sync_open(comm, &w->model, error);
+    return process_group_all_ok(w->group, w->grad_sync != NULL, error) &&
+           process_group_all_ok(w->group, grad_sync_broadcast(w->grad_sync, error), error);
+}
+
+/* Each rank reads what it holds, whoever wrote it. Before the first step they are zero. */
+static bool read_moments(const Worker *w, int64_t step, Error *error) {
+    const HeldMoments held = held_moments(&w->model, w->model.sharding.held);
+    const Path folder = checkpoint_path(w->role->folder, resumable_at(step));
+    return step == 0 || optimizer_files_read(&w->model.layout, &held, folder.text, error);
+}
+
 bool worker_sync_ranks(Worker *w, bool ready, Progress *progress, Error *error) {
     if (ready && process_group_rank(w->group) > 0)
         ready = stepper_open(&w->stepper, &w->model, &w->role->config, (StepState){0}, error);
-    if (!process_group_all_ok(w->group, ready, error) || !ready) return false;
-    if (!w->group->comm) return true;
-    w->group->comm->broadcast(COMM_CONTROL, 0, progress, sizeof *progress);
-    agree_on_kernels(w->group->comm, w->device);
-    w->grad_sync = grad_sync_open(w->group->comm, &w->model, error);
-    return process_group_all_ok(w->group, w->grad_sync != NULL, error) &&
-           process_group_all_ok(w->group, grad_sync_broadcast(w->grad_sync, error), error);
+    if (!process_group_all_ok(w->group, ready, error) || !ready ||
+        (w->group->comm && !connect_ranks(w, progress, error)))
+        return false;
+    if (read_moments(w, progress->step, error))
+        w->shard_writer =
+            shard_writer_open(w->role, w->group->comm, w->grad_sync, &w->model, error);
+    return process_group_all_ok(w->group, w->shard_writer != NULL, error);
 }
 
 static bool goes_on(void *worker) {
@@ -110,7 +128,7 @@ static bool goes_on(void *worker) {
 /* The last backward pass hands its gradients to the other ranks as it goes. */
 static void before_backward(void *worker, int64_t pass) {
     Worker *w = worker;
-    if (pass == w->stepper.config->train.accumulate - 1) grad_sync_begin(w->grad_sync);
+    if (pass == w->stepper.config->train.accumulate - 1) grad_sync_begin_backward(w->grad_sync);
 }
 
 static void all_gather(void *worker, void *memory, size_t bytes_per_rank) {
@@ -129,23 +147,28 @@ bool worker_compute_gradient(Worker *w, const StepCommand *command, Error *error
                        .listener = w};
     w->passes = 0;
     w->model.parameters.head_only = command->step <= step.config->train.freeze_steps;
-    if (!w->model.config.objective->train_step(&w->model, &step)) return stop_check(error);
-    grad_sync_end(w->grad_sync);
     const int64_t watch = step.config->log.watch;
-    return watch == 0 || command->step % watch != 0 || step.rank > 0 ||
-           log_histograms(&w->model, w->role->metrics, command->step, error);
+    const bool watched = watch > 0 && command->step % watch == 0, logs = watched && step.rank == 0;
+    if (watched) {
+        grad_sync_assemble_weights(w->grad_sync);
+        if (logs) histograms_take_weights(&w->model);
+        grad_sync_release_weights(w->grad_sync);
+    }
+    grad_sync_begin_step(w->grad_sync, watched);
+    if (!w->model.config.objective->train_step(&w->model, &step)) return stop_check(error);
+    grad_sync_end_step(w->grad_sync);
+    return !logs || histograms_log(&w->model, w->role->metrics, command->step, error);
 }
 
 void worker_update(Worker *w, const StepCommand *command) {
-    if (w->writer) writer_await_copy(w->writer);
+    shard_writer_await_copy(w->shard_writer);
     stepper_update(&w->stepper, command->step, command->lr);
 }
 
 void worker_follow_save(Worker *w) {
-    (void)w;
+    shard_writer_save(w->shard_writer, NULL, NULL, NULL);
 }
 
 double worker_waited(Worker *w) {
-    (void)w;
-    return 0;
+    return grad_sync_waited(w->grad_sync);
 }

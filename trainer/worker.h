@@ -5,7 +5,7 @@
 #include "common/checkpoint/model_files.h"
 #include "common/run/role.h"
 #include "trainer/batch_prefetcher.h"
-#include "trainer/distributed/grad_sync.h"
+#include "trainer/checkpoint/shard_writer.h"
 #include "trainer/distributed/process_group.h"
 #include "trainer/optimizer_step.h"
 
@@ -20,7 +20,7 @@ typedef struct {
     GradSync *grad_sync;    /* NULL with one rank */
     Samples *batches;       /* [train.accumulate]: the caller fills them for each step */
     Prefetcher *prefetcher; /* the first rank's, to be kept busy between micro-batches */
-    struct CheckpointWriter *writer;
+    ShardWriter *shard_writer;
     int64_t passes; /* begun in this step */
 } Worker;
 
@@ -29,7 +29,7 @@ bool worker_open(Worker *worker, const Role *role, ProcessGroup *group, Error *e
 void worker_close(Worker *worker);
 
 /* If every rank is `ready`, connects them and brings all to the first one's state and
- * `progress`. */
+ * `progress`. Each then reads its moments from that step's checkpoint. */
 bool worker_sync_ranks(Worker *worker, bool ready, Progress *progress, Error *error);
 
 /* Has the objective run the step's micro-batches. Afterwards the gradient is that of all ranks. A

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "common/checkpoint/manifest.h"
-#include "common/optim/optimizer.h"
+#include "common/models/model.h"
 
 /* What one rank holds. The shares may take in padding and frozen tensors, which are passed over. */
 typedef struct {
@@ -14,6 +14,15 @@ typedef struct {
     float *moments[MOMENTS]; /* packed, as the shares say */
     Device *device;          /* NULL where those are host memory */
 } HeldMoments;
+
+/* Some of the shares that a model's rank holds. */
+static inline HeldMoments held_moments(const Model *model, Shares shares) {
+    HeldMoments held = {.shares = shares.items,
+                        .share_count = (size_t)shares.count,
+                        .device = model->parameters.device};
+    memcpy(held.moments, model->optimizer_state.moments, sizeof held.moments);
+    return held;
+}
 
 /* Every rank must write its file, even with no share, and between them each element once. Makes the
  * folder too. */

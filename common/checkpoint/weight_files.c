@@ -64,6 +64,13 @@ WeightFile weight_file_at(const Layout *layout, int64_t max_shard_size, int inde
     return (WeightFile){0};
 }
 
+int64_t weight_files_floats(const Layout *layout, int64_t max_shard_size, int rank, int ranks) {
+    int64_t floats = 0;
+    for (int i = rank, count = weight_file_count(layout, max_shard_size); i < count; i += ranks)
+        floats += weight_file_at(layout, max_shard_size, i).floats;
+    return floats;
+}
+
 const Tensor *weight_file_next(const WeightFile *file, const Tensor *t) {
     return t == file->last ? NULL : first_in(file->part, t->next);
 }

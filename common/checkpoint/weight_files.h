@@ -21,6 +21,9 @@ typedef struct {
 int weight_file_count(const Layout *layout, int64_t max_shard_size);
 WeightFile weight_file_at(const Layout *layout, int64_t max_shard_size, int index);
 
+/* Rank r writes file r, and every `ranks`-th after it. These are the floats in them. */
+int64_t weight_files_floats(const Layout *layout, int64_t max_shard_size, int rank, int ranks);
+
 /* For `for (t = file.first; t; t = weight_file_next(&file, t))`, which is the file's order. */
 const Tensor *weight_file_next(const WeightFile *file, const Tensor *tensor);
 

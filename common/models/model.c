@@ -56,27 +56,40 @@ static bool plan_loss(Model *m, const Workload *w, Error *error) {
            m->config.objective->plan(m, w, error);
 }
 
+static bool plan_training(Model *m, const Workload *w, Error *error) {
+    Parameters *p = &m->parameters;
+    Arena *arena = &m->arena;
+    Sharding *sharding = &m->sharding;
+    *sharding = (Sharding){.rank = w->rank,
+                           .ranks = w->ranks > 1 ? w->ranks : 1,
+                           .sharded = w->ranks > 1 && w->shard_optimizer};
+    if (!sharding_plan(sharding, &m->layout, m->optimizer->cost, arena, error)) return false;
+    p->gradients = arena_take(arena, 1, m->layout.trainable_end, sizeof(float));
+    m->bytes.gradients = arena->used - m->bytes.weights;
+    if (p->float_first > 0)
+        p->masters = arena_take(arena, 1, sharding->held_matrices, sizeof(float));
+    m->optimizer_state = m->optimizer->plan(&m->layout, sharding, arena);
+    m->bytes.optimizer = arena->used - m->bytes.weights - m->bytes.gradients;
+    m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
+    m->checksum = arena_take(arena, 1, 1, sizeof *m->checksum);
+    return true;
+}
+
 static bool plan(Model *m, const Workload *w, Error *error) {
     Parameters *p = &m->parameters;
     Arena *arena = &m->arena;
     Transformer *t = &m->transformer;
     const Layout *layout = &m->layout;
     const bool rounds = p->device->element_size < sizeof(float);
-    /* Only an update needs a matrix in float32. */
-    p->float_first = rounds && !w->optimizer ? layout->decay_end : 0;
+    /* Only an update needs a matrix in float32, and ranks keep those among their `masters`. */
+    p->float_first = rounds && (!w->optimizer || w->ranks > 1) ? layout->decay_end : 0;
     p->float_end = rounds ? layout->vectors_end : layout->length;
     p->weights = arena_take(arena, 1, p->float_end - p->float_first, sizeof(float));
     if (rounds) p->compute_weights = arena_tensor(arena, 1, layout->length);
     m->bytes = (ParameterBytes){.weights = arena->used};
     m->optimizer = w->optimizer;
     m->eval_batch = w->batch.samples;
-    if (m->optimizer) {
-        p->gradients = arena_take(arena, 1, layout->trainable_end, sizeof(float));
-        m->bytes.gradients = arena->used - m->bytes.weights;
-        m->optimizer_state = m->optimizer->plan(&m->layout, arena);
-        m->bytes.optimizer = arena->used - m->bytes.weights - m->bytes.gradients;
-        m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
-    }
+    if (m->optimizer && !plan_training(m, w, error)) return false;
     m->state = arena_take(arena, 1, 1, sizeof *m->state);
     return transformer_plan(t, arena, longest_sequence(w, &m->config), error) &&
            (!(w->optimizer || w->score) || plan_loss(m, w, error)) &&

@@ -57,8 +57,10 @@ struct Model {
     StepState *state;      /* on the device */
 
     const Optimizer *optimizer;
+    Sharding sharding;
     OptimizerState optimizer_state;
     Distribution *histograms; /* when training: of each tensor, and of its gradient */
+    uint64_t *checksum;       /* when training: for ranks to compare their weights by */
 
     Inference generation, embedding, choices;
     Model *teacher; /* where the loss needs one: created to embed, within this model's memory */

@@ -8,8 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ALIGNMENT = 128 }; /* elements, so 256 bytes in any type */
-
 const Tensor *layout_add(Layout *layout, Tensor tensor, const char *name, ...) {
     static const Tensor placeholder;
     Tensor *t = malloc(sizeof *t);
@@ -36,7 +34,7 @@ static int64_t place_group(Layout *layout, bool trainable, bool decays, int64_t 
         if (t->trainable != trainable || t->decays != decays) continue;
         t->offset = t->fused && before ? before->offset + before->count : end;
         end = t->offset + (t->padded > t->count ? t->padded : t->count);
-        end = (end + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        end = (end + LAYOUT_ALIGNMENT - 1) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
         before = t;
     }
     return end;
@@ -95,7 +93,7 @@ static void random_pair(const Tensor *t, uint64_t key, uint64_t index, float *va
 bool parameters_upload(const Parameters *p, const Tensor *t, int64_t first, int64_t count,
                        const float *values, void *spare, Error *error) {
     Device *device = p->device;
-    if (only_rounded(p, t)) {
+    if (only_rounded(p, t) && !among_masters(p, t->offset)) {
         precision_from_float(device->precision, spare, values, (size_t)count);
         device->ops->upload(device, QUEUE_COMPUTE, compute_weights_at(p, t->offset + first), spare,
                             (size_t)count * device->element_size);

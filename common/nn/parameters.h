@@ -36,6 +36,8 @@ typedef struct Tensor {
     struct Tensor *next;   /* in the order of adding */
 } Tensor;
 
+enum { LAYOUT_ALIGNMENT = 128 }; /* elements, so 256 bytes in any type */
+
 /* The array holds the tensors that decay, the other trainable ones, the frozen vectors and then the
  * frozen matrices. Padding between tensors is zero, and stays so. Starts as {0}. */
 typedef struct {
@@ -75,13 +77,20 @@ typedef struct {
     Device *device;
     float *weights;        /* from `float_first` to before `float_end` */
     void *compute_weights; /* the weights in the compute type; NULL where that is float32 */
-    int64_t float_first, float_end; /* any other tensor is held in the compute type alone */
-    float *gradients;               /* of the trainable tensors; NULL unless training */
-    bool accumulate; /* a backward pass adds to the gradients; a step's first writes them */
-    bool head_only;  /* in this step, no other part gets a gradient or an update */
+    int64_t float_first, float_end; /* passes read any other tensor in the compute type */
+    /* With several ranks and a narrower compute type, the float32 weights of the trainable matrices
+     * that this rank updates, laid out as its moments are; otherwise NULL. To be loaded or saved,
+     * those matrices are put together in `gradients`, which is free between steps. */
+    float *masters;
+    float *gradients; /* of the trainable tensors; NULL unless training */
+    bool accumulate;  /* a backward pass adds to the gradients; a step's first writes them */
+    bool head_only;   /* in this step, no other part gets a gradient or an update */
     /* Where set, it is told once a backward pass has the final gradient of every decayed tensor
      * from this offset on, so that ranks can sum those while the pass goes on. */
     void (*on_gradients)(void *listener, int64_t offset);
+    /* Where set, it is called before a forward pass reads the decayed tensors up to this offset, so
+     * that ranks can gather the later ones while the pass goes on. */
+    void (*before_weights)(void *listener, int64_t end);
     void *listener;
 } Parameters;
 
@@ -89,8 +98,13 @@ static inline bool only_rounded(const Parameters *p, const Tensor *tensor) {
     return tensor->offset < p->float_first || tensor->offset >= p->float_end;
 }
 
+static inline bool among_masters(const Parameters *p, int64_t offset) {
+    return p->masters && offset < p->float_first;
+}
+
 /* These are NULL for a tensor that is NULL. */
 static inline float *weights_of(const Parameters *p, const Tensor *tensor) {
+    if (tensor && among_masters(p, tensor->offset)) return p->gradients + tensor->offset;
     return tensor ? p->weights + (tensor->offset - p->float_first) : NULL;
 }
 

@@ -213,13 +213,27 @@ static void drop_embeddings(const Parameters *p, const Transformer *t, const Tra
     if (op.dropout.probability > 0) p->device->ops->gather_add(p->device, &op);
 }
 
+/* Whether the trainable matrices start with the embeddings and go on block by block. */
+static bool lies_in_order(const Transformer *t) {
+    return t->part == PART_MODEL && t->tokens->trainable;
+}
+
+/* Waits for the weights that lie before block l, and past the last block for all. */
+static void await_weights(const Parameters *p, const Transformer *t, int64_t l) {
+    if (!p->before_weights) return;
+    const bool some = lies_in_order(t) && l < t->config.layers;
+    p->before_weights(p->listener, some ? t->blocks[l].attention.qkv.weight->offset : INT64_MAX);
+}
+
 void *transformer_forward(const Parameters *p, const Transformer *t, TransformerPass *pass,
                           const void *in) {
+    await_weights(p, t, 0);
     if (t->config.norm == PRE_NORM) {
         PendingSum x = {.branch = embed_forward(p, t, pass)};
         x.branch.dropout = dropout_at(t, pass, 0, SITE_EMBEDDINGS, pass->packing.keys);
         for (int64_t l = 0; l < t->config.layers; l++) {
             const BlockPass b = block_pass(p, t, pass, l);
+            await_weights(p, t, l + 1);
             x = pre_norm_forward(&b, x);
         }
         add_norm_forward(p, &t->norm, &pass->norm, x.residual, x.branch);
@@ -232,6 +246,7 @@ void *transformer_forward(const Parameters *p, const Transformer *t, Transformer
     }
     for (int64_t l = 0; l < t->config.layers; l++) {
         const BlockPass b = block_pass(p, t, pass, l);
+        await_weights(p, t, l + 1);
         in = post_norm_forward(&b, in);
     }
     return pass->blocks[t->config.layers - 1].mlp_norm.out;
@@ -255,7 +270,7 @@ void transformer_backward(const Parameters *p, const Transformer *t, Transformer
             post_norm_backward(&b);
         }
         /* A head's neighbours in the layout may not have their gradients yet. */
-        if (p->on_gradients && t->part == PART_MODEL && t->tokens->trainable)
+        if (p->on_gradients && lies_in_order(t))
             p->on_gradients(p->listener, b.w->attention.qkv.weight->offset);
     }
     if (!t->tokens || !t->tokens->trainable) return;

@@ -1,15 +1,17 @@
 /* AdamW (Loshchilov and Hutter, 2019), as torch.optim.AdamW has it. */
 #include "common/optim/optimizer.h"
 
-static OptimizerState plan(const Layout *layout, Arena *arena) {
+static OptimizerState plan(const Layout *layout, const Sharding *sharding, Arena *arena) {
+    (void)layout;
     OptimizerState state = {0};
     for (int i = 0; i < MOMENTS; i++)
-        state.moments[i] = arena_take(arena, 1, layout->trainable_end, sizeof(float));
+        state.moments[i] = arena_take(arena, 1, sharding->held_length, sizeof(float));
     return state;
 }
 
 static void run(const Update *u, int64_t first, int64_t end, double weight_decay, int64_t missed) {
     const Parameters *p = u->parameters;
+    if (end <= first) return;
     const AdamW op = {
         .count = end - first,
         .beta1 = u->config->train.betas[0],
@@ -19,12 +21,12 @@ static void run(const Update *u, int64_t first, int64_t end, double weight_decay
         .missed = missed,
         .state = u->step,
         .gradients = p->gradients + first,
-        .weights = p->weights + first,
-        .first_moments = u->state->moments[0] + first,
-        .second_moments = u->state->moments[1] + first,
+        .weights = master_at(u, first),
+        .first_moments = moment_at(u, 0, first),
+        .second_moments = moment_at(u, 1, first),
         .compute_weights = compute_weights_at(p, first),
     };
-    if (op.count > 0) p->device->ops->adamw(p->device, &op);
+    p->device->ops->adamw(p->device, &op);
 }
 
 /* What lies before `head` sits out train.freeze_steps, and then counts its updates from 1. */
@@ -45,7 +47,7 @@ void adamw_update_range(const Update *u, int64_t first, int64_t end) {
 }
 
 static void update(const Update *u) {
-    adamw_update_range(u, 0, u->layout->trainable_end);
+    adamw_update_range(u, u->share.first, u->share.first + u->share.count);
 }
 
 const Optimizer adamw_optimizer = {.name = "adamw", .plan = plan, .update = update};

@@ -10,12 +10,18 @@ static bool is_block_matrix(const Tensor *t) {
     return t->fan_out > 0 && t->trainable && t->decays;
 }
 
-static OptimizerState plan(const Layout *layout, Arena *arena) {
+/* The multiplications of a Newton-Schulz round: X X', G G, and that times X. */
+static double cost(const Tensor *t) {
+    const double side = (double)muon_side(t->rows, t->columns);
+    return is_block_matrix(t) ? side * (2 * (double)t->count + side * side) : 0;
+}
+
+static OptimizerState plan(const Layout *layout, const Sharding *sharding, Arena *arena) {
     int64_t largest = 0;
     for (const Tensor *t = layout->first; t; t = t->next)
         if (is_block_matrix(t) && muon_scratch(t->rows, t->columns) > largest)
             largest = muon_scratch(t->rows, t->columns);
-    OptimizerState state = adamw_optimizer.plan(layout, arena);
+    OptimizerState state = adamw_optimizer.plan(layout, sharding, arena);
     state.scratch = arena_tensor(arena, 1, largest);
     return state;
 }
@@ -32,8 +38,8 @@ static void update_matrix(const Update *u, const Tensor *t) {
         .weight_decay = u->config->train.weight_decay,
         .state = u->step,
         .gradients = gradients_of(p, t),
-        .weights = weights_of(p, t),
-        .momenta = u->state->moments[0] + t->offset,
+        .weights = master_at(u, t->offset),
+        .momenta = moment_at(u, 0, t->offset),
         .compute_weights = compute_weights_at(p, t->offset),
         .scratch = u->state->scratch,
     };
@@ -41,14 +47,15 @@ static void update_matrix(const Update *u, const Tensor *t) {
 }
 
 static void update(const Update *u) {
-    int64_t done = 0;
+    const int64_t end = u->share.first + u->share.count;
+    int64_t done = u->share.first;
     for (const Tensor *t = u->layout->first; t; t = t->next) {
-        if (!is_block_matrix(t)) continue;
+        if (!is_block_matrix(t) || t->offset < done || t->offset >= end) continue;
         adamw_update_range(u, done, t->offset);
         if (trains_now(u->parameters, t)) update_matrix(u, t);
         done = t->offset + t->count;
     }
-    adamw_update_range(u, done, u->layout->trainable_end);
+    adamw_update_range(u, done, end);
 }
 
-const Optimizer muon_optimizer = {.name = "muon", .plan = plan, .update = update};
+const Optimizer muon_optimizer = {.name = "muon", .plan = plan, .cost = cost, .update = update};

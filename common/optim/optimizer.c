@@ -23,3 +23,10 @@ LearningRates optimizer_rates(const Config *config, double lr) {
     const double share = config->train.lr > 0 ? lr / config->train.lr : 1;
     return (LearningRates){.adamw = lr, .muon = share * config->train.muon_lr};
 }
+
+void optimizer_update(const Optimizer *optimizer, const Sharding *sharding, Update update) {
+    for (int64_t i = 0; i < sharding->held.count; i++) {
+        update.share = sharding->held.items[i];
+        optimizer->update(&update);
+    }
+}

@@ -1,4 +1,4 @@
-/* The table of optimizers. Each owns its state, and updates every trainable tensor.
+/* The table of optimizers. Each owns its state, and updates the elements that this rank holds.
  *
  * To add one, write a file here that defines an Optimizer, and list it in optimizer.c. Its name
  * becomes a choice of train.optimizer. It may use libc and common/nn/ only. */
@@ -7,13 +7,13 @@
 #include "common/base/number.h"
 #include "common/config/config.h"
 #include "common/nn/arena.h"
-#include "common/nn/parameters.h"
+#include "common/optim/sharding.h"
 
 enum { MOMENTS = 2 };
 
 /* On the device. The model's arena owns it. */
 typedef struct {
-    float *moments[MOMENTS]; /* laid out as the gradients are; a checkpoint stores these */
+    float *moments[MOMENTS]; /* of the shares that this rank holds; a checkpoint stores these */
     void *scratch;
 } OptimizerState;
 
@@ -24,12 +24,14 @@ typedef struct {
     const Parameters *parameters;
     const OptimizerState *state;
     const StepState *step; /* on the device: the learning rates, clipping, and whether to skip */
+    Share share;           /* the elements to update */
 } Update;
 
 typedef struct {
     const char *name;
     /* Takes memory. It runs twice, as arena.h says. */
-    OptimizerState (*plan)(const Layout *layout, Arena *arena);
+    OptimizerState (*plan)(const Layout *layout, const Sharding *sharding, Arena *arena);
+    TensorCost *cost; /* NULL where it treats each element alone */
     /* Queues the same operations at every step with the same `head_only`, so that a graph can hold
      * them. */
     void (*update)(const Update *update);
@@ -48,5 +50,20 @@ Label optimizer_choices(void);
 /* The rates of a step in which the schedule gives `lr`. */
 LearningRates optimizer_rates(const Config *config, double lr);
 
-/* AdamW on the elements from `first` to before `end`, for optimizers that leave some to it. */
+/* Updates every share that this rank holds. It sets the update's `share` itself. */
+void optimizer_update(const Optimizer *optimizer, const Sharding *sharding, Update update);
+
+/* The moment of one of the share's elements, and its float32 weight. */
+static inline float *moment_at(const Update *u, int moment, int64_t offset) {
+    return u->state->moments[moment] + u->share.at + (offset - u->share.first);
+}
+
+static inline float *master_at(const Update *u, int64_t offset) {
+    const Parameters *p = u->parameters;
+    return among_masters(p, offset) ? p->masters + u->share.at + (offset - u->share.first)
+                                    : p->weights + (offset - p->float_first);
+}
+
+/* AdamW on the share's elements from `first` to before `end`, for optimizers that leave some to
+ * it. */
 void adamw_update_range(const Update *update, int64_t first, int64_t end);

@@ -41,7 +41,7 @@ def peak_megabytes(pid):
 class Measured:
     seconds: float
     memory: float  # each process's peak resident megabytes, summed
-    trainer_memory: float
+    trainer_memory: float  # that of the largest rank
 
 
 def measure(command):
@@ -65,7 +65,8 @@ def measure(command):
         if status != 0:
             log.seek(0)
             sys.exit(log.read())
-    return Measured(seconds, sum(peaks.values()), sum(peaks.get(pid, 0) for pid in trainers))
+    largest = max((peaks.get(pid, 0) for pid in trainers), default=0)
+    return Measured(seconds, sum(peaks.values()), largest)
 
 
 def records(run, key):

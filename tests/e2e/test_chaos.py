@@ -38,7 +38,7 @@ class Chaos:
         if role:
             deadline = time.monotonic() + 2
             while (
-                not (self.work / "run/checkpoints/.writing").exists()
+                not any((self.work / "run/checkpoints").glob(".writing/*"))
                 and time.monotonic() < deadline
             ):
                 pass

@@ -258,11 +258,12 @@ static void check_update(const Optimizer *optimizer, float gradient) {
                 m.layout.trainable_end < m.layout.length);
     for (int64_t i = 0; i < m.layout.trainable_end; i++) m.parameters.gradients[i] = gradient;
     *m.state = (StepState){.gradient_factor = 1, .updates = 1, .lr = {.adamw = 0.1, .muon = 0.1}};
-    optimizer->update(&(Update){.config = &small_settings,
-                                .layout = &m.layout,
-                                .parameters = &m.parameters,
-                                .state = &m.optimizer_state,
-                                .step = m.state});
+    optimizer_update(optimizer, &m.sharding,
+                     (Update){.config = &small_settings,
+                              .layout = &m.layout,
+                              .parameters = &m.parameters,
+                              .state = &m.optimizer_state,
+                              .step = m.state});
     for (const Tensor *t = m.layout.first; t; t = t->next) {
         const float now = *weights_of(&m.parameters, t), was = *weights_of(&before.parameters, t);
         const float decayed = t->decays ? 0.95F * was : was;

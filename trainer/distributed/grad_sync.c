@@ -1,208 +1,189 @@
 #include "trainer/distributed/grad_sync.h"
 
 #include "common/base/allocate.h"
-#include "common/base/process.h"
-#include "common/base/thread.h"
+#include "trainer/distributed/collective_queue.h"
 
 #include <stdlib.h>
-#include <time.h>
 
-/* A bucket is 25 MB, as in PyTorch, or a small model's share. Two more hold the rest of the
- * gradient, and two the losses. */
-enum { BUCKET = 25 << 18, FEWEST_BUCKETS = 8, LAST_SUMS = 4 };
-
-typedef struct {
-    void *values;
-    int64_t count;
-    bool doubles;
-} Bucket;
+/* Besides two for each bucket: those of the vectors and the losses, or of the first broadcast. */
+enum { OTHER_COLLECTIVES = 4 };
 
 struct GradSync {
-    const Communicator *comm;
     Model *model;
     Device *device;
-    const Collectives *nccl; /* NULL on a CPU */
-    Fence *computed, *summed;
-    int64_t bucket, unsent; /* the matrices below `unsent` have yet to go */
-
-    Thread thread;
-    pthread_mutex_t mutex;
-    pthread_cond_t changed;
-    Bucket *queue;
-    int64_t queued, done;
-    bool closing;
+    const Sharding *sharding;
+    CollectiveQueue *queue;
+    bool whole_gradient;
+    bool updated;          /* each rank's weights are new only where it owns them */
+    int64_t unsent;        /* the buckets whose gradient has yet to go, which are the first */
+    int64_t arrived;       /* those whose weights a pass may read, likewise */
+    int64_t before_gather; /* the number of the collective before that of the first one's weights */
 };
 
-static void *sum_buckets(void *argument) {
-    GradSync *s = argument;
-    pthread_mutex_lock(&s->mutex);
-    while (!s->closing) {
-        if (s->done == s->queued) {
-            pthread_cond_wait(&s->changed, &s->mutex);
-            continue;
-        }
-        const Bucket bucket = s->queue[s->done];
-        pthread_mutex_unlock(&s->mutex);
-        const Slice all = {.count = bucket.count};
-        if (bucket.doubles) {
-            s->comm->sum(bucket.values, bucket.count);
-        } else {
-            s->comm->reduce_slices(bucket.values, &all, 1);
-            s->comm->gather_slices(bucket.values, sizeof(float), &all, 1);
-        }
-        pthread_mutex_lock(&s->mutex);
-        s->done++;
-        pthread_cond_broadcast(&s->changed);
-    }
-    pthread_mutex_unlock(&s->mutex);
-    return NULL;
+static int64_t gather(GradSync *s, const Bucket *bucket, void *values, size_t element_size) {
+    return collective_submit(s->queue, (Collective){.kind = GATHER_SLICES,
+                                                    .values = values,
+                                                    .bytes = element_size,
+                                                    .slices = bucket->slices,
+                                                    .count = bucket->slice_count});
 }
 
-/* The next collective sees what has been computed so far. */
-static void follow_compute(GradSync *s) {
-    const Ops *ops = s->device->ops;
-    ops->fence_place(s->device, QUEUE_COMPUTE, s->computed);
-    if (s->nccl)
-        ops->fence_follow(s->device, QUEUE_COLLECTIVE, s->computed);
-    else
-        ops->fence_wait(s->device, s->computed);
-}
-
-/* And on a GPU, the other way round. */
-static void follow_collectives(GradSync *s) {
-    s->device->ops->fence_place(s->device, QUEUE_COLLECTIVE, s->summed);
-    s->device->ops->fence_follow(s->device, QUEUE_COMPUTE, s->summed);
-}
-
-static void submit(GradSync *s, Bucket bucket) {
-    follow_compute(s);
-    if (s->nccl) {
-        s->nccl->sum(s->device, bucket.values, bucket.count, bucket.doubles);
-        return;
-    }
-    LOCK_UNTIL_RETURN(&s->mutex);
-    s->queue[s->queued++] = bucket;
-    pthread_cond_broadcast(&s->changed);
-}
-
-static void submit_gradients(GradSync *s, int64_t first, int64_t end) {
-    submit(s, (Bucket){.values = s->model->parameters.gradients + first, .count = end - first});
-}
-
-static void send_finished_bucket(void *listener, int64_t offset) {
+static void await_weights(void *listener, int64_t end) {
     GradSync *s = listener;
-    if (s->unsent - offset < s->bucket) return;
-    submit_gradients(s, offset, s->unsent);
-    s->unsent = offset;
+    const Sharding *sharding = s->sharding;
+    while (s->arrived < sharding->bucket_count && sharding->buckets[s->arrived].first < end)
+        s->arrived++;
+    collective_await(s->queue, s->before_gather + s->arrived);
+    if (s->arrived == sharding->bucket_count) s->model->parameters.before_weights = NULL;
 }
 
-void grad_sync_begin(GradSync *s) {
-    if (!s) return;
-    s->unsent = s->model->layout.decay_end;
-    s->model->parameters.on_gradients = send_finished_bucket;
-    s->model->parameters.listener = s;
-}
-
-void grad_sync_end(GradSync *s) {
-    if (!s) return;
-    const Layout *layout = &s->model->layout;
-    s->model->parameters.on_gradients = NULL;
-    submit_gradients(s, 0, s->unsent);
-    submit_gradients(s, layout->decay_end, layout->trainable_end);
-    /* With these equal everywhere, so is the decision to skip the step. */
-    submit(s, (Bucket){.values = &s->model->state->loss_sum, .count = 1, .doubles = true});
-    submit(s, (Bucket){.values = s->model->state->term_sums, .count = LOSS_TERMS, .doubles = true});
-    if (s->nccl) {
-        follow_collectives(s);
-        return;
+/* In the compute type, which on a GPU halves the bytes. */
+static void gather_weights(GradSync *s) {
+    Parameters *p = &s->model->parameters;
+    if (!s->updated) return;
+    s->updated = false;
+    s->arrived = 0;
+    p->before_weights = await_weights;
+    for (int64_t i = 0; i < s->sharding->bucket_count; i++) {
+        const int64_t number =
+            gather(s, &s->sharding->buckets[i],
+                   p->compute_weights ? p->compute_weights : p->weights, s->device->element_size);
+        s->before_gather = number - i - 1;
     }
-    LOCK_UNTIL_RETURN(&s->mutex);
-    while (s->done < s->queued)
-        pthread_cond_timedwait(&s->changed, &s->mutex,
-                               &(struct timespec){.tv_sec = (time_t)(clock_wall() + HEARTBEAT)});
-    s->done = s->queued = 0;
+}
+
+void grad_sync_begin_step(GradSync *s, bool whole_gradient) {
+    if (!s) return;
+    s->whole_gradient = whole_gradient || !s->sharding->sharded;
+    collective_queue_next_step(s->queue);
+    gather_weights(s);
 }
 
 void grad_sync_all_gather(GradSync *s, void *memory, size_t bytes_per_rank) {
     if (!s) return;
-    follow_compute(s);
-    if (!s->nccl) {
-        s->comm->all_gather(COMM_TENSORS, memory, bytes_per_rank);
-        return;
+    collective_submit(s->queue,
+                      (Collective){.kind = ALL_GATHER, .values = memory, .bytes = bytes_per_rank});
+    collective_await_all(s->queue);
+}
+
+static void sum_bucket(GradSync *s, const Bucket *bucket, bool for_all) {
+    float *gradients = s->model->parameters.gradients;
+    if (bucket->slice_count == 0) return;
+    collective_submit(s->queue, (Collective){.kind = REDUCE_SLICES,
+                                             .values = gradients,
+                                             .slices = bucket->slices,
+                                             .count = bucket->slice_count});
+    if (for_all) gather(s, bucket, gradients, sizeof *gradients);
+}
+
+static void sum_finished_buckets(void *listener, int64_t offset) {
+    GradSync *s = listener;
+    const Bucket *buckets = s->sharding->buckets;
+    while (s->unsent > 0 && buckets[s->unsent - 1].first >= offset)
+        sum_bucket(s, &buckets[--s->unsent], s->whole_gradient);
+}
+
+void grad_sync_begin_backward(GradSync *s) {
+    if (!s) return;
+    s->unsent = s->sharding->bucket_count;
+    s->model->parameters.on_gradients = sum_finished_buckets;
+}
+
+void grad_sync_end_step(GradSync *s) {
+    if (!s) return;
+    Model *m = s->model;
+    const Shares owned = s->sharding->owned;
+    m->parameters.on_gradients = NULL;
+    sum_finished_buckets(s, 0);
+    sum_bucket(s, &s->sharding->vectors, true);
+    collective_await_all(s->queue);
+    for (const Share *share = owned.items; share < owned.items + owned.count; share++)
+        s->device->ops->sum_squares(s->device,
+                                    &(SumSquares){.count = share->count,
+                                                  .values = m->parameters.gradients + share->first,
+                                                  .total = &m->state->gradient_squares});
+    /* With these equal everywhere, so are the clipping and the decision to skip the step. */
+    collective_submit(s->queue,
+                      (Collective){.kind = SUM_DOUBLES, .values = m->state, .count = STEP_SUMS});
+    collective_await_all(s->queue);
+    s->updated = s->sharding->sharded;
+}
+
+/* Between the masters and their places among the whole matrices. */
+static void copy_masters(const GradSync *s, bool to_whole) {
+    const Parameters *p = &s->model->parameters;
+    const Shares held = s->sharding->held;
+    for (const Share *share = held.items; share < held.items + held.count; share++) {
+        if (!among_masters(p, share->first)) continue;
+        float *whole = p->gradients + share->first, *master = p->masters + share->at;
+        s->device->ops->copy(s->device, to_whole ? whole : master, to_whole ? master : whole,
+                             (size_t)share->count * sizeof *master);
     }
-    s->nccl->all_gather(s->device, memory, bytes_per_rank);
-    follow_collectives(s);
+}
+
+void grad_sync_assemble_weights(GradSync *s) {
+    if (!s) return;
+    Parameters *p = &s->model->parameters;
+    gather_weights(s);
+    copy_masters(s, true);
+    for (int64_t i = 0; p->masters && s->sharding->sharded && i < s->sharding->bucket_count; i++)
+        gather(s, &s->sharding->buckets[i], p->gradients, sizeof(float));
+    collective_await_all(s->queue);
+    p->before_weights = NULL;
+}
+
+/* A gradient that no pass writes, such as a frozen tensor's, must be zero. */
+void grad_sync_release_weights(GradSync *s) {
+    const Parameters *p = s ? &s->model->parameters : NULL;
+    if (p && p->masters)
+        s->device->ops->clear(s->device, p->gradients, (size_t)p->float_first * sizeof(float));
 }
 
 static void broadcast(const GradSync *s, void *values, int64_t count, size_t size) {
-    if (count == 0) return;
-    if (s->nccl)
-        s->nccl->broadcast(s->device, values, (size_t)count * size);
-    else
-        s->comm->broadcast(COMM_TENSORS, 0, values, (size_t)count * size);
+    if (count > 0)
+        collective_submit(
+            s->queue,
+            (Collective){.kind = BROADCAST, .values = values, .bytes = (size_t)count * size});
 }
 
 bool grad_sync_broadcast(GradSync *s, Error *error) {
     if (!s) return true;
     const Model *m = s->model;
     const Parameters *p = &m->parameters;
-    broadcast(s, p->weights, p->float_end, sizeof(float));
+    broadcast(s, p->gradients, p->float_first, sizeof(float));
+    broadcast(s, p->weights, p->float_end - p->float_first, sizeof(float));
     broadcast(s, compute_weights_at(p, p->float_end), m->layout.length - p->float_end,
               s->device->element_size);
-    for (int i = 0; i < MOMENTS; i++)
-        broadcast(s, m->optimizer_state.moments[i], m->layout.trainable_end, sizeof(float));
     broadcast(s, m->state, 1, sizeof *m->state);
-    if (!device_finish(s->device, error)) return false;
+    collective_await_all(s->queue);
     parameters_cast(p);
-    return true;
+    copy_masters(s, false);
+    if (p->masters)
+        s->device->ops->cast(
+            s->device,
+            &(Cast){.count = p->float_first, .from = p->gradients, .to = p->compute_weights});
+    grad_sync_release_weights(s);
+    return device_finish(s->device, error);
 }
 
-/* Joining waits for every rank, so none may try unless all can. */
-static bool join_gpus(GradSync *s, Error *error) {
-    UniqueId token;
-    const char *why = s->nccl->get_unique_id(s->device, s->comm->rank == 0 ? &token : NULL);
-    if (!s->comm->allreduce_min(COMM_CONTROL, why == NULL))
-        return FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
-    s->comm->broadcast(COMM_CONTROL, 0, &token, sizeof token);
-    why = s->nccl->join(s->device, &token, s->comm->rank, s->comm->ranks);
-    return !why || FAIL(error, FAILURE, "%s", why);
-}
-
-static bool start_thread(GradSync *s, Error *error) {
-    s->queue = allocate((size_t)s->model->layout.count + LAST_SUMS, sizeof *s->queue, error);
-    return s->queue && thread_start(&s->thread, sum_buckets, s, "sums gradients", error);
+double grad_sync_waited(const GradSync *s) {
+    return s ? collective_queue_waited(s->queue) : 0;
 }
 
 GradSync *grad_sync_open(const Communicator *comm, Model *model, Error *error) {
     GradSync *s = allocate(1, sizeof *s, error);
     if (!s) return NULL;
-    Device *device = model->parameters.device;
-    const int64_t share = model->layout.decay_end / FEWEST_BUCKETS;
-    *s = (GradSync){.comm = comm,
-                    .model = model,
-                    .device = device,
-                    .nccl = device->ops->collectives,
-                    .bucket = share < BUCKET ? share : BUCKET};
-    s->computed = device->ops->fence_create(device);
-    s->summed = device->ops->fence_create(device);
-    pthread_mutex_init(&s->mutex, NULL);
-    pthread_cond_init(&s->changed, NULL);
-    if ((s->nccl ? join_gpus : start_thread)(s, error)) return s;
-    grad_sync_close(s);
+    *s = (GradSync){
+        .model = model, .device = model->parameters.device, .sharding = &model->sharding};
+    model->parameters.listener = s;
+    s->queue = collective_queue_open(comm, s->device,
+                                     2 * s->sharding->bucket_count + OTHER_COLLECTIVES, error);
+    if (s->queue) return s;
+    free(s);
     return NULL;
 }
 
 void grad_sync_close(GradSync *s) {
-    if (!s) return;
-    pthread_mutex_lock(&s->mutex);
-    s->closing = true;
-    pthread_cond_broadcast(&s->changed);
-    pthread_mutex_unlock(&s->mutex);
-    thread_join(&s->thread);
-    s->device->ops->fence_destroy(s->device, s->computed);
-    s->device->ops->fence_destroy(s->device, s->summed);
-    pthread_cond_destroy(&s->changed);
-    pthread_mutex_destroy(&s->mutex);
-    free(s->queue);
+    if (s) collective_queue_close(s->queue);
     free(s);
 }

@@ -194,8 +194,9 @@ static bool train_step(Model *m, const Step *step) {
         Samples samples = step->batches[i];
         send_batch(m, &samples, step, i);
         assert(samples.count == 0);
-        /* A pass that hands its gradients to other ranks places fences, which no graph can hold. */
-        if (p->on_gradients || lm->conversations || lm->document_token != NO_TOKEN)
+        /* A pass that overlaps collectives places fences, which no graph can hold. */
+        if (p->on_gradients || p->before_weights || lm->conversations ||
+            lm->document_token != NO_TOKEN)
             forward_and_backward(m);
         else
             captured_graph_run(&lm->graphs[lm->batch->current][p->accumulate], p->device,
