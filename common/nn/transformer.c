@@ -215,7 +215,7 @@ static void drop_embeddings(const Parameters *p, const Transformer *t, const Tra
 
 /* Whether the trainable matrices start with the embeddings and go on block by block. */
 static bool lies_in_order(const Transformer *t) {
-    return t->part == PART_MODEL && t->tokens->trainable;
+    return t->part == PART_MODEL && t->tokens && t->tokens->trainable;
 }
 
 /* Waits for the weights that lie before block l, and past the last block for all. */

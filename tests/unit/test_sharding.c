@@ -52,7 +52,7 @@ static int64_t check_bucket(const Bucket *bucket, int64_t first, const Sharding 
                         *held = share_at(all[rank].held, first);
             assert_true((owned != NULL) == (rank == s->rank));
             assert_true((held != NULL) == (owned || !all->sharded || bucket == &all->vectors));
-            assert_true(!owned || (owned->first == first && owned->count == s->count &&
+            assert_true(!owned || (held && owned->first == first && owned->count == s->count &&
                                    owned->at == held->at + first - held->first));
         }
         first += s->count;
@@ -64,7 +64,7 @@ static int64_t check_bucket(const Bucket *bucket, int64_t first, const Sharding 
 static void check_division(const Layout *layout, const Optimizer *optimizer, int ranks,
                            bool sharded) {
     Arena arena = {0};
-    Sharding all[MOST_RANKS];
+    Sharding all[MOST_RANKS] = {0};
     for (int r = 0; r < ranks; r++) all[r] = plan(layout, optimizer, &arena, r, ranks, sharded);
     int64_t end = 0;
     for (int64_t i = 0; i < all->bucket_count; i++) end = check_bucket(&all->buckets[i], end, all);
