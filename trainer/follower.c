@@ -1,5 +1,6 @@
 #include "trainer/follower.h"
 
+#include "common/run/rank_report.h"
 #include "trainer/distributed/step_agreement.h"
 
 typedef struct {
@@ -40,6 +41,8 @@ bool follower_run(const Role *role, ProcessGroup *group, Error *error) {
     /* The first rank reports what goes wrong at the start. */
     const bool ok =
         !worker_sync_ranks(&f.worker, ready, &f.progress, error) || follow_commands(&f, error);
+    /* Closing may wait for the others, who know nothing of this. */
+    if (!ok) rank_report_error(RANK_FAULT, error);
     agreement_close(f.agreement);
     worker_close(&f.worker);
     return ok;

@@ -1,8 +1,13 @@
 /* The trainer: pulls batches, steps, saves, and ends once its last weights have been scored. */
 #include "common/base/process.h"
+#include "common/run/rank_report.h"
+#include "trainer/distributed/platform.h"
+#include "trainer/distributed/watchdog.h"
 #include "trainer/follower.h"
 #include "trainer/join_server.h"
 #include "trainer/trainer.h"
+
+#include <stdlib.h>
 
 static ProcessGroup group;
 
@@ -51,28 +56,39 @@ static bool train(Role *role, Error *error) {
     return ok;
 }
 
-/* `millrace-trainer rank RUN_FOLDER`, under MPI's launcher. That takes any failure for a crash, so
- * the ranks end well together and the first leaves its status in a file. */
+/* `millrace-trainer rank RUN_FOLDER HANG_TIMEOUT WAIT_TIMEOUT`, under a rank's monitor. MPI's
+ * launcher takes any failure for a crash, so the first rank reports its status, and all end well
+ * together. */
 static int serve_as_rank(char **argv) {
     Error error;
     Path run;
-    if (!path_pin(argv[2], &run, &error) || !process_group_open(&group, &error))
-        return error_report(&error);
+    if (!path_pin(argv[2], &run, &error) || !platform_prepare(&error) ||
+        !watchdog_start(strtoll(argv[3], NULL, 10), strtoll(argv[4], NULL, 10), &error) ||
+        !process_group_open(&group, &error)) {
+        rank_report_error(RANK_FAULT, &error);
+        return (int)error.kind;
+    }
+    const int rank = process_group_rank(&group);
+    rank_report_as(rank);
+    rank_report(RANK_JOINED, 0, "%s", "");
+    watchdog_watch(group.comm);
+    platform_agree_on_isa(group.comm);
+
     char serve[] = "serve";
-    Label rank = label_real(process_group_rank(&group));
+    Label instance = label_real(rank);
     const int status =
-        role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, run.text, rank.text});
-    if (process_group_rank(&group) > 0 && status != 0) return status;
-    if (process_group_rank(&group) == 0) process_group_shut_down(&group);
+        role_main(ROLE_TRAINER, train, 4, (char *[]){argv[0], serve, run.text, instance.text});
+    if (rank > 0 && status != 0) return status;
+    if (rank == 0) {
+        rank_report(RANK_ENDED, status, "%s", "");
+        process_group_shut_down(&group);
+    }
+    watchdog_leave();
     process_group_close(&group);
-    return process_group_rank(&group) > 0 ||
-                   file_replace(path_join(run.text, RANKS_STATUS_FILE).text,
-                                bytes_of(label_real(status).text), &error)
-               ? 0
-               : error_report(&error);
+    return 0;
 }
 
 int main(int argc, char **argv) {
-    if (argc == 3 && strcmp(argv[1], "rank") == 0) return serve_as_rank(argv);
+    if (argc == 5 && strcmp(argv[1], "rank") == 0) return serve_as_rank(argv);
     return role_main(ROLE_TRAINER, train, argc, argv);
 }

@@ -9,6 +9,7 @@
 #include "kernels/heartbeat.h"
 #include "kernels/plain.h"
 #include "kernels/warning.h"
+#include "trainer/distributed/platform.h"
 #include "trainer/histograms.h"
 
 static Device *open_device(const Role *role, const Communicator *comm, Error *error) {
@@ -92,6 +93,8 @@ static void agree_on_kernels(const Communicator *comm, Device *device) {
 
 static bool connect_ranks(Worker *w, Progress *progress, Error *error) {
     const Communicator *comm = w->group->comm;
+    if (!process_group_all_ok(w->group, platform_compare(comm, w->device, error), error))
+        return false;
     comm->broadcast(COMM_CONTROL, 0, progress, sizeof *progress);
     agree_on_kernels(comm, w->device);
     w->grad_sync = grad_sync_open(comm, &w->model, error);

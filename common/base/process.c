@@ -24,11 +24,24 @@ double clock_now(void) {
     return seconds(CLOCK_MONOTONIC);
 }
 
+double awake_clock_read(AwakeClock *clock) {
+    const double now = clock_now(), passed = now - clock->read_at;
+    if (clock->read_at > 0) clock->seconds += passed < 0.5 ? passed : 0.5;
+    clock->read_at = now;
+    return clock->seconds;
+}
+
 void clock_sleep(double duration) {
     const time_t whole = (time_t)duration;
     nanosleep(
         &(struct timespec){.tv_sec = whole, .tv_nsec = (long)((duration - (double)whole) * 1e9)},
         NULL);
+}
+
+HostName host_name(void) {
+    HostName name = {0};
+    (void)gethostname(name.text, sizeof name.text);
+    return name;
 }
 
 int event_create(void) {

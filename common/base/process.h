@@ -8,11 +8,25 @@
 double clock_wall(void);
 double clock_now(void);
 
+/* A clock that also leaves out the time for which this process is suspended. It starts as {0}, and
+ * must be read at least twice a second. */
+typedef struct {
+    double seconds, read_at;
+} AwakeClock;
+
+double awake_clock_read(AwakeClock *clock);
+
 /* A signal may cut it short. */
 void clock_sleep(double duration);
 
 /* The longest that a main thread sleeps, in seconds, or the supervisor treats it as hung. */
 #define HEARTBEAT 1.0
+
+typedef struct {
+    char text[65];
+} HostName;
+
+HostName host_name(void);
 
 /* A flag that poll can wait for: the descriptor is readable from signal until clear. The caller
  * closes it; -1 means failure. */

@@ -11,8 +11,8 @@
 #define PIPELINE_FILE "pipeline.yaml"
 /* The model's configuration and tokenizer, which every checkpoint copies. */
 #define SETUP_FOLDER "setup"
-/* How the first of several ranks ended. */
-#define RANKS_STATUS_FILE "pids/ranks-status"
+/* The host of each live rank. */
+#define RANKS_FILE "pids/ranks.json"
 /* The processes of `millrace start` that the trainer hears from. */
 #define JOINED_FILE "pids/joined.json"
 /* Beside the programs, where they were built with MPI. */

@@ -3,6 +3,7 @@
 #include "common/base/environment.h"
 #include "common/base/files.h"
 #include "common/base/process.h"
+#include "common/run/rank_report.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -66,6 +67,7 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
     Error error, later;
     bool ok =
         role_pin_folder(argv[2], &folder, &error) && start(&role, &error) && body(&role, &error);
+    if (!ok && kind == ROLE_TRAINER && role.instance > 0) rank_report_error(RANK_FAULT, &error);
     if (!metrics_close(role.metrics,
                        ok && !stop_requested() ? LOGGER_PATIENCE : patience_when_stopping,
                        &later) &&

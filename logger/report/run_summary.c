@@ -202,7 +202,7 @@ bool summary_add(RunSummary *s, json_t *row, Error *error) {
     s->time = fmax(s->time, json_get_real(row, "time"));
     if (row_is_from(row, "trainer"))
         follow_trainer(s, row, step, s->stats.trainer.attempt > known);
-    else
+    else if (!row_is_from(row, "launcher"))
         follow_other(s, row, step);
 
     const char *key;
@@ -215,7 +215,7 @@ bool summary_add(RunSummary *s, json_t *row, Error *error) {
             add_sample(s->samples, step, value);
         else if (json_is_string(value) && key_starts_with(key, "answers/"))
             add_answer(s->answers, step, key, value);
-        else if (strcmp(key, "message") == 0)
+        else if (strcmp(key, "message") == 0 || strcmp(key, "fault") == 0)
             add_event(s->messages,
                       json_pack("[Io]", (json_int_t)step, cut_text(value, LONGEST_MESSAGE)));
         else if (json_is_string(value) || key_starts_with(key, "plan/"))

@@ -24,7 +24,7 @@ int64_t number_in(const char *path) {
     return read && *line != '\n' ? strtoll(line, NULL, 10) : -1;
 }
 
-static pid_t holder_of(const char *path) {
+pid_t local_holder(const char *path) {
     const int64_t pid = number_in(path);
     struct stat own, open;
     DIR *descriptors = pid > 0 && stat(path, &own) == 0
@@ -39,7 +39,7 @@ static pid_t holder_of(const char *path) {
 }
 
 pid_t live_supervisor(const char *run) {
-    return holder_of(path_join(run, LOCK_FILE).text);
+    return local_holder(path_join(run, LOCK_FILE).text);
 }
 
 bool run_is_locked(const char *run) {
@@ -58,7 +58,7 @@ json_t *live_roles(const char *run) {
     for (int i = 0; i < count; i++) {
         char *name = names[i]->d_name;
         const pid_t pid =
-            path_ends_with(name, ".pid") ? holder_of(path_join(folder.text, name).text) : 0;
+            path_ends_with(name, ".pid") ? local_holder(path_join(folder.text, name).text) : 0;
         if (pid > 0) json_object_set_new(roles, strsep(&name, "."), json_integer(pid));
         free(names[i]);
     }
@@ -86,4 +86,15 @@ bool check_open_files(pid_t process, int64_t peers, Error *error) {
 
 int64_t last_exit_status(const char *run) {
     return number_in(path_join(run, EXIT_STATUS_FILE).text);
+}
+
+int64_t newest_checkpoint_step(const char *run) {
+    SCOPED(buffer_free) Buffer list = {0};
+    Error ignored;
+    int64_t step = -1;
+    checkpoint_list(run, &list, &ignored);
+    const CheckpointId *ids = (const void *)list.data;
+    for (size_t i = 0; i < list.size / sizeof *ids; i++)
+        if (ids[i].resumable) step = ids[i].step;
+    return step;
 }

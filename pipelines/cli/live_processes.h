@@ -14,6 +14,7 @@
 bool require_run(const char *run, Error *error);
 
 /* On this machine, or 0. */
+pid_t local_holder(const char *pid_file);
 pid_t live_supervisor(const char *run);
 
 /* Whether the run's lock is held, as it is from another machine too. */
@@ -29,6 +30,9 @@ bool check_open_files(pid_t process, int64_t peers, Error *error);
 
 /* How the run last ended, or -1. */
 int64_t last_exit_status(const char *run);
+
+/* Of those that a run can resume from, unchecked; or -1. */
+int64_t newest_checkpoint_step(const char *run);
 
 /* The number that a small file starts with, or -1 if it is blank or cannot be read. */
 int64_t number_in(const char *path);

@@ -2,6 +2,7 @@
 #include "common/base/subcommand.h"
 #include "pipelines/cli/commands.h"
 #include "pipelines/remote/mpi_launch.h"
+#include "pipelines/remote/rank_monitor.h"
 
 int main(int argc, char **argv) {
     static const Subcommand subcommands[] = {{"run", run_command},       {"start", start_command},
@@ -11,6 +12,8 @@ int main(int argc, char **argv) {
     int status;
     if (subcommand_run(subcommands, argc, argv, &status)) return status;
     if (argc == 3 && strcmp(argv[1], "ranks") == 0) return mpi_launch(argv[2]);
+    if (argc == 2 + RANK_MONITOR_ARGUMENTS && strcmp(argv[1], "rank") == 0)
+        return rank_monitor(argv + 2);
     say("millrace: this program is started by 'millrace'");
     return BAD_INPUT;
 }

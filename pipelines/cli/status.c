@@ -1,6 +1,7 @@
 /* `millrace status`, from the run's files alone, so it works on one that is busy or over. */
 #include "common/base/files.h"
 #include "common/base/options.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/run/plan.h"
 #include "pipelines/cli/commands.h"
@@ -35,21 +36,15 @@ static json_t *latest_with(Bytes journal, const char *key) {
 }
 
 static json_t *newest_checkpoint(const char *run) {
-    SCOPED(buffer_free) Buffer list = {0};
-    Error ignored;
-    int64_t step = -1;
-    checkpoint_list(run, &list, &ignored);
-    const CheckpointId *ids = (const void *)list.data;
-    for (size_t i = 0; i < list.size / sizeof *ids; i++)
-        if (ids[i].resumable) step = ids[i].step;
+    const int64_t step = newest_checkpoint_step(run);
     return step >= 0 ? json_integer(step) : json_null();
 }
 
-/* The host of each process that has joined a live trainer, by its name. */
-static json_t *joined_roles(const char *run) {
+/* From a file that gives a live run's processes their hosts, by name. */
+static json_t *hosts_in(const char *run, const char *file) {
     Error absent;
     json_t *hosts = strcmp(state_of(run), "running") == 0
-                        ? json_read_object(path_join(run, JOINED_FILE).text, &absent)
+                        ? json_read_object(path_join(run, file).text, &absent)
                         : NULL;
     return hosts ? hosts : json_object();
 }
@@ -66,13 +61,18 @@ static json_t *gather(const char *run, const Config *config) {
     Error ignored;
     mapping_open(&journal, path_join(run, "metrics.jsonl").text, &ignored);
     json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run),
-           *joined = joined_roles(run);
-    return json_pack(
-        "{ss sI sI so so sI so so so so}", "state", state_of(run), "step",
-        (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
-        "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
-        (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles, "joined", joined,
-        "training", training, "evaluation", latest_with(journal.bytes, "eval/seconds"));
+           *joined = hosts_in(run, JOINED_FILE), *ranks = hosts_in(run, RANKS_FILE);
+    /* Hosts that are containers may see each other's processes. */
+    for (void *at = json_object_iter(ranks); at; at = json_object_iter_next(ranks, at))
+        if (strcmp(json_get_text(ranks, json_object_iter_key(at)), host_name().text) != 0)
+            json_object_del(roles, json_object_iter_key(at));
+    return json_pack("{ss sI sI so so sI so so so so so}", "state", state_of(run), "step",
+                     (json_int_t)json_get_integer(training, "step"), "steps",
+                     (json_int_t)config->train.steps, "checkpoint", newest_checkpoint(run), "best",
+                     best_step(run), "loaders",
+                     (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles,
+                     "joined", joined, "ranks", ranks, "training", training, "evaluation",
+                     latest_with(journal.bytes, "eval/seconds"));
 }
 
 static void describe_row(const json_t *row, const char *title, Buffer *out) {
@@ -86,6 +86,14 @@ static void describe_row(const json_t *row, const char *title, Buffer *out) {
             buffer_printf(out, "  %s %.*f", keys[i], fabs(value) < 100 ? 4 : 0, value);
     }
     buffer_printf(out, "\n");
+}
+
+static void describe_hosts(json_t *hosts, const json_t *shown, Buffer *out) {
+    for (void *at = json_object_iter(hosts); at; at = json_object_iter_next(hosts, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!json_object_get(shown, name))
+            buffer_printf(out, "%-11s on %s\n", name, json_get_text(hosts, name));
+    }
 }
 
 static void describe(const char *run, const json_t *status, Buffer *out) {
@@ -104,10 +112,8 @@ static void describe(const char *run, const json_t *status, Buffer *out) {
     for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
         buffer_printf(out, "%-11s pid %lld\n", json_object_iter_key(at),
                       json_integer_value(json_object_iter_value(at)));
-    json_t *joined = json_object_get(status, "joined");
-    for (void *at = json_object_iter(joined); at; at = json_object_iter_next(joined, at))
-        buffer_printf(out, "%-11s on %s\n", json_object_iter_key(at),
-                      json_get_text(joined, json_object_iter_key(at)));
+    describe_hosts(json_object_get(status, "ranks"), roles, out);
+    describe_hosts(json_object_get(status, "joined"), NULL, out);
 }
 
 static bool show(const char *run, bool as_json, Error *error) {

@@ -23,9 +23,18 @@
 /* Seconds that processes of a killed supervisor may take to write their checkpoint and end. */
 static const double orphan_patience = 60;
 
+/* A rank on a host that is paused or cut off may hold its file for any time. Without the first rank
+ * it can name no checkpoint, so it need not be waited for. */
+static bool is_stranded_rank(const char *pid_file) {
+    const char *name = path_name(pid_file);
+    return bytes_start_with(bytes_of(name), "trainer-") && strcmp(name, "trainer-0.pid") != 0 &&
+           local_holder(pid_file) == 0;
+}
+
 static bool await_role(const char *pid_file, double deadline, Error *error) {
     int lock;
     while ((lock = file_lock(pid_file)) < 0 && errno == EWOULDBLOCK) {
+        if (is_stranded_rank(pid_file) && unlink(pid_file) == 0) return true;
         if (clock_now() > deadline)
             return FAIL(error, BAD_INPUT,
                         "%s is held by a live process of an earlier run; end that first",

@@ -8,7 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-pid_t child_start(char *const *command, bool new_session, Error *error) {
+static pid_t start(char *const *command, int output, Error *error) {
+    const bool new_session = output >= 0;
     const pid_t child = fork();
     if (child < 0) error_set_errno(error, FAILURE, "cannot start %s", command[0]);
     if (child != 0) return child;
@@ -19,11 +20,21 @@ pid_t child_start(char *const *command, bool new_session, Error *error) {
         signal(SIGHUP, SIG_DFL);
         setsid();
         signal_hold(SIGTERM, true);
+        dup2(output, STDOUT_FILENO);
+        dup2(output, STDERR_FILENO);
     }
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     execvp(command[0], command);
     error_set_errno(error, FAILURE, "cannot run %s", command[0]);
     _exit(error_report(error));
+}
+
+pid_t child_start(char *const *command, Error *error) {
+    return start(command, -1, error);
+}
+
+pid_t child_start_apart(char *const *command, int output, Error *error) {
+    return start(command, output, error);
 }
 
 bool child_wait(pid_t child, double seconds, int *status) {

@@ -6,9 +6,12 @@
 #include <sys/types.h>
 
 /* It is told to end when this process dies. Ctrl-C is this process's to act on, so the child
- * ignores it. One in a `new_session` has no terminal, and does not hear a SIGTERM that is sent to
- * everyone either. Returns -1 on failure. */
-pid_t child_start(char *const *command, bool new_session, Error *error);
+ * ignores it. Returns -1 on failure. */
+pid_t child_start(char *const *command, Error *error);
+
+/* The same in a session of its own, with all that it prints going to `output`. It has no terminal,
+ * and does not hear a SIGTERM that is sent to everyone either. */
+pid_t child_start_apart(char *const *command, int output, Error *error);
 
 /* Whether it ended within that time. `status` is as a shell gives it. */
 bool child_wait(pid_t child, double seconds, int *status);

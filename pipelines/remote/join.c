@@ -62,10 +62,9 @@ static Label name_of(const RemoteRole *r) {
 static bool send_join(RemoteRole *r) {
     Message join = link_message(&r->link, "join");
     message_put_integer(&join, "files", r->wants_files);
-    char host[HOST_NAME_MAX + 1] = "";
-    if (r->child > 0 && gethostname(host, HOST_NAME_MAX) == 0) {
+    if (r->child > 0) {
         message_put_text(&join, "name", bytes_of(name_of(r).text));
-        message_put_text(&join, "host", bytes_of(host));
+        message_put_text(&join, "host", bytes_of(host_name().text));
     }
     message_put_hash(&join, "pipeline", r->setup.pipeline);
     for (DataKind kind = 0; kind < DATA_KINDS; kind++)
@@ -125,7 +124,7 @@ static bool start_role(RemoteRole *r, Error *error) {
     char serve[] = "serve";
     say("Joined the trainer %s, as %s", trainer_location(r).text, name_of(r).text);
     r->child = child_start(
-        (char *[]){program.text, serve, r->setup.folder.text, instance.text, NULL}, false, error);
+        (char *[]){program.text, serve, r->setup.folder.text, instance.text, NULL}, error);
     return r->child > 0;
 }
 

@@ -1,32 +1,33 @@
 #include "pipelines/remote/mpi_launch.h"
 
+#include "common/base/environment.h"
+#include "common/base/files.h"
 #include "common/base/process.h"
-#include "common/run/rank_environment.h"
 #include "common/run/role.h"
 #include "pipelines/cli/live_processes.h"
 #include "pipelines/plan/run_dir.h"
-#include "pipelines/remote/child_process.h"
+#include "pipelines/remote/launcher.h"
 
 #include <signal.h>
 #include <unistd.h>
 
-enum { MAX_WORDS = 64, CRASHED = 128 + SIGKILL };
+/* What ended the last attempt that had got going. */
+#define LAST_FAULT_FILE "pids/last-fault"
 
-static bool is_on_path(const char *command) {
-    if (strchr(command, '/')) return access(command, X_OK) == 0;
-    Path all = path_format("%s", getenv("PATH") ? getenv("PATH") : "");
-    for (char *rest = all.text, *folder; (folder = strsep(&rest, ":"));)
-        if (access(path_join(folder, command).text, X_OK) == 0) return true;
-    return false;
-}
+enum { CRASHED = 128 + SIGKILL };
 
-/* Into `words`, which then point into `line`. */
-static int split(Path *line, char *words[MAX_WORDS]) {
-    int count = 0;
-    for (char *rest = line->text, *word; count < MAX_WORDS && (word = strsep(&rest, " "));)
-        if (*word) words[count++] = word;
-    return count;
-}
+/* Seconds: for the launcher to end after the trainer, and once it is told to; and for the logger.
+ */
+static const double exit_patience = 10, interrupt_patience = 4, logger_patience = 2;
+
+typedef struct {
+    const char *run;
+    Plan plan;
+    Config config;
+    Launcher launcher;
+    RankRoster roster;
+    AwakeClock clock;
+} Attempt;
 
 bool mpi_check(const Config *config, Error *error) {
     if (config->run.ranks == 1) return true;
@@ -35,38 +36,7 @@ bool mpi_check(const Config *config, Error *error) {
             error, BAD_INPUT,
             "run.ranks needs MPI, and this Millrace was built without; install it (on Debian, "
             "libopenmpi-dev) and run make again");
-    Path line = path_format("%s", config->run.launcher);
-    char *words[MAX_WORDS];
-    const int count = split(&line, words);
-    return (count > 0 && count < MAX_WORDS - 2 && is_on_path(words[0])) ||
-           FAIL(error, BAD_INPUT,
-                "run.launcher is '%s', which is no command here; name MPI's mpirun",
-                config->run.launcher);
-}
-
-static pid_t start_launcher(const Config *config, const char *run, Error *error) {
-    /* Open MPI would otherwise hold each rank's threads to one core, spin while it waits, and
-     * refuse root, as which most containers run. */
-    static const char *const defaults[][2] = {
-        {"OMPI_MCA_hwloc_base_binding_policy", "none"},
-        {"OMPI_MCA_rmaps_base_oversubscribe", "1"},
-        {"PRTE_MCA_hwloc_default_binding_policy", "none"},
-        {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},
-        {"OMPI_MCA_mpi_yield_when_idle", "1"},
-        {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-        {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}};
-    for (size_t i = 0; i < LENGTH(defaults); i++) setenv(defaults[i][0], defaults[i][1], 0);
-    unsetenv("MILLRACE_SUPERVISOR");
-    if (!environment_pack(error)) return -1;
-
-    Path line = path_format("%s -n %d", config->run.launcher, (int)config->run.ranks);
-    Path trainer = path_beside_program("millrace-trainer"), folder = path_format("%s", run);
-    char *words[MAX_WORDS + 4] = {0}, mode[] = "rank";
-    int count = split(&line, words);
-    words[count++] = trainer.text;
-    words[count++] = mode;
-    words[count] = folder.text;
-    return child_start(words, true, error);
+    return launcher_check(config, error);
 }
 
 static void signal_ranks(const char *run, int number, bool all) {
@@ -78,29 +48,113 @@ static void signal_ranks(const char *run, int number, bool all) {
     }
 }
 
+static bool poll_launcher(Attempt *a) {
+    return launcher_poll(&a->launcher, &a->roster, awake_clock_read(&a->clock));
+}
+
+static void await_launcher(Attempt *a, double seconds) {
+    const double deadline = awake_clock_read(&a->clock) + seconds;
+    while (poll_launcher(a) && a->clock.seconds < deadline) continue;
+}
+
+static bool has_begun(const Attempt *a) {
+    return a->roster.joined == a->config.run.ranks;
+}
+
+/* Until the trainer ends or there is a fault. Ranks that have yet to begin have nothing to save, so
+ * a stop does not wait for them. */
+static void follow_ranks(Attempt *a) {
+    RankRoster *roster = &a->roster;
+    Error ignored;
+    bool listed = false;
+    for (double signal_at = 0; poll_launcher(a);) {
+        roster_check(roster, a->clock.seconds);
+        if (roster->status >= 0 || *roster->fault.message) return;
+        if (has_begun(a) && !listed)
+            json_write_new(path_join(a->run, RANKS_FILE).text, roster_hosts(roster), &ignored);
+        listed = has_begun(a);
+        if (!stop_requested() || a->clock.seconds < signal_at) continue;
+        if (!has_begun(a)) return;
+        signal_ranks(a->run, SIGCONT, true);
+        signal_ranks(a->run, SIGTERM, false);
+        signal_at = a->clock.seconds + 0.2;
+    }
+    if (roster->status < 0) roster_explain_exit(roster, a->launcher.status, a->clock.seconds);
+}
+
+/* The ranks on other hosts are the launcher's to end. One that it cannot reach ends by itself. */
+static void end_ranks(Attempt *a) {
+    if (a->roster.status >= 0) await_launcher(a, exit_patience);
+    signal_ranks(a->run, SIGKILL, true);
+    launcher_interrupt(&a->launcher);
+    await_launcher(a, interrupt_patience);
+    unlink(path_join(a->run, RANKS_FILE).text);
+}
+
+/* A launcher may not say which host it cannot reach, and the fault before it will. */
+static void recall_last_fault(const Attempt *a, Error *fault) {
+    const Path path = path_join(a->run, LAST_FAULT_FILE);
+    SCOPED(mapping_close) Mapping last = {0};
+    Error ignored;
+    if (has_begun(a))
+        file_replace(path.text, bytes_of(fault->message), &ignored);
+    else if (mapping_open(&last, path.text, &ignored))
+        error_set(fault, fault->kind, "%s; before that, %.*s", fault->message, (int)last.bytes.size,
+                  last.bytes.data);
+}
+
+/* The log has it in any case, so a failure here is no further error. */
+static void record_fault(const Attempt *a, const Error *fault) {
+    Network network = {.run = a->plan.id.text, .folder = a->plan.sockets};
+    Error ignored;
+    Metrics *metrics = network_route(&network, &a->config, ROLE_TRAINER, false, &ignored) &&
+                               network_start(&network, &ignored)
+                           ? metrics_open(&network, a->run, "launcher", 0, &ignored)
+                           : NULL;
+    if (metrics) {
+        const int64_t step = newest_checkpoint_step(a->run);
+        Message record = metrics_record(metrics, step < 0 ? 0 : step);
+        message_put_text(&record, "fault", bytes_of(fault->message));
+        metrics_send(metrics, &record);
+    }
+    metrics_close(metrics, logger_patience, &ignored);
+    network_stop(&network);
+}
+
+static int see_through(Attempt *a) {
+    follow_ranks(a);
+    /* Whatever the ranks report from here on is this process's doing. */
+    const int status = a->roster.status;
+    Error fault = a->roster.fault;
+    end_ranks(a);
+    /* A launcher that gives up also sends SIGTERM, which nobody meant as a stop. */
+    if (status == STOPPED && a->launcher.status > 0 && !stop_requested()) {
+        roster_explain_exit(&a->roster, a->launcher.status, a->clock.seconds);
+        fault = a->roster.fault;
+    }
+    if (!*fault.message) return status >= 0 ? status : STOPPED;
+    recall_last_fault(a, &fault);
+    record_fault(a, &fault);
+    return error_report(&fault) == BAD_INPUT ? BAD_INPUT : CRASHED;
+}
+
 int mpi_launch(const char *folder) {
     Path pinned;
-    SCOPED(plan_free) Plan plan = {0};
-    SCOPED(config_free) Config config = {0};
     Error error;
     if (!role_pin_folder(folder, &pinned, &error)) return error_report(&error);
-    const char *run = pinned.text;
-    const Path outcome = path_join(run, RANKS_STATUS_FILE);
-    unlink(outcome.text);
-    const pid_t launcher =
-        stop_install(&error) && run_dir_await_roles(run, "trainer-", false, &error) &&
-                plan_read(&plan, run, &error) && plan_settings(&plan, run, &config, &error) &&
-                setenv("MILLRACE_RUN_ID", plan.id.text, 1) == 0
-            ? start_launcher(&config, path_absolute(path_short(run)).text, &error)
-            : -1;
-    if (launcher < 0) return error_report(&error);
-    int status;
-    while (!child_wait(launcher, 0.2, &status)) {
-        if (!stop_requested()) continue;
-        signal_ranks(run, SIGCONT, true);
-        signal_ranks(run, SIGTERM, false);
-    }
-    signal_ranks(run, SIGKILL, true);
-    const int64_t told = status == 0 ? number_in(outcome.text) : -1;
-    return told >= 0 ? (int)told : CRASHED;
+    Attempt a = {.run = pinned.text, .launcher = {.output = -1}};
+    unlink(path_join(a.run, RANKS_FILE).text);
+    if (!environment_is_true("MILLRACE_RESTARTED")) unlink(path_join(a.run, LAST_FAULT_FILE).text);
+    const bool started =
+        stop_install(&error) && run_dir_await_roles(a.run, "trainer-", false, &error) &&
+        plan_read(&a.plan, a.run, &error) && plan_settings(&a.plan, a.run, &a.config, &error) &&
+        (setenv("MILLRACE_RUN_ID", a.plan.id.text, 1) == 0 || FAIL_MEMORY(&error)) &&
+        roster_open(&a.roster, &a.config, &error) &&
+        launcher_start(&a.launcher, &a.config, path_absolute(path_short(a.run)).text, &error);
+    const int status = started ? see_through(&a) : error_report(&error);
+    launcher_close(&a.launcher);
+    roster_close(&a.roster);
+    config_free(&a.config);
+    plan_free(&a.plan);
+    return status;
 }

@@ -6,7 +6,7 @@
 /* Fails where run.ranks cannot be started here. */
 bool mpi_check(const Config *config, Error *error);
 
-/* Starts the ranks and ends as a lone trainer would, so a rank's crash gives a signal's status.
- * MPI's launcher would kill them a second after a request to stop, so that goes straight to the
- * first rank, which must be on this machine. */
+/* Starts the ranks and ends as a lone trainer would. After a fault it ends them all, names the rank
+ * in its last line and in the metrics, and gives a signal's status. MPI's launcher would kill the
+ * ranks a second after a request to stop, so that goes straight to the first. */
 int mpi_launch(const char *run_folder);

@@ -50,7 +50,8 @@ def test_a_kernel_that_fails_on_one_gpu_is_replaced_on_both(work, two_gpus):
 
 def test_a_missing_gpu_or_nccl_is_named(work, two_gpus):
     few = {**two_gpus, "MILLRACE_EMULATOR_GPUS": "1"}
-    assert "rank 1: device cuda:1" in work.run(*COMMON, "run.ranks=2", env=few, status=2).stderr
+    said = work.run(*COMMON, "run.ranks=2", env=few, status=2).stderr
+    assert re.search(r"rank 1 on \S+: device cuda:1", said)
     lacking = {**two_gpus, "MILLRACE_NCCL_LIBRARY": "nowhere.so"}
     assert "need NCCL 2" in work.run(*COMMON, "run.ranks=2", env=lacking, status=2).stderr
 

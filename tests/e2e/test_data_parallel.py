@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,12 @@ def test_killed_stopped_and_hung_ranks_change_nothing(work):
         os.kill(pid := work.pid(f"trainer-{rank}"), number)
         wait_for(lambda pid=pid: not alive(pid))
     assert process.wait(PATIENCE) == 143
-    assert "trainer-1 has shown no sign of life" in (work / "console").read_text()
+    faults = [row["fault"].replace(f" on {socket.gethostname()}", "") for row in work.rows("fault")]
+    assert faults == [
+        "rank 1 was killed by signal 9 (Killed)",
+        "rank 0 was killed by signal 9 (Killed)",
+        "rank 1 has shown no sign of life for 2 s",
+    ]
     end = f"train.steps={max(300, work.checkpoints()[-1] + 3)}"
     for folder in ("run", "quiet"):
         work.run(*TWO, *steps, end, f"run.dir={folder}")

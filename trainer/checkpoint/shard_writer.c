@@ -5,6 +5,7 @@
 #include "common/base/random.h"
 #include "common/checkpoint/checkpoint_copy.h"
 #include "common/checkpoint/optimizer_files.h"
+#include "common/run/rank_report.h"
 #include "trainer/checkpoint/drift.h"
 
 #include <errno.h>
@@ -105,13 +106,19 @@ static void *write_shards(void *argument) {
 
 bool shard_writer_idle(ShardWriter *w, bool wait) {
     const int64_t patience = w->role->config.run.wait_timeout;
-    for (const double deadline = clock_now() + (double)patience; w->running && (wait || w->done);) {
+    for (double waited = HEARTBEAT; w->running && (wait || w->done); waited += HEARTBEAT) {
         const struct timespec until = {.tv_sec = (time_t)(clock_wall() + HEARTBEAT)};
         w->running = pthread_timedjoin_np(w->thread, NULL, &until) == ETIMEDOUT;
-        if (!w->running || clock_now() < deadline) continue;
+        /* Where another rank is late, the watchdog names that. */
+        if (!w->running || waited <= (double)patience ||
+            (w->comm && w->comm->wait_count(COMM_CHECKPOINT) % 2))
+            continue;
         /* The thread cannot be abandoned, so the supervisor must start over. */
         say("millrace: the checkpoint of step %s was not written within run.wait_timeout=%s s",
             label_count(w->shards.save.progress.step).text, label_count(patience).text);
+        if (w->comm)
+            rank_report(RANK_FAULT, FAILURE, "has not written its part of a checkpoint in %s s",
+                        label_count(patience).text);
         raise(SIGKILL);
     }
     return !w->running;

@@ -3,6 +3,7 @@
 #include "common/base/allocate.h"
 #include "common/base/process.h"
 #include "common/base/thread.h"
+#include "trainer/distributed/platform.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -156,6 +157,7 @@ static bool join_gpus(CollectiveQueue *q, bool ready, Error *error) {
     const char *why = q->nccl->get_unique_id(q->device, q->comm->rank == 0 ? &token : NULL);
     if (!q->comm->allreduce_min(COMM_CONTROL, ready && !why))
         return ready && FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
+    if (!platform_compare(q->comm, q->device, error)) return false;
     q->comm->broadcast(COMM_CONTROL, 0, &token, sizeof token);
     why = q->nccl->join(q->device, &token, q->comm->rank, q->comm->ranks);
     return !why || FAIL(error, FAILURE, "%s", why);

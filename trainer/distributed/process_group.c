@@ -3,23 +3,14 @@
 #include "common/base/path.h"
 #include "common/base/process.h"
 #include "common/run/plan.h"
-#include "common/run/rank_environment.h"
 
 #include <dlfcn.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/prctl.h>
-#include <unistd.h>
-
-/* Seconds for which the first rank waits for the others to end. */
-enum { EXIT_TIMEOUT = 8 };
 
 bool process_group_open(ProcessGroup *group, Error *error) {
     *group = (ProcessGroup){0};
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (!environment_unpack(error)) return false;
-    /* Sums that the NVLink switch makes do not repeat their bits. */
-    setenv("NCCL_NVLS_ENABLE", "0", 0);
     /* Open MPI's plug-ins need its symbols. */
     void *library = dlopen(path_beside_program(MPI_LIBRARY).text, RTLD_NOW | RTLD_GLOBAL);
     void *symbol = library ? dlsym(library, "millrace_communicator_open") : NULL;
@@ -32,7 +23,6 @@ bool process_group_open(ProcessGroup *group, Error *error) {
 }
 
 void process_group_close(ProcessGroup *group) {
-    if (process_group_rank(group) == 0) alarm(EXIT_TIMEOUT);
     group->comm->close();
 }
 
@@ -56,7 +46,8 @@ void process_group_gather(ProcessGroup *group, void *shares, size_t bytes_per_ra
 
 void process_group_share_error(ProcessGroup *group, int from, Error *error) {
     if (!group->comm) return;
-    if (from == group->comm->rank && from > 0) error_prefix(error, "rank %d", from);
+    if (from == group->comm->rank && from > 0)
+        error_prefix(error, "rank %d on %s", from, host_name().text);
     group->comm->broadcast(COMM_CONTROL, from, error, sizeof *error);
 }
 

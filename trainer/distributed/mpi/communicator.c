@@ -3,6 +3,7 @@
 #include <mpi.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -11,8 +12,9 @@
  * an owner takes from all ranks at once, unless that would be less than the third from each. */
 enum { MOST = 1 << 26, SCRATCH = 1 << 20, LEAST_BLOCK = 1024 };
 
-/* A wait polls this often before it starts to sleep, for this many nanoseconds at a time. */
-enum { EAGER_POLLS = 2000, NAP = 100000 };
+/* A wait polls this often before it starts to sleep, for this many nanoseconds at a time. After
+ * some seconds it sleeps ten times as long. */
+enum { EAGER_POLLS = 2000, NAP = 100000, LONG_WAIT = 20000 };
 
 /* How far a rank has come through its own slices. */
 typedef struct {
@@ -35,38 +37,63 @@ static struct {
     MPI_Request *requests; /* [2, ranks] */
 } tensors;
 
-static void await_all(MPI_Request *requests, int count) {
-    for (int polls = 0;; polls += polls < EAGER_POLLS) {
+static struct {
+    MPI_Comm comm;
+    Heartbeat *posted;     /* [ranks] */
+    MPI_Request *requests; /* [ranks] */
+} heartbeats;
+
+static _Atomic uint64_t wait_counts[COMMS];
+
+static void await_all(Comm comm, MPI_Request *requests, int count) {
+    wait_counts[comm]++;
+    for (int polls = 0;; polls += polls < LONG_WAIT) {
         int done;
         LOCKED(MPI_Testall(count, requests, &done, MPI_STATUSES_IGNORE));
-        if (done) return;
+        if (done) break;
         if (polls < EAGER_POLLS)
             sched_yield();
         else
-            nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = polls < LONG_WAIT ? NAP : 10 * NAP}, NULL);
     }
+    wait_counts[comm]++;
+}
+
+static uint64_t wait_count(Comm comm) {
+    return wait_counts[comm];
+}
+
+static bool post_heartbeat(int to, const Heartbeat *heartbeat) {
+    int gone;
+    LOCKED(MPI_Test(&heartbeats.requests[to], &gone, MPI_STATUS_IGNORE));
+    if (!gone) return false;
+    heartbeats.posted[to] = *heartbeat;
+    LOCKED(MPI_Isend(&heartbeats.posted[to], sizeof *heartbeat, MPI_BYTE, to, 0, heartbeats.comm,
+                     &heartbeats.requests[to]));
+    return true;
+}
+
+/* A message this small has arrived whole once it can be seen. */
+static bool take_heartbeat(int *from, Heartbeat *heartbeat) {
+    MPI_Status status;
+    int waiting;
+    LOCKED(MPI_Iprobe(MPI_ANY_SOURCE, 0, heartbeats.comm, &waiting, &status));
+    if (!waiting) return false;
+    *from = status.MPI_SOURCE;
+    LOCKED(MPI_Recv(heartbeat, sizeof *heartbeat, MPI_BYTE, *from, 0, heartbeats.comm, &status));
+    return true;
 }
 
 static void send(Comm comm, int to, const void *data, size_t bytes) {
     MPI_Request request;
     LOCKED(MPI_Isend(data, (int)bytes, MPI_BYTE, to, 0, comms[comm], &request));
-    await_all(&request, 1);
-}
-
-static int64_t peek(Comm comm, int *from) {
-    MPI_Status status;
-    int waiting, bytes;
-    LOCKED(MPI_Iprobe(MPI_ANY_SOURCE, 0, comms[comm], &waiting, &status));
-    if (!waiting) return -1;
-    LOCKED(MPI_Get_count(&status, MPI_BYTE, &bytes));
-    *from = status.MPI_SOURCE;
-    return bytes;
+    await_all(comm, &request, 1);
 }
 
 static void receive(Comm comm, int from, void *data, size_t bytes) {
     MPI_Request request;
     LOCKED(MPI_Irecv(data, (int)bytes, MPI_BYTE, from, 0, comms[comm], &request));
-    await_all(&request, 1);
+    await_all(comm, &request, 1);
 }
 
 static void broadcast(Comm comm, int from, void *data, size_t bytes) {
@@ -74,7 +101,7 @@ static void broadcast(Comm comm, int from, void *data, size_t bytes) {
         const int part = bytes - done < MOST ? (int)(bytes - done) : MOST;
         MPI_Request request;
         LOCKED(MPI_Ibcast((char *)data + done, part, MPI_BYTE, from, comms[comm], &request));
-        await_all(&request, 1);
+        await_all(comm, &request, 1);
     }
 }
 
@@ -87,13 +114,13 @@ static void all_gather(Comm comm, void *data, size_t bytes_per_rank) {
     MPI_Request request;
     LOCKED(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, (int)bytes_per_rank, MPI_BYTE,
                           comms[comm], &request));
-    await_all(&request, 1);
+    await_all(comm, &request, 1);
 }
 
 static int allreduce_min(Comm comm, int value) {
     MPI_Request request;
     LOCKED(MPI_Iallreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MIN, comms[comm], &request));
-    await_all(&request, 1);
+    await_all(comm, &request, 1);
     return value;
 }
 
@@ -113,7 +140,9 @@ static Slice next_block(const Slice *slices, int64_t count, int rank, int64_t mo
         *c = (Cursor){.slice = c->slice + 1};
     if (c->slice == count) return (Slice){0};
     const int64_t left = slices[c->slice].count - c->done;
-    const Slice block = {slices[c->slice].first + c->done, left < most ? left : most, rank};
+    const Slice block = {.first = slices[c->slice].first + c->done,
+                         .count = left < most ? left : most,
+                         .rank = rank};
     c->done += block.count;
     return block;
 }
@@ -150,7 +179,7 @@ static void reduce_slices(float *values, const Slice *slices, int64_t count) {
                           &posted);
         }
         memcpy(tensors.scratch + self.rank * most, values + own.first, bytes);
-        await_all(tensors.requests, posted);
+        await_all(COMM_TENSORS, tensors.requests, posted);
         memcpy(values + own.first, tensors.scratch, bytes);
         for (int rank = 1; rank < self.ranks; rank++)
             add_floats(values + own.first, tensors.scratch + rank * most, own.count);
@@ -173,12 +202,15 @@ static void gather_slices(void *values, size_t element_size, const Slice *slices
                 post_send((char *)values + own.first * size, (size_t)(own.count * size), peer,
                           &posted);
         }
-        await_all(tensors.requests, posted);
+        await_all(COMM_TENSORS, tensors.requests, posted);
     }
 }
 
 static void leave(void) {
+    MPI_Waitall(self.ranks, heartbeats.requests, MPI_STATUSES_IGNORE);
     MPI_Finalize();
+    free(heartbeats.posted);
+    free(heartbeats.requests);
     free(tensors.scratch);
     free(tensors.addends);
     free(tensors.cursors);
@@ -204,13 +236,17 @@ static bool allocate_buffers(void) {
     tensors.addends = calloc(ranks * STEP_SUMS, sizeof *tensors.addends);
     tensors.cursors = calloc(ranks, sizeof *tensors.cursors);
     tensors.requests = calloc(2 * ranks, sizeof(MPI_Request));
-    return tensors.scratch && tensors.addends && tensors.cursors && tensors.requests;
+    heartbeats.posted = calloc(ranks, sizeof *heartbeats.posted);
+    heartbeats.requests = calloc(ranks, sizeof(MPI_Request));
+    for (size_t i = 0; heartbeats.requests && i < ranks; i++)
+        heartbeats.requests[i] = MPI_REQUEST_NULL;
+    return tensors.scratch && tensors.addends && tensors.cursors && tensors.requests &&
+           heartbeats.posted && heartbeats.requests;
 }
 
 const Communicator *millrace_communicator_open(const char *build) {
     if (strcmp(build, MILLRACE_VERSION) != 0) return NULL;
     self = (Communicator){.send = send,
-                          .peek = peek,
                           .receive = receive,
                           .broadcast = broadcast,
                           .all_gather = all_gather,
@@ -218,10 +254,14 @@ const Communicator *millrace_communicator_open(const char *build) {
                           .sum = sum,
                           .reduce_slices = reduce_slices,
                           .gather_slices = gather_slices,
+                          .post_heartbeat = post_heartbeat,
+                          .take_heartbeat = take_heartbeat,
+                          .wait_count = wait_count,
                           .close = leave};
     int threads;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads);
     find_place();
     for (int i = 0; i < COMMS; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    MPI_Comm_dup(MPI_COMM_WORLD, &heartbeats.comm);
     return threads >= MPI_THREAD_SERIALIZED && allocate_buffers() ? &self : NULL;
 }

@@ -1,5 +1,6 @@
 /* The ranks that MPI has started, behind libmillrace-mpi.so, so that nothing else links MPI. A
- * failure ends the process, and the launcher then ends the others. */
+ * failure ends the process. A call waits for as long as it takes, and watchdog.h has its deadline.
+ */
 #pragma once
 
 #include "kernels/ops.h"
@@ -7,14 +8,18 @@
 /* MPI's communicators. One thread at a time uses each, and none holds up another. */
 typedef enum { COMM_CONTROL, COMM_TENSORS, COMM_CHECKPOINT, COMMS } Comm;
 
+/* A rank's sign of life. */
+typedef struct {
+    float waited[COMMS]; /* seconds for which it has stood in one call */
+    bool last;           /* it calls nothing more */
+} Heartbeat;
+
 typedef struct {
     int rank, ranks;
     int local_rank, local_ranks; /* among those on this machine */
     int nodes;
 
     void (*send)(Comm comm, int to, const void *data, size_t bytes);
-    /* The size of a message that waits, or -1; `from` is set to its sender. */
-    int64_t (*peek)(Comm comm, int *from);
     void (*receive)(Comm comm, int from, void *data, size_t bytes);
 
     /* Every rank calls these, in the same order on each Comm. They work in place. */
@@ -30,6 +35,13 @@ typedef struct {
     void (*reduce_slices)(float *values, const Slice *slices, int64_t count);
     /* Every rank gets each slice from its owner. */
     void (*gather_slices)(void *values, size_t element_size, const Slice *slices, int64_t count);
+
+    /* These are for one thread, and never wait for a rank. Posting fails while the last heartbeat
+     * to that rank has yet to leave, and taking fails if none has come. */
+    bool (*post_heartbeat)(int to, const Heartbeat *heartbeat);
+    bool (*take_heartbeat)(int *from, Heartbeat *heartbeat);
+    /* Counts up as each wait begins and as it ends, so it is odd during one. */
+    uint64_t (*wait_count)(Comm comm);
 
     void (*close)(void);
 } Communicator;

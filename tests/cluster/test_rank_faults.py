@@ -1,0 +1,171 @@
+"""A fault of a rank on any host ends in a restart that names the rank and the host."""
+
+import re
+import signal
+import time
+
+import pytest
+
+from harness import ENDLESS, PATIENCE, alive, needs_mpi, wait_for
+from ld_preload import preload
+
+pytestmark = needs_mpi
+QUICK = ("run.threads=1", "run.evaluators=0", "run.backoff=0", "run.hang_timeout=2")
+
+# USR2 has a rank spin, and USR1 has it lose what it sends through MPI but for its heartbeats.
+TROUBLE = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <signal.h>
+static volatile sig_atomic_t losing;
+static void spin(int number) { for (;;) {} }
+static void lose(int number) { losing = 1; }
+__attribute__((constructor)) static void install(void) {
+    signal(SIGUSR2, spin);
+    signal(SIGUSR1, lose);
+}
+int MPI_Testall(int count, void *requests, int *done, void *statuses) {
+    *done = 0;
+    int (*real)() = dlsym(RTLD_DEFAULT, "PMPI_Testall");
+    return losing ? 0 : real(count, requests, done, statuses);
+}
+"""
+
+
+def start(hosts, *settings, options="", ranks=None):
+    count, launcher = hosts.ranks(ranks or len(hosts))
+    process = hosts[0].start(*ENDLESS, *QUICK, count, f"{launcher} {options}", *settings)
+    hosts[0].await_step(2)
+    return process
+
+
+def faults(work):
+    return [row["fault"] for row in work.logged("fault")]
+
+
+def await_restart(work, pattern):
+    """Returns once the first fault has been named everywhere, and training goes on."""
+    fault = wait_for(lambda: faults(work))[0]
+    assert re.match(pattern, fault), fault
+    wait_for(lambda: f"millrace: {fault}; restarting the ranks" in (work / "console").read_text())
+    assert f"millrace: {fault}\n" in (work / "run/logs/trainer-0.log").read_text()
+
+
+def stop(hosts, process):
+    hosts[0].await_more_steps(2)
+    hosts[0].call("stop", "run")
+    assert process.wait(PATIENCE) == 143
+    assert hosts[0].checkpoints()[-1] == hosts[0].rows("train/loss")[-1]["step"]
+    wait_for(lambda: not any(host.processes() for host in hosts))
+
+
+@pytest.mark.parametrize(
+    ("rank", "number", "pattern"),
+    [
+        (1, signal.SIGKILL, r"rank 1 on host1 was killed by signal 9 \(Killed\)"),
+        (0, signal.SIGSEGV, r"rank 0 on host0 was killed by signal 11"),
+        (1, signal.SIGSTOP, r"rank 1 on host1 has shown no sign of life for 2 s"),
+        (1, signal.SIGUSR2, r"rank 1 on host1 has spun for 2 s"),
+    ],
+)
+def test_a_rank_that_dies_or_hangs_is_named(work, cluster, rank, number, pattern):
+    hosts = cluster(2)
+    process = start(hosts, options=f"-x LD_PRELOAD={preload(work, TROUBLE)['LD_PRELOAD']}")
+    pid = hosts.signal_rank(rank, number)
+    await_restart(work, pattern)
+    wait_for(lambda: not alive(pid))
+    stop(hosts, process)
+
+
+def test_a_collective_that_never_ends_has_a_deadline(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts, options=f"-x LD_PRELOAD={preload(work, TROUBLE)['LD_PRELOAD']}")
+    for rank in (0, 1):
+        hosts.signal_rank(rank, signal.SIGUSR1)
+    await_restart(work, r"rank \d on host\d has waited for \d+ s in a collective")
+    stop(hosts, process)
+
+
+def test_a_rank_that_is_cut_off_is_named_and_ends_by_itself(work, cluster):
+    hosts = cluster(3)
+    process = start(hosts)
+    pid = hosts.rank_pid(2)
+    hosts[2].cut()
+    await_restart(work, "rank 2 on host2 has been silent for 2 s")
+    wait_for(lambda: not alive(pid))
+    hosts[2].mend()
+    stop(hosts, process)
+
+
+def test_a_link_that_is_cut_between_two_followers_is_named(work, cluster):
+    hosts = cluster(3)
+    process = start(hosts)
+    hosts[1].cut(hosts[2])
+    await_restart(work, r"rank (1|2) on host\1 has not answered rank (?!\1)([12]) on host\2")
+    hosts[1].mend(hosts[2])
+    stop(hosts, process)
+
+
+def test_a_paused_rank_neither_blocks_its_successor_nor_is_taken_for_it(work, cluster):
+    hosts = cluster(3)
+    process = start(hosts, ranks=2)
+    status = hosts[0].status()
+    assert status["ranks"] == {"trainer-0": "host0", "trainer-1": "host1"}
+    assert "trainer-1" not in status["pids"]
+    assert "trainer-1   on host1\n" in hosts[0].output("status", "run")
+
+    pid = hosts.rank_pid(1)
+    (work / "hosts-2-1").write_text("host0 slots=1\nhost2 slots=1\n")
+    hosts[1].pause()
+    await_restart(work, "rank 1 on host1 has been silent")
+    work.await_more_steps(2)
+    assert hosts[0].status()["ranks"]["trainer-1"] == "host2"
+    assert alive(pid)
+    hosts[1].resume()
+    wait_for(lambda: not hosts[1].processes())
+    stop(hosts, process)
+    assert len(faults(work)) == 1
+
+
+def test_a_host_whose_processes_are_killed_is_named(work, cluster):
+    hosts = cluster(3)
+    process = start(hosts)
+    hosts[1].pause()
+    hosts[1].signal(signal.SIGKILL)
+    await_restart(work, "run.launcher has lost rank 1 on host1")
+    stop(hosts, process)
+
+
+def test_restarts_without_a_host_count_and_name_it(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts, "run.max_restarts=2", "run.backoff=1")
+    (work / "remote-shell").write_text("#!/bin/sh\necho 'No route to host' >&2\nexit 255\n")
+    hosts[1].kill()
+    assert process.wait(PATIENCE) == 1
+    said = (work / "console").read_text()
+    assert re.findall("restarting the ranks(.*)", said) == ["", " in 1 s"]
+    last = said.splitlines()[-1]
+    assert re.search(r"did not start .*\(No route to host\); before that, rank 1 on host1", last)
+    assert len(faults(work)) == 3
+
+
+def test_a_rank_that_is_lost_during_a_stop_does_not_hang_it(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts)
+    hosts[1].pause()
+    assert "has ended with a failure" in hosts[0].call("stop", "run", status=1).stderr
+    assert process.wait(PATIENCE) == 1
+    assert "rank 1 on host1" in (work / "console").read_text().splitlines()[-1]
+
+
+def test_neither_a_suspended_job_nor_a_wait_for_data_is_a_fault(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts)
+    for host in hosts:
+        host.pause()
+    time.sleep(7)
+    for host in hosts:
+        host.resume()
+    stop(hosts, process)
+    assert faults(work) == []
