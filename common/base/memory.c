@@ -1,13 +1,13 @@
 /* The part of process.h that needs the control groups' limits. */
 #include "common/base/process.h"
 #include "kernels/cpu/cgroup.h"
+#include "kernels/cpu/cores.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
-static uint64_t machine_available(void) {
-    static const char key[] = "MemAvailable:";
+static uint64_t machine_bytes(const char *key) {
     uint64_t bytes = UINT64_MAX;
     char line[256];
     FILE *file = fopen("/proc/meminfo", "re");
@@ -18,12 +18,24 @@ static uint64_t machine_available(void) {
     return bytes;
 }
 
-uint64_t memory_available(void) {
+static uint64_t within_limits(uint64_t machine, uint64_t groups) {
     struct rlimit address_space = {.rlim_cur = RLIM_INFINITY};
     getrlimit(RLIMIT_AS, &address_space);
-    const uint64_t limits[] = {machine_available(), cgroup_memory_left(""), address_space.rlim_cur};
+    const uint64_t limits[] = {machine, groups, address_space.rlim_cur};
     uint64_t lowest = UINT64_MAX - 1;
     for (size_t i = 0; i < LENGTH(limits); i++)
         if (limits[i] < lowest) lowest = limits[i];
     return lowest;
+}
+
+uint64_t memory_available(void) {
+    return within_limits(machine_bytes("MemAvailable:"), cgroup_memory_left(""));
+}
+
+uint64_t memory_total(void) {
+    return within_limits(machine_bytes("MemTotal:"), cgroup_memory_limit(""));
+}
+
+int processor_cores(void) {
+    return cores_available("");
 }

@@ -48,6 +48,11 @@ bool stop_check(Error *error);
 
 /* Bytes that can be allocated without swapping, within the cgroup limits and the ulimit. */
 uint64_t memory_available(void);
+/* The same, were nothing else using any. */
+uint64_t memory_total(void);
+
+/* The physical cores that it may use, within its cpuset and its CPU quota. */
+int processor_cores(void);
 
 /* This process's resident set, in bytes. */
 int64_t memory_resident(void);

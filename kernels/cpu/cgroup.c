@@ -41,27 +41,34 @@ static uint64_t statistic(const char *group, const char *key) {
 }
 
 static uint64_t left_of(uint64_t limit, uint64_t used, uint64_t reclaimable) {
-    /* Version 1 writes "no limit" as nearly 2^63. */
-    if (limit >= UINT64_C(1) << 62) return UNLIMITED;
+    if (limit == UNLIMITED) return UNLIMITED;
     return limit - min_u64(limit, used - min_u64(used, reclaimable));
 }
 
 /* Past memory.high a group is throttled until it hardly runs. */
+static uint64_t memory_limit_v2(const char *group) {
+    return min_u64(read_number(group, "memory.max", NULL, UNLIMITED),
+                   read_number(group, "memory.high", NULL, UNLIMITED));
+}
+
 static uint64_t memory_left_v2(const char *group) {
-    return left_of(min_u64(read_number(group, "memory.max", NULL, UNLIMITED),
-                           read_number(group, "memory.high", NULL, UNLIMITED)),
-                   read_number(group, "memory.current", NULL, 0),
+    return left_of(memory_limit_v2(group), read_number(group, "memory.current", NULL, 0),
                    statistic(group, "active_file") + statistic(group, "inactive_file") +
                        statistic(group, "slab_reclaimable"));
 }
 
 /* The hierarchical limit includes ancestors that a container cannot see. */
-static uint64_t memory_left_v1(const char *group) {
-    return left_of(
+static uint64_t memory_limit_v1(const char *group) {
+    const uint64_t limit =
         min_u64(read_number(group, "memory.limit_in_bytes", NULL, UNLIMITED),
-                read_number(group, "memory.stat", "hierarchical_memory_limit", UNLIMITED)),
-        read_number(group, "memory.usage_in_bytes", NULL, 0),
-        statistic(group, "total_active_file") + statistic(group, "total_inactive_file"));
+                read_number(group, "memory.stat", "hierarchical_memory_limit", UNLIMITED));
+    /* Version 1 writes "no limit" as nearly 2^63. */
+    return limit < UINT64_C(1) << 62 ? limit : UNLIMITED;
+}
+
+static uint64_t memory_left_v1(const char *group) {
+    return left_of(memory_limit_v1(group), read_number(group, "memory.usage_in_bytes", NULL, 0),
+                   statistic(group, "total_active_file") + statistic(group, "total_inactive_file"));
 }
 
 static uint64_t processors(uint64_t quota, uint64_t period) {
@@ -151,6 +158,11 @@ static uint64_t limit_in_hierarchy(const char *root, const char *controller, Lim
     free(line);
     free(own);
     return result;
+}
+
+uint64_t cgroup_memory_limit(const char *root) {
+    return min_u64(limit_in_hierarchy(root, "", memory_limit_v2),
+                   limit_in_hierarchy(root, "memory", memory_limit_v1));
 }
 
 uint64_t cgroup_memory_left(const char *root) {

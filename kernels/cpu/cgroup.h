@@ -5,6 +5,9 @@
 
 #include <stdint.h>
 
+/* The bytes that the groups may hold in all. UINT64_MAX where there is no limit. */
+uint64_t cgroup_memory_limit(const char *root);
+
 /* The bytes that the groups can still take, counting cache that the kernel would give up for
  * them. UINT64_MAX where there is no limit. */
 uint64_t cgroup_memory_left(const char *root);

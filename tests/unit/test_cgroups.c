@@ -47,6 +47,7 @@ TEST(version_2_takes_the_tightest_ancestor_less_what_it_holds) {
     put(JOB "/step_0/task_0/cpu.max", "max 100000\n");
     put(JOB "0/memory.max", "1\n");
     assert_limits(UINT64_MAX, 64);
+    assert_int_equal(cgroup_memory_limit(root.text), UINT64_MAX);
 
     put(JOB "/memory.max", "8000\n");
     put(JOB "/cpu.max", "250000 100000\n");
@@ -57,6 +58,7 @@ TEST(version_2_takes_the_tightest_ancestor_less_what_it_holds) {
     put(JOB "/memory.stat", "anon 1000\nfile 3900\nshmem 900\ninactive_file 2000\n"
                             "active_file 1000\nslab_reclaimable 50\n");
     assert_limits(6050, 3);
+    assert_int_equal(cgroup_memory_limit(root.text), 8000);
 
     put(JOB "/step_0/memory.high", "4000\n");
     put(JOB "/step_0/cpu.max", "5000 100000\n");
@@ -64,6 +66,7 @@ TEST(version_2_takes_the_tightest_ancestor_less_what_it_holds) {
 
     put(JOB "/step_0/memory.current", "4100\n");
     assert_limits(0, 1);
+    assert_int_equal(cgroup_memory_limit(root.text), 4000);
 }
 
 TEST(version_1_has_a_hierarchy_for_each_controller) {
@@ -78,6 +81,7 @@ TEST(version_1_has_a_hierarchy_for_each_controller) {
     put("cg/time/cpu.cfs_quota_us", "-1\n");
     put("cg/time/cpu.cfs_period_us", "100000\n");
     assert_limits(UINT64_MAX, 64);
+    assert_int_equal(cgroup_memory_limit(root.text), UINT64_MAX);
 
     put("cg/memory/slurm/job_7/memory.limit_in_bytes", "8000\n");
     put("cg/memory/slurm/job_7/memory.usage_in_bytes", "5000\n");
@@ -86,9 +90,11 @@ TEST(version_1_has_a_hierarchy_for_each_controller) {
     put("cg/time/user/a:b/cpu.cfs_quota_us", "200000\n");
     put("cg/time/user/a:b/cpu.cfs_period_us", "50000\n");
     assert_limits(5500, 4);
+    assert_int_equal(cgroup_memory_limit(root.text), 8000);
 
     put("cg/memory/slurm/job_7/step_0/memory.stat", "hierarchical_memory_limit 3000\n");
     assert_limits(3000, 4);
+    assert_int_equal(cgroup_memory_limit(root.text), 3000);
 }
 
 TEST(a_container_sees_its_group_at_the_top_of_the_mount) {
@@ -122,6 +128,18 @@ TEST(hardware_threads_of_one_core_count_once_however_they_are_numbered) {
     }
 }
 
+/* A cpuset, which is how Slurm gives out cores, shows as the affinity of each of its processes. */
+TEST(only_the_cores_that_the_process_may_run_on_count) {
+    cpu_set_t allowed, one;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    const int cores = cores_available(root.text);
+    assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
+    assert_int_equal(cores, 1);
+}
+
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
 
 int main(void) {
@@ -130,6 +148,7 @@ int main(void) {
         IN_ROOT(version_1_has_a_hierarchy_for_each_controller),
         IN_ROOT(a_container_sees_its_group_at_the_top_of_the_mount),
         IN_ROOT(hardware_threads_of_one_core_count_once_however_they_are_numbered),
+        IN_ROOT(only_the_cores_that_the_process_may_run_on_count),
     };
     return cmocka_run_group_tests_name("cgroups", tests, NULL, NULL);
 }
