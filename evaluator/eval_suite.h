@@ -63,5 +63,5 @@ double eval_suite_score(const json_t *results);
 
 /* The samples in eval.batches or eval.train_batches. */
 static inline int64_t samples_in(const Config *config, int64_t batches) {
-    return batches == AUTO ? INT64_MAX : batches * config->train.batch;
+    return batches == AUTO ? INT64_MAX : batches * config_eval_batch(config);
 }

@@ -34,8 +34,8 @@ static uint64_t hash_search(const Config *c, uint64_t seed) {
 static bool open_pairs(EvalSuite *e, Error *error) {
     const Config *c = e->config;
     if ((tasks_use_flores(c, e->tasks) && !flores_eval_open(&e->flores, c, error)) ||
-        !read_pairs(&e->validation, c->train.batch, error) ||
-        !read_pairs(&e->training, c->train.batch, error))
+        !read_pairs(&e->validation, config_eval_batch(c), error) ||
+        !read_pairs(&e->training, config_eval_batch(c), error))
         return false;
     e->validation.pairs.by_text = compares_text(c);
     if (e->flores.config)
@@ -62,7 +62,7 @@ static bool plan_pairs(EvalSuite *e, const ModelFiles *stored, Workload *workloa
     const int64_t training = pair_set_most_tokens(&e->training.pairs, c->data.seq_len);
     const int64_t most = validation > training ? validation : training;
     workload->batch =
-        (BatchSize){.samples = c->train.batch, .usual_tokens = most, .most_tokens = most};
+        (BatchSize){.samples = config_eval_batch(c), .usual_tokens = most, .most_tokens = most};
     workload->score = has_loss && most > 0;
     return true;
 }

@@ -523,6 +523,7 @@ struct Device {
     size_t element_size;
     int threads;                /* on a CPU */
     bool is_gpu;                /* it has memory of its own, and runs behind the host */
+    size_t memory;              /* all of that, in bytes */
     bool integrated;            /* that memory comes out of the host's */
     const char *cpu_setting;    /* for messages: how its user would choose the CPU; or NULL */
     unsigned fast;              /* the PLAIN_ bits of the fast kernels that it has */

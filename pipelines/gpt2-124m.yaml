@@ -1,11 +1,11 @@
 # Pre-trains GPT-2 124M on one GPU, on ten billion tokens in llm.c's or modded-nanogpt's shards, with
-# GPT-3's settings for that size. A step is 524,288 tokens; where 32 do not fit, halve batch and
-# double accumulate. On eight GPUs, add run.ranks=8 train.accumulate=2.
+# GPT-3's settings for that size. On eight GPUs, add run.ranks=8. The step keeps its size, and its
+# split into micro-batches follows from the memory.
 run:   {dir: runs/gpt2-124m, device: cuda}
 data:  {train: "data/fineweb10B/fineweb_train_*.bin", val: "data/fineweb10B/fineweb_val_*.bin",
         tokenizer: openai-community/gpt2, seq_len: 1024, order: shuffle}
 model: {preset: gpt2, dropout: 0}
-train: {steps: 18865, batch: 32, accumulate: 16, lr: 6e-4, betas: [0.9, 0.95], weight_decay: 0.1, clip: 1,
+train: {steps: 18865, tokens_per_step: 524288, lr: 6e-4, betas: [0.9, 0.95], weight_decay: 0.1, clip: 1,
         schedule: cosine, warmup: 700, min_lr: 0}
 checkpoint: {every: 1000, snapshot_every: 5000}
-eval:  {every: 250, batches: 40, tokens: 64, temperature: 1, top_k: 50}
+eval:  {every: 250, batch: 32, batches: 40, tokens: 64, temperature: 1, top_k: 50}

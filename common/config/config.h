@@ -7,6 +7,9 @@
 /* The value of a number whose key was given its word: `auto`, or `all`. */
 enum { AUTO = -1, MAX_KEYS = 192 };
 
+/* Of train.batch and train.accumulate. */
+enum { USUAL_BATCH = 12, MOST_BATCH = 1 << 20, MOST_ACCUMULATE = 65536 };
+
 /* Text is never NULL, and is empty when not set. Paths are absolute, and lists are as
  * common/base/list.h has them. */
 typedef struct Config {
@@ -42,7 +45,7 @@ typedef struct Config {
         char *objective, *optimizer, *schedule, *warmup_kind, *milestones;
         char *teacher, *teacher_side;
         int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute, freeze_steps;
-        int64_t teacher_seq_len, shard_optimizer;
+        int64_t teacher_seq_len, shard_optimizer, tokens_per_step, samples_per_step;
         double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
         double warmup_share, warmup_start, decay_share, gamma;
     } train;
@@ -53,7 +56,7 @@ typedef struct Config {
     struct {
         char *prompt, *choices, *device, *tasks;
         char *flores, *languages, *split, *margin, *direction, *compare, *augmented;
-        int64_t every, batches, train_batches, tokens, answers, top_k, k, patience, lag;
+        int64_t every, batch, batches, train_batches, tokens, answers, top_k, k, patience, lag;
         double temperature, top_p, timeout, min_delta;
     } eval;
     struct {
@@ -81,8 +84,21 @@ static inline int64_t batches_per_step(const Config *config) {
     return config->train.accumulate * config->run.ranks;
 }
 
+/* Whether a key fixes the step's size, so that its split follows from that. */
+static inline bool config_fixes_step(const Config *config) {
+    return config->train.tokens_per_step > 0 || config->train.samples_per_step > 0;
+}
+
 static inline int64_t samples_per_step(const Config *config) {
-    return config->train.batch * batches_per_step(config);
+    if (config->train.samples_per_step > 0) return config->train.samples_per_step;
+    return config->train.tokens_per_step > 0 ? config->train.tokens_per_step / config->data.seq_len
+                                             : config->train.batch * batches_per_step(config);
+}
+
+/* The samples in a batch of evaluation. */
+static inline int64_t config_eval_batch(const Config *config) {
+    if (config->eval.batch != AUTO) return config->eval.batch;
+    return config->train.batch != AUTO ? config->train.batch : USUAL_BATCH;
 }
 
 /* The defaults, then the file if there is one. Call config_free even after a failure. */
@@ -94,6 +110,9 @@ void config_free(Config *config);
 /* Applies each "section.key=value". One that a file says in another way, as train.epochs says
  * train.steps, replaces that too. So does an objective the settings of another. */
 bool config_override(Config *config, char *const *assignments, int count, Error *error);
+
+/* Whether one of those sets the key of this name. */
+bool config_is_assigned(const char *name, char *const *assignments, int count);
 
 /* Sets a key from a scalar, as a pipeline file would. */
 bool config_set(Config *config, const char *name, const char *value, Error *error);
@@ -117,6 +136,9 @@ typedef struct {
 } AutoKeys;
 
 AutoKeys config_auto_keys(const Config *config);
+
+/* Counts a key among them, or no longer. */
+void auto_keys_set(AutoKeys *keys, const char *name, bool automatic);
 
 /* Lists in run.derived those of them that have since been given a value. */
 bool config_note_derived(Config *config, const AutoKeys *keys, Error *error);

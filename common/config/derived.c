@@ -21,6 +21,10 @@ AutoKeys config_auto_keys(const Config *config) {
     return keys;
 }
 
+void auto_keys_set(AutoKeys *keys, const char *name, bool automatic) {
+    keys->is[key_find(name, &(Error){0}) - config_keys] = automatic;
+}
+
 bool config_note_derived(Config *config, const AutoKeys *keys, Error *error) {
     SCOPED(buffer_free) Buffer list = {0};
     for (size_t i = 0; i < config_key_count; i++)

@@ -93,9 +93,11 @@ const Key config_keys[] = {
 
     {KEY(train.steps, INTEGER, FREE), "auto", "Optimizer updates in the whole run; auto is what train.epochs takes, or else 2000", 1, 1e10, .words = "auto", .rival = "train.epochs"},
     {KEY(train.epochs, REAL, FREE), "0", "Passes over the data, each ending with an evaluation and a checkpoint; 0 is to go by train.steps alone", 0, 1e9, .rival = "train.steps"},
-    {KEY(train.batch, INTEGER, WARNS), "12", "Samples per micro-batch", 1, 1 << 20},
-    {KEY(train.accumulate, INTEGER, WARNS), "1", "Micro-batches per step and rank", 1, 65536},
-    {KEY(train.recompute, SWITCH, FREE), "false", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory"},
+    {KEY(train.tokens_per_step, INTEGER, FREE), "0", "Running text: above 0, the size of a step under any run.ranks. A resume warns of the split that another size brings", 0, 1e12, .rival = "train.samples_per_step"},
+    {KEY(train.samples_per_step, INTEGER, FREE), "0", "The same in windows, conversations or pairs", 0, 1e9, .rival = "train.tokens_per_step"},
+    {KEY(train.batch, INTEGER, WARNS), "auto", "Samples per micro-batch; auto is 12, or with a step of fixed size what suits the memory", 1, MOST_BATCH, .words = "auto"},
+    {KEY(train.accumulate, INTEGER, WARNS), "auto", "Micro-batches per step and rank; auto is 1, or what makes up a step of fixed size", 1, MOST_ACCUMULATE, .words = "auto"},
+    {KEY(train.recompute, SWITCH, FREE), "auto", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory. auto does only where a step of fixed size needs it", .words = "auto"},
     {KEY(train.shard_optimizer, SWITCH, FREE), "true", "With several ranks, each keeps and updates only its share of the optimizer's state: the same weights, in less memory"},
     {KEY(train.objective, CHOICE, REFUSED), "auto", "The loss and its data; auto is causal_lm for language models, mexma for model.kind=mexma, and contrastive for a decoder that is stored as an encoder", .choices = objective_choices},
     {KEY(train.teacher, PATH, FREE), "", "Distillation: the frozen encoder whose embeddings are learnt; by default model.init. It may move, but not change", .hub = true},
@@ -131,6 +133,7 @@ const Key config_keys[] = {
     {KEY(checkpoint.resume, PATH, FREE), "", "A checkpoint or snapshot to go on from, by path or as step-N. Any other run in the folder is set aside"},
 
     {KEY(eval.every, INTEGER, FREE), "250", "Steps between evaluations; 0 is only the first and last weights", 0, 1e10},
+    {KEY(eval.batch, INTEGER, FREE), "auto", "Samples in a batch of evaluation; auto is train.batch, but 12 where that follows the memory, and stays when a step of fixed size is split anew", 1, MOST_BATCH, .words = "auto"},
     {KEY(eval.batches, INTEGER, FREE), "100", "Fixed batches of the validation data to score; all is every whole window or pair", 1, 1e9, .words = "all"},
     {KEY(eval.train_batches, INTEGER, FREE), "0", "Fixed batches of the training data to score as well", 0, 1e9},
     {KEY(eval.prompt, TEXT, FREE), "", "What samples continue; by default a new line. With conversations, a further message to answer"},

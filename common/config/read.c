@@ -222,10 +222,10 @@ static bool override(Config *config, const Key *key, const char *assignment, Err
     return ok;
 }
 
-static bool is_assigned(const Key *key, char *const *assignments, int count) {
-    Error known;
+bool config_is_assigned(const char *name, char *const *assignments, int count) {
+    const Label start = label_format("%s=", name);
     for (int i = 0; i < count; i++)
-        if (key_of(assignments[i], &known) == key) return true;
+        if (bytes_start_with(bytes_of(assignments[i]), start.text)) return true;
     return false;
 }
 
@@ -234,7 +234,8 @@ static bool drop_other_objectives(Config *config, char *const *assignments, int 
                                   Error *error) {
     Error unused;
     for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
-        if (!key_check_applies(key, config, &unused) && !is_assigned(key, assignments, count) &&
+        if (!key_check_applies(key, config, &unused) &&
+            !config_is_assigned(key->name, assignments, count) &&
             !key_set(key, config, NULL, error))
             return false;
     return true;

@@ -40,8 +40,6 @@ bool config_compare(const Config *old, const Config *new, Buffer *notes, Error *
         if (strcmp(was, is) == 0 || key->offset == offsetof(Config, run.derived)) continue;
         if (key->change == CHANGE_REFUSED) return key_check_same(key, old, new, error);
         const bool warns = key->change == CHANGE_WARNS;
-        /* It was auto then too, and the check of memory has yet to settle it. */
-        if (!warns && strcmp(is, "\"auto\"") == 0 && config_is_derived(old, key->name)) continue;
         buffer_printf(notes, "%s%s changes from %s to %s%s\n", warns ? "warning: " : "", key->name,
                       was, is, warns ? ", which changes the results" : "");
     }

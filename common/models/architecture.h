@@ -17,6 +17,7 @@ typedef struct {
     /* Each is 0 where it is the architecture's default. */
     int64_t ffn, kv_heads, head_size;
     double rope_theta;
+    bool untied;
 } Preset;
 
 typedef struct Architecture {

@@ -28,7 +28,7 @@ Workload trainer_workload(const Config *config, BatchSize batch) {
                       .conversations = config_format_id(config) == FORMAT_CHAT,
                       .ranks = (int)config->run.ranks,
                       .shard_optimizer = config->train.shard_optimizer != 0,
-                      .recompute = config->train.recompute != 0};
+                      .recompute = config->train.recompute == true};
 }
 
 Workload evaluator_workload(const Config *config, BatchSize batch) {

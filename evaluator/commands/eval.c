@@ -31,7 +31,7 @@ static const struct {
      "Running text, or conversations (as the first row shows)"},
     [TEMPLATE] = {"data.chat_template", "chat-template", "NAME",
                   "chatml, or a file of Jinja (the model's own)"},
-    [BATCH] = {"train.batch", "batch", "N",
+    [BATCH] = {"eval.batch", "batch", "N",
                "The pairs within which accuracies and KoLeo are taken (as trained)"},
     {"data.src_column", "src-column", "NAME", "The sources' column or field (src)"},
     {"data.trg_column", "trg-column", "NAME", "The targets' (trg)"},

@@ -246,7 +246,7 @@ static bool is_stated(const Key *key, const Config *config, const Config *defaul
         "train.betas\ntrain.weight_decay\ntrain.clip\ntrain.schedule\ntrain.warmup\neval.batches";
     const bool decides =
         key->change != CHANGE_FREE ||
-        list_has("run.precision\nmodel.preset\ntrain.epochs\nlora.targets", key->name);
+        list_has("run.precision\nmodel.preset\ntrain.epochs\nlora.targets\neval.batch", key->name);
     return list_has(usual, key->name) ||
            (decides && !list_has("data.split\ndata.version\ndata.weights", key->name) &&
             !key_check_same(key, config, defaults, &(Error){0}));

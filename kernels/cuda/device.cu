@@ -246,6 +246,8 @@ void describe(Gpu &gpu, const cudaDeviceProp &card) {
 void start(Gpu &gpu, Precision precision) {
     cudaDeviceProp card;
     if (!gpu.check(cudaGetDeviceProperties(&card, gpu.ordinal), "asking the GPU")) return;
+    size_t free = 0;
+    gpu.check(cudaMemGetInfo(&free, &gpu.memory), "measuring memory");
     gpu.integrated = card.integrated != 0;
     gpu.capability = 10 * card.major + card.minor;
     gpu.shared_limit = card.sharedMemPerBlockOptin;

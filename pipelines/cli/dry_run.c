@@ -3,6 +3,7 @@
 #include "common/base/options.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"
+#include "pipelines/plan/step.h"
 
 static Label size_of(double bytes) {
     return label_bytes((uint64_t)bytes);
@@ -20,6 +21,7 @@ static void print_work(const Checks *c, const char *sources) {
     fputs(sources, stdout);
     printf("# Steps:   %s, each of %s\n", label_count(config->train.steps).text,
            describe_samples(config, samples_per_step(config)).text);
+    printf("# Split:   %s\n", describe_split(config).text);
     if (is_trained(c))
         printf("# Start:   none, since the run is trained\n");
     else if (is_resume(c))
@@ -34,23 +36,43 @@ static void print_part(double bytes, const char *what) {
     if (bytes > 0) printf("#   %9s %s\n", size_of(bytes).text, what);
 }
 
+static void print_rank(const Checks *c) {
+    const RankMemory *r = &c->memory.rank;
+    const bool sharded = c->config.train.shard_optimizer && c->config.run.ranks > 1;
+    printf("# Rank:    %s for each%s\n", size_of(r->arena + r->cuda + r->nccl).text,
+           c->plan.on_gpu ? ", on its GPU" : "");
+    print_part(r->weights, "weights");
+    print_part(r->gradients, "gradients");
+    print_part(r->optimizer, sharded ? "optimizer state, sharded" : "optimizer state");
+    print_part(r->arena - r->weights - r->gradients - r->optimizer, "activations and work space");
+    print_part(r->cuda, "allowed for CUDA");
+    print_part(r->nccl, "allowed for NCCL");
+    print_part(r->copy, "more in host memory, as a checkpoint's copy");
+}
+
 static void print_memory(const Checks *c) {
     const MemoryPlan *m = &c->memory;
     printf("# Device:  %s\n", m->device);
-    printf("# Memory:  %s planned%s\n", size_of((double)c->plan.planned_bytes).text,
-           c->gpu_bytes > 0 ? "" : " on this machine");
-    print_part(m->trainers, "to train: weights, gradients, optimizer and activations");
-    print_part(m->evaluators, "to evaluate");
+    if (m->ranks > 0) print_rank(c);
+    printf("# Memory:  %s planned on %s machine", size_of((double)c->plan.planned_bytes).text,
+           c->gpu_bytes > 0 ? "the first" : "this");
+    if (m->ranks > 0 && c->config.run.ranks > 1)
+        printf(", which has %s of the ranks", label_count(m->ranks).text);
+    printf("\n");
+    print_part((double)m->ranks * m->rank.arena,
+               "to train: weights, gradients, optimizer and activations");
+    print_part(m->evaluators, m->evaluates_on_gpu ? "to evaluate, on a GPU" : "to evaluate");
     print_part(m->buffers, "for batches and weights on their way");
-    print_part(m->copy, "for checkpoints in the background, which checkpoint.async=false saves");
+    print_part(m->copies, "for checkpoints in the background, which checkpoint.async=false saves");
     if (c->gpu_bytes > 0)
         printf("# Host:    %s needed\n", size_of(m->host).text);
     else
         printf("# Host:    %s needed, with %s available\n", size_of(m->host).text,
                size_of(m->host_free).text);
     if (c->plan.on_gpu)
-        printf("# GPU:     %s for each rank, with %s free\n", size_of(m->rank).text,
-               size_of(m->gpu_free).text);
+        printf("# GPU:     %s for each rank to train, and %s in all on the fullest, which has %s "
+               "free\n",
+               size_of(m->rank.arena).text, size_of(m->card).text, size_of(m->gpu_free).text);
 }
 
 /* As comments, from which no character of the user's may lead out. */

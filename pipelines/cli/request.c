@@ -12,12 +12,13 @@ bool request_make(Request *r, char *const *operands, int count, Error *error) {
     return true;
 }
 
+static bool request_sets(const Request *r, const char *key) {
+    return config_is_assigned(key, r->overrides, r->override_count);
+}
+
 bool request_has_stored(const Request *r, const char *key) {
     const Path folder = path_parent(r->file.text);
-    const Label assignment = label_format("%s=", key);
-    for (int i = 0; i < r->override_count; i++)
-        if (bytes_start_with(bytes_of(r->overrides[i]), assignment.text)) return false;
-    return strcmp(path_name(r->file.text), PIPELINE_FILE) == 0 &&
+    return !request_sets(r, key) && strcmp(path_name(r->file.text), PIPELINE_FILE) == 0 &&
            (is_run_folder(folder.text) || path_exists(path_join(folder.text, MANIFEST_FILE).text));
 }
 
@@ -45,10 +46,16 @@ static bool read_as_stored(const Request *r, Config *config, Error *error) {
            (!in_run || config_relocate(config, run.text, error));
 }
 
-bool request_read(const Request *r, Config *config, Error *error) {
-    if (!config_load(config, r->file.text, error) || !read_as_stored(r, config, error) ||
-        !config_override(config, r->overrides, r->override_count, error))
+bool request_read(const Request *r, Config *config, StepSources *sources, Error *error) {
+    if (!config_load(config, r->file.text, error) || !read_as_stored(r, config, error))
         return false;
+    if (sources)
+        *sources = (StepSources){.size_in_file = config_fixes_step(config),
+                                 .size_given = request_sets(r, "train.tokens_per_step") ||
+                                               request_sets(r, "train.samples_per_step"),
+                                 .batch_given = request_sets(r, "train.batch"),
+                                 .accumulate_given = request_sets(r, "train.accumulate")};
+    if (!config_override(config, r->overrides, r->override_count, error)) return false;
     const char *name = path_name(r->file.text), *dot = strrchr(name, '.');
     const Path dir = path_format(
         "runs/%.*s", (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name)), name);

@@ -3,6 +3,7 @@
 
 #include "common/base/path.h"
 #include "common/config/config.h"
+#include "pipelines/plan/step_sources.h"
 
 typedef struct {
     Path file;
@@ -17,5 +18,5 @@ bool request_make(Request *request, char *const *operands, int count, Error *err
 /* Whether a key's value comes from a file that a run stored. */
 bool request_has_stored(const Request *request, const char *key);
 
-/* Free the configuration either way. */
-bool request_read(const Request *request, Config *config, Error *error);
+/* Free the configuration either way. `sources` may be NULL. */
+bool request_read(const Request *request, Config *config, StepSources *sources, Error *error);

@@ -37,12 +37,12 @@ static bool take_folder(Launch *l, bool create, Error *error) {
 /* A dry run takes no lock, so it neither waits for a live run nor keeps one from starting. */
 static bool check(Launch *l, const Request *request, Error *error) {
     Checks *c = &l->checks;
-    if (!request_read(request, &c->config, error)) return false;
+    if (!request_read(request, &c->config, &c->step_sources, error)) return false;
     if (request->is_recipe)
         buffer_printf(&c->notes, "Using the recipe %s\n", path_short(request->file.text));
     if (l->trainer_only && config_is_networked(&c->config)) c->config.run.evaluators = 0;
     c->stored_resume = request_has_stored(request, "checkpoint.resume");
-    const AutoKeys automatic = config_auto_keys(&c->config);
+    c->automatic = config_auto_keys(&c->config);
     if (c->gpu_bytes > 0 && strcmp(c->config.run.device, "cpu") == 0)
         return FAIL(error, BAD_INPUT,
                     "--gpu-memory plans for a GPU, and run.device is cpu; remove one");
@@ -52,10 +52,11 @@ static bool check(Launch *l, const Request *request, Error *error) {
     return (c->dry_run || take_folder(l, false, error)) && check_run_dir_files(run, error) &&
            check_network(c, error) && check_starting_point(c, error) && check_kind(c, error) &&
            check_teacher(c, error) && check_tokenizer(c, error) && check_model(c, error) &&
-           check_lora(c, error) && check_data(c, error) && check_schedule(c, error) &&
-           check_evaluation(c, error) && (c->gpu_bytes > 0 || check_gpus(c, error)) &&
-           check_resume(c, error) && check_memory(c, error) &&
-           config_note_derived(&c->config, &automatic, error);
+           check_step(c, error) && check_lora(c, error) && check_data(c, error) &&
+           check_schedule(c, error) && check_evaluation(c, error) &&
+           (c->gpu_bytes > 0 || check_gpus(c, error)) && check_same_run(c, error) &&
+           check_memory(c, error) && check_resume(c, error) &&
+           config_note_derived(&c->config, &c->automatic, error);
 }
 
 /* A folder with no run was checked without its lock, so that a refusal leaves nothing behind. */
@@ -109,9 +110,12 @@ static bool launch(const Request *request, bool fresh, bool trainer_only, Error 
     return false;
 }
 
-static bool dry_run_pipeline(const Request *request, bool fresh, double gpu_bytes, Error *error) {
+static bool dry_run_pipeline(const Request *request, bool fresh, double gpu_bytes,
+                             int64_t host_gpus, Error *error) {
     static Launch l;
-    l = (Launch){.checks = {.fresh = fresh, .dry_run = true, .gpu_bytes = gpu_bytes}, .lock = -1};
+    l = (Launch){
+        .checks = {.fresh = fresh, .dry_run = true, .gpu_bytes = gpu_bytes, .host_gpus = host_gpus},
+        .lock = -1};
     const bool ok = check(&l, request, error) && dry_run_print(&l.checks, error);
     if (ok) checks_say_notes(&l.checks);
     checks_free(&l.checks);
@@ -121,6 +125,7 @@ static bool dry_run_pipeline(const Request *request, bool fresh, double gpu_byte
 bool run_command(int argc, char **argv, Error *error) {
     bool fresh = false, dry_run = false, list_keys = false, list_recipes = false;
     double gpu_memory = 0;
+    int64_t host_gpus = 0;
     const Option options[] = {
         {"fresh", .help = "Set the run folder's earlier run aside, and start again",
          .flag = &fresh},
@@ -128,6 +133,8 @@ bool run_command(int argc, char **argv, Error *error) {
          .flag = &dry_run},
         {"gpu-memory", "GB", "With --dry-run: plan for another machine, whose GPU has this much",
          .real = &gpu_memory, .min = 1, .max = 1e6},
+        {"gpus-per-host", "N", "With --gpu-memory: how many such GPUs a machine has (8)",
+         .integer = &host_gpus, .min = 1, .max = 4096},
         {"keys", .help = "List the keys of a pipeline file", .flag = &list_keys},
         {"recipes", .help = "List the installed recipes", .flag = &list_recipes},
         {0},
@@ -149,9 +156,11 @@ bool run_command(int argc, char **argv, Error *error) {
     if (command.operand_count == 0)
         return FAIL(error, BAD_INPUT, "usage: millrace run %s", command.usage);
     if (gpu_memory > 0 && !dry_run) return FAIL(error, BAD_INPUT, "--gpu-memory needs --dry-run");
+    if (host_gpus > 0 && gpu_memory == 0)
+        return FAIL(error, BAD_INPUT, "--gpus-per-host needs --gpu-memory");
     Request request;
     if (!request_make(&request, command.operands, command.operand_count, error)) return false;
-    return dry_run ? dry_run_pipeline(&request, fresh, gpu_memory * 1e9, error)
+    return dry_run ? dry_run_pipeline(&request, fresh, gpu_memory * 1e9, host_gpus, error)
                    : launch(&request, fresh, false, error);
 }
 

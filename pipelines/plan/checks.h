@@ -7,6 +7,7 @@
 #include "common/data/formats/raw_sources.h"
 #include "common/run/data_hashes.h"
 #include "common/run/plan.h"
+#include "pipelines/plan/step_sources.h"
 
 enum { TRAIN, VAL, SPLITS };
 
@@ -21,22 +22,37 @@ typedef struct {
     uint64_t prepared; /* from stores_stamp, before the tokenizer beside them was read */
 } Split;
 
+/* What one trainer needs, in bytes. */
+typedef struct {
+    double arena; /* the next three, with activations and work space */
+    double weights, gradients, optimizer;
+    double cuda, nccl; /* allowances on its GPU */
+    double copy;       /* in host memory, for a checkpoint in the background */
+} RankMemory;
+
 /* What the run needs on this machine, and what there is; in bytes. */
 typedef struct {
     int64_t parameters, trainable;
-    char device[160];                           /* the trainer's, with its precision */
-    double trainers, evaluators, buffers, copy; /* these add up to the plan's */
-    double rank, host;                          /* one trainer; all that is not on a GPU */
+    int64_t ranks;    /* here */
+    char device[160]; /* the trainer's, with its precision */
+    RankMemory rank;
+    double evaluators, buffers, copies; /* with the ranks' arenas, these add up to the plan's */
+    double host;                        /* all that is not on a GPU */
+    double card;                        /* all that is on the fullest GPU of a trainer */
+    bool evaluates_on_gpu;
     double host_free, gpu_free;
 } MemoryPlan;
 
 typedef struct {
-    Config config; /* resolved, as the checks go */
+    Config config;      /* resolved, as the checks go */
+    AutoKeys automatic; /* those that the user left to us */
+    StepSources step_sources;
     Plan plan;
     bool fresh;         /* the folder's earlier run is to be set aside */
     bool stored_resume; /* checkpoint.resume is from the run's own pipeline.yaml */
     bool dry_run;       /* nothing follows the checks, and they leave the run folder alone */
     double gpu_bytes;   /* above 0, a dry run plans for a GPU with this much memory */
+    int64_t host_gpus;  /* and for machines with so many of those, if it is above 0 */
     Buffer notes;       /* lines for the user, shown only if the run goes ahead */
 
     bool has_earlier; /* a run goes on, which had these settings */
@@ -113,12 +129,14 @@ bool check_kind(Checks *checks, Error *error);
 bool check_teacher(Checks *checks, Error *error);
 bool check_tokenizer(Checks *checks, Error *error);
 bool check_model(Checks *checks, Error *error);
+bool check_step(Checks *checks, Error *error);
 bool check_lora(Checks *checks, Error *error);
 bool check_data(Checks *checks, Error *error);
 bool check_schedule(Checks *checks, Error *error);
 bool check_evaluation(Checks *checks, Error *error);
-bool check_resume(Checks *checks, Error *error);
+bool check_same_run(Checks *checks, Error *error);
 bool check_memory(Checks *checks, Error *error);
+bool check_resume(Checks *checks, Error *error);
 
 /* Whether setting the earlier run aside would take a model along. */
 bool lies_in_run(const char *folder, const char *run);

@@ -156,8 +156,6 @@ bool check_data(Checks *c, Error *error) {
         return false;
     c->plan.origin.data = train->fingerprint;
     c->plan.samples = holdout_kept_count(&train->holdout);
-    c->plan.batch = batch_size_for(config, train, config->train.batch, true);
-    c->plan.batch.teacher_vocab = c->teacher.config.transformer.vocab;
     pair_split_append_notes(&train->split, &c->notes);
     for (int i = 0; i < SPLITS; i++)
         chat_split_append_notes(&c->splits[i].summary.chat, data_kind_keys[i], &c->notes);

@@ -118,10 +118,6 @@ bool check_embeddings(Checks *c, Error *error) {
                     "; choose a teacher of the same width%s",
                     embedding_width(model->teacher), width,
                     c->base.json ? "" : ", or set model.width");
-    if (model->objective->extra == EXTRA_NEGATIVE && config_pair_extra(&c->config) == EXTRA_NONE &&
-        c->config.train.batch * batches_per_step(&c->config) == 1)
-        buffer_printf(&c->notes, "warning: a step of one pair has no negatives, so nothing is "
-                                 "learnt; raise train.batch or train.accumulate\n");
     Widths widths;
     return matryoshka_widths(&c->config, width, &widths, error);
 }

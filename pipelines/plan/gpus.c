@@ -1,28 +1,15 @@
 #include "pipelines/plan/gpus.h"
 
 #include "common/run/role_device.h"
-
-/* Slurm is taken to spread the ranks evenly, and a launcher's own options to leave one here. */
-int64_t ranks_here(const Checks *c) {
-    const Config *config = &c->config;
-    const char *text = getenv("SLURM_JOB_NUM_NODES");
-    int64_t nodes;
-    if (is_trained(c)) return 0;
-    if (text && text_to_integer(text, &nodes) && nodes > 0)
-        return (config->run.ranks + nodes - 1) / nodes;
-    return strchr(config->run.launcher, ' ') ? 1 : config->run.ranks;
-}
+#include "pipelines/plan/placement.h"
 
 bool trainers_take(const Config *config, int64_t ranks, int gpu) {
     const int first = device_gpu(config->run.device);
     return first >= 0 && gpu >= first && gpu < first + ranks;
 }
 
-/* A launcher's own options may put any number of the ranks here. */
 static bool trainers_may_take(const Checks *c, int gpu) {
-    const Config *config = &c->config;
-    const bool unknown = !is_trained(c) && !getenv("SLURM_JOB_NUM_NODES");
-    return trainers_take(config, unknown ? config->run.ranks : ranks_here(c), gpu);
+    return trainers_take(&c->config, most_ranks_here(c), gpu);
 }
 
 static bool is_contested(const Checks *c, int gpu) {

@@ -3,9 +3,6 @@
 
 #include "pipelines/plan/checks.h"
 
-/* The trainers that will compute here. */
-int64_t ranks_here(const Checks *checks);
-
 /* Whether this GPU is one of those that so many ranks take. */
 bool trainers_take(const Config *config, int64_t ranks, int gpu);
 

@@ -126,6 +126,8 @@ static void apply_preset(Checks *c) {
         config->model.head_size = preset->head_size;
     if (config->model.rope_theta == AUTO && preset->rope_theta > 0)
         config->model.rope_theta = preset->rope_theta;
+    if (config->model.tie_embeddings == AUTO && preset->untied)
+        config->model.tie_embeddings = false;
     const TransformerConfig *own = &architecture_of_preset(preset->name)->defaults;
     if (config->model.qk_norm == AUTO && has_rope(own)) config->model.qk_norm = own->qk_norm;
     if (config->model.bias == AUTO && has_rope(own)) config->model.bias = own->bias;

@@ -18,7 +18,7 @@ bool check_network(Checks *c, Error *error) {
                             !(tasks_here(config) & TASK_VALIDATION) &&
                             !data_is_raw(config->data.val, &raw, &missing);
     const size_t dialled = list_count(config->net.loaders) + list_count(config->net.evaluators);
-    return ok && mpi_check(config, error) &&
+    return ok && (c->gpu_bytes > 0 || mpi_check(config, error)) &&
            check_open_files(0, config->run.loaders + config->run.evaluators + 2 * (int64_t)dialled,
                             error);
 }

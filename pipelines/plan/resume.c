@@ -37,8 +37,6 @@ static bool has_stopped_early(const Checks *c) {
 
 /* With no step to make, a setting of the training could only be ignored. */
 static bool check_nothing_to_train(Checks *c, Error *error) {
-    /* What is left may be done on any machine. */
-    if (is_trained(c)) c->config.run.ranks = c->earlier.run.ranks;
     if (*c->config.eval.choices && *c->earlier.eval.choices &&
         strcmp(c->config.eval.choices, c->earlier.eval.choices) != 0)
         buffer_printf(&c->notes, "note: the last weights are not scored again; 'millrace eval "
@@ -76,13 +74,20 @@ static bool check_new_start(Checks *c, Error *error) {
     return begin_new_run(c, error);
 }
 
+bool check_same_run(Checks *c, Error *error) {
+    SCOPED(buffer_free) Buffer unsettled = {0};
+    /* What is left may be done on any machine. */
+    if (is_trained(c)) c->config.run.ranks = c->earlier.run.ranks;
+    return !c->has_earlier || config_compare(&c->earlier, &c->config, &unsettled, error) ||
+           refuse_earlier(c, "a different model or run", error);
+}
+
 bool check_resume(Checks *c, Error *error) {
     const Config *config = &c->config;
     if (!c->has_earlier) return true;
     c->trains_nothing = is_resume(c) && (is_trained(c) || has_stopped_early(c));
     Buffer *changes = &c->plan.changes;
-    if (!config_compare(&c->earlier, config, changes, error))
-        return refuse_earlier(c, "a different model or run", error);
+    if (!config_compare(&c->earlier, config, changes, error)) return false;
     if (!is_resume(c)) {
         buffer_clear(changes);
         return check_new_start(c, error);

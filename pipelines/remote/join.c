@@ -219,7 +219,7 @@ bool join_run(RoleKind kind, const Request *request, Error *error) {
     signal(SIGINT, interrupt);
     unsetenv("MILLRACE_SUPERVISOR");
     Error later;
-    bool ok = stop_install(error) && request_read(request, &r.own, error) &&
+    bool ok = stop_install(error) && request_read(request, &r.own, NULL, error) &&
               network_route(&r.network, &r.own, kind, true, error) &&
               network_start(&r.network, error) && follow_trainer(&r, error);
     ok = end_role(&r, ok ? error : &later) && ok;

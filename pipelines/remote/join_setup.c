@@ -51,8 +51,8 @@ bool join_setup_settings(Fields *welcome, const Request *request, const Config *
 
 /* Scores under other settings would not compare with the run's. */
 static bool check_scoring(Fields *welcome, const Config *settings, Error *error) {
-    static const char deciding[] = "eval.batches\neval.languages\neval.split\neval.margin\neval.k\n"
-                                   "eval.direction\neval.compare";
+    static const char deciding[] = "eval.batch\neval.batches\neval.languages\neval.split\n"
+                                   "eval.margin\neval.k\neval.direction\neval.compare";
     SCOPED(config_free) Config run = {0};
     bool ok = config_parse(&run, field_text(welcome, "pipeline"), "the trainer's pipeline", error);
     for (const Key *key = config_keys; ok && key < config_keys + config_key_count; key++)

@@ -74,6 +74,8 @@ static const ConfigField llama_fields[] = {
 
 static const Preset llama_presets[] = {
     {"smollm2-135m", 30, 9, 576, 8192, 49152, .ffn = 1536, .kv_heads = 3, .rope_theta = 1e5},
+    {"llama-3-8b", 32, 32, 4096, 8192, 128256, .ffn = 14336, .kv_heads = 8, .rope_theta = 5e5,
+     .untied = true},
     {0},
 };
 
@@ -95,6 +97,7 @@ static const ConfigField qwen2_fields[] = {
 
 static const Preset qwen2_presets[] = {
     {"qwen2.5-0.5b", 24, 14, 896, 32768, 151936, .ffn = 4864, .kv_heads = 2, .rope_theta = 1e6},
+    {"qwen2.5-1.5b", 28, 12, 1536, 131072, 151936, .ffn = 8960, .kv_heads = 2, .rope_theta = 1e6},
     {0},
 };
 

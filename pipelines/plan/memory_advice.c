@@ -1,0 +1,82 @@
+#include "pipelines/plan/memory_advice.h"
+
+#include "pipelines/plan/step.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_RANKS = 4096 };
+
+/* Below the run's own; 0 if there is none. */
+static int64_t smaller_batch(const Host *m) {
+    const Config *config = &m->checks->config;
+    int64_t fits = 0;
+    for (int64_t too_many = config->train.batch; too_many - fits > 1;) {
+        const int64_t middle = (fits + too_many) / 2;
+        const Config trial = with_batch(config, middle, config->train.recompute);
+        *(host_holds(m, trial, ROOM_FREE) ? &fits : &too_many) = middle;
+    }
+    while (fits > 0 && !batch_is_possible(config, fits)) fits--;
+    return fits;
+}
+
+static Label advise_batch(const Host *m, int64_t fits) {
+    const Config *config = &m->checks->config;
+    if (fits == 0)
+        return label_format(
+            "no batch size would fit, so shrink the model or data.seq_len%s",
+            m->evaluator.device && config->lora.rank > 0 ? ", or set run.evaluators=0" : "");
+    return label_format("train.batch=%" PRId64 " would fit, %s%s", fits,
+                        config_fixes_step(config) ? "with train.accumulate at auto"
+                                                  : "and train.accumulate can make up the rest",
+                        batch_changes_loss(config) ? ", but that changes the KoLeo loss" : "");
+}
+
+static Label advise_sharding(const Host *m) {
+    Config sharded = m->checks->config;
+    sharded.train.shard_optimizer = true;
+    return !m->checks->config.train.shard_optimizer && host_holds(m, sharded, ROOM_FREE)
+               ? label_format("; train.shard_optimizer=true would fit")
+               : (Label){0};
+}
+
+/* Sharding saves a host nothing unless the further ranks are on others. An evaluator that may leave
+ * the GPU is taken to. */
+static Label advise_ranks(const Host *m, const Needs *needs) {
+    const Config *config = &m->checks->config;
+    Host spread = *m;
+    if (needs->gpu && strcmp(config->eval.device, "auto") == 0) spread.evaluator.device = NULL;
+    if (!needs->gpu) spread.ranks = 1;
+    const int64_t batch = batch_changes_loss(config) ? config->train.batch : 1;
+    Config more = *config;
+    more.train.shard_optimizer = true;
+    for (more.run.ranks = 2; more.run.ranks <= MOST_RANKS; more.run.ranks *= 2) {
+        if (more.run.ranks <= config->run.ranks || !batch_is_possible(&more, batch) ||
+            !host_holds(&spread, with_batch(&more, batch, config->train.recompute), ROOM_FREE))
+            continue;
+        return label_format(
+            "; run.ranks=%" PRId64 "%s would fit%s%s, since each then keeps only a share of the "
+            "optimizer's state",
+            more.run.ranks, config->train.shard_optimizer ? "" : " train.shard_optimizer=true",
+            batch < config->train.batch ? " with train.batch=1" : "",
+            needs->gpu ? "" : " on as many machines");
+    }
+    return (Label){0};
+}
+
+bool refuse_for_memory(const Host *m, const Needs *needs, Error *error) {
+    const Config *config = &m->checks->config;
+    const int64_t fits = smaller_batch(m);
+    Label ranks = advise_sharding(m);
+    if (!*ranks.text && fits == 0 && m->ranks > 0) ranks = advise_ranks(m, needs);
+    const bool may_freeze = m->checks->base.json && config->lora.rank <= 0;
+    const Label without = needs->gpu
+                              ? label_format("; %s does without the GPU", needs->gpu->cpu_setting)
+                              : (Label){0};
+    return FAIL(error, BAD_INPUT,
+                "the model is too large for %s: the run needs %s, and %s is available; %s%s%s%s%s",
+                needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
+                label_bytes((uint64_t)needs->available).text, advise_batch(m, fits).text,
+                ranks.text, config->train.recompute ? "" : "; train.recompute=true needs less",
+                may_freeze ? "; LoRA, with lora.rank=16, needs far less" : "", without.text);
+}
