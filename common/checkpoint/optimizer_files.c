@@ -65,7 +65,7 @@ static float *take_held(const HeldMoments *held, Piece *rest, Piece *taken) {
 }
 
 static void declare(TensorWriter *writer, Piece p) {
-    if (p.end > p.first)
+    if (p.tensor)
         tensor_writer_declare(writer, piece_name(p).text, piece_shape(p), p.end - p.first);
 }
 

@@ -119,6 +119,7 @@ def test_an_evaluator_checks_each_shard_and_the_manifests_version(work, stage):
     files = {path.name: path.read_bytes() for path in (work / "sharded/final").iterdir()}
     manifest, last = manifest_of(work / "sharded/final"), shards_of(work / "sharded/final")[-1].name
     weights = manifest["weights"]
+    stage.start("logger")
     evaluator = stage.start("evaluator")
     trainer = stage.peer("weights", listen=True)
 
