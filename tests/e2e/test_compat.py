@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from harness import COMPAT_DATA, nonempty, read_tensors
+from harness import COMPAT_DATA, needs_mpi, nonempty, read_tensors
 from sentence_pairs import MODEL
 
 BASELINE = {"MILLRACE_CPU_ISA": "baseline"}
@@ -118,3 +118,20 @@ def test_a_run_that_trained_the_first_token_past_its_models_pooling_goes_on_so(w
         assert (work / "run/final" / name).read_bytes() == (work / "step-6" / name).read_bytes()
     new = ("run.dir=new", "model.init=step-6", "loss.input=first_token")
     assert "would not train what" in work.refused("run", "pipeline.yaml", *new)
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(3, marks=needs_mpi)])
+def test_the_shards_of_three_ranks_go_on_under_any_number(work, ranks):
+    """From commit f534c5f, which has version 2 of checkpoints. Two tensors are in pieces."""
+    restore(work, "three-ranks")
+    assert work.scores("step-6", "--data=tokens/train.bin")["val/loss"] == pytest.approx(
+        2.536979, abs=1e-5
+    )
+    split = (
+        f"run.ranks={ranks}",
+        f"train.accumulate={3 // ranks}",
+        "checkpoint.max_shard_size=1e9",
+    )
+    work.run("checkpoint.resume=./step-6", "train.steps=8", *split, env=BASELINE)
+    assert list(work.series("train/loss")) == [7, 8]
+    assert_reached_step_8(work)

@@ -1,12 +1,16 @@
-"""A model that is larger than checkpoint.max_shard_size, wherever its files go."""
+"""A model that is larger than checkpoint.max_shard_size, and the files of several ranks."""
 
+import contextlib
+import itertools
 import json
+import re
 import shutil
+import threading
 
 import msgpack
 import pytest
 
-from harness import PATIENCE, nonempty, read_npy, read_tensors
+from harness import PATIENCE, needs_mpi, nonempty, read_npy, read_tensors
 from remote_machines import Machine, assert_all_end_well, free_address
 
 SIZE = 9000
@@ -192,3 +196,52 @@ def test_an_encoder_is_sharded_beside_its_head(mexma):
     assert read_npy(mexma / "run.npy") == read_npy(mexma / "whole.npy")
     for path in (shards_of(mexma / "run/final")[0], mexma / "run/final" / INDEX):
         assert path.name in mexma.refused("embed", "run/final", "text.txt", f"--out={path}")
+
+
+@needs_mpi
+def test_the_pieces_of_three_ranks_make_the_moments_of_one(work):
+    settings = ("train.steps=1", "run.evaluators=0", "run.threads=1")
+    work.run(*settings, "train.accumulate=3", "run.dir=one")
+    work.run(*settings, "run.ranks=3", "checkpoint.snapshot_every=1")
+    expected = read_tensors(work / "one/final/optimizer.safetensors")
+    found = {name: [None] * len(values) for name, values in expected.items()}
+    pieces = 0
+    for rank in (1, 2, 3):
+        path = work / f"run/final/optimizer-{rank:05}-of-00003.safetensors"
+        for stored, values in read_tensors(path).items():
+            name, first, end = re.fullmatch(r"([^[]+)(?:\[(\d+):(\d+)\])?", stored).groups()
+            span = slice(int(first), int(end)) if first else slice(None)
+            assert found[name][span] == [None] * len(values)
+            found[name][span] = values
+            pieces += bool(first)
+    assert pieces > 0
+    for name, values in expected.items():
+        assert found[name] == pytest.approx(list(values), rel=1e-4, abs=1e-8), name
+    # Without the moments, any release can read it.
+    assert manifest_of(work / "run/final")["version"] == 2
+    assert manifest_of(work / "run/snapshots/step-1")["version"] == 1
+    assert not list((work / "run/snapshots").rglob("optimizer*"))
+
+
+def test_a_rank_of_an_earlier_attempt_that_still_writes_does_no_harm(work):
+    work.run("train.steps=2", "run.evaluators=0")
+    earlier, ended = work / "run/checkpoints/.writing/earlier", threading.Event()
+
+    def keep_writing():
+        for number in itertools.takewhile(
+            lambda _: not ended.is_set(), itertools.cycle(range(999))
+        ):
+            with contextlib.suppress(OSError):
+                earlier.mkdir(parents=True, exist_ok=True)
+                (earlier / f"stale-{number}.safetensors").touch()
+
+    writer = threading.Thread(target=keep_writing)
+    writer.start()
+    try:
+        said = work.run("run.evaluators=0", "run.max_restarts=0").stderr
+    finally:
+        ended.set()
+        writer.join()
+    assert "Resuming after step 2" in said
+    assert work.step_of("run/final") == 12
+    assert all(earlier in path.parents for path in nonempty(list(work.path.rglob("stale-*"))))
