@@ -39,13 +39,18 @@ bool mpi_check(const Config *config, Error *error) {
     return launcher_check(config, error);
 }
 
-static void signal_ranks(const char *run, int number, bool all) {
+static void signal_local_ranks(const char *run, int number) {
     json_auto_t *roles = live_roles(run);
-    for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at)) {
-        const char *name = json_object_iter_key(at);
-        if (all ? bytes_start_with(bytes_of(name), "trainer-") : strcmp(name, "trainer-0") == 0)
+    for (void *at = json_object_iter(roles); at; at = json_object_iter_next(roles, at))
+        if (bytes_start_with(bytes_of(json_object_iter_key(at)), "trainer-"))
             kill((pid_t)json_integer_value(json_object_iter_value(at)), number);
-    }
+}
+
+/* Fails until the first rank can hear it. A paused one never would. */
+static bool ask_to_stop(const char *run) {
+    const pid_t first = local_holder(path_join(run, "pids/trainer-0.pid").text);
+    signal_local_ranks(run, SIGCONT);
+    return first > 0 && kill(first, SIGTERM) == 0;
 }
 
 static bool poll_launcher(Attempt *a) {
@@ -66,26 +71,21 @@ static bool has_begun(const Attempt *a) {
 static void follow_ranks(Attempt *a) {
     RankRoster *roster = &a->roster;
     Error ignored;
-    bool listed = false;
-    for (double signal_at = 0; poll_launcher(a);) {
+    for (bool listed = false, asked = false; poll_launcher(a);) {
         roster_check(roster, a->clock.seconds);
         if (roster->status >= 0 || *roster->fault.message) return;
         if (has_begun(a) && !listed)
             json_write_new(path_join(a->run, RANKS_FILE).text, roster_hosts(roster), &ignored);
         listed = has_begun(a);
-        if (!stop_requested() || a->clock.seconds < signal_at) continue;
-        if (!has_begun(a)) return;
-        signal_ranks(a->run, SIGCONT, true);
-        signal_ranks(a->run, SIGTERM, false);
-        signal_at = a->clock.seconds + 0.2;
+        if (stop_requested() && !has_begun(a)) return;
+        if (stop_requested() && !asked) asked = ask_to_stop(a->run);
     }
     if (roster->status < 0) roster_explain_exit(roster, a->launcher.status, a->clock.seconds);
 }
 
 /* The ranks on other hosts are the launcher's to end. One that it cannot reach ends by itself. */
 static void end_ranks(Attempt *a) {
-    if (a->roster.status >= 0) await_launcher(a, exit_patience);
-    signal_ranks(a->run, SIGKILL, true);
+    signal_local_ranks(a->run, SIGKILL);
     launcher_interrupt(&a->launcher);
     await_launcher(a, interrupt_patience);
     unlink(path_join(a->run, RANKS_FILE).text);
@@ -123,19 +123,19 @@ static void record_fault(const Attempt *a, const Error *fault) {
 
 static int see_through(Attempt *a) {
     follow_ranks(a);
-    /* Whatever the ranks report from here on is this process's doing. */
     const int status = a->roster.status;
+    if (status >= 0) await_launcher(a, exit_patience);
+    /* A launcher that gives up also sends SIGTERM, which nobody meant as a stop. */
+    if (status == STOPPED && a->launcher.status > 0 && !stop_requested())
+        roster_explain_exit(&a->roster, a->launcher.status, a->clock.seconds);
+    /* Whatever the ranks report from here on is this process's doing. */
     Error fault = a->roster.fault;
     end_ranks(a);
-    /* A launcher that gives up also sends SIGTERM, which nobody meant as a stop. */
-    if (status == STOPPED && a->launcher.status > 0 && !stop_requested()) {
-        roster_explain_exit(&a->roster, a->launcher.status, a->clock.seconds);
-        fault = a->roster.fault;
-    }
     if (!*fault.message) return status >= 0 ? status : STOPPED;
     recall_last_fault(a, &fault);
+    error_report(&fault);
     record_fault(a, &fault);
-    return error_report(&fault) == BAD_INPUT ? BAD_INPUT : CRASHED;
+    return fault.kind == BAD_INPUT ? BAD_INPUT : CRASHED;
 }
 
 int mpi_launch(const char *folder) {

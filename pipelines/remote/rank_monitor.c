@@ -54,7 +54,7 @@ static bool read_activity(pid_t pid, Activity *activity) {
     return true;
 }
 
-/* The supervisor's is_hung, which see. Empty if the rank is well. */
+/* By the rules of the supervisor's is_hung. Empty if the rank is well. */
 static Label find_hang(Monitor *m, double now) {
     Activity found;
     if (m->hang_timeout == 0 || !read_activity(m->rank, &found)) return (Label){0};
@@ -78,13 +78,15 @@ static Label find_hang(Monitor *m, double now) {
 static int watch(Monitor *m, int64_t ranks) {
     AwakeClock clock = {0};
     int status;
+    bool told = false;
     for (double due = 0; !child_wait(m->rank, due > 0 ? tick : 0, &status);) {
         const double now = awake_clock_read(&clock);
         if (now >= due) {
             rank_report(RANK_ALIVE, getpid(), "%s", "");
             due = now + rank_heartbeat_interval(ranks);
         }
-        if (stop_requested()) kill(m->rank, SIGTERM);
+        /* Once, since a signal wakes even a rank that is stuck, which would pass for life. */
+        if (stop_requested() && !told) told = kill(m->rank, SIGTERM) == 0;
         const Label hang = find_hang(m, now);
         if (!*hang.text) continue;
         rank_report(RANK_FAULT, FAILURE, "%s", hang.text);

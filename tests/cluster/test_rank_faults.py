@@ -1,12 +1,14 @@
 """A fault of a rank on any host ends in a restart that names the rank and the host."""
 
+import os
 import re
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import ENDLESS, PATIENCE, alive, needs_mpi, wait_for
+from harness import ENDLESS, MILLRACE, PATIENCE, alive, needs_mpi, wait_for
 from ld_preload import preload
 
 pytestmark = needs_mpi
@@ -16,7 +18,6 @@ QUICK = ("run.threads=1", "run.evaluators=0", "run.backoff=0", "run.hang_timeout
 TROUBLE = """
 #define _GNU_SOURCE
 #include <dlfcn.h>
-#include <pthread.h>
 #include <signal.h>
 static volatile sig_atomic_t losing;
 static void spin(int number) { for (;;) {} }
@@ -31,6 +32,40 @@ int MPI_Testall(int count, void *requests, int *done, void *statuses) {
     return losing ? 0 : real(count, requests, done, statuses);
 }
 """
+STICKING = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <unistd.h>
+static void stick_once(int rank) {
+    const char *own = getenv("OMPI_COMM_WORLD_RANK");
+    if (own && atoi(own) == rank && unlink("stick") == 0) for (;;) pause();
+}
+"""
+STUCK_START = f"""{STICKING}
+int MPI_Init_thread(void *argc, void *argv, int wanted, int *given) {{
+    stick_once(1);
+    return ((int (*)())dlsym(RTLD_DEFAULT, "PMPI_Init_thread"))(argc, argv, wanted, given);
+}}
+"""
+STUCK_WRITE = f"""{STICKING}
+int fsync(int file) {{
+    stick_once(2);
+    return ((int (*)())dlsym(RTLD_NEXT, "fsync"))(file);
+}}
+"""
+
+
+def loading(work, source):
+    return f"-x LD_PRELOAD={preload(work, source)['LD_PRELOAD']}"
+
+
+def process_of(host, program, but=None):
+    def find():
+        found = (pid for pid, words in host.processes().items() if program in "".join(words[:1]))
+        return next((pid for pid in found if pid != but), None)
+
+    return wait_for(find)
 
 
 def start(hosts, *settings, options="", ranks=None):
@@ -71,7 +106,7 @@ def stop(hosts, process):
 )
 def test_a_rank_that_dies_or_hangs_is_named(work, cluster, rank, number, pattern):
     hosts = cluster(2)
-    process = start(hosts, options=f"-x LD_PRELOAD={preload(work, TROUBLE)['LD_PRELOAD']}")
+    process = start(hosts, options=loading(work, TROUBLE))
     pid = hosts.signal_rank(rank, number)
     await_restart(work, pattern)
     wait_for(lambda: not alive(pid))
@@ -80,7 +115,7 @@ def test_a_rank_that_dies_or_hangs_is_named(work, cluster, rank, number, pattern
 
 def test_a_collective_that_never_ends_has_a_deadline(work, cluster):
     hosts = cluster(2)
-    process = start(hosts, options=f"-x LD_PRELOAD={preload(work, TROUBLE)['LD_PRELOAD']}")
+    process = start(hosts, options=loading(work, TROUBLE))
     for rank in (0, 1):
         hosts.signal_rank(rank, signal.SIGUSR1)
     await_restart(work, r"rank \d on host\d has waited for \d+ s in a collective")
@@ -159,13 +194,86 @@ def test_a_rank_that_is_lost_during_a_stop_does_not_hang_it(work, cluster):
     assert "rank 1 on host1" in (work / "console").read_text().splitlines()[-1]
 
 
-def test_neither_a_suspended_job_nor_a_wait_for_data_is_a_fault(work, cluster):
+def test_a_rank_that_is_stuck_in_the_last_checkpoint_does_not_hang_the_stop(work, cluster):
+    hosts = cluster(3)
+    process = start(hosts, options=loading(work, STUCK_WRITE))
+    (work / "stick").touch()
+    os.kill(process_of(hosts[2], "millrace-plan"), signal.SIGTERM)
+    process.terminate()
+    assert process.wait(PATIENCE) == 1
+    assert faults(work) == ["rank 2 on host2 has shown no sign of life for 2 s"]
+
+
+def is_suspended(pid):
+    return "(stopped)" in Path(f"/proc/{pid}/status").read_text()
+
+
+def test_time_for_which_the_job_is_suspended_does_not_count(work, cluster):
     hosts = cluster(2)
-    process = start(hosts)
-    for host in hosts:
-        host.pause()
+    settings = (*ENDLESS, *QUICK, *hosts.ranks(2), "run.wait_timeout=5")
+    job = ("bash", "-c", 'set -m; "$@" >console 2>&1 & wait -f $!', "bash")
+    process = hosts[0].spawn(*job, MILLRACE, "run", "pipeline.yaml", *settings)
+    work.await_step(2)
+    ranks = [hosts.rank_pid(rank) for rank in (0, 1)]
+    group = os.getpgid(process_of(hosts[0], "millrace-logger"))
+    os.killpg(group, signal.SIGTSTP)  # as Ctrl-Z does
+    wait_for(lambda: all(map(is_suspended, ranks)))
     time.sleep(7)
-    for host in hosts:
-        host.resume()
+    os.killpg(group, signal.SIGCONT)
+    work.await_more_steps(2)
+    assert [hosts.rank_pid(rank) for rank in (0, 1)] == ranks
+    hosts[0].call("stop", "run")
+    process.wait(PATIENCE)
+    assert (faults(work), hosts[0].status()["state"]) == ([], "stopped")
+
+
+def test_a_wait_for_data_is_no_fault(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts, "run.backoff=10")
+    killed = None
+    for _ in range(2):
+        killed = process_of(hosts[0], "millrace-loader", but=killed)
+        os.kill(killed, signal.SIGKILL)
+    wait_for(lambda: "restarting it in 10 s" in (work / "console").read_text())
+    process_of(hosts[0], "millrace-loader", but=killed)
     stop(hosts, process)
     assert faults(work) == []
+
+
+def test_a_launcher_that_hangs_is_replaced(work, cluster):
+    hosts = cluster(2)
+    process = start(hosts)
+    os.kill(process_of(hosts[0], "mpirun"), signal.SIGSTOP)
+    await_restart(work, "rank 0 on host0, rank 1 on host1 have been silent.* may be hung")
+    stop(hosts, process)
+
+
+def test_a_rank_that_hangs_in_the_start_of_mpi_is_named(work, cluster):
+    hosts = cluster(2)
+    (work / "stick").touch()
+    process = start(hosts, options=loading(work, STUCK_START))
+    await_restart(work, "rank 1 on host1 has shown no sign of life")
+    stop(hosts, process)
+
+
+def test_a_rank_whose_disk_does_not_answer_is_named(work, cluster):
+    hosts = cluster(3)
+    settings = ("run.wait_timeout=5", "checkpoint.every=3", "checkpoint.async=true")
+    process = start(hosts, *settings, options=loading(work, STUCK_WRITE))
+    (work / "stick").touch()
+    await_restart(work, "rank 2 on host2 has not written its part of a checkpoint in 5 s")
+    stop(hosts, process)
+
+
+def test_a_ranks_own_error_reaches_the_user(work, cluster):
+    hosts = cluster(2)
+    hosts[1].shell("mkdir run && mount --no-mtab -t tmpfs tmpfs run")
+    said = hosts[0].run(*QUICK, *hosts.ranks(2), status=2).stderr
+    assert re.match("millrace: rank 1 on host1 failed: .*run.json", said.splitlines()[-1])
+
+
+def test_the_first_rank_must_be_on_the_host_of_the_run(cluster):
+    hosts = cluster(2)
+    ranks, launcher = hosts.ranks(2)
+    said = hosts[0].run(*QUICK, ranks, f"{launcher} --nolocal", status=2).stderr
+    assert "rank 0 on host1 must be on host0" in said

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import re
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 from harness import (
     ENDLESS,
     PATIENCE,
+    PROGRAMS,
     alive,
     assert_close_metrics,
     assert_close_runs,
@@ -134,3 +137,43 @@ def test_our_variables_reach_ranks_that_are_given_only_open_mpis(work):
     assert "2 ranks of cpu baseline" in result.stderr
     progress = json.loads((work / "run/final/trainer.json").read_text())
     assert progress["platform"].endswith("cpu baseline, fp32; 1 node")
+
+
+def launcher_with(work, script):
+    """A setting by which each rank first runs the script, with its number in $rank."""
+    (work / "each").write_text(f'#!/bin/sh\nrank=$OMPI_COMM_WORLD_RANK\n{script}\nexec "$@"\n')
+    (work / "launch").write_text('#!/bin/sh\nshift 2\nexec mpirun -n 2 ./each "$@"\n')
+    for name in ("each", "launch"):
+        (work / name).chmod(0o755)
+    return "run.launcher=./launch"
+
+
+@pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX2")
+def test_ranks_take_the_lowest_instruction_set_unless_told_otherwise(work):
+    older = launcher_with(work, '[ "$rank" = 0 ] || export MILLRACE_CPU_ISA=baseline')
+    said = work.run(*TWO, older).stderr
+    assert "warning: rank 1 has only cpu baseline, so every rank uses that" in said
+    work.run(*TWO, "run.dir=alike", env={"MILLRACE_CPU_ISA": "baseline"})
+    assert work.weights() == work.weights("alike")
+
+    said = work.run(*TWO, older, "--fresh", env={"MILLRACE_CPU_ISA": "avx2"}, status=2).stderr
+    assert re.search(r"rank 0 on \S+ has \(.*cpu avx2.*rank 1 on \S+ has \(.*cpu baseline", said)
+
+
+def test_ranks_of_different_builds_are_refused(work):
+    shutil.copytree(PROGRAMS, work / "other")
+    with (work / "other/millrace-trainer").open("ab") as program:
+        program.write(b"\0")
+    script = '[ "$rank" = 0 ] || { shift; set -- other/millrace-plan "$@"; }'
+    said = work.run(*TWO, launcher_with(work, script), status=2).stderr
+    builds = re.findall(r"rank \d on \S+ has \(millrace \S+ build (\w+)", said)
+    assert len(set(builds)) == 2
+
+
+def test_a_stop_does_not_wait_for_a_launcher_that_is_stuck(work):
+    (work / "stuck").write_text("#!/bin/sh\ntouch begun\nexec sleep 1000\n")
+    (work / "stuck").chmod(0o755)
+    process = work.start(*TWO, "run.launcher=./stuck")
+    wait_for((work / "begun").exists)
+    work.call("stop", "run")
+    assert process.wait(PATIENCE) == 143

@@ -84,6 +84,7 @@ static bool take_heartbeat(int *from, Heartbeat *heartbeat) {
     return true;
 }
 
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that a test ends a request */
 static void send(Comm comm, int to, const void *data, size_t bytes) {
     MPI_Request request;
     LOCKED(MPI_Isend(data, (int)bytes, MPI_BYTE, to, 0, comms[comm], &request));
@@ -123,6 +124,7 @@ static int allreduce_min(Comm comm, int value) {
     await_all(comm, &request, 1);
     return value;
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void sum(double *values, int64_t count) {
     const size_t bytes = (size_t)count * sizeof *values;
