@@ -47,10 +47,14 @@ ARCHIVES := $(BUILD)/objects/common.a $(BUILD)/objects/kernels.a
 PROGRAMS := $(foreach name,$(ROLES) plan parquet,$(BUILD)/libexec/millrace/millrace-$(name))
 
 SUPERVISOR := $(BUILD)/libexec/millrace/millrace-supervisor
+SRUN := $(BUILD)/libexec/millrace/srun
 
-all: $(BUILD)/bin/millrace $(SUPERVISOR) $(PROGRAMS)
+all: $(BUILD)/bin/millrace $(SUPERVISOR) $(SRUN) $(PROGRAMS)
 
 $(SUPERVISOR): pipelines/supervisor
+	@install -D -m 755 $< $@
+
+$(SRUN): pipelines/remote/srun
 	@install -D -m 755 $< $@
 
 $(BUILD)/bin/millrace: pipelines/millrace Makefile

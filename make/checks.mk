@@ -150,7 +150,7 @@ STRICT := -Wall -Wextra -Wno-missing-field-initializers -Werror -Wpedantic -Wcon
           -Wwrite-strings -Wimplicit-fallthrough
 STRICT_CUDA := $(filter-out %-prototypes,$(STRICT))
 C_FILES = $(shell find kernels common pipelines tests $(ROLES) | grep -E '\.(c|h|cc|cu|cuh)$$')
-SCRIPTS := $(addprefix pipelines/,millrace supervisor slurm.sbatch) make/setup .ci/run \
+SCRIPTS := $(addprefix pipelines/,millrace supervisor slurm.sbatch remote/srun) make/setup .ci/run \
     tests/support/python-environment tests/support/duckdb-library \
     $(filter-out %/gpu-kit %.txt,$(wildcard pipelines/demo/* make/packaging/* make/packaging/gpu-kit/* \
     tests/portability/*))

@@ -5,8 +5,8 @@
 # The build tree has the layout of an installed one, so that recipes are found alike in both.
 RECIPES := $(patsubst pipelines/%,$(BUILD)/share/millrace/%, \
     $(filter-out pipelines/demo%,$(wildcard pipelines/*.yaml)) pipelines/slurm.sbatch)
-INSTALLED := $(patsubst $(BUILD)/%,%,$(BUILD)/bin/millrace $(PROGRAMS) $(SUPERVISOR) $(SELFTEST) \
-    $(BUILT_LIBRARY) $(MPI_LIBRARY) $(RECIPES))
+INSTALLED := $(patsubst $(BUILD)/%,%,$(BUILD)/bin/millrace $(PROGRAMS) $(SUPERVISOR) $(SRUN) \
+    $(SELFTEST) $(BUILT_LIBRARY) $(MPI_LIBRARY) $(RECIPES))
 
 all: $(RECIPES)
 

@@ -23,10 +23,17 @@ interrupt() {
 trap 'interrupt USR1' USR1
 trap 'interrupt TERM' TERM
 
+# GraceTime begins with a TERM to the job's steps and none to this script, so a step that does
+# nothing else passes it on. It ends with its standard input.
+if command -v srun >/dev/null; then
+    exec 3> >(srun --quiet --job-name=await-term --overlap --nodes=1 --ntasks=1 --mpi=none \
+        bash -c 'trap "echo; exit 0" TERM; read -r || true' | { read -r && kill -TERM $$; })
+fi
+
 # A --fresh among the arguments acts once: the run knows the job that began it.
 arguments=("$@")
 [[ " $*" == *" run.ranks="* ]] || arguments+=(run.ranks="${SLURM_NTASKS:-1}")
-"$millrace" run "${arguments[@]}" &
+"$millrace" run "${arguments[@]}" 3>&- &
 run=$!
 [[ $interrupted == 0 ]] || kill -TERM "$run"
 
@@ -35,6 +42,10 @@ while kill -0 "$run" 2>/dev/null; do wait "$run"; done
 wait "$run"
 status=$?
 
-# After TERM, Slurm itself requeues a job that it pre-empted, and not one that was cancelled.
-if [[ $interrupted == USR1 ]] && ((status == 143)); then scontrol requeue "$SLURM_JOB_ID"; fi
+# Once Slurm is ending a job, it has decided whether to requeue it. But one that exits ahead of its
+# time limit, or within its GraceTime, would only count as failed.
+if ((status == 143)) && job=$(scontrol show job "$SLURM_JOB_ID") &&
+    [[ $job =~ JobState=(RUNNING|SIGNALING) && ($interrupted == USR1 || $job =~ PreemptTime=[0-9]) ]]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
 exit "$status"

@@ -3,6 +3,7 @@
 #include "pipelines/cli/commands.h"
 #include "pipelines/remote/mpi_launch.h"
 #include "pipelines/remote/rank_monitor.h"
+#include "pipelines/remote/slurm_launch.h"
 
 int main(int argc, char **argv) {
     static const Subcommand subcommands[] = {{"run", run_command},       {"start", start_command},
@@ -14,6 +15,7 @@ int main(int argc, char **argv) {
     if (argc == 3 && strcmp(argv[1], "ranks") == 0) return mpi_launch(argv[2]);
     if (argc == 2 + RANK_MONITOR_ARGUMENTS && strcmp(argv[1], "rank") == 0)
         return rank_monitor(argv + 2);
+    if (argc > 2 && strcmp(argv[1], "block-term") == 0) return slurm_block_term(argv + 2);
     say("millrace: this program is started by 'millrace'");
     return BAD_INPUT;
 }

@@ -5,6 +5,7 @@
 #include "common/run/rank_environment.h"
 #include "pipelines/remote/child_process.h"
 #include "pipelines/remote/rank_monitor.h"
+#include "pipelines/remote/slurm_launch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -56,6 +57,7 @@ static bool set_environment(Error *error) {
         {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"}};
     for (size_t i = 0; i < LENGTH(defaults); i++) setenv(defaults[i][0], defaults[i][1], 0);
     unsetenv("MILLRACE_SUPERVISOR");
+    slurm_wrap_srun();
     return environment_pack(error);
 }
 

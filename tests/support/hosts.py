@@ -169,11 +169,12 @@ class Host(Workspace):
     def kill(self):
         """As a power cut does: no peer hears that its connections have closed."""
         ip(self.hosts.switch.pid, f"link delete {self.port}")
-        os.kill(self.init, signal.SIGKILL)
+        self.holder.kill()  # and with it process 1, and with that the rest
         # A PID namespace lasts until all its processes have been reaped.
         for process in self.started:
             process.wait()
         self.holder.communicate()
+        wait_for(lambda: not alive(self.init))
         self.holder = self.init = None
 
 
