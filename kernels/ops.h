@@ -400,6 +400,21 @@ typedef struct {
     /* Every rank gets each slice from its owner. */
     void (*gather_slices)(Device *device, void *values, size_t element_size, const Slice *slices,
                           int64_t count);
+
+    /* The rest are for a watchdog. Any thread may call them at any time, even after the device has
+     * closed, and they never block. They refer to the process's one device that has joined.
+     *
+     * A host that waits for the device while a collective is outstanding wakes all the time, so its
+     * supervisor sees no hang. It returns on NCCL's errors, but the deadline is the watchdog's. */
+
+    /* Odd while `join` or a collective is outstanding, and it changes whenever one ends. */
+    uint64_t (*wait_count)(void);
+    /* Reads NCCL's asynchronous error. Returns the device's failure if that came from another rank,
+     * the network or `abort`, which a restart may cure. NULL for none, or the GPU's own fault. */
+    const char *(*failure)(void);
+    /* Fails the device, which ends `join` and the waits for it. A thread that is stuck inside NCCL
+     * or CUDA stays there, so the watchdog must still be ready to end the process. */
+    void (*abort)(const char *why);
 } Collectives;
 
 /* For a device on which launching an operation costs the host time. */

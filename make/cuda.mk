@@ -69,7 +69,8 @@ $(BUILD)/objects/emulated/%.c.o: %.c Makefile make/cuda.mk
 # Each of the kernels' loads and stores then calls the emulator, which counts bytes. TSan's own
 # library is never linked, and the flag cannot go with another sanitizer.
 SANITIZING := $(findstring -fsanitize,$(CFLAGS))
-$(call emulated,$(CUDA_SOURCES) tests/cuda/planted.cu): COUNTED = $(if $(SANITIZING),, \
+TRACED := $(filter-out %/device.cu kernels/cuda/nccl%,$(CUDA_SOURCES)) tests/cuda/planted.cu
+$(call emulated,$(TRACED)): COUNTED = $(if $(SANITIZING),, \
     -fsanitize=thread --param tsan-instrument-func-entry-exit=0)
 
 # Each of those calls reads a thread-local flag, which would otherwise take a second call.
@@ -101,7 +102,7 @@ $(EMULATOR) $(TRACING_EMULATOR): $(EMULATOR_CORE)
 $(BUILD)/tests/planted: $(call emulated,tests/cuda/planted.cu) $(EMULATOR_CORE)
 	@mkdir -p $(@D) && $(CXX) $(CFLAGS) -pthread -o $@ $^
 
-DRIVERS := $(addprefix $(BUILD)/tests/,large many_pairs one_step sentences)
+DRIVERS := $(addprefix $(BUILD)/tests/,collectives large many_pairs one_step sentences)
 $(DRIVERS): $(BUILD)/tests/%: $(BUILD)/objects/tests/cuda/%.o $(BARE_OBJECTS) $(BUILD)/objects/kernels.a
 	@mkdir -p $(@D) && $(LINK) -o $@ $^ -ldl -lm
 

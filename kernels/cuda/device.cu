@@ -14,8 +14,25 @@ const char *fault_of(const Gpu &gpu) {
     return gpu.failed ? gpu.fault : nullptr;
 }
 
+bool may_block_on(Gpu &gpu, cudaStream_t stream) {
+    return nccl_await(gpu, [stream] { return cudaStreamQuery(stream); });
+}
+
+/* Allocating and freeing may wait for the whole GPU. */
+bool may_block(Gpu &gpu) {
+    return may_block_on(gpu, gpu.streams[QUEUE_COLLECTIVE]);
+}
+
+/* A copy of memory that is not pinned may wait for its stream. */
+bool may_copy(Gpu &gpu, const void *host, Queue queue) {
+    cudaPointerAttributes memory = {};
+    if (!gpu.nccl || !gpu.check(cudaPointerGetAttributes(&memory, host), "copying")) return true;
+    return memory.type == cudaMemoryTypeHost || may_block_on(gpu, gpu.streams[queue]);
+}
+
 const char *finish(Device *device) {
     Gpu &gpu = gpu_of(device);
+    if (!may_block(gpu)) return gpu.fault;
     for (cudaStream_t stream : gpu.streams)
         gpu.check(cudaStreamSynchronize(stream), "waiting for the GPU");
     return fault_of(gpu);
@@ -30,7 +47,7 @@ bool allocated(cudaError_t status) {
 void *allocate(Device *device, size_t bytes) {
     Gpu &gpu = gpu_of(device);
     void *memory = nullptr;
-    if (!allocated(cudaMalloc(&memory, bytes))) return nullptr;
+    if (!may_block(gpu) || !allocated(cudaMalloc(&memory, bytes))) return nullptr;
     /* Finished here, since the other queues would not wait for it. */
     gpu.check(cudaMemsetAsync(memory, 0, bytes, gpu.compute()), "clearing memory");
     gpu.check(cudaStreamSynchronize(gpu.compute()), "clearing memory");
@@ -38,17 +55,20 @@ void *allocate(Device *device, size_t bytes) {
 }
 
 void release(Device *device, void *memory, size_t /*bytes*/) {
-    gpu_of(device).check(cudaFree(memory), "freeing memory");
+    Gpu &gpu = gpu_of(device);
+    if (may_block(gpu)) gpu.check(cudaFree(memory), "freeing memory");
 }
 
-void *allocate_pinned(Device * /*device*/, size_t bytes) {
+void *allocate_pinned(Device *device, size_t bytes) {
     void *memory = nullptr;
+    if (!may_block(gpu_of(device))) return nullptr;
     return allocated(cudaHostAlloc(&memory, bytes, cudaHostAllocDefault)) ? memory : nullptr;
 }
 
 void release_pinned(Device *device, void *memory, size_t /*bytes*/) {
+    Gpu &gpu = gpu_of(device);
     finish(device);
-    if (memory) gpu_of(device).check(cudaFreeHost(memory), "freeing pinned memory");
+    if (memory && !gpu.abandoned) gpu.check(cudaFreeHost(memory), "freeing pinned memory");
 }
 
 size_t free_memory(Device *device) {
@@ -59,12 +79,14 @@ size_t free_memory(Device *device) {
 
 void upload(Device *device, Queue queue, void *to, const void *host, size_t bytes) {
     Gpu &gpu = gpu_of(device);
+    if (!may_copy(gpu, host, queue)) return;
     gpu.check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, gpu.streams[queue]),
               "upload");
 }
 
 void download(Device *device, Queue queue, void *host, const void *from, size_t bytes) {
     Gpu &gpu = gpu_of(device);
+    if (!may_copy(gpu, host, queue)) return;
     gpu.check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, gpu.streams[queue]),
               "download");
 }
@@ -129,7 +151,8 @@ const char *fence_wait(Device *device, Fence *fence) {
     Gpu &gpu = gpu_of(device);
     /* A new thread starts on GPU 0, and would make a context there. */
     gpu.check(cudaSetDevice(gpu.ordinal), "choosing the GPU");
-    gpu.check(cudaEventSynchronize(event_of(fence)), "waiting for the GPU");
+    if (nccl_await(gpu, [fence] { return cudaEventQuery(event_of(fence)); }))
+        gpu.check(cudaEventSynchronize(event_of(fence)), "waiting for the GPU");
     return fault_of(gpu);
 }
 
@@ -145,14 +168,15 @@ void release_gpu(const Gpu &gpu) {
 void close_gpu(Device *device) {
     Gpu *gpu = &gpu_of(device);
     gpu->check(cudaSetDevice(gpu->ordinal), "choosing the GPU");
+    /* What an abandoned GPU holds goes with the process. */
+    const std::unique_ptr<Gpu> owner(gpu);
+    if (!nccl_close(*gpu)) return;
     finish(gpu);
-    nccl_close(*gpu);
     blas_close(*gpu);
     gpu->check(cudaFree(gpu->scratch), "closing");
     for (cudaStream_t stream : gpu->streams)
         if (stream) gpu->check(cudaStreamDestroy(stream), "closing");
     if (gpu->exclusive) release_gpu(*gpu);
-    delete gpu;
 }
 
 #define SET_OPERATION(name, Type) ops.name = cuda_##name;

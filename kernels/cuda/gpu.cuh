@@ -7,7 +7,9 @@
 #include "kernels/warning.h"
 
 #include <atomic>
+#include <functional>
 #include <initializer_list>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -24,14 +26,17 @@ struct Gpu : Device {
     cudaStream_t streams[QUEUES] = {};
     void *scratch = nullptr;
     Blas *blas = nullptr;
-    Nccl *nccl = nullptr;
+    std::shared_ptr<Nccl> nccl;
 
     std::atomic<bool> failed{false};
     std::mutex failing;
-    char fault[256] = "";
+    char fault[512] = "";
+    bool lost_ranks = false; /* the fault is another rank's or the network's */
+    /* NCCL could not be stopped, so a call that waits for the GPU might never return. */
+    std::atomic<bool> abandoned{false};
     /* While this thread records a graph, its failures affect only the graph. */
     std::thread::id recorder;
-    char recording_fault[256] = "";
+    char recording_fault[sizeof fault] = "";
 
     cudaStream_t compute() const {
         return streams[QUEUE_COMPUTE];
@@ -53,14 +58,16 @@ struct Gpu : Device {
             on_part(this, part, static_cast<double>(elements) * static_cast<double>(element_size));
     }
 
-    void fail(const char *what, const char *why) {
+    void fail(const char *what, const char *why, bool of_ranks = false) {
         std::lock_guard<std::mutex> lock(failing);
-        if (recorder == std::this_thread::get_id()) {
+        if (!of_ranks && recorder == std::this_thread::get_id()) {
             if (!*recording_fault)
                 snprintf(recording_fault, sizeof recording_fault, "%s: %s", what, why);
             return;
         }
-        if (!failed) snprintf(fault, sizeof fault, "%s: %s", what, why);
+        if (failed) return;
+        snprintf(fault, sizeof fault, "%s: %s", what, why);
+        lost_ranks = of_ranks;
         failed = true;
     }
 
@@ -136,4 +143,9 @@ void cuda_histogram(Device *device, const Histogram *op);
 void cuda_cast(Device *device, const Cast *op);
 extern const Graphs cuda_graphs;
 extern const Collectives nccl_collectives;
-void nccl_close(Gpu &gpu);
+
+/* Comes before any call that blocks on the GPU, where the host could not see NCCL's errors. While a
+ * collective is outstanding, it polls them and query(). False if that call must be left out. */
+bool nccl_await(Gpu &gpu, const std::function<cudaError_t()> &query);
+/* Waits a few seconds at most. False if the GPU is abandoned. */
+bool nccl_close(Gpu &gpu);

@@ -10,9 +10,14 @@ def gpu(request):
 
 
 @pytest.fixture
-def two_gpus():
-    settings = emulated(gpus=2)
+def four_gpus():
+    settings = emulated(gpus=4)
     library = settings["MILLRACE_CUDA_LIBRARY"]
     if "ncclAllReduce" not in execute("nm", "-D", library).stdout:
         pytest.skip("the stand-in needs nccl.h")
     return {**settings, "MILLRACE_NCCL_LIBRARY": library}
+
+
+@pytest.fixture
+def two_gpus(four_gpus):
+    return {**four_gpus, **emulated(gpus=2)}

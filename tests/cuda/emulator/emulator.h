@@ -56,8 +56,10 @@ void drain_all();
 /* Fails if this thread is capturing a stream, which rules out that call. */
 void forbid_in_capture(const char *call);
 bool capturing();
-/* Without counting as a wait by the host. */
-void run_now(cudaStream_t stream);
+/* Thrown by work that needs another rank first. It stays at the head of its stream. */
+struct Blocked {};
+/* Without counting as a wait by the host. False if the stream is blocked. */
+bool run_now(cudaStream_t stream);
 
 /* grid.cc */
 

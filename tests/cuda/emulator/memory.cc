@@ -28,6 +28,7 @@ struct Allocation {
 
 std::map<const char *, Allocation> device_memory;
 std::map<const char *, Allocation> pinned_memory;
+std::map<const char *, Allocation> mapped_memory; /* the pinned memory that kernels may use */
 size_t allocated;
 bool exposed_now;
 struct sigaction earlier_handler;
@@ -109,7 +110,7 @@ void check_pointers(const void *argument, size_t bytes) {
         unsigned char resident;
         memcpy(&word, static_cast<const char *>(argument) + at, sizeof word);
         const auto address = reinterpret_cast<uintptr_t>(word);
-        if (address >> 44 >= 5 && !on_device(word, 0) &&
+        if (address >> 44 >= 5 && !on_device(word, 0) && !within(mapped_memory, word, 1) &&
             mincore(word - address % page, 1, &resident) == 0)
             fail("a kernel was given a pointer to host memory");
     }
@@ -157,13 +158,15 @@ cudaError_t cudaFree(void *devPtr) {
     return cudaSuccess;
 }
 
-cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /*flags*/) {
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
     Lock lock(mutex);
     forbid_in_capture("cudaHostAlloc");
     counts.allocations++;
     if (posix_memalign(pHost, 256, size) != 0) return cudaErrorMemoryAllocation;
     memset(*pHost, 0xff, size);
     pinned_memory[static_cast<char *>(*pHost)] = {size, nullptr, 0};
+    if (flags & cudaHostAllocMapped)
+        mapped_memory[static_cast<char *>(*pHost)] = {size, nullptr, 0};
     return cudaSuccess;
 }
 
@@ -171,7 +174,16 @@ cudaError_t cudaFreeHost(void *ptr) {
     Lock lock(mutex);
     if (pinned_memory.erase(static_cast<char *>(ptr)) == 0)
         fail("cudaFreeHost of memory that is not pinned");
+    mapped_memory.erase(static_cast<char *>(ptr));
     free(ptr);
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr) {
+    Lock lock(mutex);
+    attributes->type = on_device(ptr, 1)   ? cudaMemoryTypeDevice
+                       : is_pinned(ptr, 1) ? cudaMemoryTypeHost
+                                           : cudaMemoryTypeUnregistered;
     return cudaSuccess;
 }
 

@@ -1,11 +1,19 @@
 /* NCCL, between emulators in different processes, through files. A rank posts its part as soon as
  * it calls, having run only what its stream waits for, and takes the result as late as it can. So a
- * missing fence on either side gives a wrong sum. Ranks whose calls differ fail. */
+ * missing fence on either side gives a wrong sum. Ranks whose calls differ fail.
+ *
+ * MILLRACE_EMULATOR_NCCL_HANG=N makes the Nth collective or group of the rank NCCL_RANK never
+ * start, where joining is the first. With NCCL_ERROR=STATUS, that rank then has this error, and the
+ * others a remote one. With NCCL_ONCE=PATH, that happens only if it can make the file. NCCL_STUCK=1
+ * makes aborting and destroying hang. */
 #include "tests/cuda/emulator/emulator.h"
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fcntl.h>
+#include <memory>
 #include <string>
 #include <unistd.h>
 #include <vector>
@@ -18,10 +26,13 @@
 
 using namespace emulator;
 
+/* It outlasts its end, so that a later use is seen. */
 struct ncclComm {
     std::string folder;
     int rank, ranks;
-    long calls = 0;
+    long calls = 1, launches = 1, unfinished = 0;
+    bool hung = false;
+    std::atomic<bool> ended{false}, in_use{false};
 };
 
 namespace {
@@ -50,6 +61,58 @@ struct Collective {
 constexpr size_t MOST_IN_GROUP = 2048;
 thread_local int group_depth;
 thread_local std::vector<Collective> group;
+std::unique_ptr<ncclComm> communicator;
+std::atomic<const char *> last_error{""};
+
+class Use {
+  public:
+    explicit Use(ncclComm &used) : comm(used) {
+        if (comm.ended) fail("a communicator was used after its end");
+        if (comm.in_use.exchange(true)) fail("two threads are in one communicator");
+    }
+    Use(const Use &) = delete;
+    Use &operator=(const Use &) = delete;
+    ~Use() {
+        comm.in_use = false;
+    }
+
+  private:
+    ncclComm &comm;
+};
+
+[[noreturn]] void hang() {
+    for (;;) pause();
+}
+
+bool exists(const std::string &path) {
+    return access(path.c_str(), F_OK) == 0;
+}
+
+bool create(const std::string &path) {
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return file >= 0 && close(file) == 0;
+}
+
+/* Some rank has met the planted fault. */
+bool broken(const ncclComm &c) {
+    return exists(c.folder + "/broken");
+}
+
+void plant_fault(ncclComm &c) {
+    const char *once = getenv("MILLRACE_EMULATOR_NCCL_ONCE");
+    if (c.launches != setting("NCCL_HANG", 0) || c.rank != setting("NCCL_RANK", 0) ||
+        (once && !create(once)))
+        return;
+    c.hung = true;
+    create(c.folder + "/broken");
+}
+
+ncclResult_t planted_error(const ncclComm &c) {
+    const auto status = static_cast<ncclResult_t>(setting("NCCL_ERROR", ncclSuccess));
+    if (status == ncclSuccess || !broken(c)) return ncclSuccess;
+    last_error = c.hung ? "the link is\ndown" : "connection closed by a peer";
+    return c.hung ? status : ncclRemoteError;
+}
 
 std::string letter(const ncclComm &c, long call, int from, int to) {
     return c.folder + "/" + std::to_string(call) + "." + std::to_string(from) + "." +
@@ -67,11 +130,16 @@ void post(const ncclComm &c, long number, const Call &call, const void *data) {
     }
 }
 
+bool all_posted(const ncclComm &c, long number) {
+    for (int from = 0; from < c.ranks; from++)
+        if (!exists(letter(c, number, from, c.rank))) return false;
+    return true;
+}
+
 std::vector<char> collect(const ncclComm &c, long number, int from, const Call &own) {
     const std::string path = letter(c, number, from, c.rank);
-    FILE *file;
-    for (int waits = 0; !(file = fopen(path.c_str(), "re")); usleep(1000))
-        if (++waits > 120000) fail("rank %d never made call %ld to NCCL", from, number);
+    FILE *file = fopen(path.c_str(), "re");
+    if (!file) fail("cannot read %s", path.c_str());
     Call call = {};
     std::vector<char> data(own.bytes);
     if (fread(&call, sizeof call, 1, file) != 1 || memcmp(&call, &own, sizeof call) != 0 ||
@@ -93,7 +161,13 @@ template <typename Byte> Byte *share_of(Byte *whole, int rank, size_t bytes) {
 
 /* Until the collective ends, what it is to write holds nothing to rely on. */
 void start(const Collective &x) {
-    const ncclComm &c = *x.comm;
+    ncclComm &c = *x.comm;
+    if (c.ended) return;
+    if (x.call.place == 0 && !c.hung) {
+        c.launches++;
+        plant_fault(c);
+    }
+    if (c.hung) throw Blocked();
     post(c, x.number, x.call, x.from);
     char *to = static_cast<char *>(x.to);
     if (x.call.kind == Kind::ALL_GATHER) {
@@ -117,7 +191,10 @@ void check_input_kept(const Collective &x, const std::vector<char> &sent) {
 }
 
 void finish(const Collective &x) {
-    const ncclComm &c = *x.comm;
+    ncclComm &c = *x.comm;
+    if (c.ended) return;
+    if (!all_posted(c, x.number)) throw Blocked();
+    c.unfinished--;
     const Kind kind = x.call.kind;
     std::vector<std::vector<char>> parts;
     parts.reserve(static_cast<size_t>(c.ranks));
@@ -137,28 +214,37 @@ void finish(const Collective &x) {
     }
 }
 
-/* A group's collectives run at once, so none sees another's result. */
-void launch_group() {
+bool try_posting(cudaStream_t stream) {
     Lock lock(mutex);
-    forbid_in_capture("a collective");
+    return run_now(stream);
+}
+
+/* A group's collectives run at once, so none sees another's result. Nothing runs in the background,
+ * so the call blocks until its part is posted, as NCCL's may. */
+void launch_group() {
     if (group.empty()) return;
+    ncclComm &c = *group.front().comm;
+    const Use use(c);
     cudaStream_t stream = group.front().stream;
     for (Collective &x : group) {
+        Lock lock(mutex);
+        forbid_in_capture("a collective");
         if (x.stream != stream) fail("a group of collectives has several streams");
-        x.number = x.comm->calls++;
+        if (!on_device(x.from, x.call.bytes) || !on_device(x.to, x.result_bytes))
+            fail("NCCL was given memory that is not the device's");
+        x.number = c.calls++;
+        c.unfinished++;
         enqueue(stream, [x] { start(x); });
     }
-    run_now(stream);
+    while (!try_posting(stream) && !broken(c)) usleep(500);
+    Lock lock(mutex);
     for (const Collective &x : group) enqueue(stream, [x] { finish(x); });
     counts.collectives++;
     group.clear();
 }
 
 ncclResult_t submit(Collective x) {
-    Lock lock(mutex);
     if (x.call.root < 0 || x.call.root >= x.comm->ranks) return ncclInvalidArgument;
-    if (!on_device(x.from, x.call.bytes) || !on_device(x.to, x.result_bytes))
-        fail("NCCL was given memory that is not the device's");
     if (group.size() == MOST_IN_GROUP) fail("a group has over %zu collectives", MOST_IN_GROUP);
     x.call.place = group.size();
     group.push_back(x);
@@ -190,9 +276,13 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     const char *nvls = getenv("NCCL_NVLS_ENABLE");
     if (!nvls || strtol(nvls, nullptr, 10) != setting("NVLS", 0))
         fail("rank %d has NCCL_NVLS_ENABLE %s", rank, nvls ? nvls : "unset");
-    const ncclComm &c = *(*comm = new ncclComm{commId.internal, rank, nranks, 1});
+    communicator.reset(new ncclComm{commId.internal, rank, nranks});
+    ncclComm &c = *(*comm = communicator.get());
     const Call call = {Kind::JOIN, nranks, sizeof chosen_device};
-    post(c, 0, call, &chosen_device);
+    plant_fault(c);
+    if (!c.hung) post(c, 0, call, &chosen_device);
+    for (; !all_posted(c, 0); usleep(1000))
+        if (planted_error(c) != ncclSuccess) return planted_error(c);
     for (int other = 0; other < nranks; other++)
         if (memcmp(collect(c, 0, other, call).data(), &chosen_device, call.bytes) == 0 &&
             other != rank)
@@ -265,17 +355,34 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff, size_t sendcoun
                    stream});
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-    rmdir(comm->folder.c_str());
-    delete comm;
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
+    const Use use(*comm);
+    *asyncError = planted_error(*comm);
     return ncclSuccess;
 }
 
+/* The collectives in the streams then end, with no result. */
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    return ncclCommDestroy(comm);
+    const Use use(*comm);
+    if (setting("NCCL_STUCK", 0)) hang();
+    comm->ended = true;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    if (comm->unfinished > 0) fail("a communicator was destroyed before its collectives had ended");
+    rmdir(comm->folder.c_str());
+    return ncclCommAbort(comm);
 }
 
 const char *ncclGetErrorString(ncclResult_t result) {
-    return result == ncclInvalidArgument ? "invalid argument" : "system error";
+    return result == ncclInvalidArgument      ? "invalid argument"
+           : result == ncclUnhandledCudaError ? "unhandled cuda error"
+           : result == ncclRemoteError        ? "remote error"
+                                              : "system error";
+}
+
+const char *ncclGetLastError(ncclComm_t /*comm*/) {
+    return last_error;
 }
 #endif

@@ -39,10 +39,31 @@ struct Mark {
 
 std::deque<std::shared_ptr<Queue>> queues;
 
-void host_waits_for(const Mark &mark) {
-    if (!mark.queue || mark.queue->done >= mark.count) return;
-    mark.reach();
+bool reached(const Mark &mark) {
+    if (!mark.queue || mark.queue->done >= mark.count) return true;
+    try {
+        mark.reach();
+    } catch (const emulator::Blocked &) {
+    }
     emulator::expose_memory(false);
+    return mark.queue->done >= mark.count;
+}
+
+void host_waits_for(const Mark &mark) {
+    if (!reached(mark))
+        emulator::fail("the host blocked on a collective, where it cannot see NCCL's errors");
+}
+
+cudaError_t query(const Mark &mark) {
+    emulator::forbid_in_capture("a query");
+    const bool done = reached(mark);
+    return emulator::faulted ? cudaErrorIllegalAddress : done ? cudaSuccess : cudaErrorNotReady;
+}
+
+/* Lets the main thread run ahead of a checkpoint's, as it would during a long copy. */
+void delay_other_threads() {
+    if (gettid() != getpid())
+        usleep(static_cast<useconds_t>(emulator::setting("THREAD_DELAY_MS", 0)) * 1000);
 }
 
 } // namespace
@@ -97,8 +118,8 @@ void forbid_in_capture(const char *call) {
     if (capturing()) fail("%s during a stream capture", call);
 }
 
-void run_now(cudaStream_t stream) {
-    host_waits_for(stream->end());
+bool run_now(cudaStream_t stream) {
+    return reached(stream->end());
 }
 
 void drain_all() {
@@ -124,6 +145,11 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     counts.synchronisations++;
     if (stream) host_waits_for(stream->end());
     return faulted ? cudaErrorIllegalAddress : cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+    Lock lock(mutex);
+    return query(stream->end());
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
@@ -163,12 +189,17 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    /* Lets the main thread run ahead of a checkpoint's, as it would during a long copy. */
-    if (gettid() != getpid()) usleep(static_cast<useconds_t>(setting("THREAD_DELAY_MS", 0)) * 1000);
+    delay_other_threads();
     Lock lock(mutex);
     forbid_in_capture("cudaEventSynchronize");
     host_waits_for(event->mark);
     return faulted ? cudaErrorIllegalAddress : cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    delay_other_threads();
+    Lock lock(mutex);
+    return query(event->mark);
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
