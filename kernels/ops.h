@@ -389,7 +389,7 @@ typedef struct {
     /* Loads the library. Rank 0 gets the token that all then join with; the rest pass NULL. */
     const char *(*get_unique_id)(Device *device, UniqueId *token);
     const char *(*join)(Device *device, const UniqueId *token, int rank, int ranks);
-    void (*sum)(Device *device, void *values, int64_t count, bool doubles);
+    void (*sum)(Device *device, double *values, int64_t count);
     /* From rank 0. */
     void (*broadcast)(Device *device, void *memory, size_t bytes);
     /* Rank r's share lies at r x bytes_per_rank. */

@@ -60,13 +60,12 @@ const char *get_unique_id(Device *device, UniqueId *token) {
     return gpu.failed ? gpu.fault : nullptr;
 }
 
-void sum(Device *device, void *values, int64_t count, bool doubles) {
+void sum(Device *device, double *values, int64_t count) {
     Gpu &gpu = gpu_of(device);
     const Nccl &n = *gpu.nccl;
     nccl_issue(gpu, "summing over ranks", [&] {
-        return n.all_reduce(values, values, static_cast<size_t>(count),
-                            doubles ? Nccl::DOUBLE : Nccl::FLOAT, Nccl::SUM, n.comm,
-                            gpu.streams[QUEUE_COLLECTIVE]);
+        return n.all_reduce(values, values, static_cast<size_t>(count), Nccl::DOUBLE, Nccl::SUM,
+                            n.comm, gpu.streams[QUEUE_COLLECTIVE]);
     });
 }
 

@@ -52,7 +52,7 @@ static void run_by_nccl(const Collectives *nccl, Device *device, Collective c) {
     switch (c.kind) {
     case REDUCE_SLICES: nccl->reduce_slices(device, c.values, c.slices, c.count); break;
     case GATHER_SLICES: nccl->gather_slices(device, c.values, c.bytes, c.slices, c.count); break;
-    case SUM_DOUBLES: nccl->sum(device, c.values, c.count, true); break;
+    case SUM_DOUBLES: nccl->sum(device, c.values, c.count); break;
     case ALL_GATHER: nccl->all_gather(device, c.values, c.bytes); break;
     case BROADCAST: nccl->broadcast(device, c.values, c.bytes); break;
     }
