@@ -3,5 +3,5 @@
 
 #include "common/run/role.h"
 
-/* Answers the trainer's requests for batches until asked to stop. */
+/* Answers each rank's requests for batches, in turn, until asked to stop. */
 bool loader_serve(Role *role, Error *error);

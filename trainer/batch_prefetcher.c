@@ -4,6 +4,8 @@
 #include "common/base/process.h"
 #include "common/data/formats/data_format.h"
 
+#include <math.h>
+
 enum { MAX_LOADERS = 1024, MAX_OPEN = 32 };
 
 /* Seconds. A live loader says hello after each idle one. */
@@ -14,7 +16,7 @@ typedef struct {
     bool present;
     bool lagging; /* silent for too long with requests open; cleared by any message */
     int open;
-    double heard;
+    double heard, told; /* the latter of the other ranks */
 } Loader;
 
 typedef struct {
@@ -27,7 +29,8 @@ typedef struct {
 
 struct Prefetcher {
     const Role *role;
-    Link *link;
+    BatchLink *batch_link;
+    Link *link; /* its socket */
     uint64_t fingerprint;
     int64_t first_step, first_sample;
     int64_t batch, accumulate;
@@ -48,12 +51,14 @@ static int64_t slot_count(const Prefetcher *p) {
     return (p->rank_end - p->rank) * p->window;
 }
 
-Prefetcher *prefetcher_open(const Role *role, Link *link, const Progress *progress, Error *error) {
+Prefetcher *prefetcher_open(const Role *role, BatchLink *link, const Progress *progress,
+                            Error *error) {
     const Config *c = &role->config;
     Prefetcher *p = allocate(1, sizeof *p, error);
     if (!p) return NULL;
     p->role = role;
-    p->link = link;
+    p->batch_link = link;
+    p->link = &link->link;
     p->fingerprint = sampling_fingerprint(role->plan.fingerprint, role->plan.stamp, c);
     p->first_step = progress->step + 1;
     p->first_sample = progress->samples_seen;
@@ -112,8 +117,22 @@ static Loader *find_loader(Prefetcher *p, const Peer *peer) {
     return NULL;
 }
 
-static void take_hello(Prefetcher *p, Loader *known) {
+/* For the last message's sender. NULL if there is no room. */
+static Loader *add_loader(Prefetcher *p) {
+    int i = 0;
+    while (i < p->loader_count && p->loaders[i].present) i++;
+    if (i == MAX_LOADERS) return NULL;
+    p->loaders[i] =
+        (Loader){.peer = p->link->sender, .present = true, .heard = clock_now(), .told = -INFINITY};
+    p->loader_count += i == p->loader_count;
+    return &p->loaders[i];
+}
+
+static void take_hello(Prefetcher *p, Loader *loader) {
     Link *link = p->link;
+    const bool outdated = batch_link_is_outdated(p->batch_link);
+    /* That connection is about to close, and would take our requests with it. */
+    if (outdated && p->rank > 0) return;
     if (field_hash(link->fields, "fingerprint") != p->fingerprint) {
         Message refusal = link_message(link, "refuse");
         message_put_text(
@@ -121,14 +140,15 @@ static void take_hello(Prefetcher *p, Loader *known) {
             bytes_of("its data, mixing, seed, order or seq_len differs from the run's"));
         link_send(link, &link->sender, &refusal);
         link_drop(link, "a loader has other data or settings");
-    } else if (known) {
-        recall(p, known, clock_now() - REPEAT_AFTER);
-    } else {
-        int i = 0;
-        while (i < p->loader_count && p->loaders[i].present) i++;
-        if (i == MAX_LOADERS) return;
-        p->loaders[i] = (Loader){.peer = link->sender, .present = true, .heard = clock_now()};
-        p->loader_count += i == p->loader_count;
+        return;
+    }
+    if (!loader) loader = add_loader(p);
+    if (!loader) return;
+    if (field_count(link->fields, "busy") <= 0) recall(p, loader, clock_now() - REPEAT_AFTER);
+    /* A minute's hellos may have waited for this trainer, and they need only one answer. */
+    if (outdated && clock_now() > loader->told + REPEAT_AFTER / 2) {
+        batch_link_send_ranks(p->batch_link);
+        loader->told = clock_now();
     }
 }
 
@@ -216,7 +236,7 @@ static bool fill_window(Prefetcher *p, double now) {
 
 void prefetcher_poll(Prefetcher *p) {
     Link *link = p->link;
-    while (link->socket && link_receive(link)) {
+    while (link_receive(link)) {
         Loader *loader = find_loader(p, &link->sender);
         if (link_received(link, "hello"))
             take_hello(p, loader);

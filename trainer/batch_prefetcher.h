@@ -6,12 +6,13 @@
 #pragma once
 
 #include "common/data/formats/masking.h"
-#include "common/run/role.h"
+#include "trainer/distributed/batch_link.h"
 
 typedef struct Prefetcher Prefetcher;
 
 /* For the rank's micro-batches of the steps after `progress`. Borrows the link. */
-Prefetcher *prefetcher_open(const Role *role, Link *link, const Progress *progress, Error *error);
+Prefetcher *prefetcher_open(const Role *role, BatchLink *link, const Progress *progress,
+                            Error *error);
 void prefetcher_close(Prefetcher *prefetcher);
 
 /* Has the first rank start or stop fetching another's micro-batches too. */

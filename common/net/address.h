@@ -7,6 +7,9 @@
 typedef enum { CHANNEL_JOIN, CHANNEL_BATCHES, CHANNEL_WEIGHTS, CHANNEL_METRICS, CHANNELS } Channel;
 extern const char *const channel_names[CHANNELS];
 
+/* A loader's address has no weights, so ranks after the first dial it at that port. */
+enum { RANKS_PORT = CHANNEL_WEIGHTS };
+
 typedef struct {
     char key_name[64]; /* of the key that the listener holds; empty for this machine's own */
     char host[256];    /* IPv6 keeps its brackets */

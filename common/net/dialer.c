@@ -211,16 +211,32 @@ static bool start_monitor(Dialer *d, Error *error) {
            FAIL(error, FAILURE, "cannot watch a socket: %s", zmq_strerror(errno));
 }
 
-static bool add_target(Dialer *d, const char *text, Error *error) {
+static bool add_target(Dialer *d, const Address *address, const Addresses *numbers, Error *error) {
     Target *t = d->end++;
-    *t = (Target){.resolved_at = -INFINITY};
-    if (!address_parse(&t->address, text, error)) return false;
-    if (!host_is_numeric(t->address.host, &t->found))
+    *t = (Target){.address = *address, .found = *numbers, .resolved_at = -INFINITY};
+    if (numbers->count == 0 && !host_is_numeric(t->address.host, &t->found))
         return *t->address.host != '[' ||
                FAIL(error, BAD_INPUT, "%s is not an IPv6 address", t->address.host);
     t->resolved_at = INFINITY;
     return dial(d, t, clock_now()) || FAIL(error, BAD_INPUT, "cannot connect to %s: %s",
                                            t->endpoint.text, zmq_strerror(errno));
+}
+
+static bool add_targets(Dialer *d, const Route *route, Error *error) {
+    Address address;
+    for (size_t i = 0; i < LENGTH(route->dial); i++) {
+        const char *list = route->dial[i];
+        for (Path item; list && list_next(&list, &item);)
+            if (!address_parse(&address, item.text, error) ||
+                !add_target(d, &address, &(Addresses){0}, error))
+                return false;
+    }
+    for (size_t i = 0; i < route->destination_count; i++) {
+        address = route->destinations[i].address;
+        address.port -= (int)d->channel;
+        if (!add_target(d, &address, &route->destinations[i].numbers, error)) return false;
+    }
+    return true;
 }
 
 static bool is_resolving(const Dialer *d) {
@@ -229,20 +245,17 @@ static bool is_resolving(const Dialer *d) {
     return false;
 }
 
-bool dialer_open(Dialer **dialer, const Network *n, Channel channel, void *socket, Error *error) {
-    const Route *route = &n->routes[channel];
-    size_t count = 0;
+bool dialer_open(Dialer **dialer, const Network *n, Channel channel, const Route *route,
+                 void *socket, Error *error) {
+    size_t count = route->destination_count;
     for (size_t i = 0; i < LENGTH(route->dial); i++)
         count += route->dial[i] ? list_count(route->dial[i]) : 0;
     Dialer *d = *dialer = count > 0 ? malloc(sizeof *d + count * sizeof *d->targets) : NULL;
     if (!d) return count == 0 || FAIL_MEMORY(error);
     *d = (Dialer){.network = n, .channel = channel, .socket = socket, .end = d->targets};
-    if (!start_monitor(d, error)) return false;
-    for (size_t i = 0; i < LENGTH(route->dial); i++) {
-        const char *list = route->dial[i];
-        for (Path item; list && list_next(&list, &item);)
-            if (!add_target(d, item.text, error)) return false;
-    }
+    if (!start_monitor(d, error) || !add_targets(d, route, error)) return false;
+    /* Destinations may be many, and are worth no wait. */
+    if (route->destination_count > 0) return true;
     /* Most names lead to their peer at once, and the first message then need not be repeated. */
     const double deadline = clock_now() + first_resolve_wait;
     for (dialer_poll(d); is_resolving(d) && clock_now() < deadline; dialer_poll(d))

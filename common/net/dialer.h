@@ -8,8 +8,8 @@
 typedef struct Dialer Dialer;
 
 /* Leaves NULL where the route dials nothing. Close it before the socket, also after a failure. */
-bool dialer_open(Dialer **dialer, const Network *network, Channel channel, void *socket,
-                 Error *error);
+bool dialer_open(Dialer **dialer, const Network *network, Channel channel, const Route *route,
+                 void *socket, Error *error);
 void dialer_close(Dialer *dialer);
 
 /* Resolves names again, logs why a handshake failed, and dials again. It never blocks.

@@ -15,7 +15,7 @@ struct Lookup {
     atomic_int owners; /* the caller and the thread; the last frees it */
 };
 
-static void add(Addresses *a, int family, const void *number) {
+void addresses_add(Addresses *a, int family, const void *number) {
     char text[INET6_ADDRSTRLEN];
     if (a->count < MOST_ADDRESSES && inet_ntop(family, number, text, sizeof text))
         snprintf(a->text[a->count++], sizeof *a->text, family == AF_INET6 ? "[%s]" : "%s", text);
@@ -28,7 +28,7 @@ bool host_is_numeric(const char *host, Addresses *a) {
     snprintf(bare, sizeof bare, "%.*s", (int)strcspn(start, "]"), start);
     struct in6_addr number;
     *a = (Addresses){0};
-    if (inet_pton(family, bare, &number) == 1) add(a, family, &number);
+    if (inet_pton(family, bare, &number) == 1) addresses_add(a, family, &number);
     return a->count > 0;
 }
 
@@ -40,10 +40,10 @@ static void *look_up(void *argument) {
     for (const struct addrinfo *at = code == 0 ? list : NULL; at; at = at->ai_next) {
         const struct sockaddr_in *four = (const void *)at->ai_addr;
         const struct sockaddr_in6 *six = (const void *)at->ai_addr;
-        if (at->ai_family == AF_INET) add(&l->found, AF_INET, &four->sin_addr);
+        if (at->ai_family == AF_INET) addresses_add(&l->found, AF_INET, &four->sin_addr);
         /* A link-local address is of no use without its interface. */
         if (at->ai_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&six->sin6_addr))
-            add(&l->found, AF_INET6, &six->sin6_addr);
+            addresses_add(&l->found, AF_INET6, &six->sin6_addr);
     }
     l->found.failure = code == 0 ? "it has only link-local addresses" : gai_strerror(code);
     if (code == 0) freeaddrinfo(list);

@@ -13,6 +13,9 @@ typedef struct {
     const char *failure;                             /* why there are none */
 } Addresses;
 
+/* Of an in_addr or an in6_addr. Does nothing once they are full. */
+void addresses_add(Addresses *addresses, int family, const void *number);
+
 /* False for a name. */
 bool host_is_numeric(const char *host, Addresses *addresses);
 

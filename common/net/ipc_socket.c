@@ -24,8 +24,8 @@ bool socket_folder_make(const char *folder, Error *error) {
            check_private(folder, error);
 }
 
-bool ipc_attach(const char *folder, Channel channel, void *socket, bool serving, Error *error) {
-    const Path endpoint = path_format("ipc://%s/%s", folder, channel_names[channel]);
+bool ipc_attach(const char *folder, const char *name, void *socket, bool serving, Error *error) {
+    const Path endpoint = path_format("ipc://%s/%s", folder, name);
     return (serving ? socket_folder_make : check_private)(folder, error) &&
            ((serving ? zmq_bind : zmq_connect)(socket, endpoint.text) == 0 ||
             FAIL(error, FAILURE, "cannot %s %s: %s", serving ? "listen on" : "connect to",
@@ -34,8 +34,8 @@ bool ipc_attach(const char *folder, Channel channel, void *socket, bool serving,
 
 /* The old listener is left open, since closing it would cut its connections. The new one must not
  * take the keys that were set for TCP. */
-bool ipc_restore(const char *folder, Channel channel, void *socket, Error *error) {
-    if (path_exists(path_join(folder, channel_names[channel]).text)) return true;
+bool ipc_restore(const char *folder, const char *name, void *socket, Error *error) {
+    if (path_exists(path_join(folder, name).text)) return true;
     zmq_setsockopt(socket, ZMQ_CURVE_SERVER, &(int){0}, sizeof(int));
-    return ipc_attach(folder, channel, socket, true, error);
+    return ipc_attach(folder, name, socket, true, error);
 }

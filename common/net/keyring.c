@@ -43,16 +43,19 @@ bool keys_generate(const char *stem, Error *error) {
     return false;
 }
 
+static bool parse_key(Bytes text, char key[KEY_TEXT_SIZE]) {
+    uint8_t raw[32];
+    return text.size == KEY_TEXT_SIZE - 1 &&
+           snprintf(key, KEY_TEXT_SIZE, "%.40s", text.data) == KEY_TEXT_SIZE - 1 &&
+           zmq_z85_decode(raw, key);
+}
+
 static bool read_key(const char *path, const char *title, char key[KEY_TEXT_SIZE], Error *error) {
     Mapping file;
     if (!mapping_open_within(&file, path, LARGEST_KEY_FILE, error)) return false;
     Bytes rest = text_skip_bom(file.bytes), first = {0};
     text_next_line(&rest, &first);
-    rest = text_trim(rest);
-    uint8_t raw[32];
-    const bool ok = bytes_equal(text_trim(first), title) && rest.size == KEY_TEXT_SIZE - 1 &&
-                    snprintf(key, KEY_TEXT_SIZE, "%.40s", rest.data) == KEY_TEXT_SIZE - 1 &&
-                    zmq_z85_decode(raw, key);
+    const bool ok = bytes_equal(text_trim(first), title) && parse_key(text_trim(rest), key);
     mapping_close(&file);
     return ok || FAIL(error, BAD_INPUT, "%s is not a %s file of 'millrace keygen'",
                       path_short(path), title == secret_title ? ".key" : ".pub");
@@ -86,6 +89,32 @@ bool keyring_load(Keyring *k, const char *secret, const char *known, Error *erro
     buffer_append(&k->known, &own, sizeof own);
     for (Path item; list_next(&known, &item);)
         if (!add_matches(k, item.text, error)) return false;
+    return buffer_check(&k->known, error);
+}
+
+bool keyring_generate(Keyring *k, Error *error) {
+    char public_key[KEY_TEXT_SIZE], secret[KEY_TEXT_SIZE];
+    *k = (Keyring){0};
+    if (!zmq_has("curve")) return true;
+    if (zmq_curve_keypair(public_key, secret) != 0)
+        return FAIL_ERRNO(error, FAILURE, "cannot make a key");
+    return keyring_from_secret(k, bytes_of(secret), error);
+}
+
+bool keyring_from_secret(Keyring *k, Bytes secret, Error *error) {
+    char own[KEY_TEXT_SIZE];
+    *k = (Keyring){0};
+    if (!check_support(error)) return false;
+    if (!parse_key(secret, k->secret)) return FAIL(error, BAD_INPUT, "a secret key is malformed");
+    zmq_curve_public(own, k->secret);
+    return keyring_add(k, "", bytes_of(own), error);
+}
+
+bool keyring_add(Keyring *k, const char *name, Bytes text, Error *error) {
+    PublicKey key = {0};
+    snprintf(key.name, sizeof key.name, "%s", name);
+    if (!parse_key(text, key.text)) return FAIL(error, BAD_INPUT, "a public key is malformed");
+    buffer_append(&k->known, &key, sizeof key);
     return buffer_check(&k->known, error);
 }
 

@@ -23,6 +23,12 @@ bool keys_generate(const char *stem, Error *error);
 
 /* From a secret key's file and a list of public keys' files or patterns. Free it either way. */
 bool keyring_load(Keyring *keyring, const char *secret, const char *known, Error *error);
+/* For keys that are never stored. The first makes a new pair, or leaves the keyring empty where
+ * ZeroMQ has no CURVE. The others fail on text that is no key. */
+bool keyring_generate(Keyring *keyring, Error *error);
+bool keyring_from_secret(Keyring *keyring, Bytes secret, Error *error);
+bool keyring_add(Keyring *keyring, const char *name, Bytes key, Error *error);
+
 void keyring_free(Keyring *keyring);
 
 static inline bool keyring_is_empty(const Keyring *keyring) {

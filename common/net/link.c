@@ -7,9 +7,13 @@
 #include <errno.h>
 #include <math.h>
 
-static bool link_open(Link *link, const Network *network, Channel channel, bool serving, int queue,
-                      Error *error) {
-    *link = (Link){.network = network, .channel = channel, .serving = serving};
+/* Unsent messages, for each peer. */
+enum { SERVER_QUEUE = 64 };
+
+/* The caller has filled in the link's first fields. */
+static bool open_socket(Link *link, int queue, bool announces, Error *error) {
+    const Network *network = link->network;
+    const bool serving = link->serving;
     void *socket = link->socket = zmq_socket(network->context, serving ? ZMQ_ROUTER : ZMQ_DEALER);
     zmq_msg_init(&link->frame);
     msgpack_unpacked_init(&link->unpacked);
@@ -22,19 +26,33 @@ static bool link_open(Link *link, const Network *network, Channel channel, bool 
                     zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &largest, sizeof largest) == 0 &&
                     socket_set(socket, ZMQ_RECONNECT_IVL, 5) &&
                     socket_set(socket, ZMQ_RECONNECT_IVL_MAX, 250) &&
+                    socket_set(socket, ZMQ_PROBE_ROUTER, announces) &&
                     (!serving || (socket_set(socket, ZMQ_ROUTER_MANDATORY, 1) &&
                                   socket_set(socket, ZMQ_IMMEDIATE, 1)));
-    return ok ? network_attach(network, channel, socket, serving, error) &&
-                    dialer_open(&link->dialer, network, channel, socket, error)
+    return ok ? network_attach(network, link->channel, &link->route, socket, serving, error) &&
+                    dialer_open(&link->dialer, network, link->channel, &link->route, socket, error)
               : FAIL(error, FAILURE, "cannot make a socket: %s", zmq_strerror(errno));
 }
 
 bool link_serve(Link *link, const Network *network, Channel channel, Error *error) {
-    return link_open(link, network, channel, true, 64, error);
+    *link = (Link){
+        .network = network, .channel = channel, .route = network->routes[channel], .serving = true};
+    return open_socket(link, SERVER_QUEUE, false, error);
 }
 
 bool link_use(Link *link, const Network *network, Channel channel, int queue, Error *error) {
-    return link_open(link, network, channel, false, queue, error);
+    *link = (Link){.network = network, .channel = channel, .route = network->routes[channel]};
+    return open_socket(link, queue, false, error);
+}
+
+bool link_open_ranks(Link *link, const Network *network, const Route *route, RankLinkEnd end,
+                     Error *error) {
+    *link = (Link){.network = network,
+                   .channel = CHANNEL_BATCHES,
+                   .route = *route,
+                   .serving = end != END_FOR_ONE_RANK,
+                   .takes_empty = end != END_OF_RANK};
+    return open_socket(link, SERVER_QUEUE, end == END_OF_RANK, error);
 }
 
 void link_close(Link *link) {
@@ -95,10 +113,10 @@ static void maintain(Link *link) {
     const double now = clock_now();
     if (!link->socket || now < link->maintain_at) return;
     link->maintain_at = now + fmin(dialer_poll(link->dialer), HEARTBEAT);
-    const Network *n = link->network;
-    if (!link->serving || !n->routes[link->channel].local) return;
+    if (!link->serving || !link->route.local) return;
     Error error;
-    const bool ok = ipc_restore(n->folder.text, link->channel, link->socket, &error);
+    const bool ok = ipc_restore(link->network->folder.text,
+                                route_file(&link->route, link->channel).text, link->socket, &error);
     if (!ok && !link->unreachable)
         say("%s: its socket was removed, and %s", channel_names[link->channel], error.message);
     link->unreachable = !ok;
@@ -109,6 +127,11 @@ bool link_receive(Link *link) {
     for (int frames; (frames = receive_frames(link)) > 0;) {
         heartbeat();
         Bytes body = {zmq_msg_data(&link->frame), zmq_msg_size(&link->frame)};
+        if (body.size == 0 && link->takes_empty) {
+            static Fields none = {.type = MSGPACK_OBJECT_MAP};
+            link->fields = &none;
+            return true;
+        }
         if (body.size > MAX_MESSAGE)
             link_drop(link, "it is larger than 64 MiB");
         else if (frames != 1 + link->serving || !message_unpack(&link->unpacked, &body) ||
@@ -133,11 +156,17 @@ bool link_received(const Link *link, const char *type) {
     return bytes_equal(field_text(link->fields, "type"), type);
 }
 
-void link_wait(Link *link, int event, double seconds) {
+double link_patience(Link *link, double seconds) {
     maintain(link);
-    if (link->dialer) seconds = fmin(seconds, link->maintain_at - clock_now());
+    return link->dialer ? fmin(seconds, link->maintain_at - clock_now()) : seconds;
+}
+
+void link_poll(zmq_pollitem_t *items, int count, double seconds) {
+    (void)zmq_poll(items, count, lround(ceil(1000 * fmin(fmax(seconds, 0), HEARTBEAT))));
+}
+
+void link_wait(Link *link, int event, double seconds) {
     zmq_pollitem_t items[] = {{.socket = link->socket, .fd = -1, .events = ZMQ_POLLIN},
                               {.fd = event, .events = ZMQ_POLLIN}};
-    (void)zmq_poll(items, event >= 0 ? 2 : 1,
-                   lround(ceil(1000 * fmin(fmax(seconds, 0), HEARTBEAT))));
+    link_poll(items, event >= 0 ? 2 : 1, link_patience(link, seconds));
 }

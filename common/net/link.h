@@ -28,8 +28,10 @@ static inline bool peer_equal(const Peer *a, const Peer *b) {
 typedef struct {
     const Network *network;
     Channel channel;
+    Route route;
     void *socket;
     bool serving;
+    bool takes_empty;
     int64_t dropped;
     Dialer *dialer;
     double maintain_at;
@@ -46,6 +48,13 @@ typedef struct {
 bool link_serve(Link *link, const Network *network, Channel channel, Error *error);
 bool link_use(Link *link, const Network *network, Channel channel, int queue, Error *error);
 void link_close(Link *link);
+
+/* The batches channel of a rank after the first, by a route of its own. The rank is a ROUTER, and
+ * sends an empty frame on each new connection. A loader receives that as a message with no fields.
+ * It is a ROUTER too if all the ranks dial it, and otherwise has a DEALER for each. */
+typedef enum { END_OF_RANK, END_FOR_ONE_RANK, END_FOR_ALL_RANKS } RankLinkEnd;
+bool link_open_ranks(Link *link, const Network *network, const Route *route, RankLinkEnd end,
+                     Error *error);
 
 /* A message with its version, run and type, for the caller to add to and send. */
 Message link_message(const Link *link, const char *type);
@@ -67,3 +76,10 @@ void link_drop(Link *link, const char *why);
 /* Sleeps until a message waits, the event (or -1) is signalled, or the time is up, but for no
  * longer than a HEARTBEAT, and less while a peer is being dialled. */
 void link_wait(Link *link, int event, double seconds);
+
+/* For a caller that sleeps on several links: repairs this one, and returns how many of those
+ * seconds it may then be left alone. */
+double link_patience(Link *link, double seconds);
+
+/* link_wait's sleep, on sockets and descriptors of the caller's choice. */
+void link_poll(zmq_pollitem_t *items, int count, double seconds);

@@ -1,9 +1,9 @@
 #include "common/net/network.h"
 
-#include "common/net/dns_lookup.h"
 #include "common/net/ipc_socket.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <zmq.h>
 
@@ -66,6 +66,8 @@ bool network_start(Network *n, Error *error) {
     raise_file_limit();
     n->context = zmq_ctx_new();
     if (!n->context) return FAIL_ERRNO(error, FAILURE, "cannot start ZeroMQ");
+    /* Two more sockets watch each link that dials. */
+    zmq_ctx_set(n->context, ZMQ_MAX_SOCKETS, ZMQ_MAX_SOCKETS_DFLT + 3 * n->dialling_links);
     if (keyring_is_empty(&n->keyring)) return true;
     /* With no one to ask, ZeroMQ would admit every key, so this comes before any socket. */
     n->zap_socket = zmq_socket(n->context, ZMQ_REP);
@@ -95,7 +97,7 @@ static bool set_key(void *socket, int option, const char *key) {
 
 /* The kernel finds a cut link within about 15 s, even while the process is busy. */
 static bool prepare_tcp(void *socket, const Address *address) {
-    return socket_set(socket, ZMQ_IPV6, *address->host == '[') &&
+    return socket_set(socket, ZMQ_IPV6, *address->host == '[' || *address->host == '*') &&
            socket_set(socket, ZMQ_TCP_KEEPALIVE, 1) &&
            socket_set(socket, ZMQ_TCP_KEEPALIVE_IDLE, 5) &&
            socket_set(socket, ZMQ_TCP_KEEPALIVE_INTVL, 2) &&
@@ -104,11 +106,22 @@ static bool prepare_tcp(void *socket, const Address *address) {
            socket_set(socket, ZMQ_HANDSHAKE_IVL, 5000);
 }
 
-static bool listen_at(const Network *n, Channel channel, void *socket, const char *text,
-                      Error *error) {
-    Address address;
-    if (!address_parse(&address, text, error)) return false;
-    const Path endpoint = address_endpoint(&address, channel);
+static bool find_port(void *socket, int *port) {
+    char endpoint[128];
+    if (zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, endpoint, &(size_t){sizeof endpoint}) != 0)
+        return false;
+    const char *colon = strrchr(endpoint, ':');
+    *port = colon ? (int)strtol(colon + 1, NULL, 10) : 0;
+    return *port > 0;
+}
+
+static Path exact_endpoint(const Address *address) {
+    return address_endpoint(address, CHANNEL_JOIN);
+}
+
+bool network_listen(const Network *n, void *socket, Address *wanted, Error *error) {
+    Address address = *wanted;
+    const Path endpoint = exact_endpoint(&address);
     bool ok = prepare_tcp(socket, &address) &&
               (keyring_is_empty(&n->keyring) ||
                (zmq_setsockopt(socket, ZMQ_ZAP_DOMAIN, "run", 3) == 0 &&
@@ -121,8 +134,11 @@ static bool listen_at(const Network *n, Channel channel, void *socket, const cha
         const bool ipv6 = *address.host == '[' || !host_is_numeric(address.host, &(Addresses){0});
         snprintf(address.host, sizeof address.host, "*");
         ok = socket_set(socket, ZMQ_IPV6, ipv6) &&
-             zmq_bind(socket, address_endpoint(&address, channel).text) == 0;
+             zmq_bind(socket, exact_endpoint(&address).text) == 0;
     }
+    if (wanted->port == 0)
+        return (ok && find_port(socket, &wanted->port)) ||
+               FAIL(error, FAILURE, "cannot listen on any TCP port: %s", zmq_strerror(errno));
     return ok || FAIL(error, BAD_INPUT, "cannot listen on %s: %s; each address takes %d ports",
                       endpoint.text, zmq_strerror(errno), CHANNELS);
 }
@@ -138,9 +154,20 @@ bool network_dial(const Network *n, Channel channel, void *socket, const Address
            zmq_connect(socket, address_endpoint(address, channel).text) == 0;
 }
 
+Label route_file(const Route *route, Channel channel) {
+    return route->rank > 0 ? label_format("%s-%d", channel_names[channel], route->rank)
+                           : label_format("%s", channel_names[channel]);
+}
+
 /* Each endpoint keeps the options that were set when it was added, so the local one has no keys. */
-bool network_attach(const Network *n, Channel channel, void *socket, bool serving, Error *error) {
-    const Route *route = &n->routes[channel];
-    return (!route->local || ipc_attach(n->folder.text, channel, socket, serving, error)) &&
-           (!*route->listen || listen_at(n, channel, socket, route->listen, error));
+bool network_attach(const Network *n, Channel channel, const Route *route, void *socket,
+                    bool serving, Error *error) {
+    if (route->local &&
+        !ipc_attach(n->folder.text, route_file(route, channel).text, socket, serving, error))
+        return false;
+    if (!route->listen || !*route->listen) return true;
+    Address address;
+    if (!address_parse(&address, route->listen, error)) return false;
+    address.port += (int)channel;
+    return network_listen(n, socket, &address, error);
 }

@@ -23,6 +23,8 @@ class Peer:
         self.run, self.sender = plan["id"], []
         self.socket = context.socket(zmq.ROUTER if listen else zmq.DEALER)
         self.socket.rcvtimeo = PATIENCE * 1000
+        if channel.startswith("batches-"):
+            self.socket.probe_router = True
         (self.socket.bind if listen else self.socket.connect)(f"ipc://{plan['sockets']}/{channel}")
 
     def send(self, kind, **fields):

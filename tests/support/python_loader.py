@@ -4,7 +4,11 @@ Usage: python_loader.py HOST:PORT TOKENS.bin SECRET.key TRAINER.pub
 """
 
 import array
+import contextlib
+import io
+import math
 import sys
+import time
 from pathlib import Path
 
 import msgpack
@@ -47,42 +51,74 @@ def window(tokens, pipeline, draw):
     return tokens[start : start + length + 1].tolist()
 
 
-def connect(context, address, offset, secret, trainer):
-    host, port = address.split(":")
-    socket = context.socket(zmq.DEALER)
-    socket.linger = 0
-    socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
-    socket.curve_serverkey = trainer
-    socket.connect(f"tcp://{host}:{int(port) + offset}")
-    return socket
+class Loader:
+    def __init__(self, address, path, *key_files):
+        self.tokens, self.context = array.array("H", Path(path).read_bytes()), zmq.Context()
+        keys = [Path(file).read_bytes().splitlines()[1] for file in key_files]
+        self.host, port = address.split(":")
+        self.door, first = (self.connect(self.host, int(port) + i, *keys) for i in (0, 1))
+        self.ranks, self.attempt = [first], "0" * 16
+        self.welcome, self.pipeline, self.asked = {"run": "", "finished": 0}, None, -math.inf
 
+    def connect(self, host, port, secret, listener):
+        socket = self.context.socket(zmq.DEALER)
+        socket.linger = 0
+        socket.curve_secretkey, socket.curve_publickey = secret, zmq.curve_public(secret)
+        socket.curve_serverkey = listener
+        socket.connect(f"tcp://{host}:{port}")
+        return socket
 
-def serve(address, path, *key_files):
-    tokens, context = array.array("H", Path(path).read_bytes()), zmq.Context()
-    keys = [Path(file).read_bytes().splitlines()[1] for file in key_files]
-    door, batches = (connect(context, address, offset, *keys) for offset in (0, 1))
-    welcome = {"run": "", "finished": 0}
+    def close(self):
+        self.context.destroy(linger=0)
 
-    def send(socket, kind, **fields):
-        socket.send(msgpack.packb({"version": 1, "run": welcome["run"], "type": kind, **fields}))
+    def send(self, socket, kind, **fields):
+        message = {"version": 1, "run": self.welcome["run"], "type": kind, **fields}
+        with contextlib.suppress(zmq.Again):
+            socket.send(msgpack.packb(message), zmq.DONTWAIT)
 
-    send(door, "join")
-    while not welcome["finished"]:
-        ready = zmq.select([door, batches], [], [], 1)[0]
-        if door in ready:
-            welcome = msgpack.unpackb(door.recv())
-            pipeline = yaml.safe_load(welcome["pipeline"])
-            send(batches, "hello", name="python", fingerprint=welcome["fingerprint"])
-        elif batches in ready:
-            request = msgpack.unpackb(batches.recv())
-            first, count = request["first"], request["count"]
-            samples = [window(tokens, pipeline, draw) for draw in range(first, first + count)]
-            lengths = array.array("i", map(len, samples)).tobytes()
-            joined = array.array("i", [token for sample in samples for token in sample]).tobytes()
-            send(batches, "batch", first=first, lengths=lengths, tokens=joined)
-        else:
-            send(door, "join")
+    def say_hello(self, socket):
+        fingerprint = self.welcome["fingerprint"]
+        self.send(socket, "hello", name="python", fingerprint=fingerprint, attempt=self.attempt)
+
+    def follow_ranks(self, message):
+        """It tries only the first of a rank's addresses."""
+        if message["attempt"] == self.attempt:
+            return
+        for socket in self.ranks[1:]:
+            socket.close()
+        self.attempt, self.ranks = message["attempt"], self.ranks[:1]
+        for rank in msgpack.Unpacker(io.BytesIO(message["ranks"])):
+            host = (rank["addresses"].split() or [self.host])[0]
+            keys = message["secret"].encode(), rank["key"].encode()
+            self.ranks.append(self.connect(host, rank["port"], *keys))
+
+    def answer(self, socket, request):
+        first, count = request["first"], request["count"]
+        samples = [window(self.tokens, self.pipeline, draw) for draw in range(first, first + count)]
+        lengths = array.array("i", map(len, samples)).tobytes()
+        joined = array.array("i", [token for sample in samples for token in sample]).tobytes()
+        self.send(socket, "batch", first=first, lengths=lengths, tokens=joined)
+
+    def take_turn(self):
+        if time.monotonic() > self.asked + 1:
+            self.send(self.door, "join")
+            self.asked = time.monotonic()
+        for socket in zmq.select([self.door, *self.ranks], [], [], 0.2)[0]:
+            if socket is self.door:
+                self.welcome = msgpack.unpackb(socket.recv())
+                self.pipeline = yaml.safe_load(self.welcome["pipeline"])
+                for rank in self.ranks:
+                    self.say_hello(rank)
+            elif not (frame := socket.recv()):
+                self.say_hello(socket)
+            elif (message := msgpack.unpackb(frame))["type"] == "ranks":
+                self.follow_ranks(message)
+                return
+            else:
+                self.answer(socket, message)
 
 
 if __name__ == "__main__":
-    serve(*sys.argv[1:])
+    loader = Loader(*sys.argv[1:])
+    while not loader.welcome["finished"]:
+        loader.take_turn()

@@ -22,7 +22,7 @@ struct StepAgreement {
     Worker *worker;
     const Config *config;
     int rank, ranks;
-    Link link;
+    BatchLink link;
     Prefetcher *prefetcher;
     Report *reports; /* [ranks] */
     bool *relayed;   /* [ranks], the same on all: those whose batches the first rank fetches */
@@ -47,17 +47,12 @@ StepAgreement *agreement_open(Worker *w, const Progress *progress, Error *error)
     if (a)
         *a = (StepAgreement){
             .worker = w, .config = config, .rank = rank, .ranks = (int)config->run.ranks};
-    const bool ready =
-        a && allocate_tables(a, error) &&
-        (a->prefetcher = prefetcher_open(w->role, &a->link, progress, error)) &&
-        (rank > 0 || link_serve(&a->link, &w->role->network, CHANNEL_BATCHES, error));
-    if (!process_group_all_ok(w->group, ready, error) || !ready) {
+    const bool ready = a && allocate_tables(a, error) &&
+                       (a->prefetcher = prefetcher_open(w->role, &a->link, progress, error));
+    if (!process_group_all_ok(w->group, ready, error) || !ready ||
+        !batch_link_open(&a->link, w->role, w->group, error)) {
         agreement_close(a);
         return NULL;
-    }
-    for (int other = 1; other < a->ranks; other++) {
-        a->relayed[other] = true;
-        if (rank == 0) prefetcher_fetch_for(a->prefetcher, other, true);
     }
     w->prefetcher = a->prefetcher;
     a->reported = clock_now();
@@ -70,7 +65,7 @@ void agreement_close(StepAgreement *a) {
     if (!a) return;
     a->worker->prefetcher = NULL;
     prefetcher_close(a->prefetcher);
-    link_close(&a->link);
+    batch_link_close(&a->link);
     free(a->reports);
     free(a->relayed);
     free(a->waits);
@@ -186,14 +181,27 @@ static bool all_ready(const StepAgreement *a) {
 }
 
 /* It follows from the reports alone, so that every rank comes to the same. */
-static void choose_relayed(StepAgreement *a) {
+static void choose_relayed(StepAgreement *a, int64_t step) {
+    int first = 0, added = 0, before = 0, after = 0;
     for (int rank = 1; rank < a->ranks; rank++) {
-        const bool relayed =
-            !a->reports[rank].has_loader && (a->relayed[rank] || a->reports[0].offers_relay);
-        if (a->rank == 0 && relayed != a->relayed[rank])
-            prefetcher_fetch_for(a->prefetcher, rank, relayed);
-        a->relayed[rank] = relayed;
+        const bool was = a->relayed[rank],
+                   is = !a->reports[rank].has_loader && (was || a->reports[0].offers_relay);
+        if (a->rank == 0 && is != was) prefetcher_fetch_for(a->prefetcher, rank, is);
+        if (is && !was && added++ == 0) first = rank;
+        a->relayed[rank] = is;
+        before += was;
+        after += is;
     }
+    Metrics *metrics = a->worker->role->metrics;
+    if (a->rank == 0 && added > 0)
+        metrics_say(metrics, step - 1,
+                    "warning: no loader reaches rank %d (%s)%s, so rank 0 passes on the batches, "
+                    "which is slower; let the loaders connect to the ranks, or have them listen "
+                    "at net.loaders",
+                    first, batch_link_place(&a->link, first).text,
+                    added > 1 ? label_format(" or %d more", added - 1).text : "");
+    if (a->rank == 0 && before > 0 && after == 0)
+        metrics_say(metrics, step - 1, "Loaders now reach every rank");
 }
 
 static bool hand_out(StepAgreement *a, StepCommand *command, Error *error) {
@@ -226,7 +234,7 @@ StepOutcome agreement_reach(StepAgreement *a, StepCommand *command, Error *error
         if (!all_go_on(a, error)) return STEP_CALLED_OFF;
         const bool ready = all_ready(a);
         if (ready && !hand_out(a, command, error)) return STEP_FAILED;
-        choose_relayed(a);
+        choose_relayed(a, command->step);
         if (ready) return STEP_AGREED;
     }
 }
