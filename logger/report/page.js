@@ -320,9 +320,12 @@ function tensors() {
 function health() {
   const fromZero = true;
   unused.delete("train/steps_per_s");
+  const slowest = several ? undefined : runs[0].facts["train/slowest_rank"];
   return section("Pipeline health", [
     chart("Waiting for data", "% of the time", [["train/data_wait", "trainer"]],
       {fromZero, factor: 100}),
+    chart(`Waiting for other ranks${slowest === undefined ? "" : `, lately rank ${slowest}`}`,
+      "% of the time", [["train/rank_wait", "mean of the ranks"]], {fromZero, factor: 100}),
     chart("Loaders", "tokens/s", family("loader/tokens_per_s/"), {fromZero}),
     chart("Memory", "resident MB", family("memory/rss_bytes/"), {fromZero, factor: 1e-6}),
     chart("Checkpoints", "seconds",

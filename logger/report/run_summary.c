@@ -187,6 +187,11 @@ static bool is_plotted(const char *key) {
     return true;
 }
 
+/* A curve shows means, and that of ranks' numbers would name none of them. */
+static bool is_fact(const char *key) {
+    return key_starts_with(key, "plan/") || strcmp(key, "train/slowest_rank") == 0;
+}
+
 static void add_fact(RunSummary *s, const char *key, json_t *value) {
     if (strlen(key) <= LONGEST_NAME &&
         (json_object_size(s->facts) < MAX_FACTS || json_object_get(s->facts, key)))
@@ -218,7 +223,7 @@ bool summary_add(RunSummary *s, json_t *row, Error *error) {
         else if (strcmp(key, "message") == 0 || strcmp(key, "fault") == 0)
             add_event(s->messages,
                       json_pack("[Io]", (json_int_t)step, cut_text(value, LONGEST_MESSAGE)));
-        else if (json_is_string(value) || key_starts_with(key, "plan/"))
+        else if (json_is_string(value) || is_fact(key))
             add_fact(s, key, value);
         else if (is_plotted(key))
             add_metric(s, row, key, (Point){.step = step, .value = json_metric_value(value)},

@@ -62,19 +62,21 @@ def test_the_first_hosts_loaders_follow_ranks_that_move(work, cluster):
             " storage0"
         )
     only_net0 = {"OMPI_MCA_btl_tcp_if_include": "net0", "OMPI_MCA_oob_tcp_if_include": "net0"}
-    process = hosts[0].start(*SETTINGS, *hosts.ranks(4, per_host=2), "checkpoint.every=50", env=only_net0)
-    work.await_step(60)
+    process = hosts[0].start(
+        *SETTINGS, *hosts.ranks(4, per_host=2), "checkpoint.every=30", env=only_net0
+    )
+    work.await_step(40)
     found = connections(hosts[0], work.pid("loader-0"))
     assert [c.peer for c in found] == [hosts[1].address] * 2
     assert min(c.sent for c in found) > 20_000
 
     hosts[0].call("scale", "run", "2")
     hosts[0].shell(f"kill -KILL {work.pid('loader-0')}")
-    work.await_more_steps(20)
+    work.await_more_steps(15)
     (work / "hosts-4-2").write_text("host0 slots=2\nhost2 slots=2\n")
     hosts.signal_rank(3, signal.SIGKILL)
     wait_for(lambda: {c.peer for c in connections(hosts[0], work.pid("loader-1"))} == {"10.77.0.3"})
-    work.await_more_steps(20)
+    work.await_more_steps(15)
     stop(work, process)
     assert RELAYING not in console(work)
     assert_as_on_one_host(hosts[0], 4)
@@ -86,14 +88,14 @@ def test_a_loader_that_listens_needs_only_its_four_ports(work, cluster):
     net = ("net.key=millrace.key", "net.loaders=host3:5550")
     loader_pid = start_loader(hosts[3], *net)
     process = hosts[0].start(*SETTINGS, *hosts.ranks(3), *net, "run.loaders=0")
-    work.await_step(100)
+    work.await_step(40)
     found = connections(hosts[3], loader_pid())
     assert {c.port for c in found} <= set(range(5550, 5554))
     assert_even_shares(hosts[:3], found)
 
     hosts.signal_rank(1, signal.SIGKILL)
     wait_for(lambda: work.rows("plan/restart")[-1]["plan/restart"])
-    work.await_more_steps(20)
+    work.await_more_steps(15)
     stop(work, process)
     assert RELAYING not in console(work)
     assert_as_on_one_host(hosts[0], 3)
@@ -105,15 +107,15 @@ def test_a_loader_that_dials_feeds_a_rank_out_of_its_reach_through_rank_0(work, 
     net = ("net.key=millrace.key", "net.trainer=host0:5550")
     loader_pid = start_loader(hosts[2], *net)
     process = hosts[0].start(*SETTINGS, *hosts.ranks(4, per_host=2), *net, "run.loaders=0")
-    work.await_step(100)
+    work.await_step(40)
     assert_even_shares(hosts[:2], connections(hosts[2], loader_pid()))
     assert RELAYING not in console(work)
 
     hosts[2].cut(hosts[1])
     wait_for(lambda: re.search(rf"{RELAYING} rank [23] \(host1, TCP port \d+\)", console(work)))
-    work.await_more_steps(20)
+    work.await_more_steps(15)
     hosts[2].mend(hosts[1])
     wait_for(lambda: "Loaders now reach every rank" in console(work))
-    work.await_more_steps(20)
+    work.await_more_steps(15)
     stop(work, process)
     assert_as_on_one_host(hosts[0], 4)

@@ -5,6 +5,7 @@ import contextlib
 import io
 import json
 import os
+import platform
 import signal
 import statistics
 import time
@@ -43,7 +44,10 @@ def run_with(work, kind, *settings, status=0):
     address, files = free_address(), ("data/train.bin", "millrace.key", "millrace.pub")
     net = (f"net.trainer={address}", "net.key=millrace.key", "run.loaders=0", "eval.every=0")
     loader = kind(address, *(work / file for file in files))
-    process, deadline = work.start(*RANKS, *net, "data.val=null", "eval.tokens=0", *settings), time.monotonic() + PATIENCE
+    process, deadline = (
+        work.start(*RANKS, *net, "data.val=null", "eval.tokens=0", *settings),
+        time.monotonic() + PATIENCE,
+    )
     with contextlib.closing(loader):
         while process.poll() is None and time.monotonic() < deadline:
             loader.take_turn()
@@ -82,7 +86,7 @@ def test_a_fault_on_one_rank_ends_all_with_a_checkpoint(work):
             else:
                 super().answer(socket, request)
 
-    assert "rank 2: a bad row" in run_with(work, Faulty, status=2)[1]
+    assert f"rank 2 on {platform.node()}: a bad row" in run_with(work, Faulty, status=2)[1]
     assert work.checkpoints()[-1] == 7
 
 
@@ -150,7 +154,9 @@ def test_loaders_come_and_go_and_one_host_needs_no_tcp(work):
     work.call("scale", "run", "3")
     os.kill(paused, signal.SIGSTOP)
     work.await_more_steps(10)
-    sockets = nonempty(list(Path(json.loads((work / "run/run.json").read_text())["sockets"]).glob("batches-*")))
+    sockets = nonempty(
+        list(Path(json.loads((work / "run/run.json").read_text())["sockets"]).glob("batches-*"))
+    )
     work.call("stop", "run")
     assert process.wait(PATIENCE) == 143
     assert RELAYING not in (work / "console").read_text()
@@ -200,7 +206,9 @@ def test_a_loader_reaches_hundreds_of_ranks_or_says_why_not(work, stage):
     limited = work.spawn("prlimit", "--nofile=1663", *command)
     tell_of_ranks(first, entries, loaders_secret)
     stage.start("logger")
-    assert b"a loader needs 1664 open files for 401 ranks" in limited.communicate(timeout=PATIENCE)[1]
+    assert (
+        b"a loader needs 1664 open files for 401 ranks" in limited.communicate(timeout=PATIENCE)[1]
+    )
     assert limited.returncode == 2
 
     while first.socket.poll(0):
@@ -218,13 +226,24 @@ def steady(work, key):
 
 
 def test_the_rank_that_waits_for_data_sets_the_metrics(work):
+    held = collections.deque()
+
     class Uneven(Loader):
+        due = 0
+
         def answer(self, socket, request):
             if self.ranks.index(socket) == 2:
-                time.sleep(0.05)
-            super().answer(socket, request)
+                held.append((socket, request))
+            else:
+                super().answer(socket, request)
 
-    run_with(work, Uneven, "train.steps=30", "log.every=10", "checkpoint.every=0")
+        def take_turn(self):
+            super().take_turn()
+            if held and time.monotonic() > self.due:
+                super().answer(*held.popleft())
+                self.due = time.monotonic() + 0.1
+
+    run_with(work, Uneven, "log.every=4", "checkpoint.every=0")
     assert statistics.mode(steady(work, "train/slowest_rank")) == 2
     assert 0.3 < max(steady(work, "train/data_wait")) <= 1
     assert 0.2 < max(steady(work, "train/rank_wait")) <= 1
@@ -251,6 +270,10 @@ def test_a_rank_that_computes_slowly_is_named(work, rank):
     # The other two wait for most of the time.
     assert 0.3 < max(steady(work, "train/rank_wait")) <= 1
     assert min(steady(work, "train/data_wait")) < 0.3
+
+    last = work.series("train/slowest_rank")[12]
+    assert f'"train/slowest_rank":{last}' in (work / "run/report.html").read_text()
+    assert "train/slowest_rank" in (work / "run/metrics.csv").read_text()
 
 
 def test_a_lone_trainer_has_no_metrics_of_ranks(work):

@@ -103,7 +103,7 @@ class Loader:
         if time.monotonic() > self.asked + 1:
             self.send(self.door, "join")
             self.asked = time.monotonic()
-        for socket in zmq.select([self.door, *self.ranks], [], [], 0.2)[0]:
+        for socket in zmq.select([self.door, *self.ranks], [], [], 0.1)[0]:
             if socket is self.door:
                 self.welcome = msgpack.unpackb(socket.recv())
                 self.pipeline = yaml.safe_load(self.welcome["pipeline"])

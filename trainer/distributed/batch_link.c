@@ -6,7 +6,6 @@
 #include "common/base/random.h"
 #include "common/net/interfaces.h"
 
-#include <limits.h>
 #include <unistd.h>
 
 static const char loaders_key[] = "loaders";
@@ -14,14 +13,15 @@ static const char loaders_key[] = "loaders";
 /* What the first rank tells the others. */
 typedef struct {
     uint64_t attempt;
-    char host[HOST_NAME_MAX + 1];
+    HostName host;
     char loaders_key[KEY_TEXT_SIZE]; /* empty where ZeroMQ has no CURVE */
 } Invitation;
 
 typedef struct RankPlace {
     bool local; /* on the first rank's host, with a socket file */
     int port;   /* or 0 */
-    char host[HOST_NAME_MAX + 1], key[KEY_TEXT_SIZE];
+    HostName host;
+    char key[KEY_TEXT_SIZE];
     Addresses addresses; /* of one that is not local */
 } RankPlace;
 
@@ -31,7 +31,7 @@ static void copy_own_key(const Keyring *keys, char key[KEY_TEXT_SIZE]) {
 
 static bool invite(BatchLink *b, Invitation *invitation, Error *error) {
     invitation->attempt = random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()) | 1;
-    gethostname(invitation->host, HOST_NAME_MAX);
+    invitation->host = host_name();
     if (!keyring_generate(&b->loaders, error)) return false;
     copy_own_key(&b->loaders, invitation->loaders_key);
     return true;
@@ -67,9 +67,10 @@ static bool accept_invitation(BatchLink *b, const Role *role, const Invitation *
                               RankPlace *place, Error *error) {
     Network *n = &b->network;
     *n = (Network){.run = role->network.run, .folder = role->network.folder};
-    gethostname(place->host, HOST_NAME_MAX);
+    place->host = host_name();
     /* A container may have the host's name, and a /tmp of its own. */
-    place->local = strcmp(place->host, invitation->host) == 0 && path_exists(n->folder.text);
+    place->local =
+        strcmp(place->host.text, invitation->host.text) == 0 && path_exists(n->folder.text);
     if (*invitation->loaders_key && !keyring_generate(&n->keyring, error)) return false;
     copy_own_key(&n->keyring, place->key);
     const bool tcp = *place->key != '\0';
@@ -144,6 +145,6 @@ void batch_link_send_ranks(BatchLink *b) {
 
 Label batch_link_place(const BatchLink *b, int rank) {
     const RankPlace *place = &b->places[rank];
-    return place->port > 0 ? label_format("%s, TCP port %d", place->host, place->port)
-                           : label_format("%s", place->host);
+    return place->port > 0 ? label_format("%s, TCP port %d", place->host.text, place->port)
+                           : label_format("%s", place->host.text);
 }
