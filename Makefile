@@ -33,6 +33,7 @@ help:
 	@echo "make coverage     the line coverage of the unit and end-to-end tests, by folder"
 	@echo "make test-sweep   fail each write, sync, rename and removal of a run and of prepare in turn"
 	@echo "make test-kills   kill the processes of a GPT and a MEXMA run KILLS (1000) times each"
+	@echo "make test-cluster ranks on several hosts and under Slurm, through FAULTS (10) faults (as root)"
 	@echo "make test-cuda    the CUDA back end under the emulator, and on a GPU if there is one;"
 	@echo "                  make test has its test-cuda-plain half, and CI test-cuda-sanitized too"
 	@echo "make cuda-traffic the launches and bytes of a step of WORKLOAD (gpt2), by the emulator's count"

@@ -1,7 +1,7 @@
 # Tests and linters.
 
 .PHONY: test test-programs ci-programs test-run test-threads test-threads-short \
-    test-sweep test-kills test-peers test-models coverage lint lint-short strict-programs format
+    test-sweep test-kills test-cluster test-peers test-models coverage lint lint-short strict-programs format
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 # Open MPI leaks, and LeakSanitizer would fail every rank for it. TSan's build keeps MPI.
@@ -51,7 +51,7 @@ test:
 	@$(if $(and $(filter yes,$(CUDA)),$(filter-out $(BUILT_ARCHS),$(ALL_ARCHS))), \
 	    echo "  nvcc for each of sm $(ALL_ARCHS); this build has $$(cat $(BUILD)/objects/archs)")
 	@echo "  the CUDA kernels under ASan: make test-cuda-sanitized"
-	@echo "  make lint-short test-threads-short test-fuzz test-peers test-kit"
+	@echo "  make lint-short test-threads-short test-fuzz test-peers test-cluster test-kit"
 	@echo "Too slow for CI: make lint test-threads test-sweep test-kills fuzz test-fresh test-arm64"
 
 test-programs: all $(UNIT_TESTS)
@@ -129,6 +129,14 @@ test-kills:
 	@make/setup build test
 	@$(SUBMAKE) all
 	@MILLRACE_CHAOS_KILLS=$(KILLS) $(PYTEST) -rP --numprocesses 2 $(call e2e,chaos)
+
+# As root. These tests mostly wait, for Slurm or for a deadline.
+FAULTS ?= 10
+CLUSTER_TESTS ?= tests/cluster
+test-cluster:
+	@make/setup build test cluster
+	@$(SUBMAKE) all
+	@MILLRACE_HOST_FAULTS=$(FAULTS) $(PYTEST) -rs --numprocesses 4 $(CLUSTER_TESTS)
 
 PEER_PYTHON = $$(tests/support/python-environment tests/parity/models/requirements.txt)/bin/python
 
