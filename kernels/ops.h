@@ -409,6 +409,8 @@ typedef struct {
 
     /* Odd while `join` or a collective is outstanding, and it changes whenever one ends. */
     uint64_t (*wait_count)(void);
+    /* Whether the GPU is still at the work that comes before that collective. */
+    bool (*is_late)(void);
     /* Reads NCCL's asynchronous error. Returns the device's failure if that came from another rank,
      * the network or `abort`, which a restart may cure. NULL for none, or the GPU's own fault. */
     const char *(*failure)(void);

@@ -1,7 +1,7 @@
 #include "trainer/follower.h"
 
-#include "common/run/rank_report.h"
 #include "trainer/distributed/step_agreement.h"
+#include "trainer/distributed/watchdog.h"
 
 typedef struct {
     Worker worker;
@@ -41,8 +41,7 @@ bool follower_run(const Role *role, ProcessGroup *group, Error *error) {
     /* The first rank reports what goes wrong at the start. */
     const bool ok =
         !worker_sync_ranks(&f.worker, ready, &f.progress, error) || follow_commands(&f, error);
-    /* Closing may wait for the others, who know nothing of this. */
-    if (!ok) rank_report_error(RANK_FAULT, error);
+    if (!ok) watchdog_fail(error);
     agreement_close(f.agreement);
     worker_close(&f.worker);
     return ok;

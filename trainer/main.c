@@ -65,7 +65,7 @@ static int serve_as_rank(char **argv) {
     if (!path_pin(argv[2], &run, &error) || !platform_prepare(&error) ||
         !watchdog_start(strtoll(argv[3], NULL, 10), strtoll(argv[4], NULL, 10), &error) ||
         !process_group_open(&group, &error)) {
-        rank_report_error(RANK_FAULT, &error);
+        rank_report_error(&error);
         return (int)error.kind;
     }
     const int rank = process_group_rank(&group);

@@ -10,6 +10,7 @@
 #include "kernels/plain.h"
 #include "kernels/warning.h"
 #include "trainer/distributed/platform.h"
+#include "trainer/distributed/watchdog.h"
 #include "trainer/histograms.h"
 
 static Device *open_device(const Role *role, const Communicator *comm, Error *error) {
@@ -68,6 +69,8 @@ bool worker_open(Worker *w, const Role *role, ProcessGroup *group, Error *error)
 }
 
 void worker_close(Worker *w) {
+    Error fault;
+    if (w->grad_sync && !device_finish(w->device, &fault)) watchdog_fail(&fault);
     shard_writer_close(w->shard_writer);
     grad_sync_close(w->grad_sync);
     stepper_close(&w->stepper);

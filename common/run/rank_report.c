@@ -36,8 +36,8 @@ void rank_report(RankReportKind kind, int64_t number, const char *format, ...) {
     (void)file_write_all(STDOUT_FILENO, buffer_bytes(&line));
 }
 
-void rank_report_error(RankReportKind kind, const Error *error) {
-    rank_report(kind, error->kind, "failed: %s", error->message);
+void rank_report_error(const Error *error) {
+    rank_report(RANK_FAULT, error->kind, "failed: %s", error->message);
 }
 
 static bool take_number(char **rest, int64_t *number) {

@@ -67,7 +67,7 @@ int role_main(RoleKind kind, RoleBody *body, int argc, char **argv) {
     Error error, later;
     bool ok =
         role_pin_folder(argv[2], &folder, &error) && start(&role, &error) && body(&role, &error);
-    if (!ok && kind == ROLE_TRAINER && role.instance > 0) rank_report_error(RANK_FAULT, &error);
+    if (!ok && kind == ROLE_TRAINER && role.instance > 0) rank_report_error(&error);
     if (!metrics_close(role.metrics,
                        ok && !stop_requested() ? LOGGER_PATIENCE : patience_when_stopping,
                        &later) &&

@@ -151,4 +151,4 @@ void gather_slices(Device *device, void *values, size_t element_size, const Slic
 
 const Collectives nccl_collectives = {get_unique_id, nccl_join,     sum,           broadcast,
                                       all_gather,    reduce_slices, gather_slices, nccl_wait_count,
-                                      nccl_failure,  nccl_abort};
+                                      nccl_is_late,  nccl_failure,  nccl_abort};

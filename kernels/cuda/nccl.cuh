@@ -43,10 +43,10 @@ struct Nccl : NcclLibrary {
     void *comm = nullptr;
     int rank = 0, ranks = 0;
 
-    /* Counts of collectives, of which joining is the first. The GPU writes the second, in pinned
-     * memory, so that reading it cannot block as a call to CUDA can. */
+    /* Counts of collectives, of which joining is the first. The GPU writes the last two, in pinned
+     * memory, so that reading them cannot block as a call to CUDA can. */
     std::atomic<uint64_t> started{0};
-    volatile uint64_t *ended = nullptr;
+    volatile uint64_t *ended = nullptr, *reached = nullptr;
 
     std::atomic<bool> joined{false};
     std::atomic<int> join_status{SUCCESS};
@@ -62,5 +62,6 @@ void nccl_issue(Gpu &gpu, const char *what, const std::function<int()> &issue);
 /* Parts of Collectives. */
 const char *nccl_join(Device *device, const UniqueId *token, int rank, int ranks);
 uint64_t nccl_wait_count();
+bool nccl_is_late();
 const char *nccl_failure();
 void nccl_abort(const char *why);

@@ -18,8 +18,8 @@ std::mutex watching;
 Gpu *watched;
 char lost[sizeof Gpu::fault];
 
-__global__ void mark_ended(volatile uint64_t *ended, uint64_t count) {
-    if (threadIdx.x == 0) *ended = count;
+__global__ void mark(volatile uint64_t *counter, uint64_t count) {
+    if (threadIdx.x == 0) *counter = count;
 }
 
 bool outstanding(const Nccl &n) {
@@ -109,10 +109,13 @@ const char *nccl_join(Device *device, const UniqueId *token, int rank, int ranks
     Gpu &gpu = gpu_of(device);
     Nccl &n = *gpu.nccl;
     void *ended = nullptr;
-    if (!gpu.check(cudaHostAlloc(&ended, sizeof *n.ended, cudaHostAllocMapped), "starting NCCL"))
+    if (!gpu.check(cudaHostAlloc(&ended, 2 * sizeof *n.ended, cudaHostAllocMapped),
+                   "starting NCCL"))
         return gpu.fault;
     n.ended = static_cast<uint64_t *>(ended);
+    n.reached = n.ended + 1;
     *n.ended = 0;
+    *n.reached = 1;
     n.started = 1;
     n.rank = rank;
     n.ranks = ranks;
@@ -134,8 +137,11 @@ void nccl_issue(Gpu &gpu, const char *what, const std::function<int()> &issue) {
     while (!gpu.failed && !lock.try_lock()) std::this_thread::yield();
     if (gpu.failed) return;
     const uint64_t count = ++n.started;
+    gpu.check(launch_kernel("start of a collective", mark, dim3(1), 32, 0,
+                            gpu.streams[QUEUE_COLLECTIVE], n.reached, count),
+              what);
     nccl_check(gpu, issue(), what);
-    gpu.check(launch_kernel("end of a collective", mark_ended, dim3(1), 32, 0,
+    gpu.check(launch_kernel("end of a collective", mark, dim3(1), 32, 0,
                             gpu.streams[QUEUE_COLLECTIVE], n.ended, count),
               what);
 }
@@ -162,6 +168,12 @@ uint64_t nccl_wait_count() {
     if (!watched) return 0;
     const uint64_t ended = *watched->nccl->ended;
     return 2 * ended + (ended < watched->nccl->started);
+}
+
+bool nccl_is_late() {
+    const std::lock_guard<std::mutex> lock(watching);
+    return watched && outstanding(*watched->nccl) &&
+           *watched->nccl->reached == *watched->nccl->ended;
 }
 
 const char *nccl_failure() {

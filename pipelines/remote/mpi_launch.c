@@ -129,7 +129,8 @@ static int see_through(Attempt *a) {
     if (status == STOPPED && a->launcher.status > 0 && !stop_requested())
         roster_explain_exit(&a->roster, a->launcher.status, a->clock.seconds);
     /* Whatever the ranks report from here on is this process's doing. */
-    Error fault = a->roster.fault;
+    Error fault =
+        status == FAILURE && !*a->roster.fault.message ? a->roster.symptom : a->roster.fault;
     end_ranks(a);
     if (!*fault.message) return status >= 0 ? status : STOPPED;
     recall_last_fault(a, &fault);

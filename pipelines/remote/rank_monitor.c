@@ -54,11 +54,18 @@ static bool read_activity(pid_t pid, Activity *activity) {
     return true;
 }
 
+static bool awaits_nccl(void) {
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, RANK_AWAITS_NCCL);
+    return sigtimedwait(&set, NULL, &(struct timespec){0}) > 0;
+}
+
 /* By the rules of the supervisor's is_hung. Empty if the rank is well. */
 static Label find_hang(Monitor *m, double now) {
     Activity found;
     if (m->hang_timeout == 0 || !read_activity(m->rank, &found)) return (Label){0};
-    if (found.moves != m->last.moves) {
+    if (awaits_nccl() || found.moves != m->last.moves) {
         m->moved_at = m->alive_at = now;
         m->spent_by_then = found.spent;
     }
@@ -114,11 +121,12 @@ int rank_monitor(char **arguments) {
     signal_hold(SIGTERM, true);
     m.rank = child_start(
         (char *[]){trainer.text, mode, arguments[0], arguments[2], arguments[3], NULL}, &error);
+    signal_hold(RANK_AWAITS_NCCL, true);
     int status = FAILURE;
     if (m.rank > 0 && stop_install(&error))
         status = watch(&m, strtoll(arguments[1], NULL, 10));
     else
-        rank_report_error(RANK_FAULT, &error);
+        rank_report_error(&error);
     if (status != 0) clock_sleep(report_time);
     return status;
 }

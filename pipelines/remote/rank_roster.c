@@ -20,7 +20,7 @@ struct RankEntry {
 };
 
 bool roster_open(RankRoster *r, const Config *config, Error *error) {
-    *r = (RankRoster){.config = config, .status = -1};
+    *r = (RankRoster){.config = config, .status = -1, .symptom_weight = -1};
     r->ranks = allocate((size_t)config->run.ranks, sizeof *r->ranks, error);
     return r->ranks != NULL;
 }
@@ -54,7 +54,9 @@ static void note_life(RankRoster *r, const RankReport *report, double now) {
 }
 
 void roster_add_report(RankRoster *r, const RankReport *report, double now) {
-    if (report->rank >= r->config->run.ranks || *r->fault.message || r->status >= 0) return;
+    if (report->rank >= r->config->run.ranks || *r->fault.message) return;
+    /* The first rank's failure may yet turn out to come from another's fault. */
+    if (r->status >= 0 && r->status != FAILURE) return;
     note_life(r, report, now);
     const Label name = name_of(r, report->rank);
     if (report->kind == RANK_ALIVE && report->rank == 0 && !is_here(report)) {
@@ -66,7 +68,8 @@ void roster_add_report(RankRoster *r, const RankReport *report, double now) {
     } else if (report->kind == RANK_FAULT) {
         error_set(&r->fault, report->number == BAD_INPUT ? BAD_INPUT : FAILURE, "%s %s", name.text,
                   report->text);
-    } else if (report->kind == RANK_SYMPTOM && !*r->symptom.message) {
+    } else if (report->kind == RANK_SYMPTOM && report->number > r->symptom_weight) {
+        r->symptom_weight = report->number;
         error_set(&r->symptom, FAILURE, "%s %s", name.text, report->text);
         r->symptom_at = now;
     } else if (report->kind == RANK_PEER_FAULT) {

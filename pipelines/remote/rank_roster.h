@@ -17,8 +17,9 @@ typedef struct {
     Error fault;    /* BAD_INPUT where a restart cannot help; no message while all is well */
     Error symptom;  /* the fault, unless its cause shows soon */
     double symptom_at;
-    Label launcher_words; /* the line of its output that says the most about a failure */
-    bool names_rank;      /* that line names one that it has lost, or its host */
+    int64_t symptom_weight; /* its report's number */
+    Label launcher_words;   /* the line of its output that says the most about a failure */
+    bool names_rank;        /* that line names one that it has lost, or its host */
 } RankRoster;
 
 /* Borrows the config. */

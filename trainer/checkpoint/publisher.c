@@ -307,21 +307,22 @@ bool publisher_all_logged(Publisher *p) {
 
 /* A wait that may go on for as long as scores keep coming. */
 typedef struct {
-    double seconds, deadline;
+    double seconds;
+    AwakeClock clock;
     int64_t scores;
 } Wait;
 
 static Wait wait_start(const Publisher *p, double seconds) {
-    return (Wait){.seconds = seconds, .deadline = clock_now() + seconds, .scores = p->scores};
+    return (Wait){.seconds = seconds, .scores = p->scores};
 }
 
 /* Sleeps until something may have changed. False once the time is up. */
 static bool wait_on(Publisher *p, Wait *wait) {
     if (p->scores != wait->scores) *wait = wait_start(p, wait->seconds);
-    const double left = wait->deadline - clock_now();
+    const double left = wait->seconds - awake_clock_read(&wait->clock);
     if (left <= 0) return false;
     struct pollfd events[] = {{p->progress_event, POLLIN, 0}, {stop_event(), POLLIN, 0}};
-    (void)poll(events, LENGTH(events), (int)ceil(1000 * fmin(left, HEARTBEAT)));
+    (void)poll(events, LENGTH(events), (int)ceil(1000 * fmin(left, HEARTBEAT / 4)));
     event_clear(p->progress_event);
     return true;
 }

@@ -4,6 +4,7 @@
 #include "common/base/process.h"
 #include "common/base/thread.h"
 #include "trainer/distributed/platform.h"
+#include "trainer/distributed/watchdog.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -159,8 +160,11 @@ static bool join_gpus(CollectiveQueue *q, bool ready, Error *error) {
         return ready && FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
     if (!platform_compare(q->comm, q->device, error)) return false;
     q->comm->broadcast(COMM_CONTROL, 0, &token, sizeof token);
+    watchdog_watch_gpu(q->nccl);
     why = q->nccl->join(q->device, &token, q->comm->rank, q->comm->ranks);
-    return !why || FAIL(error, FAILURE, "%s", why);
+    if (!why) return true;
+    error_set(error, FAILURE, "%s", why);
+    watchdog_fail(error);
 }
 
 CollectiveQueue *collective_queue_open(const Communicator *comm, Device *device, int64_t capacity,

@@ -29,7 +29,8 @@ struct StepAgreement {
     Waits *waits;    /* [ranks] */
 
     double reported, device_waited, host_waited; /* at this rank's last report */
-    double warn_at, deadline, relay_at;          /* for this step, by the first rank's clock */
+    AwakeClock waiting;                          /* since this step was called */
+    double warn_at, relay_at;                    /* for this step, by the first rank's clock */
 };
 
 static bool allocate_tables(StepAgreement *a, Error *error) {
@@ -88,7 +89,7 @@ static Label waiting_ranks(const StepAgreement *a) {
 
 /* The first rank keeps the time for all. */
 static bool check_patience(StepAgreement *a, int64_t step, Error *error) {
-    if (clock_now() > a->deadline)
+    if (awake_clock_read(&a->waiting) > (double)a->config->run.wait_timeout)
         return FAIL(error, FAILURE,
                     "step %s had no batch from a loader%s within run.wait_timeout=%s s; start one, "
                     "or see its log",
@@ -228,7 +229,7 @@ StepOutcome agreement_reach(StepAgreement *a, StepCommand *command, Error *error
     const double start = clock_now();
     a->relay_at = start + relay_after;
     a->warn_at = start + warn_after;
-    a->deadline = start + (double)a->config->run.wait_timeout;
+    a->waiting = (AwakeClock){.read_at = start};
     for (bool ok = true;; ok = a->rank > 0 || check_patience(a, command->step, error)) {
         exchange_reports(a, make_report(a, ok, error));
         if (!all_go_on(a, error)) return STEP_CALLED_OFF;

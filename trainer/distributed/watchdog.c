@@ -8,6 +8,8 @@
 #include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
 
 /* Seconds. The rank's monitor and the launcher know more about a fault, so they have a head start.
  * Then the launcher has some time to end the ranks. */
@@ -22,14 +24,15 @@ typedef struct {
 static struct {
     double hang_timeout, wait_timeout;
     _Atomic(const Communicator *) comm;
-    atomic_bool leaving, left;
+    _Atomic(const Collectives *) nccl;
+    atomic_bool leaving, left, failed;
 
     /* The rest is the thread's. */
     AwakeClock clock;
     Peer *peers; /* [ranks], itself among them */
     double interval;
-    uint64_t wait_counts[COMMS];
-    double changed_at[COMMS];
+    uint64_t wait_counts[WAITS];
+    double changed_at[WAITS];
 } watchdog;
 
 static double next_tick(void) {
@@ -43,12 +46,15 @@ _Noreturn static void end_process_after(double seconds) {
 }
 
 static Heartbeat own_heartbeat(const Communicator *comm, double now) {
-    Heartbeat own = {.last = watchdog.leaving};
-    for (Comm c = 0; c < COMMS; c++) {
-        const uint64_t count = comm->wait_count(c);
-        if (count != watchdog.wait_counts[c]) watchdog.changed_at[c] = now;
-        watchdog.wait_counts[c] = count;
-        own.waited[c] = count % 2 ? (float)(now - watchdog.changed_at[c]) : 0;
+    const Collectives *nccl = watchdog.nccl;
+    Heartbeat own = {.gpu_late = nccl && nccl->is_late(), .last = watchdog.leaving};
+    for (int i = 0; i < WAITS; i++) {
+        const uint64_t count = i < COMMS ? comm->wait_count((Comm)i)
+                               : nccl    ? nccl->wait_count()
+                                         : 0;
+        if (count != watchdog.wait_counts[i]) watchdog.changed_at[i] = now;
+        watchdog.wait_counts[i] = count;
+        own.waited[i] = count % 2 ? (float)(now - watchdog.changed_at[i]) : 0;
     }
     return own;
 }
@@ -62,6 +68,7 @@ static bool exchange_heartbeats(const Communicator *comm, double now) {
     }
     const Heartbeat own = own_heartbeat(comm, now);
     watchdog.peers[comm->rank] = (Peer){.heartbeat = own, .heard_at = now, .told_last = true};
+    if (own.waited[WAIT_NCCL] > HEARTBEAT / 2) kill(getppid(), RANK_AWAITS_NCCL);
     bool all_left = true;
     for (int rank = 0; rank < comm->ranks; rank++) {
         Peer *peer = &watchdog.peers[rank];
@@ -88,43 +95,67 @@ static bool report_silence(const Communicator *comm, double now) {
     return false;
 }
 
-/* For how long every rank has stood in one of these Comms. One that has left counts as waiting. */
-static double all_waited(int ranks, Comm first, Comm end, double now) {
+/* NCCL fails on every rank that loses another, and most of those call the error remote. */
+static bool report_nccl_failure(void) {
+    const Collectives *nccl = watchdog.nccl;
+    const char *why = nccl ? nccl->failure() : NULL;
+    if (why) rank_report(RANK_SYMPTOM, !strstr(why, "remote"), "failed: %s", why);
+    return why != NULL;
+}
+
+/* For how long every rank has stood in one of the waits that have a bit. One that has left counts
+ * as waiting. */
+static double all_waited(int ranks, unsigned waits, double now) {
     double least = INFINITY;
     for (const Peer *peer = watchdog.peers; peer < watchdog.peers + ranks; peer++) {
         if (peer->heartbeat.last) continue;
         if (now > peer->heard_at + watchdog.interval + 1) return 0;
         double longest = 0;
-        for (Comm c = first; c < end; c++) longest = fmax(longest, peer->heartbeat.waited[c]);
+        for (int i = 0; i < WAITS; i++)
+            if (waits >> i & 1) longest = fmax(longest, peer->heartbeat.waited[i]);
         least = fmin(least, longest);
     }
     return isinf(least) ? 0 : least;
 }
 
-/* While any rank is not waiting, the others may wait for it: its monitor sees that it moves on, and
- * its own waits have deadlines. A collective that all have entered must end in good time. */
-static bool report_stall(int ranks, double now) {
-    double waited = 0;
-    for (Comm c = 0; c < COMMS; c++) waited = fmax(waited, all_waited(ranks, c, c + 1, now));
-    if (waited < watchdog.hang_timeout + 2 * head_start) {
-        /* Ranks that stand in different ones may be waiting for a disk. */
-        waited = all_waited(ranks, 0, COMMS, now);
-        if (waited < watchdog.hang_timeout + watchdog.wait_timeout) return false;
-    }
-    int late = -1;
-    bool awaited = false;
+static void report_late_rank(int ranks, double waited) {
+    int on_gpu = -1, on_disk = -1;
+    bool saving = false;
     for (int rank = ranks - 1; rank >= 0; rank--) {
-        const float seconds = watchdog.peers[rank].heartbeat.waited[COMM_CHECKPOINT];
-        if (seconds == 0) late = rank;
-        awaited |= seconds > watchdog.wait_timeout;
+        const Heartbeat *heartbeat = &watchdog.peers[rank].heartbeat;
+        if (heartbeat->gpu_late && heartbeat->waited[WAIT_NCCL] > watchdog.hang_timeout)
+            on_gpu = rank;
+        if (heartbeat->waited[COMM_CHECKPOINT] == 0) on_disk = rank;
+        saving |= heartbeat->waited[COMM_CHECKPOINT] > watchdog.wait_timeout;
     }
-    if (awaited && late >= 0)
-        rank_report(RANK_PEER_FAULT, late, "has not written its part of a checkpoint in %g s",
+    if (on_gpu >= 0)
+        rank_report(RANK_PEER_FAULT, on_gpu, "has been stuck on its GPU for %.0f s", waited);
+    else if (saving && on_disk >= 0)
+        rank_report(RANK_PEER_FAULT, on_disk, "has not written its part of a checkpoint in %g s",
                     watchdog.wait_timeout);
     else
         rank_report(RANK_FAULT, FAILURE,
                     "has waited for %.0f s in a collective, as have all the others", waited);
+}
+
+/* While any rank is not waiting, the others may wait for it: its monitor sees that it moves on, and
+ * its own waits have deadlines. Once all are waiting, that must end in good time. */
+static bool report_stall(int ranks, double now) {
+    const unsigned saving = 1U << COMM_CHECKPOINT;
+    double waited = fmax(all_waited(ranks, saving, now), all_waited(ranks, ~saving, now));
+    if (waited < watchdog.hang_timeout + 2 * head_start) {
+        /* Where only some wait in a checkpoint's, the rest may still be writing. */
+        waited = all_waited(ranks, ~0U, now);
+        if (waited < watchdog.hang_timeout + watchdog.wait_timeout) return false;
+    }
+    report_late_rank(ranks, waited);
     return true;
+}
+
+static bool report_fault(const Communicator *comm, double now) {
+    return watchdog.failed || report_nccl_failure() ||
+           (watchdog.hang_timeout > 0 &&
+            (report_silence(comm, now) || report_stall(comm->ranks, now)));
 }
 
 /* The launcher's deadline for this is shorter, so this one is for a rank that it cannot reach. */
@@ -141,18 +172,22 @@ static void *watch(void *unused) {
     Error error;
     watchdog.peers = allocate((size_t)comm->ranks, sizeof *watchdog.peers, &error);
     if (!watchdog.peers) {
-        rank_report_error(RANK_FAULT, &error);
-        end_process_after(head_start);
+        rank_report_error(&error);
+        end_process_after(exit_patience);
     }
     /* Each rank writes to all the others. */
     watchdog.interval = rank_heartbeat_interval(4 * (int64_t)comm->ranks);
     double now = next_tick();
     for (int rank = 0; rank < comm->ranks; rank++) watchdog.peers[rank].heard_at = now;
-    for (; !exchange_heartbeats(comm, now); now = next_tick())
-        if (watchdog.hang_timeout > 0 &&
-            (report_silence(comm, now) || report_stall(comm->ranks, now)))
-            end_process_after(head_start);
-    watchdog.left = true;
+    for (;; now = next_tick()) {
+        const bool all_left = exchange_heartbeats(comm, now);
+        if (report_fault(comm, now)) break;
+        if (!all_left) continue;
+        watchdog.left = true;
+        end_process_after(exit_patience);
+    }
+    const Collectives *nccl = watchdog.nccl;
+    if (nccl) nccl->abort("a rank is at fault");
     end_process_after(exit_patience);
 }
 
@@ -166,6 +201,16 @@ bool watchdog_start(int64_t hang_timeout, int64_t wait_timeout, Error *error) {
 
 void watchdog_watch(const Communicator *comm) {
     watchdog.comm = comm;
+}
+
+void watchdog_watch_gpu(const Collectives *nccl) {
+    watchdog.nccl = nccl;
+}
+
+_Noreturn void watchdog_fail(const Error *error) {
+    if (!report_nccl_failure()) rank_report_error(error);
+    watchdog.failed = true;
+    for (;;) clock_sleep(HEARTBEAT);
 }
 
 void watchdog_leave(void) {

@@ -36,6 +36,8 @@ extern Counts counts;
 extern int chosen_device;
 /* A kernel has faulted, and as on a card, every wait fails from now on. */
 extern bool faulted;
+/* A kernel never ends, so no stream gets past a wait for another. */
+extern bool stuck;
 
 /* memory.cc */
 

@@ -5,7 +5,8 @@
  * MILLRACE_EMULATOR_NCCL_HANG=N makes the Nth collective or group of the rank NCCL_RANK never
  * start, where joining is the first. With NCCL_ERROR=STATUS, that rank then has this error, and the
  * others a remote one. With NCCL_ONCE=PATH, that happens only if it can make the file. NCCL_STUCK=1
- * makes aborting and destroying hang. */
+ * makes aborting and destroying hang. With NCCL_LATE=1, it is the work before that collective which
+ * never ends. */
 #include "tests/cuda/emulator/emulator.h"
 
 #include <atomic>
@@ -98,9 +99,9 @@ bool broken(const ncclComm &c) {
     return exists(c.folder + "/broken");
 }
 
-void plant_fault(ncclComm &c) {
+void plant_fault(ncclComm &c, long launch) {
     const char *once = getenv("MILLRACE_EMULATOR_NCCL_ONCE");
-    if (c.launches != setting("NCCL_HANG", 0) || c.rank != setting("NCCL_RANK", 0) ||
+    if (launch != setting("NCCL_HANG", 0) || c.rank != setting("NCCL_RANK", 0) ||
         (once && !create(once)))
         return;
     c.hung = true;
@@ -165,7 +166,7 @@ void start(const Collective &x) {
     if (c.ended) return;
     if (x.call.place == 0 && !c.hung) {
         c.launches++;
-        plant_fault(c);
+        plant_fault(c, c.launches);
     }
     if (c.hung) throw Blocked();
     post(c, x.number, x.call, x.from);
@@ -226,6 +227,11 @@ void launch_group() {
     ncclComm &c = *group.front().comm;
     const Use use(c);
     cudaStream_t stream = group.front().stream;
+    if (setting("NCCL_LATE", 0) && !c.hung) {
+        Lock lock(mutex);
+        plant_fault(c, c.launches + 1);
+        stuck = c.hung;
+    }
     for (Collective &x : group) {
         Lock lock(mutex);
         forbid_in_capture("a collective");
@@ -279,7 +285,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     communicator.reset(new ncclComm{commId.internal, rank, nranks});
     ncclComm &c = *(*comm = communicator.get());
     const Call call = {Kind::JOIN, nranks, sizeof chosen_device};
-    plant_fault(c);
+    plant_fault(c, c.launches);
     if (!c.hung) post(c, 0, call, &chosen_device);
     for (; !all_posted(c, 0); usleep(1000))
         if (planted_error(c) != ncclSuccess) return planted_error(c);

@@ -95,6 +95,8 @@ static thread_local bool thread_captures;
 
 namespace emulator {
 
+bool stuck;
+
 void enqueue(cudaStream_t stream, std::function<void()> work) {
     enqueue_unexposed(stream, [work = std::move(work)] {
         expose_memory(true);
@@ -184,7 +186,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
     Lock lock(mutex);
     forbid_in_capture("cudaStreamWaitEvent");
-    enqueue(stream, [mark = event->mark] { mark.reach(); });
+    enqueue(stream, [mark = event->mark] {
+        if (stuck) throw Blocked();
+        mark.reach();
+    });
     return cudaSuccess;
 }
 

@@ -9,8 +9,10 @@
 typedef enum { COMM_CONTROL, COMM_TENSORS, COMM_CHECKPOINT, COMMS } Comm;
 
 /* A rank's sign of life. */
+enum { WAIT_NCCL = COMMS, WAITS };
 typedef struct {
-    float waited[COMMS]; /* seconds for which it has stood in one call */
+    float waited[WAITS]; /* seconds for which it has stood in one call on each Comm, and of NCCL */
+    bool gpu_late;       /* its GPU has yet to come to that last */
     bool last;           /* it calls nothing more */
 } Heartbeat;
 
