@@ -66,8 +66,12 @@ WeightFile weight_file_at(const Layout *layout, int64_t max_shard_size, int inde
 
 int64_t weight_files_floats(const Layout *layout, int64_t max_shard_size, int rank, int ranks) {
     int64_t floats = 0;
-    for (int i = rank, count = weight_file_count(layout, max_shard_size); i < count; i += ranks)
-        floats += weight_file_at(layout, max_shard_size, i).floats;
+    int index = 0;
+    for (Part part = 0; part < PARTS; part++) {
+        if (!layout_saves(layout, part)) continue;
+        for (Division d = divide(layout, part, max_shard_size, PRECISION_FP32); take_file(&d);)
+            if (index++ % ranks == rank) floats += d.file.floats;
+    }
     return floats;
 }
 

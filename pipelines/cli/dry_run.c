@@ -47,7 +47,7 @@ static void print_rank(const Checks *c) {
     print_part(r->arena - r->weights - r->gradients - r->optimizer, "activations and work space");
     print_part(r->cuda, "allowed for CUDA");
     print_part(r->nccl, "allowed for NCCL");
-    print_part(r->copy, "more in host memory, as a checkpoint's copy");
+    print_part(r->copy, "more in host memory at most, as its copy of a checkpoint");
 }
 
 static void print_memory(const Checks *c) {

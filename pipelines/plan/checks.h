@@ -27,7 +27,7 @@ typedef struct {
     double arena; /* the next three, with activations and work space */
     double weights, gradients, optimizer;
     double cuda, nccl; /* allowances on its GPU */
-    double copy;       /* in host memory, for a checkpoint in the background */
+    double copy;       /* the largest here, for a checkpoint in the background */
 } RankMemory;
 
 /* What the run needs on this machine, and what there is; in bytes. */

@@ -20,8 +20,9 @@ static int64_t smaller_batch(const Host *m) {
     return fits;
 }
 
-static Label advise_batch(const Host *m, int64_t fits) {
+static Label advise_batch(const Host *m, int64_t fits, bool has_remedy) {
     const Config *config = &m->checks->config;
+    if (fits == 0 && has_remedy) return label_format("no batch size would fit");
     if (fits == 0)
         return label_format(
             "no batch size would fit, so shrink the model or data.seq_len%s",
@@ -47,6 +48,7 @@ static Label advise_ranks(const Host *m, const Needs *needs) {
     Host spread = *m;
     if (needs->gpu && strcmp(config->eval.device, "auto") == 0) spread.evaluator.device = NULL;
     if (!needs->gpu) spread.ranks = 1;
+    spread.copies = spread.largest_copy;
     const int64_t batch = batch_changes_loss(config) ? config->train.batch : 1;
     Config more = *config;
     more.train.shard_optimizer = true;
@@ -76,7 +78,8 @@ bool refuse_for_memory(const Host *m, const Needs *needs, Error *error) {
     return FAIL(error, BAD_INPUT,
                 "the model is too large for %s: the run needs %s, and %s is available; %s%s%s%s%s",
                 needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
-                label_bytes((uint64_t)needs->available).text, advise_batch(m, fits).text,
-                ranks.text, config->train.recompute ? "" : "; train.recompute=true needs less",
+                label_bytes((uint64_t)needs->available).text,
+                advise_batch(m, fits, *ranks.text != '\0').text, ranks.text,
+                config->train.recompute ? "" : "; train.recompute=true needs less",
                 may_freeze ? "; LoRA, with lora.rank=16, needs far less" : "", without.text);
 }

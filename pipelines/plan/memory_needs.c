@@ -1,9 +1,11 @@
 #include "pipelines/plan/memory_needs.h"
 
 #include "common/base/process.h"
+#include "common/checkpoint/checkpoint_copy.h"
 #include "common/run/role_device.h"
 #include "pipelines/plan/gpus.h"
 #include "pipelines/plan/placement.h"
+#include "pipelines/plan/step.h"
 
 #include <math.h>
 
@@ -18,6 +20,8 @@ static const double card_share = 0.95, host_shares[] = {[ROOM_TOTAL] = 0.9, [ROO
 static void plan_for_gpu(Host *m, DeviceMemory *place, DeviceOptions options) {
     const Precision named = precision_named(options.precision);
     const double bytes = m->checks->gpu_bytes;
+    /* The trainer's name for the CPU stays when the evaluator joins it there. */
+    if (m->planned.is_gpu) options.cpu_setting = m->planned.cpu_setting;
     m->planned = (Device){.is_gpu = true,
                           .precision = named == PRECISION_AUTO ? PRECISION_BF16 : named,
                           .cpu_setting = options.cpu_setting};
@@ -44,26 +48,6 @@ bool host_open_device(Host *m, DeviceMemory *place, DeviceOptions options, Error
 
 void host_close_device(const Host *m, const DeviceMemory *place) {
     if (place->device != &m->planned) device_close(place->device);
-}
-
-bool host_open(Host *m, const Checks *c, Error *error) {
-    const Config *config = &c->config;
-    *m = (Host){.checks = c,
-                .host_free = (double)memory_available(),
-                .host_total = (double)memory_total(),
-                .ranks = ranks_here(c)};
-    /* A run that only awaits its scores can do so on any machine. */
-    const DeviceOptions trainer = is_trained(c)
-                                      ? (DeviceOptions){.device = "cpu", .precision = "auto"}
-                                      : trainer_device(config);
-    return host_open_device(m, &m->trainer, trainer, error) &&
-           (config->run.evaluators == 0 ||
-            host_open_device(m, &m->evaluator, evaluator_device(config), error));
-}
-
-void host_close(const Host *m) {
-    host_close_device(m, &m->evaluator);
-    host_close_device(m, &m->trainer);
 }
 
 int64_t largest_batch(const Config *config) {
@@ -95,6 +79,43 @@ static BatchSize batch_size_of(const Checks *c, int split, int64_t samples) {
     BatchSize size = batch_size_for(&c->config, data, samples, split == TRAIN);
     if (split == VAL) size.most_tokens = size.usual_tokens;
     return size;
+}
+
+/* Ranks write unequal files, whatever the split. Past the first few, they are taken to be alike. */
+static void measure_copies(Host *m) {
+    enum { MEASURED_RANKS = 16 };
+    const Checks *c = m->checks;
+    const Config config = with_batch(&c->config, 1, false);
+    const int64_t measured = m->ranks < MEASURED_RANKS ? m->ranks : MEASURED_RANKS;
+    Workload workload = trainer_workload(&config, batch_size_of(c, TRAIN, 1));
+    for (; workload.rank < measured; workload.rank++) {
+        SCOPED(model_destroy) Model model = {0};
+        if (!model_measure(&model, m->trainer.device, &c->model, &workload, &(Error){0})) return;
+        const double copy = (double)checkpoint_copy_bytes(&model, &config);
+        m->largest_copy = fmax(m->largest_copy, copy);
+        m->copies += copy * (double)m->ranks / (double)measured;
+    }
+}
+
+bool host_open(Host *m, const Checks *c, Error *error) {
+    const Config *config = &c->config;
+    *m = (Host){.checks = c,
+                .host_free = (double)memory_available(),
+                .host_total = (double)memory_total(),
+                .ranks = ranks_here(c)};
+    /* A run that only awaits its scores can do so on any machine. */
+    const DeviceOptions trainer = is_trained(c)
+                                      ? (DeviceOptions){.device = "cpu", .precision = "auto"}
+                                      : trainer_device(config);
+    if (!host_open_device(m, &m->trainer, trainer, error)) return false;
+    measure_copies(m);
+    return config->run.evaluators == 0 ||
+           host_open_device(m, &m->evaluator, evaluator_device(config), error);
+}
+
+void host_close(const Host *m) {
+    host_close_device(m, &m->evaluator);
+    host_close_device(m, &m->trainer);
 }
 
 static Workload scoring_workload(const Checks *c, const Config *config) {
@@ -138,6 +159,7 @@ static MemoryPlan parts_of(const Host *m, const Config *config) {
     MemoryPlan p = {.parameters = size.trainable + size.frozen,
                     .trainable = size.trainable,
                     .ranks = m->ranks,
+                    .copies = m->copies,
                     .evaluates_on_gpu = scores && scores->is_gpu,
                     .host_free = m->host_free,
                     .gpu_free = m->trainer.free};
@@ -148,8 +170,7 @@ static MemoryPlan parts_of(const Host *m, const Config *config) {
                               .optimizer = (double)size.bytes.optimizer,
                               .cuda = trains->is_gpu ? context_bytes + kernel_bytes : 0,
                               .nccl = trains->is_gpu && config->run.ranks > 1 ? nccl_bytes : 0,
-                              .copy = 3 * weights};
-    p.copies = p.rank.copy;
+                              .copy = m->largest_copy};
     if (scores) p.evaluators = evaluators * measure(c, scores, scoring_workload(c, config)).arena;
 
     /* Batches that wait, and weights on their way to an evaluator's GPU. */

@@ -16,7 +16,8 @@ typedef struct {
     DeviceMemory trainer, evaluator; /* the evaluator's device is NULL without one */
     Device planned;                  /* stands in for a GPU of another machine */
     double host_free, host_total;
-    int64_t ranks; /* on this machine */
+    int64_t ranks;               /* on this machine */
+    double copies, largest_copy; /* theirs, for a checkpoint in the background */
 } Host;
 
 /* What the needs are set against. Only the first changes from one start to the next. */

@@ -149,3 +149,15 @@ def test_a_checkpoint_that_names_no_libraries_keeps_its_kernels_in_silence(work)
     assert "slower kernels of its checkpoint (plain norms)" in stderr
     assert "will differ" not in stderr
     assert work.weights() == whole
+
+
+def test_a_fixed_step_is_split_by_the_size_of_the_card(work, machine):
+    def plan(*settings, **card):
+        fixed = ("train.samples_per_step=64", "data.seq_len=1024", "model.preset=gpt2", "--dry-run")
+        sizes = ("model.layers=auto", "model.heads=auto", "model.width=auto", "train.batch=auto")
+        said = work.call(*RUN, *fixed, *sizes, *settings, env=machine(**card)).stdout
+        return re.search("# Split: .*", said)[0]
+
+    splits = [plan(megabytes=size) for size in (8000, 40000)]
+    assert splits[0] != splits[1]
+    assert splits == [plan("--gpu-memory=8"), plan("--gpu-memory=40")]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import PIPELINE, assert_close_runs, needs_mpi
+from harness import PATIENCE, PIPELINE, ROOT, assert_close_runs, needs_mpi
 from ld_preload import preload
 
 # A step is 96 windows of 19 tokens, whose activations outweigh the model.
@@ -50,10 +50,10 @@ class Plan:
     def size(self, what):
         """The size before these words, as it is printed."""
         found = re.search(rf"([\d.]+ [kMGT]B) {what}", self.text)
-        return found[1] if found else "0 kB"
+        return found[1] if found else "none"
 
     def bytes(self, what):
-        number, unit = self.size(what).split()
+        number, unit = self.size(what).replace("none", "0 kB").split()
         return float(number) * UNITS[unit]
 
 
@@ -87,6 +87,19 @@ def needs(work, batch, recompute=False):
 
 def refusal(work, *settings, **options):
     return work.refused("run", "pipeline.yaml", *settings, **options)
+
+
+def test_the_recipe_for_gpt2_keeps_its_step_on_eight_cards(work):
+    (work / "ids.bin").write_bytes(bytes(1 << 20))
+    settings = ("data.train=ids.bin", "data.val=null", "data.tokenizer=null", "--gpu-memory=80")
+
+    def plan(*more):
+        return Plan(work, *settings, *more, file=ROOT / "pipelines/gpt2-124m.yaml")
+
+    assert plan().split == (32, 16, False)
+    assert plan("run.ranks=8").split == (32, 2, False)
+    assert plan("run.ranks=8", "train.accumulate=2").split == (32, 2, False)
+    assert plan("run.ranks=64")["eval.batch"] == "32"
 
 
 def test_without_a_size_the_split_is_the_usual_one(work):
@@ -305,6 +318,59 @@ def test_the_parts_of_a_rank_are_those_of_its_parameters(work):
     assert sum(map(plan.bytes, parts)) == pytest.approx(plan.bytes("for each, on"), rel=0.03)
     assert plan.bytes("allowed for NCCL") == 0
     assert Plan(work, *ON_CARDS, "run.ranks=2").bytes("allowed for NCCL") == 1.6e9
+
+
+@needs_mpi
+def test_the_ranks_copies_of_a_checkpoint_add_up_to_its_files(work):
+    settings = ("run.ranks=3", "model.width=96", "checkpoint.async=true", "run.evaluators=0")
+    planned = Plan(work, *settings).bytes("for checkpoints in the background")
+    work.run(*settings, "train.steps=1", "run.threads=1")
+    files = (work / "run/checkpoints/step-1").glob("*.safetensors")
+    assert planned == pytest.approx(sum(file.stat().st_size for file in files), rel=0.03)
+
+
+def test_a_refusal_names_the_ranks_or_the_sharding_that_would_fit(step):
+    large = ("--dry-run", *ON_CARDS, "model.width=4096", "model.heads=32", "model.layers=32")
+    ranks = int(re.search(r"run.ranks=(\d+) would fit", refusal(step, *large))[1])
+    Plan(step, *large[1:], f"run.ranks={ranks}")
+    assert "too large" in refusal(step, *large, f"run.ranks={ranks // 2}")
+    message = refusal(step, *large, "run.ranks=8", "train.shard_optimizer=false")
+    assert "train.shard_optimizer=true would fit" in message
+    assert "run.device=cpu does without" in message
+
+
+def test_the_guides_table_is_what_a_dry_run_says(work):
+    guide = (ROOT / "docs/ranks.md").read_text()
+    section = guide.partition("## Planned memory\n")[2].partition("\n## ")[0]
+    *set_up, command = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1].splitlines()
+    shell = work.spawn("sh", "-ec", "\n".join(set_up))
+    assert (shell.communicate(timeout=PATIENCE)[1], shell.returncode) == (b"", 0)
+    _, _, file, *settings = command.replace(" --dry-run", "").split()
+    lines = re.findall(r"^\| (.*) \|$", section.replace("`", ""), re.MULTILINE)
+    names, *columns = zip(*(line.split(" | ") for line in lines), strict=True)
+    printed_before = {
+        "Weights": "weights\n",
+        "Gradients": "gradients",
+        "Optimizer state": "optimizer state",
+        "Activations and work space": "activations and work space",
+        "Allowed for CUDA": "allowed for CUDA",
+        "Allowed for NCCL": "allowed for NCCL",
+        "A rank in all": "for each, on its GPU",
+        "The evaluator, on the first card": "to evaluate, on a GPU",
+        "A rank's copy of a checkpoint, in host memory": "more in host memory",
+        "The first host's memory in all": "needed",
+    }
+    published = {"qwen2.5-1.5b": 1_543_714_304, "llama-3-8b": 8_030_261_248}
+    assert len(columns) == 5
+    for preset, ranks, *cells in columns:
+        plan = Plan(work, *settings, f"model.preset={preset}", f"run.ranks={ranks}", file=file)
+        said = [plan[n] if "train." in n else plan.size(printed_before[n]) for n in names[2:]]
+        assert said == cells, (preset, ranks)
+        assert f"with {published[preset]:,} parameters" in plan.text
+    message = work.refused("run", file, "--dry-run", *settings, "run.ranks=1")
+    size, remedy = re.search(r"it (needs \d+ GB), and `(.*)` would fit", section).groups()
+    assert size in message
+    assert f"{remedy} would fit" in message
 
 
 def test_a_plan_for_cards_needs_no_launcher(step):
