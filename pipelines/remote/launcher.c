@@ -7,6 +7,7 @@
 #include "pipelines/remote/rank_monitor.h"
 #include "pipelines/remote/slurm_launch.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -144,9 +145,20 @@ void launcher_interrupt(const Launcher *l) {
     if (l->status < 0 && kill(-l->pid, SIGHUP) == 0) kill(-l->pid, SIGCONT);
 }
 
+/* Its remote shells have process groups of their own, and would outlive it while a host is away. */
+static void kill_session(pid_t leader) {
+    DIR *processes = opendir("/proc");
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && getsid(pid) == leader) kill(pid, SIGKILL);
+    }
+    if (processes) closedir(processes);
+}
+
 void launcher_close(Launcher *l) {
     live_launcher = 0;
-    if (l->status < 0 && kill(-l->pid, SIGKILL) == 0) child_wait(l->pid, 1, &l->status);
+    if (l->pid > 0 && l->status != 0) kill_session(l->pid);
+    if (l->status < 0) child_wait(l->pid, 1, &l->status);
     if (l->output >= 0) close(l->output);
     buffer_free(&l->line);
 }

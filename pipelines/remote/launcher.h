@@ -25,5 +25,5 @@ bool launcher_poll(Launcher *launcher, RankRoster *roster, double now);
 /* Asks it to end the ranks, and itself. */
 void launcher_interrupt(const Launcher *launcher);
 
-/* Kills it if it lives. */
+/* Unless it has ended well, kills it and what it has started here. */
 void launcher_close(Launcher *launcher);

@@ -184,7 +184,11 @@ void roster_check(RankRoster *r, double now) {
         if (silence_of(r, rank, now) > limit + lateness && blame_silent_ranks(r, limit, now))
             return;
     if (r->joined < r->config->run.ranks && now > r->news_at + limit + start_allowance)
-        blame_start(r, label_format("within %g s", limit + start_allowance).text, now);
+        blame_start(
+            r,
+            label_format("within %g s, so a host may be out of reach", limit + start_allowance)
+                .text,
+            now);
 }
 
 void roster_explain_exit(RankRoster *r, int launcher_status, double now) {

@@ -171,9 +171,20 @@ def test_ranks_of_different_builds_are_refused(work):
 
 
 def test_a_stop_does_not_wait_for_a_launcher_that_is_stuck(work):
-    (work / "stuck").write_text("#!/bin/sh\ntouch begun\nexec sleep 1000\n")
+    (work / "stuck").write_text(
+        "#!/bin/bash\nset -m\nsleep 1000 &\necho $! >shell\nexec sleep 1000\n"
+    )
     (work / "stuck").chmod(0o755)
     process = work.start(*TWO, "run.launcher=./stuck")
-    wait_for((work / "begun").exists)
+    shell = int(wait_for(lambda: (work / "shell").exists() and (work / "shell").read_text()))
     work.call("stop", "run")
     assert process.wait(PATIENCE) == 143
+    wait_for(lambda: not alive(shell))
+
+
+def test_a_launcher_that_starts_nothing_has_a_deadline(work):
+    (work / "stuck").write_text("#!/bin/sh\necho Connecting to node7\nexec sleep 1000\n")
+    (work / "stuck").chmod(0o755)
+    settings = ("run.launcher=./stuck", "run.hang_timeout=3", "run.max_restarts=0")
+    last = work.run(*TWO, *settings, status=1).stderr.splitlines()[-1]
+    assert re.fullmatch(r"millrace: the ranks did not start within 23 s.*to node7\)", last)
