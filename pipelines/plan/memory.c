@@ -22,24 +22,24 @@ static void adopt(Checks *c, const Device *device, MemoryPlan parts) {
     c->memory = parts;
 }
 
-static bool is_short_of_gpu(const Host *m, Room room) {
-    const Config *config = &m->checks->config;
+static bool is_short_of_gpu(const Host *host, Room room) {
+    const Config *config = &host->checks->config;
     const Config leanest = with_batch(config, 1, config->train.recompute != false);
-    return needs_of(m, &leanest, room).gpu != NULL;
+    return needs_of(host, &leanest, room).gpu != NULL;
 }
 
 /* The evaluator has weights of its own. Where a GPU cannot hold them twice, auto is the CPU. */
-static bool move_evaluator(Host *m, Checks *c, Room room, Error *error) {
-    const DeviceMemory on_gpu = m->evaluator;
+static bool move_evaluator(Host *host, Checks *c, Room room, Error *error) {
+    const DeviceMemory on_gpu = host->evaluator;
     if (!on_gpu.device || !on_gpu.device->is_gpu || strcmp(c->config.eval.device, "auto") != 0 ||
-        !is_short_of_gpu(m, room))
+        !is_short_of_gpu(host, room))
         return true;
-    const bool ok = host_open_device(m, &m->evaluator,
+    const bool ok = host_open_device(host, &host->evaluator,
                                      (DeviceOptions){.device = "cpu", .precision = "auto"}, error);
-    const bool helps = ok && !is_short_of_gpu(m, room);
-    host_close_device(m, helps ? &on_gpu : &m->evaluator);
+    const bool helps = ok && !is_short_of_gpu(host, room);
+    host_close_device(host, helps ? &on_gpu : &host->evaluator);
     if (!helps) {
-        m->evaluator = on_gpu;
+        host->evaluator = on_gpu;
         return ok;
     }
     buffer_printf(&c->notes,
@@ -48,7 +48,7 @@ static bool move_evaluator(Host *m, Checks *c, Room room, Error *error) {
     return config_set_text(&c->config.eval.device, "cpu", error);
 }
 
-static bool choose_split(Host *m, Checks *c, Error *error) {
+static bool choose_split(Host *host, Checks *c, Error *error) {
     const Config *config = &c->config;
     if (smallest_batch(config) == 0)
         return FAIL(error, BAD_INPUT,
@@ -56,20 +56,20 @@ static bool choose_split(Host *m, Checks *c, Error *error) {
                     "rank, of at most %s; choose a smaller or rounder size",
                     describe_samples(config, samples_per_step(config)).text,
                     label_count(MOST_ACCUMULATE).text, label_count(largest_batch(config)).text);
-    if (!move_evaluator(m, c, ROOM_TOTAL, error)) return false;
-    choose_batch(c, m);
+    if (!move_evaluator(host, c, ROOM_TOTAL, error)) return false;
+    choose_batch(c, host);
     return true;
 }
 
-static bool fit(Host *m, Checks *c, Error *error) {
+static bool fit(Host *host, Checks *c, Error *error) {
     const Config *config = &c->config;
     const bool chooses = config->train.batch == AUTO;
-    if ((chooses && !choose_split(m, c, error)) || !move_evaluator(m, c, ROOM_FREE, error))
+    if ((chooses && !choose_split(host, c, error)) || !move_evaluator(host, c, ROOM_FREE, error))
         return false;
-    fit_free_memory(c, m, chooses && !is_trained(c));
-    const Needs needs = needs_of(m, config, ROOM_FREE);
-    if (needs.short_of) return refuse_for_memory(m, &needs, error);
-    adopt(c, m->trainer.device, needs.parts);
+    fit_free_memory(c, host, chooses && !is_trained(c));
+    const Needs needs = needs_of(host, config, ROOM_FREE);
+    if (needs.short_of) return refuse_for_memory(host, &needs, error);
+    adopt(c, host->trainer.device, needs.parts);
     if (config_fixes_step(config) && !c->dry_run && !is_trained(c))
         buffer_printf(&c->notes, "Each step is %s\n", describe_split(config).text);
     return true;
@@ -78,9 +78,9 @@ static bool fit(Host *m, Checks *c, Error *error) {
 bool check_memory(Checks *c, Error *error) {
     const Config *config = &c->config;
     if (!complete_split(c, error)) return false;
-    Host m;
-    const bool ok = host_open(&m, c, error) && fit(&m, c, error);
-    host_close(&m);
+    Host host;
+    const bool ok = host_open(&host, c, error) && fit(&host, c, error);
+    host_close(&host);
     const int64_t tokens = config->train.batch * config->data.seq_len * sample_sequences(config);
     return ok && (tokens <= MAX_BATCH_TOKENS ||
                   FAIL(error, BAD_INPUT,

@@ -8,44 +8,44 @@
 enum { MOST_RANKS = 4096 };
 
 /* Below the run's own; 0 if there is none. */
-static int64_t smaller_batch(const Host *m) {
-    const Config *config = &m->checks->config;
+static int64_t smaller_batch(const Host *host) {
+    const Config *config = &host->checks->config;
     int64_t fits = 0;
     for (int64_t too_many = config->train.batch; too_many - fits > 1;) {
         const int64_t middle = (fits + too_many) / 2;
         const Config trial = with_batch(config, middle, config->train.recompute);
-        *(host_holds(m, trial, ROOM_FREE) ? &fits : &too_many) = middle;
+        *(host_holds(host, trial, ROOM_FREE) ? &fits : &too_many) = middle;
     }
     while (fits > 0 && !batch_is_possible(config, fits)) fits--;
     return fits;
 }
 
-static Label advise_batch(const Host *m, int64_t fits, bool has_remedy) {
-    const Config *config = &m->checks->config;
+static Label advise_batch(const Host *host, int64_t fits, bool has_remedy) {
+    const Config *config = &host->checks->config;
     if (fits == 0 && has_remedy) return label_format("no batch size would fit");
     if (fits == 0)
         return label_format(
             "no batch size would fit, so shrink the model or data.seq_len%s",
-            m->evaluator.device && config->lora.rank > 0 ? ", or set run.evaluators=0" : "");
+            host->evaluator.device && config->lora.rank > 0 ? ", or set run.evaluators=0" : "");
     return label_format("train.batch=%" PRId64 " would fit, %s%s", fits,
                         config_fixes_step(config) ? "with train.accumulate at auto"
                                                   : "and train.accumulate can make up the rest",
                         batch_changes_loss(config) ? ", but that changes the KoLeo loss" : "");
 }
 
-static Label advise_sharding(const Host *m) {
-    Config sharded = m->checks->config;
+static Label advise_sharding(const Host *host) {
+    Config sharded = host->checks->config;
     sharded.train.shard_optimizer = true;
-    return !m->checks->config.train.shard_optimizer && host_holds(m, sharded, ROOM_FREE)
+    return !host->checks->config.train.shard_optimizer && host_holds(host, sharded, ROOM_FREE)
                ? label_format("; train.shard_optimizer=true would fit")
                : (Label){0};
 }
 
 /* Sharding saves a host nothing unless the further ranks are on others. An evaluator that may leave
  * the GPU is taken to. */
-static Label advise_ranks(const Host *m, const Needs *needs) {
-    const Config *config = &m->checks->config;
-    Host spread = *m;
+static Label advise_ranks(const Host *host, const Needs *needs) {
+    const Config *config = &host->checks->config;
+    Host spread = *host;
     if (needs->gpu && strcmp(config->eval.device, "auto") == 0) spread.evaluator.device = NULL;
     if (!needs->gpu) spread.ranks = 1;
     spread.copies = spread.largest_copy;
@@ -66,12 +66,12 @@ static Label advise_ranks(const Host *m, const Needs *needs) {
     return (Label){0};
 }
 
-bool refuse_for_memory(const Host *m, const Needs *needs, Error *error) {
-    const Config *config = &m->checks->config;
-    const int64_t fits = smaller_batch(m);
-    Label ranks = advise_sharding(m);
-    if (!*ranks.text && fits == 0 && m->ranks > 0) ranks = advise_ranks(m, needs);
-    const bool may_freeze = m->checks->base.json && config->lora.rank <= 0;
+bool refuse_for_memory(const Host *host, const Needs *needs, Error *error) {
+    const Config *config = &host->checks->config;
+    const int64_t fits = smaller_batch(host);
+    Label ranks = advise_sharding(host);
+    if (!*ranks.text && fits == 0 && host->ranks > 0) ranks = advise_ranks(host, needs);
+    const bool may_freeze = host->checks->base.json && config->lora.rank <= 0;
     const Label without = needs->gpu
                               ? label_format("; %s does without the GPU", needs->gpu->cpu_setting)
                               : (Label){0};
@@ -79,7 +79,7 @@ bool refuse_for_memory(const Host *m, const Needs *needs, Error *error) {
                 "the model is too large for %s: the run needs %s, and %s is available; %s%s%s%s%s",
                 needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
                 label_bytes((uint64_t)needs->available).text,
-                advise_batch(m, fits, *ranks.text != '\0').text, ranks.text,
+                advise_batch(host, fits, *ranks.text != '\0').text, ranks.text,
                 config->train.recompute ? "" : "; train.recompute=true needs less",
                 may_freeze ? "; LoRA, with lora.rank=16, needs far less" : "", without.text);
 }

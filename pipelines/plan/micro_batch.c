@@ -10,9 +10,9 @@ typedef struct {
     int64_t least, enough;
 } UsefulTokens;
 
-static UsefulTokens useful_tokens(const Host *m) {
-    return m->trainer.device->is_gpu ? (UsefulTokens){.least = 2048, .enough = 32768}
-                                     : (UsefulTokens){.least = 256, .enough = 2048};
+static UsefulTokens useful_tokens(const Host *host) {
+    return host->trainer.device->is_gpu ? (UsefulTokens){.least = 2048, .enough = 32768}
+                                        : (UsefulTokens){.least = 256, .enough = 2048};
 }
 
 static int64_t tokens_in(const Checks *c, int64_t batch) {
@@ -39,33 +39,34 @@ int64_t smallest_batch(const Config *config) {
 }
 
 /* The largest that fits and is of use; 0 if none fits. */
-static int64_t largest_fitting(const Host *m, Room room, bool recompute) {
-    const Checks *c = m->checks;
+static int64_t largest_fitting(const Host *host, Room room, bool recompute) {
+    const Checks *c = host->checks;
     const Config *config = &c->config;
-    const UsefulTokens useful = useful_tokens(m);
+    const UsefulTokens useful = useful_tokens(host);
     const int64_t share = share_of_rank(config);
     /* A loss over the whole step's embeddings runs every micro-batch but one forward twice. */
     if (c->model.objective->extra == EXTRA_NEGATIVE && share <= largest_batch(config) &&
-        host_holds(m, with_batch(config, share, recompute), room))
+        host_holds(host, with_batch(config, share, recompute), room))
         return share;
     int64_t best = 0;
     for (int64_t batch = 0; (batch = next_batch(config, batch)) > 0; best = batch)
         if ((best > 0 && tokens_in(c, best) >= useful.least &&
              tokens_in(c, batch) > useful.enough) ||
-            !host_holds(m, with_batch(config, batch, recompute), room))
+            !host_holds(host, with_batch(config, batch, recompute), room))
             break;
     return best;
 }
 
-static bool is_reasonable(const Host *m, int64_t batch) {
-    return batch > 0 && (tokens_in(m->checks, batch) >= useful_tokens(m).least ||
-                         next_batch(&m->checks->config, batch) == 0);
+static bool is_reasonable(const Host *host, int64_t batch) {
+    return batch > 0 && (tokens_in(host->checks, batch) >= useful_tokens(host).least ||
+                         next_batch(&host->checks->config, batch) == 0);
 }
 
-static int64_t best_batch(const Host *m, Room room) {
-    const int64_t recompute = m->checks->config.train.recompute;
-    const int64_t batch = largest_fitting(m, room, recompute == true);
-    return recompute != AUTO || is_reasonable(m, batch) ? batch : largest_fitting(m, room, true);
+static int64_t best_batch(const Host *host, Room room) {
+    const int64_t recompute = host->checks->config.train.recompute;
+    const int64_t batch = largest_fitting(host, room, recompute == true);
+    return recompute != AUTO || is_reasonable(host, batch) ? batch
+                                                           : largest_fitting(host, room, true);
 }
 
 static bool keeps_split(const Checks *c) {
@@ -78,20 +79,20 @@ static void set_batch(Config *config, int64_t batch) {
     config->train.accumulate = share_of_rank(config) / batch;
 }
 
-void choose_batch(Checks *c, const Host *m) {
+void choose_batch(Checks *c, const Host *host) {
     Config *config = &c->config;
     if (keeps_split(c)) {
         set_batch(config, c->earlier.train.batch);
         return;
     }
-    int64_t batch = largest_fitting(m, ROOM_AMPLE, config->train.recompute == true);
-    if (!is_reasonable(m, batch)) batch = best_batch(m, ROOM_TOTAL);
+    int64_t batch = largest_fitting(host, ROOM_AMPLE, config->train.recompute == true);
+    if (!is_reasonable(host, batch)) batch = best_batch(host, ROOM_TOTAL);
     set_batch(config, batch > 0 ? batch : smallest_batch(config));
 }
 
-static void split_anew(Checks *c, const Host *m) {
+static void split_anew(Checks *c, const Host *host) {
     Config *config = &c->config;
-    const int64_t batch = best_batch(m, ROOM_FREE);
+    const int64_t batch = best_batch(host, ROOM_FREE);
     if (batch == 0) return;
     buffer_printf(&c->notes,
                   "warning: %s micro-batch of %" PRId64 " does not fit in the memory that is free "
@@ -102,15 +103,15 @@ static void split_anew(Checks *c, const Host *m) {
     set_batch(config, batch);
 }
 
-void fit_free_memory(Checks *c, const Host *m, bool may_split) {
+void fit_free_memory(Checks *c, const Host *host, bool may_split) {
     Config *config = &c->config;
     int64_t *recompute = &config->train.recompute;
     if (may_split &&
-        !host_holds(m, with_batch(config, config->train.batch, *recompute != false), ROOM_FREE))
-        split_anew(c, m);
+        !host_holds(host, with_batch(config, config->train.batch, *recompute != false), ROOM_FREE))
+        split_anew(c, host);
     if (*recompute != AUTO) return;
     /* A run with nothing left to train keeps its record. */
     *recompute = is_trained(c)
                      ? c->earlier.train.recompute == true
-                     : !host_holds(m, with_batch(config, config->train.batch, false), ROOM_FREE);
+                     : !host_holds(host, with_batch(config, config->train.batch, false), ROOM_FREE);
 }
