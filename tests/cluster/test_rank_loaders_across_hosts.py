@@ -44,27 +44,33 @@ def assert_as_on_one_host(host, ranks):
     assert host.weights() == host.weights("quiet")
 
 
-def start_loader(host, *settings):
-    """Returns a function that gives its pid there."""
-    command = (MILLRACE, "start", "loader", "pipeline.yaml", "run.dir=guest", *settings)
-    host.spawn(*command)
-    return lambda: int(next((host / "guest").rglob("loader-*.pid")).read_text())
+def train_with_remote_loader(hosts, address, ranks):
+    """The loader is on the last host. Returns the run, and the loader's connections."""
+    hosts[0].call("keygen")
+    net, last = ("net.key=millrace.key", address), hosts[-1]
+    last.spawn(MILLRACE, "start", "loader", "pipeline.yaml", "run.dir=guest", *net)
+    process = hosts[0].start(*SETTINGS, *ranks, *net, "run.loaders=0")
+    last.await_step(40)
+    pid = int(next((last / "guest").rglob("loader-*.pid")).read_text())
+    return process, connections(last, pid)
 
 
 def test_the_first_hosts_loaders_follow_ranks_that_move(work, cluster):
     hosts = cluster(3)
     for number, host in enumerate(hosts):
-        # As Debian and Docker leave a host, and with a network that leads nowhere.
-        host.shell(
-            f"echo \"$(sed 's/.* {host.name}$/127.0.1.1 {host.name}/' /etc/hosts)\" >/run/hosts"
-            " && ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0"
-            f" && ip link add storage0 up type bridge && ip address add 10.78.0.{number + 1}/24 dev"
-            " storage0"
+        # As Debian and Docker leave a host. Its first address is on a network that leads nowhere.
+        commands = (
+            f"echo \"$(sed 's/.* {host.name}$/127.0.1.1 {host.name}/' /etc/hosts)\" >/run/hosts",
+            "ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0",
+            "ip link add main0 up type bridge && ip link set net0 master main0",
+            f"ip address flush dev net0 && ip address add {host.address}/24 dev main0",
+            f"ip address add 10.78.0.{number + 1}/24 dev net0",
+            "ip route add unreachable 10.78.0.0/25",
         )
-    only_net0 = {"OMPI_MCA_btl_tcp_if_include": "net0", "OMPI_MCA_oob_tcp_if_include": "net0"}
-    process = hosts[0].start(
-        *SETTINGS, *hosts.ranks(4, per_host=2), "checkpoint.every=30", env=only_net0
-    )
+        host.shell(" && ".join(commands))
+    env = {"OMPI_MCA_btl_tcp_if_include": "main0", "OMPI_MCA_oob_tcp_if_include": "main0"}
+    ranks = hosts.ranks(4, per_host=2)
+    process = hosts[0].start(*SETTINGS, *ranks, "checkpoint.every=30", env=env)
     work.await_step(40)
     found = connections(hosts[0], work.pid("loader-0"))
     assert [c.peer for c in found] == [hosts[1].address] * 2
@@ -84,12 +90,7 @@ def test_the_first_hosts_loaders_follow_ranks_that_move(work, cluster):
 
 def test_a_loader_that_listens_needs_only_its_four_ports(work, cluster):
     hosts = cluster(4)
-    work.call("keygen")
-    net = ("net.key=millrace.key", "net.loaders=host3:5550")
-    loader_pid = start_loader(hosts[3], *net)
-    process = hosts[0].start(*SETTINGS, *hosts.ranks(3), *net, "run.loaders=0")
-    work.await_step(40)
-    found = connections(hosts[3], loader_pid())
+    process, found = train_with_remote_loader(hosts, "net.loaders=host3:5550", hosts.ranks(3))
     assert {c.port for c in found} <= set(range(5550, 5554))
     assert_even_shares(hosts[:3], found)
 
@@ -103,12 +104,9 @@ def test_a_loader_that_listens_needs_only_its_four_ports(work, cluster):
 
 def test_a_loader_that_dials_feeds_a_rank_out_of_its_reach_through_rank_0(work, cluster):
     hosts = cluster(3)
-    work.call("keygen")
-    net = ("net.key=millrace.key", "net.trainer=host0:5550")
-    loader_pid = start_loader(hosts[2], *net)
-    process = hosts[0].start(*SETTINGS, *hosts.ranks(4, per_host=2), *net, "run.loaders=0")
-    work.await_step(40)
-    assert_even_shares(hosts[:2], connections(hosts[2], loader_pid()))
+    ranks = hosts.ranks(4, per_host=2)
+    process, found = train_with_remote_loader(hosts, "net.trainer=host0:5550", ranks)
+    assert_even_shares(hosts[:2], found)
     assert RELAYING not in console(work)
 
     hosts[2].cut(hosts[1])

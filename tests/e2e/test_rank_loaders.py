@@ -20,7 +20,6 @@ from ld_preload import preload
 from python_loader import Loader
 from remote_machines import free_address
 
-pytestmark = needs_mpi
 RANKS = ("run.ranks=3", "train.accumulate=2", "run.threads=1", "run.evaluators=0")
 MPI_WITHOUT_TCP = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,ofi"}
 RELAYING = "no loader reaches"
@@ -56,6 +55,7 @@ def run_with(work, kind, *settings, status=0):
     return loader, said
 
 
+@needs_mpi
 def test_each_rank_asks_for_its_own_micro_batches_and_no_others(work):
     assert RELAYING not in work.run(*RANKS, "run.dir=ours").stderr
     loader, _ = run_with(work, Recorder)
@@ -66,6 +66,7 @@ def test_each_rank_asks_for_its_own_micro_batches_and_no_others(work):
     assert work.weights() == work.weights("ours")
 
 
+@needs_mpi
 def test_a_loader_that_knows_only_the_first_rank_still_feeds_all(work):
     class Older(Recorder):
         def say_hello(self, socket):
@@ -78,6 +79,7 @@ def test_a_loader_that_knows_only_the_first_rank_still_feeds_all(work):
     assert work.weights() == work.weights("ours")
 
 
+@needs_mpi
 def test_a_fault_on_one_rank_ends_all_with_a_checkpoint(work):
     class Faulty(Loader):
         def answer(self, socket, request):
@@ -90,6 +92,7 @@ def test_a_fault_on_one_rank_ends_all_with_a_checkpoint(work):
     assert work.checkpoints()[-1] == 7
 
 
+@needs_mpi
 def test_a_rank_that_waits_in_vain_is_named(work):
     class Deaf(Loader):
         def answer(self, socket, request):
@@ -102,6 +105,7 @@ def test_a_rank_that_waits_in_vain_is_named(work):
     assert work.checkpoints()[-1] == 7
 
 
+@needs_mpi
 def test_a_rank_speaks_to_no_stranger(work):
     class Watched(Loader):
         def follow_ranks(self, message):
@@ -135,6 +139,7 @@ def listening_ports(pid):
     return [row[1] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
 
 
+@needs_mpi
 def test_loaders_come_and_go_and_one_host_needs_no_tcp(work):
     settings = (*RANKS, *ENDLESS, "train.decay_steps=100", "run.backoff=0")
     process = work.start(*settings, "run.loaders=2", env=MPI_WITHOUT_TCP)
@@ -225,6 +230,7 @@ def steady(work, key):
     return nonempty(list(work.series(key).values())[1:])
 
 
+@needs_mpi
 def test_the_rank_that_waits_for_data_sets_the_metrics(work):
     held = collections.deque()
 
@@ -263,6 +269,7 @@ double pow(double x, double y) {
 
 
 @pytest.mark.parametrize("rank", [0, 1])
+@needs_mpi
 def test_a_rank_that_computes_slowly_is_named(work, rank):
     settings = ("train.steps=12", "log.every=4", "checkpoint.every=0")
     work.run(*RANKS, *settings, env=preload(work, SLOW_UPDATE % rank))

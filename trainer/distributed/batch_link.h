@@ -19,13 +19,13 @@ typedef struct {
 } BatchLink;
 
 /* Every rank calls it, and it fails on all or on none. Closing is safe after a failure. */
-bool batch_link_open(BatchLink *link, const Role *role, ProcessGroup *group, Error *error);
-void batch_link_close(BatchLink *link);
+bool batch_link_open(BatchLink *batch_link, const Role *role, ProcessGroup *group, Error *error);
+void batch_link_close(BatchLink *batch_link);
 
 /* Whether the last message, a hello, is from a loader that knows other ranks than this attempt's.
  * The first rank then sends it the list. */
-bool batch_link_is_outdated(const BatchLink *link);
-void batch_link_send_ranks(BatchLink *link);
+bool batch_link_is_outdated(const BatchLink *batch_link);
+void batch_link_send_ranks(BatchLink *batch_link);
 
 /* In the first rank: where another waits for loaders, for a message. */
-Label batch_link_place(const BatchLink *link, int rank);
+Label batch_link_place(const BatchLink *batch_link, int rank);
