@@ -1,6 +1,7 @@
 """pipelines/slurm.sbatch under a real Slurm with two nodes."""
 
 import re
+import signal
 import time
 
 import pytest
@@ -73,7 +74,7 @@ class Job:
         assert self.slurm.await_state(self.id) == "COMPLETED", self.said()
         resumed = re.findall(r"Resuming after step ([\d,]+)", self.said())
         assert [int(step.replace(",", "")) for step in resumed] == self.stops
-        assert not re.search("restarting|millrace: |srun: error", self.said()), self.said()
+        assert not re.search("millrace: |srun: ", self.said()), self.said()
         self.work.run(*SETTINGS, f"run.ranks={self.ranks}", "run.dir=unbroken")
         assert self.work.weights() == self.work.weights("unbroken")
         assert self.work.series("train/loss") == self.work.series("train/loss", "unbroken")
@@ -107,3 +108,16 @@ def test_a_job_requeues_itself_ahead_of_its_time_limit(work, cluster, nodes, tas
     job.stop(lambda: slurm.call(f"scontrol update JobId={job.id} TimeLimit=2"))
     slurm.call(f"scontrol update JobId={job.id} TimeLimit=60")
     job.finish(lambda: slurm.hasten(job.id))
+
+
+def test_ranks_are_restarted_within_a_job(work, cluster):
+    slurm = Slurm(hosts := cluster(2))
+    job = Job(work, slurm, nodes=2, tasks=2)
+    work.await_step(3)
+    hosts.signal_rank(3, signal.SIGKILL)
+    wait_for(lambda: "rank 3 on host1 was killed" in job.said())
+    work.await_more_steps(3)
+    job.stop(lambda: slurm.call(f"scancel {job.id}"), "CANCELLED")
+    assert "srun: " not in job.said()
+    (work / "console").write_text("")
+    job.finish(job.submit)

@@ -20,7 +20,8 @@ MailProg=/bin/true
 MpiDefault=none
 ProctrackType=proctrack/{tracking}
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=500
 SchedulerType=sched/builtin
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
@@ -28,7 +29,7 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 KillWait={patience}
 MessageTimeout=60
-NodeName=host[0-{last}] CPUs=2
+NodeName=host[0-{last}] CPUs=2 RealMemory=1000
 PartitionName=plain Nodes=ALL PriorityTier=1 Default=YES
 PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime={grace}
 PartitionName=urgent Nodes=ALL PriorityTier=2
