@@ -136,7 +136,7 @@ CLUSTER_TESTS ?= tests/cluster
 test-cluster:
 	@make/setup build test cluster
 	@$(SUBMAKE) all
-	@MILLRACE_HOST_FAULTS=$(FAULTS) $(PYTEST) -rs --numprocesses 4 $(CLUSTER_TESTS)
+	@MILLRACE_HOST_FAULTS=$(FAULTS) $(PYTEST) -rs --numprocesses 6 $(CLUSTER_TESTS)
 
 PEER_PYTHON = $$(tests/support/python-environment tests/parity/models/requirements.txt)/bin/python
 
