@@ -45,8 +45,8 @@ def main():
             splits += (["run.ranks=2"],)
             turns = [[train(*case, *s)[1] for s in splits] for _ in range(arguments.rounds)]
             print(
-                f"{optimizer}: one rank makes {statistics.median(t[0] for t in turns):.0f} tokens/s;"
-                f" two make {spread([t[1] / t[0] for t in turns])} times that, "
+                f"{optimizer}: one rank makes {statistics.median(t[0] for t in turns):.0f} "
+                f"tokens/s; two make {spread([t[1] / t[0] for t in turns])} times that, "
                 f"and sharded {spread([t[2] / t[0] for t in turns])}"
             )
 

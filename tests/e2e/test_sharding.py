@@ -100,7 +100,7 @@ def test_a_rank_that_cannot_write_leaves_no_part_of_a_checkpoint(work):
     assert process.wait(PATIENCE) == 1
     said = (work / "console").read_text()
     assert re.search(
-        r"was not saved, and earlier checkpoints are intact: rank 2: .*optimizer", said
+        r"was not saved, and earlier checkpoints are intact: rank 2 on .*optimizer", said
     )
     assert max(work.checkpoints()) == 6
     assert tensor_files(work / "run/checkpoints/step-6") == before

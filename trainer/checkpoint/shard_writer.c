@@ -83,7 +83,7 @@ static bool agree(ShardWriter *w, bool ok, Error *error) {
     const Communicator *comm = w->comm;
     const int failed = comm->allreduce_min(COMM_CHECKPOINT, ok ? w->ranks : w->rank);
     if (failed < w->ranks) {
-        if (failed == w->rank) error_prefix(error, "rank %d", failed);
+        if (failed == w->rank) error_prefix(error, "rank %d on %s", failed, host_name().text);
         comm->broadcast(COMM_CHECKPOINT, failed, error, sizeof *error);
         return false;
     }
