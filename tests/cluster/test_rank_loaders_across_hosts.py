@@ -32,9 +32,11 @@ def console(work):
     return (work / "console").read_text()
 
 
-def stop(work, process):
-    process.terminate()
-    assert process.wait(PATIENCE) == 143, console(work)
+def stop(work, *processes):
+    """The run comes last. Its logger would wait for a loader that stays."""
+    for process in processes:
+        process.terminate()
+    assert processes[-1].wait(PATIENCE) == 143, console(work)
 
 
 def assert_as_on_one_host(host, ranks):
@@ -45,14 +47,14 @@ def assert_as_on_one_host(host, ranks):
 
 
 def train_with_remote_loader(hosts, address, ranks):
-    """The loader is on the last host. Returns the run, and the loader's connections."""
+    """The loader is on the last host. Returns it and the run, and its connections."""
     hosts[0].call("keygen")
     net, last = ("net.key=millrace.key", address), hosts[-1]
-    last.spawn(MILLRACE, "start", "loader", "pipeline.yaml", "run.dir=guest", *net)
+    loader = last.spawn(MILLRACE, "start", "loader", "pipeline.yaml", "run.dir=guest", *net)
     process = hosts[0].start(*SETTINGS, *ranks, *net, "run.loaders=0")
     last.await_step(40)
     pid = int(next((last / "guest").rglob("loader-*.pid")).read_text())
-    return process, connections(last, pid)
+    return (loader, process), connections(last, pid)
 
 
 def test_the_first_hosts_loaders_follow_ranks_that_move(work, cluster):
@@ -90,14 +92,14 @@ def test_the_first_hosts_loaders_follow_ranks_that_move(work, cluster):
 
 def test_a_loader_that_listens_needs_only_its_four_ports(work, cluster):
     hosts = cluster(4)
-    process, found = train_with_remote_loader(hosts, "net.loaders=host3:5550", hosts.ranks(3))
+    processes, found = train_with_remote_loader(hosts, "net.loaders=host3:5550", hosts.ranks(3))
     assert {c.port for c in found} <= set(range(5550, 5554))
     assert_even_shares(hosts[:3], found)
 
     hosts.signal_rank(1, signal.SIGKILL)
     wait_for(lambda: work.rows("plan/restart")[-1]["plan/restart"])
     work.await_more_steps(15)
-    stop(work, process)
+    stop(work, *processes)
     assert RELAYING not in console(work)
     assert_as_on_one_host(hosts[0], 3)
 
@@ -105,7 +107,7 @@ def test_a_loader_that_listens_needs_only_its_four_ports(work, cluster):
 def test_a_loader_that_dials_feeds_a_rank_out_of_its_reach_through_rank_0(work, cluster):
     hosts = cluster(3)
     ranks = hosts.ranks(4, per_host=2)
-    process, found = train_with_remote_loader(hosts, "net.trainer=host0:5550", ranks)
+    processes, found = train_with_remote_loader(hosts, "net.trainer=host0:5550", ranks)
     assert_even_shares(hosts[:2], found)
     assert RELAYING not in console(work)
 
@@ -115,5 +117,5 @@ def test_a_loader_that_dials_feeds_a_rank_out_of_its_reach_through_rank_0(work, 
     hosts[2].mend(hosts[1])
     wait_for(lambda: "Loaders now reach every rank" in console(work))
     work.await_more_steps(15)
-    stop(work, process)
+    stop(work, *processes)
     assert_as_on_one_host(hosts[0], 4)
