@@ -89,7 +89,8 @@ static void wait_as(const char *mode) {
 /* Gives up once the collective that is to hang is outstanding. */
 static void *watch(void *collectives) {
     const Collectives *nccl = collectives;
-    const uint64_t hung = strtoull(getenv("MILLRACE_EMULATOR_NCCL_HANG"), NULL, 10);
+    const char *setting = getenv("MILLRACE_EMULATOR_NCCL_HANG");
+    const uint64_t hung = setting ? strtoull(setting, NULL, 10) : 1;
     while (nccl->wait_count() != 2 * hung - 1) usleep(1000);
     nccl->abort("it is overdue");
     return NULL;

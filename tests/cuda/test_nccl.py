@@ -1,16 +1,21 @@
-"""Two ranks on two emulated GPUs, with the stand-in for NCCL."""
+"""Ranks on emulated GPUs, with the stand-in for NCCL."""
 
 import json
+import math
 import re
+import shutil
 
 import pytest
 
 from cuda_harness import SMALL, emulated, read_counts
-from harness import assert_close_runs, needs_mpi
+from harness import assert_close_metrics, assert_close_runs, needs_mpi, nonempty, read_tensors
 
 pytestmark = needs_mpi
 COMMON = ("run.device=cuda", "run.evaluators=0", "model.dropout=0.1", "train.eps=1e-5")
 COMMON += ("train.batch=2", "train.steps=4", "checkpoint.every=3")
+# The clipping makes every bit of the norm count.
+SHARDING = (*COMMON, "train.clip=0.1")
+MUON = "train.optimizer=muon"
 
 
 @pytest.mark.parametrize("family", ["work", "mexma"])
@@ -28,6 +33,93 @@ def test_two_gpus_match_one_and_resume_exactly(request, family, two_gpus):
     (work / "run/checkpoints/step-4").rename(work / "elsewhere")
     assert "Resuming after step 3" in work.run(*settings, "run.ranks=2", env=two_gpus).stderr
     assert work.weights() == whole
+
+
+def tensor_files(folder):
+    return nonempty({path.name: path.read_bytes() for path in folder.glob("*.safetensors")})
+
+
+def measures(work, run):
+    kinds = ("train/loss", "train/grad_norm", "norm/", "histogram/")
+    return {(r["step"], k): r[k] for r in work.rows(run=run) for k in r if k.startswith(kinds)}
+
+
+@pytest.mark.parametrize(
+    ("family", "ranks", "precision", "settings"),
+    [
+        ("work", 2, "bf16", ("train.accumulate=2", "log.watch=2")),
+        ("work", 3, "bf16", ("checkpoint.async=false",)),
+        ("work", 4, "bf16", ()),
+        ("work", 2, "bf16", (MUON,)),
+        ("work", 3, "bf16", (MUON, "log.watch=2")),
+        ("work", 4, "bf16", (MUON, "model.bias=false")),
+        ("work", 3, "fp32", (MUON,)),
+        ("work", 2, "fp16", ()),
+        ("chat", 3, "bf16", ("lora.rank=3", "lora.dropout=0.1")),
+        ("mexma", 3, "bf16", ("train.freeze_steps=2",)),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, tuple) else None,
+)
+def test_sharding_changes_no_bit(request, four_gpus, family, ranks, precision, settings):
+    work = request.getfixturevalue(family)
+    settings = (*SHARDING, *settings, f"run.ranks={ranks}", f"run.precision={precision}")
+    work.run(*settings, "train.shard_optimizer=true", env=four_gpus)
+    work.run(*settings, "train.shard_optimizer=false", "run.dir=plain", env=four_gpus)
+    for folder in ("final", "checkpoints/step-3"):
+        assert tensor_files(work / "run" / folder) == tensor_files(work / "plain" / folder)
+    assert measures(work, "run") == measures(work, "plain")
+    assert len(work.series("train/grad_norm")) == 4
+
+
+def error_of_last_update(work, run, reference):
+    """Relative to the update, since lost moments or master weights hardly move the weights."""
+
+    def weights(folder):
+        tensors = read_tensors(work / folder / "model.safetensors")
+        return [value for name in sorted(tensors) for value in tensors[name]]
+
+    expected, before = weights(f"{reference}/final"), weights(f"{reference}/checkpoints/step-3")
+    return math.dist(weights(f"{run}/final"), expected) / math.dist(before, expected)
+
+
+@pytest.mark.parametrize(("optimizer", "ranks"), [("adamw", 2), ("muon", 4)])
+def test_a_sharded_checkpoint_resumes_on_any_number_of_ranks(work, four_gpus, optimizer, ranks):
+    def run(folder, count):
+        split = (f"run.ranks={count}", f"train.accumulate={12 // count}", "train.batch=1")
+        settings = (*SHARDING, *split, "run.precision=bf16", f"train.optimizer={optimizer}")
+        return work.run(*settings, f"run.dir={folder}", env=four_gpus)
+
+    run("whole", ranks)
+    for count in (ranks, 1, 3):
+        shutil.copytree(work / "whole", work / f"on-{count}", symlinks=True)
+        shutil.rmtree(work / f"on-{count}/checkpoints/step-4")
+        assert "Resuming after step 3" in run(f"on-{count}", count).stderr
+        # One rank embeds from the float32 tables, and several from their bf16 copies.
+        assert_close_metrics(work, f"on-{count}", "whole", 2**-8 if count == 1 else 1e-5)
+        assert error_of_last_update(work, f"on-{count}", "whole") < (0.1 if count == 1 else 1e-5)
+    assert tensor_files(work / f"on-{ranks}/final") == tensor_files(work / "whole/final")
+
+
+def test_sharding_changes_no_bit_across_hosts(work, cluster, four_gpus):
+    hosts = cluster(3)
+    # Hosts have a /tmp each, and the stand-in's files must be shared.
+    env = {**four_gpus, **emulated(nccl_folder=work.path)}
+    settings = (*SHARDING, "run.precision=bf16", MUON)
+    hosts[0].run(*settings, *hosts.ranks(3), env=env)
+    work.run(*settings, "run.ranks=3", "train.shard_optimizer=false", "run.dir=plain", env=env)
+    assert tensor_files(work / "run/final") == tensor_files(work / "plain/final")
+    assert json.loads((work / "run/final/trainer.json").read_text())["platform"].endswith("3 nodes")
+
+
+def test_an_error_of_nccl_after_a_checkpoint_changes_no_bit(work, four_gpus):
+    settings = (*SHARDING, "run.ranks=3", "run.precision=bf16", "checkpoint.async=false")
+    work.run(*settings, "run.dir=whole", env={**four_gpus, **emulated(counts=work / "counts")})
+    # Between the checkpoints after steps 3 and 4.
+    late = read_counts(work)["collectives"] * 7 // 8
+    planted = emulated(nccl_hang=late, nccl_rank=2, nccl_error=2, nccl_once=work / "once")
+    said = work.run(*settings, env={**four_gpus, **planted}).stderr
+    assert re.search(r"rank 2 on .*the link is down.*restarting(.|\n)*Resuming after step 3", said)
+    assert tensor_files(work / "run/final") == tensor_files(work / "whole/final")
 
 
 def test_an_overflow_in_fp16_is_skipped_by_both(work, two_gpus):

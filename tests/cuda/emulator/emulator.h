@@ -62,6 +62,9 @@ bool capturing();
 struct Blocked {};
 /* Without counting as a wait by the host. False if the stream is blocked. */
 bool run_now(cudaStream_t stream);
+/* Runs once the host, another stream or a copy has waited for the stream's present end. */
+void when_awaited(cudaStream_t stream, std::function<void()> work);
+void await_own_stream(cudaStream_t stream);
 
 /* grid.cc */
 

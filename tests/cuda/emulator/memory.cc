@@ -208,6 +208,7 @@ cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
     Lock lock(mutex);
+    await_own_stream(stream);
     if (kind == cudaMemcpyDeviceToDevice) {
         copy_within_device(dst, src, count, stream);
         return cudaSuccess;

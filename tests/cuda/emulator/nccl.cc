@@ -9,10 +9,13 @@
  * never ends. */
 #include "tests/cuda/emulator/emulator.h"
 
+#include <algorithm>
 #include <atomic>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <fcntl.h>
 #include <memory>
 #include <string>
@@ -59,6 +62,7 @@ struct Collective {
     long number = 0;
 };
 
+constexpr char POISON = '\xff';
 constexpr size_t MOST_IN_GROUP = 2048;
 thread_local int group_depth;
 thread_local std::vector<Collective> group;
@@ -160,6 +164,50 @@ template <typename Byte> Byte *share_of(Byte *whole, int rank, size_t bytes) {
     return whole + static_cast<size_t>(rank) * bytes;
 }
 
+struct Span {
+    char *first;
+    size_t bytes;
+};
+
+/* What the collective changes on this rank. */
+std::vector<Span> written_by(const Collective &x) {
+    const ncclComm &c = *x.comm;
+    char *to = static_cast<char *>(x.to);
+    if (x.call.kind == Kind::BROADCAST && x.call.root == c.rank) return {};
+    if (x.call.kind != Kind::ALL_GATHER) return {{to, x.result_bytes}};
+    char *own = share_of(to, c.rank, x.call.bytes), *after = own + x.call.bytes;
+    return {{to, static_cast<size_t>(own - to)},
+            {after, static_cast<size_t>(to + x.result_bytes - after)}};
+}
+
+[[noreturn]] void fail_overwritten(long number) {
+    fail("the memory of call %ld to NCCL was written with no wait for that call", number);
+}
+
+/* A collective may have to end so that the next can be posted. Its result then stays hidden behind
+ * poison from all but later collectives, until something waits for it. */
+struct Hidden {
+    long number;
+    Span span;
+    std::vector<char> result = {};
+};
+
+std::deque<Hidden> hidden;
+
+template <typename Work> void with_results_shown(Work work) {
+    for (auto h = hidden.rbegin(); h != hidden.rend(); ++h) {
+        if (std::any_of(h->span.first, h->span.first + h->span.bytes,
+                        [](char c) { return c != POISON; }))
+            fail_overwritten(h->number);
+        std::copy(h->result.begin(), h->result.end(), h->span.first);
+    }
+    work();
+    for (Hidden &h : hidden) {
+        h.result.assign(h.span.first, h.span.first + h.span.bytes);
+        memset(h.span.first, POISON, h.span.bytes);
+    }
+}
+
 /* Until the collective ends, what it is to write holds nothing to rely on. */
 void start(const Collective &x) {
     ncclComm &c = *x.comm;
@@ -169,33 +217,26 @@ void start(const Collective &x) {
         plant_fault(c, c.launches);
     }
     if (c.hung) throw Blocked();
-    post(c, x.number, x.call, x.from);
-    char *to = static_cast<char *>(x.to);
-    if (x.call.kind == Kind::ALL_GATHER) {
-        for (int rank = 0; rank < c.ranks; rank++)
-            if (rank != c.rank) memset(share_of(to, rank, x.call.bytes), 0xff, x.call.bytes);
-    } else if (x.call.kind != Kind::BROADCAST || x.call.root != c.rank) {
-        memset(to, 0xff, x.result_bytes);
-    }
+    with_results_shown([&] {
+        post(c, x.number, x.call, x.from);
+        for (const Span span : written_by(x)) memset(span.first, POISON, span.bytes);
+    });
 }
 
 /* NCCL may read its input at any time until the end. */
 void check_input_kept(const Collective &x, const std::vector<char> &sent) {
-    const char *from = static_cast<const char *>(x.from), *to = static_cast<char *>(x.to);
-    const bool poisoned = x.call.kind != Kind::ALL_GATHER &&
-                          (x.call.kind != Kind::BROADCAST || x.call.root != x.comm->rank);
-    for (size_t i = 0; i < sent.size(); i++) {
-        const bool is_result = poisoned && from + i >= to && from + i < to + x.result_bytes;
-        if (from[i] != (is_result ? '\xff' : sent[i]))
-            fail("the memory of call %ld to NCCL was written before the call had ended", x.number);
+    const char *from = static_cast<const char *>(x.from);
+    const std::vector<Span> written = written_by(x);
+    for (const char byte : sent) {
+        bool poisoned = false;
+        for (const Span span : written)
+            poisoned |= from >= span.first && from < span.first + span.bytes;
+        if (*from++ != (poisoned ? POISON : byte)) fail_overwritten(x.number);
     }
 }
 
-void finish(const Collective &x) {
-    ncclComm &c = *x.comm;
-    if (c.ended) return;
-    if (!all_posted(c, x.number)) throw Blocked();
-    c.unfinished--;
+void write_result(const Collective &x) {
+    const ncclComm &c = *x.comm;
     const Kind kind = x.call.kind;
     std::vector<std::vector<char>> parts;
     parts.reserve(static_cast<size_t>(c.ranks));
@@ -213,6 +254,23 @@ void finish(const Collective &x) {
             (x.call.type == ncclDouble ? add<double> : add<float>)(x.to, part, x.result_bytes);
         rank++;
     }
+}
+
+void finish(const Collective &x) {
+    ncclComm &c = *x.comm;
+    if (c.ended) return;
+    if (!all_posted(c, x.number)) throw Blocked();
+    c.unfinished--;
+    with_results_shown([&] {
+        write_result(x);
+        for (const Span span : written_by(x)) hidden.push_back({x.number, span});
+    });
+}
+
+void show_results_before(long number) {
+    with_results_shown([number] {
+        while (!hidden.empty() && hidden.front().number < number) hidden.pop_front();
+    });
 }
 
 bool try_posting(cudaStream_t stream) {
@@ -245,6 +303,7 @@ void launch_group() {
     while (!try_posting(stream) && !broken(c)) usleep(500);
     Lock lock(mutex);
     for (const Collective &x : group) enqueue(stream, [x] { finish(x); });
+    when_awaited(stream, [end = c.calls] { show_results_before(end); });
     counts.collectives++;
     group.clear();
 }
@@ -272,7 +331,8 @@ ncclResult_t ncclGetVersion(int *version) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
     static_assert(sizeof *uniqueId == 128);
-    const char *temporary = getenv("TMPDIR");
+    const char *shared = getenv("MILLRACE_EMULATOR_NCCL_FOLDER"),
+               *temporary = shared ? shared : getenv("TMPDIR");
     snprintf(uniqueId->internal, sizeof uniqueId->internal, "%s/nccl-XXXXXX",
              temporary ? temporary : "/tmp");
     return mkdtemp(uniqueId->internal) ? ncclSuccess : ncclSystemError;
@@ -284,14 +344,18 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
         fail("rank %d has NCCL_NVLS_ENABLE %s", rank, nvls ? nvls : "unset");
     communicator.reset(new ncclComm{commId.internal, rank, nranks});
     ncclComm &c = *(*comm = communicator.get());
-    const Call call = {Kind::JOIN, nranks, sizeof chosen_device};
+    struct {
+        char host[HOST_NAME_MAX + 4];
+        int ordinal;
+    } card = {"", chosen_device};
+    gethostname(card.host, sizeof card.host);
+    const Call call = {Kind::JOIN, nranks, sizeof card};
     plant_fault(c, c.launches);
-    if (!c.hung) post(c, 0, call, &chosen_device);
+    if (!c.hung) post(c, 0, call, &card);
     for (; !all_posted(c, 0); usleep(1000))
         if (planted_error(c) != ncclSuccess) return planted_error(c);
     for (int other = 0; other < nranks; other++)
-        if (memcmp(collect(c, 0, other, call).data(), &chosen_device, call.bytes) == 0 &&
-            other != rank)
+        if (memcmp(collect(c, 0, other, call).data(), &card, call.bytes) == 0 && other != rank)
             fail("ranks %d and %d share a GPU", other, rank);
     return ncclSuccess;
 }

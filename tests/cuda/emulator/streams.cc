@@ -13,6 +13,7 @@ namespace {
 struct Queue {
     std::deque<std::function<void()>> work;
     uint64_t done = 0;
+    std::deque<std::pair<uint64_t, std::function<void()>>> held; /* each with its place */
 
     uint64_t issued() const {
         return done + work.size();
@@ -25,6 +26,13 @@ struct Queue {
             done++;
         }
     }
+
+    void release(uint64_t count) {
+        for (; !held.empty() && held.front().first <= count; held.pop_front()) {
+            emulator::expose_memory(true);
+            held.front().second();
+        }
+    }
 };
 
 /* A place in a stream. */
@@ -33,20 +41,28 @@ struct Mark {
     uint64_t count = 0;
 
     void reach() const {
-        if (queue) queue->run_to(count);
+        if (!queue) return;
+        queue->run_to(count);
+        queue->release(count);
     }
 };
 
 std::deque<std::shared_ptr<Queue>> queues;
 
-bool reached(const Mark &mark) {
-    if (!mark.queue || mark.queue->done >= mark.count) return true;
+/* False if the work is blocked. */
+template <typename Work> bool attempt(Work work) {
+    bool done = true;
     try {
-        mark.reach();
+        work();
     } catch (const emulator::Blocked &) {
+        done = false;
     }
     emulator::expose_memory(false);
-    return mark.queue->done >= mark.count;
+    return done;
+}
+
+bool reached(const Mark &mark) {
+    return attempt([&] { mark.reach(); });
 }
 
 void host_waits_for(const Mark &mark) {
@@ -121,7 +137,16 @@ void forbid_in_capture(const char *call) {
 }
 
 bool run_now(cudaStream_t stream) {
-    return reached(stream->end());
+    return attempt([stream] { stream->queue->run_to(stream->queue->issued()); });
+}
+
+void when_awaited(cudaStream_t stream, std::function<void()> work) {
+    stream->queue->held.emplace_back(stream->queue->issued(), std::move(work));
+}
+
+void await_own_stream(cudaStream_t stream) {
+    if (stream && !stream->queue->held.empty())
+        enqueue_unexposed(stream, [mark = stream->end()] { mark.queue->release(mark.count); });
 }
 
 void drain_all() {
