@@ -43,6 +43,9 @@ FILE *open_output(const char *variable) {
 }
 
 __attribute__((destructor)) static void write_counts() {
+    /* The ranks would all write one file. */
+    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    if (rank && strcmp(rank, "0") != 0) return;
     FILE *file = open_output("MILLRACE_EMULATOR_COUNTS");
     if (!file) return;
     fprintf(
