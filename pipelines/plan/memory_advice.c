@@ -23,6 +23,10 @@ static int64_t smaller_batch(const Host *host) {
 static Label advise_batch(const Host *host, int64_t fits, bool has_remedy) {
     const Config *config = &host->checks->config;
     if (fits == 0 && has_remedy) return label_format("no batch size would fit");
+    if (fits == 0 && config_fixes_step(config) && config->train.batch > 1 &&
+        host_holds(host, with_batch(config, 1, config->train.recompute), ROOM_FREE))
+        return label_format("no micro-batch that makes up the step would fit, so choose a smaller "
+                            "or rounder size");
     if (fits == 0)
         return label_format(
             "no batch size would fit, so shrink the model or data.seq_len%s",
@@ -33,20 +37,39 @@ static Label advise_batch(const Host *host, int64_t fits, bool has_remedy) {
                         batch_changes_loss(config) ? ", but that changes the KoLeo loss" : "");
 }
 
-static Label advise_sharding(const Host *host) {
+/* An evaluator that may leave a full GPU is taken to. */
+static Host with_evaluator_moved(const Host *host, const Needs *needs) {
+    Host moved = *host;
+    if (needs->gpu && strcmp(host->checks->config.eval.device, "auto") == 0)
+        moved.evaluator.device = NULL;
+    return moved;
+}
+
+static Label advise_sharding(const Host *host, const Needs *needs) {
+    const Host moved = with_evaluator_moved(host, needs);
     Config sharded = host->checks->config;
     sharded.train.shard_optimizer = true;
-    return !host->checks->config.train.shard_optimizer && host_holds(host, sharded, ROOM_FREE)
+    return !host->checks->config.train.shard_optimizer && sharded.run.ranks > 1 &&
+                   host_holds(&moved, sharded, ROOM_FREE)
                ? label_format("; train.shard_optimizer=true would fit")
                : (Label){0};
 }
 
-/* Sharding saves a host nothing unless the further ranks are on others. An evaluator that may leave
- * the GPU is taken to. */
+/* For an evaluator that shares the trainer's GPU. */
+static Label advise_evaluator(const Host *host, const Needs *needs) {
+    const Config *config = &host->checks->config;
+    Host moved = *host;
+    moved.evaluator.device = NULL;
+    return needs->gpu && needs->gpu == host->trainer.device && needs->parts.evaluates_on_gpu &&
+                   host_holds(&moved, *config, ROOM_FREE)
+               ? label_format("; eval.device=cpu would fit")
+               : (Label){0};
+}
+
+/* Sharding saves a host nothing unless the further ranks are on others. */
 static Label advise_ranks(const Host *host, const Needs *needs) {
     const Config *config = &host->checks->config;
-    Host spread = *host;
-    if (needs->gpu && strcmp(config->eval.device, "auto") == 0) spread.evaluator.device = NULL;
+    Host spread = with_evaluator_moved(host, needs);
     if (!needs->gpu) spread.ranks = 1;
     spread.copies = spread.largest_copy;
     const int64_t batch = batch_changes_loss(config) ? config->train.batch : 1;
@@ -69,8 +92,9 @@ static Label advise_ranks(const Host *host, const Needs *needs) {
 bool refuse_for_memory(const Host *host, const Needs *needs, Error *error) {
     const Config *config = &host->checks->config;
     const int64_t fits = smaller_batch(host);
-    Label ranks = advise_sharding(host);
-    if (!*ranks.text && fits == 0 && host->ranks > 0) ranks = advise_ranks(host, needs);
+    Label remedy = advise_sharding(host, needs);
+    if (!*remedy.text && fits == 0 && host->ranks > 0) remedy = advise_ranks(host, needs);
+    if (fits == 0) remedy = label_format("%s%s", advise_evaluator(host, needs).text, remedy.text);
     const bool may_freeze = host->checks->base.json && config->lora.rank <= 0;
     const Label without = needs->gpu
                               ? label_format("; %s does without the GPU", needs->gpu->cpu_setting)
@@ -79,7 +103,7 @@ bool refuse_for_memory(const Host *host, const Needs *needs, Error *error) {
                 "the model is too large for %s: the run needs %s, and %s is available; %s%s%s%s%s",
                 needs->short_of, label_bytes((uint64_t)fmin(needs->needed, 1e19)).text,
                 label_bytes((uint64_t)needs->available).text,
-                advise_batch(host, fits, *ranks.text != '\0').text, ranks.text,
+                advise_batch(host, fits, *remedy.text != '\0').text, remedy.text,
                 config->train.recompute ? "" : "; train.recompute=true needs less",
                 may_freeze ? "; LoRA, with lora.rank=16, needs far less" : "", without.text);
 }

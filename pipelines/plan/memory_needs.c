@@ -46,8 +46,13 @@ bool host_open_device(Host *host, DeviceMemory *place, DeviceOptions options, Er
     return true;
 }
 
+/* Not by its address, since the advice tries copies of a host. */
+static bool is_planned(const Host *host, const Device *device) {
+    return host->checks->gpu_bytes > 0 && device && device->is_gpu;
+}
+
 void host_close_device(const Host *host, const DeviceMemory *place) {
-    if (place->device != &host->planned) device_close(place->device);
+    if (!is_planned(host, place->device)) device_close(place->device);
 }
 
 int64_t largest_batch(const Config *config) {
@@ -144,7 +149,7 @@ static double evaluators_on_gpu(const Config *config, const MemoryPlan *parts) {
 static bool shares_a_card(const Host *host, const Config *config) {
     const Device *scores = host->evaluator.device;
     return scores && scores->is_gpu &&
-           (scores == &host->planned ||
+           (is_planned(host, scores) ||
             trainers_take(config, host->ranks, device_gpu(config->eval.device)));
 }
 
@@ -209,7 +214,7 @@ Needs needs_of(const Host *host, const Config *config, Room room) {
                 evaluators_on_gpu(config, p) - context_bytes + kernel_bytes, host->evaluator.free);
     const int64_t async = config->checkpoint.async;
     const bool copies = async == true || (async == AUTO && room == ROOM_AMPLE);
-    if (now ? trains != &host->planned : !has_card)
+    if (now ? !is_planned(host, trains) : !has_card)
         require(&needs, "memory", NULL, p->host + (copies ? p->copies : 0),
                 now ? host->host_free : host_shares[room] * host->host_total);
     return needs;

@@ -10,7 +10,7 @@ typedef struct {
     double free, total;
 } DeviceMemory;
 
-/* It points into itself, so it must not be moved. */
+/* It points into itself, so a copy lasts only as long as it does. */
 typedef struct {
     const Checks *checks;
     DeviceMemory trainer, evaluator; /* the evaluator's device is NULL without one */
