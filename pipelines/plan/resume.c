@@ -1,7 +1,7 @@
 /* Whether these settings may continue what the run folder holds. */
 #include "common/checkpoint/manifest.h"
 #include "common/metrics/dedup_index.h"
-#include "pipelines/plan/checks.h"
+#include "pipelines/plan/step.h"
 
 #include <inttypes.h>
 
@@ -35,6 +35,13 @@ static bool has_stopped_early(const Checks *c) {
            is->eval.lag == was->eval.lag && is->eval.every == was->eval.every;
 }
 
+/* After an error that says what differs. */
+static bool refuse_finished(const Checks *c, Error *error) {
+    error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
+              error->message, is_trained(c) ? "train.steps" : "eval.patience");
+    return refuse_earlier(c, "a finished run", error);
+}
+
 /* With no step to make, a setting of the training could only be ignored. */
 static bool check_nothing_to_train(Checks *c, Error *error) {
     if (*c->config.eval.choices && *c->earlier.eval.choices &&
@@ -46,11 +53,10 @@ static bool check_nothing_to_train(Checks *c, Error *error) {
         buffer_printf(&c->notes, "note: a run that trains nothing removes no checkpoint\n");
         c->config.checkpoint.keep = c->earlier.checkpoint.keep;
     }
-    if (config_check_same_results(&c->earlier, &c->config, error)) return true;
-
-    error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
-              error->message, is_trained(c) ? "train.steps" : "eval.patience");
-    return refuse_earlier(c, "a finished run", error);
+    if (c->config.checkpoint.max_shard_size != c->earlier.checkpoint.max_shard_size)
+        buffer_printf(&c->notes, "note: the last weights are not written again; 'millrace export "
+                                 "--max-shard-size' writes them in other shards\n");
+    return config_check_same_results(&c->earlier, &c->config, error) || refuse_finished(c, error);
 }
 
 static bool has_logged_a_step(const char *run) {
@@ -74,18 +80,46 @@ static bool check_new_start(Checks *c, Error *error) {
     return begin_new_run(c, error);
 }
 
+static Label describe_step(const Config *config) {
+    return describe_samples(config, samples_per_step(config));
+}
+
+static bool has_same_step(const Checks *c) {
+    return samples_per_step(&c->earlier) == samples_per_step(&c->config);
+}
+
 bool check_same_run(Checks *c, Error *error) {
     SCOPED(buffer_free) Buffer unsettled = {0};
     /* What is left may be done on any machine. */
     if (is_trained(c)) c->config.run.ranks = c->earlier.run.ranks;
-    return !c->has_earlier || config_compare(&c->earlier, &c->config, &unsettled, error) ||
-           refuse_earlier(c, "a different model or run", error);
+    if (!c->has_earlier) return true;
+    if (!config_compare(&c->earlier, &c->config, &unsettled, error))
+        return refuse_earlier(c, "a different model or run", error);
+    c->trains_nothing = is_resume(c) && (is_trained(c) || has_stopped_early(c));
+    /* Before the split, which would otherwise be named as what differs. */
+    if (!c->trains_nothing || !config_fixes_step(&c->config) || has_same_step(c)) return true;
+    error_set(error, BAD_INPUT, "a step is %s there, and %s here", describe_step(&c->earlier).text,
+              describe_step(&c->config).text);
+    return refuse_finished(c, error);
+}
+
+/* The warnings of the ranks and the split read the same whether or not the step has kept its size.
+ */
+static void explain_split(const Checks *c, Buffer *changes) {
+    const Config *was = &c->earlier, *is = &c->config;
+    if (!config_fixes_step(was) && !config_fixes_step(is)) return;
+    const bool same_batch = was->train.batch == is->train.batch;
+    if (!has_same_step(c))
+        buffer_printf(changes, "warning: a step changes from %s to %s\n", describe_step(was).text,
+                      describe_step(is).text);
+    else if (same_batch ? was->run.ranks != is->run.ranks : !batch_changes_loss(is))
+        buffer_printf(changes, "note: a step keeps its size and its samples, so the new split "
+                               "changes only the rounding\n");
 }
 
 bool check_resume(Checks *c, Error *error) {
     const Config *config = &c->config;
     if (!c->has_earlier) return true;
-    c->trains_nothing = is_resume(c) && (is_trained(c) || has_stopped_early(c));
     Buffer *changes = &c->plan.changes;
     if (!config_compare(&c->earlier, config, changes, error)) return false;
     if (!is_resume(c)) {
@@ -104,6 +138,7 @@ bool check_resume(Checks *c, Error *error) {
             !config_compare(&c->earlier, config, changes, error))
             return false;
     }
+    explain_split(c, changes);
     buffer_append(&c->notes, changes->data, changes->size);
     return true;
 }

@@ -272,8 +272,25 @@ def test_other_ranks_keep_the_step_and_the_samples_that_are_scored(step):
     step.run(*settings, "train.steps=1")
     said = step.run(*settings, "train.steps=2", "run.ranks=2").stderr
     assert "2 ranks x 1 micro-batch of 48" in said
+    assert "a step keeps its size" in said
     assert_close_runs(step, "run", "unbroken", 1e-4)
     assert set(step.series("val/tokens").values()) == {3 * 12 * 19}
+
+
+def test_another_size_is_named_as_such(step):
+    step.run(*LEAN, "train.steps=1")
+    half, sizes = "train.samples_per_step=48", "96 x 19 = 1,824 tokens{}48 x 19 = 912 tokens"
+    assert sizes.format(" there, and ") in refusal(step, *LEAN, "train.steps=1", half)
+    notes = Plan(step, *LEAN, "train.steps=2", half).notes
+    assert "warning: a step changes from " + sizes.format(" to ") in notes
+    assert "keeps its size" not in notes
+    assert "a step" not in Plan(step, *LEAN, "train.steps=2").notes
+
+
+def test_a_finished_run_says_that_it_writes_no_other_shards(step):
+    step.run(*LEAN, "train.steps=1")
+    said = step.run(*LEAN, "train.steps=1", "checkpoint.max_shard_size=1000").stderr
+    assert "not written again; 'millrace export --max-shard-size'" in said
 
 
 def test_a_run_that_began_without_a_size_takes_one_and_keeps_its_split(work):
@@ -337,6 +354,28 @@ def test_a_refusal_names_the_ranks_or_the_sharding_that_would_fit(step):
     message = refusal(step, *large, "run.ranks=8", "train.shard_optimizer=false")
     assert "train.shard_optimizer=true would fit" in message
     assert "run.device=cpu does without" in message
+
+
+def test_the_advice_for_cards_allows_for_the_evaluator_and_not_for_this_machine(step, machine):
+    large = (*ON_CARDS, "model.preset=llama-3-8b", "run.ranks=8", "data.seq_len=4096")
+    (step / "ids.bin").write_bytes(bytes(1 << 20))
+    (step / "pipeline.yaml").write_text(
+        "data: {train: ids.bin, holdout: 0.1}\ntrain: {samples_per_step: 1024}"
+    )
+    small = {"env": machine(1e9)}
+    for setting, remedies in [
+        ("train.shard_optimizer=false", ["train.shard_optimizer=true"]),
+        ("eval.device=cuda", ["eval.device=cpu", "run.ranks=16"]),
+    ]:
+        message = refusal(step, "--dry-run", *large, setting, **small)
+        assert re.findall(r"; (\S+=\S+) would fit", message) == remedies
+        for remedy in remedies:
+            Plan(step, *large, setting, remedy, **small)
+
+
+def test_a_step_that_splits_badly_is_not_blamed_on_the_model(step, machine):
+    prime = "train.samples_per_step=65537"
+    assert "smaller or rounder size" in refusal(step, prime, env=machine(1e9))
 
 
 def test_the_guides_table_is_what_a_dry_run_says(work):
