@@ -2,9 +2,11 @@
 
 #include "common/base/path.h"
 #include "common/base/process.h"
+#include "common/run/plan.h"
 #include "common/run/rank_report.h"
 #include "pipelines/remote/child_process.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -110,6 +112,15 @@ static int watch(Monitor *m, int64_t ranks) {
     return status;
 }
 
+/* Any other failure to read it is the trainer's to report. */
+static bool check_shared(const char *run, Error *error) {
+    return access(path_join(run, PLAN_FILE).text, F_OK) == 0 || errno != ENOENT ||
+           FAIL(error, BAD_INPUT,
+                "%s has no " PLAN_FILE " on this host; run.dir must be on a file system that all "
+                "hosts share, at the same path",
+                run);
+}
+
 int rank_monitor(char **arguments) {
     Path trainer = path_beside_program("millrace-trainer");
     char mode[] = "rank";
@@ -119,8 +130,9 @@ int rank_monitor(char **arguments) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* The rank inherits this, so that a stop during MPI's start waits until it can be heard. */
     signal_hold(SIGTERM, true);
-    m.rank = child_start(
-        (char *[]){trainer.text, mode, arguments[0], arguments[2], arguments[3], NULL}, &error);
+    if (check_shared(arguments[0], &error))
+        m.rank = child_start(
+            (char *[]){trainer.text, mode, arguments[0], arguments[2], arguments[3], NULL}, &error);
     signal_hold(RANK_AWAITS_NCCL, true);
     int status = FAILURE;
     if (m.rank > 0 && stop_install(&error))

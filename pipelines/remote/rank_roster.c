@@ -170,6 +170,11 @@ static void blame_start(RankRoster *r, const char *how, double now) {
     }
     if (*r->launcher_words.text)
         error_set(&r->fault, FAILURE, "%s (%s)", r->fault.message, r->launcher_words.text);
+    else if (r->started == 0)
+        error_set(
+            &r->fault, FAILURE,
+            "%s; run.launcher printed nothing, and it must pass on the ranks' standard output",
+            r->fault.message);
 }
 
 void roster_check(RankRoster *r, double now) {

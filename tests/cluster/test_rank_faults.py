@@ -267,9 +267,16 @@ def test_a_rank_whose_disk_does_not_answer_is_named(work, cluster):
 
 def test_a_ranks_own_error_reaches_the_user(work, cluster):
     hosts = cluster(2)
-    hosts[1].shell("mkdir run && mount --no-mtab -t tmpfs tmpfs run")
+    hosts[1].shell("mkdir run && mount --no-mtab -t tmpfs tmpfs run && touch run/run.json")
     said = hosts[0].run(*QUICK, *hosts.ranks(2), status=2).stderr
     assert re.match("millrace: rank 1 on host1 failed: .*run.json", said.splitlines()[-1])
+
+
+def test_a_run_folder_that_is_not_shared_is_refused_at_once(cluster):
+    hosts = cluster(2)
+    said = hosts[0].run(*QUICK, *hosts.ranks(2), "run.dir=/run/own", status=2).stderr
+    assert re.match("millrace: rank 1 on host1 .*that all hosts share", said.splitlines()[-1])
+    assert "restarting" not in said
 
 
 def test_the_first_rank_must_be_on_the_host_of_the_run(cluster):

@@ -182,6 +182,13 @@ def test_a_stop_does_not_wait_for_a_launcher_that_is_stuck(work):
     wait_for(lambda: not alive(shell))
 
 
+def test_a_launcher_that_keeps_the_ranks_output_is_told_so(work):
+    (work / "quiet").write_text('#!/bin/sh\nexec mpirun "$@" >output 2>&1\n')
+    (work / "quiet").chmod(0o755)
+    said = work.run(*TWO, "run.launcher=./quiet", "run.max_restarts=0", status=1).stderr
+    assert "must pass on the ranks' standard output" in said.splitlines()[-1]
+
+
 def test_a_launcher_that_starts_nothing_has_a_deadline(work):
     (work / "stuck").write_text("#!/bin/sh\necho Connecting to node7\nexec sleep 1000\n")
     (work / "stuck").chmod(0o755)
