@@ -93,8 +93,8 @@ const Key config_keys[] = {
 
     {KEY(train.steps, INTEGER, FREE), "auto", "Optimizer updates in the whole run; auto is what train.epochs takes, or else 2000", 1, 1e10, .words = "auto", .rival = "train.epochs"},
     {KEY(train.epochs, REAL, FREE), "0", "Passes over the data, each ending with an evaluation and a checkpoint; 0 is to go by train.steps alone", 0, 1e9, .rival = "train.steps"},
-    {KEY(train.tokens_per_step, INTEGER, FREE), "0", "Running text: above 0, the size of a step under any run.ranks. A resume warns of the split that another size brings", 0, 1e12, .rival = "train.samples_per_step"},
-    {KEY(train.samples_per_step, INTEGER, FREE), "0", "The same in windows, conversations or pairs", 0, 1e9, .rival = "train.tokens_per_step"},
+    {KEY(train.tokens_per_step, INTEGER, FREE), "0", "Running text: above 0, the size of a step under any run.ranks. A resume warns of another size", 0, 1e12, .rival = "train.samples_per_step"},
+    {KEY(train.samples_per_step, INTEGER, FREE), "0", "Above 0, the size of a step under any run.ranks, in windows, conversations or pairs", 0, 1e9, .rival = "train.tokens_per_step"},
     {KEY(train.batch, INTEGER, WARNS), "auto", "Samples per micro-batch; auto is 12, or with a step of fixed size what suits the memory", 1, MOST_BATCH, .words = "auto"},
     {KEY(train.accumulate, INTEGER, WARNS), "auto", "Micro-batches per step and rank; auto is 1, or what makes up a step of fixed size", 1, MOST_ACCUMULATE, .words = "auto"},
     {KEY(train.recompute, SWITCH, FREE), "auto", "Keep only each block's input, and run it again in the backward pass: the same weights, in less memory. auto does only where a step of fixed size needs it", .words = "auto"},
