@@ -1,6 +1,7 @@
 #include "common/nn/parameters.h"
 
 #include "common/base/random.h"
+#include "kernels/heartbeat.h"
 
 #include <assert.h>
 #include <math.h>
@@ -101,6 +102,7 @@ bool parameters_upload(const Parameters *p, const Tensor *t, int64_t first, int6
         device->ops->upload(device, QUEUE_COMPUTE, weights_of(p, t) + first, values,
                             (size_t)count * sizeof *values);
     }
+    heartbeat();
     return device_finish(device, error);
 }
 

@@ -1,8 +1,11 @@
 /* Every architecture under every objective, with and without LoRA, and every optimizer. A new row
  * of those tables is tested here with no new code. */
+#include "common/base/process.h"
 #include "common/checkpoint/config_json.h"
 #include "evaluator/vectors.h"
 #include "tests/unit/small_model.h"
+
+#include <sys/resource.h>
 
 enum { LARGEST_TENSOR = 512, DIRECTIONS = 4 };
 
@@ -330,6 +333,26 @@ TEST(a_plan_that_overflows_stays_too_large) {
     assert_true(arena.used == SIZE_MAX);
 }
 
+static long voluntary_switches(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw;
+}
+
+/* A large model takes minutes, and on a GPU the host touches no new memory meanwhile. */
+TEST(initialising_weights_shows_the_supervisor_progress) {
+    const ModelConfig config = small_config(architectures[0], objectives[0], 0);
+    Model m;
+    open_small(&m, "reference", &config, small_workload());
+    Error error;
+    const long before = voluntary_switches();
+    for (const double end = clock_now() + 2 * HEARTBEAT;
+         voluntary_switches() < before + 2 && clock_now() < end;)
+        assert_true(parameters_initialise(&m.parameters, m.layout.first, 1, &error));
+    assert_true(voluntary_switches() > before);
+    close_small(&m);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_small_settings_weigh_every_term),
@@ -345,6 +368,7 @@ int main(void) {
         cmocka_unit_test(frozen_matrices_take_two_bytes_each_on_a_gpu),
         cmocka_unit_test(a_conversation_has_the_gradient_of_its_targets_however_memory_was_planned),
         cmocka_unit_test(a_plan_that_overflows_stays_too_large),
+        cmocka_unit_test(initialising_weights_shows_the_supervisor_progress),
     };
     return cmocka_run_group_tests_name("models", tests, NULL, NULL);
 }
