@@ -46,11 +46,13 @@ static void close_bucket(Division *d) {
     d->open = (Bucket){.first = d->open.end, .end = d->open.end};
 }
 
+/* What is left over makes one more slice. Were the last ones shorter instead, NCCL would need a
+ * call for each rank. */
 static void add_equal_slices(Division *d, int64_t end) {
     const int ranks = d->sharding->ranks;
-    const int64_t each = round_up(end - d->open.end, (int64_t)ranks * LAYOUT_ALIGNMENT) / ranks;
-    for (int rank = 0; d->open.end < end; rank++)
-        add_slice(d, least(each, end - d->open.end), rank);
+    const int64_t each = (end - d->open.end) / ranks / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+    for (int rank = 0; each > 0 && rank < ranks; rank++) add_slice(d, each, rank);
+    if (d->open.end < end) add_slice(d, end - d->open.end, ranks - 1);
 }
 
 /* In buckets of their own, which are then a plain reduce-scatter each. */
@@ -151,8 +153,8 @@ bool sharding_plan(Sharding *s, const Layout *layout, TensorCost *cost, Arena *a
                   .bucket_size = round_up(usual > smallest ? usual : smallest,
                                           (int64_t)s->ranks * LAYOUT_ALIGNMENT)};
     divide(&d, layout, cost);
-    /* A rank has at most one slice of a bucket that is cut, and one of the vectors. */
-    const int64_t most_shares = s->bucket_count + d.matrix_count + 2;
+    /* A rank has at most two slices of a bucket that is cut, and two of the vectors. */
+    const int64_t most_shares = 2 * s->bucket_count + d.matrix_count + 2;
     double *loads = host_array(arena, s->ranks, sizeof *loads, error);
     int64_t *lengths = host_array(arena, s->ranks, sizeof *lengths, error);
     s->buckets = host_array(arena, s->bucket_count, sizeof *s->buckets, error);

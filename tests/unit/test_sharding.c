@@ -133,10 +133,32 @@ TEST(a_large_model_is_divided_evenly_in_memory_and_in_muons_work) {
     }
 }
 
+/* NCCL takes equal slices in one call, and any other in a call of its own. */
+TEST(a_bucket_is_equal_slices_and_one_more_for_any_number_of_ranks) {
+    static const int counts[] = {3, 64, 1000, 4096};
+    SCOPED(layout_destroy) Layout layout = {0};
+    SCOPED(arena_release) Arena arena = {0};
+    layout_add(&layout, (Tensor){.columns = INT64_C(65) * 4096, .trainable = true}, "gains");
+    large_layout(&layout);
+    for (const int *ranks = counts; ranks < counts + LENGTH(counts); ranks++) {
+        const Sharding s = plan(&layout, &adamw_optimizer, &arena, 0, *ranks, true);
+        for (int64_t i = 0; i <= s.bucket_count; i++) {
+            const Bucket *b = i < s.bucket_count ? &s.buckets[i] : &s.vectors;
+            assert_true(b->slice_count == 1 || b->slice_count == *ranks ||
+                        b->slice_count == *ranks + 1);
+            for (int rank = 0; b->slice_count > 1 && rank < *ranks; rank++)
+                assert_true(b->slices[rank].rank == rank &&
+                            b->slices[rank].count == b->slices->count);
+        }
+        assert_true((double)s.held_matrices < 1.25 * (double)layout.decay_end / *ranks);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_element_has_one_owner_and_a_place_of_its_own_wherever_it_is_held),
         cmocka_unit_test(a_large_model_is_divided_evenly_in_memory_and_in_muons_work),
+        cmocka_unit_test(a_bucket_is_equal_slices_and_one_more_for_any_number_of_ranks),
     };
     return cmocka_run_group_tests_name("sharding", tests, NULL, NULL);
 }
