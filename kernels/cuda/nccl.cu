@@ -1,6 +1,7 @@
 /* Collectives through NCCL, which is loaded only when ranks need it. */
 #include "kernels/cuda/nccl.cuh"
 
+#include <algorithm>
 #include <cstdlib>
 #include <dlfcn.h>
 #include <new>
@@ -69,13 +70,17 @@ void sum(Device *device, double *values, int64_t count) {
     });
 }
 
+/* In parts, since a whole model on a slow network would outlast a collective's deadline. */
 void broadcast(Device *device, void *memory, size_t bytes) {
+    constexpr size_t PART = size_t{64} << 20;
     Gpu &gpu = gpu_of(device);
     const Nccl &n = *gpu.nccl;
-    nccl_issue(gpu, "sending to the other ranks", [&] {
-        return n.broadcast(memory, memory, bytes, Nccl::BYTE, 0, n.comm,
-                           gpu.streams[QUEUE_COLLECTIVE]);
-    });
+    for (size_t done = 0; done < bytes; done += PART)
+        nccl_issue(gpu, "sending to the other ranks", [&] {
+            char *part = static_cast<char *>(memory) + done;
+            return n.broadcast(part, part, std::min(PART, bytes - done), Nccl::BYTE, 0, n.comm,
+                               gpu.streams[QUEUE_COLLECTIVE]);
+        });
 }
 
 void all_gather(Device *device, void *memory, size_t bytes_per_rank) {

@@ -62,6 +62,20 @@ static bool slices_work(const Collectives *nccl) {
     return holds_sums(true) && nccl->wait_count() % 2 == 0;
 }
 
+/* A watchdog must see each part end. */
+static bool large_broadcast_works(const Collectives *nccl) {
+    const size_t bytes = (64 << 20) + 1;
+    char *memory = device->ops->allocate(device, bytes), last = (char)(rank == 0);
+    if (!memory) return false;
+    const uint64_t before = nccl->wait_count();
+    device->ops->upload(device, QUEUE_COLLECTIVE, memory + bytes - 1, &last, 1);
+    nccl->broadcast(device, memory, bytes);
+    device->ops->download(device, QUEUE_COLLECTIVE, &last, memory + bytes - 1, 1);
+    const bool ok = !device->ops->finish(device) && last == 1 && nccl->wait_count() == before + 4;
+    device->ops->release(device, memory, bytes);
+    return ok;
+}
+
 static void *wait_for_fence(void *fence) {
     (void)device->ops->fence_wait(device, fence);
     return NULL;
@@ -129,6 +143,8 @@ int main(int argc, char **argv) {
     const bool joined = !join(nccl, argv[3]), closing = strcmp(mode, "close") == 0;
     if (joined && strcmp(mode, "slices") == 0) {
         puts(slices_work(nccl) ? "right" : "wrong");
+    } else if (joined && strcmp(mode, "large") == 0) {
+        puts(large_broadcast_works(nccl) ? "right" : "wrong");
     } else if (joined) {
         nccl->broadcast(device, values, sizeof host);
         if (!closing) wait_as(mode);

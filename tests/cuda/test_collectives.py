@@ -42,6 +42,10 @@ def test_slices_of_every_kind_are_summed_for_their_owners_and_gathered(ranks, co
     assert ranks(count) == [["right", *WORKS]] * count
 
 
+def test_a_large_broadcast_goes_in_parts(ranks):
+    assert ranks(2, "large") == [["right", *WORKS]] * 2
+
+
 @pytest.mark.parametrize("wait", ["finish", "fence", "release", "download"])
 def test_every_wait_ends_with_nccls_own_error(ranks, wait):
     assert ranks(2, wait, **BROADCAST, nccl_error=2) == [
