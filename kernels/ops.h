@@ -407,7 +407,8 @@ typedef struct {
      * A host that waits for the device while a collective is outstanding wakes all the time, so its
      * supervisor sees no hang. It returns on NCCL's errors, but the deadline is the watchdog's. */
 
-    /* Odd while `join` or a collective is outstanding, and it changes whenever one ends. */
+    /* Twice the collectives that have ended, of which `join` is the first, and one more while any
+     * is outstanding. */
     uint64_t (*wait_count)(void);
     /* Whether the GPU is still at the work that comes before that collective. */
     bool (*is_late)(void);

@@ -60,10 +60,26 @@ def test_the_rank_whose_gpu_is_stuck_is_named_and_not_one_that_waits_for_it(work
     assert re.match(r"rank 1 on \S+ has been stuck on its GPU", row["fault"])
 
 
-def test_ranks_with_different_versions_of_nccl_are_refused(work, two_gpus):
-    older = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || export MILLRACE_EMULATOR_NCCL=2804'
-    (work / "each").write_text(f'#!/bin/sh\n{older}\nexec "$@"\n')
+def test_joining_may_take_longer_than_a_collective(work, two_gpus):
+    slow = {**two_gpus, **emulated(nccl_joining=19)}
+    said = work.run(*SETTINGS, "run.hang_timeout=10", "train.steps=1", env=slow).stderr
+    assert "in a collective" not in said
+    assert work.step_of("run/final") == 1
+
+
+def refusal_where_rank_1_has(work, variable, env):
+    export = f'[ "$OMPI_COMM_WORLD_RANK" = 0 ] || export {variable}'
+    (work / "each").write_text(f'#!/bin/sh\n{export}\nexec "$@"\n')
     (work / "launch").write_text('#!/bin/sh\nshift 2\nexec mpirun -n 2 sh each "$@"\n')
     (work / "launch").chmod(0o755)
-    said = work.run(*SETTINGS, "run.launcher=./launch", env=two_gpus, status=2).stderr
+    return work.run(*SETTINGS, "run.launcher=./launch", env=env, status=2).stderr
+
+
+def test_the_rank_that_lacks_nccl_is_named_with_the_reason(work, two_gpus):
+    said = refusal_where_rank_1_has(work, "MILLRACE_NCCL_LIBRARY=nowhere.so", two_gpus)
+    assert re.search(r"rank 1 on \S+: .*need NCCL 2.*nowhere.so", said), said
+
+
+def test_ranks_with_different_versions_of_nccl_are_refused(work, two_gpus):
+    said = refusal_where_rank_1_has(work, "MILLRACE_EMULATOR_NCCL=2804", two_gpus)
     assert re.search(r"rank 0 on .*NCCL 2.27.5\), and rank 1 on .*NCCL 2.8.4\)", said)

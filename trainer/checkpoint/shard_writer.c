@@ -7,6 +7,7 @@
 #include "common/checkpoint/optimizer_files.h"
 #include "common/run/rank_report.h"
 #include "trainer/checkpoint/drift.h"
+#include "trainer/distributed/process_group.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -81,12 +82,7 @@ static bool write_own_files(ShardWriter *w, Error *error) {
 /* Once it returns, no rank is still writing. */
 static bool agree(ShardWriter *w, bool ok, Error *error) {
     const Communicator *comm = w->comm;
-    const int failed = comm->allreduce_min(COMM_CHECKPOINT, ok ? w->ranks : w->rank);
-    if (failed < w->ranks) {
-        if (failed == w->rank) error_prefix(error, "rank %d on %s", failed, host_name().text);
-        comm->broadcast(COMM_CHECKPOINT, failed, error, sizeof *error);
-        return false;
-    }
+    if (!ranks_all_ok(comm, COMM_CHECKPOINT, ok, error)) return false;
     w->checksums[w->rank] = w->scalars->checksum;
     comm->all_gather(COMM_CHECKPOINT, w->checksums, sizeof *w->checksums);
     comm->all_gather(COMM_CHECKPOINT, w->files, w->files_per_rank * sizeof *w->files);

@@ -4,6 +4,7 @@
 #include "common/base/process.h"
 #include "common/base/thread.h"
 #include "trainer/distributed/platform.h"
+#include "trainer/distributed/process_group.h"
 #include "trainer/distributed/watchdog.h"
 
 #include <assert.h>
@@ -156,9 +157,10 @@ static bool create_fences(CollectiveQueue *q, Error *error) {
 static bool join_gpus(CollectiveQueue *q, bool ready, Error *error) {
     UniqueId token;
     const char *why = q->nccl->get_unique_id(q->device, q->comm->rank == 0 ? &token : NULL);
-    if (!q->comm->allreduce_min(COMM_CONTROL, ready && !why))
-        return ready && FAIL(error, BAD_INPUT, "%s", why ? why : "another rank cannot use NCCL");
-    if (!platform_compare(q->comm, q->device, error)) return false;
+    ready = ready && (!why || FAIL(error, BAD_INPUT, "%s", why));
+    if (!ranks_all_ok(q->comm, COMM_CONTROL, ready, error) ||
+        !platform_compare(q->comm, q->device, error))
+        return false;
     q->comm->broadcast(COMM_CONTROL, 0, &token, sizeof token);
     watchdog_watch_gpu(q->nccl);
     why = q->nccl->join(q->device, &token, q->comm->rank, q->comm->ranks);

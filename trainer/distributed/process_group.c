@@ -26,13 +26,22 @@ void process_group_close(ProcessGroup *group) {
     group->comm->close();
 }
 
+static void share_error(const Communicator *comm, Comm on, int from, Error *error) {
+    if (from == comm->rank && from > 0)
+        error_prefix(error, "rank %d on %s", from, host_name().text);
+    comm->broadcast(on, from, error, sizeof *error);
+}
+
+bool ranks_all_ok(const Communicator *comm, Comm on, bool ok, Error *error) {
+    const int first = comm->allreduce_min(on, ok ? comm->ranks : comm->rank);
+    if (first < comm->ranks) share_error(comm, on, first, error);
+    return first == comm->ranks;
+}
+
 bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error) {
-    const Communicator *w = group->comm;
-    if (!w) return ok;
+    if (!group->comm) return ok;
     group->synced = true;
-    const int first = w->allreduce_min(COMM_CONTROL, ok ? w->ranks : w->rank);
-    if (first == w->ranks) return true;
-    process_group_share_error(group, first, error);
+    if (ranks_all_ok(group->comm, COMM_CONTROL, ok, error)) return true;
     group->shut_down = true;
     return false;
 }
@@ -45,10 +54,7 @@ void process_group_gather(ProcessGroup *group, void *shares, size_t bytes_per_ra
 }
 
 void process_group_share_error(ProcessGroup *group, int from, Error *error) {
-    if (!group->comm) return;
-    if (from == group->comm->rank && from > 0)
-        error_prefix(error, "rank %d on %s", from, host_name().text);
-    group->comm->broadcast(COMM_CONTROL, from, error, sizeof *error);
+    if (group->comm) share_error(group->comm, COMM_CONTROL, from, error);
 }
 
 static void broadcast_command(ProcessGroup *group, StepCommand *command) {

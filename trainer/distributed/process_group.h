@@ -23,8 +23,10 @@ static inline int process_group_rank(const ProcessGroup *group) {
     return group->comm ? group->comm->rank : 0;
 }
 
-/* Every rank says whether it is ready. If any is not, all get its error, and the process group
- * shuts down. */
+/* Every rank says whether it is ready. If any is not, all get the error of the first such. */
+bool ranks_all_ok(const Communicator *comm, Comm on, bool ok, Error *error);
+
+/* The same, and after an error the process group shuts down. */
 bool process_group_all_ok(ProcessGroup *group, bool ok, Error *error);
 
 /* Rank r's share lies at r x bytes_per_rank. Does nothing for a lone trainer. */

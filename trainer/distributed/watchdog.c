@@ -15,6 +15,10 @@
  * Then the launcher has some time to end the ranks. */
 static const double tick = 0.02, head_start = 3, exit_patience = 10;
 
+/* NCCL connects the GPUs as they join and in their first collective, which are its first two waits.
+ * On a large cluster that takes minutes, so it gets this many times `hang_timeout`. */
+enum { CONNECTING_WAITS = 2, CONNECTING_TIMEOUTS = 5 };
+
 typedef struct {
     Heartbeat heartbeat; /* its latest */
     double heard_at, posted_at;
@@ -56,6 +60,8 @@ static Heartbeat own_heartbeat(const Communicator *comm, double now) {
         watchdog.wait_counts[i] = count;
         own.waited[i] = count % 2 ? (float)(now - watchdog.changed_at[i]) : 0;
     }
+    own.connecting =
+        own.waited[WAIT_NCCL] > 0 && watchdog.wait_counts[WAIT_NCCL] / 2 < CONNECTING_WAITS;
     return own;
 }
 
@@ -138,15 +144,22 @@ static void report_late_rank(int ranks, double waited) {
                     "has waited for %.0f s in a collective, as have all the others", waited);
 }
 
+static double collective_timeout(int ranks) {
+    for (const Peer *peer = watchdog.peers; peer < watchdog.peers + ranks; peer++)
+        if (peer->heartbeat.connecting) return CONNECTING_TIMEOUTS * watchdog.hang_timeout;
+    return watchdog.hang_timeout;
+}
+
 /* While any rank is not waiting, the others may wait for it: its monitor sees that it moves on, and
  * its own waits have deadlines. Once all are waiting, that must end in good time. */
 static bool report_stall(int ranks, double now) {
     const unsigned saving = 1U << COMM_CHECKPOINT;
     double waited = fmax(all_waited(ranks, saving, now), all_waited(ranks, ~saving, now));
-    if (waited < watchdog.hang_timeout + 2 * head_start) {
+    const double timeout = collective_timeout(ranks);
+    if (waited < timeout + 2 * head_start) {
         /* Where only some wait in a checkpoint's, the rest may still be writing. */
         waited = all_waited(ranks, ~0U, now);
-        if (waited < watchdog.hang_timeout + watchdog.wait_timeout) return false;
+        if (waited < timeout + watchdog.wait_timeout) return false;
     }
     report_late_rank(ranks, waited);
     return true;

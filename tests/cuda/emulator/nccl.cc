@@ -6,7 +6,7 @@
  * start, where joining is the first. With NCCL_ERROR=STATUS, that rank then has this error, and the
  * others a remote one. With NCCL_ONCE=PATH, that happens only if it can make the file. NCCL_STUCK=1
  * makes aborting and destroying hang. With NCCL_LATE=1, it is the work before that collective which
- * never ends. */
+ * never ends. NCCL_JOINING=N makes joining take N seconds. */
 #include "tests/cuda/emulator/emulator.h"
 
 #include <algorithm>
@@ -342,6 +342,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     const char *nvls = getenv("NCCL_NVLS_ENABLE");
     if (!nvls || strtol(nvls, nullptr, 10) != setting("NVLS", 0))
         fail("rank %d has NCCL_NVLS_ENABLE %s", rank, nvls ? nvls : "unset");
+    sleep(static_cast<unsigned>(setting("NCCL_JOINING", 0)));
     communicator.reset(new ncclComm{commId.internal, rank, nranks});
     ncclComm &c = *(*comm = communicator.get());
     struct {

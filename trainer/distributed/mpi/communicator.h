@@ -13,6 +13,7 @@ enum { WAIT_NCCL = COMMS, WAITS };
 typedef struct {
     float waited[WAITS]; /* seconds for which it has stood in one call on each Comm, and of NCCL */
     bool gpu_late;       /* its GPU has yet to come to that last */
+    bool connecting;     /* NCCL is connecting the GPUs in it */
     bool last;           /* it calls nothing more */
 } Heartbeat;
 
