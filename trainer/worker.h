@@ -19,7 +19,7 @@ typedef struct {
     Stepper stepper;
     GradSync *grad_sync;    /* NULL with one rank */
     Samples *batches;       /* [train.accumulate]: the caller fills them for each step */
-    Prefetcher *prefetcher; /* the first rank's, to be kept busy between micro-batches */
+    Prefetcher *prefetcher; /* to be kept busy between micro-batches */
     ShardWriter *shard_writer;
     int64_t passes; /* begun in this step */
 } Worker;

@@ -17,6 +17,7 @@ struct RankEntry {
     HostName host; /* empty until it has started */
     double heard_at;
     bool joined;
+    bool failed; /* it has said so, and its silence tells nothing more */
 };
 
 bool roster_open(RankRoster *r, const Config *config, Error *error) {
@@ -48,6 +49,7 @@ static void note_life(RankRoster *r, const RankReport *report, double now) {
     snprintf(rank->host.text, sizeof rank->host.text, "%s", report->host);
     rank->heard_at = now;
     rank->joined |= joins;
+    rank->failed |= report->kind == RANK_SYMPTOM;
     r->started += starts;
     r->joined += joins;
     if (starts || joins) r->news_at = now;
@@ -114,8 +116,8 @@ static bool is_missing(const RankRoster *r, const RankEntry *rank, double now) {
 }
 
 static double silence_of(const RankRoster *r, const RankEntry *rank, double now) {
-    return *rank->host.text ? now - rank->heard_at - rank_heartbeat_interval(r->config->run.ranks)
-                            : 0;
+    if (!*rank->host.text || rank->failed) return 0;
+    return now - rank->heard_at - rank_heartbeat_interval(r->config->run.ranks);
 }
 
 static bool is_silent(const RankRoster *r, const RankEntry *rank, double now) {

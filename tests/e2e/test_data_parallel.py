@@ -189,6 +189,18 @@ def test_a_launcher_that_keeps_the_ranks_output_is_told_so(work):
     assert "must pass on the ranks' standard output" in said.splitlines()[-1]
 
 
+def test_ranks_that_have_failed_are_not_called_silent_while_the_launcher_lingers(work):
+    (work / "slow").write_text('#!/bin/sh\nmpirun "$@"\nexec sleep 1000\n')
+    (work / "slow").chmod(0o755)
+    process = work.start(*TWO, *ENDLESS, "run.launcher=./slow", "run.max_restarts=0")
+    work.await_step(2)
+    for pid in [work.pid(f"trainer-{rank}") for rank in (0, 1)]:
+        os.kill(pid, signal.SIGABRT)
+    assert process.wait(PATIENCE) == 1
+    last = (work / "console").read_text().splitlines()[-1]
+    assert re.search(r"rank [01] on \S+ was killed by signal 6", last), last
+
+
 def test_a_launcher_that_starts_nothing_has_a_deadline(work):
     (work / "stuck").write_text("#!/bin/sh\necho Connecting to node7\nexec sleep 1000\n")
     (work / "stuck").chmod(0o755)
