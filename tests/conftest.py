@@ -13,6 +13,14 @@ from mock_wandb import Server
 from standalone_logger import StandaloneLogger
 
 
+@pytest.fixture(scope="session", autouse=True)
+def mpi_session_folder(tmp_path_factory):
+    """An mpirun that ends removes the folder in which another worker's may be starting."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMPI_MCA_orte_tmpdir_base", str(tmp_path_factory.mktemp("mpi")))
+        yield
+
+
 @pytest.fixture
 def work(tmp_path):
     """A folder with prepared text and a pipeline that trains a tiny GPT on it."""

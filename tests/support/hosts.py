@@ -108,6 +108,7 @@ class Host(Workspace):
         # The process is the test's own child, so that its signals and its status need no relay.
         enter = ("nsenter", f"--target={self.init}", *NAMESPACES)
         enter += ("env", f"--chdir={cwd or self.path}", "--unset=TMPDIR")
+        enter += ("--unset=OMPI_MCA_orte_tmpdir_base",)
         bear_children_among(self.init)
         try:
             return super().spawn(*enter, *command, env=env, **options)
