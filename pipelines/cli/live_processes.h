@@ -14,7 +14,7 @@
 bool require_run(const char *run, Error *error);
 
 /* On this machine, or 0. */
-pid_t local_holder(const char *pid_file);
+pid_t local_holder(const char *path);
 pid_t live_supervisor(const char *run);
 
 /* Whether the run's lock is held, as it is from another machine too. */
