@@ -1,5 +1,7 @@
 #include "common/base/process.h"
 
+#include "common/base/random.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -42,6 +44,10 @@ HostName host_name(void) {
     HostName name = {0};
     (void)gethostname(name.text, sizeof name.text);
     return name;
+}
+
+uint64_t unique_id(void) {
+    return random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid());
 }
 
 int event_create(void) {

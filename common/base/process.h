@@ -28,6 +28,9 @@ typedef struct {
 
 HostName host_name(void);
 
+/* From the time and the pid, to tell runs and attempts apart. It is no secret. */
+uint64_t unique_id(void);
+
 /* A flag that poll can wait for: the descriptor is readable from signal until clear. The caller
  * closes it; -1 means failure. */
 int event_create(void);

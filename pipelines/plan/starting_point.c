@@ -2,7 +2,6 @@
 #include "common/base/environment.h"
 #include "common/base/hash.h"
 #include "common/base/process.h"
-#include "common/base/random.h"
 #include "common/checkpoint/manifest.h"
 #include "common/hub/id.h"
 #include "common/run/relocate.h"
@@ -11,7 +10,7 @@
 #include <unistd.h>
 
 static Label new_id(void) {
-    return label_hash(random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()));
+    return label_hash(unique_id());
 }
 
 /* Only a run's own checkpoint has moved with it. */

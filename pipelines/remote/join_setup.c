@@ -82,7 +82,7 @@ static bool take_folder(JoinSetup *setup, RoleKind kind, const Checks *c, Error 
             return file_lock_refuse(setup->folder.text, error);
     }
     const Path file = path_join(setup->folder.text, "instance");
-    const uint64_t chance = random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid());
+    const uint64_t chance = unique_id();
     setup->instance = number_in(file.text);
     if (setup->instance < FIRST_INSTANCE)
         setup->instance = FIRST_INSTANCE + (int64_t)random_below(chance, INSTANCES);

@@ -2,7 +2,6 @@
 
 #include "common/base/allocate.h"
 #include "common/base/process.h"
-#include "common/base/random.h"
 #include "common/checkpoint/checkpoint_copy.h"
 #include "common/checkpoint/optimizer_files.h"
 #include "common/run/rank_report.h"
@@ -13,7 +12,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <unistd.h>
 
 /* What every save takes from the device besides tensors. */
 typedef struct {
@@ -234,7 +232,7 @@ ShardWriter *shard_writer_open(const Role *role, const Communicator *comm, GradS
                        .device = device,
                        .rank = model->sharding.rank,
                        .ranks = model->sharding.ranks,
-                       .folder_id = random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid())};
+                       .folder_id = unique_id()};
     w->copy = role->plan.async ? device->ops->allocate_pinned(device, copy_bytes(w)) : NULL;
     w->scalars = device->ops->allocate_pinned(device, sizeof *w->scalars);
     w->updated = device->ops->fence_create(device);

@@ -3,10 +3,7 @@
 #include "common/base/allocate.h"
 #include "common/base/list.h"
 #include "common/base/process.h"
-#include "common/base/random.h"
 #include "common/net/interfaces.h"
-
-#include <unistd.h>
 
 static const char loaders_key[] = "loaders";
 
@@ -30,7 +27,7 @@ static void copy_own_key(const Keyring *keys, char key[KEY_TEXT_SIZE]) {
 }
 
 static bool invite(BatchLink *b, Invitation *invitation, Error *error) {
-    invitation->attempt = random_at((uint64_t)(clock_wall() * 1e6), (uint64_t)getpid()) | 1;
+    invitation->attempt = unique_id() | 1;
     invitation->host = host_name();
     if (!keyring_generate(&b->loaders, error)) return false;
     copy_own_key(&b->loaders, invitation->loaders_key);
