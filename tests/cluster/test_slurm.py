@@ -113,10 +113,10 @@ def test_a_job_requeues_itself_ahead_of_its_time_limit(work, cluster, nodes, tas
 def test_ranks_are_restarted_within_a_job(work, cluster):
     slurm = Slurm(hosts := cluster(2))
     job = Job(work, slurm, nodes=2, tasks=2)
-    work.await_step(3)
+    work.await_step(40)
     hosts.signal_rank(3, signal.SIGKILL)
     wait_for(lambda: "rank 3 on host1 was killed" in job.said())
-    work.await_more_steps(3)
+    work.await_replay()
     job.stop(lambda: slurm.call(f"scancel {job.id}"), "CANCELLED")
     assert "srun: " not in job.said()
     (work / "console").write_text("")

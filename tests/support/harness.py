@@ -195,6 +195,16 @@ class Workspace:
         now = time.time()
         wait_for(lambda: sum(row["time"] > now for row in self.rows("train/loss")) >= count)
 
+    def await_replay(self):
+        """Until then, the highest step in the metrics is one that the restart has undone."""
+
+        def has_passed():
+            rows = self.rows("train/loss")
+            furthest = max(rows, key=lambda row: row["step"])
+            return furthest["attempt"] == rows[-1]["attempt"] > rows[0]["attempt"]
+
+        wait_for(has_passed)
+
     def weights(self, run="run"):
         return nonempty((self / run / "final/model.safetensors").read_bytes())
 
