@@ -142,8 +142,7 @@ bool adapter_merge(const ModelFiles *adapter, ModelConfig *config, Conversion co
     conversion.context = &merge;
     const bool ok =
         merge.values && model_open_part(adapter, PART_ADAPTER, &updates, error) &&
-        safetensors_read(&updates, &adapted.layout, PART_ADAPTER,
-                         &(TensorArray){.prefix = "", .values = merge.values}, error) &&
+        safetensors_read(&updates, &adapted.layout, PART_ADAPTER, "", merge.values, error) &&
         model_open_part(adapter, PART_MODEL, &weights, error) &&
         weight_files_convert(&weights, &merged.layout, PART_MODEL, conversion, folder, error);
     free(merge.values);

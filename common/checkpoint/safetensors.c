@@ -316,8 +316,7 @@ static bool store_block(void *array, const Tensor *t, size_t first, size_t count
     return true;
 }
 
-bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
-                      const TensorArray *array, Error *error) {
-    return safetensors_visit(set, layout, part, array->prefix, array->values ? store_block : NULL,
-                             array->values, error);
+bool safetensors_read(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
+                      float *values, Error *error) {
+    return safetensors_visit(set, layout, part, prefix, store_block, values, error);
 }

@@ -7,13 +7,6 @@
 #include "common/base/number.h"
 #include "common/nn/parameters.h"
 
-/* One array in a Layout's order, in host memory. A tensor's name in the file is the prefix and its
- * own. */
-typedef struct {
-    const char *prefix;
-    float *values;
-} TensorArray;
-
 /* A module's own file leaves its folder out of a name. Under a prefix, all parts may meet. */
 static inline Label stored_name(const char *prefix, const Tensor *tensor) {
     const char *slash = *prefix ? NULL : strchr(tensor->name, '/');
@@ -69,18 +62,18 @@ bool tensor_set_digest(const TensorSet *set, const Tensor *tensor, uint64_t *dig
  * object; NULL without memory. */
 json_t *tensor_set_others(const TensorSet *set, const Layout *layout, Part part);
 
-/* Reads float32, float16 or bfloat16 into the array, or with no values only checks that it could.
- * Other tensors are ignored. A name may have any prefix, such as "module." or "bert.", so long as
- * only one tensor fits. */
-bool safetensors_read(const TensorSet *set, const Layout *layout, Part part,
-                      const TensorArray *array, Error *error);
+/* Reads float32, float16 or bfloat16 into a host array in the layout's order. A tensor's name in
+ * the file is `prefix` and its own, and other tensors are ignored. A name may have any further
+ * prefix, such as "module." or "bert.", so long as only one tensor fits. */
+bool safetensors_read(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
+                      float *values, Error *error);
 
 /* Takes a block of a tensor's values, from element `first` on. It may change them, and `spare` has
  * room for as many. */
 typedef bool BlockVisit(void *context, const Tensor *tensor, size_t first, size_t count,
                         float *values, void *spare, Error *error);
 
-/* The same, for a caller that needs no array. `visit` may be NULL. */
+/* The same, for a caller that needs no array. With a NULL `visit` it only checks. */
 bool safetensors_visit(const TensorSet *set, const Layout *layout, Part part, const char *prefix,
                        BlockVisit *visit, void *context, Error *error);
 bool safetensors_visit_tensor(const TensorSet *set, const Tensor *tensor, const char *prefix,

@@ -42,8 +42,7 @@ static void read_tensors(const Mapping *file) {
     layout_finish(&layout, &error);
     float *values = calloc((size_t)layout.length, sizeof *values);
     if (checked(tensor_set_add(&set, file, "in", &error), &error)) {
-        checked(safetensors_read(&set, &layout, PART_MODEL, &(TensorArray){"", values}, &error),
-                &error);
+        checked(safetensors_read(&set, &layout, PART_MODEL, "", values, &error), &error);
         for (const Objective *const *o = objectives; *o; o++)
             if ((*o)->head)
                 checked((*o)->head->infer(&(HeadConfig){0}, tensor_set_rows, &set, &error), &error);

@@ -61,10 +61,8 @@ static void expect_gradients(const Model *m) {
     float *found = fetch(m, m->parameters.gradients, bytes), *expected = calloc(1, bytes);
     TensorSet file = {0};
     assert_true(tensor_set_open(&file, GOLDEN "masked_batch_gradients.safetensors", &error));
-    assert_true(safetensors_read(&file, &m->layout, PART_MODEL,
-                                 &(TensorArray){"encoder.", expected}, &error));
-    assert_true(
-        safetensors_read(&file, &m->layout, PART_HEAD, &(TensorArray){"", expected}, &error));
+    assert_true(safetensors_read(&file, &m->layout, PART_MODEL, "encoder.", expected, &error));
+    assert_true(safetensors_read(&file, &m->layout, PART_HEAD, "", expected, &error));
     json_t *header = tensor_set_at(&file, 0)->header;
     assert_int_equal(m->layout.count,
                      json_object_size(header) - (json_object_get(header, "__metadata__") != NULL));
