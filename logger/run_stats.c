@@ -8,13 +8,13 @@
 
 /* Data is the bottleneck when it takes this share of a window of this many seconds. */
 static const double bottleneck_share = 0.2, window = 20;
-enum { MOST_LOADERS = 256 };
+enum { MOST_LOADERS = 256, KEPT_TOTALS = 8000 };
 
 RunStats run_stats_start(const Config *config) {
     return (RunStats){.config = config,
                       .loaders = config->run.loaders,
                       .loss = NAN,
-                      .losses = {.loss = NAN, .lowest = NAN, .highest = NAN},
+                      .totals.trend = {.loss = NAN, .lowest = NAN, .highest = NAN},
                       .tokens_per_s = NAN,
                       .steps_per_s = NAN,
                       .scores = run_scores_start(config)};
@@ -22,6 +22,7 @@ RunStats run_stats_start(const Config *config) {
 
 void run_stats_free(RunStats *s) {
     run_scores_free(&s->scores);
+    buffer_free(&s->earlier_totals);
 }
 
 static void smooth(double *average, double value, double weight) {
@@ -64,18 +65,41 @@ static void update_shortage(RunStats *s) {
     memset(&s->recent, 0, sizeof s->recent);
 }
 
+static void keep_totals(RunStats *s) {
+    Buffer *kept = &s->earlier_totals;
+    const size_t half = KEPT_TOTALS * sizeof s->totals;
+    if (kept->size == 2 * half) {
+        memcpy(kept->data, kept->data + half, half);
+        kept->size = half;
+    }
+    buffer_append(kept, &s->totals, sizeof s->totals);
+}
+
+/* The trainer has gone back to a checkpoint, and the run may end before it is as far again. */
+static void undo_from(RunStats *s, int64_t step) {
+    Buffer *kept = &s->earlier_totals;
+    while (s->totals.step >= step && kept->size > 0) {
+        kept->size -= sizeof s->totals;
+        memcpy(&s->totals, kept->data + kept->size, sizeof s->totals);
+        s->step = s->totals.step;
+    }
+}
+
 static void add_training(RunStats *s, const json_t *row) {
     const int64_t step = json_get_integer(row, "step"), attempt = json_get_integer(row, "attempt");
     const double loss = json_get_real(row, "train/loss"),
                  step_rate = steps_per_second(s->config, row),
                  rate = json_get_real(row, "train/tokens_per_s"),
                  wait = fmax(0, json_get_real(row, "train/data_wait"));
+    undo_from(s, step);
+    RunTotals *totals = &s->totals;
+    if (step > totals->step) keep_totals(s);
 
     /* Over about 50 steps however often they are logged, and fewer while the run is young. */
     double steps = fmax(1, (double)step - (double)s->step), age = (double)step + 1;
     double weight = fmax(1 - exp(-steps / 50), fmin(1, 4 * steps / age));
     double slow_weight = fmax(weight / 4, fmin(1, 2 * steps / age));
-    if (isfinite(loss)) s->loss = fit_loss(&s->losses, (double)step, loss, weight);
+    if (isfinite(loss)) s->loss = fit_loss(&totals->trend, (double)step, loss, weight);
     smooth(&s->tokens_per_s, rate, slow_weight);
     smooth(&s->steps_per_s, step_rate, slow_weight);
 
@@ -87,19 +111,19 @@ static void add_training(RunStats *s, const json_t *row) {
     if (s->recent.seconds >= window) update_shortage(s);
     s->step = step;
     s->attempt = attempt;
-    if (step <= s->furthest) return;
+    if (step <= totals->step) return;
 
-    double fresh = (double)(step - s->furthest);
-    s->furthest = step;
-    s->skipped += json_get_integer(row, "train/skipped") != 0;
+    double fresh = (double)(step - totals->step);
+    totals->step = step;
+    totals->skipped += json_get_integer(row, "train/skipped") != 0;
     if (isfinite(loss)) {
-        s->loss_sum += loss * fresh;
-        s->loss_steps += fresh;
+        totals->loss_sum += loss * fresh;
+        totals->loss_steps += fresh;
     }
     if (step_rate > 0) {
-        s->seconds += fresh / step_rate;
-        s->tokens += fmax(0, rate) * fresh / step_rate;
-        s->waited += wait * fresh / step_rate;
+        totals->seconds += fresh / step_rate;
+        totals->tokens += fmax(0, rate) * fresh / step_rate;
+        totals->waited += wait * fresh / step_rate;
     }
 }
 
@@ -135,7 +159,7 @@ void run_stats_add(RunStats *s, json_t *row) {
 }
 
 double run_stats_mean_loss(const RunStats *s) {
-    return s->loss_steps > 0 ? s->loss_sum / s->loss_steps : NAN;
+    return s->totals.loss_steps > 0 ? s->totals.loss_sum / s->totals.loss_steps : NAN;
 }
 
 double run_stats_seconds_left(const RunStats *s) {
@@ -143,24 +167,25 @@ double run_stats_seconds_left(const RunStats *s) {
 }
 
 void run_stats_summarize(const RunStats *s, Buffer *out) {
+    const RunTotals *totals = &s->totals;
     buffer_printf(out, "Summary: %s of %s steps", label_count(s->step).text,
                   label_count(s->config->train.steps).text);
-    if (s->seconds > 0)
+    if (totals->seconds > 0)
         buffer_printf(out, " in %s, at %s tokens/s, with %.0f%% spent waiting for data",
-                      label_duration(s->seconds).text,
-                      label_count(llround(s->tokens / s->seconds)).text,
-                      100 * s->waited / s->seconds);
+                      label_duration(totals->seconds).text,
+                      label_count(llround(totals->tokens / totals->seconds)).text,
+                      100 * totals->waited / totals->seconds);
     buffer_printf(out, "\n");
-    if (s->loss_steps > 0)
+    if (totals->loss_steps > 0)
         buffer_printf(out, "  train/loss %.4f smoothed, and %.4f over the whole run\n", s->loss,
                       run_stats_mean_loss(s));
     run_scores_summarize(&s->scores, out);
     SCOPED(buffer_free) Buffer warning = {0};
     run_scores_warn(&s->scores, s->config->run.dir, &warning);
     if (warning.size > 0) buffer_printf(out, "  %s\n", buffer_text(&warning));
-    if (s->skipped > 0 || s->restarts > 0)
+    if (totals->skipped > 0 || s->restarts > 0)
         buffer_printf(out, "  skipped steps: %s; restarts of the trainer: %s\n",
-                      label_count(s->skipped).text, label_count(s->restarts).text);
+                      label_count(totals->skipped).text, label_count(s->restarts).text);
 }
 
 void shortage_describe(const DataShortage *shortage, const char *run_folder, Buffer *out) {

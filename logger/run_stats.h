@@ -15,16 +15,21 @@ typedef struct {
     double step, loss, variance, covariance, lowest, highest;
 } LossTrend;
 
+/* What the training records up to a step add up to. */
+typedef struct {
+    int64_t step, skipped;
+    double loss_sum, loss_steps, seconds, tokens, waited;
+    LossTrend trend;
+} RunTotals;
+
 typedef struct {
     const Config *config;
     int64_t step, attempt;                  /* of the latest training record */
     double loss, tokens_per_s, steps_per_s; /* smoothed; NaN until known */
-    LossTrend losses;
     RunScores scores;
-
-    /* Over the whole run. A step that is replayed counts once. */
-    int64_t furthest, skipped, restarts;
-    double loss_sum, loss_steps, seconds, tokens, waited;
+    RunTotals totals;
+    Buffer earlier_totals; /* before each recent record, to go back to after a crash */
+    int64_t restarts;
 
     /* The trainer's latest attempt, whether it followed a crash, and whether it ended cleanly. */
     struct {

@@ -89,9 +89,9 @@ static json_t *run_json(const RunSummary *s, const char *label) {
                    {"time", s->time},
                    {"step", (double)stats->step},
                    {"steps", (double)s->run->config->train.steps},
-                   {"seconds", stats->seconds},
+                   {"seconds", stats->totals.seconds},
                    {"smoothedLoss", stats->loss},
-                   {"tokensPerSecond", stats->tokens / stats->seconds},
+                   {"tokensPerSecond", stats->totals.tokens / stats->totals.seconds},
                    {"bestLoss", lowest.value},
                    {"bestStep", (double)lowest.step}};
     json_t *run =

@@ -7,6 +7,7 @@ import re
 import select
 
 import msgpack
+import pytest
 
 from harness import PATIENCE, nonempty, wait_for
 from standalone_logger import reported
@@ -204,10 +205,40 @@ def test_the_averages_span_restarts_and_count_a_replayed_step_once(logger):
     logger.log(steady(records, 1, 30, loss=4.0))
     records.restart("trainer")
     said = logger.log(steady(records, 21, 40, loss=2.0, data_wait=0.1))
-    assert re.search(r"step 40/100  loss 2.0000 .* 2:00 left  smoothed 2\.\d+  mean 3.5000\n", said)
-    assert "Summary: 40 of 100 steps in 1:20, at 9,500 tokens/s, with 2% spent waiting" in said
+    assert re.search(r"step 40/100  loss 2.0000 .* 2:00 left  smoothed 2\.\d+  mean 3.0000\n", said)
+    assert "Summary: 40 of 100 steps in 1:20, at 9,500 tokens/s, with 5% spent waiting" in said
     assert "restarts of the trainer: 1\n" in said
     assert "bottleneck" not in said
+
+
+def test_steps_that_a_crash_undid_leave_the_summary(logger):
+    def add(records, steps):
+        for step in steps:
+            records.add("trainer", step, training(step, 1 + 9 / step, steps_per_s=1 / step))
+
+    broken, unbroken = Records(), Records()
+    add(broken, range(1, 11))
+    broken.add("trainer", 11, {**training(11, 50.0), "train/skipped": 1})
+    broken.restart("trainer")
+    add(broken, range(6, 9))
+    add(unbroken, range(1, 9))
+    said = logger.log(broken)
+    (logger.folder / "metrics.jsonl").unlink()
+    expected = re.search(r"Summary: 8 of .* in 0:36.*\n.*whole run\n", logger.log(unbroken))[0]
+    assert f"and {1 + sum(9 / step for step in range(1, 9)) / 8:.4f} over" in expected
+    assert f"{expected}  skipped steps: 0; restarts of the trainer: 1\n" in said
+
+
+@pytest.mark.parametrize(("resumed", "mean"), [(8_100, 2.0), (0, 3.0)])
+def test_the_mean_goes_back_over_8000_records_and_never_counts_a_step_twice(logger, resumed, mean):
+    logger.configure(train={"steps": 20_000})
+    records = Records()
+    steady(records, 1, 8_100, loss=2.0 + (resumed == 0))
+    steady(records, 8_101, 16_100, loss=9.0)
+    logger.write(records)
+    records.restart("trainer")
+    said = logger.log(steady(records, resumed + 1, resumed + 2, loss=2.0))
+    assert f"and {mean:.4f} over the whole run" in said
 
 
 def test_a_shortage_of_data_is_pointed_out_once_for_each_number_of_loaders(logger):
