@@ -227,12 +227,12 @@ static bool locate(const TensorSet *set, const char *prefix, const Tensor *t, St
 /* Tensors are read a block at a time, so that the file's pages never add up. */
 enum { BLOCK = 1 << 20 };
 
-/* `wide` has room for two blocks. */
+/* `wide` has room for twice `count`. */
 static void read_block(const Stored *s, size_t first, size_t count, float *wide) {
     const size_t size = precision_size(s->type);
     /* The format does not promise alignment. */
-    memcpy(size == sizeof *wide ? wide : wide + BLOCK, s->values + first * size, count * size);
-    if (size < sizeof *wide) precision_to_float(s->type, wide, wide + BLOCK, count);
+    memcpy(size == sizeof *wide ? wide : wide + count, s->values + first * size, count * size);
+    if (size < sizeof *wide) precision_to_float(s->type, wide, wide + count, count);
     mapping_release(&s->file->file, (Bytes){s->values + first * size, count * size});
 }
 
@@ -291,11 +291,12 @@ bool safetensors_visit_tensor(const TensorSet *set, const Tensor *t, const char 
     Stored stored;
     if (!locate(set, prefix, t, &stored, error)) return false;
     if (!visit) return true;
-    float *wide = malloc((size_t)2 * BLOCK * sizeof *wide);
-    bool ok = wide || FAIL_MEMORY(error);
+    const size_t largest = block_at(t, 0);
+    float *wide = allocate(2 * largest, sizeof *wide, error);
+    bool ok = wide != NULL;
     for (size_t first = 0; ok && first < (size_t)t->count; first += BLOCK) {
         read_block(&stored, first, block_at(t, first), wide);
-        ok = visit(context, t, first, block_at(t, first), wide, wide + BLOCK, error);
+        ok = visit(context, t, first, block_at(t, first), wide, wide + largest, error);
     }
     free(wide);
     return ok;
