@@ -1,6 +1,6 @@
 # Tests and linters.
 
-.PHONY: test test-programs ci-programs test-run test-threads test-threads-short \
+.PHONY: test test-programs ci-programs test-run test-unit test-e2e test-threads test-threads-short \
     test-sweep test-kills test-cluster test-peers test-models coverage lint lint-short strict-programs format
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
@@ -11,6 +11,7 @@ SANITIZED := BUILD=$(BUILD)/sanitized CUDA=no MPI=no \
 ifneq ($(findstring -fsanitize=,$(CFLAGS)),)
 $(ISAS:%=$(BUILD)/objects/kernels/cpu/vector/tile.%.o): override CFLAGS += \
     -O2 -fno-sanitize-address-use-after-scope
+$(call objects,kernels/reference): override CFLAGS += -O2
 endif
 # A sanitized process spends much of its life on relocations, and on the map and the data of each
 # shared library. STATIC_SANITIZED=yes spares it some, given GCC and the packages of the kit.
@@ -60,8 +61,14 @@ ci-programs: test-programs $(if $(filter yes,$(CUDA)),emulator-programs)
 # Two thirds of these tests' time is waiting, so each core gets three.
 WORKERS ?= $(shell echo $$((3 * $$(nproc) < 16 ? 3 * $$(nproc) : 16)))
 
-test-run: test-programs
-	@for test in $(UNIT_TESTS); do $$test || exit; done
+# The two run side by side, since the unit tests keep only one core busy.
+test-run: test-unit test-e2e
+
+test-unit: test-programs
+	@for test in $(UNIT_TESTS); do $$test >$$test.log 2>&1 || { cat $$test.log && exit 1; }; done
+	@awk '$$2 == "PASSED" { n += $$4 } END { print "\n" n " unit tests passed" }' $(UNIT_TESTS:%=%.log)
+
+test-e2e: test-programs
 	@$(PYTEST) --numprocesses $(WORKERS) $(E2E_TESTS)
 
 THREADED := BUILD=$(BUILD)/threads CUDA=no CFLAGS='-O1 -g1 -fsanitize=thread'
