@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,6 +45,17 @@ HostName host_name(void) {
     HostName name = {0};
     (void)gethostname(name.text, sizeof name.text);
     return name;
+}
+
+int64_t pid_namespace_id(void) {
+    struct stat space = {0};
+    (void)stat("/proc/self/ns/pid", &space);
+    uint64_t hash = space.st_ino;
+    /* The first namespace has the same inode on every machine. */
+    FILE *boot = fopen("/proc/sys/kernel/random/boot_id", "re");
+    for (int c; boot && (c = fgetc(boot)) != EOF;) hash = random_at(hash, (uint64_t)c);
+    if (boot) fclose(boot);
+    return (int64_t)(hash >> 1);
 }
 
 uint64_t unique_id(void) {

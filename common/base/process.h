@@ -28,6 +28,9 @@ typedef struct {
 
 HostName host_name(void);
 
+/* Not negative, and equal for processes that see the same pids: one boot's one PID namespace. */
+int64_t pid_namespace_id(void);
+
 /* From the time and the pid, to tell runs and attempts apart. It is no secret. */
 uint64_t unique_id(void);
 

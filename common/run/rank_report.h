@@ -8,7 +8,7 @@
 
 /* Each has a number. A fault also has a text, which goes on from "rank 1 on HOST". */
 typedef enum {
-    RANK_ALIVE,      /* from its monitor, whose pid that is */
+    RANK_ALIVE,      /* from its monitor, with its pid_namespace_id */
     RANK_JOINED,     /* MPI has started */
     RANK_ENDED,      /* from the first, with the trainer's exit status */
     RANK_FAULT,      /* with BAD_INPUT where a restart cannot help */

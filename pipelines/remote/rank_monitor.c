@@ -91,7 +91,7 @@ static int watch(Monitor *m, int64_t ranks) {
     for (double due = 0; !child_wait(m->rank, due > 0 ? tick : 0, &status);) {
         const double now = awake_clock_read(&clock);
         if (now >= due) {
-            rank_report(RANK_ALIVE, getpid(), "%s", "");
+            rank_report(RANK_ALIVE, pid_namespace_id(), "%s", "");
             due = now + rank_heartbeat_interval(ranks);
         }
         /* Once, since a signal wakes even a rank that is stuck, which would pass for life. */

@@ -1,7 +1,6 @@
 #include "pipelines/remote/rank_roster.h"
 
 #include "common/base/allocate.h"
-#include "common/base/path.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 
@@ -35,11 +34,10 @@ static Label name_of(const RankRoster *r, int64_t rank) {
     return label_format("rank %d%s%s", (int)rank, *host ? " on " : "", host);
 }
 
-/* Stops reach the first rank as signals, and it shares sockets with the other roles. */
+/* Stops reach the first rank as signals, and it shares sockets with the other roles. A container
+ * on this host may have a name of its own. */
 static bool is_here(const RankReport *alive) {
-    return strcmp(alive->host, host_name().text) == 0 ||
-           path_same(path_format("/proc/%lld/exe", (long long)alive->number).text,
-                     "/proc/self/exe");
+    return strcmp(alive->host, host_name().text) == 0 || alive->number == pid_namespace_id();
 }
 
 static void note_life(RankRoster *r, const RankReport *report, double now) {

@@ -279,8 +279,27 @@ def test_a_run_folder_that_is_not_shared_is_refused_at_once(cluster):
     assert "restarting" not in said
 
 
-def test_the_first_rank_must_be_on_the_host_of_the_run(cluster):
-    hosts = cluster(2)
+def wrapped(hosts, options, script):
+    """The settings for two ranks that each run the script, with the launcher's parent in $1."""
     ranks, launcher = hosts.ranks(2)
-    said = hosts[0].run(*QUICK, ranks, f"{launcher} --nolocal", status=2).stderr
+    launch = f'shift 2; exec {launcher.partition("=")[2]} {options} -n 2 ./each $PPID "$@"'
+    for name, text in (("launch", launch), ("each", script)):
+        (hosts.work / name).write_text(f"#!/bin/sh\n{text}\n")
+        (hosts.work / name).chmod(0o755)
+    return *QUICK, ranks, "run.launcher=./launch"
+
+
+def test_the_first_rank_must_be_on_the_host_of_the_run_whatever_its_pid(cluster):
+    hosts, last_pid = cluster(2), "/proc/sys/kernel/ns_last_pid"
+    hosts[0].shell(f"echo 5000 >{last_pid}")
+    # The rank's monitor gets the pid that the same program has on the first host.
+    script = f'[ $OMPI_COMM_WORLD_RANK != 0 ] || echo $(($1 - 1)) >{last_pid}; shift; "$@"; exit'
+    said = hosts[0].run(*wrapped(hosts, "--nolocal", script), status=2).stderr
     assert "rank 0 on host1 must be on host0" in said
+
+
+def test_the_first_rank_may_have_a_host_name_of_its_own(work, cluster):
+    hosts = cluster(2)
+    script = """shift; exec unshare --uts sh -c 'hostname own$$ && exec "$@"' sh "$@" """
+    hosts[0].run(*wrapped(hosts, "", script))
+    assert work.step_of("run/final") == 12
