@@ -148,9 +148,15 @@ def test_a_stop_that_comes_just_as_a_role_dies_is_not_lost(work):
     assert process.wait(PATIENCE) == 143
 
 
+# While the main thread starts another it blocks signals, and then any thread may get this one.
 SPIN = """
+#define _GNU_SOURCE
 #include <signal.h>
-static void spin(int number) { for (;;) {} }
+#include <unistd.h>
+static void spin(int number) {
+    if (gettid() == getpid()) for (;;) {}
+    tgkill(getpid(), getpid(), number);
+}
 __attribute__((constructor)) static void install(void) { signal(SIGUSR2, spin); }
 """
 
