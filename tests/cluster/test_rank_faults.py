@@ -1,5 +1,6 @@
 """A fault of a rank on any host ends in a restart that names the rank and the host."""
 
+import contextlib
 import os
 import re
 import signal
@@ -163,12 +164,20 @@ def test_a_paused_rank_neither_blocks_its_successor_nor_is_taken_for_it(work, cl
     assert len(faults(work)) == 1
 
 
-def test_a_host_whose_processes_are_killed_is_named(work, cluster):
+@pytest.mark.parametrize("first", ["orted", "hosts_shell.py"])
+def test_a_host_whose_processes_are_killed_is_named(work, cluster, first):
+    """Open MPI says one thing if it first misses its daemon, and another if its remote shell."""
     hosts = cluster(3)
     process = start(hosts)
     hosts[1].pause()
-    hosts[1].signal(signal.SIGKILL)
+    paused = hosts[1].processes()
+    for pid, words in paused.items():
+        if any(Path(word).name == first for word in words[:3]):
+            os.kill(pid, signal.SIGKILL)
     await_restart(work, "run.launcher has lost rank 1 on host1")
+    for pid in paused.keys() & hosts[1].processes().keys():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
     stop(hosts, process)
 
 

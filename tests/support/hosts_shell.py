@@ -101,7 +101,20 @@ def serve(shared):
 
 
 def call(host, command):
-    peer = socket.create_connection((host, PORT))
+    """Fails in ssh's words, from which Millrace learns which host was lost."""
+    try:
+        peer = socket.create_connection((host, PORT))
+    except OSError as error:
+        print(f"ssh: connect to host {host} port {PORT}: {error.strerror}", file=sys.stderr)
+        return 255
+    try:
+        return relay(peer, command)
+    except OSError:
+        print(f"Connection to {host} closed by remote host.", file=sys.stderr)
+        return 255
+
+
+def relay(peer, command):
     send(peer, COMMAND, os.fsencode(command))
     sources = [peer, 0]
     while True:
@@ -121,8 +134,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "serve":
         serve(sys.argv[2:])
     else:
-        try:
-            sys.exit(call(sys.argv[1], " ".join(sys.argv[2:])))
-        except OSError as error:
-            print(f"{sys.argv[1]}: {error}", file=sys.stderr)
-            sys.exit(255)
+        sys.exit(call(sys.argv[1], " ".join(sys.argv[2:])))
