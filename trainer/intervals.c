@@ -20,9 +20,11 @@ bool step_ends_epoch(const Intervals *in, int64_t step) {
 }
 
 bool step_is_evaluated(const Intervals *in, int64_t step) {
-    return tasks_awaited(in->config) != 0 &&
-           (step == 0 || step == in->config->train.steps || every(in->config->eval.every, step) ||
-            step_ends_epoch(in, step));
+    const Config *config = in->config;
+    if (!tasks_awaited(config)) return false;
+    if (step == 0) return config->eval.initial;
+    return step == config->train.steps || every(config->eval.every, step) ||
+           step_ends_epoch(in, step);
 }
 
 bool step_is_checkpoint(const Intervals *in, int64_t step) {

@@ -56,7 +56,8 @@ typedef struct Config {
     struct {
         char *prompt, *choices, *device, *tasks;
         char *flores, *languages, *split, *margin, *direction, *compare, *augmented;
-        int64_t every, batch, batches, train_batches, tokens, answers, top_k, k, patience, lag;
+        int64_t every, initial, batch, batches, train_batches, tokens, answers, top_k, k, patience,
+            lag;
         double temperature, top_p, timeout, min_delta;
     } eval;
     struct {

@@ -133,6 +133,7 @@ const Key config_keys[] = {
     {KEY(checkpoint.resume, PATH, FREE), "", "A checkpoint or snapshot to go on from, by path or as step-N. Any other run in the folder is set aside"},
 
     {KEY(eval.every, INTEGER, FREE), "250", "Steps between evaluations; 0 is only the first and last weights", 0, 1e10},
+    {KEY(eval.initial, SWITCH, FREE), "true", "Score the initial weights too, as step 0"},
     {KEY(eval.batch, INTEGER, FREE), "auto", "Samples in a batch of evaluation; auto is train.batch, but 12 where that follows the memory, and stays when a step of fixed size is split anew", 1, MOST_BATCH, .words = "auto"},
     {KEY(eval.batches, INTEGER, FREE), "100", "Fixed batches of the validation data to score; all is every whole window or pair", 1, 1e9, .words = "all"},
     {KEY(eval.train_batches, INTEGER, FREE), "0", "Fixed batches of the training data to score as well", 0, 1e9},

@@ -32,7 +32,8 @@ static bool has_stopped_early(const Checks *c) {
     return is->eval.patience > 0 && c->progress.step < was->train.steps && !c->fresh &&
            manifest_same_weights(path_join(is->run.dir, "final").text, c->base.folder.text) &&
            is->eval.patience == was->eval.patience && is->eval.min_delta == was->eval.min_delta &&
-           is->eval.lag == was->eval.lag && is->eval.every == was->eval.every;
+           is->eval.lag == was->eval.lag && is->eval.every == was->eval.every &&
+           is->eval.initial == was->eval.initial;
 }
 
 /* After an error that says what differs. */

@@ -172,6 +172,16 @@ def test_early_stopping_does_not_depend_on_timing(work, lag):
     assert max(work.series("train/loss")) == end + 10
 
 
+def test_the_initial_weights_may_go_unscored(work):
+    work.run(*OVERFIT, "run.dir=scored")
+    work.run(*OVERFIT, "eval.initial=false")
+    scores = work.series("val/loss", "scored")
+    del scores[0]
+    assert work.series("val/loss") == scores
+    assert work.weights() == work.weights("scored")
+    assert work.step_of("run/best") == work.step_of("scored/best")
+
+
 def test_early_stopping_needs_scores(work):
     assert "eval.patience needs" in work.refused(
         "run", "pipeline.yaml", "eval.patience=1", "data.val=null"
