@@ -2,6 +2,7 @@
 
 #include "common/base/temporary.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -123,6 +124,56 @@ bool file_unchanged(int descriptor, FileStamp stamp, const char *path, Error *er
                 path_short(path));
 }
 
+static bool sync_folder(const char *path) {
+    const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some network file systems cannot sync a folder, and need not. */
+    const bool ok = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL);
+    close_keeping_errno(folder);
+    return ok;
+}
+
+static bool move(const char *from, const char *to, Error *error) {
+    return rename(from, to) == 0 ||
+           FAIL_ERRNO(error, FAILURE, "cannot move %s to %s", path_short(from), path_short(to));
+}
+
+static _Thread_local Draft *open_draft;
+
+bool draft_open(Draft *draft, const char *folder, Error *error) {
+    assert(!open_draft);
+    *draft = (Draft){.folder = path_format("%s", folder)};
+    if (folder_create(folder, error)) open_draft = draft;
+    return open_draft != NULL;
+}
+
+/* Starts the file's way to the disk. False if the caller has to sync it. */
+static bool draft_take(const NewFile *file) {
+    Draft *draft = open_draft;
+    if (!draft || draft->count == LENGTH(draft->unsynced) ||
+        strcmp(path_parent(file->path.text).text, draft->folder.text) != 0)
+        return false;
+    /* Opened anew, since NFS reports a failed write once to each opening, at its first close. */
+    const int descriptor = open(file->temporary.text, O_WRONLY | O_CLOEXEC);
+    if (descriptor < 0) return false;
+    (void)sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+    draft->unsynced[draft->count++] = descriptor;
+    return true;
+}
+
+bool draft_sync(Draft *draft, Error *error) {
+    bool ok = true;
+    for (int i = 0; ok && i < draft->count; i++) ok = fsync(draft->unsynced[i]) == 0;
+    ok = (ok && sync_folder(draft->folder.text)) ||
+         FAIL_ERRNO(error, FAILURE, "cannot write the files of %s", path_short(draft->folder.text));
+    draft_close(draft);
+    return ok;
+}
+
+void draft_close(Draft *draft) {
+    while (draft->count > 0) close(draft->unsynced[--draft->count]);
+    if (open_draft == draft) open_draft = NULL;
+}
+
 bool new_file_open(NewFile *file, const char *path, Error *error) {
     *file = (NewFile){.path = path_format("%s", path), .temporary = temporary_for(path)};
     file->stream = fopen(file->temporary.text, "wxe");
@@ -134,12 +185,13 @@ void new_file_write(NewFile *file, const void *data, size_t size) {
 }
 
 bool new_file_commit(NewFile *file, Error *error) {
-    if (!file->cause && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
-        file->cause = errno;
+    if (!file->cause && fflush(file->stream) != 0) file->cause = errno;
+    const bool drafted = !file->cause && draft_take(file);
+    if (!file->cause && !drafted && fsync(fileno(file->stream)) != 0) file->cause = errno;
     errno = file->cause;
     bool ok = file->cause
                   ? FAIL_ERRNO(error, FAILURE, "cannot write %s", path_short(file->path.text))
-                  : file_rename(file->temporary.text, file->path.text, error);
+                  : (drafted ? move : file_rename)(file->temporary.text, file->path.text, error);
     if (ok) *file->temporary.text = '\0';
     new_file_discard(file);
     return ok;
@@ -179,13 +231,9 @@ bool file_clone(const char *from, const char *to, Error *error) {
 }
 
 bool file_rename(const char *from, const char *to, Error *error) {
-    if (rename(from, to) != 0)
-        return FAIL_ERRNO(error, FAILURE, "cannot move %s to %s", path_short(from), path_short(to));
-    int folder = open(path_parent(to).text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    /* Some network file systems cannot sync a folder, and need not. */
-    bool ok = folder >= 0 && (fsync(folder) == 0 || errno == EINVAL);
-    close_keeping_errno(folder);
-    return ok || FAIL_ERRNO(error, FAILURE, "cannot sync the folder of %s", path_short(to));
+    return move(from, to, error) &&
+           (sync_folder(path_parent(to).text) ||
+            FAIL_ERRNO(error, FAILURE, "cannot sync the folder of %s", path_short(to)));
 }
 
 bool file_write_all(int descriptor, Bytes content) {

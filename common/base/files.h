@@ -58,6 +58,20 @@ void new_file_write(NewFile *file, const void *data, size_t size);
 bool new_file_commit(NewFile *file, Error *error);
 void new_file_discard(NewFile *file);
 
+/* A folder whose files need be on disk only once all are written, as one that is then renamed.
+ * While it is open, the NewFiles that this thread commits directly in it are synced only by
+ * draft_sync, which costs a disk far fewer waits. A thread has one at a time. */
+typedef struct {
+    Path folder;
+    int unsynced[32], count; /* descriptors; any further file is synced at once */
+} Draft;
+
+/* Makes the folder too. */
+bool draft_open(Draft *draft, const char *folder, Error *error);
+/* Either of these ends the draft. Closing it afterwards, or closing {0}, does nothing. */
+bool draft_sync(Draft *draft, Error *error);
+void draft_close(Draft *draft);
+
 bool file_replace(const char *path, Bytes content, Error *error);
 bool link_replace(const char *path, const char *target, Error *error);
 

@@ -128,7 +128,8 @@ static void drop_resume_files(json_t *files) {
 bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *error) {
     json_t *manifest = manifest_read(from, error), *files = json_object_get(manifest, "files");
     if (!resumable) drop_resume_files(files);
-    bool ok = manifest && tree_clear(to, error);
+    SCOPED(draft_close) Draft draft = {0};
+    bool ok = manifest && tree_clear(to, error) && draft_open(&draft, to, error);
     for (void *at = json_object_iter(files); ok && at; at = json_object_iter_next(files, at)) {
         const char *name = json_object_iter_key(at);
         ok = strstr(name, "..")
@@ -140,5 +141,5 @@ bool checkpoint_clone(const char *from, const char *to, bool resumable, Error *e
     ok = ok && (resumable ? file_clone(path_join(from, MANIFEST_FILE).text, copy.text, error)
                           : manifest_rewrite(manifest, to, error));
     json_decref(manifest);
-    return ok;
+    return ok && draft_sync(&draft, error);
 }

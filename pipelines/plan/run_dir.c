@@ -113,7 +113,8 @@ static bool write_setup(const Checks *c, Error *error) {
     const char *folder = path.text;
     const TransformerConfig *t = &c->model.transformer;
     json_auto_t *config = config_json_create(&c->model, c->base.json, c->tokenizer);
-    return tree_clear(folder, error) && folder_create(folder, error) &&
+    SCOPED(draft_close) Draft draft = {0};
+    return tree_clear(folder, error) && draft_open(&draft, folder, error) &&
            (c->tokenizer
                 ? tokenizer_save(c->tokenizer, folder, t->context, error)
                 : model_copy_files(&c->base, MODEL_TOKENIZER, MODEL_FILES, folder, error)) &&
@@ -123,7 +124,8 @@ static bool write_setup(const Checks *c, Error *error) {
            (t->lora.rank > 0
                 ? adapter_write_configs(&c->model, config, model_or_base(&c->base), folder, error)
                 : json_write_new(path_join(folder, model_file_names[MODEL_CONFIG]).text,
-                                 json_incref(config), error));
+                                 json_incref(config), error)) &&
+           draft_sync(&draft, error);
 }
 
 static bool write_plan(const Config *config, Plan *plan, const char *folder, Error *error) {

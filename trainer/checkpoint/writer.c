@@ -22,8 +22,7 @@ static bool write_small_files(const CheckpointWriter *w, const Save *save, const
     const Config *config = &w->role->config;
     const Layout *layout = &w->worker->model.layout;
     const ModelFiles *setup = &w->worker->setup;
-    bool ok = folder_create(folder, error) &&
-              config_save(config, path_join(folder, PIPELINE_FILE).text, error) &&
+    bool ok = config_save(config, path_join(folder, PIPELINE_FILE).text, error) &&
               digests_write(hasher_digests(w->hasher), folder, error) &&
               model_copy_files(setup, MODEL_CONFIG, MODEL_FILES, folder, error) &&
               weight_index_write(layout, config->checkpoint.max_shard_size, folder, error);
@@ -56,9 +55,11 @@ static bool complete_folder(const CheckpointWriter *w, const WrittenShards *shar
     const CheckpointId id = {.step = save.progress.step, .resumable = save.resumable};
     if (!save_has_files(&save)) return true;
     save.progress.divergence.good = save.known_good ? id.step : manager_good(w->manager);
+    SCOPED(draft_close) Draft draft = {0};
     /* Once a checkpoint has its name, the steps before it are not logged again. */
-    if (!write_small_files(w, &save, folder, error) ||
+    if (!draft_open(&draft, folder, error) || !write_small_files(w, &save, folder, error) ||
         !manifest_write(folder, id.step, shards->files, shards->file_count, error) ||
+        !draft_sync(&draft, error) ||
         (save.snapshot && !keep_snapshot(w->role, folder, id.step, error)) ||
         (save.resumable && !metrics_persist(w->role->metrics, error)))
         return false;
