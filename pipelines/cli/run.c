@@ -93,7 +93,7 @@ static bool become_supervisor(const Launch *l, Error *error) {
               word(l->trainer_only ? 0 : config->run.evaluators).text, word(has_logger(l)).text,
               word(is_trained(c) ? 1 : config->run.ranks).text, word(config->run.max_restarts).text,
               word(config->run.backoff).text, word(config->run.hang_timeout).text,
-              word(config->run.wait_timeout).text, (char *)NULL);
+              word(config->run.wait_timeout).text, word(sysconf(_SC_CLK_TCK)).text, (char *)NULL);
     return FAIL_ERRNO(error, FAILURE, "cannot run %s", script.text);
 }
 
