@@ -220,9 +220,17 @@ static bool ask(Prefetcher *p, Loader *loader, int rank, int64_t n, double now) 
     return true;
 }
 
+/* The far end of the window moves in strides, so that requests go out several at a time. Each
+ * sending wakes threads here and in the loader, which take a core from the step. */
+static int64_t request_limit(const Prefetcher *p) {
+    const int64_t stride = 1 + (p->window - 2 * p->accumulate) / 4,
+                  limit = p->head / stride * stride + p->window;
+    return limit < p->end ? limit : p->end;
+}
+
 /* Earliest first. False on finding a loader gone, which gives back earlier requests too. */
 static bool fill_window(Prefetcher *p, double now) {
-    for (int64_t n = p->head; n < p->head + p->window && n < p->end; n++) {
+    for (int64_t n = p->head; n < request_limit(p); n++) {
         for (int rank = p->rank; rank < p->rank_end; rank++) {
             const Slot *slot = slot_of(p, rank, n);
             if (!p->fetched[rank] || slot->ready || slot->loader) continue;

@@ -107,9 +107,8 @@ def test_a_loader_stays_small_while_it_reads_a_large_file(work, stage):
     assert int(status.partition("RssFile:")[2].split()[0]) < 40_000
 
 
-def test_a_trainer_orders_replies_and_refuses_other_data(work, stage):
-    stage.set_up("data.order=sequential", "run.evaluators=0")
-    expected = work.weights()
+def start_over_without_loaders(work, stage):
+    """Returns the trainer, and the fingerprint that it asks of a loader."""
     stage.start("loader")
     listener = stage.peer("batches", listen=True)
     fingerprint = listener.receive("hello")["fingerprint"]
@@ -118,7 +117,33 @@ def test_a_trainer_orders_replies_and_refuses_other_data(work, stage):
     shutil.rmtree(work / "run/checkpoints")
 
     stage.start("logger")
-    trainer = stage.start("trainer")
+    return stage.start("trainer"), fingerprint
+
+
+def test_a_trainer_asks_for_several_batches_at_a_time(work, stage):
+    stage.set_up("run.evaluators=0", "train.steps=60")
+    (work / "run/metrics.jsonl").unlink()
+    _, fingerprint = start_over_without_loaders(work, stage)
+    loader, asked = stage.peer("batches"), []
+    loader.send("hello", name="python", fingerprint=fingerprint)
+    asked.append(loader.receive("request")["step"])
+    # Its window of 34 moves on after every 9 steps.
+    for steps, expected in ((range(7), 34), (range(7, 11), 43)):
+        for step in steps:
+            lengths = array.array("i", [20] * 5).tobytes()
+            loader.send("batch", first=5 * step, lengths=lengths, tokens=bytes(400))
+        work.await_step(steps.stop)
+        # The refusal follows all that has been asked so far.
+        loader.send("hello", name="python", fingerprint="0" * 16)
+        while (message := msgpack.unpackb(loader.socket.recv()))["type"] != "refuse":
+            asked += [message["step"]] if message["type"] == "request" else []
+        assert asked == list(range(1, expected + 1))
+
+
+def test_a_trainer_orders_replies_and_refuses_other_data(work, stage):
+    stage.set_up("data.order=sequential", "run.evaluators=0")
+    expected = work.weights()
+    trainer, fingerprint = start_over_without_loaders(work, stage)
     stranger, loader = stage.peer("batches"), stage.peer("batches")
     stranger.send("hello", name="stranger", fingerprint="0" * 16)
     assert "differs" in stranger.receive("refuse")["reason"]
