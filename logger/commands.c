@@ -4,6 +4,8 @@
 #include "common/base/process.h"
 #include "common/metrics/dedup_index.h"
 #include "common/run/plan.h"
+#include "common/run/sweep_record.h"
+#include "logger/ranking.h"
 #include "logger/report/report.h"
 #include "logger/sink_runner.h"
 
@@ -13,8 +15,6 @@
 #include <signal.h>
 #include <sys/file.h>
 #include <unistd.h>
-
-enum { MAX_RUNS = 12 };
 
 /* Seconds for which `report` waits for another that writes the same files. */
 static const double lock_timeout = 120;
@@ -68,17 +68,114 @@ static bool lock_folder_of(const char *page, int *lock, Error *error) {
     return true;
 }
 
-static bool overlay(RunFolder *runs, size_t count, const char *page, Error *error) {
-    const Path plot = path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
-    RunSummary summaries[MAX_RUNS] = {0};
-    int lock = -1;
+/* Runs that go on one page. It starts as {0}. */
+typedef struct {
+    RunFolder *folders;
+    RunSummary *summaries;
+    size_t count;
+} RunSet;
+
+static bool run_set_create(RunSet *set, size_t count, Error *error) {
+    if (count == 0 || count > MOST_COMPARED_RUNS)
+        return FAIL(error, BAD_INPUT, "%zu runs cannot be compared; give at most %d", count,
+                    MOST_COMPARED_RUNS);
+    set->folders = calloc(count, sizeof *set->folders);
+    set->summaries = calloc(count, sizeof *set->summaries);
+    if (!set->folders || !set->summaries) return FAIL_MEMORY(error);
+    set->count = count;
+    return true;
+}
+
+static void run_set_free(RunSet *set) {
+    for (size_t i = 0; i < set->count; i++) {
+        summary_close(&set->summaries[i]);
+        config_free(&set->folders[i].config);
+    }
+    free(set->folders);
+    free(set->summaries);
+}
+
+static Path plot_beside(const char *page) {
+    return path_format("%.*s.svg", (int)(strlen(page) - strlen(".html")), page);
+}
+
+static bool overlay(const RunSet *set, const char *page, Error *error) {
+    const Path plot = plot_beside(page);
     bool ok = report_check_paths(page, plot.text, error);
-    for (size_t i = 0; ok && i < count; i++) ok = summary_read(&summaries[i], &runs[i].run, error);
-    ok = ok && lock_folder_of(page, &lock, error) &&
-         report_write(summaries, count, page, plot.text, error);
+    for (size_t i = 0; ok && i < set->count; i++)
+        ok = summary_read(&set->summaries[i], &set->folders[i].run, error);
+    if (!ok) return false;
+    json_auto_t *ranking = set->count > 1 ? ranking_of_runs(set->summaries, set->count) : NULL;
+    if (set->count > 1 && !ranking) return FAIL_MEMORY(error);
+    const ReportContent content = {.runs = set->summaries, .count = set->count, .ranking = ranking};
+    int lock = -1;
+    ok = lock_folder_of(page, &lock, error) && report_write(&content, page, plot.text, error);
     if (lock >= 0) close(lock);
-    for (size_t i = 0; i < count; i++) summary_close(&summaries[i]);
     return ok;
+}
+
+static bool report_runs(char *const *folders, size_t count, const char *out, Error *error) {
+    RunSet set = {0};
+    bool ok = run_set_create(&set, count, error);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = run_folder_open(&set.folders[i], folders[i], error);
+    ok = ok && (out ? overlay(&set, out, error) : rebuild(set.folders, error));
+    run_set_free(&set);
+    return ok;
+}
+
+/* A run that is still waiting may have the metrics of one that it will replace. */
+static bool read_sweep_run(const RunSet *set, size_t index, const char *sweep, json_t *entry,
+                           Error *error) {
+    const Path folder = path_join(sweep, json_get_text(entry, "folder"));
+    RunFolder *f = &set->folders[index];
+    const char *state = json_get_text(entry, "state");
+    if (strcmp(state, "waiting") == 0 || !path_exists(path_join(folder.text, METRICS_FILE).text))
+        return true;
+    if (!run_folder_open(f, folder.text, error)) return false;
+    if (strcmp(state, "running") == 0 && !run_is_live(&f->run))
+        json_object_set_new(entry, "state", json_string("stopped"));
+    return summary_read(&set->summaries[index], &f->run, error);
+}
+
+/* With `out`, that page is all that is written. */
+static bool write_sweep(RunSet *set, const char *folder, const char *out, Error *error) {
+    json_auto_t *record = sweep_record_read(folder, error);
+    const json_t *runs = json_object_get(record, "runs");
+    bool ok = record && run_set_create(set, json_array_size(runs), error);
+    for (size_t i = 0; ok && i < set->count; i++)
+        ok = read_sweep_run(set, i, folder, json_array_get(runs, i), error);
+    if (!ok) return false;
+    json_auto_t *ranking = ranking_create(json_object_get(record, "keys"), runs, set->summaries);
+    if (!ranking) return FAIL(error, BAD_INPUT, "%s/" SWEEP_FILE " is damaged", path_short(folder));
+
+    const Path whole = path_absolute(folder);
+    ReportContent content = {
+        .runs = set->summaries, .ranking = ranking, .title = path_name(whole.text)};
+    for (size_t i = 0; i < set->count; i++) {
+        const RunSummary summary = set->summaries[i];
+        set->summaries[i] = (RunSummary){0};
+        if (summary.run) set->summaries[content.count++] = summary;
+    }
+    if (out) return report_write(&content, out, plot_beside(out).text, error);
+    return json_write_new(path_join(folder, RANKING_FILE).text, json_incref(ranking), error) &&
+           report_write(&content, path_join(folder, SWEEP_PAGE).text,
+                        path_join(folder, SWEEP_PLOT).text, error);
+}
+
+static bool report_sweep(const char *folder, const char *out, Error *error) {
+    RunSet set = {0};
+    int lock = -1;
+    const bool ok = lock_folder_of(out ? out : path_join(folder, SWEEP_PAGE).text, &lock, error) &&
+                    write_sweep(&set, folder, out, error);
+    run_set_free(&set);
+    if (lock >= 0) close(lock);
+    return ok;
+}
+
+bool rank_command(int argc, char **argv, Error *error) {
+    return argc == 2 ? report_sweep(argv[1], NULL, error)
+                     : FAIL(error, BAD_INPUT, "this command is started by 'millrace sweep'");
 }
 
 bool report_command(int argc, char **argv, Error *error) {
@@ -90,30 +187,24 @@ bool report_command(int argc, char **argv, Error *error) {
         .name = "report",
         .usage = "DIR... [--out FILE.html]",
         .description = "Rebuilds a run's report.html, loss.svg, metrics.csv and TensorBoard file "
-                       "from its metrics.jsonl.\nSeveral runs are overlaid, in comparison.html "
-                       "unless --out is given. Prints the page's path.",
+                       "from its metrics.jsonl.\nSeveral runs are ranked and overlaid, in "
+                       "comparison.html unless --out is given. A sweep's\nfolder stands for its "
+                       "runs. Prints the page's path.",
         .options = options,
         .operand_range = {1, INT_MAX}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return output_finish(error);
     const size_t count = (size_t)command.operand_count;
-    if (count > MAX_RUNS)
-        return FAIL(error, BAD_INPUT, "%zu runs are too many to tell apart; give at most %d", count,
-                    MAX_RUNS);
     if (!out && count > 1) out = "comparison.html";
     if (out && !path_ends_with(out, ".html"))
         return FAIL(error, BAD_INPUT, "--out is '%s', but must end in .html", out);
 
-    RunFolder *runs = calloc(count, sizeof *runs);
-    if (!runs) return FAIL_MEMORY(error);
     signal(SIGXFSZ, SIG_IGN);
-    bool ok = true;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = run_folder_open(&runs[i], command.operands[i], error);
-    ok = ok && (out ? overlay(runs, count, out, error) : rebuild(runs, error));
-    if (ok) puts(out ? out : path_short(path_join(runs->folder.text, REPORT_FILE).text));
-    for (size_t i = 0; i < count; i++) config_free(&runs[i].config);
-    free(runs);
+    const char *first = command.operands[0];
+    bool ok = count == 1 && is_sweep_folder(first)
+                  ? report_sweep(first, out, error)
+                  : report_runs(command.operands, count, out, error);
+    if (ok) puts(out ? out : path_short(path_join(path_absolute(first).text, REPORT_FILE).text));
     return ok && output_finish(error);
 }
 

@@ -171,7 +171,7 @@ static bool log_run(Role *role, Error *error) {
 
 int main(int argc, char **argv) {
     static const Subcommand subcommands[] = {
-        {"report", report_command}, {"sync", sync_command}, {0}};
+        {"report", report_command}, {"rank", rank_command}, {"sync", sync_command}, {0}};
     int status;
     if (subcommand_run(subcommands, argc, argv, &status)) return status;
     return role_main(ROLE_LOGGER, log_run, argc, argv);

@@ -4,7 +4,7 @@ GENERATED := $(BUILD)/generated
 LANGUAGE += -isystem $(GENERATED)
 
 PROTOS := logger/tensorboard logger/wandb/record
-REPORT_ASSETS := $(addprefix logger/report/,page.html page.css chart.js page.js)
+REPORT_ASSETS := $(addprefix logger/report/,page.html page.css chart.js ranking.js page.js)
 
 $(GENERATED)/%.pb-c.c $(GENERATED)/%.pb-c.h: %.proto | libraries
 	@echo "generate $<" && mkdir -p $(GENERATED)

@@ -1,5 +1,6 @@
 #include "common/base/temporary.h"
 
+#include "common/base/files.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 
@@ -45,7 +46,7 @@ void temporaries_sweep(const char *folder) {
         const char *infix = *entry->d_name == '.' ? strstr(entry->d_name, INFIX) : NULL;
         if (!infix || !path_ends_with(infix, ".tmp")) continue;
         const Path path = path_join(folder, entry->d_name);
-        if (is_abandoned(path.text, infix + strlen(INFIX))) unlink(path.text);
+        if (is_abandoned(path.text, infix + strlen(INFIX))) tree_remove(path.text);
     }
     closedir(entries);
 }

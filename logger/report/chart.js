@@ -103,8 +103,8 @@ class Chart {
   show(lines) {
     this.lines = lines;
     const {restarts, broken} = this.options;
-    const switches = lines.map((line) => {
-      const button = html("button", {"aria-pressed": true}, swatch(line), line.label);
+    const switches = lines.filter((line) => !line.run.hidden).map((line) => {
+      const button = html("button", {"aria-pressed": !line.hidden}, swatch(line), line.label);
       button.onclick = () => {
         line.hidden = !line.hidden;
         button.setAttribute("aria-pressed", !line.hidden);
@@ -138,7 +138,7 @@ class Chart {
     if (!width) return;
     const log = this.log.checked;
     const fits = (point) => !log || point.value > 1e-300;
-    this.shown = this.lines.filter((line) => !line.hidden);
+    this.shown = this.lines.filter((line) => !line.hidden && !line.run.hidden);
     for (const line of this.shown) {
       line.raw = extremes(line.points).filter(fits);
       line.smooth = smoothed(line.points, line.noisy ? Chart.smoothing : 0);

@@ -10,15 +10,21 @@ function unpack([step, value, toLow, low, toHigh, high]) {
   };
 }
 
-const runs = JSON.parse(document.getElementById("runs").textContent);
-for (const run of runs) {
+const ranking = JSON.parse(document.getElementById("ranking").textContent);
+// Best first. The brief ones, which have only their main curves, are last.
+const plotted =
+  JSON.parse(document.getElementById("runs").textContent).sort((a, b) => a.place - b.place);
+for (const run of plotted) {
+  // One that has diverged would flatten the curves of the rest.
+  run.hidden = run.brief || Boolean(ranking?.runs[run.place].cause && ranking.runs[0].rank);
   run.curves = new Map(run.curves.map(
     ([name, [latest, ...points]]) => [name, {latest: unpack(latest), points: points.map(unpack)}]));
   run.scores = new Map(run.scores.map(([
     name, step, result, base
   ]) => [name, {step, result, base, change: base === undefined ? undefined : result - base}]));
 }
-const several = runs.length > 1;
+const runs = plotted.filter((run) => !run.brief);
+const several = ranking !== null;
 const names = [...new Set(runs.flatMap((run) => [...run.curves.keys()]))];
 const unused = new Set(names);
 const charts = [];
@@ -26,7 +32,7 @@ const trainerRestarts = runs.flatMap(
   (run) =>
     run.restarts.filter(([, , process]) => process === "trainer-0").map(([step]) => ({run, step})));
 const lastStep = Math.max(1, ...trainerRestarts.map(({step}) => step),
-  ...runs.flatMap((run) => [...run.curves.values()].map((curve) => curve.latest.step)));
+  ...plotted.flatMap((run) => [...run.curves.values()].map((curve) => curve.latest.step)));
 
 // The value of a running total at any step, between those that were logged.
 function totalAt(knots, step) {
@@ -44,12 +50,12 @@ function totalAt(knots, step) {
 // largest that the longest run has three of.
 function totalAxis(choice, curve, units, describe) {
   unused.delete(curve);
-  if (!runs.every((run) => run.curves.has(curve))) return null;
-  const knots = new Map(runs.map((run) => {
+  if (!plotted.every((run) => run.curves.has(curve))) return null;
+  const knots = new Map(plotted.map((run) => {
     const {points, latest} = run.curves.get(curve);
     return [run, [{step: 0, value: 0}, ...extremes(points), latest]];
   }));
-  const most = Math.max(...runs.map((run) => run.curves.get(curve).latest.value));
+  const most = Math.max(...plotted.map((run) => run.curves.get(curve).latest.value));
   const [size, name] = units.find(([unit]) => most >= 3 * unit) ?? units.at(-1);
   return most > 0 && {
     choice,
@@ -83,17 +89,18 @@ function linesOf(curves, factor = 1) {
     p && {step: p.step, value: p.value * factor, low: scaled(p.low), high: scaled(p.high)};
   const present = curves.filter(([name]) => names.includes(name));
   present.forEach(([name]) => unused.delete(name));
-  return runs.flatMap((run, r) => present.flatMap(([name, label], c) => run.curves.has(name) ? {
-    label: !several      ? label :
-      present.length > 1 ? `${run.name}: ${label}` :
-                           run.name,
-    run,
-    points: run.curves.get(name).points.map(scaled),
-    colour: several ? r : curves.findIndex(([other]) => other === name),
-    dash: several ? dashes[c % dashes.length] : "none",
-    noisy: name.startsWith("train/") && !["train/lr", "train/loss_scale"].includes(name),
-  } :
-                           []));
+  return plotted.flatMap(
+    (run, r) => present.flatMap(([name, label], c) => run.curves.has(name) ? {
+      label: !several      ? label :
+        present.length > 1 ? `${run.name}: ${label}` :
+                             run.name,
+      run,
+      points: run.curves.get(name).points.map(scaled),
+      colour: several ? r : curves.findIndex(([other]) => other === name),
+      dash: several ? dashes[c % dashes.length] : "none",
+      noisy: name.startsWith("train/") && !["train/lr", "train/loss_scale"].includes(name),
+    } :
+                             []));
 }
 
 function chart(title, unit, curves, options = {}) {
@@ -406,7 +413,7 @@ function events() {
 }
 
 function configuration() {
-  const keys = Object.keys(runs[0].config);
+  const keys = Object.keys(runs[0]?.config ?? {});
   const values = (key) => runs.map((run) => run.config[key]);
   const differing = keys.filter((key) => new Set(values(key)).size > 1);
   const shared = keys.filter((key) => !differing.includes(key));
@@ -418,10 +425,16 @@ function configuration() {
   return [
     section("Settings that differ", [differing.length > 0 &&
       html("div", {class: "card wide scroll"},
-        html("table", {}, row(["", ...runs.map((run) => html("b", {}, run.name))]),
+        html("table", {class: "differences"},
+          row(["", ...runs.map((run) => html("b", {}, run.name))]),
           differing.map((key) => row([key, ...values(key)]))))]),
     section(several ? "Shared configuration" : "Configuration", groups, "settings"),
   ];
+}
+
+function toggle(run, shown) {
+  run.hidden = !shown;
+  charts.forEach((one) => one.show(one.lines));
 }
 
 const axis =
@@ -439,7 +452,7 @@ smoothing.oninput = () => {
 };
 smoothing.oninput();
 build(document.querySelector("main"), {}, [
-  runs.map(summary),
+  several ? section("Ranking", rankingCards(ranking, plotted, toggle)) : runs.map(summary),
   training(),
   terms(),
   choices(),
@@ -450,6 +463,7 @@ build(document.querySelector("main"), {}, [
   tensors(),
   health(),
   others(),
+  several && section("Runs", runs.map(summary), "runs"),
   events(),
   configuration(),
 ]);

@@ -1,6 +1,7 @@
 #include "logger/report/report.h"
 
 #include "common/base/files.h"
+#include "common/base/list.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/config/keys.h"
@@ -13,10 +14,17 @@
 #include <unistd.h>
 
 /* The files beside this one; make/logger.mk turns them into strings. */
-extern const char report_page_html[], report_page_css[], report_chart_js[], report_page_js[];
+extern const char report_page_html[], report_page_css[], report_chart_js[], report_ranking_js[],
+    report_page_js[];
 
 /* Seconds between rewrites, at the least. */
 static const double interval = 5;
+
+/* Of more runs than this, the worse ones have only their main curves, and are not in the plot. */
+enum { MOST_DETAILED = 12 };
+static const char main_curves[] =
+    "train/loss\nval/loss\nval/bits_per_byte\nval/xsim\nxsim/average\n"
+    "train/tokens\n" TIME_CURVE;
 
 enum { LONGEST_MISTAKES = 30000 }; /* in bytes, and more than the evaluator sends */
 
@@ -86,6 +94,7 @@ static json_t *run_json(const RunSummary *s, const char *label) {
         double value;
     } numbers[] = {{"secondsLeft", live ? fmax(0, run_stats_seconds_left(stats)) : NAN},
                    {"status", live || status < 0 ? NAN : (double)status},
+                   {"place", (double)s->place},
                    {"time", s->time},
                    {"step", (double)stats->step},
                    {"steps", (double)s->run->config->train.steps},
@@ -129,15 +138,20 @@ static void append_series(Buffer *out, const Series *series, bool latest_only) {
     buffer_printf(out, "]");
 }
 
-static void append_run(Buffer *out, RunSummary *s, const char *label) {
+static void append_run(Buffer *out, RunSummary *s, const char *label, bool brief) {
     const char *name, *separator = "";
     const json_t *position;
     buffer_printf(out, "{");
-    append_script_json(out, run_json(s, label), JSON_EMBED);
+    append_script_json(out,
+                       brief ? json_pack("{so sI sb s[] s[]}", "name",
+                                         json_valid_text(bytes_of(label)), "place",
+                                         (json_int_t)s->place, "brief", true, "scores", "restarts")
+                             : run_json(s, label),
+                       JSON_EMBED);
     buffer_printf(out, ",\"curves\":[");
     json_object_foreach (s->positions, name, position) {
         const Series *series = summary_series(s, name);
-        if (!series) continue;
+        if (!series || (brief && !list_has(main_curves, name))) continue;
         buffer_printf(out, "%s\n[", separator);
         append_script_json(out, json_string(name), 0);
         buffer_printf(out, ",");
@@ -148,22 +162,43 @@ static void append_run(Buffer *out, RunSummary *s, const char *label) {
     buffer_printf(out, "]}");
 }
 
-static void fill(Buffer *out, Bytes slot, RunSummary *runs, size_t count) {
+/* The page has only so many colours, and a size to keep to. */
+static bool is_brief(const ReportContent *c, size_t which) {
+    size_t better = 0;
+    for (size_t i = 0; i < c->count; i++) better += c->runs[i].place < c->runs[which].place;
+    return better >= MOST_DETAILED;
+}
+
+static void append_title(Buffer *out, const ReportContent *c) {
+    if (c->title)
+        markup_append_text(out, c->title);
+    else if (c->count > MOST_DETAILED)
+        buffer_printf(out, "%zu runs", c->count);
+    else
+        for (size_t i = 0; i < c->count; i++) {
+            if (i > 0) buffer_printf(out, ", ");
+            markup_append_text(out, summary_label(c->runs, c->count, i));
+        }
+}
+
+static void fill(Buffer *out, Bytes slot, const ReportContent *c) {
     if (bytes_equal(slot, "style")) buffer_printf(out, "%s", report_page_css);
-    if (bytes_equal(slot, "script")) buffer_printf(out, "%s\n%s", report_chart_js, report_page_js);
-    for (size_t i = 0; i < count; i++) {
-        if (i > 0 && (bytes_equal(slot, "title") || bytes_equal(slot, "runs")))
-            buffer_printf(out, ", ");
-        if (bytes_equal(slot, "title")) markup_append_text(out, summary_label(runs, count, i));
-        if (bytes_equal(slot, "runs")) append_run(out, &runs[i], summary_label(runs, count, i));
+    if (bytes_equal(slot, "script"))
+        buffer_printf(out, "%s\n%s\n%s", report_chart_js, report_ranking_js, report_page_js);
+    if (bytes_equal(slot, "title")) append_title(out, c);
+    if (bytes_equal(slot, "ranking"))
+        append_script_json(out, c->ranking ? json_incref(c->ranking) : json_null(), 0);
+    for (size_t i = 0; bytes_equal(slot, "runs") && i < c->count; i++) {
+        if (i > 0) buffer_printf(out, ", ");
+        append_run(out, &c->runs[i], summary_label(c->runs, c->count, i), is_brief(c, i));
     }
 }
 
-static void append_page(RunSummary *runs, size_t count, Buffer *out) {
+static void append_page(const ReportContent *content, Buffer *out) {
     const char *rest = report_page_html;
     for (const char *open, *close; (open = strstr(rest, "{{")) && (close = strstr(open, "}}"));) {
         buffer_append(out, rest, (size_t)(open - rest));
-        fill(out, (Bytes){open + 2, (size_t)(close - open - 2)}, runs, count);
+        fill(out, (Bytes){open + 2, (size_t)(close - open - 2)}, content);
         rest = close + 2;
     }
     buffer_printf(out, "%s", rest);
@@ -187,11 +222,14 @@ static bool replace_both(const char *page, Bytes html, const char *plot, Bytes s
     return ok;
 }
 
-bool report_write(RunSummary *runs, size_t count, const char *page, const char *plot,
-                  Error *error) {
+bool report_write(const ReportContent *content, const char *page, const char *plot, Error *error) {
     SCOPED(buffer_free) Buffer html = {0}, svg = {0};
-    append_page(runs, count, &html);
-    plot_loss(runs, count, &svg);
+    append_page(content, &html);
+    RunSummary plotted[MOST_DETAILED];
+    size_t count = 0;
+    for (size_t i = 0; i < content->count && count < MOST_DETAILED; i++)
+        if (!is_brief(content, i)) plotted[count++] = content->runs[i];
+    plot_loss(plotted, count, &svg);
     return html.failed || svg.failed
                ? FAIL_MEMORY(error)
                : replace_both(page, buffer_bytes(&html), plot, buffer_bytes(&svg), error);
@@ -228,7 +266,8 @@ static bool report_flush(void *state, bool last, Error *error) {
     const double start = clock_now();
     const bool removed = r->due > 0 && !path_exists(page.text);
     if (!last && !removed && (!r->changed || start < r->due)) return true;
-    bool ok = report_write(&r->summary, 1, page.text, plot.text, error);
+    bool ok = report_write(&(ReportContent){.runs = &r->summary, .count = 1}, page.text, plot.text,
+                           error);
     /* At most a hundredth of the time goes on this. */
     r->due = start + fmax(interval, fmin(60, 100 * (clock_now() - start)));
     r->changed = false;

@@ -11,5 +11,13 @@
 /* Refuses paths that hold something other than a page and a plot of ours. */
 bool report_check_paths(const char *page, const char *plot, Error *error);
 
-/* Checks both paths, and then replaces the files. Several runs are overlaid. */
-bool report_write(RunSummary *runs, size_t count, const char *page, const char *plot, Error *error);
+/* Several runs are overlaid, and need a ranking. */
+typedef struct {
+    RunSummary *runs;
+    size_t count;
+    json_t *ranking;   /* or NULL */
+    const char *title; /* or NULL, for the runs' names */
+} ReportContent;
+
+/* Checks both paths, and then replaces the files. */
+bool report_write(const ReportContent *content, const char *page, const char *plot, Error *error);

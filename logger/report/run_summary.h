@@ -16,6 +16,7 @@ enum { CURVE_GROUPS = 5 }; /* each has its own share of the page */
 typedef struct {
     const Run *run;
     RunStats stats;
+    size_t place;         /* among several runs, from 0 for the best */
     double time;          /* of the newest record */
     int64_t trainer_step; /* for row_step */
     double launched;      /* when the user last started the run */

@@ -3,6 +3,7 @@
 #include "common/base/options.h"
 #include "common/base/process.h"
 #include "common/run/plan.h"
+#include "common/run/sweep_record.h"
 #include "pipelines/cli/commands.h"
 #include "pipelines/cli/live_processes.h"
 
@@ -15,7 +16,6 @@ static const double scale_patience = 60, stop_patience = 3600, say_after = 10;
 
 /* `pid` is 0 for a run that is not live. */
 static bool find_supervisor(const char *run, pid_t *pid, Error *error) {
-    if (!require_run(run, error)) return false;
     *pid = live_supervisor(run);
     return *pid > 0 || !run_is_locked(run) ||
            FAIL(error, BAD_INPUT,
@@ -33,7 +33,7 @@ static bool scale(const char *run, const char *number, Error *error) {
     if (!text_to_integer(number, &wanted) || wanted < 1 || wanted > MAX_LOADERS)
         return FAIL(error, BAD_INPUT, "the number of loaders is '%s', but must be from 1 to %d",
                     number, MAX_LOADERS);
-    if (!find_supervisor(run, &supervisor, error)) return false;
+    if (!require_run(run, error) || !find_supervisor(run, &supervisor, error)) return false;
     if (supervisor == 0)
         return FAIL(error, BAD_INPUT, "%s is not live; start it with run.loaders=%d", run,
                     (int)wanted);
@@ -65,6 +65,7 @@ bool scale_command(int argc, char **argv, Error *error) {
 
 static bool stop(const char *run, Error *error) {
     pid_t supervisor;
+    if (!is_sweep_folder(run) && !require_run(run, error)) return false;
     if (!find_supervisor(run, &supervisor, error)) return false;
     if (supervisor == 0) {
         say("%s is not live", run);
@@ -90,11 +91,11 @@ static bool stop(const char *run, Error *error) {
 }
 
 bool stop_command(int argc, char **argv, Error *error) {
-    Command command = {.name = "stop",
-                       .usage = "DIR",
-                       .description =
-                           "Stops the live run in DIR with a checkpoint, and waits for that.",
-                       .operand_range = {1, 1}};
+    Command command = {
+        .name = "stop",
+        .usage = "DIR",
+        .description = "Stops the live run or sweep in DIR with a checkpoint, and waits for that.",
+        .operand_range = {1, 1}};
     return command_parse(&command, argc, argv, error) &&
            (command.helped || stop(command.operands[0], error));
 }

@@ -1,5 +1,6 @@
 #include "pipelines/cli/live_processes.h"
 
+#include "common/base/files.h"
 #include "common/run/plan.h"
 
 #include <dirent.h>
@@ -9,6 +10,9 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* How far back in metrics.jsonl it looks. */
+enum { TAIL_BYTES = 8 << 20 };
 
 bool require_run(const char *run, Error *error) {
     return is_run_folder(run) ||
@@ -86,6 +90,26 @@ bool check_open_files(pid_t process, int64_t peers, Error *error) {
 
 int64_t last_exit_status(const char *run) {
     return number_in(path_join(run, EXIT_STATUS_FILE).text);
+}
+
+json_t *latest_record(const char *run, const char *key) {
+    SCOPED(mapping_close) Mapping file = {0};
+    Error ignored;
+    mapping_open(&file, path_join(run, "metrics.jsonl").text, &ignored);
+    Bytes journal = file.bytes;
+    const Label quoted = label_format("\"%s\":", key);
+    if (journal.size > TAIL_BYTES) journal = bytes_after(journal, journal.size - TAIL_BYTES);
+    while (journal.size > 0) {
+        const char *newline = memrchr(journal.data, '\n', journal.size - 1);
+        const Bytes line =
+            newline ? bytes_after(journal, (size_t)(newline - journal.data) + 1) : journal;
+        journal.size -= line.size;
+        if (!memmem(line.data, line.size, quoted.text, strlen(quoted.text))) continue;
+        json_t *row = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
+        if (json_object_get(row, key)) return row;
+        json_decref(row);
+    }
+    return json_null();
 }
 
 int64_t newest_checkpoint_step(const char *run) {

@@ -31,6 +31,9 @@ bool check_open_files(pid_t process, int64_t peers, Error *error);
 /* How the run last ended, or -1. */
 int64_t last_exit_status(const char *run);
 
+/* The newest record that has a key, or null. */
+json_t *latest_record(const char *run, const char *key);
+
 /* Of those that a run can resume from, unchecked; or -1. */
 int64_t newest_checkpoint_step(const char *run);
 

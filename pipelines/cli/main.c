@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
                                              {"init", init_command},     {0}};
     int status;
     if (subcommand_run(subcommands, argc, argv, &status)) return status;
+    if (argc > 1 && strcmp(argv[1], "sweep") == 0) return sweep_main(argc - 1, argv + 1);
     if (argc == 3 && strcmp(argv[1], "ranks") == 0) return mpi_launch(argv[2]);
     if (argc == 2 + RANK_MONITOR_ARGUMENTS && strcmp(argv[1], "rank") == 0)
         return rank_monitor(argv + 2);

@@ -122,6 +122,12 @@ static bool dry_run_pipeline(const Request *request, bool fresh, double gpu_byte
     return ok;
 }
 
+Checks *run_check(const Request *request, bool fresh, Error *error) {
+    static Launch l;
+    l = (Launch){.checks = {.fresh = fresh, .dry_run = true}, .lock = -1};
+    return check(&l, request, error) ? &l.checks : NULL;
+}
+
 bool run_command(int argc, char **argv, Error *error) {
     bool fresh = false, dry_run = false, list_keys = false, list_recipes = false;
     double gpu_memory = 0;

@@ -6,33 +6,14 @@
 #include "common/run/plan.h"
 #include "pipelines/cli/commands.h"
 #include "pipelines/cli/live_processes.h"
+#include "pipelines/sweep/table.h"
 
 #include <math.h>
-
-/* How far back in metrics.jsonl it looks. */
-enum { TAIL_BYTES = 8 << 20 };
 
 static const char *state_of(const char *run) {
     if (live_supervisor(run) > 0 || run_is_locked(run)) return "running";
     const int64_t status = last_exit_status(run);
     return status == 0 ? "finished" : status < 0 ? "killed" : status > 128 ? "stopped" : "failed";
-}
-
-/* The newest record that has a key, or null. */
-static json_t *latest_with(Bytes journal, const char *key) {
-    const Label quoted = label_format("\"%s\":", key);
-    if (journal.size > TAIL_BYTES) journal = bytes_after(journal, journal.size - TAIL_BYTES);
-    while (journal.size > 0) {
-        const char *newline = memrchr(journal.data, '\n', journal.size - 1);
-        const Bytes line =
-            newline ? bytes_after(journal, (size_t)(newline - journal.data) + 1) : journal;
-        journal.size -= line.size;
-        if (!memmem(line.data, line.size, quoted.text, strlen(quoted.text))) continue;
-        json_t *row = json_loadb(line.data, line.size, JSON_ALLOW_NUL, NULL);
-        if (json_object_get(row, key)) return row;
-        json_decref(row);
-    }
-    return json_null();
 }
 
 static json_t *newest_checkpoint(const char *run) {
@@ -57,22 +38,18 @@ static json_t *best_step(const char *run) {
 }
 
 static json_t *gather(const char *run, const Config *config) {
-    SCOPED(mapping_close) Mapping journal = {0};
-    Error ignored;
-    mapping_open(&journal, path_join(run, "metrics.jsonl").text, &ignored);
-    json_t *training = latest_with(journal.bytes, "train/loss"), *roles = live_roles(run),
+    json_t *training = latest_record(run, "train/loss"), *roles = live_roles(run),
            *joined = hosts_in(run, JOINED_FILE), *ranks = hosts_in(run, RANKS_FILE);
     /* Hosts that are containers may see each other's processes. */
     for (void *at = json_object_iter(ranks); at; at = json_object_iter_next(ranks, at))
         if (strcmp(json_get_text(ranks, json_object_iter_key(at)), host_name().text) != 0)
             json_object_del(roles, json_object_iter_key(at));
-    return json_pack("{ss sI sI so so sI so so so so so}", "state", state_of(run), "step",
-                     (json_int_t)json_get_integer(training, "step"), "steps",
-                     (json_int_t)config->train.steps, "checkpoint", newest_checkpoint(run), "best",
-                     best_step(run), "loaders",
-                     (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles,
-                     "joined", joined, "ranks", ranks, "training", training, "evaluation",
-                     latest_with(journal.bytes, "eval/seconds"));
+    return json_pack(
+        "{ss sI sI so so sI so so so so so}", "state", state_of(run), "step",
+        (json_int_t)json_get_integer(training, "step"), "steps", (json_int_t)config->train.steps,
+        "checkpoint", newest_checkpoint(run), "best", best_step(run), "loaders",
+        (json_int_t)count_loaders(roles) + count_loaders(joined), "pids", roles, "joined", joined,
+        "ranks", ranks, "training", training, "evaluation", latest_record(run, "eval/seconds"));
 }
 
 static void describe_row(const json_t *row, const char *title, Buffer *out) {
@@ -116,7 +93,50 @@ static void describe(const char *run, const json_t *status, Buffer *out) {
     describe_hosts(json_object_get(status, "joined"), NULL, out);
 }
 
+/* The ranking is from the end of the last run, so the one that has begun since is brought up to
+ * date. */
+static void update_current(const char *folder, const json_t *record, const json_t *ranking) {
+    const json_t *begun = json_object_get(record, "runs"), *rows = json_object_get(ranking, "runs");
+    const char *name = "";
+    for (size_t i = 0; i < json_array_size(begun); i++)
+        if (strcmp(json_get_text(json_array_get(begun, i), "state"), "running") == 0)
+            name = json_get_text(json_array_get(begun, i), "folder");
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        if (strcmp(json_get_text(row, "folder"), name) != 0) continue;
+        const Path run = path_join(folder, name);
+        json_auto_t *training = latest_record(run.text, "train/loss");
+        const bool live = run_is_locked(folder) || run_is_locked(run.text);
+        json_object_set_new(row, "state", json_string(live ? "running" : "stopped"));
+        json_object_set_new(row, "steps", json_integer(json_get_integer(training, "step")));
+    }
+}
+
+static bool show_sweep(const char *folder, bool as_json, Error *error) {
+    SCOPED(buffer_free) Buffer text = {0};
+    json_auto_t *record = sweep_record_read(folder, error);
+    if (!record) return false;
+    json_auto_t *ranking = path_exists(path_join(folder, RANKING_FILE).text)
+                               ? table_read(folder, error)
+                               : json_incref(record);
+    if (!ranking) return false;
+    update_current(folder, record, ranking);
+    json_object_set_new(ranking, "state", json_string(state_of(folder)));
+    if (as_json) {
+        json_append(&text, ranking, 0);
+    } else {
+        text_append_visible(&text, bytes_of(folder), false);
+        buffer_printf(&text, ": a sweep, %s; its runs: ", json_get_text(ranking, "state"));
+        table_append_counts(json_object_get(ranking, "runs"), &text);
+        buffer_printf(&text, "\n");
+        table_append(ranking, &text);
+    }
+    fputs(buffer_text(&text), stdout);
+    return buffer_check(&text, error) && output_finish(error);
+}
+
 static bool show(const char *run, bool as_json, Error *error) {
+    if (is_sweep_folder(run)) return show_sweep(run, as_json, error);
     SCOPED(plan_free) Plan plan = {0};
     SCOPED(config_free) Config config = {0};
     SCOPED(buffer_free) Buffer text = {0};
@@ -134,8 +154,8 @@ bool status_command(int argc, char **argv, Error *error) {
     const Option options[] = {{"json", .help = "Print one JSON object", .flag = &as_json}, {0}};
     Command command = {.name = "status",
                        .usage = "DIR [--json]",
-                       .description =
-                           "Shows how far the run in DIR has come, and its live processes.",
+                       .description = "Shows how far the run in DIR has come, and its live "
+                                      "processes; or for a sweep, its runs.",
                        .options = options,
                        .operand_range = {1, 1}};
     return command_parse(&command, argc, argv, error) &&

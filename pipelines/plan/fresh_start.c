@@ -26,8 +26,7 @@ static bool move_run(const char *from, const char *to, Error *error) {
     return true;
 }
 
-/* Relative to the run folder: beside it, or inside where it is a mount or its parent is closed. */
-static Path choose_target(const char *run) {
+Path fresh_start_target(const char *run) {
     struct stat own, parent;
     Path real = {.text = ""};
     const Path above = path_join(run, "..");
@@ -59,10 +58,10 @@ bool fresh_start_commit(const char *run, Error *error) {
     const Path staged = path_join(run, STAGED);
     const bool earlier = is_run_folder(run) || path_exists(path_join(run, "checkpoints").text);
     /* Stores from a start that was cut short are staged again, if they are still needed. */
-    return (earlier
-                ? link_replace(path_join(staged.text, TARGET).text, choose_target(run).text, error)
-                : tree_clear(path_join(run, PREPARED_FOLDER).text, error) &&
-                      file_rename(staged.text, path_join(run, ENTERING).text, error)) &&
+    return (earlier ? link_replace(path_join(staged.text, TARGET).text,
+                                   fresh_start_target(run).text, error)
+                    : tree_clear(path_join(run, PREPARED_FOLDER).text, error) &&
+                          file_rename(staged.text, path_join(run, ENTERING).text, error)) &&
            fresh_start_recover(run, error);
 }
 

@@ -5,6 +5,10 @@
 
 #include "common/base/path.h"
 
+/* Where an earlier run goes, relative to its folder: beside it, or inside where it is a mount or
+ * its parent is closed. */
+Path fresh_start_target(const char *run);
+
 /* Makes the empty folder in which to stage them. */
 bool fresh_start_stage(const char *run, Path *staging, Error *error);
 

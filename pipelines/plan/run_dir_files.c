@@ -6,6 +6,7 @@
 #include "common/checkpoint/model_files.h"
 #include "common/run/data_hashes.h"
 #include "common/run/plan.h"
+#include "common/run/sweep_record.h"
 #include "pipelines/cli/live_processes.h"
 
 #include <dirent.h>
@@ -61,6 +62,8 @@ static bool is_part_of_a_run(const char *run, const char *name) {
 
 bool check_run_dir_files(const char *run, Error *error) {
     if (is_run_folder(run)) return true;
+    if (is_sweep_folder(run))
+        return FAIL(error, BAD_INPUT, "%s holds a sweep; choose another run.dir", path_short(run));
     Path name;
     for (const char *rest = RUN_FILES
          "\n" LOCK_FILE "\npids\nmodel.safetensors\nadapter_model.safetensors\n" SHARD_INDEX_FILE;

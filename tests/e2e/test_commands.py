@@ -10,7 +10,7 @@ import pytest
 from harness import MILLRACE, ROOT, nonempty, read_tokens, write_npy
 
 
-@pytest.mark.parametrize("command", ["run", "prepare", "eval", "sample"])
+@pytest.mark.parametrize("command", ["run", "sweep", "prepare", "eval", "sample"])
 def test_every_command_has_help(work, command):
     assert f"\n  {command} " in work.call("--help").stdout
     assert work.call(command, "--help").stdout.startswith(f"Usage: millrace {command} ")

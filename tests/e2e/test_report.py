@@ -181,7 +181,7 @@ def test_a_journal_that_was_edited_or_is_empty_still_gives_a_report(logger):
         (["report"], "usage: millrace report DIR..."),
         (["report", "run", "data"], "data is not a run folder"),
         (["report", "run", "--out", "run/metrics.jsonl"], "must end in .html"),
-        (["report", *["run"] * 13], "at most 12"),
+        (["report", *["run"] * 257], "at most 256"),
         (["sync", "nowhere"], "nowhere is not a run folder"),
         (["sync", "run", "--timeout", "soon"], "must be a number"),
     ],

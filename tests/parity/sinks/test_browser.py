@@ -221,8 +221,46 @@ def test_text_stays_text_in_an_overlay(logger, visit):
     assert page.title().startswith(HOSTILE[:50])
     visible = HOSTILE.replace("\x1b", r"\x1b").replace("\0", r"\x00")
     assert visible in page.locator("pre").all_text_contents()
-    assert '"<!--<script>"' in page.get_by_role("row", name="eval.prompt").inner_text()
+    differences = page.locator(".differences")
+    assert '"<!--<script>"' in differences.get_by_role("row", name="eval.prompt").inner_text()
+    assert "<!--<script>" in page.locator(".ranking td").all_text_contents()
     assert "training, " in visit(logger.work / "both.svg").locator("svg").text_content()
+
+
+def test_many_runs_are_ranked_sorted_and_chosen(logger, visit):
+    for i in range(30):
+        logger.configure(train={"lr": (i + 1) / 1000}, eval={"prompt": f"<img src=x>{i % 2}"})
+        records = Records()
+        records.add("trainer", 12, {"train/loss": 3})
+        records.add("evaluator", 12, {"val/loss": 2 + (7 * i) % 30 / 100})
+        logger.write(records)
+        shutil.copytree(logger.folder, logger.work / f"r{i}")
+    logger.call("report", *(f"r{i}" for i in range(30)))
+    page = visit(logger.work / "comparison.html", width=380)
+    table = page.locator("main > :first-child table")
+
+    def column(title):
+        place = table.locator("th").all_text_contents().index(title) + 1
+        return table.locator(f"td:nth-child({place})").all_text_contents()
+
+    assert column("val/loss") == [f"{2 + i / 100:.4f}" for i in range(30)]
+    assert set(column("eval.prompt")) == {"<img src=x>0", "<img src=x>1"}
+    assert page.locator("img").count() == 0
+    assert chart(page, "Loss").locator(".line").count() == 2 * 12
+    table.get_by_role("checkbox").last.check()
+    assert chart(page, "Loss").locator(".line").count() == 2 * 13
+    for step in (1, -1):
+        table.get_by_role("button", name="train.lr").click()
+        assert column("Folder") == [f"r{i}" for i in range(30)][::step]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_sweep_that_has_trained_nothing_has_a_report(work, visit):
+    work.call("sweep", "pipeline.yaml", "run.seed=[1,2]", "train.steps=1")
+    record = work / "run-sweep/sweep.json"
+    record.write_text(record.read_text().replace("finished", "waiting"))
+    work.call("report", "run-sweep")
+    assert visit(work / "run-sweep/report.html").get_by_role("cell", name="waiting").count() == 2
 
 
 @pytest.mark.parametrize(
