@@ -16,15 +16,23 @@ EVERYWHERE int64_t muon_side(int64_t rows, int64_t columns) {
     return rows < columns ? rows : columns;
 }
 
-/* Scratch holds two matrices like X and then four like G, each padded to this many elements. */
+/* Each matrix in scratch is padded to this many elements. */
 EVERYWHERE int64_t muon_padded(int64_t count) {
     return (count + 127) / 128 * 128;
 }
 
-/* In elements of the compute type. */
+/* For one matrix on a CPU, in elements: two matrices like X and then four like G. */
 EVERYWHERE int64_t muon_scratch(int64_t rows, int64_t columns) {
     const int64_t side = muon_side(rows, columns);
     return 2 * muon_padded(rows * columns) + 4 * muon_padded(side * side);
+}
+
+/* In elements of the compute type. A GPU has two like X and two like G for each matrix. */
+static inline int64_t muon_device_scratch(const Device *device, int64_t rows, int64_t columns,
+                                          int count) {
+    const int64_t side = muon_side(rows, columns);
+    return device->is_gpu ? 2 * (muon_padded(rows * columns) + muon_padded(side * side)) * count
+                          : muon_scratch(rows, columns);
 }
 
 /* weights = decay x weights - step x the orthogonalised momentum */
@@ -32,6 +40,6 @@ EVERYWHERE float muon_decay(const Muon *op) {
     return (float)(1 - op->state->lr.muon * op->weight_decay);
 }
 
-EVERYWHERE float muon_step(const Muon *op) {
-    return (float)(op->state->lr.muon * op->lr_factor);
+EVERYWHERE float muon_step(const Muon *op, const MuonMatrix *matrix) {
+    return (float)(op->state->lr.muon * matrix->lr_factor);
 }

@@ -328,19 +328,28 @@ EVERYWHERE int64_t adamw_updates(const AdamW *op) {
     return updates > 1 ? updates : 1;
 }
 
-/* One update of one matrix as torch.optim.Muon makes it: Nesterov momentum, scaled to a norm of 1
- * and orthogonalised by muon.h's iteration, in the compute type. It skips as AdamW does.
+enum { MUON_MOST_MATRICES = 32 };
+
+typedef struct {
+    double lr_factor;
+    const float *gradients;
+    float *weights, *momenta;
+    void *compute_weights; /* as for AdamW */
+} MuonMatrix;
+
+/* One update of some matrices of one shape, each as torch.optim.Muon makes it: Nesterov momentum,
+ * scaled to a norm of 1 and orthogonalised by muon.h's iteration, in the compute type. It skips as
+ * AdamW does. On a GPU, `count` may affect the rounding.
  *
  * weights = (1 - lr x weight_decay) x weights - lr x lr_factor x the orthogonalised momentum */
 typedef struct {
     int64_t rows, columns;
+    int count; /* from 1 to MUON_MOST_MATRICES */
     float momentum;
-    double lr_factor, weight_decay;
+    double weight_decay;
     const StepState *state;
-    const float *gradients;
-    float *weights, *momenta;
-    void *compute_weights; /* as for AdamW */
-    void *scratch;         /* [muon_scratch(rows, columns)] */
+    void *scratch; /* [muon_device_scratch(device, rows, columns, count)] */
+    MuonMatrix matrices[MUON_MOST_MATRICES];
 } Muon;
 
 enum { HISTOGRAM_BINS = 64 };

@@ -68,7 +68,7 @@ static bool plan_training(Model *m, const Workload *w, Error *error) {
     m->bytes.gradients = arena->used - m->bytes.weights;
     if (p->float_first > 0)
         p->masters = arena_take(arena, 1, sharding->held_matrices, sizeof(float));
-    m->optimizer_state = m->optimizer->plan(&m->layout, sharding, arena);
+    if (!m->optimizer->plan(&m->optimizer_state, &m->layout, sharding, arena, error)) return false;
     m->bytes.optimizer = arena->used - m->bytes.weights - m->bytes.gradients;
     m->histograms = arena_take(arena, m->layout.count, 2, sizeof(Distribution));
     m->checksum = arena_take(arena, 1, 1, sizeof *m->checksum);

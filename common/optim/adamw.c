@@ -1,12 +1,13 @@
 /* AdamW (Loshchilov and Hutter, 2019), as torch.optim.AdamW has it. */
 #include "common/optim/optimizer.h"
 
-static OptimizerState plan(const Layout *layout, const Sharding *sharding, Arena *arena) {
-    (void)layout;
-    OptimizerState state = {0};
+static bool plan(OptimizerState *state, const Layout *layout, const Sharding *sharding,
+                 Arena *arena, Error *error) {
+    (void)layout, (void)error;
+    *state = (OptimizerState){0};
     for (int i = 0; i < MOMENTS; i++)
-        state.moments[i] = arena_take(arena, 1, sharding->held_length, sizeof(float));
-    return state;
+        state->moments[i] = arena_take(arena, 1, sharding->held_length, sizeof(float));
+    return true;
 }
 
 static void run(const Update *u, int64_t first, int64_t end, double weight_decay, int64_t missed) {
@@ -38,7 +39,8 @@ static void run_group(const Update *u, int64_t first, int64_t head, int64_t end,
     run(u, split, end, weight_decay, 0);
 }
 
-void adamw_update_range(const Update *u, int64_t first, int64_t end) {
+static void update_share(const Update *u) {
+    const int64_t first = u->share.first, end = first + u->share.count;
     const Layout *layout = u->layout;
     const int64_t decay_end = layout->decay_end;
     run_group(u, first, layout->head_matrices, end < decay_end ? end : decay_end,
@@ -46,8 +48,11 @@ void adamw_update_range(const Update *u, int64_t first, int64_t end) {
     run_group(u, first > decay_end ? first : decay_end, layout->head_vectors, end, 0);
 }
 
-static void update(const Update *u) {
-    adamw_update_range(u, u->share.first, u->share.first + u->share.count);
+static void update(Update u, Shares held) {
+    for (int64_t i = 0; i < held.count; i++) {
+        u.share = held.items[i];
+        update_share(&u);
+    }
 }
 
 const Optimizer adamw_optimizer = {.name = "adamw", .plan = plan, .update = update};

@@ -25,8 +25,5 @@ LearningRates optimizer_rates(const Config *config, double lr) {
 }
 
 void optimizer_update(const Optimizer *optimizer, const Sharding *sharding, Update update) {
-    for (int64_t i = 0; i < sharding->held.count; i++) {
-        update.share = sharding->held.items[i];
-        optimizer->update(&update);
-    }
+    optimizer->update(update, sharding->held);
 }

@@ -15,6 +15,7 @@ enum { MOMENTS = 2 };
 typedef struct {
     float *moments[MOMENTS]; /* of the shares that this rank holds; a checkpoint stores these */
     void *scratch;
+    const struct MuonPlan *muon; /* on the host */
 } OptimizerState;
 
 /* What an update works on. */
@@ -24,17 +25,18 @@ typedef struct {
     const Parameters *parameters;
     const OptimizerState *state;
     const StepState *step; /* on the device: the learning rates, clipping, and whether to skip */
-    Share share;           /* the elements to update */
+    Share share;           /* the elements at hand, among those that this rank holds */
 } Update;
 
 typedef struct {
     const char *name;
     /* Takes memory. It runs twice, as arena.h says. */
-    OptimizerState (*plan)(const Layout *layout, const Sharding *sharding, Arena *arena);
+    bool (*plan)(OptimizerState *state, const Layout *layout, const Sharding *sharding,
+                 Arena *arena, Error *error);
     TensorCost *cost; /* NULL where it treats each element alone */
     /* Queues the same operations at every step with the same `head_only`, so that a graph can hold
      * them. */
-    void (*update)(const Update *update);
+    void (*update)(Update update, Shares held);
 } Optimizer;
 
 /* Ended by NULL. The first is the default. */
@@ -63,7 +65,3 @@ static inline float *master_at(const Update *u, int64_t offset) {
     return among_masters(p, offset) ? p->masters + u->share.at + (offset - u->share.first)
                                     : p->weights + (offset - p->float_first);
 }
-
-/* AdamW on the share's elements from `first` to before `end`, for optimizers that leave some to
- * it. */
-void adamw_update_range(const Update *update, int64_t first, int64_t end);

@@ -341,20 +341,37 @@ void case_checksum(CaseRun *t, const Case *c) {
 }
 
 void case_muon(CaseRun *t, const Case *c) {
-    const int64_t R = c->sizes[0], C = c->sizes[1], N = R * C;
+    const int64_t R = c->sizes[0], C = c->sizes[1], N = R * C, all = N * c->sizes[2];
     const StepState start = {
         .gradient_factor = 0.5F, .skipped = !!(c->options & NAN_LOSS), .lr.muon = 0.1};
-    StepState *state = case_bytes(t, &start, sizeof start);
-    float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
-    float *momenta = case_random(t, "momenta", ELEMENT_FLOAT, N, 0, 0.1F);
+    Muon op = {.rows = R,
+               .columns = C,
+               .count = (int)c->sizes[2],
+               .momentum = 0.9F,
+               .weight_decay = 2,
+               .state = case_bytes(t, &start, sizeof start)};
+    float *gradients = gradient(t, "gradients", all), *weights = gradient(t, "weights", all);
+    float *momenta = case_random(t, "momenta", ELEMENT_FLOAT, all, 0, 0.1F);
     void *compute_weights =
-        c->options & MINIMAL ? NULL : case_random(t, "compute_weights", ELEMENT_COMPUTE, N, 0, 1);
-    void *scratch = output(t, NULL, muon_scratch(R, C));
-    /* This step moves a weight by about a sixth of its size. */
-    const double lr_factor = sqrt((double)(R > C ? R : C));
-    CASE_CALL(t, muon, Muon, .rows = R, .columns = C, .momentum = 0.9F, .lr_factor = lr_factor,
-              .weight_decay = 2, .state = state, .gradients = gradients, .weights = weights,
-              .momenta = momenta, .compute_weights = compute_weights, .scratch = scratch);
+        c->options & MINIMAL ? NULL : case_random(t, "compute_weights", ELEMENT_COMPUTE, all, 0, 1);
+    op.scratch = output(t, NULL, muon_device_scratch(t->device, R, C, op.count));
+    if (t->fault) return;
+    if (c->options & IGNORED) {
+        t->device->ops->clear(t->device, gradients, (size_t)N * sizeof *gradients);
+        t->device->ops->clear(t->device, momenta, (size_t)N * sizeof *momenta);
+    }
+    /* The matrices lie in falling order. A step moves a weight by up to a sixth of its size. */
+    for (int i = 0; i < op.count; i++) {
+        const int64_t at = (op.count - 1 - i) * N;
+        op.matrices[i] = (MuonMatrix){.lr_factor = sqrt((double)(R > C ? R : C) / (1 + i % 3)),
+                                      .gradients = gradients + at,
+                                      .weights = weights + at,
+                                      .momenta = momenta + at,
+                                      .compute_weights = past(t, compute_weights, at)};
+    }
+    if (!case_before_call(t)) return;
+    t->device->ops->muon(t->device, &op);
+    case_after_call(t);
 }
 
 void case_histogram(CaseRun *t, const Case *c) {

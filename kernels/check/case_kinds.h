@@ -66,7 +66,7 @@ void case_update(CaseRun *t, const Case *c);
 void case_squares(CaseRun *t, const Case *c);
 /* floats, which are copied and then hashed */
 void case_checksum(CaseRun *t, const Case *c);
-/* rows, columns */
+/* rows, columns, matrices; with IGNORED, the last has no gradient and no momentum */
 void case_muon(CaseRun *t, const Case *c);
 /* count */
 void case_histogram(CaseRun *t, const Case *c);

@@ -20,9 +20,10 @@ __global__ void __launch_bounds__(THREADS) update_momenta(Muon op, float *partia
     const float factor = op.state->gradient_factor;
     float squares = 0;
     for (int64_t at = global_thread(); at < count; at += int64_t{gridDim.x} * THREADS) {
-        const float g = op.gradients[at] * factor, m = g + op.momentum * (op.momenta[at] - g);
+        const float g = op.matrices[0].gradients[at] * factor,
+                    m = g + op.momentum * (op.matrices[0].momenta[at] - g);
         const float x = direction(op, g, m);
-        op.momenta[at] = m;
+        op.matrices[0].momenta[at] = m;
         squares += x * x;
     }
     squares = block_sum(squares, shared_memory<float>());
@@ -40,8 +41,10 @@ __global__ void __launch_bounds__(THREADS) normalise(Muon op, const float *parti
     const float factor = op.state->gradient_factor;
     for (int64_t at = global_thread(); at < op.rows * op.columns;
          at += int64_t{gridDim.x} * THREADS)
-        x[at] = static_cast<T>(
-            skipped ? 0 : direction(op, op.gradients[at] * factor, op.momenta[at]) * scale);
+        x[at] = static_cast<T>(skipped ? 0
+                                       : direction(op, op.matrices[0].gradients[at] * factor,
+                                                   op.matrices[0].momenta[at]) *
+                                             scale);
 }
 
 /* From G G to a + b G + c G G. */
@@ -58,10 +61,11 @@ template <typename T>
 __global__ void __launch_bounds__(THREADS) update_weights(Muon op, const T *x) {
     const int64_t at = global_thread();
     if (at >= op.rows * op.columns || op.state->skipped) return;
-    const float weight =
-        op.weights[at] * muon_decay(&op) - muon_step(&op) * static_cast<float>(x[at]);
-    op.weights[at] = weight;
-    if (op.compute_weights) as<T>(op.compute_weights)[at] = static_cast<T>(weight);
+    const float weight = op.matrices[0].weights[at] * muon_decay(&op) -
+                         muon_step(&op, op.matrices) * static_cast<float>(x[at]);
+    op.matrices[0].weights[at] = weight;
+    if (op.matrices[0].compute_weights)
+        as<T>(op.matrices[0].compute_weights)[at] = static_cast<T>(weight);
 }
 
 template <typename T> void update(Gpu &gpu, const Muon &op) {
@@ -91,5 +95,9 @@ template <typename T> void update(Gpu &gpu, const Muon &op) {
 
 void cuda_muon(Device *device, const Muon *op) {
     Gpu &gpu = gpu_of(device);
-    with_element(gpu, [&](auto element) { update<decltype(element)>(gpu, *op); });
+    Muon one = *op;
+    for (int i = 0; i < op->count; i++) {
+        one.matrices[0] = op->matrices[i];
+        with_element(gpu, [&](auto element) { update<decltype(element)>(gpu, one); });
+    }
 }

@@ -30,15 +30,14 @@ static void one_round(const Muon *op, const float *x, float *next, float *gram, 
         }
 }
 
-void reference_muon(const Muon *op) {
-    if (op->state->skipped) return;
+static void update_matrix(const Muon *op, const MuonMatrix *m) {
     const int64_t count = op->rows * op->columns, side = muon_side(op->rows, op->columns);
     float *both[] = {op->scratch, (float *)op->scratch + count}, *gram = both[1] + count;
     double squares = 0;
     for (int64_t i = 0; i < count; i++) {
-        const double g = (double)op->gradients[i] * op->state->gradient_factor;
-        op->momenta[i] = (float)(g + op->momentum * (op->momenta[i] - g));
-        both[0][i] = (float)(g + op->momentum * (op->momenta[i] - g));
+        const double g = (double)m->gradients[i] * op->state->gradient_factor;
+        m->momenta[i] = (float)(g + op->momentum * (m->momenta[i] - g));
+        both[0][i] = (float)(g + op->momentum * (m->momenta[i] - g));
         squares += (double)both[0][i] * both[0][i];
     }
 
@@ -46,8 +45,13 @@ void reference_muon(const Muon *op) {
     for (int round = 0; round < MUON_ROUNDS; round++)
         one_round(op, both[round % 2], both[1 - round % 2], gram, gram + side * side);
     for (int64_t i = 0; i < count; i++) {
-        op->weights[i] = (float)((double)op->weights[i] * muon_decay(op) -
-                                 (double)muon_step(op) * both[MUON_ROUNDS % 2][i]);
-        if (op->compute_weights) ((float *)op->compute_weights)[i] = op->weights[i];
+        m->weights[i] = (float)((double)m->weights[i] * muon_decay(op) -
+                                (double)muon_step(op, m) * both[MUON_ROUNDS % 2][i]);
+        if (m->compute_weights) ((float *)m->compute_weights)[i] = m->weights[i];
     }
+}
+
+void reference_muon(const Muon *op) {
+    if (op->state->skipped) return;
+    for (int i = 0; i < op->count; i++) update_matrix(op, &op->matrices[i]);
 }

@@ -153,7 +153,7 @@ TIMED(adamw, AdamW,
 
 TIMED(attention_decode, AttentionDecode,
       moving("decoding", 0, matrices(device, 2, op->length, op->kv_heads * op->head_size)))
-TIMED(muon, Muon, moving("Muon", 0, 20 * (double)(op->rows * op->columns)))
+TIMED(muon, Muon, moving("Muon", 0, 20 * (double)(op->count * op->rows * op->columns)))
 
 #define STAND_IN(operation, Type) t->operation = timed_##operation;
 

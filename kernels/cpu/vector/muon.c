@@ -6,7 +6,8 @@
 enum { CHUNK = 8192, MAX_CHUNKS = 1024 };
 
 typedef struct {
-    Muon op;
+    const Muon *op;
+    MuonMatrix matrix;
     Device *device;
     int64_t count, side;
     double *partials;
@@ -17,14 +18,14 @@ typedef struct {
 
 static void update_momenta(const void *argument, Chunk chunk) {
     const Iteration w = *(const Iteration *)argument;
-    const float factor = w.op.state->gradient_factor;
+    const float factor = w.op->state->gradient_factor, momentum = w.op->momentum;
     Vec squares = {0};
     for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
-        const Vec g = vec_get(w.op.gradients + i, left) * factor;
-        const Vec m = g + w.op.momentum * (vec_get(w.op.momenta + i, left) - g);
-        const Vec x = g + w.op.momentum * (m - g);
+        const Vec g = vec_get(w.matrix.gradients + i, left) * factor;
+        const Vec m = g + momentum * (vec_get(w.matrix.momenta + i, left) - g);
+        const Vec x = g + momentum * (m - g);
         squares = vec_fma(x, x, squares);
-        vec_put(w.op.momenta + i, m, left);
+        vec_put(w.matrix.momenta + i, m, left);
         vec_put(w.x + i, x, left);
     }
     w.partials[chunk.index] = vec_sum(squares);
@@ -37,11 +38,12 @@ static void normalise(const void *argument, Chunk chunk) {
 
 static void update_weights(const void *argument, Chunk chunk) {
     const Iteration w = *(const Iteration *)argument;
-    const float decay = muon_decay(&w.op), step = muon_step(&w.op);
+    const float decay = muon_decay(w.op), step = muon_step(w.op, &w.matrix);
     for (int64_t i = chunk.first, left = chunk.end - i; left > 0; i += LANES, left -= LANES) {
-        const Vec weights = vec_get(w.op.weights + i, left) * decay - vec_get(w.x + i, left) * step;
-        vec_put(w.op.weights + i, weights, left);
-        if (w.op.compute_weights) vec_put((float *)w.op.compute_weights + i, weights, left);
+        const Vec weights =
+            vec_get(w.matrix.weights + i, left) * decay - vec_get(w.x + i, left) * step;
+        vec_put(w.matrix.weights + i, weights, left);
+        if (w.matrix.compute_weights) vec_put((float *)w.matrix.compute_weights + i, weights, left);
     }
 }
 
@@ -65,7 +67,7 @@ static void multiply_squares(const Iteration *w, float *c, const float *a, const
 static void compute_gram(const Iteration *w) {
     Matmul matmul = square_matmul(w, w->gram, w->x, w->x);
     matmul.depth = w->count / w->side;
-    matmul.a.transposed = w->op.rows > w->op.columns;
+    matmul.a.transposed = w->op->rows > w->op->columns;
     matmul.b.transposed = !matmul.a.transposed;
     matmul_run(w->device, &matmul);
 }
@@ -89,9 +91,9 @@ static void compute_factor(const Iteration *w) {
 
 /* Multiplies X by a square, on its short side. */
 static void transform(Iteration *w, const float *square) {
-    const bool tall = w->op.rows > w->op.columns;
-    matmul_run(w->device, &(Matmul){.rows = w->op.rows,
-                                    .columns = w->op.columns,
+    const bool tall = w->op->rows > w->op->columns;
+    matmul_run(w->device, &(Matmul){.rows = w->op->rows,
+                                    .columns = w->op->columns,
                                     .depth = w->side,
                                     .a = {.data = tall ? w->x : square},
                                     .b = {.data = tall ? square : w->x},
@@ -124,14 +126,14 @@ static void iterate_on_matrix(Iteration *w) {
     }
 }
 
-void ISA(muon)(Device *device, const Muon *op) {
-    Iteration w = {.op = *op,
+static void update_matrix(Device *device, const Muon *op, const MuonMatrix *matrix) {
+    Iteration w = {.op = op,
+                   .matrix = *matrix,
                    .device = device,
                    .count = op->rows * op->columns,
                    .side = muon_side(op->rows, op->columns),
                    .partials = ((Cpu *)device)->partials,
                    .x = op->scratch};
-    if (op->state->skipped) return;
     const int64_t size = CHUNK * divide_up(w.count, (int64_t)CHUNK * MAX_CHUNKS);
     const int64_t square = muon_padded(w.side * w.side);
     w.next = w.x + muon_padded(w.count);
@@ -147,4 +149,9 @@ void ISA(muon)(Device *device, const Muon *op) {
     cpu_run(device, w.count, size, normalise, &w);
     (w.count >= 2 * w.side * w.side ? iterate_on_squares : iterate_on_matrix)(&w);
     cpu_run(device, w.count, size, update_weights, &w);
+}
+
+void ISA(muon)(Device *device, const Muon *op) {
+    if (op->state->skipped) return;
+    for (int i = 0; i < op->count; i++) update_matrix(device, op, &op->matrices[i]);
 }
