@@ -237,7 +237,7 @@ typedef struct {
 
 /* The host sets these before each update. They lie on the device so that a graph can be reused. */
 typedef struct {
-    double adamw, muon;
+    double adamw, muon, embedding;
 } LearningRates;
 
 enum { LOSS_TERMS = 5 };
@@ -320,7 +320,12 @@ typedef struct {
     const float *gradients;
     float *weights, *first_moments, *second_moments;
     void *compute_weights; /* gets the new weights in the compute type; or NULL */
+    bool embedding;        /* at the embeddings' own rate */
 } AdamW;
+
+EVERYWHERE double adamw_rate(const AdamW *op) {
+    return op->embedding ? op->state->lr.embedding : op->state->lr.adamw;
+}
 
 /* The count that corrects the moments' bias. */
 EVERYWHERE int64_t adamw_updates(const AdamW *op) {

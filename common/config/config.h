@@ -47,7 +47,7 @@ typedef struct Config {
         int64_t steps, batch, accumulate, warmup, decay_steps, step_size, recompute, freeze_steps;
         int64_t teacher_seq_len, shard_optimizer, tokens_per_step, samples_per_step;
         double epochs, lr, min_lr, betas[2], eps, weight_decay, clip, muon_lr, muon_momentum;
-        double warmup_share, warmup_start, decay_share, gamma;
+        double embedding_lr, warmup_share, warmup_start, decay_share, gamma;
     } train;
     struct {
         char *resume;

@@ -106,6 +106,7 @@ const Key config_keys[] = {
     {KEY(train.freeze_steps, INTEGER, WARNS), "auto", "MEXMA: the first steps, in which only the head learns; auto is half of the run up to 500 for a new head on model.init, and otherwise 0", 0, 1e10, .words = "auto"},
     {KEY(train.optimizer, CHOICE, REFUSED), "adamw", "The update rule; muon is for the blocks' matrices, with AdamW for the rest", .choices = optimizer_choices},
     {KEY(train.lr, REAL, WARNS), "1e-3", "The peak learning rate", 0, 1e38},
+    {KEY(train.embedding_lr, REAL, WARNS), "auto", "The peak learning rate of the input embeddings, and of a head that is tied to them. It rises and falls in proportion with train.lr; auto is train.lr", 0, 1e38, .words = "auto"},
     {KEY(train.betas, PAIR, WARNS), "0.9, 0.99", "Adam's decay rates", FRACTION},
     {KEY(train.eps, REAL, WARNS), "1e-8", "Adam's epsilon", 1e-30, 1},
     {KEY(train.muon_lr, REAL, WARNS), "0.02", "Muon's peak learning rate, which rises and falls in proportion with train.lr", 0, 1e38},

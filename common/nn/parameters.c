@@ -34,8 +34,8 @@ static int64_t place_group(Layout *layout, bool trainable, bool decays, int64_t 
     for (Tensor *t = layout->first; t; t = t->next) {
         if (t->trainable != trainable || t->decays != decays) continue;
         t->offset = t->fused && before ? before->offset + before->count : end;
-        end = t->offset + (t->padded > t->count ? t->padded : t->count);
-        end = (end + LAYOUT_ALIGNMENT - 1) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+        end = tensor_end(t);
+        if (t->embedding && trainable) layout->embeddings_end = end;
         before = t;
     }
     return end;

@@ -28,6 +28,7 @@ typedef struct Tensor {
     Part part;
     bool trainable;  /* otherwise it has no gradient and no optimizer state */
     bool decays;     /* weight decay applies */
+    bool embedding;  /* a table of input embeddings, for train.embedding_lr */
     bool fused;      /* it starts where the like tensor before it ends, to make one layer of both */
     float mean, std; /* of its initial values */
     bool uniform;    /* those are uniform, rather than normal */
@@ -47,7 +48,14 @@ typedef struct {
     int64_t parameters, frozen; /* that are trainable, and that layout_freeze took from those */
     int64_t decay_end, trainable_end, vectors_end, length; /* where each of the groups ends */
     int64_t head_matrices, head_vectors; /* where PART_HEAD starts, last in the first two */
+    int64_t embeddings_end;              /* of the last trainable one, or 0 */
 } Layout;
+
+/* With its padding. */
+static inline int64_t tensor_end(const Tensor *t) {
+    const int64_t end = t->offset + (t->padded > t->count ? t->padded : t->count);
+    return (end + LAYOUT_ALIGNMENT - 1) / LAYOUT_ALIGNMENT * LAYOUT_ALIGNMENT;
+}
 
 /* Running out of memory is remembered for layout_finish, so the result is never NULL. */
 PRINTF_LIKE(3) const Tensor *layout_add(Layout *layout, Tensor tensor, const char *name, ...);

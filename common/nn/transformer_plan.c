@@ -38,13 +38,14 @@ bool transformer_check_window(const TransformerConfig *c, int64_t length, const 
 }
 
 static const Tensor *add_embedding(const LayerOptions *o, const char *name, const char *tied_module,
-                                   int64_t rows, int64_t padded_rows, int64_t width) {
+                                   int64_t rows, int64_t padded_rows, int64_t width, bool input) {
     const Tensor table = {.tied_module = tied_module,
                           .rows = rows,
                           .columns = width,
                           .part = o->part,
                           .trainable = true,
                           .decays = true,
+                          .embedding = input,
                           .padded = padded_rows * width,
                           .std = o->std};
     return name ? layout_add(o->layout, table, "%s.weight", name) : NULL;
@@ -142,14 +143,15 @@ bool transformer_create(Transformer *t, const TransformerConfig *c, Part part, L
     t->blocks = arena_host(arena, (size_t)c->layers * sizeof *t->blocks, NULL, error);
     if (!t->blocks) return false;
 
-    t->tokens =
-        add_embedding(&o, names->tokens, c->untied ? NULL : names->lm_head, c->vocab, padded, C);
+    t->tokens = add_embedding(&o, names->tokens, c->untied ? NULL : names->lm_head, c->vocab,
+                              padded, C, true);
     /* Before the blocks, since the ranks sum all that follows a block once that has its gradient.
      */
     const Tensor *head =
-        c->untied ? add_embedding(&o, names->lm_head, NULL, c->vocab, padded, C) : t->tokens;
-    t->positions = add_embedding(&o, names->positions, NULL, c->first_position + c->context, 0, C);
-    t->token_types = add_embedding(&o, names->token_types, NULL, c->token_types, 0, C);
+        c->untied ? add_embedding(&o, names->lm_head, NULL, c->vocab, padded, C, false) : t->tokens;
+    t->positions =
+        add_embedding(&o, names->positions, NULL, c->first_position + c->context, 0, C, true);
+    t->token_types = add_embedding(&o, names->token_types, NULL, c->token_types, 0, C, true);
     if (c->norm == POST_NORM && t->tokens)
         t->norm = norm_create(&o, names->norm, C, c->norm_epsilon);
     for (int64_t l = 0; l < c->layers; l++) t->blocks[l] = create_block(c, o, l);

@@ -10,7 +10,14 @@ static bool plan(OptimizerState *state, const Layout *layout, const Sharding *sh
     return true;
 }
 
-static void run(const Update *u, int64_t first, int64_t end, double weight_decay, int64_t missed) {
+/* What a run of elements has in common, as one of PyTorch's parameter groups does. */
+typedef struct {
+    double weight_decay;
+    bool embedding;
+    int64_t head; /* what lies before this sits out train.freeze_steps, then counts from 1 */
+} Group;
+
+static void run(const Update *u, Group group, int64_t first, int64_t end, int64_t missed) {
     const Parameters *p = u->parameters;
     if (end <= first) return;
     const AdamW op = {
@@ -18,7 +25,7 @@ static void run(const Update *u, int64_t first, int64_t end, double weight_decay
         .beta1 = u->config->train.betas[0],
         .beta2 = u->config->train.betas[1],
         .epsilon = u->config->train.eps,
-        .weight_decay = weight_decay,
+        .weight_decay = group.weight_decay,
         .missed = missed,
         .state = u->step,
         .gradients = p->gradients + first,
@@ -26,26 +33,39 @@ static void run(const Update *u, int64_t first, int64_t end, double weight_decay
         .first_moments = moment_at(u, 0, first),
         .second_moments = moment_at(u, 1, first),
         .compute_weights = compute_weights_at(p, first),
+        .embedding = group.embedding,
     };
     p->device->ops->adamw(p->device, &op);
 }
 
-/* What lies before `head` sits out train.freeze_steps, and then counts its updates from 1. */
-static void run_group(const Update *u, int64_t first, int64_t head, int64_t end,
-                      double weight_decay) {
-    const int64_t frozen = u->config->train.freeze_steps;
+/* On the share's part of the elements from `first` to before `end`. */
+static void run_group(const Update *u, Group group, int64_t first, int64_t end) {
+    if (first < u->share.first) first = u->share.first;
+    if (end > u->share.first + u->share.count) end = u->share.first + u->share.count;
+    const int64_t frozen = u->config->train.freeze_steps, head = group.head;
     const int64_t split = frozen <= 0 || head < first ? first : head < end ? head : end;
-    if (!u->parameters->head_only) run(u, first, split, weight_decay, frozen);
-    run(u, split, end, weight_decay, 0);
+    if (!u->parameters->head_only) run(u, group, first, split, frozen);
+    run(u, group, split, end, 0);
 }
 
 static void update_share(const Update *u) {
-    const int64_t first = u->share.first, end = first + u->share.count;
     const Layout *layout = u->layout;
-    const int64_t decay_end = layout->decay_end;
-    run_group(u, first, layout->head_matrices, end < decay_end ? end : decay_end,
-              u->config->train.weight_decay);
-    run_group(u, first > decay_end ? first : decay_end, layout->head_vectors, end, 0);
+    const Group matrices = {.weight_decay = u->config->train.weight_decay,
+                            .head = layout->head_matrices};
+    Group tables = matrices;
+    tables.embedding = true;
+
+    /* The tables are among the first few tensors. With no rate of their own they need no call. */
+    const int64_t tables_end = u->config->train.embedding_lr == AUTO ? 0 : layout->embeddings_end;
+    int64_t done = 0;
+    for (const Tensor *t = layout->first; done < tables_end; t = t->next) {
+        if (!t->embedding || !t->trainable) continue;
+        run_group(u, matrices, done, t->offset);
+        done = tensor_end(t);
+        run_group(u, tables, t->offset, done);
+    }
+    run_group(u, matrices, done, layout->decay_end);
+    run_group(u, (Group){.head = layout->head_vectors}, layout->decay_end, layout->trainable_end);
 }
 
 static void update(Update u, Shares held) {

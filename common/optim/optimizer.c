@@ -21,7 +21,10 @@ Label optimizer_choices(void) {
 
 LearningRates optimizer_rates(const Config *config, double lr) {
     const double share = config->train.lr > 0 ? lr / config->train.lr : 1;
-    return (LearningRates){.adamw = lr, .muon = share * config->train.muon_lr};
+    const double own = config->train.embedding_lr;
+    return (LearningRates){.adamw = lr,
+                           .muon = share * config->train.muon_lr,
+                           .embedding = own == AUTO ? lr : share * own};
 }
 
 void optimizer_update(const Optimizer *optimizer, const Sharding *sharding, Update update) {

@@ -284,7 +284,7 @@ void case_update(CaseRun *t, const Case *c) {
                        .updates = c->sizes[1],
                        .growth_tracker = GROWTH_INTERVAL - 1,
                        .term_sums = {1, 2, 3, 4},
-                       .lr.adamw = 0.05};
+                       .lr = {.adamw = 0.05, .embedding = 0.2}};
     StepState *state = case_bytes(t, &start, sizeof start);
     float *gradients = gradient(t, "gradients", N), *weights = gradient(t, "weights", N);
     float *first = case_random(t, "first_moments", ELEMENT_FLOAT, N, 0, 0.1F);
@@ -297,7 +297,8 @@ void case_update(CaseRun *t, const Case *c) {
     CASE_CALL(t, adamw, AdamW, .count = N, .beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-3,
               .weight_decay = 0.1, .missed = c->options & FROZEN ? 5 : 0, .state = state,
               .gradients = gradients, .weights = weights, .first_moments = first,
-              .second_moments = second, .compute_weights = compute_weights);
+              .second_moments = second, .compute_weights = compute_weights,
+              .embedding = c->options & OWN_RATE);
     CASE_CALL(t, cast, Cast, .count = N, .from = weights, .to = cast);
 
     StepState end = {0};

@@ -24,6 +24,7 @@ enum {
     ROUNDED = 1U << 17,     /* the tables hold the compute type */
     FROZEN = 1U << 18,      /* parameters get no gradient */
     SECOND_RANK = 1U << 19, /* another call computes the first half of the micro-batches */
+    OWN_RATE = 1U << 20,    /* an update at the embeddings' rate */
 };
 
 /* rows, width, vocabulary */

@@ -193,6 +193,7 @@ const Case check_cases[] = {
     CASE(update, 70001, 3, 1, 0),
     CASE(update, 20003, 3, 1, INFINITE_GRADIENT),
     CASE(update, 333, 3, 0, NAN_LOSS | LOSS_SCALING),
+    CASE(update, 333, 3, 1, OWN_RATE),
     CASE(update, 4104, 3, 1, LOSS_SCALING),
     CASE(update, 4104, 3, 1, INFINITE_GRADIENT | LOSS_SCALING),
 

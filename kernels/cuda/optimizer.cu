@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) adamw(AdamW op, Rates 
     const int64_t at = global_thread() * V;
     if (at >= op.count || op.state->skipped) return;
     const Values<V> gradients = load<V>(op.gradients + at);
-    const double lr = op.state->lr.adamw;
+    const double lr = adamw_rate(&op);
     const float factor = op.state->gradient_factor,
                 decay = static_cast<float>(1 - lr * op.weight_decay);
 

@@ -53,7 +53,7 @@ void reference_clip_and_scale(const ClipAndScale *op) {
 
 void reference_adamw(const AdamW *op) {
     if (op->state->skipped) return;
-    const double t = (double)adamw_updates(op), lr = op->state->lr.adamw;
+    const double t = (double)adamw_updates(op), lr = adamw_rate(op);
     for (int64_t i = 0; i < op->count; i++) {
         double g = (double)op->gradients[i] * op->state->gradient_factor;
         double m = op->beta1 * op->first_moments[i] + (1 - op->beta1) * g;

@@ -81,6 +81,10 @@ bool check_lora(Checks *c, Error *error) {
     LoraConfig *lora = &c->model.transformer.lora;
     *c->plan.base.text = '\0';
     if (!model_is_adapter(&c->base) && config->lora.rank <= 0) return check_unused(c, error);
+    if (config->train.embedding_lr != AUTO)
+        return FAIL(error, BAD_INPUT,
+                    "train.embedding_lr is set, but LoRA freezes the embeddings; set it to auto, "
+                    "or remove it");
     if (!(model_is_adapter(&c->base) ? follow_adapter : create_adapter)(c, error)) return false;
     if (config->lora.dropout != AUTO) lora->dropout = config->lora.dropout;
     config->lora.rank = lora->rank;

@@ -49,7 +49,8 @@ def test_ten_steps_follow_the_cpu_and_resume_exactly(work, gpu, sm, precision, h
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 2e-2)])
 def test_muon_follows_the_cpu_and_resumes_exactly(work, gpu, precision, tolerance):
-    shared = ("train.optimizer=muon", "train.steps=4", "train.accumulate=1", "model.layers=1")
+    shared = ("train.optimizer=muon", "train.steps=4", "train.accumulate=1", "model.layers=2")
+    shared += ("train.embedding_lr=0.03",)
     work.run(*SMALL, *shared, "run.evaluators=0", "run.dir=cpu")
     settings = (*ALONE, *shared, f"run.precision={precision}", "checkpoint.every=3")
     work.run(*settings, env=gpu())

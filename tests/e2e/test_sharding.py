@@ -34,8 +34,9 @@ def histograms(work, run):
     [
         ("work", 3, ("model.dropout=0.1", "train.accumulate=2")),
         ("work", 4, ("train.optimizer=muon", "model.bias=false", "checkpoint.async=false")),
-        ("mexma", 3, ("train.optimizer=muon", "train.freeze_steps=2")),
+        ("mexma", 3, ("train.optimizer=muon", "train.freeze_steps=2", "train.embedding_lr=0.03")),
         ("mexma", 2, ("train.objective=contrastive", "train.accumulate=2")),
+        ("work", 3, ("train.embedding_lr=0.03", "model.tie_embeddings=false")),
         ("chat", 3, ("train.optimizer=muon", *LORA)),
     ],
 )

@@ -260,7 +260,8 @@ static void check_update(const Optimizer *optimizer, float gradient) {
     assert_true(m.layout.decay_end < m.layout.trainable_end &&
                 m.layout.trainable_end < m.layout.length);
     for (int64_t i = 0; i < m.layout.trainable_end; i++) m.parameters.gradients[i] = gradient;
-    *m.state = (StepState){.gradient_factor = 1, .updates = 1, .lr = {.adamw = 0.1, .muon = 0.1}};
+    *m.state = (StepState){
+        .gradient_factor = 1, .updates = 1, .lr = {.adamw = 0.1, .muon = 0.1, .embedding = 0.1}};
     optimizer_update(optimizer, &m.sharding,
                      (Update){.config = &small_settings,
                               .layout = &m.layout,

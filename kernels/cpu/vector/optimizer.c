@@ -39,7 +39,7 @@ void ISA(clip_and_scale)(Device *device, const ClipAndScale *op) {
 
 static void update_chunk(const void *argument, Chunk chunk) {
     const AdamW op = *(const AdamW *)argument;
-    const double t = (double)adamw_updates(&op), lr = op.state->lr.adamw;
+    const double t = (double)adamw_updates(&op), lr = adamw_rate(&op);
     const float factor = op.state->gradient_factor, epsilon = (float)op.epsilon;
     const float beta1 = (float)op.beta1, rest1 = (float)(1 - op.beta1);
     const float beta2 = (float)op.beta2, rest2 = (float)(1 - op.beta2);
