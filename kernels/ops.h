@@ -355,6 +355,8 @@ typedef struct {
     const StepState *state;
     void *scratch; /* [muon_device_scratch(device, rows, columns, count)] */
     MuonMatrix matrices[MUON_MOST_MATRICES];
+    /* 0, but for checks: a multiple of 32 makes a GPU cut even a small Gram matrix into strips. */
+    int64_t strip_rows;
 } Muon;
 
 enum { HISTOGRAM_BINS = 64 };

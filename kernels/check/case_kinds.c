@@ -349,6 +349,7 @@ void case_muon(CaseRun *t, const Case *c) {
                .columns = C,
                .count = (int)c->sizes[2],
                .momentum = 0.9F,
+               .strip_rows = c->options & STRIDED ? 32 : 0,
                .weight_decay = 2,
                .state = case_bytes(t, &start, sizeof start)};
     float *gradients = gradient(t, "gradients", all), *weights = gradient(t, "weights", all);
@@ -361,14 +362,17 @@ void case_muon(CaseRun *t, const Case *c) {
         t->device->ops->clear(t->device, gradients, (size_t)N * sizeof *gradients);
         t->device->ops->clear(t->device, momenta, (size_t)N * sizeof *momenta);
     }
+    /* The plain kernel does not round to TF32, and the iteration magnifies the difference. */
+    const double reach = c->options & STARTUP && t->rounding == PRECISION_TF32 ? 0.25 : 1;
     /* The matrices lie in falling order. A step moves a weight by up to a sixth of its size. */
     for (int i = 0; i < op.count; i++) {
         const int64_t at = (op.count - 1 - i) * N;
-        op.matrices[i] = (MuonMatrix){.lr_factor = sqrt((double)(R > C ? R : C) / (1 + i % 3)),
-                                      .gradients = gradients + at,
-                                      .weights = weights + at,
-                                      .momenta = momenta + at,
-                                      .compute_weights = past(t, compute_weights, at)};
+        op.matrices[i] =
+            (MuonMatrix){.lr_factor = reach * sqrt((double)(R > C ? R : C) / (1 + i % 3)),
+                         .gradients = gradients + at,
+                         .weights = weights + at,
+                         .momenta = momenta + at,
+                         .compute_weights = past(t, compute_weights, at)};
     }
     if (!case_before_call(t)) return;
     t->device->ops->muon(t->device, &op);

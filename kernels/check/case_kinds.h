@@ -25,6 +25,7 @@ enum {
     FROZEN = 1U << 18,      /* parameters get no gradient */
     SECOND_RANK = 1U << 19, /* another call computes the first half of the micro-batches */
     OWN_RATE = 1U << 20,    /* an update at the embeddings' rate */
+    STARTUP = 1U << 21,     /* for the start-up check, where a false alarm costs a fast kernel */
 };
 
 /* rows, width, vocabulary */
@@ -67,7 +68,8 @@ void case_update(CaseRun *t, const Case *c);
 void case_squares(CaseRun *t, const Case *c);
 /* floats, which are copied and then hashed */
 void case_checksum(CaseRun *t, const Case *c);
-/* rows, columns, matrices; with IGNORED, the last has no gradient and no momentum */
+/* rows, columns, matrices; with IGNORED, the last has no gradient and no momentum; with STRIDED,
+ * a GPU multiplies in strips, as it does for large ones */
 void case_muon(CaseRun *t, const Case *c);
 /* count */
 void case_histogram(CaseRun *t, const Case *c);

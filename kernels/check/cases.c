@@ -217,7 +217,9 @@ const Case check_cases[] = {
     CASE(muon, 24, 40, 3, IGNORED),
     CASE(muon, 33, 21, 5, MINIMAL),
     CASE(muon, 48, 48, 2, 0),
-    CASE(muon, 72, 200, 2, 0),
+    CASE(muon, 72, 200, 2, STRIDED),
+    CASE(muon, 104, 64, 3, STRIDED),
+    CASE(muon, 67, 67, 2, STRIDED),
     CASE(muon, 16, 8, MUON_MOST_MATRICES, 0),
     CASE(muon, 8, 16, 1, IGNORED),
     CASE(muon, 9, 30, 3, NAN_LOSS),
@@ -274,7 +276,8 @@ static const Case graph_cases[] = {
     {0},
 };
 
-/* Each transposition and result type, with and without the bias epilogue, and with gaps. */
+/* Each transposition and result type, with and without the bias epilogue, with gaps, and in
+ * batches. Muon's matrices are far from square, so that its iteration magnifies little rounding. */
 static const Case matmul_cases[] = {
     CASE(linear, 40, 32, 48, 0),
     CASE(linear, 40, 32, 48, MINIMAL | OVERWRITE),
@@ -282,6 +285,8 @@ static const Case matmul_cases[] = {
     CASE(linear, 40, 32, 48, OUT_IN | MINIMAL),
     CASE(low_rank, 64, 16, 48, STRIDED | OVERWRITE),
     CASE(low_rank, 64, 4, 48, STRIDED),
+    CASE(muon, 16, 64, 2, STARTUP),
+    CASE(muon, 64, 16, 2, STARTUP),
     {0},
 };
 

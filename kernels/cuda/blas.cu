@@ -29,7 +29,7 @@ struct Blas {
     cublasLtHandle_t handle = nullptr;
     void *workspace = nullptr;
     bool warned = false;
-    std::map<std::array<int64_t, 14>, Plan> plans;
+    std::map<std::array<int64_t, 18>, Plan> plans;
 };
 
 namespace {
@@ -58,6 +58,18 @@ bool set(Gpu &gpu, cublasLtMatmulPreference_t preference,
                  cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof value));
 }
 
+template <typename T>
+bool set(Gpu &gpu, cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t attribute,
+         T value) {
+    return check(gpu, cublasLtMatrixLayoutSetAttribute(layout, attribute, &value, sizeof value));
+}
+
+bool set_batch(Gpu &gpu, cublasLtMatrixLayout_t layout, int64_t batch, int64_t stride) {
+    return batch == 1 ||
+           (set(gpu, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(batch)) &&
+            set(gpu, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride));
+}
+
 /* Of a matrix that is [rows, columns] once it has been transposed or not. */
 bool describe(Gpu &gpu, cublasLtMatrixLayout_t *layout, cudaDataType_t type, int64_t rows,
               int64_t columns, bool transposed, int64_t gap) {
@@ -83,7 +95,10 @@ bool describe(Gpu &gpu, const Matmul &m, Plan &plan) {
            describe(gpu, &plan.first, type, m.depth, m.columns, m.b.transposed, m.b.gap) &&
            describe(gpu, &plan.second, type, m.rows, m.depth, m.a.transposed, m.a.gap) &&
            describe(gpu, &plan.result, m.gradient ? CUDA_R_32F : type, m.rows, m.columns, false,
-                    m.c_gap);
+                    m.c_gap) &&
+           set_batch(gpu, plan.first, m.batch, m.b.stride) &&
+           set_batch(gpu, plan.second, m.batch, m.a.stride) &&
+           set_batch(gpu, plan.result, m.batch, m.c_stride);
 }
 
 /* The library may well refuse an odd shape: one less aligned than LoRA of rank 4 in 16 bits. For
@@ -165,7 +180,7 @@ bool blas_multiply(Gpu &gpu, const Matmul &m) {
     auto [entry, inserted] = gpu.blas->plans.try_emplace(
         {m.rows, m.columns, m.depth, m.a.transposed, m.b.transposed, m.gradient, m.bias != nullptr,
          alignment(m.a.data), alignment(m.b.data), alignment(m.c), alignment(m.bias), m.a.gap,
-         m.b.gap, m.c_gap});
+         m.b.gap, m.c_gap, m.batch, m.a.stride, m.b.stride, m.c_stride});
     Plan &plan = entry->second;
     if (inserted && describe(gpu, m, plan)) choose(gpu, m, plan);
     if (!plan.found) return false;

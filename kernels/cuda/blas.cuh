@@ -8,7 +8,8 @@
 struct Operand {
     const void *data;
     bool transposed;
-    int64_t gap; /* the elements between the end of a row, as it is stored, and the next */
+    int64_t gap;    /* the elements between the end of a row, as it is stored, and the next */
+    int64_t stride; /* in a batch, the elements from one matrix's start to the next's */
 };
 
 /* C [rows, columns] = A [rows, depth] B [depth, columns], summed in float32. */
@@ -20,6 +21,8 @@ struct Matmul {
     const void *bias; /* [columns] of the compute type, or NULL; not for a gradient */
     bool add;         /* to what C holds */
     int64_t c_gap;
+    int64_t batch = 1; /* that many products. Strides must be multiples of 256 bytes */
+    int64_t c_stride;
 };
 
 /* Of the library that was loaded: 130002 is 13.0.2. */

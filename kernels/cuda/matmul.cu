@@ -15,16 +15,17 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) plain_matmul(Matmul p)
                   column = block_index() % across * TILE + lane_index();
     const int64_t a_row = (p.a.transposed ? p.rows : p.depth) + p.a.gap,
                   b_row = (p.b.transposed ? p.depth : p.columns) + p.b.gap;
+    const T *left = as<T>(p.a.data) + blockIdx.y * p.a.stride,
+            *right = as<T>(p.b.data) + blockIdx.y * p.b.stride;
     Values<TILE / TILE_STEP> sums = {};
     for (int64_t first = 0; first < p.depth; first += TILE) {
         for (int i = warp_index(); i < TILE; i += TILE_STEP) {
             const int64_t row = top + i, a_k = first + lane_index(), b_k = first + i;
             const int64_t a_at = p.a.transposed ? a_k * a_row + row : row * a_row + a_k;
             const int64_t b_at = p.b.transposed ? column * b_row + b_k : b_k * b_row + column;
-            a[i][lane_index()] =
-                row < p.rows && a_k < p.depth ? static_cast<float>(as<T>(p.a.data)[a_at]) : 0;
+            a[i][lane_index()] = row < p.rows && a_k < p.depth ? static_cast<float>(left[a_at]) : 0;
             b[i][lane_index()] =
-                column < p.columns && b_k < p.depth ? static_cast<float>(as<T>(p.b.data)[b_at]) : 0;
+                column < p.columns && b_k < p.depth ? static_cast<float>(right[b_at]) : 0;
         }
         __syncthreads();
         UNROLL for (int n = 0; n < TILE / TILE_STEP; n++) {
@@ -37,7 +38,7 @@ __global__ void __launch_bounds__(THREADS, ANY_OCCUPANCY) plain_matmul(Matmul p)
     }
     UNROLL for (int n = 0; n < TILE / TILE_STEP; n++) {
         const int64_t row = top + (warp_index() + n * TILE_STEP),
-                      at = row * (p.columns + p.c_gap) + column;
+                      at = blockIdx.y * p.c_stride + row * (p.columns + p.c_gap) + column;
         if (row >= p.rows || column >= p.columns) continue;
         if (p.bias) sums[n] += static_cast<float>(as<T>(p.bias)[column]);
         if (p.add) sums[n] += p.gradient ? as<float>(p.c)[at] : static_cast<float>(as<T>(p.c)[at]);
@@ -61,7 +62,7 @@ const void *multiply(Gpu &gpu, Matmul p) {
     with_element(gpu, [&](auto element) {
         launch(gpu, "plain product", plain_matmul<decltype(element)>,
                {divide_up(p.rows, TILE) * divide_up(p.columns, TILE), THREADS,
-                sizeof(float[2 * TILE][TILE + 1])},
+                sizeof(float[2 * TILE][TILE + 1]), p.batch},
                p);
     });
     return nullptr;

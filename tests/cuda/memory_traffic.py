@@ -34,7 +34,7 @@ def add_up(lines: list[str]) -> dict[str, Count]:
     return dict(counts)
 
 
-def count_step(workload: str, blocks: int) -> dict[str, Count]:
+def count_step(workload: str, blocks: int, optimizer: str = "adamw") -> dict[str, Count]:
     with tempfile.TemporaryDirectory() as folder:
         # The embedding's gradient follows its sorted rows, so it needs them all.
         settings = emulated(
@@ -45,7 +45,7 @@ def count_step(workload: str, blocks: int) -> dict[str, Count]:
             all_blocks_of="embedding backward",
             trace=f"{folder}/trace",
         )
-        result = execute(BUILD / "tests/one_step", workload, env=settings)
+        result = execute(BUILD / "tests/one_step", workload, optimizer, env=settings)
         if result.returncode != 0:
             raise RuntimeError(result.stderr)
         lines = Path(folder, "trace.one_step").read_text().splitlines()

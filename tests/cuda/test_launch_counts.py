@@ -67,6 +67,13 @@ def test_a_step_of_gpt2_moves_each_tensor_once():
     assert counts["memset"].moved == 4 * 1024 * width
 
 
+def test_muon_takes_the_48_matrices_of_gpt2_in_nine_batches():
+    counts = count_step("gpt2", blocks=1, optimizer="muon")
+    assert counts["Muon's momentum"].launches == counts["Muon's step"].launches == 9
+    # Five rounds of three products, besides those of the passes.
+    assert counts["matmul"].launches == 165 + 9 * 5 * 3
+
+
 def test_a_step_of_qwen3_moves_each_tensor_once():
     counts = count_step("qwen3", blocks=8)
     rows, layers = 16 * 1024, 28

@@ -9,8 +9,9 @@ typedef struct {
     int64_t batch;   /* samples of text, or pairs */
     int64_t seq_len; /* of a sample, or at most of a sentence */
     double lr;
-    bool conversations; /* the text goes the way of those, with every token a target */
-    bool small;         /* enough for the CUDA emulator */
+    const Optimizer *optimizer; /* NULL is AdamW */
+    bool conversations;         /* the text goes the way of those, with every token a target */
+    bool small;                 /* enough for the CUDA emulator */
 } Benchmark;
 
 static inline bool takes_pairs(const Benchmark *benchmark) {

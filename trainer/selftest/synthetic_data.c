@@ -32,7 +32,7 @@ int64_t synthetic_tokens(const Benchmark *b, int64_t step) {
 }
 
 Workload synthetic_workload(const Benchmark *b) {
-    Workload workload = {.optimizer = &adamw_optimizer,
+    Workload workload = {.optimizer = b->optimizer ? b->optimizer : &adamw_optimizer,
                          .batch.samples = b->batch,
                          .seq_len = b->seq_len,
                          .conversations = b->conversations};

@@ -14,7 +14,8 @@ namespace {
 
 struct Layout {
     cudaDataType_t type;
-    int64_t rows, columns, leading;
+    int32_t batch;
+    int64_t rows, columns, leading, stride;
 
     Precision precision() const {
         return type == CUDA_R_16BF  ? PRECISION_BF16
@@ -25,7 +26,7 @@ struct Layout {
         return static_cast<size_t>(elements) * precision_size(precision());
     }
     size_t extent() const {
-        return bytes((columns - 1) * leading + rows);
+        return bytes((batch - 1) * stride + (columns - 1) * leading + rows);
     }
 };
 
@@ -76,6 +77,10 @@ struct Problem {
         if ((ta ? a.columns : a.rows) != d.rows || (tb ? b.rows : b.columns) != d.columns ||
             (tb ? b.columns : b.rows) != depth() || c.rows != d.rows || c.columns != d.columns)
             fail("cuBLASLt: the shapes do not fit together");
+        if (d.batch < 1 || a.batch != d.batch || b.batch != d.batch || c.batch != d.batch)
+            fail("cuBLASLt: the batch counts differ");
+        if (d.batch > 1 && d.stride < (d.columns - 1) * d.leading + d.rows)
+            fail("cuBLASLt: the results of a batch overlap");
         const bool tf32 = operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
         if (a.type != b.type || c.type != d.type || (d.type != a.type && d.type != CUDA_R_32F) ||
             (tf32 ? a.type != CUDA_R_32F : operation.compute != CUBLAS_COMPUTE_32F))
@@ -91,10 +96,10 @@ struct Problem {
     /* The least that the library could do: each matrix moves once, without its gaps. */
     Work work(bool reads_c) const {
         const auto size = [](const Layout &m) {
-            return static_cast<double>(m.bytes(m.rows * m.columns));
+            return static_cast<double>(m.bytes(m.batch * m.rows * m.columns));
         };
         return {size(a) + size(b) + (reads_c ? size(c) : 0), size(d),
-                2 * static_cast<double>(d.rows * d.columns * depth())};
+                2 * static_cast<double>(d.batch * d.rows * d.columns * depth())};
     }
 
     /* As [columns, rows] if `as_it_lies`, or else as [rows, columns]. */
@@ -161,8 +166,20 @@ const char *cublasLtGetStatusString(cublasStatus_t /*status*/) {
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cudaDataType type,
                                           uint64_t rows, uint64_t cols, int64_t ld) {
     *matLayout = reinterpret_cast<cublasLtMatrixLayout_t>(
-        new Layout{type, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld});
+        new Layout{type, 1, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld, 0});
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void *buf, size_t sizeInBytes) {
+    auto &layout = as<Layout>(matLayout);
+    switch (attr) {
+    case CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT: return assign(layout.batch, buf, sizeInBytes);
+    case CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET:
+        return assign(layout.stride, buf, sizeInBytes);
+    default: fail("cuBLASLt: the stand-in does not know a layout's attribute %d", attr);
+    }
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
@@ -260,7 +277,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
     for (int i = 0; i < 4; i++) {
         if (!on_device(matrices[i], layouts[i].extent()))
             fail("cuBLASLt: matrix %c lies outside device memory", 'A' + i);
-        if (reinterpret_cast<uintptr_t>(matrices[i]) % promised.alignments[i] != 0)
+        const size_t step = layouts[i].bytes(layouts[i].stride);
+        if ((reinterpret_cast<uintptr_t>(matrices[i]) | step) % promised.alignments[i] != 0)
             fail("cuBLASLt: matrix %c is less aligned than the heuristic was told", 'A' + i);
     }
     if (p.operation.bias && !on_device(p.operation.bias, p.d.bytes(p.d.rows)))
@@ -278,7 +296,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*lightHandle*/, cublasLtMatmulDe
     enqueue(stream, [=] {
         counts.library_products++;
         trace("matmul", p.work(b != 0));
-        if (!count_only()) p.run(a, A, B, b, C, D);
+        for (int64_t i = 0; i < p.d.batch && !count_only(); i++)
+            p.run(a, static_cast<const char *>(A) + p.a.bytes(i * p.a.stride),
+                  static_cast<const char *>(B) + p.b.bytes(i * p.b.stride), b,
+                  static_cast<const char *>(C) + p.c.bytes(i * p.c.stride),
+                  static_cast<char *>(D) + p.d.bytes(i * p.d.stride));
     });
     return CUBLAS_STATUS_SUCCESS;
 }
