@@ -21,6 +21,9 @@ typedef struct {
     float *c;
     int64_t c_gap; /* there is then no epilogue */
     bool accumulate;
+    /* C is known to be symmetric, so little more than its upper triangle is computed, given to the
+     * epilogue, and mirrored. There is then no gap in C, no bias and no accumulating. */
+    bool symmetric;
     const float *bias;  /* [columns], or NULL */
     Epilogue *epilogue; /* or NULL */
     const void *context;
@@ -29,6 +32,11 @@ typedef struct {
 
 #define matmul_run ISA(matmul_run)
 void matmul_run(Device *device, const Matmul *p);
+
+/* The same on the calling thread, for operands that fit its cache and so are read in place. C is
+ * dense and overwritten. `spare` has room for B with its columns padded to whole vectors. */
+#define matmul_in_cache ISA(matmul_in_cache)
+void matmul_in_cache(const Matmul *p, float *spare);
 
 /* The same for a C of one row and operands with no gaps, which matmul_run hands on. */
 #define matvec ISA(matvec)

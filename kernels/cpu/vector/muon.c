@@ -1,18 +1,22 @@
+/* A small matrix goes through the whole iteration on one thread, in that thread's cache, beside the
+ * others of its batch. A large one has all the threads for each matmul. Every square is a
+ * polynomial in the Gram matrix, and so symmetric. */
 #include "kernels/muon.h"
 #include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/operations.h"
 #include "kernels/cpu/vector/rows.h"
 
-enum { CHUNK = 8192, MAX_CHUNKS = 1024 };
+enum { CHUNK = 8192, MAX_CHUNKS = 1024, SMALL_SIDE = 192 };
 
 typedef struct {
     const Muon *op;
     MuonMatrix matrix;
-    Device *device;
+    Device *device; /* NULL for a small matrix */
     int64_t count, side;
     double *partials;
     float *x, *next;                      /* [rows, columns] */
     float *gram, *factor, *total, *spare; /* [side, side] */
+    float *transposed;                    /* a small X, for matmul_in_cache */
     float scale;                          /* to a norm of 1 */
 } Iteration;
 
@@ -53,23 +57,48 @@ static void swap(float **a, float **b) {
     *b = kept;
 }
 
+static void for_chunks(const Iteration *w, int64_t size, PoolTask *task) {
+    if (w->device)
+        cpu_run(w->device, w->count, size, task, w);
+    else
+        for (int64_t i = 0; i * size < w->count; i++)
+            task(w, (Chunk){.index = i, .first = i * size, .end = span_of(i, size, w->count).end});
+}
+
+static void multiply(const Iteration *w, const Matmul *matmul) {
+    if (w->device)
+        matmul_run(w->device, matmul);
+    else
+        matmul_in_cache(matmul, w->transposed);
+}
+
 /* c = a b, for matrices of [side, side] */
 static Matmul square_matmul(const Iteration *w, float *c, const float *a, const float *b) {
-    return (Matmul){
-        .rows = w->side, .columns = w->side, .depth = w->side, .a.data = a, .b.data = b, .c = c};
+    return (Matmul){.rows = w->side,
+                    .columns = w->side,
+                    .depth = w->side,
+                    .a.data = a,
+                    .b.data = b,
+                    .c = c,
+                    .symmetric = true};
+}
+
+/* A square X counts as tall, since X' X needs no transposed copy. */
+static bool is_tall(const Iteration *w) {
+    return w->op->rows >= w->op->columns;
 }
 
 static void multiply_squares(const Iteration *w, float *c, const float *a, const float *b) {
     const Matmul matmul = square_matmul(w, c, a, b);
-    matmul_run(w->device, &matmul);
+    multiply(w, &matmul);
 }
 
 static void compute_gram(const Iteration *w) {
     Matmul matmul = square_matmul(w, w->gram, w->x, w->x);
     matmul.depth = w->count / w->side;
-    matmul.a.transposed = w->op->rows > w->op->columns;
+    matmul.a.transposed = is_tall(w);
     matmul.b.transposed = !matmul.a.transposed;
-    matmul_run(w->device, &matmul);
+    multiply(w, &matmul);
 }
 
 static void finish_factor(const void *context, int64_t offset, int64_t count) {
@@ -86,13 +115,13 @@ static void compute_factor(const Iteration *w) {
     Matmul matmul = square_matmul(w, w->factor, w->gram, w->gram);
     matmul.epilogue = finish_factor;
     matmul.context = w;
-    matmul_run(w->device, &matmul);
+    multiply(w, &matmul);
 }
 
 /* Multiplies X by a square, on its short side. */
 static void transform(Iteration *w, const float *square) {
-    const bool tall = w->op->rows > w->op->columns;
-    matmul_run(w->device, &(Matmul){.rows = w->op->rows,
+    const bool tall = is_tall(w);
+    multiply(w, &(Matmul){.rows = w->op->rows,
                                     .columns = w->op->columns,
                                     .depth = w->side,
                                     .a = {.data = tall ? w->x : square},
@@ -126,32 +155,58 @@ static void iterate_on_matrix(Iteration *w) {
     }
 }
 
-static void update_matrix(Device *device, const Muon *op, const MuonMatrix *matrix) {
+static Iteration iteration_in(float *scratch, const Muon *op, int64_t matrix) {
     Iteration w = {.op = op,
-                   .matrix = *matrix,
-                   .device = device,
+                   .matrix = op->matrices[matrix],
                    .count = op->rows * op->columns,
                    .side = muon_side(op->rows, op->columns),
-                   .partials = ((Cpu *)device)->partials,
-                   .x = op->scratch};
-    const int64_t size = CHUNK * divide_up(w.count, (int64_t)CHUNK * MAX_CHUNKS);
+                   .x = scratch};
     const int64_t square = muon_padded(w.side * w.side);
     w.next = w.x + muon_padded(w.count);
     w.gram = w.next + muon_padded(w.count);
     w.factor = w.gram + square;
     w.total = w.factor + square;
     w.spare = w.total + square;
+    return w;
+}
 
-    cpu_run(device, w.count, size, update_momenta, &w);
+static void update_matrix(Iteration *w) {
+    const int64_t size = CHUNK * divide_up(w->count, (int64_t)CHUNK * MAX_CHUNKS);
+    for_chunks(w, size, update_momenta);
     double squares = 0;
-    for (int64_t i = 0; i * size < w.count; i++) squares += w.partials[i];
-    w.scale = 1 / fmaxf((float)sqrt(squares), MUON_LEAST_NORM);
-    cpu_run(device, w.count, size, normalise, &w);
-    (w.count >= 2 * w.side * w.side ? iterate_on_squares : iterate_on_matrix)(&w);
-    cpu_run(device, w.count, size, update_weights, &w);
+    for (int64_t i = 0; i * size < w->count; i++) squares += w->partials[i];
+    w->scale = 1 / fmaxf((float)sqrt(squares), MUON_LEAST_NORM);
+    for_chunks(w, size, normalise);
+    (w->count >= 2 * w->side * w->side ? iterate_on_squares : iterate_on_matrix)(w);
+    for_chunks(w, size, update_weights);
+}
+
+static void update_small_matrix(const void *argument, Chunk chunk) {
+    const Muon *op = argument;
+    double partials[CPU_SCRATCH / CHUNK];
+    Iteration w = iteration_in(chunk.scratch, op, chunk.index);
+    w.partials = partials;
+    w.transposed = chunk.scratch + muon_scratch(op->rows, op->columns);
+    update_matrix(&w);
+}
+
+/* By the shape alone, since the two ways round differently. */
+static bool is_small(const Muon *op) {
+    const int64_t transposed = (op->rows + LANES) * op->columns;
+    return muon_side(op->rows, op->columns) <= SMALL_SIDE &&
+           muon_scratch(op->rows, op->columns) + transposed <= CPU_SCRATCH;
 }
 
 void ISA(muon)(Device *device, const Muon *op) {
     if (op->state->skipped) return;
-    for (int i = 0; i < op->count; i++) update_matrix(device, op, &op->matrices[i]);
+    if (is_small(op)) {
+        cpu_run(device, op->count, 1, update_small_matrix, op);
+        return;
+    }
+    for (int i = 0; i < op->count; i++) {
+        Iteration w = iteration_in(op->scratch, op, i);
+        w.device = device;
+        w.partials = ((Cpu *)device)->partials;
+        update_matrix(&w);
+    }
 }
