@@ -1,4 +1,4 @@
-# The model of `make demo` with AdamW in place of Muon, on the data that the demo prepares.
+# A small GPT-2 with AdamW, on the data that `make demo` prepares.
 run:   {dir: runs/demo}
 data:  {train: runs/demo/data/train.bin, val: runs/demo/data/val.bin, seq_len: 64}
 model: {layers: 4, heads: 4, width: 128}

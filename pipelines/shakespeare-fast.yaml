@@ -1,4 +1,4 @@
-# The validation loss of shakespeare.yaml in a quarter of its steps, with Muon and one layer fewer.
+# The validation loss of shakespeare.yaml in a quarter of its steps, still as a GPT-2, with Muon.
 # First make the token files:
 #   millrace prepare --tokenizer char --out data input.txt
 run:   {dir: runs/shakespeare-fast}

@@ -39,9 +39,9 @@ _millrace() {
         words=$(_millrace_values "$millrace" "${COMP_WORDS[COMP_CWORD - 2]}")
     else
         case $command:$operands in
-        init:0 | start:0) words=$(awk 'NR == 1 { gsub(/[|]/, " ", $4); print $4 }' <<<"$help") ;;
-        run:0 | start:1) words=$("$millrace" run --recipes | awk '{ print $1 }') files=yes ;;
-        run:* | start:*)
+        init:0 | start:0) words=$(awk 'NR == 1 { gsub(/[[|]/, " ", $4); print $4 }' <<<"$help") ;;
+        run:0 | sweep:0 | start:1) words=$("$millrace" run --recipes | awk '{ print $1 }') files=yes ;;
+        run:* | sweep:* | start:*)
             words=$(_millrace_keys "$millrace")
             compopt -o nospace 2>/dev/null
             ;;

@@ -10,11 +10,15 @@
 
 enum { GPT, MEXMA, LLAMA, KINDS, LINE_WIDTH = 100 };
 
+#define FROM_SCRATCH                                                                               \
+    "\n# Its rates are far too high to fine-tune with: for that, see 'millrace run --recipes'."
+
 static const char *const kind_names[KINDS] = {"gpt", "mexma", "llama"};
 static const char *const descriptions[KINDS] = {
-    "A small GPT, trained from scratch on a text file.",
+    "A small GPT-2, trained from scratch with Muon on a text file." FROM_SCRATCH,
     "A small MEXMA sentence encoder, trained from scratch on pairs of translations.",
-    "A small Llama, trained from scratch on a text file.",
+    "A small Qwen3, of the Llama family, trained from scratch with Muon on a text "
+    "file." FROM_SCRATCH,
 };
 
 /* The keys that a first run is likely to change. A value after # is only suggested, and a kind
@@ -34,14 +38,13 @@ static const struct {
     {"data.trg_column", {NULL, "trg"}},
     {"data.mask_probability", {NULL, "0.4"}},
     {"model.kind", {"gpt", "mexma", "llama"}},
-    {"model.init",
-     {"#openai-community/gpt2", "#FacebookAI/xlm-roberta-base",
-      "#HuggingFaceTB/SmolLM2-135M-Instruct"}},
+    {"model.init", {NULL, "#FacebookAI/xlm-roberta-base"}},
     {"model.layers", {"auto", "auto"}},
     {"model.heads", {"auto", "auto"}},
     {"model.kv_heads", {NULL, NULL, "auto"}},
-    {"model.qk_norm", {NULL, NULL, "auto"}},
     {"model.width", {"auto", "auto"}},
+    {"model.qk_norm", {NULL, NULL, "true"}},
+    {"model.tie_embeddings", {"false"}},
     {"model.dropout", {"0", "0"}},
     {"model.head_layers", {NULL, "1"}},
     {"model.head_heads", {NULL, "4"}},
@@ -54,11 +57,16 @@ static const struct {
     {"train.samples_per_step", {NULL, "#128"}},
     {"train.batch", {"12", "32"}},
     {"train.accumulate", {"auto", "auto"}},
-    {"train.lr", {"1e-3", "1e-3"}},
+    {"train.optimizer", {"muon"}},
+    {"train.muon_lr", {"0.02"}},
+    {"train.muon_momentum", {"0.85"}},
+    {"train.lr", {"1e-2", "1e-3"}},
+    {"train.embedding_lr", {"0.05"}},
     {"train.betas", {"[0.9, 0.99]", "[0.9, 0.999]"}},
-    {"train.weight_decay", {"0.1", "0"}},
-    {"train.schedule", {"cosine", "cosine"}},
-    {"train.warmup", {"100", "100"}},
+    {"train.weight_decay", {"0", "0"}},
+    {"train.schedule", {"wsd", "cosine"}},
+    {"train.decay_share", {"0.75"}},
+    {"train.warmup", {"10", "100"}},
     {"checkpoint.every", {"500", "500"}},
     {"checkpoint.keep", {"2", "2"}},
     {"eval.every", {"250", "250"}},
@@ -135,19 +143,20 @@ static bool deliver(const char *name, Bytes text, Error *error) {
 bool init_command(int argc, char **argv, Error *error) {
     Command command = {
         .name = "init",
-        .usage = "gpt|llama|mexma [FILE]",
+        .usage = "[llama|gpt|mexma [FILE]]",
         .description =
-            "Writes a commented pipeline file for a language model or a sentence encoder. FILE is "
-            "the kind\nwith .yaml unless given, and - is standard output. No file is ever "
-            "replaced.",
-        .operand_range = {1, 2}};
+            "Writes a commented pipeline file for a language model or a sentence encoder. The "
+            "default, llama,\nlearns fastest. FILE is the kind with .yaml unless given, and - is "
+            "standard output. No file is\never replaced.",
+        .operand_range = {0, 2}};
     if (!command_parse(&command, argc, argv, error)) return false;
     if (command.helped) return true;
+    const char *name = command.operand_count > 0 ? command.operands[0] : kind_names[LLAMA];
     int kind = 0;
-    while (kind < KINDS && strcasecmp(command.operands[0], kind_names[kind]) != 0) kind++;
+    while (kind < KINDS && strcasecmp(name, kind_names[kind]) != 0) kind++;
     if (kind == KINDS)
         return FAIL(error, BAD_INPUT, "'%s' is no kind of model; they are gpt, llama and mexma",
-                    command.operands[0]);
+                    name);
     const Path usual = path_format("%s.yaml", kind_names[kind]);
     SCOPED(buffer_free) Buffer text = {0};
     return write_pipeline(kind, &text, error) &&

@@ -20,9 +20,20 @@ def read_text(path):
     return bytes(byte for byte in text if byte in common)[:SHAKESPEARE_BYTES]
 
 
-def prepare_text(text, folder, tokenizer="char"):
+def read_english(tatoeba):
+    """The distinct English lines of that folder and of those beside it, in a fixed random order."""
+    if not tatoeba:
+        return read_text(None)
+    files = tatoeba.resolve().parent.glob("*-eng/train.eng")
+    lines = sorted({line for path in files for line in path.read_bytes().splitlines()})
+    random.Random(0).shuffle(lines)
+    return b"\n".join([*lines, b""])
+
+
+def prepare_text(text, folder, tokenizer="char", val_fraction=0.1):
     """Returns the settings that name the token files."""
-    command = [MILLRACE, "prepare", "--tokenizer", tokenizer, "--out", folder, "-"]
+    command = [MILLRACE, "prepare", "--tokenizer", tokenizer, "--out", folder]
+    command += ["--val-fraction", str(val_fraction), "-"]
     subprocess.run(command, input=text, check=True, capture_output=True)
     return [f"data.{split}={folder}/{split}.bin" for split in ("train", "val")]
 

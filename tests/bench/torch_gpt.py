@@ -10,13 +10,26 @@ from torch import nn
 from gpt_module import Gpt
 
 
-def learning_rate(train, step):
+def rate_share(train, step):
+    """Of the peak learning rate, under the cosine or the wsd schedule."""
     if step <= train["warmup"]:
-        return train["lr"] * step / train["warmup"]
-    progress = min(1, (step - 1 - train["warmup"]) / max(1, train["steps"] - train["warmup"]))
-    return (
-        train["min_lr"] + (train["lr"] - train["min_lr"]) * (1 + math.cos(math.pi * progress)) / 2
-    )
+        return step / train["warmup"]
+    left, floor = train["steps"] + 1 - step, train["min_lr"] / train["lr"]
+    if train["schedule"] == "wsd":
+        height = min(1, left / round(train["decay_share"] * train["steps"]))
+    else:
+        height = (
+            1 - math.cos(math.pi * max(0, left) / max(1, train["steps"] - train["warmup"]))
+        ) / 2
+    return floor + (1 - floor) * max(0, height)
+
+
+def adamw(parameters, train):
+    groups = [
+        {"params": [p for p in parameters if p.dim() == dim], "weight_decay": decay}
+        for dim, decay in ((2, train["weight_decay"]), (1, 0))
+    ]
+    return torch.optim.AdamW(groups, train["lr"], train["betas"], train["eps"], fused=True)
 
 
 class GptLoop:
@@ -28,18 +41,13 @@ class GptLoop:
         self.tokens = np.memmap(config["data"]["train"], np.uint16, "r")
         self.model = (model or Gpt(**config["model"])).to(self.device)
         self.compiled = torch.compile(self.model)
-        groups = [
-            {
-                "params": [p for p in self.model.parameters() if p.dim() == dim],
-                "weight_decay": decay,
-            }
-            for dim, decay in ((2, train["weight_decay"]), (1, 0))
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, betas=train["betas"], eps=train["eps"], fused=True
-        )
+        self.optimizers = self.make_optimizers(train)
+        self.peaks = [(g, g["lr"]) for o in self.optimizers for g in o.param_groups]
         self.scaler = torch.amp.GradScaler(enabled=run["precision"] == "fp16")
         self.done = 0
+
+    def make_optimizers(self, train):
+        return [adamw(list(self.model.parameters()), train)]
 
     def now(self):
         if self.device != "cpu":
@@ -61,15 +69,17 @@ class GptLoop:
         start = self.now()
         for _ in range(steps):
             self.done += 1
-            for group in self.optimizer.param_groups:
-                group["lr"] = learning_rate(train, self.done)
+            for group, peak in self.peaks:
+                group["lr"] = peak * rate_share(train, self.done)
             offsets = self.random.integers(len(self.tokens) - self.seq_len, size=train["batch"])
             self.scaler.scale(self.loss_at(model, self.tokens, offsets)).backward()
-            self.scaler.unscale_(self.optimizer)
+            for optimizer in self.optimizers:
+                self.scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.model.parameters(), train["clip"])
-            self.scaler.step(self.optimizer)
+            for optimizer in self.optimizers:
+                self.scaler.step(optimizer)
+                optimizer.zero_grad()
             self.scaler.update()
-            self.optimizer.zero_grad()
         return self.now() - start, steps * train["batch"] * self.seq_len
 
     @torch.no_grad()

@@ -97,7 +97,10 @@ def test_the_man_page_has_every_command_key_and_recipe():
         ("init m", "mexma"),
         ("start e", "evaluator"),
         ("run --dr", "--dry-run"),
-        ("run shake", "shakespeare-fast shakespeare"),
+        ("run shake", "shakespeare-fast shakespeare-sprint shakespeare"),
+        ("init l", "llama"),
+        ("sweep fine", "fineweb-sprint"),
+        ("sweep x.yaml train.muon_l", "train.muon_lr="),
         ("run x.yaml train.bat", "train.batch="),
         ("run x.yaml data.order = s", "shuffle sequential"),
         ("prepare --format l", "lmdb"),
@@ -160,7 +163,7 @@ def test_a_recipe_is_not_taken_for_a_file_of_nearly_its_name(work):
     assert "did you mean pipeline.yaml?" in work.refused("run", "pipeline")
 
 
-@pytest.mark.parametrize("kind", ["gpt", "mexma"])
+@pytest.mark.parametrize("kind", ["gpt", "llama", "mexma"])
 def test_init_writes_a_commented_file_that_trains(work, kind):
     (work / "input.txt").write_text(sentences(), encoding="utf-8")
     write_pairs(work / "pairs.csv", PAIRS * 3)

@@ -204,10 +204,8 @@ static void multiply_rectangle(const void *argument, Chunk chunk) {
                columns = span_of(index % across, partition->width, p->columns);
     if (p->symmetric && columns.first < rows.first) return;
 
-    Task t = {.p = p,
-              .scratch = (Scratch *)chunk.scratch,
-              .rows = rows,
-              .next = stage_at(p, columns, 0)};
+    Task t = {
+        .p = p, .scratch = (Scratch *)chunk.scratch, .rows = rows, .next = stage_at(p, columns, 0)};
     t.b = pack_of_b(p, t.next, t.scratch->b[0]);
     if (p->a.transposed) next_a_panel(&t, t.rows.end);
     for (int64_t s = 1; length(t.next.columns) > 0; s++) {
@@ -261,7 +259,8 @@ static Partition choose_partition(const Matmul *p, int64_t threads) {
 static bool suits_halves(const Matmul *p) {
     const int64_t area = p->rows * p->columns;
     return p->a.transposed && !p->b.transposed && !p->symmetric && !p->epilogue && p->c_gap == 0 &&
-           area <= CPU_PARTIALS && p->depth >= SLAB && 4 * area <= p->depth * (p->rows + p->columns);
+           area <= CPU_PARTIALS && p->depth >= SLAB &&
+           4 * area <= p->depth * (p->rows + p->columns);
 }
 
 static void add_second_half(const void *argument, Chunk chunk) {
@@ -301,7 +300,8 @@ void matmul_in_cache(const Matmul *p, float *spare) {
     const int64_t b_step = p->b.transposed ? part_size(p->columns, 1, LANES) : b_stride(p);
     const int64_t height = p->symmetric ? TILE_ROWS : p->rows;
     const int64_t a_row = p->a.transposed ? 1 : a_stride(p);
-    if (p->b.transposed) tile_transpose(spare, b_step, p->b.data, b_stride(p), p->columns, p->depth);
+    if (p->b.transposed)
+        tile_transpose(spare, b_step, p->b.data, b_stride(p), p->columns, p->depth);
     for (int64_t i = 0; i < p->rows; i += height) {
         const int64_t j = i / LANES * LANES;
         const Tile tile = {.rows = min_i64(height, p->rows - i),

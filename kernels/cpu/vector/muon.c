@@ -122,11 +122,11 @@ static void compute_factor(const Iteration *w) {
 static void transform(Iteration *w, const float *square) {
     const bool tall = is_tall(w);
     multiply(w, &(Matmul){.rows = w->op->rows,
-                                    .columns = w->op->columns,
-                                    .depth = w->side,
-                                    .a = {.data = tall ? w->x : square},
-                                    .b = {.data = tall ? square : w->x},
-                                    .c = w->next});
+                          .columns = w->op->columns,
+                          .depth = w->side,
+                          .a = {.data = tall ? w->x : square},
+                          .b = {.data = tall ? square : w->x},
+                          .c = w->next});
     swap(&w->x, &w->next);
 }
 
