@@ -74,6 +74,8 @@ INLINE bool vec_any_above(Vec a, Vec b) {
 }
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
+#define PARTNERS(n)                                                                                \
+    FOUR_PARTNERS(0, n), FOUR_PARTNERS(4, n), FOUR_PARTNERS(8, n), FOUR_PARTNERS(12, n)
 
 #elif LANES == 8
 #include <immintrin.h>
@@ -90,8 +92,7 @@ INLINE void vec_store_few(float *to, Vec v, int count) {
 INLINE bool vec_any_above(Vec a, Vec b) {
     return _mm256_movemask_ps((Vec)(a > b)) != 0;
 }
-#define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
-#define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
+#define PARTNERS(n) FOUR_PARTNERS(0, n), FOUR_PARTNERS(4, n)
 
 #else
 #ifdef __aarch64__
@@ -123,6 +124,7 @@ INLINE bool vec_any_above(Vec a, Vec b) {
 }
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7
+#define PARTNERS(n) FOUR_PARTNERS(0, n)
 #endif
 
 #ifdef __clang__
@@ -148,19 +150,43 @@ INLINE Vec vec_pad(Vec v, int64_t left, float padding) {
     return left >= LANES ? v : vec_select(vec_lanes() < (int32_t)left, v, vec_set(padding));
 }
 
+/* Swaps the lanes whose numbers differ in one bit. That is one instruction in every set. */
+#define FOUR_PARTNERS(i, n) (i) ^ (n), ((i) + 1) ^ (n), ((i) + 2) ^ (n), ((i) + 3) ^ (n)
+#define vec_swap(v, bit) vec_shuffle(v, v, PARTNERS((bit) % LANES))
+
 INLINE float vec_sum(Vec v) {
-#pragma GCC unroll 4
-    for (int n = 1; n < LANES; n *= 2) v = vec_shuffle(v, v, ZIP_LOW) + vec_shuffle(v, v, ZIP_HIGH);
-    return v[0];
+    if (LANES > 8) v += vec_swap(v, 8);
+    if (LANES > 4) v += vec_swap(v, 4);
+    v += vec_swap(v, 2);
+    return v[0] + v[1];
 }
 
 INLINE float vec_largest(Vec v) {
-#pragma GCC unroll 4
-    for (int n = 1; n < LANES; n *= 2)
-        v = vec_max(vec_shuffle(v, v, ZIP_LOW), vec_shuffle(v, v, ZIP_HIGH));
-    return v[0];
+    if (LANES > 8) v = vec_max(v, vec_swap(v, 8));
+    if (LANES > 4) v = vec_max(v, vec_swap(v, 4));
+    v = vec_max(v, vec_swap(v, 2));
+    return vec_max(v, vec_swap(v, 1))[0];
 }
 
+#if LANES == 8
+/* AVX2 shuffles cheaply only within halves. So it transposes each 4 x 4, and then swaps two. */
+INLINE void vec_transpose(Vec rows[LANES]) {
+    EACH (round, 2) {
+        Vec zipped[LANES];
+        EACH (i, 4) {
+            const int64_t first = i / 2 * 4 + i % 2;
+            zipped[2 * i] = _mm256_unpacklo_ps(rows[first], rows[first + 2]);
+            zipped[2 * i + 1] = _mm256_unpackhi_ps(rows[first], rows[first + 2]);
+        }
+        EACH (i, LANES) rows[i] = zipped[i];
+    }
+    EACH (i, 4) {
+        const Vec upper = rows[i], lower = rows[i + 4];
+        rows[i] = _mm256_permute2f128_ps(upper, lower, 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(upper, lower, 0x31);
+    }
+}
+#else
 /* Each perfect shuffle rotates an element's (row, lane) bits by one; log2(LANES) swap them. */
 INLINE void vec_transpose(Vec rows[LANES]) {
 #pragma GCC unroll 4
@@ -173,3 +199,4 @@ INLINE void vec_transpose(Vec rows[LANES]) {
         EACH (i, LANES) rows[i] = zipped[i];
     }
 }
+#endif
