@@ -63,6 +63,7 @@ const Case check_cases[] = {
     CASE(low_rank, 21, 1, 1, STRIDED),
     CASE(low_rank, 7, 3, 21, 0),
     CASE(low_rank, 270, 16, 72, STRIDED),
+    CASE(low_rank, 259, 1, 21, STRIDED | OVERWRITE),
     CASE(low_rank, 64, 4, 40, STRIDED),
     CASE(low_rank, 64, 8, 40, STRIDED | OVERWRITE),
     CASE(low_rank, 40, 8, 64, OVERWRITE),

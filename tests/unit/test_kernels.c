@@ -4,10 +4,12 @@
 #include "kernels/cpu/pool.h"
 #include "kernels/device.h"
 #include "kernels/dropout.h"
+#include "kernels/muon.h"
 #include "tests/unit/unit.h"
 
 #include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 static Device *open_cpu(const char *isa, int threads) {
@@ -35,6 +37,76 @@ TEST(every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_c
         print_message("%s: %d cases, worst error %.1e\n", cpu_isa(i), check_count(), worst);
         for (int d = 0; d < 3; d++) device_close(devices[d]);
     }
+}
+
+/* Adds a singular value, whose vectors are the k-th of the orthonormal cosine bases. */
+static void add_singular_value(float *matrix, int rows, int columns, int k, double value) {
+    const double scale = 2 * value / sqrt(rows * columns);
+    for (int i = 0; i < rows; i++) {
+        const double left = scale * cos(M_PI * (i + 0.5) * k / rows);
+        for (int j = 0; j < columns; j++)
+            matrix[i * columns + j] += (float)(left * cos(M_PI * (j + 0.5) * k / columns));
+    }
+}
+
+/* Relative to the exact step, for a gradient whose singular values fall as 1 / k^2. It has a copy
+ * in the same batch, which must get the same step. */
+static double muon_error(Device *device, int rows, int columns, int rank) {
+    const int64_t count = (int64_t)rows * columns;
+    float *gradient = calloc((size_t)(6 * count + muon_scratch(rows, columns)), sizeof(float));
+    assert_non_null(gradient);
+    float *exact = gradient + count, *weights = exact + count, *momenta = weights + 2 * count;
+    double squares = 0, error = 0, size = 0;
+    for (int k = 1; k <= rank; k++) squares += pow(k, -4);
+    for (int k = 1; k <= rank; k++) {
+        double value = pow(k, -2) / sqrt(squares);
+        add_singular_value(gradient, rows, columns, k, value);
+        for (int round = 0; round < MUON_ROUNDS; round++)
+            value *= MUON_A + MUON_B * pow(value, 2) + MUON_C * pow(value, 4);
+        add_singular_value(exact, rows, columns, k, -value);
+    }
+    const StepState step = {.gradient_factor = 1, .lr.muon = 1};
+    Muon op = {.rows = rows,
+               .columns = columns,
+               .count = 2,
+               .state = &step,
+               .scratch = momenta + 2 * count};
+    for (int i = 0; i < op.count; i++)
+        op.matrices[i] = (MuonMatrix){.lr_factor = 1,
+                                      .gradients = gradient,
+                                      .weights = weights + i * count,
+                                      .momenta = momenta + i * count};
+    device->ops->muon(device, &op);
+    assert_memory_equal(weights, weights + count, (size_t)count * sizeof(float));
+    for (int64_t i = 0; i < count; i++) {
+        error += pow(weights[i] - exact[i], 2);
+        size += pow(exact[i], 2);
+    }
+    free(gradient);
+    return sqrt(error / size);
+}
+
+static void check_muon(const char *isa, int rows, int columns, int rank) {
+    Device *one = open_cpu(isa, 1), *two = open_cpu(isa, 2);
+    const double error = muon_error(one, rows, columns, rank);
+    print_message("%s: %d x %d of rank %d: %.1e\n", one->name, rows, columns, rank, error);
+    assert_true(error < 2e-3);
+    assert_true(muon_error(two, rows, columns, rank) == error);
+    device_close(one);
+    device_close(two);
+}
+
+/* Real gradients are close to a low rank, where the iteration magnifies rounding most. */
+TEST(muon_is_accurate_on_a_low_rank) {
+    for (int i = 0; cpu_isa(i); i++) {
+        check_muon(cpu_isa(i), 64, 256, 1);
+        check_muon(cpu_isa(i), 256, 64, 1);
+        check_muon(cpu_isa(i), 384, 128, 6);
+        check_muon(cpu_isa(i), 197, 401, 1);
+    }
+    /* Too long for a thread's scratch; and a thread's share has several blocks of columns. */
+    check_muon(NULL, 130, 2100, 1);
+    check_muon(NULL, 777, 777, 1);
 }
 
 static const Ops *correct_ops;
@@ -246,6 +318,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(
             every_instruction_set_matches_the_reference_with_equal_bits_at_any_thread_count),
+        cmocka_unit_test(muon_is_accurate_on_a_low_rank),
         cmocka_unit_test(the_loss_scale_halves_on_overflow_and_doubles_after_a_quiet_stretch),
         cmocka_unit_test(the_harness_catches_planted_faults),
         cmocka_unit_test(shared_key_value_heads_act_as_repeated_ones),

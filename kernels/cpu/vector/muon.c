@@ -1,6 +1,5 @@
 /* A small matrix goes through the whole iteration on one thread, in that thread's cache, beside the
- * others of its batch. A large one has all the threads for each matmul. Every square is a
- * polynomial in the Gram matrix, and so symmetric. */
+ * others of its batch. A large one has all the threads for each matmul. */
 #include "kernels/muon.h"
 #include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/operations.h"
@@ -72,7 +71,7 @@ static void multiply(const Iteration *w, const Matmul *matmul) {
         matmul_in_cache(matmul, w->transposed);
 }
 
-/* c = a b, for matrices of [side, side] */
+/* c = a b, for matrices of [side, side] that commute, as a Gram matrix and its factor do. */
 static Matmul square_matmul(const Iteration *w, float *c, const float *a, const float *b) {
     return (Matmul){.rows = w->side,
                     .columns = w->side,
@@ -130,6 +129,16 @@ static void transform(Iteration *w, const float *square) {
     swap(&w->x, &w->next);
 }
 
+/* Takes the round's factor into the product. The factors of different rounds commute only up to
+ * G's grown rounding, so mirroring this would make a low rank's error up to 60 times as large. */
+static void extend_total(Iteration *w) {
+    Matmul matmul = is_tall(w) ? square_matmul(w, w->spare, w->total, w->factor)
+                               : square_matmul(w, w->spare, w->factor, w->total);
+    matmul.symmetric = false;
+    multiply(w, &matmul);
+    swap(&w->total, &w->spare);
+}
+
 /* A round turns G into factor x G x factor, so X itself need only be multiplied once, by the
  * product of the factors. That halves the work for an MLP's matrices. It needs float32: the
  * rounding of G grows twelvefold in each round. */
@@ -141,8 +150,10 @@ static void iterate_on_squares(Iteration *w) {
             multiply_squares(w, w->spare, w->factor, w->gram);
             multiply_squares(w, w->gram, w->spare, w->factor);
         }
-        if (round > 0) multiply_squares(w, w->spare, w->factor, w->total);
-        swap(&w->total, round > 0 ? &w->spare : &w->factor);
+        if (round == 0)
+            swap(&w->total, &w->factor);
+        else
+            extend_total(w);
     }
     transform(w, w->total);
 }
