@@ -226,14 +226,16 @@ static void write_scores(const Training *t, Buffer *out) {
         buffer_printf(out, "No scores were found for these weights.\n");
         return;
     }
-    buffer_printf(out, "As the run measured them, before any rounding for this folder.\n\n"
-                       "| Metric | This model | Before training |\n|---|---:|---:|\n");
+    const bool compared = json_object_size(t->before) > 0;
+    buffer_printf(out, "As the run measured them, before any rounding for this folder.\n\n%s",
+                  compared ? "| Metric | This model | Before training |\n|---|---:|---:|\n"
+                           : "| Metric | This model |\n|---|---:|\n");
     for (void *at = json_object_iter(t->scores); at; at = json_object_iter_next(t->scores, at)) {
         buffer_printf(out, "| ");
         append_text(out, bytes_of(json_object_iter_key(at)));
         buffer_printf(out, " |");
         append_score(out, json_object_iter_value(at));
-        append_score(out, json_object_get(t->before, json_object_iter_key(at)));
+        if (compared) append_score(out, json_object_get(t->before, json_object_iter_key(at)));
         buffer_printf(out, "\n");
     }
 }

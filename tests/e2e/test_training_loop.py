@@ -180,6 +180,10 @@ def test_the_initial_weights_may_go_unscored(work):
     assert work.series("val/loss") == scores
     assert work.weights() == work.weights("scored")
     assert work.step_of("run/best") == work.step_of("scored/best")
+    for run, columns in (("run", 2), ("scored", 3)):
+        work.call("export", f"{run}/final", "--out", f"{run}-shared")
+        card = (work / f"{run}-shared/README.md").read_text().splitlines()
+        assert {line.count("|") - 1 for line in card if line.startswith("|")} == {columns}
 
 
 def test_early_stopping_needs_scores(work):
