@@ -37,6 +37,22 @@ int rename(const char *from, const char *to) {
 }
 """
 
+# By the time of its sync, the file has been written, closed and given its name.
+FAILING = r"""
+#include <errno.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int fsync(int file) {
+    char link[32], path[4096] = "";
+    sprintf(link, "/proc/self/fd/%d", file);
+    if (readlink(link, path, sizeof path - 1) > 0 && !fnmatch("*/checkpoints/*/config.json", path, 0))
+        return errno = EIO, -1;
+    return syscall(SYS_fsync, file);
+}
+"""
+
 
 def state(path):
     size = len(list(path.iterdir())) if path.is_dir() else path.stat().st_size
@@ -61,3 +77,12 @@ def test_a_model_is_synced_whole_before_it_is_named(request, fixture, names):
         # Once in all, and once by the rank that writes each file of tensors.
         syncs = sum(note.startswith(f"sync {folder.stat().st_ino} ") for note in before)
         assert syncs <= 1 + len(list(folder.glob("*.safetensors"))), name
+
+
+def test_a_checkpoint_whose_late_sync_fails_gets_no_name(work):
+    settings = ("train.warmup=0", "run.evaluators=0")
+    work.run(*settings, "train.steps=2")
+    failed = work.run(*settings, "train.steps=4", env=preload(work, FAILING), status=1)
+    assert "step 4 was not saved" in failed.stderr
+    assert "Input/output error" in failed.stderr
+    assert [path.name for path in (work / "run/checkpoints").glob("step-*")] == ["step-2"]
