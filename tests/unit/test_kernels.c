@@ -90,7 +90,7 @@ static void check_muon(const char *isa, int rows, int columns, int rank) {
     Device *one = open_cpu(isa, 1), *two = open_cpu(isa, 2);
     const double error = muon_error(one, rows, columns, rank);
     print_message("%s: %d x %d of rank %d: %.1e\n", one->name, rows, columns, rank, error);
-    assert_true(error < 2e-3);
+    assert_true(error < 1e-3);
     assert_true(muon_error(two, rows, columns, rank) == error);
     device_close(one);
     device_close(two);
@@ -103,6 +103,7 @@ TEST(muon_is_accurate_on_a_low_rank) {
         check_muon(cpu_isa(i), 256, 64, 1);
         check_muon(cpu_isa(i), 384, 128, 6);
         check_muon(cpu_isa(i), 197, 401, 1);
+        check_muon(cpu_isa(i), 12, 11008, 11); /* as long as one of LoRA's */
     }
     /* Too long for a thread's scratch; and a thread's share has several blocks of columns. */
     check_muon(NULL, 130, 2100, 1);

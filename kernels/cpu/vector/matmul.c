@@ -124,22 +124,26 @@ void matmul_run(Device *device, const Matmul *p) {
 void matmul_in_cache(const Matmul *p, float *spare) {
     const int64_t b_step = p->b.transposed ? part_size(p->columns, 1, LANES) : b_stride(p);
     const int64_t height = p->symmetric ? TILE_ROWS : p->rows;
-    const int64_t a_row = p->a.transposed ? 1 : a_stride(p);
     if (p->b.transposed)
         tile_transpose(spare, b_step, p->b.data, b_stride(p), p->columns, p->depth);
     for (int64_t i = 0; i < p->rows; i += height) {
         const int64_t j = i / LANES * LANES;
-        const Tile tile = {.rows = min_i64(height, p->rows - i),
-                           .columns = p->columns - j,
-                           .depth = p->depth,
-                           .a = p->a.data + i * a_row,
-                           .a_row = a_row,
-                           .a_step = p->a.transposed ? a_stride(p) : 1,
-                           .b = (p->b.transposed ? spare : p->b.data) + j,
-                           .b_step = b_step,
-                           .c = p->c + i * p->columns + j,
-                           .c_row = p->columns};
-        tile_multiply(&tile);
+        Tile tile = {.rows = min_i64(height, p->rows - i),
+                     .columns = p->columns - j,
+                     .a_row = p->a.transposed ? 1 : a_stride(p),
+                     .a_step = p->a.transposed ? a_stride(p) : 1,
+                     .b_step = b_step,
+                     .start_row = p->columns,
+                     .c = p->c + i * p->columns + j,
+                     .c_row = p->columns};
+        /* In slabs, since one long sum would round worse. */
+        for (int64_t k = 0; k < p->depth; k += SLAB) {
+            tile.depth = min_i64(SLAB, p->depth - k);
+            tile.a = p->a.data + i * tile.a_row + k * tile.a_step;
+            tile.b = (p->b.transposed ? spare : p->b.data) + k * b_step + j;
+            tile.start = k > 0 ? tile.c : NULL;
+            tile_multiply(&tile);
+        }
         for (int64_t r = i; p->epilogue && r < i + tile.rows; r++)
             p->epilogue(p->context, r * p->columns + j, tile.columns);
     }
