@@ -47,8 +47,8 @@ FAILING = r"""
 int fsync(int file) {
     char link[32], path[4096] = "";
     sprintf(link, "/proc/self/fd/%d", file);
-    if (readlink(link, path, sizeof path - 1) > 0 && !fnmatch("*/checkpoints/*/config.json", path, 0))
-        return errno = EIO, -1;
+    if (readlink(link, path, sizeof path - 1) < 0) return -1;
+    if (fnmatch("*/checkpoints/*/config.json", path, 0) == 0) return errno = EIO, -1;
     return syscall(SYS_fsync, file);
 }
 """

@@ -186,6 +186,18 @@ def test_the_initial_weights_may_go_unscored(work):
         assert {line.count("|") - 1 for line in card if line.startswith("|")} == {columns}
 
 
+def test_early_stopping_resumes_without_an_initial_score(work):
+    settings = (*OVERFIT, "eval.initial=false", "train.decay_steps=500")
+    assert "Stopping early" in work.run(*settings, "run.dir=whole").stderr
+    work.run(*settings, "train.steps=10")
+    work.run(*settings)
+    assert work.weights() == work.weights("whole")
+    assert work.step_of("run/best") == work.step_of("whole/best")
+    # It is too late to score step 0, so the run stays stopped.
+    work.run(*settings, "eval.initial=true")
+    assert work.weights() == work.weights("whole")
+
+
 def test_early_stopping_needs_scores(work):
     assert "eval.patience needs" in work.refused(
         "run", "pipeline.yaml", "eval.patience=1", "data.val=null"
