@@ -5,6 +5,7 @@
 #include "common/metrics/dedup_index.h"
 #include "common/run/plan.h"
 #include "common/run/sweep_record.h"
+#include "logger/encode.h"
 #include "logger/ranking.h"
 #include "logger/report/report.h"
 #include "logger/sink_runner.h"
@@ -124,15 +125,36 @@ static bool report_runs(char *const *folders, size_t count, const char *out, Err
     return ok;
 }
 
+/* One run that cannot be read must not keep the rest from being ranked. */
+static void mark_unreadable(json_t *entry, const Error *why) {
+    json_object_set_new(entry, "state", json_string("failed"));
+    json_object_set_new(
+        entry, "cause",
+        json_valid_text(
+            bytes_of(path_format("%s; to make the run again, remove its folder and run the sweep",
+                                 why->message)
+                         .text)));
+}
+
 /* A run that is still waiting may have the metrics of one that it will replace. */
 static bool read_sweep_run(const RunSet *set, size_t index, const char *sweep, json_t *entry,
                            Error *error) {
-    const Path folder = path_join(sweep, json_get_text(entry, "folder"));
+    const Path folder = path_join(sweep, json_get_text(entry, "folder")),
+               journal = path_join(folder.text, METRICS_FILE);
     RunFolder *f = &set->folders[index];
     const char *state = json_get_text(entry, "state");
-    if (strcmp(state, "waiting") == 0 || !path_exists(path_join(folder.text, METRICS_FILE).text))
+    const bool finished = strcmp(state, "finished") == 0;
+    if (finished && !path_exists(folder.text)) {
+        json_object_set_new(entry, "state", json_string("waiting"));
         return true;
-    if (!run_folder_open(f, folder.text, error)) return false;
+    }
+    if (strcmp(state, "waiting") == 0 || (!finished && !path_exists(journal.text))) return true;
+    Error why;
+    error_set(&why, FAILURE, "%s is missing", path_short(journal.text));
+    if (!path_exists(journal.text) || !run_folder_open(f, folder.text, &why)) {
+        mark_unreadable(entry, &why);
+        return true;
+    }
     if (strcmp(state, "running") == 0 && !run_is_live(&f->run))
         json_object_set_new(entry, "state", json_string("stopped"));
     return summary_read(&set->summaries[index], &f->run, error);

@@ -3,6 +3,7 @@
 #include "common/base/hash.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/checkpoint/model_files.h"
+#include "common/metrics/metrics.h"
 #include "common/run/plan.h"
 #include "common/run/sweep_record.h"
 #include "logger/encode.h"
@@ -43,22 +44,28 @@ static ScoreKind own_kind(const RunSummary *s) {
     return SCORE_KINDS;
 }
 
-/* The trainer's warning may be a false alarm, so it counts only if the last score is not the best.
+static bool ends_above_first_loss(RunSummary *s) {
+    const Series *loss = summary_series(s, "train/loss");
+    return loss && loss->latest.value > series_ranges(loss)->first.value;
+}
+
+/* The trainer's warning may be a false alarm, so it does not count where the last score is the
+ * best. But that may be the only score, or the best of bad ones, so the loss must have fallen too.
  */
 static json_t *find_divergence(RunSummary *s) {
-    static const char warning[] = "warning: train/loss has risen";
     const ScoreKind kind = own_kind(s);
     if (kind != SCORE_KINDS) {
         const ScoreHistory *history = &s->stats.scores.histories[kind];
         const int64_t last = score_latest(history).step;
         const Series *broken = summary_series(s, NONFINITE_CURVE);
         if (broken && broken->latest.step > last) return json_string("its last loss is not finite");
-        if (last > 0 && score_lowest(history).step == last) return NULL;
+        if (last > 0 && score_lowest(history).step == last && !ends_above_first_loss(s))
+            return NULL;
     }
     for (size_t i = json_array_size(s->messages); i-- > 0;) {
         const json_t *message = json_array_get(s->messages, i);
         const char *text = json_bytes(json_array_get(message, 1)).data;
-        if (!key_starts_with(text, warning) ||
+        if (!key_starts_with(text, DIVERGENCE_WARNING) ||
             json_integer_value(json_array_get(message, 0)) < s->stats.step)
             continue;
         text += strlen("warning: ");

@@ -140,9 +140,8 @@ static bool take_steps(Trainer *t, Error *error) {
         if (!stop_early(t, &stopped, error) || (!stopped && !take_step(t, error))) return false;
     const Divergence *divergence = &t->progress.divergence;
     if (has_diverged(divergence))
-        metrics_say(t->role->metrics, t->progress.step,
-                    "warning: train/loss has risen from %.3g to %.3g; %s", divergence->lowest,
-                    divergence->smoothed, recovery_advice(t).text);
+        metrics_say(t->role->metrics, t->progress.step, DIVERGENCE_WARNING " from %.3g to %.3g; %s",
+                    divergence->lowest, divergence->smoothed, recovery_advice(t).text);
     return hasher_check(t->hasher, error);
 }
 

@@ -26,5 +26,9 @@ bool metrics_refuse_silence(double seconds, Error *error);
 Message metrics_record(const Metrics *metrics, int64_t step);
 void metrics_send(Metrics *metrics, Message *record);
 
+/* How the trainer's last message begins if its loss has risen and stayed high. Rankings look for
+ * it. */
+#define DIVERGENCE_WARNING "warning: train/loss has risen"
+
 /* A line for the user, which the logger shows. It goes into this process's own log as well. */
 PRINTF_LIKE(3) void metrics_say(Metrics *metrics, int64_t step, const char *format, ...);

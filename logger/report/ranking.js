@@ -51,6 +51,7 @@ function rankingCards(ranking, runs, toggle) {
   const state = (word, {cause}) =>
     cause ? [html("span", {class: "worse"}, word), html("small", {}, visible(cause))] : word;
   const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+  const counted = `${ranking.score === "train/loss" ? "Last" : "Best"} ${ranking.score}`;
   const brief = runs.filter((run) => run.brief).length;
   return [
     html("div", {class: "card wide"},
@@ -61,14 +62,14 @@ function rankingCards(ranking, runs, toggle) {
       ranking.notes.map((note) => html("p", {class: "note"}, sentence(note))),
       sortableTable(
         [
-          field("Rank", "rank"), ...settings(ranking.keys), score(ranking.score, "score"),
+          field("Rank", "rank"), ...settings(ranking.keys), score(counted, "score"),
           field("At step", "best_step", whole), field("Steps", "steps", whole),
           field("Time", "seconds", duration), field("State", "state", state),
           field("Folder", "folder", name)
         ],
         ranking.runs)),
     ranking.means.length > 0 &&
-      html("div", {class: "card wide"}, html("h3", {}, `${ranking.score} over seeds`),
+      html("div", {class: "card wide"}, html("h3", {}, `${counted} over seeds`),
         sortableTable(
           [
             field("Rank", "rank"), ...settings(ranking.keys.filter((key) => key !== "run.seed")),

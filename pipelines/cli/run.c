@@ -124,7 +124,7 @@ static bool dry_run_pipeline(const Request *request, bool fresh, double gpu_byte
 
 Checks *run_check(const Request *request, bool fresh, Error *error) {
     static Launch l;
-    l = (Launch){.checks = {.fresh = fresh, .dry_run = true}, .lock = -1};
+    l = (Launch){.checks = {.fresh = fresh, .dry_run = true, .in_sweep = true}, .lock = -1};
     return check(&l, request, error) ? &l.checks : NULL;
 }
 

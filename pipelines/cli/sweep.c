@@ -108,7 +108,8 @@ static void say_result(const json_t *ranking, const SweepRun *run) {
         if (strcmp(json_get_text(row, "folder"), run->name.text) != 0) continue;
         const char *cause = json_get_text(row, "cause");
         if (json_given(row, "rank"))
-            say("  %s %.4f", json_get_text(ranking, "score"), json_get_real(row, "score"));
+            say("  %s %.4f at step %s", json_get_text(ranking, "score"),
+                json_get_real(row, "score"), label_count(json_get_integer(row, "best_step")).text);
         else
             say("  %s%s%s", json_get_text(row, "state"), *cause ? ": " : "", cause);
     }

@@ -51,6 +51,7 @@ typedef struct {
     bool fresh;         /* the folder's earlier run is to be set aside */
     bool stored_resume; /* checkpoint.resume is from the run's own pipeline.yaml */
     bool dry_run;       /* nothing follows the checks, and they leave the run folder alone */
+    bool in_sweep;      /* which has other remedies for an earlier run that differs */
     double gpu_bytes;   /* above 0, a dry run plans for a GPU with this much memory */
     int64_t host_gpus;  /* and for machines with so many of those, if it is above 0 */
     Buffer notes;       /* lines for the user, shown only if the run goes ahead */

@@ -68,11 +68,11 @@ bool check_kind(Checks *c, Error *error) {
                                : preset     ? preset
                                             : architectures[0];
     if (!resolve_word(from_init(c), "kind", &config->model.kind, base->kind, error)) return false;
-    if (is_resume(c) && strcmp(base->kind, config->model.kind) != 0)
-        return FAIL(error, BAD_INPUT,
-                    "%s holds a different model: model.kind is %s there, and %s here; choose "
-                    "another run.dir, or set that run aside with --fresh",
-                    path_short(config->run.dir), base->kind, config->model.kind);
+    if (is_resume(c) && strcmp(base->kind, config->model.kind) != 0) {
+        error_set(error, BAD_INPUT, "model.kind is %s there, and %s here", base->kind,
+                  config->model.kind);
+        return refuse_earlier(c, "a different model", error);
+    }
     c->model = c->base.json ? c->base.config : architecture_defaults(new_architecture(config));
     const Architecture *a = c->model.architecture;
     if (!resolve_objective(c, error)) return false;

@@ -9,9 +9,10 @@ bool refuse_earlier(const Checks *c, const char *what, Error *error) {
     if (*c->imported.text)
         return FAIL(error, BAD_INPUT, "checkpoint.resume: %s holds %s: %s",
                     path_short(c->imported.text), what, error->message);
-    return FAIL(error, BAD_INPUT,
-                "%s holds %s: %s; choose another run.dir, or set that run aside with --fresh",
-                path_short(c->config.run.dir), what, error->message);
+    return FAIL(error, BAD_INPUT, "%s holds %s: %s; %s aside with --fresh",
+                path_short(c->config.run.dir), what, error->message,
+                c->in_sweep ? "undo the change, choose another run.dir, or set the sweep"
+                            : "choose another run.dir, or set that run");
 }
 
 static bool check_same_data(Checks *c, Error *error) {
@@ -38,8 +39,9 @@ static bool has_stopped_early(const Checks *c) {
 
 /* After an error that says what differs. */
 static bool refuse_finished(const Checks *c, Error *error) {
-    error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
-              error->message, is_trained(c) ? "train.steps" : "eval.patience");
+    if (!c->in_sweep)
+        error_set(error, BAD_INPUT, "%s, with no step left for that to apply to; raise %s",
+                  error->message, is_trained(c) ? "train.steps" : "eval.patience");
     return refuse_earlier(c, "a finished run", error);
 }
 

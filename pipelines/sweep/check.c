@@ -84,7 +84,13 @@ static Checks *check_in(const Sweep *s, const SweepRun *run, const char *folder,
     Checks *c = run_check(&request, fresh, &found->error);
     if (!c) return NULL;
     found->resolved = hash_resolved(run, &c->config);
-    snprintf(found->notes, sizeof found->notes, "%s", buffer_text(&c->notes));
+    /* How a run differs from the checkpoint that it branches from is for its own log. */
+    const char *changes = *c->imported.text ? buffer_text(&c->plan.changes) : "";
+    SCOPED(buffer_free) Buffer notes = {0};
+    Path note;
+    for (const char *rest = buffer_text(&c->notes); list_next(&rest, &note);)
+        if (!list_has(changes, note.text)) buffer_printf(&notes, "%s\n", note.text);
+    snprintf(found->notes, sizeof found->notes, "%s", buffer_text(&notes));
     return c;
 }
 
@@ -104,29 +110,22 @@ static bool check_new(const Sweep *s, const SweepRun *run, Finding *found) {
     return prepare_stores(c, error) && link_stores(own.text, all.text, error);
 }
 
-/* The remedy of a plain run's refusal may not be a sweep's. */
-static bool refuse_changed(Error *error) {
-    char *remedy = strstr(error->message, ", with no step left");
-    if (!remedy) remedy = strstr(error->message, "; choose another run.dir");
-    if (remedy) *remedy = '\0';
-    return FAIL(error, BAD_INPUT,
-                "%s; undo the change, choose another run.dir, or set the sweep aside with --fresh",
-                error->message);
-}
-
 static bool check_earlier(const Sweep *s, const SweepRun *run, Finding *found) {
     const Path folder = sweep_run_folder(s, run);
     Error *error = &found->error;
     Checks *c = check_in(s, run, folder.text, s->fresh, found);
-    if (!c) return strstr(error->message, "set that run aside") ? refuse_changed(error) : false;
+    if (!c) return false;
     const bool matches = !c->has_earlier || c->fresh || check_run_matches(c, error);
     found->resumes = is_resume(c) && !c->fresh;
     found->finished = found->resumes && c->trains_nothing && last_exit_status(folder.text) == 0;
     found->fresh = s->fresh || !matches;
+    if (found->finished) {
+        buffer_clear(&c->notes);
+        note_unapplied_keys(c);
+        snprintf(found->notes, sizeof found->notes, "%s", buffer_text(&c->notes));
+    }
     /* A run with no checkpoint starts again in any case. */
-    if (matches || !found->resumes) return true;
-    error_prefix(error, "%s holds another run", path_short(folder.text));
-    return refuse_changed(error);
+    return matches || !found->resumes || refuse_earlier(c, "another run", error);
 }
 
 static void check_here(const Sweep *s, const SweepRun *run, Finding *found) {
@@ -134,7 +133,6 @@ static void check_here(const Sweep *s, const SweepRun *run, Finding *found) {
     found->ok = path_is_taken(sweep_run_folder(s, run).text) && !moves
                     ? check_earlier(s, run, found)
                     : check_new(s, run, found);
-    if (found->finished) *found->notes = '\0';
     found->done = true;
 }
 

@@ -14,19 +14,36 @@ static const char free_keys[] =
     "eval.temperature,eval.top_*,eval.train_batches,eval.choices,eval.device,eval.timeout,log.*,"
     "net.*";
 
+/* Those of them that decide what a run writes or sends. */
+static const char output_keys[] = "checkpoint.*,eval.*,log.*";
+
+static bool is_among(const Key *key, const char *patterns) {
+    SCOPED(buffer_free) Buffer list = {0};
+    list_from_commas(patterns, &list);
+    Path pattern;
+    for (const char *rest = buffer_text(&list); list_next(&rest, &pattern);)
+        if (fnmatch(pattern.text, key->name, 0) == 0) return true;
+    return false;
+}
+
+/* What auto gave follows from the other keys, or from the machine. */
+static bool check_key(const Checks *c, const Key *key, Error *error) {
+    return (config_is_derived(&c->earlier, key->name) &&
+            config_is_derived(&c->config, key->name)) ||
+           key_check_same(key, &c->earlier, &c->config, error);
+}
+
 static bool check_settings(const Checks *c, Error *error) {
-    SCOPED(buffer_free) Buffer patterns = {0};
-    list_from_commas(free_keys, &patterns);
-    for (const Key *key = config_keys; key < config_keys + config_key_count; key++) {
-        /* What auto gave follows from the other keys, or from the machine. */
-        bool is_free =
-            config_is_derived(&c->earlier, key->name) && config_is_derived(&c->config, key->name);
-        Path pattern;
-        for (const char *rest = buffer_text(&patterns); !is_free && list_next(&rest, &pattern);)
-            is_free = fnmatch(pattern.text, key->name, 0) == 0;
-        if (!is_free && !key_check_same(key, &c->earlier, &c->config, error)) return false;
-    }
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        if (!is_among(key, free_keys) && !check_key(c, key, error)) return false;
     return true;
+}
+
+void note_unapplied_keys(Checks *c) {
+    for (const Key *key = config_keys; key < config_keys + config_key_count; key++)
+        if (is_among(key, output_keys) && !check_key(c, key, &(Error){0}))
+            buffer_printf(&c->notes, "note: the new %s does not apply to runs that have finished\n",
+                          key->name);
 }
 
 static bool check_validation_data(Checks *c, Error *error) {

@@ -6,3 +6,6 @@
 
 /* For checks that have passed and found an earlier run. Fails, saying what differs. */
 bool check_run_matches(Checks *checks, Error *error);
+
+/* For a finished run that matches: a note on each key that it can no longer honour. */
+void note_unapplied_keys(Checks *checks);

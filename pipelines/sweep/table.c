@@ -79,14 +79,21 @@ static void append_aligned(const Rows *cells, size_t columns, Buffer *out) {
     }
 }
 
+/* Says which of a run's scores counts. */
+static Label score_title(const json_t *ranking) {
+    const char *score = json_get_text(ranking, "score");
+    return label_format("%s %s", strcmp(score, "train/loss") == 0 ? "last" : "best", score);
+}
+
 static void append_runs(const json_t *ranking, Buffer *out) {
     const json_t *keys = json_object_get(ranking, "keys"), *runs = json_object_get(ranking, "runs");
     const char *score = json_get_text(ranking, "score");
-    const char *const titles[] = {score, "steps", "time", "state", "folder"};
+    const Label title = score_title(ranking);
+    const char *const titles[] = {title.text, "at step", "steps", "time", "state", "folder"};
     SCOPED(rows_free) Rows cells = {0};
     if (*score) add_text(&cells, "rank");
     add_settings(&cells, keys, NULL, "");
-    for (size_t i = *score ? 0 : 3; i < LENGTH(titles); i++) add_text(&cells, titles[i]);
+    for (size_t i = *score ? 0 : 4; i < LENGTH(titles); i++) add_text(&cells, titles[i]);
     const size_t columns = rows_count(&cells);
     for (size_t i = 0; i < json_array_size(runs); i++) {
         const json_t *run = json_array_get(runs, i);
@@ -95,6 +102,7 @@ static void append_runs(const json_t *ranking, Buffer *out) {
         add_settings(&cells, keys, json_object_get(run, "settings"), "");
         if (*score) {
             add_score(&cells, run, "score");
+            add_count(&cells, run, "best_step");
             add_count(&cells, run, "steps");
             add_text(&cells, isnan(seconds) ? "-"
                              : seconds < 60 ? label_format("%.1f s", fabs(seconds)).text
@@ -127,7 +135,7 @@ static void append_means(const json_t *ranking, Buffer *out) {
                               label_count(json_get_integer(mean, "seeds")).text)
                      .text);
     }
-    buffer_printf(out, "\nOver seeds:\n");
+    buffer_printf(out, "\nThe %s over seeds:\n", score_title(ranking).text);
     append_aligned(&cells, columns, out);
 }
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import statistics
 
@@ -52,7 +53,7 @@ def test_runs_are_ranked_and_a_larger_grid_reuses_them(work):
     assert re.findall(r"\] (\S+)", again.stderr) == ["run.seed=1,train.clip=0.5,train.lr=0.01"]
     assert [work.rows(run=run["path"]) for run in runs] == before
     header, *lines = (line.split() for line in again.stdout.splitlines())
-    assert header[:5] == ["rank", "run.seed", "train.clip", "train.lr", "val/loss"]
+    assert " ".join(header[:8]) == "rank run.seed train.clip train.lr best val/loss at step"
     assert len(lines) == 2
     assert "run.seed=1,train.lr=0.01" in [line[-1] for line in lines]
 
@@ -123,11 +124,13 @@ def test_folders_have_safe_and_distinct_names(work):
 def test_runs_that_no_longer_match_are_refused_until_fresh(work):
     grid = ("run.seed=[1]", "train.steps=4")
     sweep(work, *grid)
-    assert "[1/1]" not in sweep(work, *grid, "log.every=2", "run.loaders=2").stderr
-    for change in ("train.lr=0.5", "eval.batches=2", "model.layers=1"):
-        assert re.search(
-            rf"{change.split('=')[0]} is .* there.*--fresh", refusal(work, *grid, change)
-        )
+    kept = sweep(work, *grid, "log.every=2", "run.loaders=2").stderr
+    assert "[1/1]" not in kept
+    assert re.findall(r"the new (\S+) does not apply", kept) == ["log.every"]
+    for change in ("train.lr=0.5", "eval.batches=2", "model.layers=1", "model.kind=llama"):
+        message = refusal(work, *grid, change)
+        assert re.search(rf"{change.split('=')[0]} is .* there.*the sweep aside", message)
+        assert "raise" not in message
     assert "train.steps is 4 there, and 12 here" in refusal(work, grid[0])
     for name in ("data/val.bin", "data/train.bin"):
         tokens = (work / name).read_bytes()
@@ -157,6 +160,45 @@ def test_runs_that_fail_or_diverge_come_last(work):
     assert "train/loss has risen" in diverged["cause"]
     assert failed["cause"].endswith("not finite, and changed nothing")
     assert failed["cause"] in work.output("status", "run-sweep")
+
+
+def test_a_run_that_is_scored_only_at_its_end_can_diverge(work):
+    once = ("eval.every=0", "eval.initial=false", "train.steps=20")
+    runs = ranking(work, "train.lr=[30,1e-3]", *once, status=1)["runs"]
+    assert [(run["state"], run["rank"]) for run in runs] == [("finished", 1), ("diverged", None)]
+
+
+def test_a_removed_or_damaged_run_is_not_called_finished(work):
+    grid = ("run.seed=[1,2,3,4]", "train.steps=2")
+    sweep(work, *grid)
+    shutil.rmtree(work / "run-sweep/run.seed=1")
+    (work / "run-sweep/run.seed=2/metrics.jsonl").unlink()
+    (work / "run-sweep/run.seed=3/pipeline.yaml").unlink()
+    work.call("report", "run-sweep")
+    status = work.status("run-sweep")
+    assert [run["state"] for run in status["runs"]] == ["finished", "waiting", "failed", "failed"]
+    assert status["means"][0]["rank"] is None
+    runs = ranking(work, *grid, status=1)["runs"]
+    assert [run["rank"] for run in runs] == [1, 2, None, None]
+    assert all("remove its folder" in run["cause"] for run in runs[2:])
+
+
+def test_runs_branch_from_a_checkpoint_without_a_list_of_changes(work):
+    work.run(*QUICK, "train.steps=2")
+    branch = ("checkpoint.resume=run/checkpoints/step-2", "train.steps=4")
+    assert " changes from " not in sweep(work, "train.lr=[0.001,0.002]", *branch).stderr
+    assert "train.lr changes from" in (work / "run-sweep/logs/train.lr=0.002.log").read_text()
+
+
+def test_a_shared_store_is_not_changed_through_another_run(work):
+    data = ("data.train=text.txt", "data.val=null", "data.tokenizer=char", "train.steps=2")
+    sweep(work, "run.seed=[1,2]", *data)
+    (store,) = (work / "run-sweep/run.seed=1/prepared").iterdir()
+    assert store.stat().st_nlink == 2
+    # Both links are now damaged, so the other run prepares its store again.
+    store.write_bytes(b"cut short")
+    work.call("run", "run-sweep/run.seed=2/pipeline.yaml", "train.steps=3")
+    assert (store.read_bytes(), store.stat().st_nlink) == (b"cut short", 1)
 
 
 def test_raw_text_is_prepared_once_and_other_tokenizers_rank_by_bits(work):

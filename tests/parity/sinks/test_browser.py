@@ -243,7 +243,7 @@ def test_many_runs_are_ranked_sorted_and_chosen(logger, visit):
         place = table.locator("th").all_text_contents().index(title) + 1
         return table.locator(f"td:nth-child({place})").all_text_contents()
 
-    assert column("val/loss") == [f"{2 + i / 100:.4f}" for i in range(30)]
+    assert column("Best val/loss") == [f"{2 + i / 100:.4f}" for i in range(30)]
     assert set(column("eval.prompt")) == {"<img src=x>0", "<img src=x>1"}
     assert page.locator("img").count() == 0
     assert chart(page, "Loss").locator(".line").count() == 2 * 12
