@@ -183,8 +183,11 @@ static int run_sweep(Sweep *s, const Request *request, bool as_json) {
     const int status = make_runs(s, &ranking, &error) && print(ranking, as_json, &error)
                            ? conclude(s, ranking)
                            : error_report(&error);
-    file_replace(path_join(s->folder.text, EXIT_STATUS_FILE).text,
-                 bytes_of(label_format("%d\n", status).text), &error);
+    /* Into the room that the file already has, since the disk may be full. */
+    const int file = open(path_join(s->folder.text, EXIT_STATUS_FILE).text, O_WRONLY | O_CLOEXEC);
+    if (file < 0) return status;
+    dprintf(file, "%d\n", status);
+    close(file);
     return status;
 }
 

@@ -216,27 +216,45 @@ def test_a_list_item_that_is_too_long_is_refused(work):
     assert "is too long" in work.refused("run", "pipeline.yaml", "log.wandb_tags=a," + "b" * 5000)
 
 
-@pytest.mark.no_asan
-def test_a_full_disk_loses_no_record_and_is_a_failure(work):
+@pytest.fixture
+def small_disk(work):
     (work / "disk").mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", work / "disk"]
     if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode != 0:
         pytest.skip("mounting a small disk needs root")
-    try:
-        settings = ("run.dir=disk/run", *ENDLESS, "checkpoint.every=100")
-        process = work.start(*settings)
-        work.await_step(150, "disk/run")
-        while process.poll() is None:
-            subprocess.run(["sh", "-c", "yes >>disk/fill"], cwd=work.path, capture_output=True)
-        assert process.returncode == 1
-        assert work.status("disk/run")["state"] == "failed"
-        (work / "disk/fill").unlink()
-        steps = work.checkpoints("disk/run")[-1] + 200
-        work.run(*settings, f"train.steps={steps}")
-        assert set(work.series("train/loss", "disk/run")) >= set(range(1, steps + 1))
-    finally:
-        work.end_processes()
-        subprocess.run(["umount", "--lazy", work / "disk"], check=True)
+    yield
+    work.end_processes()
+    subprocess.run(["umount", "--lazy", work / "disk"], check=True)
+
+
+def fill_disk_until_it_fails(work, process):
+    while process.poll() is None:
+        subprocess.run(["sh", "-c", "yes >>disk/fill"], cwd=work.path, capture_output=True)
+    assert process.returncode == 1
+
+
+@pytest.mark.no_asan
+@pytest.mark.usefixtures("small_disk")
+def test_a_full_disk_loses_no_record_and_is_a_failure(work):
+    settings = ("run.dir=disk/run", *ENDLESS, "checkpoint.every=100")
+    process = work.start(*settings)
+    work.await_step(150, "disk/run")
+    fill_disk_until_it_fails(work, process)
+    assert work.status("disk/run")["state"] == "failed"
+    (work / "disk/fill").unlink()
+    steps = work.checkpoints("disk/run")[-1] + 200
+    work.run(*settings, f"train.steps={steps}")
+    assert set(work.series("train/loss", "disk/run")) >= set(range(1, steps + 1))
+
+
+@pytest.mark.no_asan
+@pytest.mark.usefixtures("small_disk")
+def test_a_sweep_on_a_full_disk_has_failed(work):
+    grid = ("run.seed=[1]", "run.dir=disk/sweep", *ENDLESS)
+    process = work.spawn(MILLRACE, "sweep", "pipeline.yaml", *grid)
+    work.await_step(2, "disk/sweep/run.seed=1")
+    fill_disk_until_it_fails(work, process)
+    assert work.status("disk/sweep")["state"] == "failed"
 
 
 def test_a_name_that_this_run_has_pruned_is_not_taken_from_another_run(work):
