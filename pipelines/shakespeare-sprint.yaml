@@ -7,5 +7,5 @@ model: {kind: llama, layers: 2, heads: 2, kv_heads: 1, width: 64, ffn: 128, qk_n
         tie_embeddings: false, rope_theta: 500}
 train: {steps: 450, batch: 12, optimizer: muon, muon_lr: 0.02, muon_momentum: 0.85, lr: 1e-2,
         weight_decay: 0, schedule: wsd, warmup: 10, decay_share: 0.75}
-eval:  {every: 0, initial: false, batches: all, prompt: "ROMEO:"}
+eval:  {every: 0, initial: false, batches: all, prompt: "ROMEO:", temperature: 0.7}
 log:   {every: 50}

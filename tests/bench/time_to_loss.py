@@ -64,7 +64,7 @@ def fastest(loops):
 
 
 def train_around(loop, compiled, turn):
-    """PyTorch's seconds for all its steps but the first, and the result of a turn in their middle."""
+    """PyTorch's seconds for its steps after the first, and the result of a turn amid them."""
     steps = loop.config["train"]["steps"]
     loop.train(1, compiled)
     seconds = loop.train(steps // 2, compiled)[0]

@@ -102,6 +102,15 @@ def test_the_recipe_for_gpt2_keeps_its_step_on_eight_cards(work):
     assert plan("run.ranks=64")["eval.batch"] == "32"
 
 
+def test_the_sprint_on_fineweb_has_the_blocks_of_gpt2_and_fits_one_card(work):
+    (work / "ids.bin").write_bytes(bytes(1 << 20))
+    data = ("data.train=ids.bin", "data.val=null", "data.tokenizer=null", "model.vocab=50257")
+    plan = Plan(work, *data, "--gpu-memory=24", file=ROOT / "pipelines/fineweb-sprint.yaml")
+    matrices, gains = 12 * 12 * 768**2 + 2 * 50257 * 768, 25 * 768 + 24 * 64
+    assert f"Qwen3 with {matrices + gains:,} parameters" in plan.text
+    assert math.prod(plan.split[:2]) * 1024 == 524_288
+
+
 def test_without_a_size_the_split_is_the_usual_one(work):
     assert Plan(work).split == (5, 1, False)
     assert Plan(work, "train.batch=auto", "train.recompute=auto").split == (12, 1, False)

@@ -9,7 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from harness import read_tokens, write_tokens
+from harness import ROOT, read_tokens, sentences, write_tokens
 from hf_decoders import FROM_INIT, VOCAB, make_decoder, open_whole
 from hf_gpt2 import loss_of, windows_of
 from test_gpt2_training import train
@@ -73,6 +73,19 @@ def test_ten_steps(work, model_type, options, ours):
         assert work.series("val/loss")[10] == pytest.approx(loss_of(theirs, windows).item(), 1e-5)
     before, after = (m.get_input_embeddings().weight for m in (model, trained))
     assert (after - before).abs().max() < 1e-4
+
+
+def test_the_sprint_recipe_gives_a_stock_qwen3_and_its_tokenizer(work):
+    text = sentences(100)
+    (work / "input.txt").write_text(text, encoding="utf-8")
+    data = ("data.train=input.txt", "data.val=input.txt", "eval.tokens=0", "run.device=cpu")
+    recipe = ROOT / "pipelines/shakespeare-sprint.yaml"
+    work.call("run", recipe, *data, "run.dir=run", "train.steps=30")
+    model = open_whole(work / "run/final")
+    assert type(model) is transformers.Qwen3ForCausalLM
+    ids = transformers.AutoTokenizer.from_pretrained(work / "run/final")(text).input_ids
+    expected = loss_of(model, torch.tensor(ids).unfold(0, 65, 64)).item()
+    assert work.series("val/loss")[30] == pytest.approx(expected, rel=1e-5)
 
 
 def test_muon_takes_each_projection_as_a_matrix_of_its_own(work, monkeypatch):
