@@ -31,7 +31,8 @@ static void smooth(double *average, double value, double weight) {
 }
 
 /* A moving average lags behind a loss that falls, so this is the end of a line through the recent
- * losses, fitted with the same weights. It stays within the range of all of them. */
+ * losses, fitted with the same weights. After a spike that line would overshoot, so it is held
+ * between bounds that close in on the recent losses. */
 static double fit_loss(LossTrend *m, double step, double loss, double weight) {
     if (!isfinite(m->loss) || !isfinite(m->covariance))
         *m = (LossTrend){.step = step, .loss = loss, .lowest = m->lowest, .highest = m->highest};
@@ -40,8 +41,8 @@ static double fit_loss(LossTrend *m, double step, double loss, double weight) {
     m->loss += weight * d_loss;
     m->variance = (1 - weight) * (m->variance + weight * d_step * d_step);
     m->covariance = (1 - weight) * (m->covariance + weight * d_step * d_loss);
-    m->lowest = fmin(m->lowest, loss);
-    m->highest = fmax(m->highest, loss);
+    m->lowest = fmin(m->lowest + weight * (loss - m->lowest), loss);
+    m->highest = fmax(m->highest + weight * (loss - m->highest), loss);
     const double slope = m->variance > 0 ? m->covariance / m->variance : 0;
     return fmax(m->lowest, fmin(m->highest, m->loss + slope * (step - m->step)));
 }

@@ -10,7 +10,7 @@ typedef struct {
     int64_t loaders, needed;
 } DataShortage;
 
-/* Moving moments of the loss against the step, and its range. */
+/* Moving moments of the loss against the step, and its recent range. */
 typedef struct {
     double step, loss, variance, covariance, lowest, highest;
 } LossTrend;

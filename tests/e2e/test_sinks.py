@@ -199,6 +199,13 @@ def test_the_smoothed_loss_does_not_lag_behind_one_that_falls(logger):
     assert "train/loss 6.0000 smoothed" in logger.log(records)
 
 
+def test_the_smoothed_loss_does_not_overshoot_after_a_spike(logger):
+    records = Records()
+    for step, loss in zip(range(10, 101, 10), [3, 3, 3, 1e7, *[2000] * 6], strict=True):
+        records.add("trainer", step, training(step, loss))
+    assert "train/loss 2000.0000 smoothed" in logger.log(records)
+
+
 def test_the_averages_span_restarts_and_count_a_replayed_step_once(logger):
     logger.configure(train={"steps": 100})
     records = Records()
