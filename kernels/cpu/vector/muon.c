@@ -82,9 +82,8 @@ static Matmul square_matmul(const Iteration *w, float *c, const float *a, const 
                     .symmetric = true};
 }
 
-/* A square X counts as tall, since X' X needs no transposed copy. */
 static bool is_tall(const Iteration *w) {
-    return w->op->rows >= w->op->columns;
+    return w->op->rows > w->op->columns;
 }
 
 static void multiply_squares(const Iteration *w, float *c, const float *a, const float *b) {
