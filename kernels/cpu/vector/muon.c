@@ -1,5 +1,6 @@
 /* A small matrix goes through the whole iteration on one thread, in that thread's cache, beside the
- * others of its batch. A large one has all the threads for each matmul. */
+ * others of its batch. A large one has all the threads for each matmul. The Gram matrix and its
+ * square are symmetric, so only a triangle of each is computed. */
 #include "kernels/muon.h"
 #include "kernels/cpu/vector/matmul.h"
 #include "kernels/cpu/vector/operations.h"
@@ -73,13 +74,8 @@ static void multiply(const Iteration *w, const Matmul *matmul) {
 
 /* c = a b, for matrices of [side, side] that commute, as a Gram matrix and its factor do. */
 static Matmul square_matmul(const Iteration *w, float *c, const float *a, const float *b) {
-    return (Matmul){.rows = w->side,
-                    .columns = w->side,
-                    .depth = w->side,
-                    .a.data = a,
-                    .b.data = b,
-                    .c = c,
-                    .symmetric = true};
+    return (Matmul){
+        .rows = w->side, .columns = w->side, .depth = w->side, .a.data = a, .b.data = b, .c = c};
 }
 
 static bool is_tall(const Iteration *w) {
@@ -96,6 +92,7 @@ static void compute_gram(const Iteration *w) {
     matmul.depth = w->count / w->side;
     matmul.a.transposed = is_tall(w);
     matmul.b.transposed = !matmul.a.transposed;
+    matmul.symmetric = true;
     multiply(w, &matmul);
 }
 
@@ -109,8 +106,9 @@ static void finish_factor(const void *context, int64_t offset, int64_t count) {
 }
 
 /* factor = a + b G + c G G */
-static void compute_factor(const Iteration *w) {
+static void compute_factor(const Iteration *w, bool symmetric) {
     Matmul matmul = square_matmul(w, w->factor, w->gram, w->gram);
+    matmul.symmetric = symmetric;
     matmul.epilogue = finish_factor;
     matmul.context = w;
     multiply(w, &matmul);
@@ -128,31 +126,20 @@ static void transform(Iteration *w, const float *square) {
     swap(&w->x, &w->next);
 }
 
-/* Takes the round's factor into the product. The factors of different rounds commute only up to
- * G's grown rounding, so mirroring this would make a low rank's error up to 60 times as large. */
-static void extend_total(Iteration *w) {
-    Matmul matmul = is_tall(w) ? square_matmul(w, w->spare, w->total, w->factor)
-                               : square_matmul(w, w->spare, w->factor, w->total);
-    matmul.symmetric = false;
-    multiply(w, &matmul);
-    swap(&w->total, &w->spare);
-}
-
 /* A round turns G into factor x G x factor, so X itself need only be multiplied once, by the
  * product of the factors. That halves the work for an MLP's matrices. It needs float32: the
- * rounding of G grows twelvefold in each round. */
+ * rounding of G grows twelvefold in each round. So the later squares are symmetric only roughly,
+ * and mirroring them would make the error of a low rank many times as large. */
 static void iterate_on_squares(Iteration *w) {
     compute_gram(w);
     for (int round = 0; round < MUON_ROUNDS; round++) {
-        compute_factor(w);
+        compute_factor(w, round == 0);
         if (round < MUON_ROUNDS - 1) {
             multiply_squares(w, w->spare, w->factor, w->gram);
             multiply_squares(w, w->gram, w->spare, w->factor);
         }
-        if (round == 0)
-            swap(&w->total, &w->factor);
-        else
-            extend_total(w);
+        if (round > 0) multiply_squares(w, w->spare, w->factor, w->total);
+        swap(&w->total, round > 0 ? &w->spare : &w->factor);
     }
     transform(w, w->total);
 }
@@ -160,7 +147,7 @@ static void iterate_on_squares(Iteration *w) {
 static void iterate_on_matrix(Iteration *w) {
     for (int round = 0; round < MUON_ROUNDS; round++) {
         compute_gram(w);
-        compute_factor(w);
+        compute_factor(w, true);
         transform(w, w->factor);
     }
 }
