@@ -72,7 +72,7 @@ static void multiply(const Iteration *w, const Matmul *matmul) {
         matmul_in_cache(matmul, w->transposed);
 }
 
-/* c = a b, for matrices of [side, side] that commute, as a Gram matrix and its factor do. */
+/* c = a b, for matrices of [side, side] */
 static Matmul square_matmul(const Iteration *w, float *c, const float *a, const float *b) {
     return (Matmul){
         .rows = w->side, .columns = w->side, .depth = w->side, .a.data = a, .b.data = b, .c = c};
